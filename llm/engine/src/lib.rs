@@ -1,0 +1,1 @@
+//! Internal to kvern: KV pages, batching, sampling and generation.

@@ -1,0 +1,1 @@
+//! Internal to kvern: finding, downloading and describing models.

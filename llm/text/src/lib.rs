@@ -1,0 +1,1 @@
+//! Internal to kvern: tokenizers and chat templates.

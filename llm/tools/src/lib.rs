@@ -1,0 +1,1 @@
+//! Internal to kvern: perplexity and benchmarks.

@@ -1,0 +1,1 @@
+//! Internal to kvern: the CPU back end.

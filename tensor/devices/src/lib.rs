@@ -1,0 +1,1 @@
+//! Internal to kvern: finding, choosing and checking back ends.

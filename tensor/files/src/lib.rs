@@ -1,0 +1,1 @@
+//! Internal to kvern: reading and writing GGUF and safetensors.

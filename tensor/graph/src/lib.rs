@@ -1,0 +1,1 @@
+//! Internal to kvern: shapes, the compute graph and its builder.

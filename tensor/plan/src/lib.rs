@@ -1,0 +1,1 @@
+//! Internal to kvern: the back end interface, the planner and the reference interpreter.

@@ -1,0 +1,125 @@
+//! The table of element types.
+
+use std::fmt;
+
+use crate::formats::{self, Codec};
+
+/// One row a type: its name, its id in GGUF, its codec and its description.
+macro_rules! dtypes {
+    ($($name:ident = $id:literal, $codec:expr, $doc:literal;)*) => {
+        /// How a tensor's elements are stored.
+        #[allow(non_camel_case_types, reason = "these are the names users know")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum DType {
+            $(#[doc = $doc] $name = $id,)*
+        }
+
+        impl DType {
+            /// Every type.
+            pub const ALL: &[DType] = &[$(DType::$name),*];
+
+            /// The name that GGUF tools print, such as `Q4_K`.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(DType::$name => stringify!($name),)*
+                }
+            }
+
+            const fn codec(self) -> &'static Codec {
+                match self {
+                    $(DType::$name => &$codec,)*
+                }
+            }
+        }
+    };
+}
+
+dtypes! {
+    F32 = 0, formats::scalar::F32, "IEEE single precision.";
+    F16 = 1, formats::scalar::F16, "IEEE half precision.";
+    BF16 = 30, formats::scalar::BF16, "The upper half of an `F32`.";
+    I32 = 26, formats::scalar::I32, "Indices and positions.";
+    Q8_0 = 8, formats::q8_0::CODEC, "32 signed bytes and a scale.";
+    Q4_0 = 2, formats::q4_0::CODEC, "32 four-bit values and a scale.";
+    Q5_0 = 6, formats::q5_0::CODEC, "32 five-bit values and a scale.";
+    Q4_K = 12, formats::q4_k::CODEC, "256 four-bit values, with a scale and a minimum for each 32.";
+    Q5_K = 13, formats::q5_k::CODEC, "256 five-bit values, with a scale and a minimum for each 32.";
+    Q6_K = 14, formats::q6_k::CODEC, "256 six-bit values, with a scale for each 16.";
+}
+
+impl DType {
+    /// The type with this id in a GGUF tensor table.
+    pub fn from_gguf_id(id: u32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.gguf_id() == id)
+    }
+
+    /// The type with this name, in any case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.name().eq_ignore_ascii_case(name))
+    }
+
+    /// The id in a GGUF tensor table.
+    pub const fn gguf_id(self) -> u32 {
+        self as u32
+    }
+
+    /// Elements in a block; 1 for plain numbers.
+    pub const fn block_len(self) -> usize {
+        self.codec().block_len
+    }
+
+    /// Bytes in a block.
+    pub const fn block_bytes(self) -> usize {
+        self.codec().block_bytes
+    }
+
+    /// Whether elements are stored in blocks that share a scale.
+    pub const fn is_quantised(self) -> bool {
+        self.block_len() > 1
+    }
+
+    /// The size of `len` elements, unless they are not whole blocks or the size overflows.
+    pub fn bytes_for(self, len: usize) -> Option<usize> {
+        let whole = len.is_multiple_of(self.block_len());
+        whole.then(|| (len / self.block_len()).checked_mul(self.block_bytes()))?
+    }
+
+    /// Decodes whole blocks.
+    ///
+    /// # Panics
+    /// If `bytes` does not hold exactly `values.len()` elements.
+    pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
+        assert_eq!(self.bytes_for(values.len()), Some(bytes.len()), "{self} data of the wrong size");
+        (self.codec().decode)(bytes, values);
+    }
+
+    /// Encodes whole blocks, taking each scale from the extremes of its values.
+    ///
+    /// # Panics
+    /// If `bytes` does not have room for exactly `values.len()` elements.
+    pub fn encode(self, values: &[f32], bytes: &mut [u8]) {
+        assert_eq!(self.bytes_for(values.len()), Some(bytes.len()), "{self} data of the wrong size");
+        bytes.fill(0);
+        (self.codec().encode)(values, bytes);
+    }
+
+    /// [`decode`](Self::decode) into a new vector.
+    pub fn decode_to_vec(self, bytes: &[u8]) -> Vec<f32> {
+        let mut values = vec![0.0; bytes.len() / self.block_bytes() * self.block_len()];
+        self.decode(bytes, &mut values);
+        values
+    }
+
+    /// [`encode`](Self::encode) into a new vector.
+    pub fn encode_to_vec(self, values: &[f32]) -> Vec<u8> {
+        let mut bytes = vec![0; values.len() / self.block_len() * self.block_bytes()];
+        self.encode(values, &mut bytes);
+        bytes
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

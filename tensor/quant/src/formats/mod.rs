@@ -1,0 +1,86 @@
+//! One file a format, and the arithmetic that formats share.
+
+pub mod q4_0;
+pub mod q4_k;
+pub mod q5_0;
+pub mod q5_k;
+pub mod q6_k;
+pub mod q8_0;
+pub mod scalar;
+mod sub_scales;
+
+use half::f16;
+
+/// A format's sizes, and its functions over any number of blocks. `encode` is given zeroed bytes.
+pub struct Codec {
+    pub block_len: usize,
+    pub block_bytes: usize,
+    pub decode: fn(&[u8], &mut [f32]),
+    pub encode: fn(&[f32], &mut [u8]),
+}
+
+/// Makes a [`Codec`] from two functions over one block.
+macro_rules! codec {
+    ($len:literal values in $bytes:literal bytes, $decode:expr, $encode:expr) => {
+        $crate::formats::Codec {
+            block_len: $len,
+            block_bytes: $bytes,
+            decode: |bytes, values| {
+                let decode: fn(&[u8; $bytes], &mut [f32; $len]) = $decode;
+                bytes.as_chunks().0.iter().zip(values.as_chunks_mut().0).for_each(|(b, v)| decode(b, v));
+            },
+            encode: |values, bytes| {
+                let encode: fn(&[f32; $len], &mut [u8; $bytes]) = $encode;
+                values.as_chunks().0.iter().zip(bytes.as_chunks_mut().0).for_each(|(v, b)| encode(v, b));
+            },
+        }
+    };
+}
+use codec;
+
+fn read_scale(block: &[u8], at: usize) -> f32 {
+    f16::from_le_bytes([block[at], block[at + 1]]).to_f32()
+}
+
+/// Stores `scale` in half precision and returns the value that a decoder will see.
+fn write_scale(block: &mut [u8], at: usize, scale: f32) -> f32 {
+    block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+    read_scale(block, at)
+}
+
+/// The value of largest magnitude, with its sign.
+fn extreme(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |best, &value| if value.abs() > best.abs() { value } else { best })
+}
+
+/// The multiple of `step` in `low..=high` that is nearest to `value`.
+fn nearest(value: f32, step: f32, low: i32, high: i32) -> i32 {
+    if step == 0.0 { 0 } else { ((value / step).round() as i32).clamp(low, high) }
+}
+
+/// Where `width` bits of each element lie: `stride` consecutive elements take consecutive bytes, and
+/// the elements after them take the next bits of the same bytes until those are full.
+#[derive(Clone, Copy)]
+struct BitPlane {
+    start: usize,
+    width: usize,
+    stride: usize,
+}
+
+impl BitPlane {
+    fn locate(self, element: usize) -> (usize, usize) {
+        let (layer, layers_per_byte) = (element / self.stride, 8 / self.width);
+        let byte = self.start + layer / layers_per_byte * self.stride + element % self.stride;
+        (byte, layer % layers_per_byte * self.width)
+    }
+
+    fn get(self, block: &[u8], element: usize) -> i32 {
+        let (byte, shift) = self.locate(element);
+        i32::from(block[byte] >> shift) & ((1 << self.width) - 1)
+    }
+
+    fn set(self, block: &mut [u8], element: usize, bits: i32) {
+        let (byte, shift) = self.locate(element);
+        block[byte] |= ((bits & ((1 << self.width) - 1)) << shift) as u8;
+    }
+}

@@ -1,0 +1,30 @@
+//! Encoders against decoders. The decoders themselves are judged by the `gguf` package, in `xtask`.
+
+use kvern_quant::DType;
+
+#[test]
+fn each_format_keeps_the_precision_of_its_bits() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values: Vec<f32> = (0..4096).map(|_| rng.f32() * 2.0 - 1.0).collect();
+    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
+        let bits = (dtype.block_bytes() * 8 / dtype.block_len()).min(8);
+        let decoded = dtype.decode_to_vec(&dtype.encode_to_vec(&values));
+        let squares: f32 = values.iter().zip(&decoded).map(|(a, b)| (a - b) * (a - b)).sum();
+        let (error, step) = ((squares / 4096.0).sqrt(), 2.0 / (1 << bits) as f32);
+        assert!(error < 0.4 * step, "{dtype}: error {error}, step {step}");
+    }
+}
+
+#[test]
+fn zeros_stay_zeros() {
+    for dtype in DType::ALL {
+        assert_eq!(dtype.decode_to_vec(&dtype.encode_to_vec(&[0.0; 256])), [0.0; 256], "{dtype}");
+    }
+}
+
+#[test]
+fn sizes_need_whole_blocks_and_never_overflow() {
+    assert_eq!(DType::Q4_K.bytes_for(512), Some(288));
+    assert_eq!(DType::Q4_K.bytes_for(576), None);
+    assert_eq!(DType::F32.bytes_for(usize::MAX / 2), None);
+}
