@@ -1,1 +1,18 @@
-//! Internal to kvern: reading and writing GGUF and safetensors.
+//! Reading and writing model files: GGUF and safetensors.
+//!
+//! Files are mapped, so opening one reads only its header. A reader checks every count, size and offset
+//! before it allocates. This crate is internal to kvern and has no stable interface.
+
+mod bytes;
+mod error;
+mod gguf;
+mod metadata;
+mod tensor;
+mod value;
+
+pub use bytes::Bytes;
+pub use error::Error;
+pub use gguf::{Gguf, ShardName};
+pub use metadata::{FromValue, KeyError, Metadata};
+pub use tensor::{StoredTensor, TensorEntry, TensorSource};
+pub use value::{Array, Strings, Value};

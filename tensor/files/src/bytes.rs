@@ -1,0 +1,89 @@
+//! Shared, read-only bytes: part of a mapped file, or a vector.
+
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use memmap2::Mmap;
+
+enum Storage {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+/// A view of bytes that is cheap to clone and to slice. It promises no alignment.
+///
+/// ```
+/// let bytes = kvern_files::Bytes::from(vec![1, 2, 3, 4]);
+/// assert_eq!(*bytes.slice(1..4).slice(1..3), [3, 4]);
+/// ```
+#[derive(Clone)]
+pub struct Bytes {
+    storage: Arc<Storage>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    /// Maps a whole file.
+    pub(crate) fn map(path: &Path) -> io::Result<Self> {
+        // Asked first, because opening a pipe would wait for a writer.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is read-only, and kvern replaces files by renaming, never in place. Like every
+        // program that maps its input, it relies on other programs not rewriting a file that is in use.
+        let mapping = unsafe { Mmap::map(&File::open(path)?)? };
+        Ok(Self { range: 0..mapping.len(), storage: Arc::new(Storage::Mapped(mapping)) })
+    }
+
+    /// A view of part of these bytes.
+    ///
+    /// # Panics
+    /// If `range` is out of bounds.
+    pub fn slice(&self, range: Range<usize>) -> Bytes {
+        let start = self.range.start + range.start;
+        Self { storage: self.storage.clone(), range: start..start + self[range].len() }
+    }
+
+    /// Drops this range's file pages from the resident set. They are read again if they are used again.
+    ///
+    /// Does nothing for a vector, or on Windows.
+    pub fn release(&self) {
+        #[cfg(unix)]
+        if let Storage::Mapped(mapping) = &*self.storage
+            && !self.is_empty()
+        {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: a read-only file mapping has no private changes to lose, so its contents stay the same.
+            let advised = unsafe { mapping.unchecked_advise_range(advice, self.range.start, self.len()) };
+            if let Err(error) = advised {
+                tracing::debug!("mapped pages stay resident: {error}");
+            }
+        }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.storage {
+            Storage::Mapped(mapping) => &mapping[self.range.clone()],
+            Storage::Owned(vector) => &vector[self.range.clone()],
+        }
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(vector: Vec<u8>) -> Self {
+        Self { range: 0..vector.len(), storage: Arc::new(Storage::Owned(vector)) }
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{} bytes]", self.len())
+    }
+}

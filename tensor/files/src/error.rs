@@ -1,0 +1,73 @@
+//! Why a file cannot be read.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::KeyError;
+
+/// A file that cannot be read. The message names the file and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {fault}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("cannot read it: {0}")]
+    Io(#[from] io::Error),
+    /// The file is something other than it claims to be; the text says what, and what to do.
+    #[error("{0}")]
+    Foreign(String),
+    #[error(
+        "the file is truncated in its {part}: it has {has} bytes and needs at least {needs}; download it again"
+    )]
+    Truncated { part: &'static str, has: usize, needs: usize },
+    #[error("the file is damaged: {0}")]
+    Damaged(String),
+    #[error("{0}")]
+    Shard(String),
+    #[error("{0}")]
+    Key(#[from] KeyError),
+}
+
+impl Fault {
+    pub(crate) fn at(self, path: &Path) -> Error {
+        Error { path: path.to_owned(), fault: self }
+    }
+
+    /// Says which key or tensor the damage was found in.
+    pub(crate) fn within(self, kind: &str, name: &str) -> Self {
+        match self {
+            Self::Damaged(cause) => Self::Damaged(format!("{kind} {}: {cause}", name.escape_debug())),
+            other => other,
+        }
+    }
+
+    /// Recognises what a failed download leaves in a model's place.
+    pub(crate) fn of_failed_download(bytes: &[u8]) -> Option<Self> {
+        let start = bytes[..bytes.len().min(256)].to_ascii_lowercase();
+        let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
+        let cause = if bytes.is_empty() {
+            "the file is empty; download it again"
+        } else if start.starts_with(b"version https://git-lfs") {
+            "this is a Git LFS pointer, not the model itself; run `git lfs pull` in its repository"
+        } else if ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| start.starts_with(tag.as_bytes()))
+        {
+            "this is a web page, not a model; download the file itself (on huggingface.co, the link with \
+             /resolve/ in place of /blob/)"
+        } else {
+            return None;
+        };
+        Some(Self::Foreign(cause.into()))
+    }
+}
+
+/// `Err(Fault::Damaged)` with a formatted cause.
+macro_rules! damaged {
+    ($($cause:tt)*) => {
+        Err($crate::error::Fault::Damaged(format!($($cause)*)))
+    };
+}
+pub(crate) use damaged;

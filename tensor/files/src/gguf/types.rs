@@ -1,0 +1,57 @@
+//! ggml's tensor types, including those that kvern can list but not decode.
+
+use kvern_quant::DType;
+
+use crate::error::{Fault, damaged};
+
+/// What is needed to name a type and to find the size of its data.
+#[derive(Clone, Copy)]
+pub(super) struct TensorType {
+    pub name: &'static str,
+    pub block_len: usize,
+    pub block_bytes: usize,
+}
+
+/// Id, name, elements in a block and bytes in a block, as ggml's `gguf` package gives them.
+const UNDECODED: &[(u32, &str, usize, usize)] = &[
+    (3, "Q4_1", 32, 20),
+    (7, "Q5_1", 32, 24),
+    (9, "Q8_1", 32, 40),
+    (10, "Q2_K", 256, 84),
+    (11, "Q3_K", 256, 110),
+    (15, "Q8_K", 256, 292),
+    (16, "IQ2_XXS", 256, 66),
+    (17, "IQ2_XS", 256, 74),
+    (18, "IQ3_XXS", 256, 98),
+    (19, "IQ1_S", 256, 50),
+    (20, "IQ4_NL", 32, 18),
+    (21, "IQ3_S", 256, 110),
+    (22, "IQ2_S", 256, 82),
+    (23, "IQ4_XS", 256, 136),
+    (24, "I8", 1, 1),
+    (25, "I16", 1, 2),
+    (27, "I64", 1, 8),
+    (28, "F64", 1, 8),
+    (29, "IQ1_M", 256, 56),
+    (34, "TQ1_0", 256, 54),
+    (35, "TQ2_0", 256, 66),
+    (39, "MXFP4", 32, 17),
+    (40, "NVFP4", 64, 36),
+    (41, "Q1_0", 128, 18),
+];
+
+impl TensorType {
+    pub fn from_id(id: u32) -> Result<Self, Fault> {
+        if let Some(dtype) = DType::from_gguf_id(id) {
+            return Ok(Self {
+                name: dtype.name(),
+                block_len: dtype.block_len(),
+                block_bytes: dtype.block_bytes(),
+            });
+        }
+        match UNDECODED.iter().find(|row| row.0 == id) {
+            Some(&(_, name, block_len, block_bytes)) => Ok(Self { name, block_len, block_bytes }),
+            None => damaged!("unknown tensor type {id}, unless it comes from a newer ggml or a fork"),
+        }
+    }
+}
