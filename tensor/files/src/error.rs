@@ -45,6 +45,10 @@ impl Fault {
         }
     }
 
+    pub(crate) fn in_two_shards(tensor: &str) -> Self {
+        Self::Shard(format!("tensor {} is also in an earlier shard", tensor.escape_debug()))
+    }
+
     /// Recognises what a failed download leaves in a model's place.
     pub(crate) fn of_failed_download(bytes: &[u8]) -> Option<Self> {
         let start = bytes[..bytes.len().min(256)].to_ascii_lowercase();

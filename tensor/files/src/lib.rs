@@ -7,12 +7,14 @@ mod bytes;
 mod error;
 mod gguf;
 mod metadata;
+mod safetensors;
 mod tensor;
 mod value;
 
 pub use bytes::Bytes;
 pub use error::Error;
-pub use gguf::{Gguf, ShardName};
+pub use gguf::{Gguf, GgufWriter, ShardName};
 pub use metadata::{FromValue, KeyError, Metadata};
+pub use safetensors::Safetensors;
 pub use tensor::{StoredTensor, TensorEntry, TensorSource};
 pub use value::{Array, Strings, Value};

@@ -7,6 +7,7 @@ mod parse;
 mod shards;
 mod types;
 mod values;
+mod write;
 
 use std::path::Path;
 
@@ -15,6 +16,7 @@ use indexmap::IndexMap;
 use crate::error::Fault;
 use crate::{Bytes, Error, Metadata, StoredTensor, TensorEntry, TensorSource};
 pub use shards::ShardName;
+pub use write::GgufWriter;
 
 const MAGIC: &[u8; 4] = b"GGUF";
 const DEFAULT_ALIGNMENT: usize = 32;

@@ -90,8 +90,7 @@ pub(super) fn complete(path: &Path, given: Gguf) -> Result<Gguf, Error> {
     for (number, path) in (2..).zip(&paths[1..]) {
         for (name, entry) in open(number, path)?.tensors {
             if let Some(twin) = whole.tensors.insert(name, entry) {
-                let name = twin.name.escape_debug();
-                return Err(Fault::Shard(format!("tensor {name} is also in an earlier shard")).at(path));
+                return Err(Fault::in_two_shards(&twin.name).at(path));
             }
         }
     }

@@ -12,7 +12,7 @@ const BOOL: u32 = 7;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
-/// Defines the readers from the list of numeric types and their ids.
+/// Defines the readers and writers from the list of numeric types and their ids.
 macro_rules! encodings {
     ($($id:literal => $variant:ident($number:ty),)*) => {
         pub(super) fn read_value(cursor: &mut Cursor) -> Result<Value, Fault> {
@@ -42,6 +42,31 @@ macro_rules! encodings {
                 id => return damaged!("unknown array element type {id}"),
             })
         }
+
+        pub(super) fn write_value(out: &mut Vec<u8>, value: &Value) {
+            match value {
+                $(Value::$variant(number) => write_id(out, $id).extend(number.to_le_bytes()),)*
+                Value::Bool(flag) => write_id(out, BOOL).push(u8::from(*flag)),
+                Value::String(text) => write_string(write_id(out, STRING), text),
+                Value::Array(array) => write_array(write_id(out, ARRAY), array),
+            }
+        }
+
+        fn write_array(out: &mut Vec<u8>, array: &Array) {
+            let id = match array {
+                $(Array::$variant(_) => $id,)*
+                Array::Bool(_) => BOOL,
+                Array::String(_) => STRING,
+                Array::Array(_) => ARRAY,
+            };
+            write_id(out, id).extend((array.len() as u64).to_le_bytes());
+            match array {
+                $(Array::$variant(list) => out.extend(list.iter().flat_map(|number| number.to_le_bytes())),)*
+                Array::Bool(list) => out.extend(list.iter().copied().map(u8::from)),
+                Array::String(list) => list.iter().for_each(|text| write_string(out, text)),
+                Array::Array(list) => list.iter().for_each(|inner| write_array(out, inner)),
+            }
+        }
     };
 }
 
@@ -56,4 +81,14 @@ encodings! {
     10 => U64(u64),
     11 => I64(i64),
     12 => F64(f64),
+}
+
+fn write_id(out: &mut Vec<u8>, id: u32) -> &mut Vec<u8> {
+    out.extend(id.to_le_bytes());
+    out
+}
+
+pub(super) fn write_string(out: &mut Vec<u8>, text: &str) {
+    out.extend((text.len() as u64).to_le_bytes());
+    out.extend(text.as_bytes());
 }
