@@ -1,0 +1,56 @@
+//! Ends generated text at a stop string, however the text is cut into pieces.
+
+/// Passes text on up to the first stop string, and holds back whatever could still become one.
+///
+/// The first stop string is the one that is complete earliest, and the longest of those. So the text
+/// that comes out does not depend on the pieces that went in.
+///
+/// ```
+/// let mut filter = kvern_text::StopFilter::new(["END"]);
+/// assert_eq!(filter.push("The E"), "The ");
+/// assert_eq!(filter.push("ND is near"), "");
+/// assert_eq!(filter.stopped(), Some("END"));
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct StopFilter {
+    stops: Vec<String>,
+    held: String,
+    stopped: Option<usize>,
+}
+
+impl StopFilter {
+    /// A filter for these stop strings. Empty ones are left out.
+    pub fn new(stops: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let stops = stops.into_iter().map(Into::into).filter(|stop| !stop.is_empty()).collect();
+        Self { stops, ..Self::default() }
+    }
+
+    /// Takes the next piece, and returns the text that is now certain. After a stop that is nothing.
+    pub fn push(&mut self, text: &str) -> String {
+        if self.stopped.is_some() {
+            return String::new();
+        }
+        self.held.push_str(text);
+        let matches = self.stops.iter().enumerate().filter_map(|(index, stop)| {
+            self.held.find(stop.as_str()).map(|start| (start + stop.len(), start, index))
+        });
+        if let Some((_, start, index)) = matches.min() {
+            self.stopped = Some(index);
+            self.held.truncate(start);
+            return self.finish();
+        }
+        let may_stop = |&start: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..]));
+        let certain = self.held.char_indices().map(|(start, _)| start).find(may_stop);
+        self.held.drain(..certain.unwrap_or(self.held.len())).collect()
+    }
+
+    /// The stop string that ended the text, if one has.
+    pub fn stopped(&self) -> Option<&str> {
+        self.stopped.map(|index| self.stops[index].as_str())
+    }
+
+    /// Returns what was held back, once no more text will come.
+    pub fn finish(&mut self) -> String {
+        std::mem::take(&mut self.held)
+    }
+}

@@ -1,0 +1,78 @@
+//! Byte-level BPE, as in GPT-2: text is cut into words, and each word's bytes are merged.
+
+use kvern_files::Metadata;
+
+use super::Encoding;
+use super::families::{FAMILIES, Family};
+use super::joiner::Joiner;
+use super::merges::Merges;
+use super::vocabulary::Vocabulary;
+use super::words::WordSplitter;
+use crate::{Error, Result, keys};
+
+/// The character that spells each byte in a token: a visible one stands for itself, and the rest
+/// follow U+00FF in order.
+const ALPHABET: [char; 256] = {
+    let mut alphabet = ['\0'; 256];
+    let (mut byte, mut moved) = (0, 0x100);
+    while byte < 256 {
+        let is_visible = matches!(byte, 0x21..=0x7E | 0xA1..=0xAC | 0xAE..=0xFF);
+        alphabet[byte as usize] = char::from_u32(if is_visible { byte } else { moved }).unwrap();
+        moved += !is_visible as u32;
+        byte += 1;
+    }
+    alphabet
+};
+
+pub struct ByteLevel {
+    pub family: &'static Family,
+    words: WordSplitter,
+    merges: Merges,
+    ignore_merges: bool,
+    /// Some vocabularies, such as SmolLM's, lack tokens for rare bytes.
+    has_byte: [bool; 256],
+}
+
+impl ByteLevel {
+    pub fn from_metadata(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self> {
+        let name: &str = metadata.require(keys::PRE)?;
+        let family = FAMILIES.iter().find(|family| family.names.contains(&name));
+        let family = family
+            .ok_or_else(|| Error::Unsupported(format!("the pre-tokenizer {name:?} ({})", keys::PRE)))?;
+        Ok(Self {
+            family,
+            words: WordSplitter::new(family.patterns),
+            merges: Merges::from_metadata(metadata)?,
+            ignore_merges: metadata.get(keys::IGNORE_MERGES)?.unwrap_or(family.ignore_merges),
+            has_byte: ALPHABET.map(|letter| vocabulary.find_text(letter.encode_utf8(&mut [0; 4])).is_some()),
+        })
+    }
+
+    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, out: &mut Encoding) {
+        let mut joiner = Joiner::default();
+        let mut rank = self.merges.ranking(vocabulary);
+        let mut spelled = String::new();
+        for word in self.words.split(text) {
+            spelled.clear();
+            for byte in word.bytes().map(usize::from) {
+                if self.has_byte[byte] {
+                    spelled.push(ALPHABET[byte]);
+                } else {
+                    out.lost_bytes += 1;
+                }
+            }
+            match self.ignore_merges.then(|| vocabulary.find_text(&spelled)).flatten() {
+                Some(id) => out.ids.push(id),
+                None => {
+                    out.ids.extend(joiner.symbols(&spelled, &mut rank).filter_map(|s| vocabulary.find(s)))
+                }
+            }
+        }
+    }
+}
+
+/// The bytes that a token stands for. One with a letter outside the alphabet is plain text.
+pub fn bytes(spelling: &str) -> Vec<u8> {
+    let byte = |letter| ALPHABET.iter().position(|&other| other == letter).map(|byte| byte as u8);
+    spelling.chars().map(byte).collect::<Option<_>>().unwrap_or_else(|| spelling.into())
+}

@@ -1,0 +1,176 @@
+//! The tokens of a model: their spellings, their kinds, and which of them end generation.
+
+use kvern_files::{FromValue, Metadata, Strings};
+
+use super::lookup::Lookup;
+use crate::{Result, keys};
+
+/// The most tokens that a vocabulary may have. The largest in use have about 262,000.
+pub const MAX_TOKENS: usize = 1 << 22;
+
+/// What a token is for, with the numbers of `tokenizer.ggml.token_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Normal = 1,
+    Unknown = 2,
+    /// Marks structure, such as the end of a turn.
+    Control = 3,
+    /// Text that is always one token, such as `<think>`.
+    UserDefined = 4,
+    Unused = 5,
+    /// One byte, spelled like `<0x0A>`.
+    Byte = 6,
+}
+
+impl Kind {
+    fn from_number(number: i32) -> Option<Self> {
+        use Kind::*;
+        [Normal, Unknown, Control, UserDefined, Unused, Byte].into_iter().find(|&kind| kind as i32 == number)
+    }
+
+    pub fn is_control(self) -> bool {
+        matches!(self, Self::Control | Self::Unknown)
+    }
+}
+
+/// Tokens that end a turn or a text, though many files do not say so.
+const ENDINGS: &[&str] = &[
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|eom|>",
+    "<|EOT|>",
+    "<|end|>",
+    "<|return|>",
+    "<|call|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<｜end▁of▁sentence｜>",
+];
+
+pub struct Vocabulary {
+    spellings: Lookup,
+    kinds: Vec<Kind>,
+    pub bos: Option<u32>,
+    pub eos: Option<u32>,
+    pub unknown: Option<u32>,
+    pub endings: Vec<u32>,
+}
+
+impl Vocabulary {
+    pub fn from_metadata(metadata: &Metadata) -> Result<Self> {
+        let tokens: &Strings = metadata.require(keys::TOKENS)?;
+        let len = tokens.len();
+        if !(1..=MAX_TOKENS).contains(&len) {
+            return Err(metadata.invalid(keys::TOKENS, format!("a list of 1 to {MAX_TOKENS} tokens")).into());
+        }
+        let kinds = match per_token::<i32>(metadata, keys::TOKEN_TYPES, len)? {
+            Some(numbers) => numbers.into_iter().map(Kind::from_number).collect(),
+            None => Some(vec![Kind::Normal; len]),
+        };
+        let kinds =
+            kinds.ok_or_else(|| metadata.invalid(keys::TOKEN_TYPES, "a list of types from 1 to 6"))?;
+        let mut vocabulary = Self {
+            spellings: Lookup::new(tokens),
+            kinds,
+            bos: None,
+            eos: None,
+            unknown: None,
+            endings: vec![],
+        };
+
+        // The oldest SentencePiece files leave these three to convention.
+        let id = |key, usual| -> Result<_> {
+            let usual = vocabulary.find(usual).filter(|&id| vocabulary.kind(id).is_control());
+            Ok(token_id(metadata, key, len)?.or(usual))
+        };
+        let named = (id(keys::BOS, "<s>")?, id(keys::EOS, "</s>")?, id(keys::UNKNOWN, "<unk>")?);
+        (vocabulary.bos, vocabulary.eos, vocabulary.unknown) = named;
+
+        let mut endings = token_ids(metadata, keys::EOS_LIST, len)?;
+        endings.extend(vocabulary.eos);
+        for key in [keys::EOT, keys::EOM] {
+            endings.extend(token_id(metadata, key, len)?);
+        }
+        endings.extend(vocabulary.endings_by_name());
+        // Converters often miss the kind of these. An ordinary word that serves as an ending stays one.
+        for &id in endings.iter().chain(&vocabulary.bos) {
+            if tokens[id as usize].starts_with('<') || vocabulary.kind(id) == Kind::UserDefined {
+                vocabulary.kinds[id as usize] = Kind::Control;
+            }
+        }
+        Ok(Self { endings, ..vocabulary })
+    }
+
+    fn endings_by_name(&self) -> impl Iterator<Item = u32> {
+        // In gpt-oss, `<|end|>` only closes one of the several messages that make up an answer.
+        let is_gpt_oss = self.find("<|return|>").is_some() && self.find("<|call|>").is_some();
+        ENDINGS
+            .iter()
+            .filter(move |&&name| !(is_gpt_oss && name == "<|end|>"))
+            .filter_map(|name| self.find(name))
+    }
+
+    pub fn len(&self) -> usize {
+        self.kinds.len()
+    }
+
+    /// Ids past the end, which a padded model can produce, are unused.
+    pub fn kind(&self, id: u32) -> Kind {
+        self.kinds.get(id as usize).copied().unwrap_or(Kind::Unused)
+    }
+
+    pub fn ids_where(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = u32> {
+        self.kinds.iter().zip(0..).filter(move |(kind, _)| wanted(**kind)).map(|(_, id)| id)
+    }
+
+    pub fn spelling(&self, id: u32) -> Option<&str> {
+        self.spellings.get(id)
+    }
+
+    pub fn find(&self, spelling: &str) -> Option<u32> {
+        self.spellings.find(spelling)
+    }
+
+    /// The token with this spelling, if it is one that ordinary text may become.
+    pub fn find_text(&self, spelling: &str) -> Option<u32> {
+        self.find(spelling).filter(|&id| matches!(self.kind(id), Kind::Normal | Kind::UserDefined))
+    }
+}
+
+/// A list with one element for each of `len` tokens.
+pub fn per_token<T: for<'a> FromValue<'a>>(
+    metadata: &Metadata,
+    key: &str,
+    len: usize,
+) -> Result<Option<Vec<T>>> {
+    match metadata.get::<Vec<T>>(key)? {
+        Some(list) if list.len() != len => {
+            Err(metadata.invalid(key, format!("a list as long as the vocabulary of {len} tokens")).into())
+        }
+        list => Ok(list),
+    }
+}
+
+fn token_id(metadata: &Metadata, key: &str, len: usize) -> Result<Option<u32>> {
+    match metadata.get::<i64>(key)? {
+        // Some converters write -1 for none, and some of those as an unsigned number.
+        None | Some(-1 | 0xFFFF_FFFF) => Ok(None),
+        Some(id) if (0..len as i64).contains(&id) => Ok(Some(id as u32)),
+        Some(_) => Err(metadata.invalid(key, format!("within the vocabulary of {len} tokens")).into()),
+    }
+}
+
+/// A list of ids, each less than `len`. An absent key is an empty list.
+pub fn token_ids(metadata: &Metadata, key: &str, len: usize) -> Result<Vec<u32>> {
+    let ids: Vec<u32> = metadata.get(key)?.unwrap_or_default();
+    if ids.iter().any(|&id| id as usize >= len) {
+        return Err(metadata
+            .invalid(key, format!("a list of ids within the vocabulary of {len} tokens"))
+            .into());
+    }
+    Ok(ids)
+}

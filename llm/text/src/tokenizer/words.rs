@@ -1,0 +1,85 @@
+//! The pre-tokenizer, which cuts text into the words that merges may not cross.
+
+use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::WhichCaptures;
+use regex_automata::util::syntax;
+use regex_automata::{Input, PatternID};
+
+/// How most patterns end: a run of white space leaves its last character to the word that follows.
+/// An automaton cannot look ahead, so the run becomes a second pattern whose match is then shortened.
+const WHITE_SPACE_TAIL: &str = r"|\s+(?!\S)|\s+";
+
+fn without_look_ahead(pattern: &str) -> Vec<&str> {
+    pattern.strip_suffix(WHITE_SPACE_TAIL).map_or_else(|| vec![pattern], |head| vec![head, r"\s+"])
+}
+
+/// Whether two patterns are the same but for their spelling, such as `\n` against a line feed.
+pub fn same_pattern(a: &str, b: &str) -> bool {
+    let parse = |pattern| syntax::parse_many(&without_look_ahead(pattern)).ok();
+    a == b || parse(a).is_some_and(|a| Some(a) == parse(b))
+}
+
+pub struct WordSplitter {
+    stages: Vec<Regex>,
+}
+
+impl WordSplitter {
+    pub fn new(patterns: &[&'static str]) -> Self {
+        let mut builder = Regex::builder();
+        builder.configure(Regex::config().which_captures(WhichCaptures::Implicit));
+        let compile = |pattern: &&str| builder.build_many(&without_look_ahead(pattern));
+        Self {
+            stages: patterns.iter().map(|pattern| compile(pattern).expect("a built-in pattern")).collect(),
+        }
+    }
+
+    /// Cuts all of `text` into words: the matches, and whatever lies between them.
+    pub fn split<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        self.stages.iter().fold(vec![text], |pieces, stage| {
+            let mut words = Vec::new();
+            pieces.into_iter().for_each(|piece| cut(stage, piece, &mut words));
+            words
+        })
+    }
+}
+
+fn cut<'a>(stage: &Regex, mut text: &'a str, words: &mut Vec<&'a str>) {
+    while let Some(found) = stage.search(&Input::new(text)) {
+        let mut word = &text[found.range()];
+        if found.pattern() != PatternID::ZERO && found.end() < text.len() {
+            word = word.char_indices().skip(1).last().map_or(word, |(last, _)| &word[..last]);
+        }
+        words.extend([&text[..found.start()], word].into_iter().filter(|piece| !piece.is_empty()));
+        text = &text[found.start() + word.len()..];
+    }
+    words.extend(Some(text).filter(|rest| !rest.is_empty()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::families::{FAMILIES, GPT_2};
+    use super::*;
+
+    #[test]
+    fn white_space_leaves_its_last_character_to_the_next_word() {
+        let words = WordSplitter::new(&[GPT_2]).split("It's   so\u{3000}\u{3000}far\t1  ");
+        assert_eq!(words, ["It", "'s", "  ", " so", "\u{3000}", "\u{3000}", "far", "\t", "1", "  "]);
+    }
+
+    #[test]
+    fn no_family_loses_text() {
+        let alphabet: Vec<char> = "aZ's \t\r\n1½é\u{301}歪ぁ🦀!/\u{0}\u{a0}".chars().collect();
+        let mut random = fastrand::Rng::with_seed(2);
+        let text: String = (0..5000).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+        for family in FAMILIES {
+            assert_eq!(WordSplitter::new(family.patterns).split(&text).concat(), text, "{:?}", family.names);
+        }
+    }
+
+    #[test]
+    fn patterns_compare_by_meaning() {
+        assert!(same_pattern("[\n\r一]", r"[\r\n\u{4E00}]"));
+        assert!(!same_pattern(r"\p{N}", r"\p{N}+"));
+        assert!(!same_pattern("(", "["));
+    }
+}
