@@ -50,7 +50,7 @@ enum Algorithm {
 
 /// The result of encoding so far.
 #[derive(Default)]
-struct Encoding {
+pub struct Encoding {
     ids: Vec<u32>,
     /// Bytes for which the vocabulary has no token.
     lost_bytes: usize,

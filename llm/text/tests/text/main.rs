@@ -1,0 +1,8 @@
+//! Tests of the crate's public interface, in one binary so that it links once.
+
+mod chat;
+mod fixtures;
+mod import;
+mod published;
+mod streaming;
+mod tokenizer;
