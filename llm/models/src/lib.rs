@@ -1,1 +1,47 @@
-//! Internal to kvern: finding, downloading and describing models.
+//! Finding, downloading and describing models.
+//!
+//! [`locate`] turns a path or a hub name into a local path. A [`Checkpoint`] is what that path holds, in
+//! GGUF's terms, whether or not it can run. A [`Model`] is a checkpoint that has passed every check, and
+//! builds its own graph. This crate is internal to kvern and has no stable interface.
+//!
+//! ```
+//! use kvern_models::{GraphLimits, Model, testing::TinyModel};
+//! use kvern_quant::DType;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let model = Model::open(TinyModel::default().write_in(folder.path()))?;
+//! let graph = model.graph(&GraphLimits {
+//!     tokens: 64,
+//!     sequences: 1,
+//!     outputs: 1,
+//!     pages: 4,
+//!     pages_per_sequence: 4,
+//!     page_len: 32,
+//!     key_type: DType::F16,
+//!     value_type: DType::F16,
+//! })?;
+//! assert_eq!(graph.outputs()[0].0, "logits");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod architectures;
+mod checkpoint;
+mod config;
+mod decoder;
+mod error;
+mod import;
+mod keys;
+mod model;
+mod rope;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod weights;
+
+pub use checkpoint::Checkpoint;
+pub use config::Config;
+pub use decoder::GraphLimits;
+pub use error::Error;
+pub use model::Model;
+pub use rope::RopeOverrides;

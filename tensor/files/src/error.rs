@@ -49,22 +49,26 @@ impl Fault {
         Self::Shard(format!("tensor {} is also in an earlier shard", tensor.escape_debug()))
     }
 
-    /// Recognises what a failed download leaves in a model's place.
     pub(crate) fn of_failed_download(bytes: &[u8]) -> Option<Self> {
-        let start = bytes[..bytes.len().min(256)].to_ascii_lowercase();
-        let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
-        let cause = if bytes.is_empty() {
-            "the file is empty; download it again"
-        } else if start.starts_with(b"version https://git-lfs") {
-            "this is a Git LFS pointer, not the model itself; run `git lfs pull` in its repository"
-        } else if ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| start.starts_with(tag.as_bytes()))
-        {
-            "this is a web page, not a model; download the file itself (on huggingface.co, the link with \
-             /resolve/ in place of /blob/)"
-        } else {
-            return None;
-        };
-        Some(Self::Foreign(cause.into()))
+        failed_download(bytes).map(|cause| Self::Foreign(cause.into()))
+    }
+}
+
+/// If these bytes are what a failed download leaves in a file's place, says which and what to do.
+pub fn failed_download(bytes: &[u8]) -> Option<&'static str> {
+    let start = bytes[..bytes.len().min(256)].to_ascii_lowercase();
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
+    if bytes.is_empty() {
+        Some("the file is empty; download it again")
+    } else if start.starts_with(b"version https://git-lfs") {
+        Some("this is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository")
+    } else if ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| start.starts_with(tag.as_bytes())) {
+        Some(
+            "this is a web page; download the file itself (on huggingface.co, the link with /resolve/ in \
+             place of /blob/)",
+        )
+    } else {
+        None
     }
 }
 

@@ -12,7 +12,7 @@ mod tensor;
 mod value;
 
 pub use bytes::Bytes;
-pub use error::Error;
+pub use error::{Error, failed_download};
 pub use gguf::{Gguf, GgufWriter, ShardName};
 pub use metadata::{FromValue, KeyError, Metadata};
 pub use safetensors::Safetensors;

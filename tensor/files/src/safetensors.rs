@@ -36,7 +36,8 @@ impl Index {
     fn read(path: &Path) -> Result<Self, Fault> {
         let bytes = Bytes::map(path)?;
         Fault::of_failed_download(&bytes).map_or(Ok(()), Err)?;
-        let index: Self = serde_json::from_slice(&bytes).or_else(|error| damaged!("{error}"))?;
+        let index: Self =
+            serde_json::from_slice(&bytes).map_err(|error| Fault::Damaged(error.to_string()))?;
         let is_inside =
             |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         match index.weight_map.values().find(|name| !is_inside(name)) {
@@ -133,8 +134,8 @@ fn read_table(bytes: &[u8]) -> Result<(Vec<(String, Row)>, usize), Fault> {
     };
     let data_start = 8 + len as usize;
     let json = bytes.get(8..data_start).ok_or_else(|| truncated("tensor table", data_start))?;
-    let table: serde_json::Map<_, _> =
-        serde_json::from_slice(json).or_else(|error| damaged!("the tensor table is not valid: {error}"))?;
+    let table: serde_json::Map<_, _> = serde_json::from_slice(json)
+        .map_err(|error| Fault::Damaged(format!("the tensor table is not valid: {error}")))?;
     let rows =
         table.into_iter().filter(|(name, _)| name != "__metadata__").map(
             |(name, row)| match Row::deserialize(row) {

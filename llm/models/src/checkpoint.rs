@@ -1,0 +1,65 @@
+//! What a GGUF file or a safetensors folder holds, before anyone asks whether it can run.
+
+use std::path::{Path, PathBuf};
+
+use kvern_files::{Gguf, Metadata, TensorEntry};
+use kvern_text::Tokenizer;
+
+use crate::error::Fault;
+use crate::weights::Weights;
+use crate::{Error, RopeOverrides, import};
+
+/// Metadata and a table of tensors. Opening one reads no weights, and works for a vocabulary alone and
+/// for architectures that kvern does not run.
+pub struct Checkpoint {
+    pub(crate) path: PathBuf,
+    pub(crate) metadata: Metadata,
+    pub(crate) weights: Weights,
+    /// Why a folder's model, or its tokenizer, could not be imported. Each matters only to those who need it.
+    pub(crate) model_fault: Option<Fault>,
+    pub(crate) tokenizer_fault: Option<Fault>,
+}
+
+impl Checkpoint {
+    /// Opens a GGUF file, any shard of one, or a safetensors folder.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            return import::folder(path);
+        }
+        let (metadata, tensors) = Gguf::open(path)?.into_parts();
+        let weights = Weights::new(tensors);
+        Ok(Self { path: path.to_owned(), metadata, weights, model_fault: None, tokenizer_fault: None })
+    }
+
+    /// The keys and values. A folder's are those that a GGUF file of the same model would hold.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// The metadata, to change before it is checked.
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
+
+    /// Replaces the RoPE keys that `overrides` gives.
+    pub fn override_rope(&mut self, overrides: &RopeOverrides) {
+        if let Ok(architecture) = self.metadata.require("general.architecture").map(str::to_owned) {
+            overrides.apply(&architecture, &mut self.metadata);
+        }
+    }
+
+    /// Every tensor as it is stored, under GGUF's name if the architecture is known.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = &TensorEntry> {
+        self.weights.entries.values()
+    }
+
+    /// Builds the tokenizer and nothing else.
+    pub fn into_tokenizer(mut self) -> Result<Tokenizer, Error> {
+        self.take_tokenizer().map_err(|fault| fault.at(&self.path))
+    }
+
+    pub(crate) fn take_tokenizer(&mut self) -> Result<Tokenizer, Fault> {
+        self.tokenizer_fault.take().map_or_else(|| Ok(Tokenizer::from_metadata(&self.metadata)?), Err)
+    }
+}

@@ -1,0 +1,77 @@
+//! The text and JSON files of a folder, read with errors that name the file and the key.
+
+use std::path::Path;
+use std::{fs, io};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::error::{Fault, invalid};
+
+/// The largest published `tokenizer.json` files take about 40 MB.
+const MAX_TEXT_BYTES: u64 = 512 << 20;
+
+/// The text of a file, or `None` if it is absent.
+pub(super) fn read_text(folder: &Path, name: &str) -> Result<Option<String>, Fault> {
+    let path = folder.join(name);
+    let bytes = match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Ok(file) if !file.is_file() || file.len() > MAX_TEXT_BYTES => {
+            return invalid!("{name} is not a regular file of at most {MAX_TEXT_BYTES} bytes");
+        }
+        _ => fs::read(path).map_err(|error| Fault::Invalid(format!("cannot read {name}: {error}")))?,
+    };
+    if let Some(cause) = kvern_files::failed_download(&bytes) {
+        return invalid!("{name}: {cause}");
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(Some(text.into_owned())),
+        (_, encoding, true) => invalid!("{name} is not valid {}", encoding.name()),
+    }
+}
+
+/// A JSON object, in which `null` means absent.
+pub(super) struct Json {
+    /// Where the object is, for messages.
+    place: String,
+    fields: Map<String, Value>,
+}
+
+impl Json {
+    pub fn read(folder: &Path, name: &str) -> Result<Option<Self>, Fault> {
+        let Some(text) = read_text(folder, name)? else { return Ok(None) };
+        match serde_json::from_str(&text) {
+            Ok(fields) => Ok(Some(Self { place: name.into(), fields })),
+            Err(error) => invalid!("{name} is not a valid JSON object: {error}"),
+        }
+    }
+
+    /// Gives a value to a key that the file leaves out altogether.
+    pub fn assume(&mut self, key: &str, value: impl Into<Value>) {
+        self.fields.entry(key).or_insert(value.into());
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Fault> {
+        let value = self.fields.get(key).unwrap_or(&Value::Null);
+        serde::Deserialize::deserialize(value)
+            .map_err(|error| Fault::Invalid(format!("{}: {key}: {error}", self.place)))
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, Fault> {
+        self.get(key)?.map_or_else(|| invalid!("{}: the key {key} is missing", self.place), Ok)
+    }
+
+    /// A required count from 1 to `max`.
+    pub fn count(&self, key: &str, max: usize) -> Result<u32, Fault> {
+        match self.require(key)? {
+            count if (1..=max).contains(&(count as usize)) => Ok(count),
+            count => invalid!("{}: {key} is {count}, but must be from 1 to {max}", self.place),
+        }
+    }
+
+    /// A nested object, unless it is absent or empty.
+    pub fn object(&self, key: &str) -> Result<Option<Self>, Fault> {
+        let fields = self.get::<Map<_, _>>(key)?.filter(|fields| !fields.is_empty());
+        Ok(fields.map(|fields| Self { place: format!("{}: {key}", self.place), fields }))
+    }
+}

@@ -1,0 +1,194 @@
+//! Tiny llama models with seeded random weights, for tests.
+//!
+//! The weights are sharp: attention is peaked and logits are spread, so a mistake in positions, heads or
+//! the cache changes the result by much more than rounding does.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings};
+use kvern_quant::DType;
+
+use crate::keys::Keys;
+use crate::{architectures, rope, weights};
+
+/// The control tokens, which take the first ids. The 256 bytes follow, then a few merged tokens.
+pub const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
+
+const MERGES: [&str; 8] = ["Ġ t", "h e", "Ġt he", "i n", "e r", "Ġ a", "o n", "r e"];
+
+const CHAT_TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
+    <|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+/// What to make. The default has two layers of F32 with widths that every block format can hold.
+#[derive(Clone, Debug)]
+pub struct TinyModel {
+    /// Chooses the weights. Models that differ only in `dtype` round the same numbers.
+    pub seed: u64,
+    /// The type of the matrices.
+    pub dtype: DType,
+    /// The number of layers.
+    pub layers: u32,
+    /// The length of an embedding.
+    pub width: u32,
+    /// The width inside a feed-forward block.
+    pub ffn_width: u32,
+    /// The number of query heads.
+    pub heads: u32,
+    /// The number of key and value heads.
+    pub kv_heads: u32,
+    /// The length of a head.
+    pub head_dim: u32,
+    /// The longest sequence.
+    pub context_length: u32,
+    /// Whether the head is the embedding table.
+    pub tied: bool,
+    /// Whether each product in a layer has a bias.
+    pub biases: bool,
+    /// Whether there is a ChatML template.
+    pub chat_template: bool,
+    /// A tensor in which to plant NaNs, such as `blk.1.ffn_down.weight`.
+    pub nan_in: Option<&'static str>,
+}
+
+impl Default for TinyModel {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            dtype: DType::F32,
+            layers: 2,
+            width: 256,
+            ffn_width: 512,
+            heads: 4,
+            kv_heads: 2,
+            head_dim: 64,
+            context_length: 1024,
+            tied: false,
+            biases: false,
+            chat_template: true,
+            nan_in: None,
+        }
+    }
+}
+
+/// A model's keys and tensors, which a test may edit before writing them.
+#[derive(Clone, Debug)]
+pub struct Contents {
+    /// The keys and values.
+    pub metadata: Metadata,
+    /// The tensors, in the file's order.
+    pub tensors: IndexMap<String, StoredTensor>,
+}
+
+impl TinyModel {
+    /// Writes `tiny.gguf` in `folder`, and returns its path.
+    pub fn write_in(&self, folder: &Path) -> PathBuf {
+        let path = folder.join("tiny.gguf");
+        self.contents().write(&path);
+        path
+    }
+
+    /// Makes the keys and tensors.
+    ///
+    /// # Panics
+    /// If the sizes are not those of a valid model.
+    pub fn contents(&self) -> Contents {
+        let metadata = self.metadata();
+        let describe = architectures::find("llama").expect("llama is registered").describe;
+        let config = describe(Keys { metadata: &metadata, architecture: "llama" }).expect("valid sizes");
+        let included = |name: &str| match name {
+            rope::DIVISORS => false,
+            "output.weight" => !self.tied,
+            _ => self.biases || !name.ends_with(".bias"),
+        };
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let wanted = weights::wanted(&config).into_iter().filter(|wanted| included(&wanted.name));
+        let tensors = wanted.map(|wanted| {
+            let tensor = self.tensor(&wanted.name, wanted.shape, &mut random);
+            (wanted.name, tensor)
+        });
+        Contents { metadata, tensors: tensors.collect() }
+    }
+
+    fn tensor(&self, name: &str, shape: Vec<usize>, random: &mut fastrand::Rng) -> StoredTensor {
+        // Uniform weights within ±√(3 / inputs) keep a vector's variance.
+        let (dtype, centre, spread) = match *shape {
+            [_, inputs] => (self.dtype, 0.0, 1.5 * (3.0 / inputs as f32).sqrt()),
+            _ if name.ends_with(".bias") => (DType::F32, 0.0, 0.5),
+            _ => (DType::F32, 1.0, 0.5),
+        };
+        let values = (0..shape.iter().product()).map(|_| centre + spread * (2.0 * random.f32() - 1.0));
+        let mut data = dtype.encode_to_vec(&values.collect::<Vec<_>>());
+        if self.nan_in == Some(name) {
+            // A float or a block's scale with every bit set is a NaN.
+            data[..dtype.block_bytes()].fill(0xff);
+        }
+        StoredTensor { dtype, shape, data: data.into() }
+    }
+
+    fn metadata(&self) -> Metadata {
+        let mut metadata = Metadata::default();
+        metadata.insert("general.architecture", "llama");
+        metadata.insert("general.name", "Tiny");
+        for (key, count) in [
+            ("block_count", self.layers),
+            ("context_length", self.context_length),
+            ("embedding_length", self.width),
+            ("feed_forward_length", self.ffn_width),
+            ("attention.head_count", self.heads),
+            ("attention.head_count_kv", self.kv_heads),
+            ("attention.key_length", self.head_dim),
+            ("attention.value_length", self.head_dim),
+            ("rope.dimension_count", self.head_dim),
+        ] {
+            metadata.insert(format!("llama.{key}"), count);
+        }
+        metadata.insert("llama.attention.layer_norm_rms_epsilon", 1e-5_f32);
+        metadata.insert("llama.rope.freq_base", rope::DEFAULT_BASE);
+
+        let merged = MERGES.map(|merge| merge.replace(' ', ""));
+        let tokens: Strings =
+            CONTROL_TOKENS.map(String::from).into_iter().chain(byte_spellings()).chain(merged).collect();
+        let kinds: Vec<i32> =
+            (0..tokens.len()).map(|id| if id < CONTROL_TOKENS.len() { 3 } else { 1 }).collect();
+        metadata.insert("tokenizer.ggml.model", "gpt2");
+        metadata.insert("tokenizer.ggml.pre", "gpt-2");
+        metadata.insert("tokenizer.ggml.tokens", tokens);
+        metadata.insert("tokenizer.ggml.token_type", kinds);
+        metadata.insert("tokenizer.ggml.merges", Strings::from_iter(MERGES));
+        metadata.insert("tokenizer.ggml.bos_token_id", 0_u32);
+        metadata.insert("tokenizer.ggml.eos_token_id", 2_u32);
+        metadata.insert("tokenizer.ggml.add_bos_token", false);
+        if self.chat_template {
+            metadata.insert("tokenizer.chat_template", CHAT_TEMPLATE);
+        }
+        metadata
+    }
+}
+
+impl Contents {
+    /// Writes a GGUF file.
+    ///
+    /// # Panics
+    /// If it cannot be written.
+    pub fn write(&self, path: &Path) {
+        let table = self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.dtype, &*tensor.shape));
+        let written = File::create(path).and_then(|file| {
+            let mut writer = GgufWriter::new(BufWriter::new(file), &self.metadata, table)?;
+            self.tensors.values().try_for_each(|tensor| writer.write_tensor(&tensor.data))?;
+            writer.finish()
+        });
+        written.expect("a test can write its model");
+    }
+}
+
+/// GPT-2 spells a printable byte as itself, and the others as the characters from U+0100 on.
+fn byte_spellings() -> impl Iterator<Item = String> {
+    let mut stand_ins = '\u{100}'..;
+    (0..=u8::MAX).filter_map(move |byte| match byte {
+        b'!'..=b'~' | 0xa1..=0xac | 0xae.. => Some(char::from(byte).into()),
+        _ => stand_ins.next().map(String::from),
+    })
+}
