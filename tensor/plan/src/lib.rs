@@ -1,1 +1,38 @@
-//! Internal to kvern: the back end interface, the planner and the reference interpreter.
+//! Runs graphs: the interface of a back end, the planner that back ends share, and the reference interpreter.
+//!
+//! This crate is internal to kvern and has no stable interface.
+//!
+//! ```
+//! use std::collections::HashMap;
+//!
+//! use kvern_graph::Builder;
+//! use kvern_plan::{Input, Reference, Session};
+//! use kvern_quant::DType;
+//!
+//! let g = Builder::new();
+//! let x = g.input("x", DType::F32, [g.count("len", 100)]);
+//! g.output("y", x * x + 1.0);
+//!
+//! let mut session = Session::new(&Reference, g.finish()?, &HashMap::new())?;
+//! session.submit(&[3], &[Input::F32(&[1.0, 2.0, 3.0])])?;
+//! assert_eq!(session.output("y")?, [2.0, 5.0, 10.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod backend;
+mod error;
+mod indices;
+mod memory;
+mod plan;
+mod reference;
+mod session;
+mod verify;
+mod waves;
+
+pub use backend::{Backend, Input, Program, stored_weight};
+pub use error::Error;
+pub use plan::{Limits, Lowering, Place, Plan, Step};
+pub use reference::Reference;
+pub use session::Session;

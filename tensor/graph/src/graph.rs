@@ -1,0 +1,134 @@
+//! A finished graph: values, and the nodes that compute them in build order.
+
+use std::ops::Index;
+use std::panic::Location;
+use std::sync::Arc;
+
+use kvern_quant::DType;
+
+use crate::{Count, Op, Shape, View};
+
+/// Names a [`Value`] in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(pub usize);
+
+/// Where a value's elements come from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// The caller gives them with each run.
+    Input,
+    /// They are loaded once, by the value's name.
+    Weight,
+    /// The graph holds them.
+    Constant(Arc<[f32]>),
+    /// They persist between runs and start as zeros. All versions share the memory of the first.
+    State {
+        /// The version that a run starts with.
+        first: ValueId,
+    },
+    /// A node computes them.
+    Computed,
+}
+
+/// A row-major tensor that never changes.
+#[derive(Clone, Debug)]
+pub struct Value {
+    /// Empty for most computed values.
+    pub name: String,
+    /// The element type.
+    pub dtype: DType,
+    /// The dimensions.
+    pub shape: Shape,
+    /// Where the elements come from.
+    pub origin: Origin,
+}
+
+impl Value {
+    /// The size when every count is at its maximum. The builder has checked that it can be represented.
+    pub fn max_bytes(&self) -> usize {
+        self.shape.max_len() / self.dtype.block_len() * self.dtype.block_bytes()
+    }
+}
+
+/// One application of an op.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// Its operands, already broadcast.
+    pub inputs: Vec<View>,
+    /// Its result.
+    pub output: ValueId,
+    /// The line that built it.
+    pub location: &'static Location<'static>,
+}
+
+/// A computation whose shapes have been checked. Index it with a [`ValueId`].
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) counts: Vec<Count>,
+    pub(crate) values: Vec<Value>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<(String, ValueId)>,
+}
+
+impl Graph {
+    /// The counts, in order of declaration.
+    pub fn counts(&self) -> &[Count] {
+        &self.counts
+    }
+
+    /// Every value, in order of declaration.
+    pub fn values(&self) -> impl ExactSizeIterator<Item = (ValueId, &Value)> {
+        self.values.iter().enumerate().map(|(index, value)| (ValueId(index), value))
+    }
+
+    /// The nodes, each after those it reads.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The caller's inputs, in order of declaration.
+    pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
+        self.values().filter(|(_, value)| value.origin == Origin::Input).map(|(id, _)| id)
+    }
+
+    /// The results that the caller can read, with their names.
+    pub fn outputs(&self) -> &[(String, ValueId)] {
+        &self.outputs
+    }
+
+    /// Whether the caller can read this value.
+    pub fn is_output(&self, id: ValueId) -> bool {
+        self.outputs.iter().any(|&(_, output)| output == id)
+    }
+
+    /// The value that owns this one's memory: the first version of a state, and otherwise itself.
+    pub fn owner(&self, id: ValueId) -> ValueId {
+        match self[id].origin {
+            Origin::State { first } => first,
+            _ => id,
+        }
+    }
+
+    /// Whether a view shows all of its value, unchanged.
+    pub fn is_whole(&self, view: &View) -> bool {
+        view.shape == self[view.value].shape && self.covers(view)
+    }
+
+    /// Whether a view shows all of its value in order, perhaps in another shape.
+    pub fn covers(&self, view: &View) -> bool {
+        let shape = &self[view.value].shape;
+        view.offset == 0
+            && view.is_contiguous()
+            && (view.shape == *shape || view.shape.holds_as_many_as(shape))
+    }
+}
+
+impl Index<ValueId> for Graph {
+    type Output = Value;
+
+    fn index(&self, id: ValueId) -> &Value {
+        &self.values[id.0]
+    }
+}

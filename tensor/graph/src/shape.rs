@@ -1,0 +1,172 @@
+//! Shapes in NumPy order, whose dimensions may depend on counts that are known only at run time.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut, Mul};
+
+/// The most axes a tensor may have.
+pub const MAX_RANK: usize = 6;
+
+/// A number that is given with each run, such as the tokens in a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Count {
+    pub(crate) index: usize,
+    /// What errors call it.
+    pub name: &'static str,
+    /// The largest value a run may give it.
+    pub max: usize,
+}
+
+/// The length of an axis: a constant, or a multiple of a [`Count`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dim {
+    factor: usize,
+    count: Option<Count>,
+}
+
+impl Dim {
+    /// The length, unless it depends on a count.
+    pub fn constant(self) -> Option<usize> {
+        self.count.is_none().then_some(self.factor)
+    }
+
+    /// The greatest length in any run.
+    pub fn max(self) -> usize {
+        self.factor.saturating_mul(self.count.map_or(1, |count| count.max))
+    }
+
+    /// The length in a run with these values of the graph's counts.
+    pub fn at(self, counts: &[usize]) -> usize {
+        self.factor * self.count.map_or(1, |count| counts[count.index])
+    }
+}
+
+impl From<usize> for Dim {
+    fn from(factor: usize) -> Self {
+        Self { factor, count: None }
+    }
+}
+
+impl From<Count> for Dim {
+    fn from(count: Count) -> Self {
+        count * 1
+    }
+}
+
+impl Mul<usize> for Count {
+    type Output = Dim;
+
+    fn mul(self, factor: usize) -> Dim {
+        Dim { factor, count: Some(self) }
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.factor, self.count) {
+            (factor, None) => write!(f, "{factor}"),
+            (1, Some(count)) => write!(f, "{}", count.name),
+            (factor, Some(count)) => write!(f, "{factor}*{}", count.name),
+        }
+    }
+}
+
+/// A list of [`Dim`]s, made from an array, a slice or a tuple such as `(tokens, 64)`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape(Vec<Dim>);
+
+impl Shape {
+    /// The number of elements when every count is at its maximum.
+    pub fn max_len(&self) -> usize {
+        self.iter().fold(1, |len, dim| len.saturating_mul(dim.max()))
+    }
+
+    /// The number of elements in a run with these counts.
+    pub fn len_at(&self, counts: &[usize]) -> usize {
+        self.iter().map(|dim| dim.at(counts)).product()
+    }
+
+    /// Row-major strides. They come from the maxima, so addresses never depend on the counts.
+    pub fn strides(&self) -> Vec<usize> {
+        (1..=self.len()).map(|inner| Shape::from(&self[inner..]).max_len()).collect()
+    }
+
+    /// Whether only the first axis depends on a count, so that a run's elements have no gaps.
+    pub fn is_gapless(&self) -> bool {
+        self.iter().skip(1).all(|dim| dim.count.is_none())
+    }
+
+    /// Whether both shapes are gapless and have equally many elements in every run.
+    pub(crate) fn holds_as_many_as(&self, other: &Shape) -> bool {
+        let count = |shape: &Shape| shape.first().and_then(|dim| dim.count);
+        self.is_gapless()
+            && other.is_gapless()
+            && count(self) == count(other)
+            && self.max_len() == other.max_len()
+    }
+
+    /// This shape with another length on one axis.
+    pub(crate) fn with(&self, axis: usize, dim: impl Into<Dim>) -> Shape {
+        let mut shape = self.clone();
+        shape[axis] = dim.into();
+        shape
+    }
+
+    /// The shape that NumPy broadcasting gives two operands.
+    pub(crate) fn broadcast(&self, other: &Shape) -> Option<Shape> {
+        let (mut longer, shorter) =
+            if self.len() >= other.len() { (self.clone(), other) } else { (other.clone(), self) };
+        for (long, &short) in longer.iter_mut().rev().zip(shorter.iter().rev()) {
+            if long.constant() == Some(1) {
+                *long = short;
+            } else if *long != short && short.constant() != Some(1) {
+                return None;
+            }
+        }
+        Some(longer)
+    }
+}
+
+impl Deref for Shape {
+    type Target = Vec<Dim>;
+
+    fn deref(&self) -> &Vec<Dim> {
+        &self.0
+    }
+}
+
+impl DerefMut for Shape {
+    fn deref_mut(&mut self) -> &mut Vec<Dim> {
+        &mut self.0
+    }
+}
+
+impl<D: Into<Dim> + Copy> From<&[D]> for Shape {
+    fn from(dims: &[D]) -> Self {
+        Self(dims.iter().map(|&dim| dim.into()).collect())
+    }
+}
+
+impl<D: Into<Dim> + Copy, const RANK: usize> From<[D; RANK]> for Shape {
+    fn from(dims: [D; RANK]) -> Self {
+        dims.as_slice().into()
+    }
+}
+
+macro_rules! shape_from_tuple {
+    ($($dim:ident: $kind:ident),*) => {
+        impl<$($kind: Into<Dim>),*> From<($($kind),*)> for Shape {
+            fn from(($($dim),*): ($($kind),*)) -> Self {
+                Self(vec![$($dim.into()),*])
+            }
+        }
+    };
+}
+shape_from_tuple!(a: A, b: B);
+shape_from_tuple!(a: A, b: B, c: C);
+shape_from_tuple!(a: A, b: B, c: C, d: D);
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}]", self.iter().map(Dim::to_string).collect::<Vec<_>>().join(", "))
+    }
+}

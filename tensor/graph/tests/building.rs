@@ -1,0 +1,90 @@
+//! What the builder accepts, and how it reports mistakes.
+
+use kvern_graph::{Activation, Builder, Op, PageMap, Pairing, Rotation};
+use kvern_quant::DType::{F16, F32, I32, Q4_K};
+
+fn mistake(build: impl FnOnce(&Builder)) -> String {
+    let g = Builder::new();
+    build(&g);
+    g.finish().unwrap_err().to_string()
+}
+
+#[test]
+fn a_shape_mistake_names_the_op_both_shapes_and_the_line() {
+    let mut line = 0;
+    let message = mistake(|g| {
+        let x = g.input("x", F32, (g.count("tokens", 4), 8));
+        line = line!() + 1;
+        let y = x.linear(g.weight("w", F16, [3, 9]));
+        g.output("y", (y + x).reshape([5]));
+    });
+    assert!(message.starts_with("linear: [tokens, 8] does not fit the weight [3, 9]"), "{message}");
+    assert!(message.contains(&format!("building.rs:{line}:")), "{message}");
+}
+
+#[test]
+fn nodes_remember_the_callers_line() {
+    let g = Builder::new();
+    let line = line!() + 1;
+    g.input("x", F32, [2, 8]).rms_norm(g.weight("w", F16, [8]), 1e-5);
+    let graph = g.finish().unwrap();
+    let built: Vec<_> = graph.nodes().iter().map(|node| (node.op.name(), node.location.line())).collect();
+    assert_eq!(built, [("copy", line), ("rms_norm", line)]);
+}
+
+#[test]
+fn broadcasting_follows_numpy() {
+    let g = Builder::new();
+    let tokens = g.count("tokens", 4);
+    let sum = g.input("a", F32, (tokens, 1, 5)) + g.input("b", F32, [3, 1]);
+    assert_eq!(sum.shape(), (tokens, 3, 5).into());
+    let _ = sum * g.input("c", F32, [4, 3, 5]);
+    assert!(g.finish().unwrap_err().to_string().contains("[tokens, 3, 5] and [4, 3, 5] do not broadcast"));
+}
+
+#[test]
+fn reshaping_keeps_the_count() {
+    let g = Builder::new();
+    let tokens = g.count("tokens", 4);
+    let x = g.input("x", F32, (tokens, 6));
+    assert_eq!(x.reshape((tokens * 2, 3)).shape().to_string(), "[2*tokens, 3]");
+    x.reshape([4, 6]);
+    assert!(g.finish().unwrap_err().to_string().contains("[tokens, 6] cannot become [4, 6]"));
+}
+
+#[test]
+fn a_replaced_version_of_state_cannot_be_read() {
+    let message = mistake(|g| {
+        let [keys, values] = ["keys", "values"].map(|name| g.state(name, F16, [2, 1, 32, 8]));
+        let rows = g.input("rows", F32, [1, 1, 8]);
+        keys.write_rows(rows, g.input("slots", I32, [1]));
+        let map = PageMap { spans: g.input("spans", I32, [1, 3]), page_table: g.input("table", I32, [1, 2]) };
+        rows.paged_attention(keys, values, map, 1.0);
+    });
+    assert!(message.contains("this version of keys has been replaced"), "{message}");
+}
+
+#[test]
+fn impossible_declarations_are_mistakes() {
+    assert!(mistake(|g| _ = g.weight("w", Q4_K, [4, 100])).contains("not whole blocks of Q4_K"));
+    assert!(mistake(|g| _ = g.weight("w", F32, [usize::MAX, 7])).contains("too large"));
+    assert!(mistake(|g| _ = g.input("x", F32, [1; 7])).contains("1 to 6 axes"));
+    assert!(mistake(|g| _ = g.input("x", F32, [3]).slice(0, 2..4)).contains("no part of axis 0"));
+    assert!(mistake(|g| _ = g.input("x", F32, [3, 2]).permute(&[0, 0])).contains("no order of the axes"));
+    assert!(
+        mistake(|g| _ = g.input("x", F32, [3, 2]).gather(g.constant(&[1.0])))
+            .contains("not a whole I32 input")
+    );
+}
+
+#[test]
+fn decomposition_replaces_only_the_ops_without_a_kernel() {
+    let g = Builder::new();
+    let x = g.input("x", F32, [2, 3, 8]);
+    let rotation = Rotation::new(g.input("positions", I32, [2]), g.constant(&[1.0, 0.1]));
+    let turned = x.rms_norm(g.constant(&[1.0; 8]), 1e-5).rope(rotation, Pairing::Adjacent);
+    g.output("y", turned.glu(x, Activation::Silu));
+    let graph = g.finish().unwrap().decomposed(|op| matches!(op, Op::Glu(_))).unwrap();
+    let left: Vec<Op> = graph.nodes().iter().map(|node| node.op).filter(|op| op.is_composite()).collect();
+    assert_eq!(left, [Op::Glu(Activation::Silu)]);
+}
