@@ -1,0 +1,138 @@
+//! One repository's place in the cache, laid out as Python's `huggingface_hub` does, so the two share files.
+//!
+//! ```text
+//! models--OWNER--NAME/blobs/DIGEST             a file's contents
+//! models--OWNER--NAME/snapshots/COMMIT/PATH    a link to a blob
+//! models--OWNER--NAME/refs/main                the current commit
+//! .locks/models--OWNER--NAME/DIGEST.lock       held while that blob is downloaded
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::client::{Listing, RemoteFile};
+use super::error::Fault;
+use super::name::is_digest;
+
+pub(super) struct Cache {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl Cache {
+    pub fn new(root: &Path, repository: &str) -> Self {
+        let name = format!("models--{}", repository.replace('/', "--"));
+        Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn blob(&self, file: &RemoteFile) -> PathBuf {
+        self.folder.join("blobs").join(file.digest())
+    }
+
+    fn reference(&self) -> PathBuf {
+        self.folder.join("refs").join("main")
+    }
+
+    fn current_commit(&self) -> Option<String> {
+        Some(fs::read_to_string(self.reference()).ok()?.trim().to_owned()).filter(|commit| is_digest(commit))
+    }
+
+    /// The snapshot that was last used, and the paths of the files in it.
+    pub fn current(&self) -> Option<(PathBuf, Vec<String>)> {
+        let snapshot = self.snapshot(&self.current_commit()?);
+        let mut files = Vec::new();
+        list_files(&snapshot, "", &mut files).ok()?;
+        Some((snapshot, files))
+    }
+
+    /// Records the commit for offline use, and carries over the files that it left unchanged.
+    pub fn make_current(&self, Listing { commit, files }: &Listing) -> Result<(), Fault> {
+        if self.current_commit().as_ref() == Some(commit) {
+            return Ok(());
+        }
+        for file in files.iter().filter(|file| is_digest(file.digest())) {
+            if is_complete(&self.blob(file), file)
+                && !is_complete(&self.snapshot(commit).join(&file.path), file)
+            {
+                self.link(commit, file)?;
+            }
+        }
+        let _lock = self.lock("main", "the cache")?;
+        let (reference, aside) = (self.reference(), self.locks.join("main.incomplete"));
+        create_parent(&reference)
+            .and_then(|()| fs::write(&aside, commit))
+            .and_then(|()| fs::rename(&aside, &reference))
+            .map_err(Fault::disk(&reference))
+    }
+
+    /// Makes a complete blob appear in a snapshot.
+    pub fn link(&self, commit: &str, file: &RemoteFile) -> Result<(), Fault> {
+        let path = self.snapshot(commit).join(&file.path);
+        let link = || {
+            create_parent(&path)?;
+            // Relative, so that the cache can be moved. Windows allows few users symbolic links.
+            #[cfg(unix)]
+            let made = {
+                let up = "../".repeat(2 + file.path.matches('/').count());
+                std::os::unix::fs::symlink(format!("{up}blobs/{}", file.digest()), &path)
+            };
+            #[cfg(not(unix))]
+            let made = fs::hard_link(self.blob(file), &path);
+            made
+        };
+        match link() {
+            _ if is_complete(&path, file) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                fs::remove_file(&path).and_then(|()| link())
+            }
+            // FAT and some shared folders have no links, so the snapshot holds the file itself.
+            _ => fs::rename(self.blob(file), &path),
+        }
+        .map_err(Fault::disk(&path))
+    }
+
+    /// Waits until no other process holds the lock `name`. Dropping the file releases it.
+    pub fn lock(&self, name: &str, what: &str) -> Result<File, Fault> {
+        let path = self.locks.join(format!("{name}.lock"));
+        let acquire = || {
+            create_parent(&path)?;
+            let file = File::options().append(true).read(true).create(true).open(&path)?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => {
+                    tracing::warn!("waiting for another process, which is writing {what}");
+                    file.lock()?;
+                }
+                locked => locked?,
+            }
+            Ok(file)
+        };
+        acquire().map_err(Fault::disk(&path))
+    }
+}
+
+/// Files are renamed into place only once verified, so one of the right size is the right one.
+pub(super) fn is_complete(path: &Path, file: &RemoteFile) -> bool {
+    path.metadata().is_ok_and(|found| found.len() == file.size)
+}
+
+pub(super) fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn list_files(folder: &Path, prefix: &str, files: &mut Vec<String>) -> io::Result<()> {
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        if entry.file_type()?.is_dir() {
+            list_files(&entry.path(), &format!("{name}/"), files)?;
+        } else if entry.path().is_file() {
+            files.push(name);
+        }
+    }
+    Ok(())
+}

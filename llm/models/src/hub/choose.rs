@@ -1,0 +1,183 @@
+//! Choosing a model among a repository's files.
+
+use kvern_files::ShardName;
+
+use super::error::Fault;
+use crate::import::{CONFIG, INDEX, TEXT_FILES, TOKENIZER, WEIGHTS};
+
+const DEFAULT_TAG: &str = "Q4_K_M";
+
+/// How files that go with a model, but are not one, begin. Their folders are named the same way.
+const COMPANIONS: &[&str] = &["imatrix", "mtp", "draft", "eagle3", "dflash"];
+
+/// What the user asked for beyond the repository.
+#[derive(Clone, Copy)]
+pub(super) struct Wish<'a> {
+    pub tag: Option<&'a str>,
+    pub file: Option<&'a str>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Choice {
+    /// One file, or a set of shards in order.
+    Gguf(Vec<String>),
+    /// The small files, then the weights or their index.
+    Safetensors(Vec<&'static str>),
+}
+
+pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
+    let has = |name: &str| files.iter().any(|file| file == name);
+    let mut models: Vec<String> =
+        files.iter().filter(|file| is_model(file)).map(|file| shards(file).remove(0)).collect();
+    models.sort();
+    models.dedup();
+
+    let first = match (wish.file, wish.tag) {
+        (Some(file), _) if has(file) && is_gguf(file) => file,
+        (Some(WEIGHTS | INDEX), _) => return safetensors(has),
+        (Some(file), _) => return Err(ask(format!("there is no GGUF file {file}"), &models)),
+        (None, None) if models.is_empty() => return safetensors(has),
+        (None, tag) => with_tag(&models, tag.unwrap_or(DEFAULT_TAG))?,
+    };
+    let shards = shards(first);
+    match shards.iter().find(|shard| !has(shard)) {
+        Some(missing) => Err(Fault::Lacks(format!("shard {missing}"))),
+        None => Ok(Choice::Gguf(shards)),
+    }
+}
+
+fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
+    let weights = [WEIGHTS, INDEX].into_iter().find(|name| has(name));
+    let weights = weights.ok_or_else(|| Fault::Lacks(format!("GGUF model and no {WEIGHTS}")))?;
+    if let Some(missing) = [CONFIG, TOKENIZER].into_iter().find(|name| !has(name)) {
+        return Err(Fault::Lacks(missing.into()));
+    }
+    Ok(Choice::Safetensors(TEXT_FILES.into_iter().filter(|name| has(name)).chain([weights]).collect()))
+}
+
+/// The one model with a tag. `UD-` counts only where there are models both with and without it.
+fn with_tag<'a>(models: &'a [String], tag: &str) -> Result<&'a str, Fault> {
+    let lower = tag.to_lowercase();
+    let plain = lower.strip_prefix("ud-").unwrap_or(&lower);
+    let matches: Vec<&String> = models.iter().filter(|model| has_tag(model, plain)).collect();
+    let is_exact = |model: &&String| has_tag(model, &format!("ud-{plain}")) == (plain != lower);
+    let exact: Vec<&String> = matches.iter().copied().filter(is_exact).collect();
+    match (&*matches, &*exact) {
+        ([only], _) | (_, [only]) => Ok(only),
+        ([], _) => Err(ask(format!("no GGUF file has the tag {tag}"), models)),
+        _ => Err(ask(format!("several GGUF files have the tag {tag}"), &matches)),
+    }
+}
+
+/// Whether a path holds the whole of a lower-case tag: `q4_k` is not in `Q4_K_M`, nor `f16` in `BF16`.
+fn has_tag(path: &str, tag: &str) -> bool {
+    let path = path.to_lowercase();
+    // An underscore may come before a type's name, as in `model_q4_0`, but also stands inside one.
+    let names_a_type = tag.starts_with(char::is_alphabetic) && tag.contains(|c: char| c.is_ascii_digit());
+    path.match_indices(tag).any(|(start, _)| {
+        let (before, after) = (&path[..start], &path[start + tag.len()..]);
+        let starts = before.is_empty()
+            || before.ends_with(['-', '.', '/', ' '])
+            || names_a_type && before.ends_with('_');
+        starts && after.starts_with(['-', '.', '/', ' '])
+    })
+}
+
+fn is_gguf(path: &str) -> bool {
+    path.to_lowercase().ends_with(".gguf")
+}
+
+fn is_model(path: &str) -> bool {
+    let path = path.to_lowercase();
+    let is_companion =
+        |part: &str| part.split(['-', '_', '.']).next().is_some_and(|word| COMPANIONS.contains(&word));
+    is_gguf(&path) && !path.contains("mmproj") && !path.split('/').any(is_companion)
+}
+
+/// The set that a file belongs to, which may be itself alone.
+fn shards(path: &str) -> Vec<String> {
+    ShardName::parse(path).map_or_else(|| vec![path.to_owned()], |shard| shard.set().collect())
+}
+
+fn ask(problem: String, choices: &[impl AsRef<str>]) -> Fault {
+    let choices: Vec<&str> = choices.iter().map(AsRef::as_ref).collect();
+    Fault::Choice(match choices.is_empty() {
+        true => format!("{problem}, nor are there any GGUF models; give the name alone to use safetensors"),
+        false => format!("{problem}; with :TAG or --hf-file, choose one of {}", choices.join(", ")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILES: &str = "README.md config.json tokenizer.json model.safetensors imatrix.gguf m-BF16.gguf \
+        mmproj-F16.gguf m.mmproj-Q4_0.gguf mtp-m-Q4_0.gguf MTP/m-Q4_0.gguf m_q4_0.gguf m-Q4_0_4_4.gguf m.Q4_K_M.gguf \
+        m-UD-Q4_K_M.gguf m-UD-Q4_K_XL.gguf m-Q5_K_S.gguf m-IQ4_NL.gguf a-Q6_K.gguf b-Q6_K.gguf \
+        Q8_0/m-00002-of-00002.gguf Q8_0/m-00001-of-00002.gguf m-Q2_K-00002-of-00002.gguf";
+
+    fn chosen(files: &str, tag: Option<&str>, file: Option<&str>) -> String {
+        let files: Vec<String> = files.split_whitespace().map(String::from).collect();
+        match choose(&files, Wish { tag, file }) {
+            Ok(Choice::Gguf(shards)) => shards.join(" "),
+            Ok(Choice::Safetensors(files)) => files.join(" "),
+            Err(fault) => fault.to_string(),
+        }
+    }
+
+    #[test]
+    fn a_tag_matches_whole_in_any_case_and_folder() {
+        assert_eq!(chosen(FILES, None, None), "m.Q4_K_M.gguf");
+        for (tag, expected) in [
+            ("Q4_0", "m_q4_0.gguf"),
+            ("bf16", "m-BF16.gguf"),
+            ("UD-Q4_K_M", "m-UD-Q4_K_M.gguf"),
+            ("q4_k_xl", "m-UD-Q4_K_XL.gguf"),
+            ("ud-Q5_K_S", "m-Q5_K_S.gguf"),
+            ("Q8_0", "Q8_0/m-00001-of-00002.gguf Q8_0/m-00002-of-00002.gguf"),
+        ] {
+            assert_eq!(chosen(FILES, Some(tag), None), expected);
+        }
+    }
+
+    #[test]
+    fn no_match_or_several_lists_the_choices() {
+        for tag in ["Q4_K", "F16", "K_S", "Q4_NL", "UD-"] {
+            let message = chosen(FILES, Some(tag), None);
+            assert!(
+                message.starts_with("no GGUF file has the tag") && message.contains("m-BF16.gguf"),
+                "{message}"
+            );
+            assert!(
+                !["mmproj", "imatrix", "00002-of"].iter().any(|name| message.contains(name)),
+                "{message}"
+            );
+        }
+        let message = chosen(FILES, Some("Q6_K"), None);
+        assert!(
+            message.starts_with("several") && message.ends_with("one of a-Q6_K.gguf, b-Q6_K.gguf"),
+            "{message}"
+        );
+    }
+
+    #[test]
+    fn a_file_brings_its_whole_set() {
+        let set = chosen(FILES, Some("Q4_0"), Some("Q8_0/m-00002-of-00002.gguf"));
+        assert_eq!(set, "Q8_0/m-00001-of-00002.gguf Q8_0/m-00002-of-00002.gguf");
+        assert!(chosen(FILES, None, Some("other.gguf")).starts_with("there is no GGUF file other.gguf"));
+        assert_eq!(
+            chosen(FILES, Some("Q2_K"), None),
+            "the repository has no shard m-Q2_K-00001-of-00002.gguf"
+        );
+    }
+
+    #[test]
+    fn a_repository_without_gguf_models_gives_safetensors() {
+        let files = "model.safetensors tokenizer.json config.json pytorch_model.bin mmproj.gguf";
+        assert_eq!(chosen(files, None, None), "config.json tokenizer.json model.safetensors");
+        assert_eq!(chosen(FILES, None, Some("model.safetensors")), chosen(files, None, None));
+        assert!(chosen(files, Some("Q4_0"), None).contains("give the name alone"));
+        assert!(chosen("config.json model.safetensors", None, None).ends_with("no tokenizer.json"));
+        assert!(chosen("config.json pytorch_model.bin", None, None).ends_with("no model.safetensors"));
+    }
+}

@@ -1,0 +1,227 @@
+//! Finding a model on this machine or on the Hugging Face hub, and keeping it in the hub's cache.
+
+mod cache;
+mod choose;
+mod client;
+mod download;
+mod error;
+mod name;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kvern_files::Safetensors;
+
+use crate::import;
+use cache::Cache;
+use choose::{Choice, Wish};
+use client::{Client, Listing};
+use error::Fault;
+pub use error::LocateError;
+use name::Name;
+
+/// How the user named a model.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A path or, if nothing is there, a hub name: `owner/name[:TAG]`.
+    PathOrName(PathBuf),
+    /// A repository, as `-hf` and `--hf-file` give it.
+    Hub {
+        /// `owner/name[:TAG]`.
+        name: String,
+        /// A file in the repository, which takes the place of the tag.
+        file: Option<String>,
+    },
+}
+
+/// How far the download of one file has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// Its path in the repository.
+    pub file: &'a str,
+    /// The bytes on disk, including those of an earlier attempt.
+    pub done: u64,
+    /// Its size.
+    pub total: u64,
+}
+
+/// The local path of a model, downloaded first if need be, with the settings of [`Hub::from_env`].
+///
+/// ```no_run
+/// use kvern_models::{Model, Source, locate};
+///
+/// let source = Source::PathOrName("HuggingFaceTB/SmolLM2-135M-Instruct".into());
+/// let path = locate(&source, &mut |progress| eprintln!("{progress:?}"))?;
+/// let model = Model::open(path)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn locate(source: &Source, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, LocateError> {
+    Hub::from_env().locate(source, progress)
+}
+
+/// Where the hub is, and where its files are kept.
+#[derive(Clone)]
+pub struct Hub {
+    /// The hub's address.
+    pub endpoint: String,
+    /// The cache's folder, unless the user has no home folder and has named none.
+    pub cache: Option<PathBuf>,
+    /// The access token, which is sent only to the endpoint's host.
+    pub token: Option<String>,
+    /// Whether to use only the cache.
+    pub offline: bool,
+    /// The wait before the first retry. It doubles with each one.
+    pub retry_delay: Duration,
+}
+
+impl Hub {
+    /// The settings that Python's `huggingface_hub` would use.
+    pub fn from_env() -> Self {
+        Self::from_variables(|name| env::var_os(name).map(PathBuf::from), env::home_dir())
+    }
+
+    fn from_variables(variable: impl Fn(&str) -> Option<PathBuf>, user_home: Option<PathBuf>) -> Self {
+        let set = |name| variable(name).filter(|value| !value.as_os_str().is_empty());
+        let text = |name| Some(set(name)?.to_str()?.trim().to_owned());
+        let path = |name| {
+            set(name).map(|path| match (path.strip_prefix("~"), &user_home) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => path,
+            })
+        };
+        let caches = path("XDG_CACHE_HOME").or_else(|| Some(user_home.as_ref()?.join(".cache")));
+        let home = path("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
+        let in_home = |name| Some(home.as_ref()?.join(name));
+        let saved_token =
+            || std::fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_home("token"))?).ok();
+        let token = text("HF_TOKEN").or_else(saved_token).map(|token| token.trim().to_owned());
+        let is_true = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
+        Self {
+            endpoint: text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
+            cache: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| in_home("hub")),
+            token: token.filter(|token| !token.is_empty()),
+            offline: text("HF_HUB_OFFLINE").is_some_and(is_true),
+            retry_delay: Duration::from_secs(1),
+        }
+    }
+
+    /// The local path of a model. Only the files that it needs and the cache lacks are downloaded.
+    pub fn locate(
+        &self,
+        source: &Source,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, LocateError> {
+        match source {
+            Source::Hub { name, file } => Name::parse(name)
+                .ok_or(Fault::BadName)
+                .and_then(|name| self.fetch(name, file.as_deref(), progress))
+                .map_err(|fault| fault.about(name)),
+            // Opening it will explain any other trouble, such as a folder that may not be read.
+            Source::PathOrName(path) if !matches!(path.try_exists(), Ok(false)) => Ok(path.clone()),
+            Source::PathOrName(path) => Name::in_place_of(path)
+                .ok_or(Fault::NoSuchPath)
+                .and_then(|name| self.fetch(name, None, progress).map_err(Fault::after_looking_for_a_path))
+                .map_err(|fault| fault.about(path.display())),
+        }
+    }
+
+    fn fetch(
+        &self,
+        name: Name,
+        file: Option<&str>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, Fault> {
+        let wish = Wish { tag: name.tag, file };
+        let cache = Cache::new(self.cache.as_ref().ok_or(Fault::NoCache)?, name.repository);
+        let cached = cache.current().ok_or(Fault::NotCached).and_then(|(snapshot, files)| {
+            gather(&snapshot, &files, wish, |file| {
+                files.iter().find(|have| *have == file).map(drop).ok_or(Fault::NotCached)
+            })
+        });
+        if self.offline {
+            return cached.map_err(|fault| Fault::Offline(Box::new(fault)));
+        }
+
+        let client = Client::new(self, name.repository);
+        // With a copy at hand, a hub that does not answer is not worth waiting for.
+        let listing = match (client.list(cached.is_err()), cached) {
+            (Ok(listing), _) => listing,
+            (Err(fault), Ok(path)) => {
+                tracing::warn!("using the cached copy of {}: {fault}", name.repository);
+                return Ok(path);
+            }
+            (Err(fault), Err(_)) => return Err(fault),
+        };
+        let Listing { commit, files } = &listing;
+        let names: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
+        let path = gather(&cache.snapshot(commit), &names, wish, |name| {
+            let file =
+                files.iter().find(|file| file.path == name).ok_or_else(|| Fault::Lacks(name.into()))?;
+            download::ensure(&client, &cache, commit, file, progress)
+        })?;
+        cache.make_current(&listing)?;
+        Ok(path)
+    }
+}
+
+/// Calls `provide` for each file that the model needs, and returns the path to open.
+fn gather(
+    snapshot: &Path,
+    files: &[String],
+    wish: Wish,
+    mut provide: impl FnMut(&str) -> Result<(), Fault>,
+) -> Result<PathBuf, Fault> {
+    match choose::choose(files, wish)? {
+        Choice::Gguf(shards) => {
+            shards.iter().try_for_each(|shard| provide(shard))?;
+            Ok(snapshot.join(&shards[0]))
+        }
+        Choice::Safetensors(first) => {
+            first.iter().try_for_each(|file| provide(file))?;
+            if first.contains(&import::INDEX) {
+                Safetensors::shard_names(snapshot.join(import::INDEX))?
+                    .iter()
+                    .try_for_each(|shard| provide(shard))?;
+            }
+            Ok(snapshot.to_owned())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hub(variables: &[(&str, &str)]) -> Hub {
+        let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+        Hub::from_variables(variable, Some("/nowhere".into()))
+    }
+
+    #[test]
+    fn the_most_specific_variable_places_the_cache() {
+        let variables =
+            [("HF_HUB_CACHE", "/a"), ("HF_HOME", "~/b"), ("XDG_CACHE_HOME", "/c"), ("HF_HOME", "")];
+        let expected = ["/a", "/nowhere/b/hub", "/c/huggingface/hub", "/nowhere/.cache/huggingface/hub"];
+        for (skipped, expected) in expected.into_iter().enumerate() {
+            assert_eq!(hub(&variables[skipped..]).cache, Some(expected.into()));
+        }
+    }
+
+    #[test]
+    fn the_token_comes_from_the_variable_or_else_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("token"), "saved\r\n").unwrap();
+        let home = ("HF_HOME", folder.path().to_str().unwrap());
+        assert_eq!(hub(&[home]).token.as_deref(), Some("saved"));
+        assert_eq!(hub(&[home, ("HF_TOKEN", "given")]).token.as_deref(), Some("given"));
+        assert_eq!(hub(&[]).token, None);
+    }
+
+    #[test]
+    fn offline_and_the_endpoint_are_read() {
+        assert!(hub(&[("HF_HUB_OFFLINE", "True")]).offline);
+        assert!(!hub(&[("HF_HUB_OFFLINE", "0")]).offline);
+        assert_eq!(hub(&[("HF_ENDPOINT", "https://mirror.test")]).endpoint, "https://mirror.test");
+    }
+}

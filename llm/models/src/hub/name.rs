@@ -1,0 +1,67 @@
+//! Hub names, and which names are safe to use as paths in the cache.
+
+use std::path::Path;
+
+/// `owner/name[:TAG]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Name<'a> {
+    pub repository: &'a str,
+    pub tag: Option<&'a str>,
+}
+
+impl<'a> Name<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (repository, tag) = text.split_once(':').map_or((text, None), |(name, tag)| (name, Some(tag)));
+        let (owner, name) = repository.split_once('/')?;
+        // The hub forbids "--", which separates the two in the cache.
+        let valid = is_word(owner) && is_word(name) && !repository.contains("--") && tag.is_none_or(is_word);
+        valid.then_some(Self { repository, tag })
+    }
+
+    /// The name that an absent path spells, unless it was plainly meant as a file.
+    pub fn in_place_of(path: &'a Path) -> Option<Self> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        Self::parse(path.to_str()?).filter(|_| extension != "gguf" && extension != "safetensors")
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// Whether a path in a repository stays inside the folder that it is joined to, on every platform.
+pub(super) fn stays_inside(path: &str) -> bool {
+    // Windows ignores dots and spaces at the end of a name.
+    path.split('/').all(|part| !part.trim_end_matches(['.', ' ']).is_empty())
+        && !path.contains(|c: char| c == '\\' || c == ':' || c.is_control())
+}
+
+/// Whether this is a SHA-1 or SHA-256 digest, as commits and blobs are named.
+pub(super) fn is_digest(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_not_mistaken_for_names() {
+        let name = |text| Name::in_place_of(Path::new(text));
+        assert_eq!(name("a/b-3.2:q4_0"), Some(Name { repository: "a/b-3.2", tag: Some("q4_0") }));
+        for path in
+            ["b", "./b", "../b", "/b", "~/b", "a/b/c", "a/", "a/b.GGUF", "a/b c", "a/b:", r"C:\a/b", "a--b/c"]
+        {
+            assert_eq!(name(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn repository_paths_cannot_escape() {
+        assert!(stays_inside("Q4_K_M/a b..c.gguf"));
+        for path in ["", "/a", "../a", "a/../../b", "a/.. /b", r"..\a", "C:a", "a//b", "a\0"] {
+            assert!(!stays_inside(path), "{path:?}");
+        }
+    }
+}
