@@ -1,1 +1,41 @@
-//! Internal to kvern: KV pages, batching, sampling and generation.
+//! Runs a language model: KV pages, ragged batches, sampling and streamed generation.
+//!
+//! On a given CPU, a token's logits do not depend on the threads, the chunking, the batch or the cache's
+//! state. This crate is internal to kvern and has no stable interface.
+//!
+//! ```
+//! use kvern_engine::{Engine, Generation, Options, Request, Sampler, Sampling};
+//! use kvern_models::{Model, testing::TinyModel};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let model = Model::open(TinyModel::default().write_in(folder.path()))?;
+//! let mut engine = Engine::new(&model, &kvern_plan::Reference, &Options::default())?;
+//! let mut sampler = Sampler::new(Sampling { ignore_eos: true, ..Sampling::default() }, &model)?;
+//!
+//! let sequence = engine.open()?;
+//! let prompt = model.tokenizer().encode("Once", Default::default());
+//! let request = Request { prompt: &prompt, max_tokens: Some(3), ..Request::default() };
+//! let mut generation = Generation::start(&mut engine, sequence, &mut sampler, request)?;
+//! while let Some(text) = generation.advance(&mut engine)? {
+//!     print!("{text}");
+//! }
+//! assert_eq!(generation.stats().generated, 3);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod batch;
+mod engine;
+mod error;
+mod generate;
+mod options;
+mod pages;
+mod sampling;
+
+pub use batch::{Feed, Rows};
+pub use engine::{Engine, SequenceId};
+pub use error::Error;
+pub use generate::{Finish, Generation, Request, Stats, Timing};
+pub use options::Options;
+pub use sampling::{Dry, Penalties, Sampler, Sampling};

@@ -1,0 +1,186 @@
+//! A loaded model, the sequences in its KV cache, and the step that extends them.
+
+use std::slice::ChunksExact;
+
+use kvern_models::{GraphLimits, Model};
+use kvern_plan::{Backend, Session};
+
+use crate::batch::{Batch, Feed, Rows};
+use crate::error::{check_range, check_tokens};
+use crate::pages::PagePool;
+use crate::{Error, Options};
+
+/// Names an open sequence of one [`Engine`]. Using it after [`Engine::close`] panics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SequenceId(u64);
+
+struct Sequence {
+    id: SequenceId,
+    tokens: Vec<u32>,
+    pages: Vec<i32>,
+}
+
+/// A model on a back end, with its KV cache.
+pub struct Engine {
+    session: Session,
+    batch: Batch,
+    limits: GraphLimits,
+    context: usize,
+    vocabulary: usize,
+    pool: PagePool,
+    sequences: Vec<Sequence>,
+    opened: u64,
+}
+
+impl Engine {
+    /// Loads the weights and plans the graph.
+    pub fn new(model: &Model, backend: &dyn Backend, options: &Options) -> Result<Self, Error> {
+        let (context, limits) = options.resolve(model)?;
+        Ok(Self {
+            session: Session::new(backend, model.graph(&limits)?, model)?,
+            batch: Batch::new(&limits),
+            pool: PagePool::new(limits.pages as i32),
+            limits,
+            context,
+            vocabulary: model.config().vocabulary,
+            sequences: Vec::new(),
+            opened: 0,
+        })
+    }
+
+    /// The most tokens in a sequence.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// The most tokens in a step.
+    pub fn chunk(&self) -> usize {
+        self.limits.tokens
+    }
+
+    /// The most rows of logits from a step.
+    pub fn outputs(&self) -> usize {
+        self.limits.outputs
+    }
+
+    /// The length of a row of logits.
+    pub fn vocabulary(&self) -> usize {
+        self.vocabulary
+    }
+
+    /// Starts an empty sequence.
+    pub fn open(&mut self) -> Result<SequenceId, Error> {
+        check_range("the number of open sequences", self.sequences.len() + 1, 1, self.limits.sequences)?;
+        self.opened += 1;
+        let id = SequenceId(self.opened);
+        let tokens = Vec::with_capacity(self.context);
+        let pages = Vec::with_capacity(self.limits.pages_per_sequence);
+        self.sequences.push(Sequence { id, tokens, pages });
+        Ok(id)
+    }
+
+    /// Ends a sequence and frees its pages.
+    pub fn close(&mut self, id: SequenceId) {
+        self.truncate(id, 0);
+        self.sequences.swap_remove(self.index(id));
+    }
+
+    /// The tokens that a sequence holds.
+    pub fn tokens(&self, id: SequenceId) -> &[u32] {
+        &self.sequences[self.index(id)].tokens
+    }
+
+    /// Forgets all but the first `len` tokens of a sequence.
+    pub fn truncate(&mut self, id: SequenceId, len: usize) {
+        let index = self.index(id);
+        let Sequence { tokens, pages, .. } = &mut self.sequences[index];
+        tokens.truncate(len);
+        self.pool.fit(pages, tokens.len());
+    }
+
+    /// Keeps as much of a sequence as `prompt` begins with, and returns the rest of `prompt`.
+    ///
+    /// That is at least its last token, since logits are not cached. A refusal changes nothing.
+    pub fn reuse_prefix<'p>(&mut self, id: SequenceId, prompt: &'p [u32]) -> Result<&'p [u32], Error> {
+        let (_, reusable) = prompt.split_last().ok_or(Error::EmptyPrompt)?;
+        self.check_fit(0, prompt)?;
+        let shared = self.tokens(id).iter().zip(reusable).take_while(|(held, new)| held == new).count();
+        self.truncate(id, shared);
+        Ok(&prompt[shared..])
+    }
+
+    /// Appends any number of tokens to a sequence, a chunk at a time, and returns the logits of the last.
+    pub fn feed(&mut self, sequence: SequenceId, tokens: &[u32]) -> Result<&[f32], Error> {
+        self.check_fit(self.tokens(sequence).len(), tokens)?;
+        let mut chunks = tokens.chunks(self.chunk());
+        let last = chunks.next_back().ok_or(Error::EmptyPrompt)?;
+        for tokens in chunks {
+            self.run(&[Feed { sequence, tokens, logits: Rows::None }])?;
+        }
+        self.run(&[Feed { sequence, tokens: last, logits: Rows::Last }])
+    }
+
+    /// Runs the model once over tokens of several sequences, each named at most once, and returns
+    /// the rows of logits asked for, in order. After an error, every sequence is as it was.
+    pub fn step(&mut self, feeds: &[Feed]) -> Result<ChunksExact<'_, f32>, Error> {
+        let vocabulary = self.vocabulary;
+        Ok(self.run(feeds)?.chunks_exact(vocabulary))
+    }
+
+    fn run(&mut self, feeds: &[Feed]) -> Result<&[f32], Error> {
+        self.check_batch(feeds)?;
+        self.batch.clear();
+        for feed in feeds {
+            let index = self.index(feed.sequence);
+            let Sequence { tokens, pages, .. } = &mut self.sequences[index];
+            self.pool.fit(pages, tokens.len() + feed.tokens.len());
+            self.batch.push(feed, tokens.len(), pages);
+        }
+        let logits = compute(&mut self.session, &self.batch);
+        for Sequence { id, tokens, pages } in &mut self.sequences {
+            if let Some(feed) = feeds.iter().find(|feed| logits.is_ok() && feed.sequence == *id) {
+                tokens.extend_from_slice(feed.tokens);
+            }
+            self.pool.fit(pages, tokens.len());
+        }
+        logits
+    }
+
+    fn check_batch(&self, feeds: &[Feed]) -> Result<(), Error> {
+        for (index, feed) in feeds.iter().enumerate() {
+            if feed.tokens.is_empty() {
+                return Err(Error::Batch("a feed has no tokens"));
+            }
+            if feed.output_rows().end > feed.tokens.len() {
+                return Err(Error::Batch("a feed asks for logits beyond its tokens"));
+            }
+            if feeds[..index].iter().any(|earlier| earlier.sequence == feed.sequence) {
+                return Err(Error::Batch("two feeds name one sequence"));
+            }
+            self.check_fit(self.tokens(feed.sequence).len(), feed.tokens)?;
+        }
+        let tokens = feeds.iter().map(|feed| feed.tokens.len()).sum();
+        let outputs = feeds.iter().map(|feed| feed.output_rows().len()).sum();
+        check_range("the number of tokens in a step", tokens, 1, self.limits.tokens)?;
+        check_range("the number of outputs", outputs, 0, self.limits.outputs)
+    }
+
+    fn check_fit(&self, held: usize, tokens: &[u32]) -> Result<(), Error> {
+        if held + tokens.len() > self.context {
+            return Err(Error::ContextExceeded { tokens: held + tokens.len(), context: self.context });
+        }
+        check_tokens(tokens.iter().copied(), self.vocabulary)
+    }
+
+    fn index(&self, id: SequenceId) -> usize {
+        self.sequences.iter().position(|sequence| sequence.id == id).expect("the sequence is open")
+    }
+}
+
+fn compute<'s>(session: &'s mut Session, batch: &Batch) -> Result<&'s [f32], Error> {
+    batch.submit(session)?;
+    let logits = session.output("logits")?;
+    // With no early exit, this compiles to vector code.
+    let finite = logits.iter().fold(true, |finite, logit| finite & logit.is_finite());
+    if finite { Ok(logits) } else { Err(Error::NotFinite) }
+}

@@ -1,0 +1,68 @@
+//! What can go wrong in the engine.
+
+use kvern_quant::DType;
+
+/// A failure. After any of them the engine is still usable.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A sequence would outgrow its context.
+    #[error("the prompt has {tokens} tokens, but the context holds {context}")]
+    ContextExceeded {
+        /// The tokens that it would hold.
+        tokens: usize,
+        /// The most that it may.
+        context: usize,
+    },
+    /// There is no token to continue from.
+    #[error("the prompt is empty")]
+    EmptyPrompt,
+    /// A token id is out of range.
+    #[error("the token {token} is outside the vocabulary, which has {vocabulary} tokens")]
+    UnknownToken {
+        /// The id.
+        token: u32,
+        /// The number of tokens.
+        vocabulary: usize,
+    },
+    /// A logit is NaN or infinite.
+    #[error(
+        "the model computed NaN or infinite logits; its weights may be damaged, so fetch or convert it again"
+    )]
+    NotFinite,
+    /// Biases and penalties left no token.
+    #[error("the logit biases rule out every token")]
+    NothingToSample,
+    /// An option or a batch is out of range.
+    #[error("{what} is {found}, but must be from {least} to {most}")]
+    OutOfRange {
+        /// What was counted.
+        what: &'static str,
+        /// The count.
+        found: usize,
+        /// The lowest allowed.
+        least: usize,
+        /// The highest allowed.
+        most: usize,
+    },
+    /// A batch breaks a rule of [`Engine::step`](crate::Engine::step).
+    #[error("a batch is malformed: {0}")]
+    Batch(&'static str),
+    /// The KV cache cannot hold this type.
+    #[error("the KV cache can be F16 or F32, not {0}")]
+    CacheType(DType),
+    /// The model's graph could not be built.
+    #[error(transparent)]
+    Graph(#[from] kvern_graph::BuildError),
+    /// The back end failed.
+    #[error(transparent)]
+    Backend(#[from] kvern_plan::Error),
+}
+
+pub(crate) fn check_range(what: &'static str, found: usize, least: usize, most: usize) -> Result<(), Error> {
+    if (least..=most).contains(&found) { Ok(()) } else { Err(Error::OutOfRange { what, found, least, most }) }
+}
+
+pub(crate) fn check_tokens(mut tokens: impl Iterator<Item = u32>, vocabulary: usize) -> Result<(), Error> {
+    let unknown = tokens.find(|&token| token as usize >= vocabulary);
+    unknown.map_or(Ok(()), |token| Err(Error::UnknownToken { token, vocabulary }))
+}

@@ -1,0 +1,74 @@
+//! The sizes and types that an engine is built for.
+
+use kvern_models::{GraphLimits, Model};
+use kvern_quant::DType;
+
+use crate::Error;
+use crate::error::check_range;
+use crate::pages::PAGE_LEN;
+
+/// The longest context. Past it, positions are not exact as `f32`.
+const MAX_CONTEXT: usize = 1 << 24;
+/// The most tokens in a step.
+const MAX_CHUNK: usize = 1 << 16;
+/// The most tokens in the whole cache, whose slots are numbered in `i32`.
+const MAX_SLOTS: usize = 1 << 30;
+
+/// The sizes and types that an [`Engine`](crate::Engine) is built for. Only the types affect its logits.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The most tokens in a sequence; by default, as many as the model was trained on.
+    /// Memory follows the tokens held, so a large context is free.
+    pub context: Option<usize>,
+    /// The most tokens in a step.
+    pub chunk: usize,
+    /// The most sequences open at once.
+    pub sequences: usize,
+    /// The most rows of logits from a step.
+    pub outputs: usize,
+    /// How keys are cached: `F16` or `F32`.
+    pub key_type: DType,
+    /// How values are cached: `F16` or `F32`.
+    pub value_type: DType,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (key_type, value_type) = (DType::F16, DType::F16);
+        Self { context: None, chunk: 512, sequences: 1, outputs: 1, key_type, value_type }
+    }
+}
+
+impl Options {
+    /// The context, and the limits of a graph in which every sequence can fill it.
+    pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
+        let Self { chunk, sequences, outputs, key_type, value_type, .. } = *self;
+        let trained = model.config().context_length;
+        let context = self.context.unwrap_or(trained.min(MAX_CONTEXT));
+        check_range("the context", context, 1, MAX_CONTEXT)?;
+        let pages_per_sequence = context.div_ceil(PAGE_LEN);
+        check_range("the number of tokens in a step", chunk, 1, MAX_CHUNK)?;
+        check_range("the number of sequences", sequences, 1, MAX_SLOTS / PAGE_LEN / pages_per_sequence)?;
+        check_range("the number of outputs", outputs, 1, MAX_CHUNK)?;
+        if let Some(dtype) =
+            [key_type, value_type].into_iter().find(|t| !matches!(t, DType::F16 | DType::F32))
+        {
+            return Err(Error::CacheType(dtype));
+        }
+        if context > trained {
+            tracing::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
+        }
+        let tokens = chunk.min(context * sequences);
+        let limits = GraphLimits {
+            tokens,
+            sequences,
+            outputs: outputs.min(tokens),
+            pages: pages_per_sequence * sequences,
+            pages_per_sequence,
+            page_len: PAGE_LEN,
+            key_type,
+            value_type,
+        };
+        Ok((context, limits))
+    }
+}

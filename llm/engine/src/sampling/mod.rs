@@ -1,0 +1,160 @@
+//! Chooses the next token from a row of logits.
+
+mod candidates;
+mod repetition;
+
+use kvern_files::{KeyError, Metadata};
+use kvern_models::Model;
+use kvern_text::Tokenizer;
+
+use crate::Error;
+use candidates::Candidates;
+pub use repetition::{Dry, Penalties};
+
+/// How tokens are chosen. The steps apply in the order of the fields, and mean what they do in llama.cpp.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sampling {
+    /// Amounts added to the logits of tokens. Minus infinity rules a token out.
+    pub logit_bias: Vec<(u32, f32)>,
+    /// Rules out every token that ends generation.
+    pub ignore_eos: bool,
+    /// Penalties on recent tokens.
+    pub penalties: Penalties,
+    /// A penalty on repeated runs of tokens.
+    pub dry: Dry,
+    /// Keeps this many of the likeliest tokens; 0 is off.
+    pub top_k: usize,
+    /// Keeps this much probability, from the tokens of the most typical surprise; 1 is off.
+    pub typical: f32,
+    /// Keeps this much probability, from the likeliest tokens; 1 is off.
+    pub top_p: f32,
+    /// Keeps tokens with at least this share of the likeliest one's probability; 0 is off.
+    pub min_p: f32,
+    /// The chance, for each token, that the top choices are excluded (XTC); 0 is off.
+    pub xtc_probability: f32,
+    /// The probability that makes a token a top choice. The least likely of those stays.
+    pub xtc_threshold: f32,
+    /// Divides the logits; 0 takes the likeliest token that is left.
+    pub temperature: f32,
+    /// Makes the choices repeatable.
+    pub seed: Option<u64>,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            logit_bias: Vec::new(),
+            ignore_eos: false,
+            penalties: Penalties::default(),
+            dry: Dry::default(),
+            top_k: 40,
+            typical: 1.0,
+            top_p: 0.95,
+            min_p: 0.05,
+            xtc_probability: 0.0,
+            xtc_threshold: 0.1,
+            temperature: 0.8,
+            seed: None,
+        }
+    }
+}
+
+impl Sampling {
+    /// The defaults, replaced by what a model's `general.sampling.*` keys recommend.
+    pub fn from_metadata(metadata: &Metadata) -> Result<Self, KeyError> {
+        let key = |name| format!("general.sampling.{name}");
+        let mut sampling = Self::default();
+        let fraction = (0.0..=1.0, "from 0 to 1");
+        for (name, setting, (range, expected)) in [
+            ("penalty_repeat", &mut sampling.penalties.repeat, (f32::MIN_POSITIVE..=f32::MAX, "above 0")),
+            ("top_p", &mut sampling.top_p, fraction.clone()),
+            ("min_p", &mut sampling.min_p, fraction.clone()),
+            ("xtc_probability", &mut sampling.xtc_probability, fraction.clone()),
+            ("xtc_threshold", &mut sampling.xtc_threshold, fraction),
+            ("temp", &mut sampling.temperature, (0.0..=f32::MAX, "0 or more")),
+        ] {
+            *setting = metadata.get(&key(name))?.unwrap_or(*setting);
+            if !range.contains(setting) {
+                return Err(metadata.invalid(&key(name), expected));
+            }
+        }
+        if let Some(top_k) = metadata.get::<i64>(&key("top_k"))? {
+            sampling.top_k = top_k.try_into().unwrap_or(0);
+        }
+        if let Some(window) = metadata.get::<i64>(&key("penalty_last_n"))? {
+            sampling.penalties.window = window.try_into().unwrap_or(usize::MAX);
+        }
+        if metadata.get::<i64>(&key("mirostat"))?.is_some_and(|version| version != 0) {
+            tracing::warn!("the model recommends Mirostat sampling, which kvern lacks");
+        }
+        if let Some(order) = metadata.value(&key("sequence")) {
+            tracing::warn!("the model recommends the samplers {order}, but kvern's order is fixed");
+        }
+        Ok(sampling)
+    }
+}
+
+/// Applies a [`Sampling`], with one stream of random numbers.
+pub struct Sampler<'t> {
+    sampling: Sampling,
+    tokenizer: &'t Tokenizer,
+    rng: fastrand::Rng,
+    adjusted: Vec<f32>,
+    scratch: repetition::Scratch,
+    candidates: Candidates,
+}
+
+impl<'t> Sampler<'t> {
+    /// A sampler for the vocabulary of `model`.
+    pub fn new(mut sampling: Sampling, model: &'t Model) -> Result<Self, Error> {
+        let (tokenizer, vocabulary) = (model.tokenizer(), model.config().vocabulary);
+        crate::error::check_tokens(sampling.logit_bias.iter().map(|&(token, _)| token), vocabulary)?;
+        if sampling.ignore_eos {
+            let ends = (0..vocabulary as u32).filter(|&token| tokenizer.ends_generation(token));
+            sampling.logit_bias.extend(ends.map(|token| (token, f32::NEG_INFINITY)));
+        }
+        let rng = sampling.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        let (adjusted, scratch, candidates) = Default::default();
+        Ok(Self { sampling, tokenizer, rng, adjusted, scratch, candidates })
+    }
+
+    pub(crate) fn tokenizer(&self) -> &'t Tokenizer {
+        self.tokenizer
+    }
+
+    /// Chooses the token to follow `history`, given the finite `logits` of its last token.
+    pub fn sample(&mut self, logits: &[f32], history: &[u32]) -> Result<u32, Error> {
+        let Self { sampling, tokenizer, rng, adjusted, scratch, candidates } = self;
+        adjusted.clear();
+        adjusted.extend_from_slice(logits);
+        for &(token, bias) in &sampling.logit_bias {
+            adjusted[token as usize] = (adjusted[token as usize] + bias.min(f32::MAX)).min(f32::MAX);
+        }
+        sampling.penalties.apply(adjusted, history, scratch);
+        sampling.dry.apply(adjusted, history, |token| tokenizer.token_bytes(token), scratch);
+
+        let excludes_top = rng.f32() < sampling.xtc_probability;
+        let takes_likeliest = sampling.temperature <= 0.0 && sampling.typical >= 1.0 && !excludes_top;
+        let top_k = match sampling.top_k {
+            _ if takes_likeliest => 1,
+            0 => usize::MAX,
+            top_k => top_k,
+        };
+        if !candidates.top_k(adjusted, top_k) {
+            return Err(Error::NothingToSample);
+        }
+        if sampling.typical < 1.0 {
+            candidates.typical(sampling.typical);
+        }
+        if sampling.top_p < 1.0 {
+            candidates.top_p(sampling.top_p);
+        }
+        if sampling.min_p > 0.0 {
+            candidates.min_p(sampling.min_p.min(1.0));
+        }
+        if excludes_top {
+            candidates.exclude_top(sampling.xtc_threshold);
+        }
+        Ok(candidates.draw(sampling.temperature, rng.f64()))
+    }
+}

@@ -1,0 +1,77 @@
+//! The samplers as a chain. Each has its own tests beside it.
+
+use std::collections::BTreeSet;
+
+use kvern_engine::{Error, Penalties, Sampler, Sampling};
+use kvern_files::Metadata;
+use kvern_models::testing::TinyModel;
+
+use crate::open;
+
+/// 300 draws, when the tokens from 10 on have these probabilities and the rest next to none.
+fn draws(sampling: Sampling, probabilities: &[f32], history: &[u32]) -> Result<Vec<u32>, Error> {
+    let (model, _folder) = open(&TinyModel { layers: 1, ..TinyModel::default() });
+    let mut logits = vec![-100.0; model.config().vocabulary];
+    logits[10..].iter_mut().zip(probabilities).for_each(|(logit, p)| *logit = p.ln());
+    let mut sampler = Sampler::new(Sampling { seed: sampling.seed.or(Some(0)), ..sampling }, &model)?;
+    (0..300).map(|_| sampler.sample(&logits, history)).collect()
+}
+
+fn drawn(sampling: Sampling, history: &[u32]) -> Vec<u32> {
+    BTreeSet::from_iter(draws(sampling, &[0.4, 0.3, 0.2, 0.1], history).unwrap()).into_iter().collect()
+}
+
+#[test]
+fn the_steps_apply_in_llama_cpps_order() {
+    let base = Sampling::default;
+    assert_eq!(drawn(base(), &[]), [10, 11, 12, 13]);
+    // Top-p sees the probabilities that top-k leaves: 4/7 and 3/7.
+    assert_eq!(drawn(Sampling { top_k: 2, top_p: 0.5, ..base() }, &[]), [10]);
+    // The temperature comes after the filters.
+    assert_eq!(drawn(Sampling { top_k: 0, min_p: 0.6, temperature: 100.0, ..base() }, &[]), [10, 11]);
+    // Penalties come before top-k.
+    let penalties = Penalties { presence: 1.0, ..Penalties::default() };
+    assert_eq!(drawn(Sampling { penalties, top_k: 1, ..base() }, &[10]), [11]);
+    // Temperature 0 takes the likeliest that the filters leave.
+    assert_eq!(
+        drawn(Sampling { xtc_probability: 1.0, xtc_threshold: 0.15, temperature: 0.0, ..base() }, &[]),
+        [12]
+    );
+    assert_eq!(drawn(Sampling { typical: 0.1, temperature: 0.0, ..base() }, &[]), [11]);
+}
+
+#[test]
+fn a_seed_fixes_the_draws() {
+    let with = |seed| draws(Sampling { seed: Some(seed), ..Sampling::default() }, &[0.5, 0.5], &[]).unwrap();
+    assert_eq!(with(1), with(1));
+    assert_ne!(with(1), with(2));
+}
+
+#[test]
+fn biases_may_be_infinite() {
+    let biased = |logit_bias| Sampling { logit_bias, ..Sampling::default() };
+    assert_eq!(drawn(biased(vec![(10, f32::NEG_INFINITY)]), &[]), [11, 12, 13]);
+    assert_eq!(drawn(biased(vec![(50, f32::INFINITY), (50, f32::INFINITY)]), &[]), [50]);
+    assert_eq!(drawn(Sampling { ignore_eos: true, top_k: 1, ..biased(vec![(2, f32::INFINITY)]) }, &[]), [10]);
+
+    assert!(matches!(
+        draws(biased(vec![(9999, 1.0)]), &[], &[]),
+        Err(Error::UnknownToken { token: 9999, .. })
+    ));
+    let everything = (0..267).map(|token| (token, f32::NEG_INFINITY)).collect();
+    assert!(matches!(draws(biased(everything), &[], &[]), Err(Error::NothingToSample)));
+}
+
+#[test]
+fn a_models_keys_replace_the_defaults() {
+    let mut metadata = Metadata::default();
+    metadata.insert("general.sampling.temp", 0.6_f32);
+    metadata.insert("general.sampling.top_k", 20_i32);
+    metadata.insert("general.sampling.penalty_last_n", -1_i32);
+    let penalties = Penalties { window: usize::MAX, ..Penalties::default() };
+    let expected = Sampling { temperature: 0.6, top_k: 20, penalties, ..Sampling::default() };
+    assert_eq!(Sampling::from_metadata(&metadata).unwrap(), expected);
+
+    metadata.insert("general.sampling.top_p", f32::NAN);
+    assert!(Sampling::from_metadata(&metadata).unwrap_err().to_string().contains("general.sampling.top_p"));
+}

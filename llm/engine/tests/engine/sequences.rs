@@ -1,0 +1,105 @@
+//! Sequences and steps: what is refused, and what a refusal leaves behind.
+
+use kvern_engine::{Engine, Error, Feed, Options, Rows};
+use kvern_models::testing::TinyModel;
+use kvern_plan::Reference;
+use kvern_quant::DType;
+
+use crate::{on_cpu, open, random_tokens};
+
+#[test]
+fn a_prompt_longer_than_the_context_is_refused_and_loses_nothing() {
+    let (model, _folder) = open(&TinyModel::default());
+    let mut engine = on_cpu(&model, 1, &Options { context: Some(40), chunk: 16, ..Options::default() });
+    let (sequence, tokens) = (engine.open().unwrap(), random_tokens(&model, 1, 41));
+    engine.feed(sequence, &tokens[..10]).unwrap();
+
+    let message = "the prompt has 41 tokens, but the context holds 40";
+    assert_eq!(engine.feed(sequence, &tokens[10..]).unwrap_err().to_string(), message);
+    assert_eq!(engine.reuse_prefix(sequence, &[7; 41]).unwrap_err().to_string(), message);
+    assert_eq!(engine.tokens(sequence), &tokens[..10]);
+    engine.feed(sequence, &tokens[10..40]).unwrap();
+    assert_eq!(engine.tokens(sequence), &tokens[..40]);
+}
+
+#[test]
+fn the_default_context_is_the_trained_one() {
+    let (model, _folder) = open(&TinyModel { context_length: 131_072, ..TinyModel::default() });
+    assert_eq!(on_cpu(&model, 1, &Options::default()).context(), 131_072);
+}
+
+#[test]
+fn closing_a_sequence_makes_room_for_another() {
+    let (model, _folder) = open(&TinyModel::default());
+    let mut engine = on_cpu(&model, 1, &Options { context: Some(64), ..Options::default() });
+    for _ in 0..3 {
+        let sequence = engine.open().unwrap();
+        assert!(matches!(engine.open(), Err(Error::OutOfRange { found: 2, most: 1, .. })));
+        engine.feed(sequence, &[5; 64]).unwrap();
+        engine.close(sequence);
+    }
+}
+
+#[test]
+fn a_malformed_batch_is_refused() {
+    let (model, _folder) = open(&TinyModel::default());
+    let mut engine = on_cpu(&model, 1, &Options { chunk: 4, ..Options::default() });
+    let sequence = engine.open().unwrap();
+    let feed = |tokens, logits| Feed { sequence, tokens, logits };
+    for (feeds, cause) in [
+        (vec![], "tokens in a step is 0"),
+        (vec![feed(&[], Rows::Last)], "no tokens"),
+        (vec![feed(&[1; 5], Rows::Last)], "tokens in a step is 5"),
+        (vec![feed(&[1, 2], Rows::Range(0..2))], "outputs is 2"),
+        (vec![feed(&[1], Rows::Range(1..2))], "beyond its tokens"),
+        (vec![feed(&[1], Rows::None), feed(&[2], Rows::None)], "one sequence"),
+        (vec![feed(&[9999], Rows::Last)], "token 9999"),
+    ] {
+        let message = engine.step(&feeds).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+    assert!(engine.tokens(sequence).is_empty());
+    assert_eq!(engine.step(&[feed(&[1, 2], Rows::None)]).unwrap().count(), 0);
+}
+
+#[test]
+fn options_out_of_range_are_refused() {
+    let (model, _folder) = open(&TinyModel::default());
+    for (options, cause) in [
+        (Options { context: Some(usize::MAX), ..Options::default() }, "the context"),
+        (Options { chunk: 0, ..Options::default() }, "in a step"),
+        (Options { sequences: usize::MAX, ..Options::default() }, "sequences"),
+        (Options { value_type: DType::Q8_0, ..Options::default() }, "Q8_0"),
+    ] {
+        let message = Engine::new(&model, &Reference, &options).err().unwrap().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_nan_in_any_weight_is_an_error() {
+    for dtype in [DType::F32, DType::F16, DType::Q8_0, DType::Q4_K] {
+        for tensor in ["blk.0.attn_q.weight", "blk.0.attn_k.weight", "blk.1.ffn_gate.weight", "output.weight"]
+        {
+            let (model, _folder) = open(&TinyModel { dtype, nan_in: Some(tensor), ..TinyModel::default() });
+            let mut engine = on_cpu(&model, 1, &Options::default());
+            let sequence = engine.open().unwrap();
+            assert!(matches!(engine.feed(sequence, &[5, 6]), Err(Error::NotFinite)), "{dtype} {tensor}");
+            assert!(engine.tokens(sequence).is_empty());
+        }
+    }
+}
+
+#[test]
+fn decoding_allocates_nothing() {
+    let (model, _folder) = open(&TinyModel { dtype: DType::Q4_K, ..TinyModel::default() });
+    let mut engine = on_cpu(&model, 1, &Options::default());
+    let sequence = engine.open().unwrap();
+    engine.feed(sequence, &[5]).unwrap();
+    let counted = allocation_counter::measure(|| {
+        for _ in 0..600 {
+            engine.feed(sequence, &[6]).unwrap();
+        }
+    });
+    assert_eq!(counted.count_total, 0);
+}
