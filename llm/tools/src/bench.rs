@@ -1,0 +1,100 @@
+//! Times prompts and decoding by llama-bench's method: random tokens, no sampling, one warm-up run.
+
+use std::fmt;
+use std::time::Instant;
+
+use kvern_engine::{Engine, Feed, Options, Rows, SequenceId};
+
+use crate::{Error, Samples};
+
+/// One measurement. The counts of tokens are for each sequence.
+#[derive(Clone, Copy, Debug)]
+pub struct Test {
+    /// Tokens fed in chunks, with logits for the last.
+    pub prompt: usize,
+    /// Tokens then fed one a step, each with logits.
+    pub generate: usize,
+    /// Tokens in the cache before the clock starts.
+    pub depth: usize,
+    /// Sequences, which share each decoding step.
+    pub sequences: usize,
+}
+
+/// The name that llama-bench gives, such as `pp512` or `tg128 @ d4096`.
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.prompt, self.generate) {
+            (prompt, 0) => write!(f, "pp{prompt}")?,
+            (0, generate) => write!(f, "tg{generate}")?,
+            (prompt, generate) => write!(f, "pp{prompt}+tg{generate}")?,
+        }
+        if self.depth > 0 { write!(f, " @ d{}", self.depth) } else { Ok(()) }
+    }
+}
+
+/// `options`, with room for each of `tests`.
+pub fn fit(options: Options, tests: &[Test]) -> Options {
+    let context = tests.iter().map(|test| test.depth + test.prompt + test.generate).max();
+    let sequences = tests.iter().map(|test| test.sequences).max().unwrap_or(1);
+    Options { context, sequences, outputs: sequences, ..options }
+}
+
+/// Runs `test` once to warm up and then `repetitions` times, calling `progress` after each of those.
+/// Returns the rates, in tokens a second over all sequences.
+pub fn measure(
+    engine: &mut Engine,
+    test: Test,
+    repetitions: usize,
+    mut progress: impl FnMut(),
+) -> Result<Samples, Error> {
+    let mut runner = Runner { engine, sequences: Vec::new(), rng: fastrand::Rng::with_seed(0) };
+    for _ in 0..test.sequences {
+        runner.sequences.push(runner.engine.open()?);
+    }
+    runner.run(0, test.depth, 0)?;
+    runner.run(test.depth, test.prompt, test.generate.min(1))?;
+    let mut rates = Samples::default();
+    for _ in 0..repetitions {
+        let seconds = runner.run(test.depth, test.prompt, test.generate)?;
+        rates.push(((test.prompt + test.generate) * test.sequences) as f64 / seconds);
+        progress();
+    }
+    Ok(rates)
+}
+
+struct Runner<'e> {
+    engine: &'e mut Engine,
+    sequences: Vec<SequenceId>,
+    rng: fastrand::Rng,
+}
+
+impl Runner<'_> {
+    /// Cuts each sequence back to `depth`, extends it, and returns the seconds that took.
+    fn run(&mut self, depth: usize, prompt: usize, generate: usize) -> Result<f64, Error> {
+        let Self { engine, sequences, rng } = self;
+        sequences.iter().for_each(|&sequence| engine.truncate(sequence, depth));
+        let vocabulary = engine.vocabulary() as u32;
+        let mut random = |count| -> Vec<u32> { (0..count).map(|_| rng.u32(..vocabulary)).collect() };
+        let prompts: Vec<_> = sequences.iter().map(|_| random(prompt)).collect();
+        let generated = random(generate * sequences.len());
+        let feeds = generated.chunks(1).zip(sequences.iter().cycle());
+        let feeds: Vec<_> =
+            feeds.map(|(tokens, &sequence)| Feed { sequence, tokens, logits: Rows::Last }).collect();
+        let chunk = engine.chunk();
+
+        let started = Instant::now();
+        for (&sequence, prompt) in sequences.iter().zip(&prompts).filter(|_| prompt > 0) {
+            engine.feed(sequence, prompt)?;
+        }
+        for step in feeds.chunks(sequences.len().max(1)).flat_map(|round| round.chunks(chunk)) {
+            drop(engine.step(step)?);
+        }
+        Ok(started.elapsed().as_secs_f64())
+    }
+}
+
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        self.sequences.iter().for_each(|&sequence| self.engine.close(sequence));
+    }
+}
