@@ -1,0 +1,56 @@
+//! `kvern check`: a device against the reference interpreter.
+
+use clap::Args;
+use kvern_devices::DeviceOptions;
+use kvern_devices::conformance::{self, Outcome};
+
+use crate::flags::DeviceFlags;
+use crate::flags::values::{Limit, threads};
+use crate::outcome::{Failure, Result, print};
+
+/// Run every op and weight type on a device, and compare with the reference
+#[derive(Args)]
+#[command(after_help = "Example:\n  kvern check --device cpu --perf -o linear")]
+pub struct Check {
+    #[command(flatten)]
+    device: DeviceFlags,
+    /// Threads; -1 is as many as the process may use
+    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
+    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
+    threads: Limit,
+    /// Run only the cases whose name holds this
+    #[arg(short, long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    only: String,
+    /// Also time each case
+    #[arg(long)]
+    perf: bool,
+}
+
+impl Check {
+    pub fn run(&self) -> Result {
+        let backend = self.device.open(&DeviceOptions { threads: self.threads.0 })?;
+        let mut cases = conformance::cases();
+        cases.retain(|case| case.name().to_lowercase().contains(&self.only.to_lowercase()));
+        let Some(width) = cases.iter().map(|case| case.name().chars().count()).max() else {
+            return Err(Failure::Usage(format!("no case has {:?} in its name", self.only)));
+        };
+        let mut failures = 0;
+        for case in &cases {
+            let outcome = case.check(&*backend);
+            let passed = outcome.as_ref().is_ok_and(|outcome| outcome.passed());
+            failures += usize::from(!passed);
+            let mut detail =
+                outcome.map_or_else(|cause| cause.to_string(), |o| format!("error {:<7.1e}", o.error));
+            if self.perf && passed {
+                detail += &format!("{:>11.1} µs", case.time(&*backend)?.as_secs_f64() * 1e6);
+            }
+            let verdict = if passed { "ok" } else { "FAILED" };
+            print(&format!("{:width$}  {verdict:6}  {}\n", case.name(), detail.trim_end()))?;
+        }
+        let (total, device, tolerance) = (cases.len(), backend.name(), Outcome::TOLERANCE);
+        if failures > 0 {
+            return Err(Failure::Failed(format!("{failures} of {total} cases failed on {device}")));
+        }
+        print(&format!("All {total} cases on {device} are within {tolerance:e} of the reference.\n"))
+    }
+}

@@ -1,0 +1,152 @@
+//! `kvern inspect`: what a model's files hold, and the memory that running it takes.
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+use indicatif::HumanBytes;
+use itertools::Itertools;
+use kvern_files::{Metadata, TensorEntry, Value};
+use kvern_models::Model;
+use kvern_quant::DType;
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use crate::flags::ModelFlags;
+use crate::flags::values::{cache_type, count};
+use crate::outcome::{Result, print};
+use crate::table::{Tally, big_count, markdown};
+
+/// Longer arrays, such as a vocabulary, are shown by their type and length.
+const MAX_LISTED: usize = 256;
+
+/// Show a model's metadata, its real tensor types and the memory it needs
+#[derive(Args)]
+#[command(after_help = "Example:\n  kvern inspect model.gguf -c 8192")]
+pub struct Inspect {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// Print JSON, which lists every tensor
+    #[arg(long)]
+    json: bool,
+    /// List every tensor
+    #[arg(long)]
+    tensors: bool,
+    /// The tokens to reckon memory for; 0 is the model's own limit
+    #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
+    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
+    ctx_size: usize,
+    /// How keys would be cached: f16 or f32 [-ctk]
+    #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
+    cache_type_k: DType,
+    /// How values would be cached [-ctv]
+    #[arg(long, alias = "ctv", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
+    cache_type_v: DType,
+}
+
+/// Sizes in bytes.
+#[derive(Serialize)]
+struct Memory {
+    weights: u64,
+    kv_per_token: u64,
+    context: u64,
+    kv_full: u64,
+    total: u64,
+}
+
+struct Report {
+    metadata: Metadata,
+    tensors: Vec<TensorEntry>,
+    /// Or why the model cannot run.
+    memory: std::result::Result<Memory, String>,
+}
+
+impl Inspect {
+    pub fn run(&self) -> Result {
+        let checkpoint = self.model.checkpoint()?;
+        let report = Report {
+            metadata: checkpoint.metadata().clone(),
+            tensors: checkpoint.tensors().cloned().collect(),
+            memory: Model::new(checkpoint)
+                .map(|model| self.memory(&model))
+                .map_err(|cause| cause.to_string()),
+        };
+        print(&if self.json { format!("{:#}\n", report.json()) } else { report.text(self.tensors) })
+    }
+
+    fn memory(&self, model: &Model) -> Memory {
+        let config = model.config();
+        let weights = Tally::of(model.tensors()).bytes;
+        let pair_bytes = self.cache_type_k.block_bytes() + self.cache_type_v.block_bytes();
+        let kv_per_token = (config.keys_per_token() * pair_bytes) as u64;
+        let context = if self.ctx_size == 0 { config.context_length } else { self.ctx_size } as u64;
+        let kv_full = kv_per_token.saturating_mul(context);
+        Memory { weights, kv_per_token, context, kv_full, total: weights.saturating_add(kv_full) }
+    }
+}
+
+impl Report {
+    fn types(&self) -> BTreeMap<&str, Tally> {
+        let groups = self.tensors.iter().into_group_map_by(|tensor| tensor.type_name.as_str());
+        groups.into_iter().map(|(name, tensors)| (name, Tally::of(tensors))).collect()
+    }
+
+    fn json(&self) -> Json {
+        let tensor = |tensor: &TensorEntry| {
+            let TensorEntry { name, type_name, shape, data } = tensor;
+            json!({ "name": name, "type": type_name, "shape": shape, "bytes": data.len() })
+        };
+        json!({
+            "metadata": Json::from_iter(self.metadata.iter().map(|(key, value)| (key, value_json(value)))),
+            "tensors": self.tensors.iter().map(tensor).collect_vec(),
+            "types": self.types(),
+            "total": Tally::of(&self.tensors),
+            "memory": self.memory.as_ref().ok(),
+            "cannot_run": self.memory.as_ref().err(),
+        })
+    }
+
+    fn text(&self, lists_tensors: bool) -> String {
+        let size = |bytes| HumanBytes(bytes).to_string();
+        let keys =
+            self.metadata.iter().map(|(key, value)| [key.escape_debug().to_string(), value.to_string()]);
+        let mut sections = vec![markdown(&["key", "value"], &keys.collect_vec())];
+        if lists_tensors {
+            let rows = self.tensors.iter().map(|TensorEntry { name, type_name, shape, data }| {
+                let name = name.escape_debug().to_string();
+                [name, type_name.clone(), format!("{shape:?}"), size(data.len() as u64)]
+            });
+            sections.push(markdown(&["tensor", "type", "shape", "size"], &rows.collect_vec()));
+        }
+        let tallies = self.types().into_iter().chain([("all", Tally::of(&self.tensors))]);
+        let rows = tallies.map(|(name, Tally { tensors, parameters, bytes })| {
+            let bits = format!("{:.2}", 8.0 * bytes as f64 / parameters.max(1) as f64);
+            [name.to_owned(), tensors.to_string(), big_count(parameters), size(bytes), bits]
+        });
+        sections.push(markdown(&["type", "tensors", "params", "size", "bits a weight"], &rows.collect_vec()));
+        sections.push(match &self.memory {
+            Ok(Memory { weights, kv_per_token, context, kv_full, total }) => {
+                let rows = [
+                    ["weights".to_owned(), size(*weights)],
+                    ["KV cache, for each token held".to_owned(), size(*kv_per_token)],
+                    [format!("KV cache, for {context} tokens"), size(*kv_full)],
+                    [format!("both, for {context} tokens"), size(*total)],
+                ];
+                markdown(&["memory", "size"], &rows)
+            }
+            Err(cause) => format!("kvern cannot run this: {cause}\n"),
+        });
+        sections.join("\n")
+    }
+}
+
+fn value_json(value: &Value) -> Json {
+    match value {
+        Value::String(text) => text.as_str().into(),
+        Value::Array(array) if array.len() <= MAX_LISTED => {
+            array.iter().map(|item| value_json(&item)).collect()
+        }
+        Value::Array(array) => json!({ "type": array.element_type_name(), "length": array.len() }),
+        // A scalar is shown as JSON spells it, except for NaN and the infinities.
+        scalar => scalar.to_string().parse().unwrap_or_else(|_| scalar.to_string().into()),
+    }
+}

@@ -1,0 +1,38 @@
+//! One module a command.
+
+mod bench;
+mod check;
+mod devices;
+mod inspect;
+mod perplexity;
+mod run;
+mod tokenize;
+
+use clap::Subcommand;
+
+use crate::outcome::Result;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Run(Box<run::Run>),
+    Bench(bench::Bench),
+    Perplexity(perplexity::Perplexity),
+    Tokenize(tokenize::Tokenize),
+    Inspect(inspect::Inspect),
+    Devices(devices::Devices),
+    Check(check::Check),
+}
+
+impl Command {
+    pub fn run(&self) -> Result {
+        match self {
+            Self::Run(command) => command.run(),
+            Self::Bench(command) => command.run(),
+            Self::Perplexity(command) => command.run(),
+            Self::Tokenize(command) => command.run(),
+            Self::Inspect(command) => command.run(),
+            Self::Devices(command) => command.run(),
+            Self::Check(command) => command.run(),
+        }
+    }
+}

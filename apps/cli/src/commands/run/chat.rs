@@ -1,0 +1,171 @@
+//! The terminal chat.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use kvern_text::{Message, Role};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
+
+use super::speaker::Speaker;
+use crate::input;
+use crate::outcome::{Failure, Result};
+
+const HELP: &str = "\
+/clear       start a new conversation
+/regen       answer the last message again
+/read FILE   add a file's text to the next message
+/exit        quit, as Ctrl-D does
+Ctrl-C stops an answer. A line that ends in \\ goes on in the next.";
+
+/// The shell's code for a program that Ctrl-C ended.
+const INTERRUPTED_EXIT: i32 = 130;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Answers `first`, unless it is empty, and then each message on standard input.
+pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, single_turn: bool) -> Result {
+    // A step can take long, so a second Ctrl-C does not wait for it.
+    ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Relaxed) {
+            std::process::exit(INTERRUPTED_EXIT);
+        }
+    })?;
+    let mut keyboard = Keyboard::new()?;
+    let mut chat = Chat { speaker, messages: Vec::from_iter(system), attachments: Vec::new() };
+    tracing::info!("Type a message, or /help. Ctrl-D quits.");
+    if !first.is_empty() {
+        chat.say(first)?;
+    }
+    while let Some(line) = keyboard.message()? {
+        match command(&line) {
+            None if single_turn => return chat.say(line),
+            None => chat.say(line)?,
+            Some(("exit" | "quit", _)) => break,
+            Some(("help", _)) => crate::outcome::print(&format!("{HELP}\n"))?,
+            Some(("clear", _)) => chat.clear(),
+            Some(("regen", _)) => chat.regenerate()?,
+            Some(("read", path)) => chat.attach(path),
+            Some((name, _)) => tracing::error!("there is no command /{name}; /help lists them"),
+        }
+    }
+    Ok(())
+}
+
+/// The name and argument of a command. A line such as `/usr/bin holds what?` is none.
+fn command(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim().strip_prefix('/')?;
+    let (name, argument) = line.split_once(' ').unwrap_or((line, ""));
+    let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_ascii_lowercase());
+    is_name.then_some((name, argument.trim()))
+}
+
+struct Chat<'s, 'a> {
+    speaker: &'s mut Speaker<'a>,
+    /// Any instructions, then pairs of a message and its answer.
+    messages: Vec<Message>,
+    attachments: Vec<String>,
+}
+
+impl Chat<'_, '_> {
+    fn say(&mut self, text: String) -> Result {
+        let parts: Vec<String> = self.attachments.drain(..).chain([text]).collect();
+        self.messages.push(Message::user(parts.join("\n\n")));
+        match self.answer()? {
+            Some(answer) => self.messages.push(answer),
+            None => drop(self.messages.pop()),
+        }
+        Ok(())
+    }
+
+    fn regenerate(&mut self) -> Result {
+        let Some(old) = self.messages.pop_if(|last| last.role == Role::Assistant) else {
+            tracing::error!("there is no answer to replace yet");
+            return Ok(());
+        };
+        let answer = self.answer()?;
+        self.messages.push(answer.unwrap_or(old));
+        Ok(())
+    }
+
+    /// The next turn, unless the prompt is refused or the answer is stopped before it begins.
+    fn answer(&mut self) -> Result<Option<Message>> {
+        let prompt = match self.speaker.prompt(&self.messages) {
+            Err(Failure::Failed(cause)) => {
+                tracing::error!("{cause}. The message was left out; /clear starts afresh");
+                return Ok(None);
+            }
+            prompt => prompt?,
+        };
+        INTERRUPTED.store(false, Relaxed);
+        let text = self.speaker.answer(&prompt, || INTERRUPTED.load(Relaxed))?;
+        let interrupted = INTERRUPTED.swap(false, Relaxed);
+        Ok((!interrupted || !text.is_empty()).then(|| Message::assistant(text)))
+    }
+
+    fn clear(&mut self) {
+        self.messages.retain(|message| message.role == Role::System);
+        self.attachments.clear();
+        tracing::info!("The conversation is cleared.");
+    }
+
+    fn attach(&mut self, path: &str) {
+        // A terminal quotes the path of a file that is dropped on it.
+        let path = path.trim_matches(['\'', '"']);
+        if matches!(path, "" | "-") {
+            return tracing::error!("/read needs the path of a file");
+        }
+        match input::read_file(Path::new(path)) {
+            Ok(text) => {
+                self.attachments.push(input::as_prompt(&text));
+                tracing::info!("{path} will go with the next message.");
+            }
+            Err(failure) => drop(failure.report()),
+        }
+    }
+}
+
+/// Standard input, with line editing and history if it is a terminal.
+struct Keyboard {
+    editor: DefaultEditor,
+    on_terminal: bool,
+}
+
+impl Keyboard {
+    fn new() -> Result<Self> {
+        let on_terminal = io::stdin().is_terminal();
+        // Editing on the terminal itself keeps prompts out of redirected output.
+        let behavior = if on_terminal { Behavior::PreferTerm } else { Behavior::Stdio };
+        let config = Config::builder().auto_add_history(true).behavior(behavior).build();
+        Ok(Self { editor: DefaultEditor::with_config(config)?, on_terminal })
+    }
+
+    /// The next message that is not blank, or `None` at the end of input.
+    fn message(&mut self) -> Result<Option<String>> {
+        let mut message = String::new();
+        loop {
+            let prompt = match (self.on_terminal, message.is_empty()) {
+                (false, _) => "",
+                (true, true) => "> ",
+                (true, false) => ". ",
+            };
+            match self.editor.readline(prompt) {
+                Ok(line) => message += &line,
+                Err(ReadlineError::Interrupted) => {
+                    message.clear();
+                    tracing::info!("Ctrl-D or /exit quits.");
+                }
+                Err(ReadlineError::Eof) => return Ok(Some(message).filter(|message| !message.is_empty())),
+                Err(error) => return Err(Failure::Failed(format!("cannot read standard input: {error}"))),
+            }
+            if let Some(start) = message.strip_suffix('\\') {
+                message = format!("{start}\n");
+            } else if message.trim().is_empty() {
+                message.clear();
+            } else {
+                return Ok(Some(message));
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Streams a model's answers to standard output.
+
+use kvern_engine::{Engine, Error, Finish, Generation, Request, Sampler, SequenceId, Stats};
+use kvern_text::Message;
+
+use super::format::Format;
+use crate::log;
+use crate::outcome::{Failure, Result, print};
+
+/// A loaded model with one sequence, which keeps what it can of a conversation from turn to turn.
+pub struct Speaker<'a> {
+    engine: Engine,
+    sequence: SequenceId,
+    sampler: Sampler<'a>,
+    format: Format<'a>,
+    /// What every request shares.
+    request: Request<'a>,
+}
+
+impl<'a> Speaker<'a> {
+    pub fn new(
+        mut engine: Engine,
+        sampler: Sampler<'a>,
+        format: Format<'a>,
+        request: Request<'a>,
+    ) -> Result<Self> {
+        Ok(Self { sequence: engine.open()?, engine, sampler, format, request })
+    }
+
+    /// The prompt for a conversation, if the template accepts it and it fits the context.
+    pub fn prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let prompt = self.format.encode(messages)?;
+        let (tokens, context) = (prompt.len(), self.engine.context());
+        if tokens > context {
+            let cause = Error::ContextExceeded { tokens, context };
+            return Err(Failure::Failed(format!("{cause}; shorten it, or raise -c")));
+        }
+        Ok(prompt)
+    }
+
+    /// Prints the answer as it comes, until it ends or is `cancelled`, and returns it.
+    pub fn answer(&mut self, prompt: &[u32], cancelled: impl Fn() -> bool) -> Result<String> {
+        let Self { engine, sequence, sampler, request, .. } = self;
+        let mut generation = Generation::start(engine, *sequence, sampler, Request { prompt, ..*request })?;
+        let uncached = prompt.len() - generation.stats().cached;
+        let mut bar = (uncached > engine.chunk()).then(|| log::progress_bar("Reading", uncached, "tokens"));
+        let mut answer = String::new();
+        while !cancelled()
+            && let Some(text) = generation.advance(engine)?
+        {
+            let stats = generation.stats();
+            bar = bar
+                .filter(|_| stats.generated == 0)
+                .inspect(|bar| bar.set_position(stats.prompt.tokens as u64));
+            print(&text)?;
+            answer += &text;
+        }
+        drop(bar);
+        if !answer.ends_with('\n') {
+            print("\n")?;
+        }
+        report(generation.stats(), engine.context());
+        Ok(answer)
+    }
+}
+
+fn report(Stats { cached, prompt, generated, decoding, finish }: Stats, context: usize) {
+    if finish == Some(Finish::ContextFull) {
+        tracing::warn!("the answer was cut short, as the context of {context} tokens is full");
+    }
+    let cached = if cached > 0 { format!(" after {cached} cached") } else { String::new() };
+    let (read, reading, writing) = (prompt.tokens, prompt.rate(), decoding.rate());
+    tracing::info!(
+        "[prompt: {read} tokens{cached}, {reading:.1}/s; answer: {generated} tokens, {writing:.1}/s]"
+    );
+}

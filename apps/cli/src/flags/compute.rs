@@ -1,0 +1,96 @@
+//! The flags that choose where and how a model is computed.
+
+use clap::Args;
+use kvern_devices::{DeviceChoice, DeviceOptions};
+use kvern_engine::Options;
+use kvern_models::RopeOverrides;
+use kvern_plan::Backend;
+use kvern_quant::DType;
+
+use super::values::{Limit, above_zero, cache_type, positive, threads};
+use crate::outcome::Result;
+
+#[derive(Args)]
+pub struct DeviceFlags {
+    /// auto, cpu, cuda, metal or vulkan [-dev]
+    #[arg(long, alias = "dev", value_name = "D", value_parser = device, default_value = "auto")]
+    device: DeviceChoice,
+    #[arg(long, aliases = ["ngl", "n-gpu-layers"], env = "LLAMA_ARG_N_GPU_LAYERS", hide = true)]
+    gpu_layers: Option<String>,
+}
+
+impl DeviceFlags {
+    /// Starts the device.
+    pub fn open(&self, options: &DeviceOptions) -> Result<Box<dyn Backend>> {
+        let backend = kvern_devices::open(self.device, options)?;
+        tracing::debug!("running on {} with {} threads", backend.name(), options.thread_count());
+        if self.gpu_layers.as_deref().is_some_and(|layers| !matches!(layers, "0" | "auto")) {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            WARNING
+                .call_once(|| tracing::warn!("ignoring -ngl, as every layer runs on the {}", backend.name()));
+        }
+        Ok(backend)
+    }
+}
+
+/// Also takes llama.cpp's `none` and numbered names such as `CUDA0`.
+fn device(text: &str) -> std::result::Result<DeviceChoice, String> {
+    if text == "none" { Ok(DeviceChoice::Cpu) } else { text.trim_end_matches(char::is_numeric).parse() }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Computing")]
+pub struct ComputeFlags {
+    /// Threads; -1 is as many as the process may use
+    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
+    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
+    threads: Limit,
+    #[command(flatten)]
+    device: DeviceFlags,
+    /// The most tokens in a step; -b can lower it [-ub]
+    #[arg(long, alias = "ub", value_name = "N", value_parser = positive, default_value_t = Options::default().chunk)]
+    ubatch_size: usize,
+    #[arg(short, long, value_parser = positive, hide = true)]
+    batch_size: Option<usize>,
+    /// How keys are cached: f16 or f32 [-ctk]
+    #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
+    cache_type_k: DType,
+    /// How values are cached [-ctv]
+    #[arg(long, alias = "ctv", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
+    cache_type_v: DType,
+    /// Replace the model's RoPE scaling: none, linear or yarn
+    #[arg(long, value_name = "KIND", value_parser = ["none", "linear", "yarn"], hide_possible_values = true)]
+    rope_scaling: Option<String>,
+    /// Stretch the context by this factor
+    #[arg(long, value_name = "X", value_parser = above_zero, overrides_with = "rope_freq_scale")]
+    rope_scale: Option<f32>,
+    /// Stretch it by one over this factor
+    #[arg(long, value_name = "X", value_parser = above_zero)]
+    rope_freq_scale: Option<f32>,
+    /// Replace the base of RoPE's frequencies
+    #[arg(long, value_name = "X", value_parser = above_zero)]
+    rope_freq_base: Option<f32>,
+    /// The context before YaRN stretches it
+    #[arg(long, value_name = "N")]
+    yarn_orig_ctx: Option<u32>,
+}
+
+impl ComputeFlags {
+    pub fn backend(&self) -> Result<Box<dyn Backend>> {
+        self.device.open(&DeviceOptions { threads: self.threads.0 })
+    }
+
+    pub fn options(&self) -> Options {
+        let chunk = self.ubatch_size.min(self.batch_size.unwrap_or(usize::MAX));
+        Options { chunk, key_type: self.cache_type_k, value_type: self.cache_type_v, ..Options::default() }
+    }
+
+    pub fn rope(&self) -> RopeOverrides {
+        RopeOverrides {
+            scaling: self.rope_scaling.clone(),
+            factor: self.rope_scale.or(self.rope_freq_scale.map(f32::recip)),
+            base: self.rope_freq_base,
+            original_context: self.yarn_orig_ctx.filter(|&tokens| tokens > 0),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! llama.cpp's flags that kvern lacks, and what to do when a pasted command holds one.
+
+use Effect::{Harmless, Needless, Output};
+use Takes::{Nothing, Switch, Value};
+
+/// What follows a flag.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takes {
+    Nothing,
+    Value,
+    /// `on`, `off` or the like, or nothing.
+    Switch,
+}
+
+/// What it would mean to ignore a flag.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    /// It asks for what kvern does anyway.
+    Needless,
+    /// It affects only speed, placement or looks.
+    Harmless,
+    /// The output would differ.
+    Output,
+}
+
+/// Spellings, what follows them, their effect, and the values with which they are needless.
+const FLAGS: &[(&str, Takes, Effect, &str)] = &[
+    (
+        "--jinja --no-context-shift --no-display-prompt --no-mmproj --no-mmproj-auto --repack --show-timings \
+         --stdin --progress --warmup --no-warmup",
+        Nothing,
+        Needless,
+        "",
+    ),
+    ("-fa --flash-attn", Switch, Harmless, "on auto 1 true enabled"),
+    ("-mmp --mmap", Switch, Harmless, "on 1 true enabled"),
+    ("-np --parallel", Value, Harmless, "1"),
+    (
+        "--mlock --no-mmap --swa-full -kvo --kv-offload -nr --no-repack -ndio --no-direct-io -cmoe --cpu-moe \
+         --check-tensors --op-offload --perf --no-perf -kvu --kv-unified -no-kvu --no-kv-unified -bs \
+         --backend-sampling --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps \
+         --verbose-prompt --display-prompt --no-show-timings --simple-io -mli --multiline-input \
+         --prompt-cache-all --prompt-cache-ro --mmproj-offload --no-mmproj-offload --spec-default -cb \
+         --cont-batching -nocb --no-cont-batching -cmoed --cpu-moe-draft",
+        Nothing,
+        Harmless,
+        "",
+    ),
+    (
+        "-co --color --log-colors -fit --fit -nkvo --no-kv-offload -dio --direct-io -nopo --no-op-offload \
+         --no-host",
+        Switch,
+        Harmless,
+        "",
+    ),
+    (
+        "-tb --threads-batch -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch \
+         -Crb --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -dt --defrag-thold -ot \
+         --override-tensor -ncmoe --n-cpu-moe -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt \
+         --fit-target -fitc --fit-ctx --log-file -lv --verbosity --log-verbosity -ptc --print-token-count \
+         --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
+         --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \
+         --mmproj-url -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf -ngld \
+         --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft -td --threads-draft \
+         -cd --ctx-size-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft --draft --draft-n \
+         --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max --spec-draft-n-min \
+         --spec-draft-p-min --spec-type",
+        Value,
+        Harmless,
+        "",
+    ),
+    ("--mirostat --dynatemp-range", Value, Output, "0 0.0"),
+    ("--top-nsigma --top-n-sigma --adaptive-target", Value, Output, "-1 -1.0"),
+    ("-gan --grp-attn-n", Value, Output, "1"),
+    (
+        "--context-shift --in-prefix-bos --no-jinja --hellaswag --winogrande --multiple-choice --kl-divergence",
+        Nothing,
+        Output,
+        "",
+    ),
+    (
+        "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range \
+         --override-kv --grammar --grammar-file -j --json-schema -jf --json-schema-file --samplers \
+         --sampler-seq --sampling-seq --mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay -gaw \
+         --grp-attn-w --yarn-ext-factor --yarn-attn-factor \
+         --yarn-beta-slow --yarn-beta-fast --in-prefix --in-suffix --chat-template \
+         --reasoning-budget-message --image --audio -bf --binary-file -mu --model-url -dr --docker-repo \
+         --ppl-stride --ppl-output-type --kl-divergence-base --save-all-logits",
+        Value,
+        Output,
+        "",
+    ),
+];
+
+/// A flag from the table.
+pub struct Foreign {
+    pub takes: Takes,
+    effect: Effect,
+    needless_values: &'static str,
+}
+
+impl Foreign {
+    pub fn find(name: &str) -> Option<Self> {
+        let &(_, takes, effect, needless_values) = FLAGS.iter().find(|(names, ..)| has_word(names, name))?;
+        Some(Self { takes, effect, needless_values })
+    }
+
+    /// The effect of ignoring the flag, given its value. A bare switch is on.
+    pub fn effect(&self, value: Option<&str>) -> Effect {
+        if has_word(self.needless_values, value.unwrap_or("on")) { Needless } else { self.effect }
+    }
+}
+
+/// Whether `word` can be the value of a [`Takes::Switch`].
+pub fn is_switch_value(word: &str) -> bool {
+    word.split(',').all(|item| has_word("on off auto 0 1 -1 true false enabled disabled", item))
+}
+
+fn has_word(words: &str, word: &str) -> bool {
+    words.split_whitespace().any(|listed| listed == word)
+}

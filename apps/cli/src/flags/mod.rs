@@ -1,0 +1,15 @@
+//! The flags that commands share, and llama.cpp's ways of writing them.
+
+mod compute;
+mod dialect;
+mod foreign;
+mod model;
+mod sampling;
+mod text;
+pub mod values;
+
+pub use compute::{ComputeFlags, DeviceFlags};
+pub use dialect::translate;
+pub use model::ModelFlags;
+pub use sampling::SamplingFlags;
+pub use text::TextFlags;

@@ -1,0 +1,108 @@
+//! The flags that name a model.
+
+use std::env;
+use std::path::PathBuf;
+
+use clap::Args;
+use indicatif::ProgressBar;
+use itertools::Itertools;
+use kvern_models::{Checkpoint, Hub, Model, Progress, RopeOverrides, Source};
+
+use crate::log;
+use crate::outcome::{Failure, Result};
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// A GGUF file, a safetensors folder, or a hub name: owner/name[:TAG]
+    #[arg(value_name = "MODEL")]
+    arguments: Vec<PathBuf>,
+    /// The same, as a flag
+    #[arg(short, long, value_name = "MODEL")]
+    model: Vec<PathBuf>,
+    /// A hub repository; the tag is Q4_K_M by default [-hf]
+    #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:TAG]")]
+    hf_repo: Vec<String>,
+    /// A file in that repository, in place of a tag [-hff]
+    #[arg(long, alias = "hff", value_name = "FILE")]
+    hf_file: Option<String>,
+    #[arg(long, alias = "hft", hide = true)]
+    hf_token: Option<String>,
+    /// Use only what has been downloaded
+    #[arg(long)]
+    offline: bool,
+}
+
+impl ModelFlags {
+    /// The one model that was named, checked and ready to run.
+    pub fn open(&self, rope: &RopeOverrides) -> Result<Model> {
+        runnable(self.checkpoint()?, rope)
+    }
+
+    /// Another model, found with the same settings.
+    pub fn open_other(&self, name: PathBuf, rope: &RopeOverrides) -> Result<Model> {
+        runnable(Checkpoint::open(self.locate(&Source::PathOrName(name))?)?, rope)
+    }
+
+    /// The files of the one model that was named, whether or not it can run.
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        match &self.sources()?[..] {
+            [source] => Ok(Checkpoint::open(self.locate(source)?)?),
+            sources => {
+                let names = sources.iter().map(|source| match source {
+                    Source::PathOrName(path) => format!("{path:?}"),
+                    Source::Hub { name, .. } => format!("{name:?}"),
+                });
+                let names = names.format(" and ");
+                Err(Failure::Usage(format!("expected one model, not {names}; text goes in quotes after -p")))
+            }
+        }
+    }
+
+    /// The local path of each model that was named. Commas may separate them, as for llama-bench.
+    pub fn paths(&self) -> Result<Vec<PathBuf>> {
+        let sources = self.sources()?.into_iter().flat_map(|source| match &source {
+            Source::PathOrName(path) if !path.exists() => {
+                path.to_string_lossy().split(',').map(|name| Source::PathOrName(name.into())).collect()
+            }
+            _ => vec![source],
+        });
+        sources.map(|source| self.locate(&source)).collect()
+    }
+
+    /// At least one source. The variables count only if the command line names none.
+    fn sources(&self) -> Result<Vec<Source>> {
+        let repository = |name: String| Source::Hub { name, file: self.hf_file.clone() };
+        let paths = self.arguments.iter().chain(&self.model).cloned().map(Source::PathOrName);
+        let mut sources = paths.chain(self.hf_repo.iter().cloned().map(repository)).collect_vec();
+        if sources.is_empty() {
+            let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+            let named = variable("LLAMA_ARG_HF_REPO").map(|name| repository(name.to_string_lossy().into()));
+            sources.extend(named.or_else(|| Some(Source::PathOrName(variable("LLAMA_ARG_MODEL")?.into()))));
+        }
+        if self.hf_file.is_some() && !sources.iter().any(|source| matches!(source, Source::Hub { .. })) {
+            return Err(Failure::Usage("--hf-file needs a repository, given with -hf".into()));
+        }
+        if sources.is_empty() {
+            let kinds = "a GGUF file, a safetensors folder, or a hub name such as owner/name";
+            return Err(Failure::Usage(format!("name a model: {kinds}")));
+        }
+        Ok(sources)
+    }
+
+    fn locate(&self, source: &Source) -> Result<PathBuf> {
+        let mut hub = Hub::from_env();
+        hub.offline |= self.offline;
+        hub.token = self.hf_token.clone().or(hub.token);
+        let mut bar: Option<ProgressBar> = None;
+        Ok(hub.locate(source, &mut |Progress { file, done, total }| {
+            bar.take_if(|bar| bar.message() != file);
+            bar.get_or_insert_with(|| log::download_bar(file, done, total)).set_position(done);
+        })?)
+    }
+}
+
+fn runnable(mut checkpoint: Checkpoint, rope: &RopeOverrides) -> Result<Model> {
+    checkpoint.override_rope(rope);
+    Ok(Model::new(checkpoint)?)
+}

@@ -1,0 +1,129 @@
+//! Parsers for the values of flags. An error completes clap's "invalid value for ...:".
+
+use std::ops::RangeInclusive;
+
+use kvern_quant::DType;
+
+type Parsed<T> = Result<T, String>;
+
+/// The largest count that a flag takes. Sums of a few cannot overflow.
+const MAX_COUNT: usize = 1 << 30;
+/// The most values that one range may stand for.
+const MAX_RANGE_LEN: usize = 4096;
+const MAX_THREADS: usize = 1024;
+
+/// A count, or `None` where -1 asks for no limit or for the default.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit(pub Option<usize>);
+
+/// The counts in a list such as `1,4-8+2`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct List(pub Vec<usize>);
+
+pub fn count(text: &str) -> Parsed<usize> {
+    whole(text, 0..=MAX_COUNT)
+}
+
+pub fn positive(text: &str) -> Parsed<usize> {
+    whole(text, 1..=MAX_COUNT)
+}
+
+/// A count of any size, or -1 for no limit. llama.cpp's -2, "until the context is full", is the same here.
+pub fn limit(text: &str) -> Parsed<Limit> {
+    match text {
+        "-1" | "-2" => Ok(Limit(None)),
+        _ => text.parse().map(|count| Limit(Some(count))).map_err(|_| "expected a count, or -1".into()),
+    }
+}
+
+/// A number of threads, or 0 or -1 for as many as suit the machine.
+pub fn threads(text: &str) -> Parsed<Limit> {
+    if matches!(text, "-1" | "0") { Ok(Limit(None)) } else { Ok(Limit(Some(whole(text, 1..=MAX_THREADS)?))) }
+}
+
+pub fn finite(text: &str) -> Parsed<f32> {
+    real(text, f32::MIN..=f32::MAX, "a number")
+}
+
+pub fn fraction(text: &str) -> Parsed<f32> {
+    real(text, 0.0..=1.0, "a number from 0 to 1")
+}
+
+pub fn above_zero(text: &str) -> Parsed<f32> {
+    real(text, f32::MIN_POSITIVE..=f32::MAX, "a number above 0")
+}
+
+pub fn real(text: &str, range: RangeInclusive<f32>, expected: &str) -> Parsed<f32> {
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| format!("expected {expected}"))
+}
+
+pub fn cache_type(text: &str) -> Parsed<DType> {
+    let dtype = DType::from_name(text).filter(|dtype| matches!(dtype, DType::F16 | DType::F32));
+    dtype.ok_or_else(|| "kvern keeps its KV cache in f16 or f32 only".into())
+}
+
+/// A token and a signed amount, such as `15043+1` or `2-inf`.
+pub fn logit_bias(text: &str) -> Parsed<(u32, f32)> {
+    let parse = || {
+        let (token, bias) = text.split_at(text.find(['+', '-'])?);
+        token.parse().ok().zip(bias.parse().ok().filter(|bias: &f32| !bias.is_nan()))
+    };
+    parse().ok_or_else(|| "expected a token id and a signed amount, such as 15043+1 or 2-inf".into())
+}
+
+/// Counts and ranges between commas. A range is `first-last`, `first-last+step` or `first-last*factor`.
+pub fn list(text: &str) -> Parsed<List> {
+    let mut counts = Vec::new();
+    for item in text.split(',') {
+        let (span, step) = item.split_at(item.find(['+', '*']).unwrap_or(item.len()));
+        let (first, last) = span.split_once('-').unwrap_or((span, span));
+        let (first, last) = (count(first)?, count(last)?);
+        let amount = step.get(1..).map_or(Ok(1), positive)?;
+        let next =
+            |&at: &usize| if step.starts_with('*') { at.checked_mul(amount) } else { Some(at + amount) };
+        let range = std::iter::successors(Some(first), next).take_while(|&at| at <= last);
+        let range: Vec<usize> = range.take(MAX_RANGE_LEN + 1).collect();
+        if !(1..=MAX_RANGE_LEN).contains(&range.len()) {
+            return Err(format!("the range {item} must rise, in at most {MAX_RANGE_LEN} steps"));
+        }
+        counts.extend(range);
+    }
+    Ok(List(counts))
+}
+
+pub fn positive_list(text: &str) -> Parsed<List> {
+    list(text)
+        .and_then(|list| if list.0.contains(&0) { Err("expected counts above 0".into()) } else { Ok(list) })
+}
+
+/// A [`list`] of [`threads`], with 0 for as many as suit the machine.
+pub fn thread_list(text: &str) -> Parsed<List> {
+    let list = list(if text == "-1" { "0" } else { text })?;
+    list.0.iter().try_for_each(|count| threads(&count.to_string()).map(drop))?;
+    Ok(list)
+}
+
+fn whole(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
+    let expected = || format!("expected a whole number from {} to {}", range.start(), range.end());
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(expected)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_take_llama_benchs_ranges() {
+        assert_eq!(list("0,2-4,10-20+5,1-9*2"), Ok(List(vec![0, 2, 3, 4, 10, 15, 20, 1, 2, 4, 8])));
+        for wrong in ["", "1,", "4-2", "0-8*2", "1-8*1", "1-8+0", "-1", "x"] {
+            assert!(list(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn a_logit_bias_needs_its_sign() {
+        assert_eq!(logit_bias("7+1.5"), Ok((7, 1.5)));
+        assert_eq!(logit_bias("7-inf"), Ok((7, f32::NEG_INFINITY)));
+        assert!(["7", "+1", "7+nan", "a+1"].iter().all(|wrong| logit_bias(wrong).is_err()));
+    }
+}

@@ -1,0 +1,46 @@
+//! How a command ends: its result on standard output, or one message and an exit code.
+
+use std::error::Error;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// Why a command stopped early.
+#[derive(Debug, PartialEq)]
+pub enum Failure {
+    /// The command line is wrong.
+    Usage(String),
+    /// The work could not be done.
+    Failed(String),
+    /// Whoever read the output has seen enough.
+    OutputClosed,
+}
+
+impl<E: Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl Failure {
+    /// Shows the message and returns the exit code.
+    pub fn report(&self) -> ExitCode {
+        let (message, code) = match self {
+            Self::Usage(message) => (message, 2),
+            Self::Failed(message) => (message, 1),
+            Self::OutputClosed => return ExitCode::SUCCESS,
+        };
+        tracing::error!("{message}");
+        ExitCode::from(code)
+    }
+}
+
+/// Writes to standard output at once.
+pub fn print(text: &str) -> Result {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Failure::OutputClosed,
+        _ => Failure::Failed(format!("cannot write to standard output: {error}")),
+    })
+}
