@@ -1,0 +1,84 @@
+//! Reads llama-bench's JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::Result;
+
+/// Tokens a second in each test of one run.
+pub type Rates = BTreeMap<Test, f64>;
+
+/// The fields are in this order so that prompts sort first.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Test {
+    #[serde(default)]
+    n_depth: u32,
+    n_gen: u32,
+    n_prompt: u32,
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.n_prompt, self.n_gen) {
+            (prompt, 0) => write!(f, "pp{prompt}")?,
+            (0, generate) => write!(f, "tg{generate}")?,
+            (prompt, generate) => write!(f, "pp{prompt}+tg{generate}")?,
+        }
+        if self.n_depth > 0 { write!(f, " @ d{}", self.n_depth) } else { Ok(()) }
+    }
+}
+
+#[derive(Deserialize)]
+struct Row {
+    #[serde(flatten)]
+    test: Test,
+    avg_ts: f64,
+}
+
+/// Takes each result by itself, because a peer may write its log between them.
+pub fn parse(output: &str) -> Result<Rates> {
+    let row_at = |start| Row::deserialize(&mut serde_json::Deserializer::from_str(&output[start..])).ok();
+    let mut rates = Rates::new();
+    for Row { test, avg_ts } in output.match_indices('{').filter_map(|(start, _)| row_at(start)) {
+        if avg_ts <= 0.0 {
+            return Err(format!("{test} has a rate of {avg_ts}").into());
+        }
+        if rates.insert(test, avg_ts).is_some() {
+            return Err(format!("{test} has several results; give each setting as a peer of its own").into());
+        }
+    }
+    if rates.is_empty() {
+        return Err(format!("no JSON with n_prompt, n_gen and avg_ts in {output:?}").into());
+    }
+    Ok(rates)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_are_found_among_log_lines_and_other_fields() {
+        let output = r#"[
+            === repacked {113} tensors
+            {"n_prompt": 0, "n_gen": 128, "n_depth": 4096, "avg_ts": 25, "samples_ts": [24, 26]},
+            {"n_prompt": 8, "n_gen": 4, "n_depth": 0, "avg_ts": 50},
+            {"cpu_info": "{x}", "n_prompt": 512, "n_gen": 0, "avg_ts": 113.5}
+        ]"#;
+        let rates: Vec<_> =
+            parse(output).unwrap().iter().map(|(test, rate)| format!("{test}: {rate}")).collect();
+        assert_eq!(rates, ["pp512: 113.5", "pp8+tg4: 50", "tg128 @ d4096: 25"]);
+    }
+
+    #[test]
+    fn output_that_gives_no_ratio_is_refused() {
+        let row = |rate| format!(r#"{{"n_prompt": 8, "n_gen": 0, "avg_ts": {rate}}}"#);
+        let cases =
+            [("| pp8 | 3 |".into(), "no JSON"), (row(0), "a rate of 0"), (row(1) + &row(2), "several")];
+        for (output, cause) in cases {
+            assert!(parse(&output).unwrap_err().to_string().contains(cause), "{output}");
+        }
+    }
+}

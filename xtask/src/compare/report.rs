@@ -1,0 +1,94 @@
+//! The table of rates and ratios.
+
+use std::fmt::{self, Write};
+
+use super::rates::{Rates, Test};
+use crate::Result;
+
+/// One program's results.
+pub struct Side {
+    pub name: String,
+    pub rounds: Vec<Rates>,
+}
+
+impl Side {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), rounds: Vec::new() }
+    }
+
+    fn rates(&self, test: Test) -> Result<Vec<f64>> {
+        let rates: Option<_> = self.rounds.iter().map(|rates| rates.get(&test).copied()).collect();
+        Ok(rates.ok_or_else(|| format!("{} gave no result for {test}", self.name))?)
+    }
+}
+
+/// A Markdown table with a row for each test and peer.
+pub fn table(kvern: &Side, peers: &[Side]) -> Result<String> {
+    let mut table = String::from("| test | peer | kvern t/s | peer t/s | ratio |\n|---|---|---|---|---|\n");
+    for &test in kvern.rounds[0].keys() {
+        for peer in peers {
+            let (ours, theirs) = (kvern.rates(test)?, peer.rates(test)?);
+            let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
+            let [ours, theirs, ratio] = [ours, theirs, ratios].map(Spread::of);
+            writeln!(table, "| {test} | {} | {ours:.1} | {theirs:.1} | {ratio:.2} |", peer.name)?;
+        }
+    }
+    writeln!(table, "\nMedian (range) of {} rounds.", kvern.rounds.len())?;
+    Ok(table)
+}
+
+#[derive(Debug, PartialEq)]
+struct Spread {
+    median: f64,
+    least: f64,
+    most: f64,
+}
+
+impl Spread {
+    fn of(mut samples: Vec<f64>) -> Self {
+        samples.sort_by(f64::total_cmp);
+        let last = samples.len() - 1;
+        let median = samples[last / 2].midpoint(samples[last.div_ceil(2)]);
+        Self { median, least: samples[0], most: samples[last] }
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { median, least, most }, digits) = (self, f.precision().unwrap_or(0));
+        write!(f, "{median:.digits$} ({least:.digits$}–{most:.digits$})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::rates::parse;
+    use super::*;
+
+    fn side(name: &str, prompt: u32, rates: &[u32]) -> Side {
+        let round =
+            |rate| parse(&format!(r#"{{"n_prompt": {prompt}, "n_gen": 0, "avg_ts": {rate}}}"#)).unwrap();
+        Side { name: name.into(), rounds: rates.iter().map(round).collect() }
+    }
+
+    #[test]
+    fn the_median_is_the_middle_sample_or_the_mean_of_two() {
+        assert_eq!(Spread::of(vec![5.0]), Spread { median: 5.0, least: 5.0, most: 5.0 });
+        assert_eq!(Spread::of(vec![9.0, 1.0, 2.0]), Spread { median: 2.0, least: 1.0, most: 9.0 });
+        assert_eq!(Spread::of(vec![9.0, 1.0, 4.0, 2.0]), Spread { median: 3.0, least: 1.0, most: 9.0 });
+    }
+
+    #[test]
+    fn each_ratio_is_taken_within_its_round() {
+        // The ratio of the medians would be 2.
+        let table = table(&side("kvern", 8, &[30, 40, 90]), &[side("other", 8, &[10, 40, 20])]).unwrap();
+        let row = "| pp8 | other | 40.0 (30.0–90.0) | 20.0 (10.0–40.0) | 3.00 (1.00–4.50) |";
+        assert_eq!(table.lines().nth(2), Some(row));
+    }
+
+    #[test]
+    fn a_peer_that_ran_another_test_is_named() {
+        let error = table(&side("kvern", 8, &[1]), &[side("other", 9, &[1])]).unwrap_err();
+        assert_eq!(error.to_string(), "other gave no result for pp8");
+    }
+}
