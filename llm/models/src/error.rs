@@ -26,6 +26,8 @@ impl From<kvern_files::Error> for Error {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
     #[error(transparent)]
+    File(#[from] kvern_files::Error),
+    #[error(transparent)]
     Key(#[from] KeyError),
     #[error(transparent)]
     Text(#[from] kvern_text::Error),
@@ -38,7 +40,10 @@ pub(crate) enum Fault {
 
 impl Fault {
     pub(crate) fn at(self, path: &Path) -> Error {
-        Error(Box::new(Kind::Model { path: path.to_owned(), fault: self }))
+        match self {
+            Self::File(error) => error.into(),
+            fault => Error(Box::new(Kind::Model { path: path.to_owned(), fault })),
+        }
     }
 }
 

@@ -48,28 +48,25 @@ impl Fault {
     pub(crate) fn in_two_shards(tensor: &str) -> Self {
         Self::Shard(format!("tensor {} is also in an earlier shard", tensor.escape_debug()))
     }
-
-    pub(crate) fn of_failed_download(bytes: &[u8]) -> Option<Self> {
-        failed_download(bytes).map(|cause| Self::Foreign(cause.into()))
-    }
 }
 
-/// If these bytes are what a failed download leaves in a file's place, says which and what to do.
-pub fn failed_download(bytes: &[u8]) -> Option<&'static str> {
+/// Refuses what a failed download leaves in a file's place, saying which it is and what to do.
+pub(crate) fn refuse_failed_download(bytes: &[u8]) -> Result<(), Fault> {
     let start = bytes[..bytes.len().min(256)].to_ascii_lowercase();
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
-    if bytes.is_empty() {
-        Some("the file is empty; download it again")
+    let cause = if bytes.is_empty() {
+        "the file is empty; download it again"
+    } else if start.starts_with(&[0; 32]) {
+        "the file starts with zeros, as an unfinished download can; download it again"
     } else if start.starts_with(b"version https://git-lfs") {
-        Some("this is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository")
+        "this is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository"
     } else if ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| start.starts_with(tag.as_bytes())) {
-        Some(
-            "this is a web page; download the file itself (on huggingface.co, the link with /resolve/ in \
-             place of /blob/)",
-        )
+        "this is a web page; download the file itself (on huggingface.co, the link with /resolve/ in place \
+         of /blob/)"
     } else {
-        None
-    }
+        return Ok(());
+    };
+    Err(Fault::Foreign(cause.into()))
 }
 
 /// `Err(Fault::Damaged)` with a formatted cause.

@@ -7,8 +7,9 @@ use indexmap::IndexMap;
 use kvern_quant::DType;
 use serde::Deserialize;
 
-use crate::error::{Fault, damaged};
+use crate::error::{Fault, damaged, refuse_failed_download};
 use crate::tensor::element_count;
+use crate::text::decode_file;
 use crate::{Bytes, Error, StoredTensor, TensorEntry, TensorSource};
 
 /// The limit that the format's own library sets.
@@ -34,10 +35,8 @@ struct Index {
 
 impl Index {
     fn read(path: &Path) -> Result<Self, Fault> {
-        let bytes = Bytes::map(path)?;
-        Fault::of_failed_download(&bytes).map_or(Ok(()), Err)?;
         let index: Self =
-            serde_json::from_slice(&bytes).map_err(|error| Fault::Damaged(error.to_string()))?;
+            serde_json::from_str(&decode_file(path)?).map_err(|error| Fault::Damaged(error.to_string()))?;
         let is_inside =
             |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         match index.weight_map.values().find(|name| !is_inside(name)) {
@@ -122,35 +121,29 @@ fn parse(bytes: &Bytes) -> Result<Safetensors, Fault> {
 /// The named rows of the table, and where the data starts.
 fn read_table(bytes: &[u8]) -> Result<(Vec<(String, Row)>, usize), Fault> {
     let truncated = |part, needs| Fault::Truncated { part, has: bytes.len(), needs };
-    let len = bytes.first_chunk().map(|len| u64::from_le_bytes(*len));
-    // Text in place of the length always exceeds the limit.
-    let Some(len) = len.filter(|&len| len <= MAX_TABLE_BYTES) else {
-        return Err(Fault::of_failed_download(bytes).unwrap_or_else(|| match len {
-            None => truncated("header", 8),
-            Some(len) => Fault::Foreign(format!(
-                "this is not a safetensors file: its table would take {len} bytes (the limit is {MAX_TABLE_BYTES})"
-            )),
-        }));
-    };
+    refuse_failed_download(bytes)?;
+    let len = u64::from_le_bytes(*bytes.first_chunk().ok_or_else(|| truncated("header", 8))?);
+    if len > MAX_TABLE_BYTES {
+        return Err(Fault::Foreign(format!(
+            "this is not a safetensors file: its table would take {len} bytes (the limit is {MAX_TABLE_BYTES})"
+        )));
+    }
     let data_start = 8 + len as usize;
     let json = bytes.get(8..data_start).ok_or_else(|| truncated("tensor table", data_start))?;
     let table: serde_json::Map<_, _> = serde_json::from_slice(json)
         .map_err(|error| Fault::Damaged(format!("the tensor table is not valid: {error}")))?;
-    let rows =
-        table.into_iter().filter(|(name, _)| name != "__metadata__").map(
-            |(name, row)| match Row::deserialize(row) {
-                Ok(row) => Ok((name, row)),
-                Err(error) => Err(Fault::Damaged(error.to_string()).within("tensor", &name)),
-            },
-        );
+    let rows = table.into_iter().filter(|(name, _)| name != "__metadata__").map(|(name, row)| {
+        let row = Row::deserialize(row).map_err(|error| Fault::Damaged(error.to_string()));
+        row.map_err(|fault| fault.within("tensor", &name)).map(|row| (name, row))
+    });
     Ok((rows.collect::<Result<_, _>>()?, data_start))
 }
 
-/// Checks a row whose data must not start before `free`, and returns where its data ends.
+/// Checks a row and returns where its data ends. The format allows no gaps, so it must start at `free`.
 fn check_row(row: &Row, free: usize) -> Result<usize, Fault> {
     let Row { dtype, shape, data_offsets: [start, end] } = row;
-    if *start < free || end < start {
-        return damaged!("its offsets {start}..{end} are reversed, or overlap another tensor's");
+    if *start != free || end < start {
+        return damaged!("its offsets are {start}..{end}, but must run upwards from {free}");
     }
     // The names of plain types are the same as ggml's. Types that kvern cannot decode are only listed.
     match DType::from_name(dtype) {

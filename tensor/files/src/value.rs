@@ -1,7 +1,8 @@
 //! The values that metadata keys hold: GGUF's scalars, strings and arrays.
 
 use std::fmt;
-use std::ops::Index;
+
+use crate::Strings;
 
 /// Defines [`Value`] and [`Array`] from the list of GGUF's scalar types.
 macro_rules! values {
@@ -143,72 +144,5 @@ impl From<String> for Value {
 impl From<Strings> for Value {
     fn from(list: Strings) -> Self {
         Self::Array(Array::String(list))
-    }
-}
-
-/// A list of strings in two allocations, so that a vocabulary is quick to read and to clone.
-///
-/// ```
-/// let list: kvern_files::Strings = ["a", "", "bc"].into_iter().collect();
-/// assert_eq!((list.len(), &list[2]), (3, "bc"));
-/// ```
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Strings {
-    text: String,
-    ends: Vec<u32>,
-}
-
-impl Strings {
-    /// Appends a string.
-    ///
-    /// # Panics
-    /// If the list would hold 4 GiB of text.
-    pub fn push(&mut self, string: &str) {
-        self.text.push_str(string);
-        self.ends.push(self.text.len().try_into().expect("a list of strings is under 4 GiB"));
-    }
-
-    /// The number of strings.
-    pub fn len(&self) -> usize {
-        self.ends.len()
-    }
-
-    /// Whether there are no strings.
-    pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
-    }
-
-    /// One string.
-    pub fn get(&self, index: usize) -> Option<&str> {
-        (index < self.len()).then(|| &self[index])
-    }
-
-    /// The strings, in order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> + DoubleEndedIterator + Clone {
-        (0..self.len()).map(|index| &self[index])
-    }
-}
-
-impl Index<usize> for Strings {
-    type Output = str;
-
-    #[inline]
-    fn index(&self, index: usize) -> &str {
-        let start = if index == 0 { 0 } else { self.ends[index - 1] };
-        &self.text[start as usize..self.ends[index] as usize]
-    }
-}
-
-impl<S: AsRef<str>> FromIterator<S> for Strings {
-    fn from_iter<I: IntoIterator<Item = S>>(strings: I) -> Self {
-        let mut list = Self::default();
-        strings.into_iter().for_each(|string| list.push(string.as_ref()));
-        list
-    }
-}
-
-impl fmt::Debug for Strings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
     }
 }

@@ -1,32 +1,19 @@
 //! The text and JSON files of a folder, read with errors that name the file and the key.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::error::{Fault, invalid};
 
-/// The largest published `tokenizer.json` files take about 40 MB.
-const MAX_TEXT_BYTES: u64 = 512 << 20;
-
-/// The text of a file, or `None` if it is absent.
+/// The text of a file, or `None` if it is absent. A link that leads nowhere is an error.
 pub(super) fn read_text(folder: &Path, name: &str) -> Result<Option<String>, Fault> {
     let path = folder.join(name);
-    let bytes = match path.metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Ok(file) if !file.is_file() || file.len() > MAX_TEXT_BYTES => {
-            return invalid!("{name} is not a regular file of at most {MAX_TEXT_BYTES} bytes");
-        }
-        _ => fs::read(path).map_err(|error| Fault::Invalid(format!("cannot read {name}: {error}")))?,
-    };
-    if let Some(cause) = kvern_files::failed_download(&bytes) {
-        return invalid!("{name}: {cause}");
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(Some(text.into_owned())),
-        (_, encoding, true) => invalid!("{name} is not valid {}", encoding.name()),
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        _ => Ok(Some(kvern_files::read_text(path)?)),
     }
 }
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::cursor::Cursor;
 use super::types::TensorType;
 use super::{Gguf, MAGIC, alignment, values};
-use crate::error::{Fault, damaged};
+use crate::error::{Fault, damaged, refuse_failed_download};
 use crate::tensor::element_count;
 use crate::{Bytes, Metadata, TensorEntry};
 
@@ -53,9 +53,7 @@ pub(super) fn parse(bytes: &Bytes) -> Result<Gguf, Fault> {
 }
 
 fn check_magic(bytes: &[u8]) -> Result<(), Fault> {
-    if let Some(fault) = Fault::of_failed_download(bytes) {
-        return Err(fault);
-    }
+    refuse_failed_download(bytes)?;
     let magic = &bytes[..bytes.len().min(MAGIC.len())];
     let cause = match magic {
         _ if MAGIC.starts_with(magic) => return Ok(()),

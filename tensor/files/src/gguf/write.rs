@@ -76,13 +76,16 @@ impl<W: Write> GgufWriter<W> {
 
     /// Writes the data of the next tensor in the table.
     pub fn write_tensor(&mut self, data: &[u8]) -> io::Result<()> {
-        match self.pending.pop_front() {
-            Some((_, size)) if size == data.len() => self.write_padded(data),
+        match self.pending.front() {
+            Some((_, size)) if *size == data.len() => self.write_padded(data),
             Some((name, size)) => {
                 Err(io::Error::other(format!("tensor {name} takes {size} bytes, not {}", data.len())))
             }
             None => Err(io::Error::other("every tensor in the table has been written")),
-        }
+        }?;
+        // Only now, so that `finish` fails after a tensor that failed.
+        self.pending.pop_front();
+        Ok(())
     }
 
     /// Checks that the file is complete, and flushes it.
