@@ -165,7 +165,13 @@ impl<'a> Client<'a> {
         if offset > 0 {
             request = request.header("range", format!("bytes={offset}-"));
         }
-        let response = request.call().map_err(|error| self.trouble(what, error))?;
+        let response = request.call().map_err(|error| match error {
+            // With no network, a mistyped path must not cost a round of retries.
+            _ if what == LISTING && !is_dropped_connection(&error) => {
+                Fault::Unreachable { endpoint: self.endpoint.into(), cause: error.to_string() }
+            }
+            _ => self.trouble(what, error),
+        })?;
         let (status, code) = (response.status(), header(&response, "x-error-code"));
         Err(match status.as_u16() {
             200 | 206 => return Ok(response),
@@ -217,6 +223,12 @@ impl<'a> Client<'a> {
             retries += 1;
         }
     }
+}
+
+fn is_dropped_connection(error: &ureq::Error) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    matches!(error, ureq::Error::Io(error)
+        if matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof))
 }
 
 fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {

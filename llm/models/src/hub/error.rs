@@ -37,6 +37,8 @@ pub(super) enum Fault {
     /// The user must pick among the files that the text lists.
     #[error("{0}")]
     Choice(String),
+    #[error("cannot reach {endpoint}: {cause}")]
+    Unreachable { endpoint: String, cause: String },
     /// Trouble that may pass.
     #[error("cannot get {what} from {endpoint}: {cause}")]
     Network { what: String, endpoint: String, cause: String, retry_after: Option<Duration> },
@@ -59,9 +61,11 @@ impl Fault {
     pub fn after_looking_for_a_path(self) -> Self {
         match &self {
             Self::Refused { what, .. } | Self::Network { what, .. } if what != super::client::LISTING => self,
-            Self::NoRepository | Self::Offline(_) | Self::Refused { .. } | Self::Network { .. } => {
-                Self::NorOnHub(Box::new(self))
-            }
+            Self::NoRepository
+            | Self::Offline(_)
+            | Self::Unreachable { .. }
+            | Self::Refused { .. }
+            | Self::Network { .. } => Self::NorOnHub(Box::new(self)),
             _ => self,
         }
     }
