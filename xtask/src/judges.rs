@@ -1,11 +1,12 @@
 //! The outside judges: llama.cpp, transformers and the rest, installed in the target folder on first use.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 use clap::Args;
+use kvern_quant::DType;
 
 use crate::Result;
 use crate::workspace::{Binary, run, target, xtask};
@@ -14,6 +15,8 @@ use crate::workspace::{Binary, run, target, xtask};
 const CONDA_PACKAGES: &[&str] = &["python=3.12", "pip", "pytorch-cpu=2.13", "llama.cpp=9222=cpu*"];
 
 /// Judge the release binary by programs that this project did not write
+///
+/// Needs Linux, micromamba and the network. KVERN_TEST_DATA names the folder of test data.
 #[derive(Args)]
 pub struct Conformance {
     /// The checks to run, such as `accuracy` for xtask/conformance/test_accuracy.py [default: all]
@@ -32,11 +35,14 @@ impl Conformance {
         if let Some(missing) = files.iter().find(|file| !file.exists()) {
             return Err(format!("there is no check {}", missing.display()).into());
         }
+        let weight_types = DType::ALL.iter().filter(|&&dtype| dtype != DType::I32).map(|dtype| dtype.name());
         run(python()?
             .args(["-m", "pytest"])
             .args(if files.is_empty() { vec![folder] } else { files })
             .args(&self.pytest)
-            .env("KVERN_BINARY", self.binary.build()?))
+            .env("KVERN_BINARY", self.binary.build()?)
+            .env("KVERN_XTASK", env::current_exe()?)
+            .env("KVERN_WEIGHT_TYPES", weight_types.collect::<Vec<_>>().join(" ")))
     }
 }
 

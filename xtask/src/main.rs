@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod compare;
+mod decode;
 mod judges;
 mod workspace;
 
@@ -19,6 +20,7 @@ enum Task {
     Compare(compare::Compare),
     Conformance(judges::Conformance),
     Python(judges::Python),
+    Decode(decode::Decode),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
         Task::Compare(task) => task.run(),
         Task::Conformance(task) => task.run(),
         Task::Python(task) => task.run(),
+        Task::Decode(task) => task.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

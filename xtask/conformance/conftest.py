@@ -1,0 +1,62 @@
+"""The models that several checks share, each made once and by outside programs alone."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import smollm_gguf
+import tiny
+from programs import llama
+
+
+@pytest.fixture(scope="session")
+def smollm_folder() -> Path:
+    return smollm_gguf.download()
+
+
+@pytest.fixture(scope="session")
+def smollm(smollm_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
+    """SmolLM2's GGUF file of a given type."""
+    folder = tmp_path_factory.mktemp("smollm")
+
+    @cache
+    def file(mix: str) -> Path:
+        path = folder / f"{mix}.gguf"
+        if mix == "F16":
+            smollm_gguf.finish(smollm_gguf.convert(smollm_folder, path))
+        else:
+            llama("quantize", file("F16"), path, mix)
+        return path
+
+    return file
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("tiny")
+    tiny.write_folder(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tiny_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("tiny") / "F16.gguf"
+    tiny.write_gguf(tiny_folder, path)
+    return path
+
+
+@pytest.fixture(params=os.environ["KVERN_WEIGHT_TYPES"].split())
+def weight_type(request: pytest.FixtureRequest) -> str:
+    """Each type that kvern has, so that a new one is judged at once."""
+    return str(request.param)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """List the figures that checks gave to `record_property`."""
+    terminalreporter.section("figures")
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, value in report.user_properties:
+            terminalreporter.line(f"{report.head_line}: {name} {value}")

@@ -1,0 +1,79 @@
+"""Runs kvern and llama.cpp, and reads their figures."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+Argument = str | Path
+# pytest's `record_property`, whose figures are listed at the end.
+Record = Callable[[str, object], None]
+
+KVERN = Path(os.environ["KVERN_BINARY"])
+TOOLS = Path(__file__).parents[1] / "tools"
+QUESTION = "What is the capital of France?"
+CONTEXT, CHUNKS = 512, 4
+
+# Both programs take settings from variables, which would change what is judged.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+
+
+def data(name: str) -> Path:
+    if "KVERN_TEST_DATA" not in os.environ:
+        raise LookupError(f"set KVERN_TEST_DATA to the folder that holds {name}")
+    return Path(os.environ["KVERN_TEST_DATA"], name)
+
+
+def attempt(*command: Argument, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(command, input=stdin, capture_output=True, env=ENVIRONMENT, check=False)
+
+
+def run(*command: Argument, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    """Run a command that must succeed."""
+    result = attempt(*command, stdin=stdin)
+    if result.returncode != 0:
+        messages = result.stderr[-2000:].decode(errors="replace")
+        raise RuntimeError(f"{' '.join(map(str, command))} ended with {result.returncode}:\n{messages}")
+    return result
+
+
+def kvern(*arguments: Argument, stdin: str = "") -> str:
+    return run(KVERN, *arguments, stdin=stdin.encode()).stdout.decode()
+
+
+def llama(program: str, *arguments: Argument) -> str:
+    """All that one of llama.cpp's programs prints. They are installed beside this Python."""
+    result = run(Path(sys.executable).with_name(f"llama-{program}"), *arguments)
+    return (result.stdout + result.stderr).decode(errors="replace")
+
+
+def tool(name: str, *arguments: Argument) -> str:
+    return run(sys.executable, TOOLS / f"{name}.py", *arguments).stdout.decode()
+
+
+def answer(model: Argument, *flags: Argument, prompt: str = QUESTION) -> str:
+    """The greedy answer, without the line end that follows it."""
+    return kvern("run", model, "-p", prompt, "--temp", "0", "-n", "32", *flags).removesuffix("\n")
+
+
+def scoring(model: Path, chunks: int = CHUNKS) -> list[Argument]:
+    """The flags with which both programs score the test text."""
+    return ["-m", model, "-f", data("perplexity.txt"), "-c", str(CONTEXT), "--chunks", str(chunks)]
+
+
+def figure(label: str, output: str) -> float:
+    """The number after a label, which is a pattern."""
+    found = re.search(label + r"\s*(-?\d+\.\d+)", output)
+    if not found:
+        raise ValueError(f"no figure for {label!r} in:\n{output[-2000:]}")
+    return float(found[1])
+
+
+def perplexity(output: str) -> float:
+    return figure("Final estimate: PPL =", output)
+
+
+def divergence(output: str) -> float:
+    return figure("Mean +KLD:", output)

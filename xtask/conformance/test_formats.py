@@ -1,0 +1,19 @@
+"""Each block format decodes to the numbers that the gguf package gives."""
+
+import os
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
+
+from programs import run
+
+
+def test_random_blocks(weight_type: str) -> None:
+    """Random bytes reach what an encoder never writes, such as negative, tiny and infinite scales."""
+    kind = GGMLQuantizationType[weight_type]
+    _, block_bytes = GGML_QUANT_SIZES[kind]
+    blocks = np.random.default_rng(0).bytes(4096 * block_bytes)
+    with np.errstate(invalid="ignore"):
+        expected = dequantize(np.frombuffer(blocks, np.uint8), kind)
+    decoded = run(os.environ["KVERN_XTASK"], "decode", weight_type, stdin=blocks).stdout
+    np.testing.assert_array_equal(np.frombuffer(decoded, "<f4"), expected, strict=True)

@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+"""Write a GGUF model with a real model's shapes and type mix, and random weights.
+
+Dense inference speed does not depend on the weights' values, so these files time
+like the published ones, in this project and in llama.cpp alike. Their text is noise.
+
+    pip install gguf numpy
+    synth_gguf.py llama-1b Q4_K_M llama-1b-Q4_K_M.gguf
+"""
+
+import argparse
+from dataclasses import dataclass
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGUFWriter, TokenType
+from gguf import GGMLQuantizationType as T
+
+
+@dataclass(frozen=True)
+class Shape:
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    ffn: int
+    vocab: int
+    tied: bool
+
+
+SHAPES = {
+    "llama-1b": Shape(2048, 16, 32, 8, 8192, 128256, tied=True),  # Llama 3.2 1B
+    "llama-8b": Shape(4096, 32, 32, 8, 14336, 128256, tied=False),  # Llama 3.1 8B
+}
+BASE_TYPE = {"F16": T.F16, "Q8_0": T.Q8_0, "Q4_0": T.Q4_0, "Q4_K_M": T.Q4_K}
+
+# Byte offset and value of each f16 scale in a block, for weights of deviation near 0.02.
+SCALES = {
+    T.Q8_0: [(0, 2.7e-4)],
+    T.Q4_0: [(0, 4.3e-3)],
+    T.Q4_K: [(0, 7.7e-5), (2, 7.5 * 7.7e-5)],
+    T.Q6_K: [(208, 1.5e-5)],
+}
+
+
+def random_matrix(rng: np.random.Generator, rows: int, cols: int, kind: T) -> np.ndarray:
+    if kind == T.F16:
+        return (rng.standard_normal((rows, cols), np.float32) * 0.02).astype(np.float16)
+    block_len, block_bytes = GGML_QUANT_SIZES[kind]
+    count = rows * cols // block_len
+    blocks = np.frombuffer(bytearray(rng.bytes(count * block_bytes)), np.uint8).reshape(count, -1)
+    for offset, value in SCALES[kind]:
+        signs = rng.choice([-1, 1], count) if len(SCALES[kind]) == 1 else np.ones(count)
+        blocks[:, offset : offset + 2] = (signs * value).astype(np.float16)[:, None].view(np.uint8)
+    return blocks.reshape(rows, -1)
+
+
+def add_vocabulary(writer: GGUFWriter, size: int) -> None:
+    pieces = ["<unk>", "<s>", "</s>"] + [f"<0x{byte:02X}>" for byte in range(256)]
+    kinds = [TokenType.UNKNOWN] + [TokenType.CONTROL] * 2 + [TokenType.BYTE] * 256
+    fillers = size - len(pieces)
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(pieces + [f"\u2581w{i}" for i in range(fillers)])
+    writer.add_token_types(kinds + [TokenType.NORMAL] * fillers)
+    writer.add_token_scores([0.0] * size)
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)
+
+
+def write(shape: Shape, mix: str, path: str) -> None:
+    rng = np.random.default_rng(0)
+    base = BASE_TYPE[mix]
+    head = shape.width // shape.heads
+    writer = GGUFWriter(path, "llama")
+    writer.add_context_length(32768)
+    writer.add_embedding_length(shape.width)
+    writer.add_block_count(shape.layers)
+    writer.add_feed_forward_length(shape.ffn)
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_dimension_count(head)
+    writer.add_rope_freq_base(500000.0)
+    add_vocabulary(writer, shape.vocab)
+
+    def matrix(name: str, rows: int, cols: int, kind: T = base) -> None:
+        writer.add_tensor(f"{name}.weight", random_matrix(rng, rows, cols, kind), raw_dtype=kind)
+
+    def norm(name: str) -> None:
+        writer.add_tensor(f"{name}.weight", np.ones(shape.width, np.float32))
+
+    output_type = T.Q6_K if mix.startswith("Q4") else base
+    matrix("token_embd", shape.vocab, shape.width, output_type if shape.tied else base)
+    eighth = shape.layers // 8
+    for i in range(shape.layers):
+        wider = mix == "Q4_K_M" and (i < eighth or i >= 7 * eighth or (i - eighth) % 3 == 2)
+        sensitive = T.Q6_K if wider else base
+        norm(f"blk.{i}.attn_norm")
+        matrix(f"blk.{i}.attn_q", shape.width, shape.width)
+        matrix(f"blk.{i}.attn_k", shape.kv_heads * head, shape.width)
+        matrix(f"blk.{i}.attn_v", shape.kv_heads * head, shape.width, sensitive)
+        matrix(f"blk.{i}.attn_output", shape.width, shape.width)
+        norm(f"blk.{i}.ffn_norm")
+        matrix(f"blk.{i}.ffn_gate", shape.ffn, shape.width)
+        matrix(f"blk.{i}.ffn_up", shape.ffn, shape.width)
+        matrix(f"blk.{i}.ffn_down", shape.width, shape.ffn, sensitive)
+    norm("output_norm")
+    if not shape.tied:
+        matrix("output", shape.vocab, shape.width, output_type)
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("mix", choices=BASE_TYPE)
+    parser.add_argument("output")
+    args = parser.parse_args()
+    write(SHAPES[args.shape], args.mix, args.output)
