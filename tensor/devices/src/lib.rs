@@ -1,1 +1,18 @@
-//! Internal to kvern: finding, choosing and checking back ends.
+//! Finds and chooses back ends, and checks them against the reference interpreter.
+//!
+//! This crate is internal to kvern and has no stable interface.
+//!
+//! ```
+//! use kvern_devices::{DeviceChoice, DeviceOptions};
+//!
+//! let backend = kvern_devices::open(DeviceChoice::Auto, &DeviceOptions::default())?;
+//! assert_eq!(backend.name(), "cpu");
+//! # Ok::<(), kvern_plan::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod choice;
+pub mod conformance;
+
+pub use choice::{Device, DeviceChoice, DeviceOptions, list, open};

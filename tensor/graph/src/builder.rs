@@ -103,10 +103,16 @@ impl Builder {
     }
 
     /// Declares `F16` or `F32` pages, `[page, head, slot, head_dim]`, that persist between runs.
+    /// The slots of a page are a multiple of 32, so that kernels can read whole vectors of them.
     #[track_caller]
     pub fn state(&self, name: &str, dtype: DType, shape: [usize; 4]) -> Tensor<'_> {
         self.attempt("state", || {
             require!(matches!(dtype, DType::F16 | DType::F32), "{name} is {dtype}, not F16 or F32");
+            require!(
+                shape[2].is_multiple_of(32),
+                "a page of {name} has {} slots, not a multiple of 32",
+                shape[2]
+            );
             let first = ValueId(self.graph.borrow().values.len());
             self.value(name, dtype, shape.into(), Origin::State { first })
         })

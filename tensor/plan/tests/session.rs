@@ -38,7 +38,7 @@ fn attention(table: &[f32]) -> Result<Session, kvern_plan::Error> {
         .gather(g.input("ids", DType::I32, [rows]))
         .reshape((rows, 1, 1));
     let slots = g.input("slots", DType::I32, [rows]);
-    let [keys, values] = ["k", "v"].map(|name| g.state(name, DType::F32, [2, 1, 2, 1]).write_rows(x, slots));
+    let [keys, values] = ["k", "v"].map(|name| g.state(name, DType::F32, [2, 1, 32, 1]).write_rows(x, slots));
     let map = PageMap {
         spans: g.input("spans", DType::I32, (rows, 3)),
         page_table: g.input("pages", DType::I32, [1, 2]),
@@ -55,9 +55,11 @@ fn attention(table: &[f32]) -> Result<Session, kvern_plan::Error> {
 #[test]
 fn state_lasts_between_runs() {
     let mut session = attention(&[1.0, 3.0, 8.0]).unwrap();
-    session.submit(&[2], &[I32(&[0, 1]), I32(&[2, 3]), I32(&[0, 0, 1, 0, 0, 2]), I32(&[1, 0])]).unwrap();
+    session
+        .submit(&[2], &[I32(&[0, 1]), I32(&[62, 63]), I32(&[0, 30, 31, 0, 30, 32]), I32(&[1, 0])])
+        .unwrap();
     assert_near(session.output("y").unwrap(), &[1.0, 2.0]);
-    session.submit(&[1], &[I32(&[2]), I32(&[0]), I32(&[0, 1, 3]), I32(&[1, 0])]).unwrap();
+    session.submit(&[1], &[I32(&[2]), I32(&[0]), I32(&[0, 31, 33]), I32(&[1, 0])]).unwrap();
     assert_near(session.output("y").unwrap(), &[5.5]);
 }
 
@@ -71,10 +73,10 @@ fn wrong_calls_are_refused_by_name() {
         (0, I32(&[-1, 0]), "ids holds -1"),
         (0, I32(&[0]), "ids takes 2 I32, not 1 I32"),
         (0, F32(&[0.0, 1.0]), "ids takes 2 I32, not 2 F32"),
-        (1, I32(&[0, 4]), "slots holds 4"),
+        (1, I32(&[0, 64]), "slots holds 64"),
         (1, I32(&[1, 1]), "names the slot 1 twice"),
         (2, I32(&[0, 0, 1, 1, 0, 2]), "spans holds [1, 0, 2]"),
-        (2, I32(&[0, 0, 1, 0, 0, 5]), "spans holds [0, 0, 5]"),
+        (2, I32(&[0, 0, 1, 0, 0, 65]), "spans holds [0, 0, 65]"),
         (2, I32(&[0, 1, 1, 0, 0, 2]), "spans holds [0, 1, 1]"),
         (3, I32(&[0, 2]), "pages holds 2"),
     ];

@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod dtype;
-mod formats;
+pub mod formats;
 
 pub use dtype::DType;
+pub use formats::BitPlane;

@@ -82,7 +82,7 @@ fn nothing_runs_in_place_over_another_layout_a_second_operand_or_an_output() {
 
 fn attend_then_overwrite() -> Plan<()> {
     plan(LIMITS, |g, x| {
-        let [keys, values] = ["keys", "values"].map(|name| g.state(name, F32, [1, 1, 16, 16]));
+        let [keys, values] = ["keys", "values"].map(|name| g.state(name, F32, [1, 1, 32, 16]));
         let map =
             PageMap { spans: g.input("spans", I32, [16, 3]), page_table: g.input("table", I32, [1, 1]) };
         let rows = x.reshape([16, 1, 16]);

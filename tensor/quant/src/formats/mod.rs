@@ -5,14 +5,14 @@ pub mod q4_k;
 pub mod q5_0;
 pub mod q5_k;
 pub mod q6_k;
-pub mod q8_0;
-pub mod scalar;
+pub(crate) mod q8_0;
+pub(crate) mod scalar;
 mod sub_scales;
 
 use half::f16;
 
 /// A format's sizes, and its functions over any number of blocks. `encode` is given zeroed bytes.
-pub struct Codec {
+pub(crate) struct Codec {
     pub block_len: usize,
     pub block_bytes: usize,
     pub decode: fn(&[u8], &mut [f32]),
@@ -61,14 +61,19 @@ fn nearest(value: f32, step: f32, low: i32, high: i32) -> i32 {
 /// Where `width` bits of each element lie: `stride` consecutive elements take consecutive bytes, and
 /// the elements after them take the next bits of the same bytes until those are full.
 #[derive(Clone, Copy)]
-struct BitPlane {
-    start: usize,
-    width: usize,
-    stride: usize,
+pub struct BitPlane {
+    /// The plane's first byte in a block.
+    pub start: usize,
+    /// The bits of each element.
+    pub width: usize,
+    /// The bytes that consecutive elements are spread over.
+    pub stride: usize,
 }
 
 impl BitPlane {
-    fn locate(self, element: usize) -> (usize, usize) {
+    /// The byte of a block that holds an element, and the position of its lowest bit there.
+    #[inline(always)]
+    pub fn locate(self, element: usize) -> (usize, usize) {
         let (layer, layers_per_byte) = (element / self.stride, 8 / self.width);
         let byte = self.start + layer / layers_per_byte * self.stride + element % self.stride;
         (byte, layer % layers_per_byte * self.width)

@@ -2,9 +2,10 @@
 
 use super::{BitPlane, Codec, codec, extreme, nearest, read_scale, write_scale};
 
-pub const CODEC: Codec = codec!(32 values in 18 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(32 values in 18 bytes, decode, encode);
 
-const NIBBLES: BitPlane = BitPlane { start: 2, width: 4, stride: 16 };
+/// The levels.
+pub const NIBBLES: BitPlane = BitPlane { start: 2, width: 4, stride: 16 };
 
 fn decode(block: &[u8; 18], values: &mut [f32; 32]) {
     let scale = read_scale(block, 0);

@@ -2,9 +2,10 @@
 
 use super::{BitPlane, Codec, codec, sub_scales::Groups};
 
-pub const CODEC: Codec = codec!(256 values in 144 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(256 values in 144 bytes, decode, encode);
 
-const NIBBLES: BitPlane = BitPlane { start: 16, width: 4, stride: 32 };
+/// The levels.
+pub const NIBBLES: BitPlane = BitPlane { start: 16, width: 4, stride: 32 };
 
 fn decode(block: &[u8; 144], values: &mut [f32; 256]) {
     let groups = Groups::read(block);

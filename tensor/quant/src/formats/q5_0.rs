@@ -2,10 +2,12 @@
 
 use super::{BitPlane, Codec, codec, extreme, nearest, read_scale, write_scale};
 
-pub const CODEC: Codec = codec!(32 values in 22 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(32 values in 22 bytes, decode, encode);
 
-const HIGH: BitPlane = BitPlane { start: 2, width: 1, stride: 1 };
-const LOW: BitPlane = BitPlane { start: 6, width: 4, stride: 16 };
+/// The bits of each level above the fourth.
+pub const HIGH: BitPlane = BitPlane { start: 2, width: 1, stride: 1 };
+/// The low four bits of each level.
+pub const LOW: BitPlane = BitPlane { start: 6, width: 4, stride: 16 };
 
 fn decode(block: &[u8; 22], values: &mut [f32; 32]) {
     let scale = read_scale(block, 0);

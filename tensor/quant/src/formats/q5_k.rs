@@ -2,10 +2,12 @@
 
 use super::{BitPlane, Codec, codec, sub_scales::Groups};
 
-pub const CODEC: Codec = codec!(256 values in 176 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(256 values in 176 bytes, decode, encode);
 
-const HIGH: BitPlane = BitPlane { start: 16, width: 1, stride: 32 };
-const LOW: BitPlane = BitPlane { start: 48, width: 4, stride: 32 };
+/// The bits of each level above the fourth.
+pub const HIGH: BitPlane = BitPlane { start: 16, width: 1, stride: 32 };
+/// The low four bits of each level.
+pub const LOW: BitPlane = BitPlane { start: 48, width: 4, stride: 32 };
 
 fn decode(block: &[u8; 176], values: &mut [f32; 256]) {
     let groups = Groups::read(block);

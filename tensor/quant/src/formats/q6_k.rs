@@ -5,12 +5,16 @@ use std::array::from_fn;
 
 use super::{BitPlane, Codec, codec, extreme, nearest, read_scale, write_scale};
 
-pub const CODEC: Codec = codec!(256 values in 210 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(256 values in 210 bytes, decode, encode);
 
-const LOW: BitPlane = BitPlane { start: 0, width: 4, stride: 64 };
-const HIGH: BitPlane = BitPlane { start: 128, width: 2, stride: 32 };
-const SUB_SCALES: usize = 192;
-const SCALE: usize = 208;
+/// The low four bits of each level.
+pub const LOW: BitPlane = BitPlane { start: 0, width: 4, stride: 64 };
+/// The bits of each level above the fourth.
+pub const HIGH: BitPlane = BitPlane { start: 128, width: 2, stride: 32 };
+/// Where the sub-scales start.
+pub const SUB_SCALES: usize = 192;
+/// Where the scale is.
+pub const SCALE: usize = 208;
 
 fn steps(block: &[u8; 210]) -> [f32; 16] {
     let scale = read_scale(block, SCALE);

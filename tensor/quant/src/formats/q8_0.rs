@@ -2,7 +2,7 @@
 
 use super::{Codec, codec, extreme, nearest, read_scale, write_scale};
 
-pub const CODEC: Codec = codec!(32 values in 34 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(32 values in 34 bytes, decode, encode);
 
 fn decode(block: &[u8; 34], values: &mut [f32; 32]) {
     let scale = read_scale(block, 0);

@@ -1,0 +1,26 @@
+//! Q4_0, whose levels are nibbles.
+
+use std::ops::Range;
+
+use kvern_quant::{DType, formats::q4_0::NIBBLES};
+
+use super::{Layout, Quantised, Strip};
+use crate::simd::Isa;
+
+#[derive(Clone, Copy)]
+pub struct Q4_0;
+
+impl Layout for Q4_0 {
+    const DTYPE: DType = DType::Q4_0;
+    const HALVES: Range<usize> = 0..2;
+}
+
+impl Quantised for Q4_0 {
+    const BITS: usize = 4;
+    const CENTRE: i32 = 8;
+
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.plane(NIBBLES, quad)
+    }
+}

@@ -1,0 +1,28 @@
+//! Q4_K, whose levels are nibbles.
+
+use std::ops::Range;
+
+use kvern_quant::{DType, formats::q4_k::NIBBLES};
+
+use super::{Layout, Quantised, Strip, sub_scales::six_bit_header};
+use crate::simd::Isa;
+
+#[derive(Clone, Copy)]
+pub struct Q4K;
+
+impl Layout for Q4K {
+    const DTYPE: DType = DType::Q4_K;
+    const HALVES: Range<usize> = 0..4;
+}
+
+impl Quantised for Q4K {
+    const BITS: usize = 4;
+    const CENTRE: i32 = 0;
+
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.plane(NIBBLES, quad)
+    }
+
+    six_bit_header!();
+}

@@ -1,0 +1,221 @@
+//! Attention over pages. A task is a few tokens' query heads that share one KV head, as one matrix.
+//!
+//! Each fixed chunk of positions gets its own softmax, and chunks are folded from left to right. So the
+//! result for a token depends on nothing but its span, and slots outside it never reach a sum.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+use kvern_graph::Node;
+use kvern_quant::DType;
+
+use super::Run;
+use super::floats::{self, FloatProduct};
+use crate::formats::{BAND, F16, F32};
+use crate::memory::{Area, Pages, States};
+use crate::pool::{Tile, Tiling, Workspace};
+use crate::simd::{Isa, math};
+
+/// The positions in a chunk.
+const CHUNK: usize = 256;
+/// The most tokens in a task.
+const TOKENS: usize = 6;
+
+pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, scale: f32, states: &States) {
+    let [queries, keys, values, spans, table] = &node.inputs[..] else {
+        unreachable!("the builder gives five")
+    };
+    let [keys, values] = [keys, values].map(|state| &states.0[&run.graph.owner(state.value)]);
+    let (tokens, heads) = (queries.shape[0].at(run.counts), queries.shape[1].max());
+    let (results, memory) = run.memory.write(Area::Value(node.output));
+    let attention = Attention {
+        isa: run.isa,
+        scale,
+        queries: memory.dense(queries, run.counts),
+        group: heads / keys.heads,
+        keys,
+        values,
+        spans: memory.indices(spans.value).as_chunks().0,
+        page_table: memory.indices(table.value),
+        pages_per_sequence: table.shape[1].max(),
+    };
+    let height = (tokens * keys.heads / (4 * run.pool.threads())).clamp(1, TOKENS);
+    let tiling =
+        Tiling { row_len: heads * values.head_dim, tile: [height, attention.group * values.head_dim] };
+    let results = &mut cast_slice_mut(results)[..tokens * tiling.row_len];
+    run.pool.for_each_tile(results, tiling, |tile, workspace| attention.task(tile, workspace));
+}
+
+struct Attention<'a, I> {
+    isa: I,
+    scale: f32,
+    queries: &'a [f32],
+    /// The query heads that share a KV head.
+    group: usize,
+    keys: &'a Pages,
+    values: &'a Pages,
+    spans: &'a [[i32; 3]],
+    page_table: &'a [i32],
+    pages_per_sequence: usize,
+}
+
+/// The state of one row's softmax: the largest score, and the sum of the weights relative to it.
+type Softmax = [f32; 2];
+
+impl<I: Isa> Attention<'_, I> {
+    fn task(&self, mut tile: Tile<f32>, workspace: &mut Workspace) {
+        let (key_dim, value_dim) = (self.keys.head_dim, self.values.head_dim);
+        let (head, padded_dim) =
+            (tile.columns().start / tile.columns().len(), value_dim.next_multiple_of(BAND));
+        let (spans, rows) = (&self.spans[tile.rows()], tile.rows().len() * self.group);
+        let [queries, scores, mixed, totals, parts, wholes] =
+            workspace.buffers([key_dim, CHUNK, padded_dim, padded_dim, 2, 2].map(|len| rows * len));
+        let (parts, wholes): (&mut [Softmax], &mut [Softmax]) =
+            (cast_slice_mut(parts), cast_slice_mut(wholes));
+
+        for (token, scaled) in tile.rows().zip(queries.chunks_mut(self.group * key_dim)) {
+            let given = &self.queries[(token * self.keys.heads + head) * scaled.len()..];
+            scaled.iter_mut().zip(given).for_each(|(scaled, given)| *scaled = given * self.scale);
+        }
+        totals.fill(0.0);
+        wholes.fill([f32::NEG_INFINITY, 0.0]);
+
+        let all = spans.iter().map(|span| visible(span, 0..usize::MAX));
+        let all = all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).expect("a tile has a token");
+        for first in (all.start / CHUNK * CHUNK..all.end).step_by(CHUNK) {
+            let chunk = first..all.end.min(first + CHUNK);
+            self.score(head, spans, chunk.clone(), queries, scores);
+            for (row, scores) in scores.chunks_mut(CHUNK).enumerate() {
+                let seen = visible(&spans[row / self.group], chunk.clone());
+                parts[row] = self.isa.enter(
+                    #[inline(always)]
+                    || exponentiate::<I>(&mut scores[seen.start - first..seen.end - first]),
+                );
+            }
+            self.mix(head, spans, chunk.clone(), scores, mixed);
+            for (row, (total, mixed)) in
+                totals.chunks_mut(padded_dim).zip(mixed.chunks(padded_dim)).enumerate()
+            {
+                if !visible(&spans[row / self.group], chunk.clone()).is_empty() {
+                    self.isa.enter(
+                        #[inline(always)]
+                        || fold::<I>(&mut wholes[row], total, parts[row], mixed),
+                    );
+                }
+            }
+        }
+
+        let mut finished = totals.chunks(padded_dim).zip(wholes);
+        for token in tile.rows() {
+            for (result, (total, [_, sum])) in tile.row(token).chunks_mut(value_dim).zip(&mut finished) {
+                let share = sum.recip();
+                result.iter_mut().zip(total).for_each(|(result, total)| *result = total * share);
+            }
+        }
+    }
+
+    /// The dot products with every key in each band of the chunk that a token sees any of.
+    fn score(
+        &self,
+        head: usize,
+        spans: &[[i32; 3]],
+        chunk: Range<usize>,
+        queries: &[f32],
+        scores: &mut [f32],
+    ) {
+        let (keys, dim) = (self.keys, self.keys.head_dim);
+        for first in chunk.clone().step_by(BAND) {
+            let wanted = |span: &[i32; 3]| (!visible(span, first..first + BAND).is_empty()).then_some(());
+            self.for_each_share(spans, first, wanted, |rows, page, ()| {
+                let product = FloatProduct {
+                    rows: rows.len(),
+                    left: &queries[rows.start * dim..],
+                    left_stride: dim,
+                    band: keys.keys(page, head, first % keys.page_len / BAND),
+                    sums: &mut scores[rows.start * CHUNK + first - chunk.start..],
+                    sums_stride: CHUNK,
+                    fresh: true,
+                };
+                self.multiply(keys, product);
+            });
+        }
+    }
+
+    /// The sums of the values that each token sees in the chunk, times their weights.
+    fn mix(&self, head: usize, spans: &[[i32; 3]], chunk: Range<usize>, weights: &[f32], mixed: &mut [f32]) {
+        let (values, bands) = (self.values, self.values.head_dim.div_ceil(BAND));
+        mixed.fill(0.0);
+        for first in chunk.clone().step_by(BAND) {
+            let wanted =
+                |span: &[i32; 3]| Some(visible(span, first..first + BAND)).filter(|seen| !seen.is_empty());
+            self.for_each_share(spans, first, wanted, |rows, page, seen| {
+                let slot = seen.start % values.page_len;
+                for band in 0..bands {
+                    let product = FloatProduct {
+                        rows: rows.len(),
+                        left: &weights[rows.start * CHUNK + seen.start - chunk.start..],
+                        left_stride: CHUNK,
+                        band: values.values(page, head, band, slot..slot + seen.len()),
+                        sums: &mut mixed[(rows.start * bands + band) * BAND..],
+                        sums_stride: bands * BAND,
+                        fresh: false,
+                    };
+                    self.multiply(values, product);
+                }
+            });
+        }
+    }
+
+    /// Calls `work` with the rows of each run of tokens that want the same of their page at `position`.
+    fn for_each_share<T: PartialEq>(
+        &self,
+        spans: &[[i32; 3]],
+        position: usize,
+        wanted: impl Fn(&[i32; 3]) -> Option<T>,
+        mut work: impl FnMut(Range<usize>, usize, T),
+    ) {
+        let mut first = 0;
+        for run in spans.chunk_by(|a, b| a[0] == b[0] && wanted(a) == wanted(b)) {
+            let rows = first..first + run.len() * self.group;
+            first = rows.end;
+            if let Some(part) = wanted(&run[0]) {
+                let entry = run[0][0] as usize * self.pages_per_sequence + position / self.keys.page_len;
+                work(rows, self.page_table[entry] as usize, part);
+            }
+        }
+    }
+
+    fn multiply(&self, pages: &Pages, product: FloatProduct) {
+        match pages.dtype {
+            DType::F16 => floats::multiply::<I, F16>(self.isa, product),
+            _ => floats::multiply::<I, F32>(self.isa, product),
+        }
+    }
+}
+
+/// The part of `positions` that a span covers.
+fn visible(&[_, start, end]: &[i32; 3], positions: Range<usize>) -> Range<usize> {
+    let [start, end] = [start, end].map(|at| (at as usize).clamp(positions.start, positions.end));
+    start..end
+}
+
+/// Turns scores into weights relative to the largest.
+#[inline(always)]
+fn exponentiate<I: Isa>(scores: &mut [f32]) -> Softmax {
+    let peak = math::max(scores);
+    for score in &mut *scores {
+        *score = math::exp::<I>(*score - peak);
+    }
+    [peak, math::sum(scores)]
+}
+
+/// Adds a chunk to what came before it.
+#[inline(always)]
+fn fold<I: Isa>(whole: &mut Softmax, total: &mut [f32], part: Softmax, mixed: &[f32]) {
+    let peak = whole[0].max(part[0]);
+    let (old, new) = (math::exp::<I>(whole[0] - peak), math::exp::<I>(part[0] - peak));
+    *whole = [peak, math::mul_add::<I>(whole[1], old, part[1] * new)];
+    for (total, mixed) in total.iter_mut().zip(mixed) {
+        *total = math::mul_add::<I>(*total, old, mixed * new);
+    }
+}

@@ -1,0 +1,25 @@
+//! The kernels. Each takes a node, cuts its output into tiles, and hands those to the pool.
+
+pub mod attention;
+mod elementwise;
+mod floats;
+pub mod product;
+pub mod rows;
+pub mod write_rows;
+
+use kvern_graph::Graph;
+
+use crate::memory::Memory;
+use crate::pool::Pool;
+
+/// Light work on fewer elements than this costs less than handing it to another thread.
+const GRAIN: usize = 1 << 14;
+
+/// What a kernel works with during one run.
+pub struct Run<'a, I> {
+    pub isa: I,
+    pub pool: &'a mut Pool,
+    pub graph: &'a Graph,
+    pub counts: &'a [usize],
+    pub memory: &'a mut Memory,
+}

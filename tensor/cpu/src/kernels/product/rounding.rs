@@ -1,0 +1,93 @@
+//! Rounds activations to signed bytes, in blocks as long as the weight's, as `[chunk][token][block]`.
+
+use bytemuck::cast_slice_mut;
+
+use super::scheme::{CHUNK, PEAK, Scheme};
+use crate::formats::Quantised;
+use crate::kernels::GRAIN;
+use crate::pool::{Pool, Tiling};
+use crate::simd::{Isa, math};
+
+pub struct Rounding<I> {
+    chunk_words: usize,
+    round_chunk: fn(I, &[f32], &mut [i32]),
+}
+
+impl<I: Isa> Rounding<I> {
+    pub fn new<F: Quantised>() -> Self {
+        Self { chunk_words: Scheme::<I, F>::CHUNK_WORDS, round_chunk: round_chunk::<I, F> }
+    }
+
+    /// The size of the rounded form.
+    pub fn bytes(&self, tokens: usize, width: usize) -> usize {
+        width.div_ceil(CHUNK) * tokens * self.chunk_words * size_of::<i32>()
+    }
+
+    pub fn round(&self, isa: I, pool: &mut Pool, values: &[f32], width: usize, rounded: &mut [u8]) {
+        let (tokens, words) = (values.len() / width, self.chunk_words);
+        let rounded: &mut [i32] = cast_slice_mut(&mut rounded[..self.bytes(tokens, width)]);
+        let tile = [width.div_ceil(CHUNK), GRAIN.div_ceil(width) * words];
+        pool.for_each_tile(rounded, Tiling { row_len: tokens.max(1) * words, tile }, |mut tile, _| {
+            let tokens = tile.columns().start / words..tile.columns().end / words;
+            for (index, token) in tokens.enumerate() {
+                for (chunk, values) in values[token * width..][..width].chunks(CHUNK).enumerate() {
+                    (self.round_chunk)(isa, values, &mut tile.row(chunk)[index * words..][..words]);
+                }
+            }
+        });
+    }
+}
+
+fn round_chunk<I: Isa, F: Quantised>(isa: I, values: &[f32], records: &mut [i32]) {
+    isa.enter(
+        #[inline(always)]
+        || {
+            let records = records.chunks_exact_mut(Scheme::<I, F>::RECORD_WORDS);
+            for (block, record) in values.chunks_exact(Scheme::<I, F>::BLOCK_LEN).zip(records) {
+                round_block::<I, F>(block, record);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn round_block<I: Isa, F: Quantised>(values: &[f32], record: &mut [i32]) {
+    // As integers, magnitudes keep their order and NaN ranks highest, so it reaches the scale.
+    let largest = f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())));
+    let factor = if largest > 1e-30 { PEAK as f32 / largest } else { 0.0 };
+    let (header, quads) = record.split_at_mut(1 + Scheme::<I, F>::CORRECTIONS);
+    for (byte, &value) in cast_slice_mut::<i32, u8>(quads).iter_mut().zip(values) {
+        *byte = math::mul_add::<I>(value, factor, math::ROUNDER).to_bits() as u8;
+    }
+    header[0] = (largest / PEAK as f32).to_bits() as i32;
+    for (index, correction) in header[1..].iter_mut().enumerate() {
+        *correction = if Scheme::<I, F>::HAS_MINIMUMS {
+            let [first, second] = [0, 2].map(|step| {
+                let group = Scheme::<I, F>::paired_group(index) + step;
+                half_sums(&quads[group * F::GROUP / 4..][..F::GROUP / 4]).iter().sum::<i32>()
+            });
+            join_halves(-first, -second)
+        } else {
+            let run = &quads[Scheme::<I, F>::first_quad(index)..][..Scheme::<I, F>::RUN_LEN];
+            let [low, high] = half_sums(run).map(|sum| -Scheme::<I, F>::centre(index) * sum);
+            if I::NARROW_SUMS { join_halves(low, high) } else { low + high }
+        };
+    }
+}
+
+/// The sum of the signed bytes in the words' low halves, and of those in their high halves.
+#[inline(always)]
+fn half_sums(quads: &[i32]) -> [i32; 2] {
+    let mut sums = 0;
+    for &quad in quads {
+        // With 128 added to each byte, both halves can be summed at once.
+        let unsigned = quad as u32 ^ 0x8080_8080;
+        sums += (unsigned & 0x00ff_00ff) + (unsigned >> 8 & 0x00ff_00ff);
+    }
+    [sums & 0xffff, sums >> 16].map(|sum| sum as i32 - 256 * quads.len() as i32)
+}
+
+#[inline(always)]
+fn join_halves(low: i32, high: i32) -> i32 {
+    high << 16 | low & 0xffff
+}

@@ -1,0 +1,81 @@
+//! Paged state, laid out so that attention's two products read it as bands.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use kvern_graph::{Graph, Op, Origin, ValueId};
+use kvern_plan::Error;
+use kvern_quant::DType;
+use memmap2::MmapMut;
+
+use super::{advise_huge_pages, reserve};
+use crate::formats::BAND;
+
+/// What attention reads a state as, which decides the order inside one head of one page.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// `[band of slots][dimension][slot]`.
+    Keys,
+    /// `[band of dimensions][slot][dimension]`, the last band padded with zeros.
+    Values,
+}
+
+pub struct Pages {
+    pub memory: MmapMut,
+    pub role: Role,
+    pub dtype: DType,
+    pub heads: usize,
+    pub page_len: usize,
+    pub head_dim: usize,
+    /// The size of one head of one page.
+    pub head_bytes: usize,
+}
+
+impl Pages {
+    /// Every dimension of the keys in one band of slots.
+    pub fn keys(&self, page: usize, head: usize, band: usize) -> &[u8] {
+        self.lines(page, head, band * self.head_dim..(band + 1) * self.head_dim)
+    }
+
+    /// One band of dimensions of the values in some slots.
+    pub fn values(&self, page: usize, head: usize, band: usize, slots: Range<usize>) -> &[u8] {
+        self.lines(page, head, band * self.page_len + slots.start..band * self.page_len + slots.end)
+    }
+
+    fn lines(&self, page: usize, head: usize, lines: Range<usize>) -> &[u8] {
+        let (start, line_bytes) =
+            ((page * self.heads + head) * self.head_bytes, BAND * self.dtype.block_bytes());
+        &self.memory[start + lines.start * line_bytes..start + lines.end * line_bytes]
+    }
+}
+
+/// The pages of each state, under the id of its first version.
+pub struct States(pub HashMap<ValueId, Pages>);
+
+impl States {
+    /// Reserves addresses. A page takes memory once it is written.
+    pub fn reserve(graph: &Graph) -> Result<Self, Error> {
+        let is_read_as = |state: ValueId, operand: usize| {
+            let mut attentions =
+                graph.nodes().iter().filter(|node| matches!(node.op, Op::PagedAttention { .. }));
+            attentions.any(|node| graph.owner(node.inputs[operand].value) == state)
+        };
+        let mut states = HashMap::new();
+        for (id, value) in graph.values().filter(|&(id, value)| value.origin == Origin::State { first: id }) {
+            let [pages, heads, page_len, head_dim] = [0, 1, 2, 3].map(|axis| value.shape[axis].max());
+            let (role, stored_dim) = match (is_read_as(id, 1), is_read_as(id, 2)) {
+                (true, true) => return Err(Error::Device(format!("{} is both keys and values", value.name))),
+                (true, false) => (Role::Keys, head_dim),
+                (false, _) => (Role::Values, head_dim.next_multiple_of(BAND)),
+            };
+            let head_bytes = page_len * stored_dim * value.dtype.block_bytes();
+            let memory = reserve(pages * heads * head_bytes, &value.name)?;
+            advise_huge_pages(&memory, false);
+            states.insert(
+                id,
+                Pages { memory, role, dtype: value.dtype, heads, page_len, head_dim, head_bytes },
+            );
+        }
+        Ok(Self(states))
+    }
+}

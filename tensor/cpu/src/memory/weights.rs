@@ -1,0 +1,140 @@
+//! Holds each weight and constant in the forms that the graph's uses of it need, usually just one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use kvern_files::{StoredTensor, TensorSource};
+use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
+use kvern_plan::{Error, stored_weight};
+use memmap2::MmapMut;
+
+use super::{advise_huge_pages, reserve};
+use crate::formats::{BAND, Packer};
+use crate::pool::{Pool, Tiling};
+
+/// How much of a file a thread packs before it releases those pages.
+const PACKING_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Default)]
+struct Forms {
+    /// For products.
+    packed: Option<Range<usize>>,
+    /// For decoding whole rows, if there is no packed form to do that from.
+    stored: Option<StoredTensor>,
+    /// For views.
+    floats: Option<Arc<[f32]>>,
+}
+
+pub struct Weights {
+    packed: MmapMut,
+    forms: Vec<Forms>,
+}
+
+/// A weight whose rows can be decoded one at a time.
+#[derive(Clone, Copy)]
+pub enum Table<'a> {
+    Packed(Packer, &'a [u8]),
+    Stored(&'a StoredTensor),
+}
+
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    products: bool,
+    rows: bool,
+    views: bool,
+}
+
+impl Weights {
+    pub fn load(graph: &Graph, source: &dyn TensorSource, pool: &mut Pool) -> Result<Self, Error> {
+        let (uses, mut forms, mut end) = (uses(graph), vec![Forms::default(); graph.values().len()], 0);
+        for (id, value) in graph.values().filter(|(id, _)| uses[id.0].products) {
+            let start = end;
+            end += value.shape[0].max().next_multiple_of(BAND) * row_bytes(value);
+            forms[id.0].packed = Some(start..end);
+        }
+        let mut packed = reserve(end, "packed weights")?;
+        advise_huge_pages(&packed, true);
+        for ((_, value), (forms, uses)) in graph.values().zip(forms.iter_mut().zip(uses)) {
+            match &value.origin {
+                Origin::Constant(values) => forms.floats = Some(values.clone()),
+                Origin::Weight => {
+                    let stored = stored_weight(source, value)?;
+                    forms.floats = uses.views.then(|| value.dtype.decode_to_vec(&stored.data).into());
+                    match forms.packed.clone() {
+                        Some(range) => pack(&stored, row_bytes(value), &mut packed[range], pool),
+                        None => forms.stored = uses.rows.then_some(stored),
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { packed, forms })
+    }
+
+    /// The bands of a weight that a product uses.
+    pub fn packed(&self, weight: ValueId) -> &[u8] {
+        &self.packed[self.forms[weight.0].packed.clone().expect("a product's weight is packed")]
+    }
+
+    pub fn floats(&self, value: ValueId) -> Option<&[f32]> {
+        self.forms[value.0].floats.as_deref()
+    }
+
+    /// `None` for a value that is better read as [`floats`](Self::floats), or is no weight.
+    pub fn table(&self, graph: &Graph, view: &View) -> Option<Table<'_>> {
+        match &self.forms[view.value.0] {
+            Forms { floats: Some(_), .. } => None,
+            Forms { packed: Some(_), .. } => {
+                Some(Table::Packed(Packer::of(graph[view.value].dtype), self.packed(view.value)))
+            }
+            Forms { stored, .. } => stored.as_ref().map(Table::Stored),
+        }
+    }
+}
+
+impl Table<'_> {
+    pub fn decode_row(self, row: usize, values: &mut [f32]) {
+        match self {
+            Table::Packed(packer, bands) => (packer.decode_row)(bands, row, values),
+            Table::Stored(StoredTensor { dtype, data, .. }) => {
+                let bytes = values.len() / dtype.block_len() * dtype.block_bytes();
+                dtype.decode(&data[row * bytes..][..bytes], values);
+            }
+        }
+    }
+}
+
+fn uses(graph: &Graph) -> Vec<Uses> {
+    let mut uses = vec![Uses::default(); graph.values().len()];
+    for node in graph.nodes() {
+        for (operand, view) in node.inputs.iter().enumerate() {
+            let uses = &mut uses[view.value.0];
+            match (node.op, operand) {
+                (Op::Linear, 1) => uses.products = true,
+                (Op::Gather | Op::Copy, 0) if graph.is_whole(view) => uses.rows = true,
+                _ => uses.views = true,
+            }
+        }
+    }
+    uses
+}
+
+fn row_bytes(matrix: &Value) -> usize {
+    matrix.max_bytes() / matrix.shape[0].max()
+}
+
+/// Packs in parallel and releases the file's pages on the way, so that the weights are resident once.
+fn pack(stored: &StoredTensor, row_bytes: usize, packed: &mut [u8], pool: &mut Pool) {
+    let (packer, band_bytes) = (Packer::of(stored.dtype), BAND * row_bytes);
+    let tiling = Tiling { row_len: packed.len(), tile: [1, PACKING_BYTES.next_multiple_of(band_bytes)] };
+    pool.for_each_tile(packed, tiling, |mut tile, _| {
+        let Range { start, end } = tile.columns();
+        let source = stored.data.slice(start..end.min(stored.data.len()));
+        for (rows, band) in source.chunks(band_bytes).zip(tile.row(0).chunks_mut(band_bytes)) {
+            (packer.pack_band)(rows, band);
+        }
+        source.release();
+    });
+    // A fault maps its neighbours too, and some of those had already been released.
+    stored.data.release();
+}

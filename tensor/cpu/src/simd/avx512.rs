@@ -1,0 +1,82 @@
+//! AVX-512 with VNNI: a vector is one register, and a dot product one instruction.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{Avx2, Isa, LANES, intrinsics};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        Avx2::detect().filter(|_| present).map(|_| Self(()))
+    }
+}
+
+impl Isa for Avx512 {
+    type Floats = __m512;
+    type Ints = __m512i;
+
+    const MANY_REGISTERS: bool = true;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` proves that the processor has these features, and those of AVX2 that they imply.
+        unsafe { enabled(work) }
+    }
+
+    intrinsics! {
+        fn f16_to_floats(halves: [u16; LANES]) -> __m512 {
+            _mm512_cvtph_ps(cast(halves))
+        }
+        fn bf16_to_floats(halves: [u16; LANES]) -> __m512 {
+            cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(halves))))
+        }
+        fn ints_to_floats(a: __m512i) -> __m512 {
+            _mm512_cvtepi32_ps(a)
+        }
+        fn mul(a: __m512, b: __m512) -> __m512 {
+            _mm512_mul_ps(a, b)
+        }
+        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 {
+            _mm512_fmadd_ps(a, b, c)
+        }
+        fn add(a: __m512i, b: __m512i) -> __m512i {
+            _mm512_add_epi32(a, b)
+        }
+        fn and(a: __m512i, b: __m512i) -> __m512i {
+            _mm512_and_si512(a, b)
+        }
+        fn xor(a: __m512i, b: __m512i) -> __m512i {
+            _mm512_xor_si512(a, b)
+        }
+        fn shift_left(a: __m512i, bits: usize) -> __m512i {
+            _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32))
+        }
+        fn shift_right(a: __m512i, bits: usize) -> __m512i {
+            _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32))
+        }
+        fn dot(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
+            _mm512_dpbusd_epi32(sum, unsigned, signed)
+        }
+        fn multiplier(bytes: __m512i, byte: usize) -> __m512i {
+            _mm512_srai_epi32::<24>(_mm512_sllv_epi32(bytes, _mm512_set1_epi32(24 - 8 * byte as i32)))
+        }
+        fn scale_sum(sum: __m512i, multiplier: __m512i) -> __m512i {
+            _mm512_mullo_epi32(sum, multiplier)
+        }
+        fn dot_halves(total: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            _mm512_dpwssd_epi32(total, a, b)
+        }
+    }
+}

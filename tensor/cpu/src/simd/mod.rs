@@ -1,0 +1,130 @@
+//! The few vector operations that kernels are written in, once for every instruction set.
+//!
+//! A vector always has 16 lanes of 32 bits, however many registers that takes, so that packed
+//! weights and the order of every sum are the same everywhere.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+pub mod math;
+mod portable;
+
+use bytemuck::{Pod, cast, pod_read_unaligned};
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
+
+/// The lanes in a vector.
+pub const LANES: usize = 16;
+/// The bytes in a vector, and in a cache line.
+pub const VECTOR_BYTES: usize = 64;
+
+/// An instruction set. Holding a value of the type proves that the processor has it.
+///
+/// Its operations are fast only when inlined into the closure of [`enter`](Self::enter), so everything
+/// between the two is `#[inline(always)]` and uses loops rather than closures.
+pub trait Isa: Copy + Send + Sync + 'static {
+    /// Lanes of `f32`.
+    type Floats: Pod;
+    /// Lanes of `i32`, or of the two halves or four bytes of one.
+    type Ints: Pod;
+
+    /// Whether [`dot`](Self::dot) sums in the two 16-bit halves of a lane, which hold only a short run.
+    const NARROW_SUMS: bool = false;
+    /// Whether the registers hold 32 vectors rather than 8.
+    const MANY_REGISTERS: bool = false;
+    /// Whether a multiply and an add are one instruction.
+    const FUSED: bool = true;
+
+    /// Runs `work` compiled for this instruction set.
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R;
+
+    fn f16_to_floats(self, halves: [u16; LANES]) -> Self::Floats;
+    fn bf16_to_floats(self, halves: [u16; LANES]) -> Self::Floats;
+    fn ints_to_floats(self, a: Self::Ints) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+
+    fn add(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn shift_left(self, a: Self::Ints, bits: usize) -> Self::Ints;
+    fn shift_right(self, a: Self::Ints, bits: usize) -> Self::Ints;
+
+    /// A running sum, plus the four products of each lane's bytes. Narrow sums wrap.
+    fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// One signed byte of each lane, in the form that [`scale_sum`](Self::scale_sum) takes.
+    fn multiplier(self, bytes: Self::Ints, byte: usize) -> Self::Ints;
+    /// A running sum times a multiplier, as `i32`.
+    fn scale_sum(self, sum: Self::Ints, multiplier: Self::Ints) -> Self::Ints;
+    /// `total` plus the two products of each lane's signed halves.
+    fn dot_halves(self, total: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+
+    /// A running sum as `i32`.
+    #[inline(always)]
+    fn finish_sum(self, sum: Self::Ints) -> Self::Ints {
+        if Self::NARROW_SUMS { self.scale_sum(sum, self.splat_int(0x0001_0001)) } else { sum }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Floats {
+        cast([value; LANES])
+    }
+
+    #[inline(always)]
+    fn splat_int(self, value: i32) -> Self::Ints {
+        cast([value; LANES])
+    }
+
+    #[inline(always)]
+    fn splat_byte(self, value: u8) -> Self::Ints {
+        cast([value; VECTOR_BYTES])
+    }
+}
+
+/// The value whose bytes start at `at`, aligned or not.
+#[inline(always)]
+pub fn load<T: Pod>(bytes: &[u8], at: usize) -> T {
+    pod_read_unaligned(&bytes[at..][..size_of::<T>()])
+}
+
+/// Asks for the cache line `distance` bytes past the start of `data`, which may lie beyond its end.
+#[inline(always)]
+pub fn prefetch<T>(data: &[T], distance: usize) {
+    let _address = data.as_ptr().cast::<i8>().wrapping_add(distance);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address);
+    }
+}
+
+/// `for index in 0..count` with a constant `count` of at most 8, where the compiler might keep the loop.
+macro_rules! unrolled {
+    (for $index:ident in 0..$count:block $body:block) => {
+        const { assert!($count <= 8) };
+        unrolled!($index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident, $count:block, $body:block, $($value:literal)*) => {{
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        })*
+    }};
+}
+pub(crate) use unrolled;
+
+/// Defines methods of [`Isa`] whose bodies call the intrinsics of the implementing instruction set.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $kind),*) -> $result {
+            // SAFETY: `self` proves that the processor has these instructions, and none touches memory.
+            unsafe { $body }
+        }
+    )*};
+}
+#[cfg(target_arch = "x86_64")]
+use intrinsics;

@@ -1,0 +1,74 @@
+//! What products promise beyond agreeing with the reference, on every instruction set.
+
+use std::collections::HashMap;
+
+use kvern_cpu::{Cpu, InstructionSet};
+use kvern_files::StoredTensor;
+use kvern_graph::{Activation, Builder};
+use kvern_plan::{Input, Session};
+use kvern_quant::DType;
+
+const WIDTH: usize = 768;
+const ROWS: usize = 40;
+const TOKENS: usize = 271;
+
+fn noise(seed: u64, len: usize) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| rng.f32() - 0.5).collect()
+}
+
+/// Calls `check` with a GLU of two products for each type of weight. Exposing the gate stops the fusion.
+fn for_each_kind(check: impl Fn(&str, &dyn Fn(bool) -> Session)) {
+    for set in InstructionSet::supported() {
+        let cpu = Cpu::new(2, set).unwrap();
+        for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
+            let weights = HashMap::from([(1, "gate"), (2, "up")].map(|(seed, name)| {
+                let data = dtype.encode_to_vec(&noise(seed, ROWS * WIDTH)).into();
+                (name.to_owned(), StoredTensor { dtype, shape: vec![ROWS, WIDTH], data })
+            }));
+            check(&format!("{} {dtype}", set.name()), &|exposed| {
+                let g = Builder::new();
+                let x = g.input("x", DType::F32, (g.count("tokens", TOKENS), WIDTH));
+                let [gate, up] = ["gate", "up"].map(|name| x.linear(g.weight(name, dtype, [ROWS, WIDTH])));
+                g.output("y", gate.glu(up, Activation::Silu));
+                if exposed {
+                    g.output("gate", gate);
+                }
+                Session::new(&cpu, g.finish().unwrap(), &weights).unwrap()
+            });
+        }
+    }
+}
+
+fn run(session: &mut Session, x: &[f32]) -> Vec<f32> {
+    session.submit(&[x.len() / WIDTH], &[Input::F32(x)]).unwrap();
+    session.output("y").unwrap().to_vec()
+}
+
+#[test]
+fn neither_the_batch_nor_fusion_changes_a_bit() {
+    let x = noise(3, TOKENS * WIDTH);
+    for_each_kind(|kind, load| {
+        let mut session = load(false);
+        let whole = run(&mut session, &x);
+        for tokens in [1, 7, 14] {
+            let pieces: Vec<f32> = x.chunks(tokens * WIDTH).flat_map(|x| run(&mut session, x)).collect();
+            assert!(pieces == whole, "{kind}, {tokens} at a time");
+        }
+        assert!(run(&mut load(true), &x) == whole, "{kind}, not fused");
+        assert!(run(&mut session, &[]).is_empty());
+    });
+}
+
+#[test]
+fn rounding_hides_no_nan_and_makes_none() {
+    let mut x = noise(3, 4 * WIDTH);
+    (x[300], x[WIDTH + 7]) = (f32::NAN, f32::INFINITY);
+    x[2 * WIDTH..3 * WIDTH].fill(0.0);
+    x[3 * WIDTH..].fill(1e-40);
+    for_each_kind(|kind, load| {
+        let y = run(&mut load(false), &x);
+        assert!(y[..2 * ROWS].iter().all(|y| !y.is_finite()), "{kind}");
+        assert!(y[2 * ROWS..].iter().all(|&y| y == 0.0), "{kind}");
+    });
+}

@@ -1,0 +1,101 @@
+//! Which devices there are, and how to open one.
+
+use std::fmt;
+use std::str::FromStr;
+
+use kvern_cpu::{Cpu, InstructionSet};
+use kvern_plan::{Backend, Error};
+
+/// What a user can ask to run on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeviceChoice {
+    /// The fastest device that is present.
+    #[default]
+    Auto,
+    /// The processor.
+    Cpu,
+    /// An NVIDIA GPU.
+    Cuda,
+    /// An Apple GPU.
+    Metal,
+    /// Any GPU with a Vulkan driver.
+    Vulkan,
+}
+
+impl DeviceChoice {
+    const ALL: [Self; 5] = [Self::Auto, Self::Cpu, Self::Cuda, Self::Metal, Self::Vulkan];
+
+    /// The word that chooses it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Metal => "metal",
+            Self::Vulkan => "vulkan",
+        }
+    }
+
+    fn why_missing(self) -> String {
+        format!("this version of kvern has no {self} back end")
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|choice| choice.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| format!("the devices are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// How to set a device up.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceOptions {
+    /// Threads on the CPU. By default, as many as the process's affinity and quota allow.
+    pub threads: Option<usize>,
+}
+
+impl DeviceOptions {
+    /// The number of threads that these options give.
+    pub fn thread_count(&self) -> usize {
+        self.threads.unwrap_or_else(kvern_cpu::available_threads)
+    }
+}
+
+/// A kind of device, and whether it can be used.
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// What chooses it.
+    pub choice: DeviceChoice,
+    /// Its description, or why it is missing.
+    pub status: Result<String, String>,
+}
+
+/// Every kind of device, present or not.
+pub fn list() -> Vec<Device> {
+    let status = |choice: DeviceChoice| match choice {
+        DeviceChoice::Cpu => InstructionSet::chosen()
+            .map(|set| format!("{} threads, {} kernels", kvern_cpu::available_threads(), set.name()))
+            .map_err(|error| error.to_string()),
+        _ => Err(choice.why_missing()),
+    };
+    DeviceChoice::ALL[1..].iter().map(|&choice| Device { choice, status: status(choice) }).collect()
+}
+
+/// Starts a back end.
+pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Backend>, Error> {
+    match choice {
+        DeviceChoice::Auto | DeviceChoice::Cpu => {
+            Ok(Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?))
+        }
+        _ => Err(Error::Device(choice.why_missing())),
+    }
+}

@@ -1,0 +1,53 @@
+//! A graph that writes sequences to shuffled pages and attends over them.
+
+use kvern_graph::{PageMap, Tensor};
+use kvern_quant::DType;
+
+use super::sample::Draft;
+
+#[derive(Clone, Copy)]
+pub struct Attention {
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub key_dim: usize,
+    pub value_dim: usize,
+    pub page_len: usize,
+    /// The most positions that a token sees.
+    pub window: usize,
+    /// For each sequence, how many tokens come before those that have queries, and how many those are.
+    pub sequences: &'static [(usize, usize)],
+}
+
+impl Attention {
+    /// Every slot that no token sees holds NaN, so a kernel fails if it merely gives one no weight.
+    pub fn build(self, d: &Draft, dtype: DType) -> Tensor<'_> {
+        let longest = self.sequences.iter().map(|(old, new)| old + new).max().unwrap_or(1);
+        let (pages_each, sequences) = (longest.div_ceil(self.page_len), self.sequences.len());
+        let (table, positions) = (d.shuffled(sequences * pages_each), pages_each * self.page_len);
+
+        let (mut spans, mut seen) = (Vec::new(), vec![false; sequences * positions]);
+        for (sequence, &(old, new)) in self.sequences.iter().enumerate() {
+            for end in old + 1..=old + new {
+                let start = end.saturating_sub(self.window);
+                seen[sequence * positions..][start..end].fill(true);
+                spans.extend([sequence, start, end].map(|field| field as i32));
+            }
+        }
+        let page_len = self.page_len as i32;
+        let slots = table.iter().flat_map(|page| page * page_len..(page + 1) * page_len).collect();
+        let (written, tokens) = (d.count(seen.len()), d.count(spans.len() / 3));
+        let slots = d.indices([written], slots);
+        let [keys, values] = [self.key_dim, self.value_dim].map(|dim| {
+            let element = |at: usize| if seen[at / dim / self.kv_heads] { d.random() } else { f32::NAN };
+            let pages = d.builder.state("pages", dtype, [table.len(), self.kv_heads, self.page_len, dim]);
+            pages.write_rows(d.floats((written, self.kv_heads, dim), element), slots)
+        });
+        let (spans, page_table) = (d.indices((tokens, 3), spans), d.indices([sequences, pages_each], table));
+        d.noise((tokens, self.heads, self.key_dim)).paged_attention(
+            keys,
+            values,
+            PageMap { spans, page_table },
+            0.3,
+        )
+    }
+}

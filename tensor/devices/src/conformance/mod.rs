@@ -1,0 +1,70 @@
+//! Runs every op and weight type on a back end, and compares the results with the reference interpreter's.
+
+mod attention;
+mod cases;
+mod sample;
+
+use std::time::{Duration, Instant};
+
+use kvern_plan::{Backend, Error, Reference};
+
+pub use cases::cases;
+use sample::Sample;
+
+/// One op, type and size to check.
+pub struct Case {
+    name: String,
+    build: Box<dyn Fn() -> Result<Sample, Error> + Send + Sync>,
+}
+
+/// How a back end did on a [`Case`].
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    /// The largest difference from the reference, as a share of the reference's largest magnitude.
+    pub error: f32,
+}
+
+impl Outcome {
+    /// The largest error that passes. Inputs are chosen so that only the order of sums may differ.
+    pub const TOLERANCE: f32 = 2e-5;
+
+    /// Whether the error is small enough.
+    pub fn passed(self) -> bool {
+        self.error <= Self::TOLERANCE
+    }
+}
+
+impl Case {
+    /// The op, and its type and size where they vary.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Compares `backend` with the reference.
+    pub fn check(&self, backend: &dyn Backend) -> Result<Outcome, Error> {
+        let (found, expected) = (self.result(backend)?, self.result(&Reference)?);
+        let largest = expected.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        // A total order ranks NaN above every number, so that it fails.
+        let worst = found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
+        Ok(Outcome { error: worst.unwrap_or(0.0) / largest })
+    }
+
+    /// What `backend` computes.
+    pub fn result(&self, backend: &dyn Backend) -> Result<Vec<f32>, Error> {
+        let sample = (self.build)()?;
+        Ok(sample.run(&mut sample.load(backend)?)?.to_vec())
+    }
+
+    /// The shortest time that a run takes, over 20 milliseconds of them.
+    pub fn time(&self, backend: &dyn Backend) -> Result<Duration, Error> {
+        let sample = (self.build)()?;
+        let mut session = sample.load(backend)?;
+        let (began, mut best) = (Instant::now(), Duration::MAX);
+        while best == Duration::MAX || began.elapsed() < Duration::from_millis(20) {
+            let start = Instant::now();
+            sample.run(&mut session)?;
+            best = best.min(start.elapsed());
+        }
+        Ok(best)
+    }
+}
