@@ -123,15 +123,18 @@ impl<'t> Sampler<'t> {
     }
 
     /// Chooses the token to follow `history`, given the finite `logits` of its last token.
-    pub fn sample(&mut self, logits: &[f32], history: &[u32]) -> Result<u32, Error> {
+    pub fn sample<'a>(&'a mut self, mut logits: &'a [f32], history: &[u32]) -> Result<u32, Error> {
         let Self { sampling, tokenizer, rng, adjusted, scratch, candidates } = self;
-        adjusted.clear();
-        adjusted.extend_from_slice(logits);
-        for &(token, bias) in &sampling.logit_bias {
-            adjusted[token as usize] = (adjusted[token as usize] + bias.min(f32::MAX)).min(f32::MAX);
+        // A row can take 1 MiB, so it is copied only to be changed.
+        if !sampling.logit_bias.is_empty() || sampling.penalties.is_on() || sampling.dry.is_on() {
+            logits.clone_into(adjusted);
+            for &(token, bias) in &sampling.logit_bias {
+                adjusted[token as usize] = (adjusted[token as usize] + bias.min(f32::MAX)).min(f32::MAX);
+            }
+            sampling.penalties.apply(adjusted, history, scratch);
+            sampling.dry.apply(adjusted, history, |token| tokenizer.token_bytes(token), scratch);
+            logits = adjusted;
         }
-        sampling.penalties.apply(adjusted, history, scratch);
-        sampling.dry.apply(adjusted, history, |token| tokenizer.token_bytes(token), scratch);
 
         let excludes_top = rng.f32() < sampling.xtc_probability;
         let takes_likeliest = sampling.temperature <= 0.0 && sampling.typical >= 1.0 && !excludes_top;
@@ -140,7 +143,7 @@ impl<'t> Sampler<'t> {
             0 => usize::MAX,
             top_k => top_k,
         };
-        if !candidates.top_k(adjusted, top_k) {
+        if !candidates.top_k(logits, top_k) {
             return Err(Error::NothingToSample);
         }
         if sampling.typical < 1.0 {

@@ -22,8 +22,12 @@ impl Default for Penalties {
 }
 
 impl Penalties {
+    pub(super) fn is_on(&self) -> bool {
+        (self.repeat, self.frequency, self.presence) != (1.0, 0.0, 0.0)
+    }
+
     pub(super) fn apply(&self, logits: &mut [f32], history: &[u32], scratch: &mut Scratch) {
-        if (self.repeat, self.frequency, self.presence) == (1.0, 0.0, 0.0) {
+        if !self.is_on() {
             return;
         }
         let recent = &mut scratch.tokens;
@@ -62,6 +66,10 @@ impl Default for Dry {
 }
 
 impl Dry {
+    pub(super) fn is_on(&self) -> bool {
+        self.multiplier != 0.0
+    }
+
     pub(super) fn apply(
         &self,
         logits: &mut [f32],
@@ -69,16 +77,15 @@ impl Dry {
         piece: impl Fn(u32) -> Vec<u8>,
         scratch: &mut Scratch,
     ) {
-        if self.multiplier == 0.0 {
+        if !self.is_on() {
             return;
         }
         let recent = last(history, self.window);
         let Scratch { matched, repeats, text, .. } = scratch;
-        let unbroken =
-            (1..=recent.len()).rev().take_while(|&end| !self.ends_in_breaker(&recent[..end], &piece, text));
-        let unbroken = unbroken.count();
-
         match_suffixes(recent, matched);
+        let ends = (1..=recent.len()).rev().take(matched.iter().copied().max().unwrap_or(0));
+        let unbroken = ends.take_while(|&end| !self.ends_in_breaker(&recent[..end], &piece, text)).count();
+
         repeats.clear();
         let followers = recent.iter().rev().zip(matched.iter().skip(1));
         let runs = followers.map(|(&token, &length)| (token, length.min(unbroken)));

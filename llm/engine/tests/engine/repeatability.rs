@@ -70,6 +70,12 @@ fn repeats(dtype: DType, cache: DType) {
     }
 }
 
+#[test]
+fn an_f32_cache_gives_the_same_bits() {
+    repeats(DType::F32, DType::F32);
+    repeats(DType::Q4_K, DType::F32);
+}
+
 /// The root mean square of the differences from the reference interpreter, as a share of the logits'.
 fn error(dtype: DType, cache: DType) -> f32 {
     let (model, _folder) = open(&TinyModel { dtype, biases: true, ..TinyModel::default() });
@@ -90,13 +96,8 @@ macro_rules! for_each_weight_type {
             use super::*;
 
             #[test]
-            fn repeats_with_an_f16_cache() {
+            fn gives_the_same_bits() {
                 repeats(DType::$dtype, DType::F16);
-            }
-
-            #[test]
-            fn repeats_with_an_f32_cache() {
-                repeats(DType::$dtype, DType::F32);
             }
 
             #[test]

@@ -75,3 +75,15 @@ fn a_models_keys_replace_the_defaults() {
     metadata.insert("general.sampling.top_p", f32::NAN);
     assert!(Sampling::from_metadata(&metadata).unwrap_err().to_string().contains("general.sampling.top_p"));
 }
+
+#[test]
+fn the_default_chain_never_copies_the_row() {
+    let (model, _folder) = open(&TinyModel { layers: 1, ..TinyModel::default() });
+    let mut sampler = Sampler::new(Sampling::default(), &model).unwrap();
+    let mut rng = fastrand::Rng::with_seed(4);
+    let logits: Vec<f32> = (0..128_256).map(|_| 20.0 * rng.f32()).collect();
+    let mut bytes =
+        || allocation_counter::measure(|| assert!(sampler.sample(&logits, &[]).is_ok())).bytes_total;
+    assert!(bytes() < 4096);
+    assert_eq!(bytes(), 0);
+}
