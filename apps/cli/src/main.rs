@@ -23,8 +23,9 @@ use outcome::{Failure, Result};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Also show details
-    #[arg(short, long, global = true, alias = "log-verbose", help_heading = "Messages", display_order = 100)]
+    /// Also show details, such as the whole prompt
+    #[arg(short, long, global = true, aliases = ["log-verbose", "verbose-prompt"])]
+    #[arg(help_heading = "Messages", display_order = 100)]
     verbose: bool,
     /// Show only errors
     #[arg(short, long, global = true, alias = "log-disable", help_heading = "Messages", display_order = 100)]

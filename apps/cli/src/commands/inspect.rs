@@ -23,8 +23,6 @@ const MAX_LISTED: usize = 256;
 #[derive(Args)]
 #[command(after_help = "Example:\n  kvern inspect model.gguf -c 8192")]
 pub struct Inspect {
-    #[command(flatten)]
-    model: ModelFlags,
     /// Print JSON, which lists every tensor
     #[arg(long)]
     json: bool,
@@ -41,6 +39,8 @@ pub struct Inspect {
     /// How values would be cached [-ctv]
     #[arg(long, alias = "ctv", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
     cache_type_v: DType,
+    #[command(flatten)]
+    model: ModelFlags,
 }
 
 /// Sizes in bytes.

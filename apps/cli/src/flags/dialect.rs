@@ -122,6 +122,12 @@ mod tests {
     }
 
     #[test]
+    fn a_family_of_flags_shares_a_row() {
+        let out = translated("run --spec-default M --spec-type ngram --threads-draft 2");
+        assert_eq!(out, ("run M".into(), "--spec-default --spec-type --threads-draft".into(), String::new()));
+    }
+
+    #[test]
     fn an_unknown_flag_is_not_read_as_a_short_one() {
         assert_eq!(translated("run M -pxy").0, "run M --pxy");
     }

@@ -24,14 +24,16 @@ pub enum Effect {
 }
 
 /// Spellings, what follows them, their effect, and the values with which they are needless.
+/// A `*` stands for any text, and the first row that matches counts.
 const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     (
-        "--jinja --no-context-shift --no-display-prompt --no-mmproj --no-mmproj-auto --repack --show-timings \
+        "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --repack --show-timings \
          --stdin --progress --warmup --no-warmup",
         Nothing,
         Needless,
         "",
     ),
+    ("-s --seed", Value, Needless, ""),
     ("-fa --flash-attn", Switch, Harmless, "on auto 1 true enabled"),
     ("-mmp --mmap", Switch, Harmless, "on 1 true enabled"),
     ("-np --parallel", Value, Harmless, "1"),
@@ -39,9 +41,10 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
         "--mlock --no-mmap --swa-full -kvo --kv-offload -nr --no-repack -ndio --no-direct-io -cmoe --cpu-moe \
          --check-tensors --op-offload --perf --no-perf -kvu --kv-unified -no-kvu --no-kv-unified -bs \
          --backend-sampling --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps \
-         --verbose-prompt --display-prompt --no-show-timings --simple-io -mli --multiline-input \
+         --display-prompt --no-show-timings --simple-io -mli --multiline-input \
          --prompt-cache-all --prompt-cache-ro --mmproj-offload --no-mmproj-offload --spec-default -cb \
-         --cont-batching -nocb --no-cont-batching -cmoed --cpu-moe-draft",
+         --cont-batching -nocb --no-cont-batching -cmoed --cpu-moe-draft --spec-draft-cpu-moe --no-context-shift \
+         --skip-chat-parsing --no-skip-chat-parsing --mmproj-auto",
         Nothing,
         Harmless,
         "",
@@ -60,11 +63,8 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
          --fit-target -fitc --fit-ctx --log-file -lv --verbosity --log-verbosity -ptc --print-token-count \
          --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \
-         --mmproj-url -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf -ngld \
-         --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft -td --threads-draft \
-         -cd --ctx-size-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft --draft --draft-n \
-         --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max --spec-draft-n-min \
-         --spec-draft-p-min --spec-type",
+         --mmproj-url --spec-* --draft* *-draft -md -hfd -hfrd -ngld -devd -td -tbd -cd -ctkd -ctvd -otd \
+         -ncmoed -Cd -Crd -Cbd",
         Value,
         Harmless,
         "",
@@ -82,10 +82,10 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
         "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range \
          --override-kv --grammar --grammar-file -j --json-schema -jf --json-schema-file --samplers \
          --sampler-seq --sampling-seq --mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay -gaw \
-         --grp-attn-w --yarn-ext-factor --yarn-attn-factor \
-         --yarn-beta-slow --yarn-beta-fast --in-prefix --in-suffix --chat-template \
-         --reasoning-budget-message --image --audio -bf --binary-file -mu --model-url -dr --docker-repo \
-         --ppl-stride --ppl-output-type --kl-divergence-base --save-all-logits",
+         --grp-attn-w --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --in-prefix \
+         --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
+         --model-url -dr --docker-repo --ppl-stride --ppl-output-type --kl-divergence-base \
+         --save-all-logits",
         Value,
         Output,
         "",
@@ -117,5 +117,8 @@ pub fn is_switch_value(word: &str) -> bool {
 }
 
 fn has_word(words: &str, word: &str) -> bool {
-    words.split_whitespace().any(|listed| listed == word)
+    words.split_whitespace().any(|listed| match listed.split_once('*') {
+        Some((start, end)) => word.starts_with(start) && word.ends_with(end),
+        None => listed == word,
+    })
 }

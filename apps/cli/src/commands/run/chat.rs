@@ -26,13 +26,14 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Answers `first`, unless it is empty, and then each message on standard input.
 pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, single_turn: bool) -> Result {
+    // The editor comes first, because making one replaces the handler of Ctrl-C.
+    let mut keyboard = Keyboard::new()?;
     // A step can take long, so a second Ctrl-C does not wait for it.
     ctrlc::set_handler(|| {
         if INTERRUPTED.swap(true, Relaxed) {
             std::process::exit(INTERRUPTED_EXIT);
         }
     })?;
-    let mut keyboard = Keyboard::new()?;
     let mut chat = Chat { speaker, messages: Vec::from_iter(system), attachments: Vec::new() };
     tracing::info!("Type a message, or /help. Ctrl-D quits.");
     if !first.is_empty() {

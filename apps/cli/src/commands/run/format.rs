@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use kvern_models::Model;
-use kvern_text::{ChatOptions, ChatTemplate, EncodeOptions, Message, Role, Tokenizer};
+use kvern_text::{ChatOptions, ChatTemplate, DecodeOptions, EncodeOptions, Message, Role, Tokenizer};
 use serde_json::{Map, Value};
 
 use crate::input;
@@ -68,11 +68,21 @@ impl Format<'_> {
     }
 
     pub fn encode(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        if let Some(template) = &self.template {
-            return Ok(template.encode(self.tokenizer, messages, &self.options)?);
-        }
-        let ending = |message: &Message| if message.role == Role::User { "" } else { "\n" };
-        let text: String = messages.iter().flat_map(|message| [&message.content, ending(message)]).collect();
-        Ok(self.tokenizer.encode(&text, EncodeOptions { add_bos: true, parse_special: true }))
+        let prompt = match &self.template {
+            Some(template) => template.encode(self.tokenizer, messages, &self.options)?,
+            None => {
+                self.tokenizer.encode(&joined(messages), EncodeOptions { add_bos: true, parse_special: true })
+            }
+        };
+        let whole = DecodeOptions { show_control: true, starts_text: true };
+        tracing::debug!("prompt: {:?}", self.tokenizer.decode(&prompt, whole));
+        tracing::debug!("tokens: {prompt:?}");
+        Ok(prompt)
     }
+}
+
+/// A conversation as one text, in which each answer continues the message before it.
+fn joined(messages: &[Message]) -> String {
+    let ending = |message: &Message| if message.role == Role::User { "" } else { "\n" };
+    messages.iter().flat_map(|message| [&message.content, ending(message)]).collect()
 }

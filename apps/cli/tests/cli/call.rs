@@ -1,0 +1,137 @@
+//! Runs the binary in a folder of its own, cut off from the user's settings and from the network.
+
+use std::ffi::OsString;
+use std::io::{Seek, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use kvern_models::testing::Contents;
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_kvern");
+
+/// A working folder, in which the model is `M`.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with(model: &Contents) -> Self {
+        let folder = Self::empty();
+        model.write(&folder.path("M"));
+        folder
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    /// The whole environment of a call.
+    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+        let kept = env::var_os("SYSTEMROOT").map(|windows| ("SYSTEMROOT", windows)).into_iter();
+        kept.chain([("HF_HOME", self.path("hub").into()), ("HF_HUB_OFFLINE", "1".into())]).collect()
+    }
+
+    /// A call with the words of `line` as its arguments.
+    pub fn kvern(&self, line: &str) -> Call {
+        let mut command = Command::new(BINARY);
+        command.args(line.split_whitespace()).current_dir(self.path("")).stdin(Stdio::null());
+        command.env_clear().envs(self.variables());
+        Call(command)
+    }
+}
+
+pub struct Call(pub Command);
+
+impl Call {
+    /// Adds an argument that may hold spaces.
+    pub fn arg(mut self, argument: &str) -> Self {
+        self.0.arg(argument);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    /// Redirects standard input from a file that holds `bytes`.
+    pub fn input(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(bytes.as_ref()).and_then(|()| file.rewind()).unwrap();
+        self.0.stdin(file);
+        self
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Printed {
+        self.exits_with(0)
+    }
+
+    /// Expects exit 1, no output, and one message that holds each of `causes`.
+    #[track_caller]
+    pub fn fails(self, causes: &[&str]) {
+        let printed = self.exits_with(1);
+        assert_eq!(printed.err.lines().count(), 1, "{}", printed.err);
+        printed.names(causes);
+    }
+
+    /// Expects exit 2, no output, and a message that holds `cause`.
+    #[track_caller]
+    pub fn is_a_wrong_call(self, cause: &str) {
+        self.exits_with(2).names(&[cause]);
+    }
+
+    #[track_caller]
+    fn exits_with(mut self, code: i32) -> Printed {
+        let output = self.0.output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(output.status.code(), Some(code), "{:?}\n{err}", self.0.get_args());
+        Printed { out, err }
+    }
+}
+
+/// What a call wrote to standard output and to standard error.
+pub struct Printed {
+    pub out: String,
+    pub err: String,
+}
+
+impl Printed {
+    /// The text of each prompt, which `-v` shows.
+    pub fn prompts(&self) -> Vec<String> {
+        self.details("debug: prompt: ")
+    }
+
+    /// The tokens of the first prompt, which `-v` shows.
+    pub fn tokens(&self) -> Vec<u32> {
+        self.details("debug: tokens: ").remove(0)
+    }
+
+    pub fn lines_with(&self, start: &str) -> Vec<&str> {
+        self.err.lines().filter_map(|line| line.strip_prefix(start)).collect()
+    }
+
+    fn details<T: serde::de::DeserializeOwned>(&self, label: &str) -> Vec<T> {
+        self.lines_with(label).iter().map(|detail| serde_json::from_str(detail).unwrap()).collect()
+    }
+
+    #[track_caller]
+    fn names(&self, causes: &[&str]) {
+        assert_eq!(self.out, "");
+        assert!(self.err.starts_with("error: "), "{}", self.err);
+        assert!(causes.iter().all(|cause| self.err.contains(cause)), "{causes:?} in {}", self.err);
+    }
+}

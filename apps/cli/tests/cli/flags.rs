@@ -1,0 +1,83 @@
+//! Command lines pasted from llama.cpp, its variables, and wrong calls.
+
+use crate::call::Folder;
+use crate::models::{chatml, endless, greedy_answer, random, saying};
+
+#[test]
+fn a_model_cards_command_runs() {
+    let line =
+        "run -m M --jinja -fa on --temp 0.6 --top_k 20 --min-p=0 -t -1 -c 0 -n -1 -ctk f32 -b 2048 -p hi";
+    let printed = Folder::with(&saying("Yes.")).kvern(line).succeeds();
+    assert_eq!((printed.out.as_str(), printed.lines_with("warning: ")), ("Yes.\n", vec![]));
+}
+
+#[test]
+fn a_flag_that_kvern_lacks_gets_one_warning_unless_it_would_change_the_output() {
+    let folder = Folder::with(&saying("Yes."));
+    for flag in ["--prio 2", "--color", "-sm row", "--fit on", "--no-context-shift", "-ngl 99", "--mlock"] {
+        let printed = folder.kvern(&format!("run {flag} M {flag} -p hi")).succeeds();
+        let [warning] = printed.lines_with("warning: ")[..] else { panic!("{flag}: {}", printed.err) };
+        assert!(warning.contains(flag.split(' ').next().unwrap()), "{warning}");
+        assert_eq!(printed.out, "Yes.\n");
+    }
+    folder.kvern("run M -p hi --lora adapter.gguf").is_a_wrong_call("--lora");
+}
+
+#[test]
+fn variables_are_read_and_a_flag_wins() {
+    let folder = Folder::with(&endless());
+    let call = |line| folder.kvern(line).env("LLAMA_ARG_N_PREDICT", "3");
+    assert_eq!(call("run -p hi").env("LLAMA_ARG_MODEL", "M").succeeds().out, "aba\n");
+    assert_eq!(call("run M -p hi -n 2").env("LLAMA_ARG_MODEL", "absent").succeeds().out, "ab\n");
+    call("run M -p hi").env("LLAMA_ARG_CTX_SIZE", "4").fails(&["the context holds 4"]);
+}
+
+#[test]
+fn escapes_in_a_flag_are_replaced_unless_asked_not_to() {
+    let folder = Folder::with(&saying("Yes."));
+    for (line, text) in [(r"run M -v -p a\nb", "a\nb"), (r"run M -v -p a\nb --no-escape", r"a\nb")] {
+        assert_eq!(folder.kvern(line).succeeds().prompts(), [chatml(&[("user", text)])]);
+    }
+}
+
+#[test]
+fn rope_flags_replace_the_files_settings() {
+    let folder = Folder::with(&random());
+    let answer = |flags| greedy_answer(&folder, &format!("M {flags}"));
+    assert_eq!(answer("--rope-freq-base 10000"), answer(""));
+    assert_ne!(answer("--rope-freq-base 100"), answer(""));
+    assert_ne!(answer("--rope-scaling linear --rope-scale 4"), answer(""));
+    assert_eq!(answer("--rope-scaling linear --rope-scale 4"), answer("--rope-freq-scale 0.25"));
+}
+
+#[test]
+fn a_wrong_call_exits_with_2_and_names_the_mistake() {
+    let folder = Folder::with(&saying("Yes."));
+    for (line, cause) in [
+        ("walk", "walk"),
+        ("run -p hi", "name a model"),
+        ("run M what is this", "in quotes after -p"),
+        ("run M -p", "--prompt"),
+        ("run M -p hi --tempo 1", "--tempo"),
+        ("run M -p hi --temp hot", "--temp"),
+        ("run M -p hi --top-p 7", "from 0 to 1"),
+        ("run M -p hi -n -5", "--predict"),
+        ("run M -p hi -ctk q8_0", "f16 or f32"),
+        ("run M -p hi --device abacus", "cpu"),
+        ("bench M -p 0 -n 0", "nothing to time"),
+        ("perplexity M", "--file"),
+        ("tokenize M -p a -f M", "not both"),
+        ("check --only nonesuch", "nonesuch"),
+    ] {
+        folder.kvern(line).is_a_wrong_call(cause);
+    }
+    folder.kvern("run M -p hi --device cuda").fails(&["cuda"]);
+}
+
+#[test]
+fn every_command_has_help_with_an_example() {
+    for command in ["", "run", "bench", "perplexity", "tokenize", "inspect", "devices", "check"] {
+        let help = Folder::empty().kvern(command).arg("--help").succeeds().out;
+        assert!(help.contains(&format!("\n  kvern {command}")), "{help}");
+    }
+}

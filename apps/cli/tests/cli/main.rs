@@ -1,0 +1,14 @@
+//! The `kvern` binary, run as a user would run it, on tiny models.
+
+mod call;
+mod chat;
+mod files;
+mod flags;
+mod generation;
+mod hub;
+mod models;
+mod pipes;
+mod reports;
+#[cfg(unix)]
+mod terminal;
+mod text;
