@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
+use hashbrown::DefaultHashBuilder;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
+use super::borrowed::{Merge, Text};
 use super::pipeline::unsupported;
 use crate::tokenizer::sentence_piece;
-use crate::tokenizer::vocabulary::{Kind, MAX_TOKENS};
+use crate::tokenizer::vocabulary::{Kind, MAX_TOKENS, looks_like_a_marker};
 use crate::{Error, Result};
 
 #[derive(Deserialize)]
-pub struct TokenizerFile {
+pub struct TokenizerFile<'a> {
     #[serde(default)]
     pub added_tokens: Vec<AddedToken>,
     #[serde(default)]
@@ -21,26 +22,21 @@ pub struct TokenizerFile {
     pub pre_tokenizer: Json,
     #[serde(default)]
     pub post_processor: Json,
-    pub model: Bpe,
+    #[serde(borrow)]
+    pub model: Bpe<'a>,
 }
 
 #[derive(Deserialize)]
-pub struct Bpe {
-    vocab: HashMap<String, u32>,
-    merges: Vec<Merge>,
+pub struct Bpe<'a> {
+    #[serde(borrow)]
+    vocab: HashMap<Text<'a>, u32, DefaultHashBuilder>,
+    merges: Vec<Merge<'a>>,
     pub unk_token: Option<String>,
     #[serde(default)]
     pub ignore_merges: bool,
     dropout: Option<f64>,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a merge that is neither a string nor a pair of strings")]
-enum Merge {
-    Pair(String, String),
-    Joined(String),
 }
 
 #[derive(Default, Deserialize)]
@@ -54,7 +50,7 @@ pub struct AddedToken {
     pub rstrip: bool,
 }
 
-pub fn parse<T: DeserializeOwned>(file: &'static str, text: &str) -> Result<T> {
+pub fn parse<'a, T: Deserialize<'a>>(file: &'static str, text: &'a str) -> Result<T> {
     serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
         .map_err(|error| Error::File { file, cause: error.to_string() })
 }
@@ -63,8 +59,8 @@ fn invalid(cause: String) -> Error {
     Error::File { file: "tokenizer.json", cause }
 }
 
-impl TokenizerFile {
-    pub fn parse(text: &str) -> Result<Self> {
+impl<'a> TokenizerFile<'a> {
+    pub fn parse(text: &'a str) -> Result<Self> {
         let file: Self = parse("tokenizer.json", text).map_err(|error| {
             // Other kinds of model have other fields, so they end up here.
             match parse::<Json>("tokenizer.json", text).unwrap_or_default()["model"]["type"].as_str() {
@@ -99,36 +95,36 @@ impl TokenizerFile {
             return Err(Error::Unsupported(format!("a vocabulary of {len} tokens, more than {MAX_TOKENS},")));
         }
         let mut tokens = vec![None; len];
-        for (spelling, &id) in &self.model.vocab {
+        for (Text(spelling), &id) in &self.model.vocab {
             let is_byte = has_byte_tokens && sentence_piece::byte(spelling).is_some();
             let kind = if is_byte { Kind::Byte } else { Kind::Normal };
-            if tokens[id as usize].replace((spelling.as_str(), kind)).is_some() {
+            if tokens[id as usize].replace((&**spelling, kind)).is_some() {
                 return Err(invalid(format!("two tokens have the id {id}")));
             }
         }
         for AddedToken { id, content, special, .. } in &self.added_tokens {
-            // DeepSeek leaves `special` off for its turn markers.
-            let looks_special = ["|", "｜"]
-                .iter()
-                .any(|bar| content.starts_with(&format!("<{bar}")) && content.ends_with(&format!("{bar}>")));
-            let kind = if *special || looks_special { Kind::Control } else { Kind::UserDefined };
+            let kind =
+                if *special || looks_like_a_marker(content) { Kind::Control } else { Kind::UserDefined };
             tokens[*id as usize] = Some((content, kind));
         }
         Ok(tokens)
     }
 
-    /// Each merge, best first, as `"left right"` with the id of the token that it makes.
-    pub fn merges(&self) -> impl Iterator<Item = Result<(String, u32)>> {
-        self.model.merges.iter().map(|merge| {
+    /// Each merge, best first: its two halves, and the id of the token that they make.
+    pub fn merges(&self) -> impl Iterator<Item = Result<(&str, &str, u32)>> {
+        let mut joined = String::new();
+        self.model.merges.iter().map(move |merge| {
             let (left, right) = match merge {
-                Merge::Pair(left, right) => (left.as_str(), right.as_str()),
+                Merge::Pair(Text(left), Text(right)) => (&**left, &**right),
                 Merge::Joined(both) => {
                     both.split_once(' ').ok_or_else(|| invalid(format!("the merge {both:?} is no pair")))?
                 }
             };
-            let id = self.model.vocab.get(&[left, right].concat());
+            joined.clear();
+            joined.extend([left, right]);
+            let id = self.model.vocab.get(joined.as_str());
             let id = id.ok_or_else(|| invalid(format!("merging {left:?} and {right:?} makes no token")))?;
-            Ok(([left, " ", right].concat(), *id))
+            Ok((left, right, *id))
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Turns Hugging Face's tokenizer files into the GGUF keys that mean the same.
 
+mod borrowed;
 mod file;
 mod pipeline;
 
@@ -76,9 +77,9 @@ fn import_vocabulary(
     let mut scores = vec![f32::MIN; tokens.len()];
     let mut merges = Strings::default();
     for merge in file.merges() {
-        let (merge, id) = merge?;
+        let (left, right, id) = merge?;
         scores[id as usize] = scores[id as usize].max(-(merges.len() as f32));
-        merges.push(&merge);
+        merges.push(&[left, " ", right].concat());
     }
     metadata.insert(keys::MERGES, merges);
     if sentence_piece {

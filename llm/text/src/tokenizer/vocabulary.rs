@@ -33,6 +33,14 @@ impl Kind {
     }
 }
 
+/// Whether an added token is spelled like `<|user|>`. DeepSeek and many fine-tunes do not call their turn
+/// markers special, so a message could forge one.
+pub fn looks_like_a_marker(spelling: &str) -> bool {
+    [("<|", "|>"), ("<｜", "｜>")]
+        .iter()
+        .any(|(open, close)| spelling.starts_with(open) && spelling.ends_with(close))
+}
+
 /// Tokens that end a turn or a text, though many files do not say so.
 const ENDINGS: &[&str] = &[
     "<|endoftext|>",
@@ -71,8 +79,13 @@ impl Vocabulary {
             Some(numbers) => numbers.into_iter().map(Kind::from_number).collect(),
             None => Some(vec![Kind::Normal; len]),
         };
-        let kinds =
+        let mut kinds =
             kinds.ok_or_else(|| metadata.invalid(keys::TOKEN_TYPES, "a list of types from 1 to 6"))?;
+        for (id, kind) in kinds.iter_mut().enumerate() {
+            if *kind == Kind::UserDefined && looks_like_a_marker(&tokens[id]) {
+                *kind = Kind::Control;
+            }
+        }
         let mut vocabulary = Self {
             spellings: Lookup::new(tokens),
             kinds,

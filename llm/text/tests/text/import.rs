@@ -75,6 +75,15 @@ fn a_byte_level_file_keeps_its_normalizer_and_added_tokens() {
 }
 
 #[test]
+fn escaped_spellings_are_read_as_plain_ones() {
+    let plain = byte_level_file().to_string();
+    let escaped = plain.replace('Ã', r"\u00c3").replace("a b", r"\u0061 b");
+    let mut metadata = Metadata::default();
+    import_tokenizer(&TokenizerFiles { tokenizer: &escaped, ..Default::default() }, &mut metadata).unwrap();
+    assert_eq!(pieces(&metadata, "abé", PLAIN), "ab Ã©");
+}
+
+#[test]
 fn pre_tokenizers_are_recognised_however_they_are_spelled() {
     let deepseek_v3 = "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+\
                        | ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+";
@@ -148,6 +157,9 @@ fn what_is_not_supported_or_not_valid_is_named() {
         ("/added_tokens/0/id", json!(4_000_000_000_u32), "4000000001 tokens"),
         ("/model/vocab/ab", json!(0), "two tokens have the id 0"),
         ("/model/merges/0", json!("x y"), "makes no token"),
+        ("/model/merges/0", json!("ab"), "is no pair"),
+        ("/model/merges/0", json!(["a"]), "invalid length 1"),
+        ("/model/merges/0", json!(7), "a string or a pair"),
         ("/model/merges", json!(7), "tokenizer.json is not valid"),
     ] {
         let mut file = byte_level_file();
