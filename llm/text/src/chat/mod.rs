@@ -77,7 +77,7 @@ impl ChatTemplate {
     /// - Only the template makes control tokens: one spelled out in a message or a variable stays text.
     /// - Instructions that the template would refuse, drop or move join a neighbouring user turn, and
     ///   turns in a row from one side join each other where the template wants them to alternate.
-    /// - The prompt starts with one BOS if the template writes it, the tokenizer adds it, or both.
+    /// - The prompt has one opening BOS if the template writes it, the tokenizer adds it, or both.
     pub fn encode(
         &self,
         tokenizer: &Tokenizer,
@@ -86,10 +86,13 @@ impl ChatTemplate {
     ) -> Result<Vec<u32>> {
         let render = |messages: &[Message]| self.render_shielded(tokenizer, messages, options);
         let prompt = render(&normalize::normalize(messages, |sample| render(sample).ok()))?;
-        let parts = tokenizer.split_at_controls(&prompt);
+        let mut parts = tokenizer.split_at_controls(&prompt).peekable();
+        // A stray line end in the template does not make its BOS a second one.
+        let writes_bos =
+            parts.peek().is_some_and(|&(text, token)| token == tokenizer.bos() && text.trim().is_empty());
         let ids =
             tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)));
-        Ok(tokenizer.with_bos(ids))
+        Ok(if writes_bos { ids } else { tokenizer.with_bos(ids) })
     }
 
     fn render_shielded(

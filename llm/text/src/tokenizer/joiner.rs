@@ -82,6 +82,17 @@ mod tests {
     }
 
     #[test]
+    fn a_long_run_ranks_at_most_three_pairs_for_each_character() {
+        let (word, mut ranked) = ("A".repeat(100_000), 0);
+        let doubling = |joined: &str, middle| {
+            ranked += 1;
+            (joined.len() == 2 * middle && middle <= 16).then_some(middle as u32)
+        };
+        assert_eq!(Joiner::default().symbols(&word, doubling).count(), word.len() / 32);
+        assert!(ranked <= 3 * word.len(), "{ranked}");
+    }
+
+    #[test]
     fn the_heap_joins_what_a_full_search_joins() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut joiner = Joiner::default();
