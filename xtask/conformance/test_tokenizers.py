@@ -2,10 +2,13 @@
 
 import json
 import random
+import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -14,13 +17,14 @@ from gguf import GGUFWriter
 from llama_models.llama3.tokenizer import Tokenizer as Llama3
 from llama_models.llama4.tokenizer import Tokenizer as Llama4
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import LlamaTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.integrations.mistral.tokenizer import MistralConverter
 
 import smollm_gguf
-from programs import data, kvern
+import tiny
+from programs import data, kvern, llama
 
 # Where patterns differ: case, contractions, kinds of digit and space, marks, and scripts with no spaces.
 FRAGMENTS = [
@@ -42,7 +46,7 @@ class Vocabulary:
     """Its name in GGUF, if it is byte-level."""
 
 
-def llama(maker: type[Llama3 | Llama4], folder: str, pattern: str, pre_tokenizer: str) -> Vocabulary:
+def meta(maker: type[Llama3 | Llama4], folder: str, pattern: str, pre_tokenizer: str) -> Vocabulary:
     path = Path(str(files("llama_models") / folder / "tokenizer.model"))
     tokenizer = maker(path)
     converted = TikTokenConverter(
@@ -89,8 +93,8 @@ def mistral(folder: Path) -> Vocabulary:
 
 
 VOCABULARIES: dict[str, Callable[[Path], Vocabulary]] = {
-    "llama3": lambda _: llama(Llama3, "llama3", Llama3.pat_str, "llama-bpe"),
-    "llama4": lambda _: llama(Llama4, "llama4", Llama4.O200K_PATTERN, "llama4"),
+    "llama3": lambda _: meta(Llama3, "llama3", Llama3.pat_str, "llama-bpe"),
+    "llama4": lambda _: meta(Llama4, "llama4", Llama4.O200K_PATTERN, "llama4"),
     "qwen": lambda _: qwen(),
     "tekken": lambda _: tekken(),
     "smollm": lambda _: smollm(),
@@ -125,22 +129,53 @@ def test_published_cases(name: str) -> None:
         assert tokenize(model, text, "--no-parse-special") == list(map(int, line.split())), text
 
 
+def write_gguf(folder: Path, pre_tokenizer: str) -> Path:
+    path = folder / "vocabulary.gguf"
+    writer = GGUFWriter(path, "llama")
+    smollm_gguf.add_vocabulary(writer, folder, pre_tokenizer)
+    smollm_gguf.finish(writer)
+    return path
+
+
+def apart(ids: list[int]) -> list[list[int]]:
+    """The ids of each text, where a control token stands before every one. Nothing merges across it."""
+    starts = [place for place, token in enumerate(ids) if token == ids[0]]
+    return [ids[start + 1 : end] for start, end in pairwise([*starts, len(ids)])]
+
+
+def check(model: Path, separator: str, cases: list[str], expected: list[list[int]]) -> None:
+    ids = apart(tokenize(model, separator.join(["", *cases])))
+    for text, ours, theirs in zip(cases, ids, expected, strict=True):
+        assert ours == theirs, f"{model.name}: {text[:200]!a}"
+
+
 @pytest.mark.parametrize("name", VOCABULARIES)
 def test_the_makers_ids(name: str, tmp_path: Path) -> None:
     vocabulary = VOCABULARIES[name](tmp_path)
     vocabulary.converted.save(str(tmp_path / "tokenizer.json"))
-    models = [tmp_path]
-    if vocabulary.pre_tokenizer:
-        models.append(tmp_path / "vocabulary.gguf")
-        writer = GGUFWriter(models[-1], "llama")
-        smollm_gguf.add_vocabulary(writer, tmp_path, vocabulary.pre_tokenizer)
-        smollm_gguf.finish(writer)
-
-    # Nothing merges across a control token, so one run takes all the texts.
     cases = texts()
-    separator = vocabulary.converted.token_to_id(vocabulary.separator)
-    for model in models:
-        ids = tokenize(model, "".join(vocabulary.separator + text for text in cases))
-        starts = [place for place, token in enumerate(ids) if token == separator]
-        for text, start, end in zip(cases, starts, [*starts[1:], len(ids)], strict=True):
-            assert ids[start + 1 : end] == vocabulary.encode(text), f"{model.name}: {text[:200]!a}"
+    expected = list(map(vocabulary.encode, cases))
+    check(tmp_path, vocabulary.separator, cases, expected)
+    if vocabulary.pre_tokenizer:
+        check(write_gguf(tmp_path, vocabulary.pre_tokenizer), vocabulary.separator, cases, expected)
+
+
+@pytest.mark.parametrize("family", ["dbrx", "deepseek-llm", "deepseek-v3", "qwen35", "starcoder"])
+def test_other_families_cut_words_as_llama_cpp_does(family: str, tmp_path: Path) -> None:
+    """No package holds these vocabularies. One whose merges cross every kind of word shows each cut."""
+    # Unlike the makers, llama.cpp does not normalise, nor read a long s as a contraction's.
+    cases = [
+        unicodedata.normalize("NFC", text) for text in texts() if len(text) < 1000 and "\u017f" not in text
+    ]
+    if family == "deepseek-llm":
+        # Here it also leaves numbers whole, and takes the white space out of DeepSeek's range for CJK.
+        cases = [text for text in cases if not re.search("[0-9½²Ⅷ٣]{2}|[\u2028\u3000]", text)]
+    separator = tiny.CONTROL
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.train_from_iterator(cases, tiny.trainer(4000))
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    model, text = write_gguf(tmp_path, family), tmp_path / "text"
+    text.write_bytes(separator.join(["", *cases]).encode())
+    output = llama("tokenize", "-m", model, "-f", text, "--ids", "--no-escape", "--log-disable")
+    check(model, separator, cases, apart(json.loads(output.splitlines()[0])))

@@ -12,6 +12,7 @@ from programs import CHUNKS, CONTEXT, data
 
 VOCABULARY, WIDTH, HEADS = 512, 256, 4
 NOISE = 0.15
+CONTROL = "<|endoftext|>"
 # With so short an original context, one chunk meets all three bands of the scaling.
 ROPE = {
     "rope_type": "llama3",
@@ -23,18 +24,19 @@ ROPE = {
 }
 
 
+def trainer(size: int) -> trainers.BpeTrainer:
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    return trainers.BpeTrainer(
+        vocab_size=size, special_tokens=[CONTROL], initial_alphabet=alphabet, show_progress=False
+    )
+
+
 def write_folder(folder: Path) -> None:
     tokenizer = Tokenizer(models.BPE())
     steps = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=VOCABULARY,
-        special_tokens=["<|endoftext|>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train([str(data("perplexity.txt"))], trainer)
+    tokenizer.train([str(data("perplexity.txt"))], trainer(VOCABULARY))
     tokenizer.save(str(folder / "tokenizer.json"))
 
     torch.manual_seed(0)

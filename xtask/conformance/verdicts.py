@@ -1,0 +1,43 @@
+"""llama.cpp's figures for a file.
+
+conda-forge's build has no AVX and takes minutes over each, so they are kept with the installed judges.
+"""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from programs import data, divergence, figure, llama, perplexity, scoring
+
+KEPT = Path(sys.prefix, "verdicts")
+
+
+def of_floats(model: Path) -> float:
+    """The perplexity."""
+    return kept("floats", model, lambda: [perplexity(llama("perplexity", *scoring(model)))])[0]
+
+
+def against(model: Path, wide: Path) -> list[float]:
+    """The perplexity, and the mean KL divergence from `wide`, which is the same model in F32."""
+
+    def ask() -> list[float]:
+        logits = ["--kl-divergence-base", str(wide.with_suffix(".logits"))]
+        llama("perplexity", *scoring(wide), *logits)
+        # On larger batches this build widens the weights for BLAS, and its own kernels would not run.
+        output = llama("perplexity", *scoring(model), *logits, "--kl-divergence", "-ub", "16")
+        return [figure(r"Mean PPL\(Q\) +:", output), divergence(output)]
+
+    return kept("widened", model, ask)
+
+
+def kept(question: str, model: Path, ask: Callable[[], list[float]]) -> list[float]:
+    """The figures from `ask`, which runs again when the model, the text, the flags or this file change."""
+    key = hashlib.sha256(f"{question} {scoring(Path())}".encode())
+    for source in (model, data("perplexity.txt"), Path(__file__)):
+        key.update(source.read_bytes())
+    path = KEPT / key.hexdigest()
+    if not path.exists():
+        KEPT.mkdir(exist_ok=True)
+        path.write_text(" ".join(map(str, ask())))
+    return [float(number) for number in path.read_text().split()]
