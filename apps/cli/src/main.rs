@@ -19,7 +19,7 @@ use outcome::{Failure, Result};
 
 /// Runs GGUF and safetensors language models
 #[derive(Parser)]
-#[command(name = "kvern", version, args_override_self = true, after_help = EXAMPLE)]
+#[command(name = "kvern", version, propagate_version = true, args_override_self = true, after_help = EXAMPLE)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -30,6 +30,10 @@ pub fn translate(mut root: Command, words: impl IntoIterator<Item = OsString>) -
             out.words.extend(words);
             break;
         }
+        if word == "--list-devices" {
+            out.words.splice(1.., ["devices".into()]);
+            break;
+        }
         let Some((name, inline)) = split_flag(&word) else {
             command = command.find_subcommand(&word).unwrap_or(command);
             out.words.push(word);

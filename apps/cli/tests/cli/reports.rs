@@ -93,6 +93,7 @@ fn inspect_shows_a_model_that_cannot_run_and_says_why() {
 fn devices_says_why_a_back_end_is_missing() {
     let out = Folder::empty().kvern("devices").succeeds().out;
     assert!(out.starts_with("cpu ") && out.contains("missing: "), "{out}");
+    assert_eq!(Folder::empty().kvern("bench M --list-devices").succeeds().out, out);
 }
 
 #[test]

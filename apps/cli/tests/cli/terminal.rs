@@ -95,6 +95,13 @@ fn ctrl_c_stops_the_answer_and_the_chat_goes_on() {
 }
 
 #[test]
+fn lines_typed_ahead_are_all_read() {
+    let folder = Folder::with(&saying("Yes."));
+    let mut terminal = Terminal::start(&folder, "run M", |command| command);
+    terminal.shows("> ").press("one\rtwo\r/exit\r").shows("Yes.").shows("Yes.").exits();
+}
+
+#[test]
 fn a_prompt_on_a_terminal_gets_one_answer() {
     let folder = Folder::with(&saying("Yes."));
     Terminal::start(&folder, "run M -p hi", |command| command).shows("Yes.").exits();
