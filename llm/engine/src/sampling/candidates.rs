@@ -54,15 +54,17 @@ impl Candidates {
         self.keep_mass(mass, |a, b| distance(a).total_cmp(&distance(b)).then(a.token.cmp(&b.token)));
     }
 
-    /// Keeps the likeliest tokens, up to probability `mass`.
-    pub fn top_p(&mut self, mass: f32) {
+    /// Keeps the likeliest tokens, up to probability `mass`, and then applies [`min_p`](Self::min_p).
+    pub fn top_p(&mut self, mass: f32, share: f32) {
         self.normalise(1.0);
+        // Both keep a run from the top, so the cheaper can go first and leave less to sort.
+        self.min_p(share);
         self.keep_mass(mass, by_logit);
     }
 
     /// Keeps the tokens at least `share` times as likely as the likeliest.
     pub fn min_p(&mut self, share: f32) {
-        let floor = self.best().logit + share.ln();
+        let floor = self.best().logit + share.clamp(0.0, 1.0).ln();
         self.0.retain(|c| c.logit >= floor);
     }
 
@@ -166,10 +168,17 @@ mod tests {
     #[test]
     fn top_p_keeps_the_token_that_crosses_the_mass() {
         let probabilities = [0.1, 0.4, 0.2, 0.3];
-        assert_eq!(kept(&probabilities, |c| c.top_p(0.0)), [1]);
-        assert_eq!(kept(&probabilities, |c| c.top_p(0.69)), [1, 3]);
-        assert_eq!(kept(&probabilities, |c| c.top_p(0.71)), [1, 2, 3]);
-        assert_eq!(kept(&[1.0; 10_000], |c| c.top_p(0.499_95)), (0..5000).collect::<Vec<_>>());
+        assert_eq!(kept(&probabilities, |c| c.top_p(0.0, 0.0)), [1]);
+        assert_eq!(kept(&probabilities, |c| c.top_p(0.69, 0.0)), [1, 3]);
+        assert_eq!(kept(&probabilities, |c| c.top_p(0.71, 0.0)), [1, 2, 3]);
+        assert_eq!(kept(&[1.0; 10_000], |c| c.top_p(0.499_95, 0.0)), (0..5000).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn top_p_counts_the_mass_that_min_p_drops() {
+        let probabilities = [0.1, 0.4, 0.2, 0.3];
+        assert_eq!(kept(&probabilities, |c| c.top_p(0.5, 0.7)), [1, 3]);
+        assert_eq!(kept(&probabilities, |c| c.top_p(0.95, 0.7)), [1, 3]);
     }
 
     #[test]

@@ -150,10 +150,9 @@ impl<'t> Sampler<'t> {
             candidates.typical(sampling.typical);
         }
         if sampling.top_p < 1.0 {
-            candidates.top_p(sampling.top_p);
-        }
-        if sampling.min_p > 0.0 {
-            candidates.min_p(sampling.min_p.min(1.0));
+            candidates.top_p(sampling.top_p, sampling.min_p);
+        } else if sampling.min_p > 0.0 {
+            candidates.min_p(sampling.min_p);
         }
         if excludes_top {
             candidates.exclude_top(sampling.xtc_threshold);
