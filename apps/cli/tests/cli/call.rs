@@ -90,7 +90,7 @@ impl Call {
 
     /// Expects exit 2, no output, and a message that holds `cause`.
     #[track_caller]
-    pub fn is_a_wrong_call(self, cause: &str) {
+    pub fn fails_as_misuse(self, cause: &str) {
         self.exits_with(2).names(&[cause]);
     }
 

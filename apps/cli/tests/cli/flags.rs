@@ -20,7 +20,7 @@ fn a_flag_that_kvern_lacks_gets_one_warning_unless_it_would_change_the_output() 
         assert!(warning.contains(flag.split(' ').next().unwrap()), "{warning}");
         assert_eq!(printed.out, "Yes.\n");
     }
-    folder.kvern("run M -p hi --lora adapter.gguf").is_a_wrong_call("--lora");
+    folder.kvern("run M -p hi --lora adapter.gguf").fails_as_misuse("--lora");
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         ("tokenize M -p a -f M", "not both"),
         ("check --only nonesuch", "nonesuch"),
     ] {
-        folder.kvern(line).is_a_wrong_call(cause);
+        folder.kvern(line).fails_as_misuse(cause);
     }
     folder.kvern("run M -p hi --device cuda").fails(&["cuda"]);
 }

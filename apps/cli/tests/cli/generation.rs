@@ -55,8 +55,8 @@ fn sums_may_exceed_the_range_of_f16() {
 #[test]
 fn a_constraint_is_refused_rather_than_dropped() {
     let folder = Folder::with(&saying("Hi"));
-    folder.kvern("run M -p hi --grammar").arg("root ::= (").is_a_wrong_call("--grammar");
-    folder.kvern(r#"run M -p hi -j {"maximum":0.5}"#).is_a_wrong_call("-j");
+    folder.kvern("run M -p hi --grammar").arg("root ::= (").fails_as_misuse("--grammar");
+    folder.kvern(r#"run M -p hi -j {"maximum":0.5}"#).fails_as_misuse("-j");
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_name_that_finds_nothing_says_what_there_is() {
     hub.run(&folder, "owner/name:Q2_K").fails(&["Q2_K", "Q8_0"]);
     hub.run(&folder, "owner/other").fails(&["owner/other", "no such repository"]);
     hub.run(&folder, "--offline owner/name").fails(&["cache"]);
-    hub.run(&folder, "owner/name --hf-file m-Q8_0.gguf").is_a_wrong_call("-hf");
+    hub.run(&folder, "owner/name --hf-file m-Q8_0.gguf").fails_as_misuse("-hf");
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn a_prompt_a_file_and_piped_text_combine() {
 
 #[test]
 fn an_empty_pipe_is_no_prompt() {
-    Folder::with(&saying("Yes.")).kvern("run M").is_a_wrong_call("the prompt is empty");
+    Folder::with(&saying("Yes.")).kvern("run M").fails_as_misuse("the prompt is empty");
 }
 
 #[test]
