@@ -27,10 +27,9 @@ impl WordSplitter {
     pub fn new(patterns: &[&'static str]) -> Self {
         let mut builder = Regex::builder();
         builder.configure(Regex::config().which_captures(WhichCaptures::Implicit));
-        let compile = |pattern: &&str| builder.build_many(&without_look_ahead(pattern));
-        Self {
-            stages: patterns.iter().map(|pattern| compile(pattern).expect("a built-in pattern")).collect(),
-        }
+        let compile =
+            |pattern: &&str| builder.build_many(&without_look_ahead(pattern)).expect("a built-in pattern");
+        Self { stages: patterns.iter().map(compile).collect() }
     }
 
     /// Cuts all of `text` into words: the matches, and whatever lies between them.

@@ -100,7 +100,7 @@ fn every_message_reaches_the_prompt_of_every_template() {
         // Instructions in the last turn leave the prompt up to the last answer as it was.
         for (before, after) in [("uau", "uasu"), ("suau", "suadu")] {
             let answer = format!("#{}", before.len() - 2);
-            let [before, after] = [before, after].map(|roles| prompt(roles));
+            let [before, after] = [before, after].map(&prompt);
             assert_eq!(before.split(&answer).next(), after.split(&answer).next(), "{}", case["template"]);
         }
     }
