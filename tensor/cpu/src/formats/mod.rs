@@ -66,7 +66,7 @@ pub trait Layout: 'static {
 
 /// A type whose values are `scale * sub_scale * (level - CENTRE) - minimum_scale * minimum`.
 /// The scale is the first of its halves, and the minimum's scale the second.
-pub trait Quantised: Layout + Copy {
+pub trait Quantised: Layout {
     /// The width of a level.
     const BITS: usize;
     /// The level that means zero. A format that has 0 here has minimums instead.

@@ -7,7 +7,6 @@ use kvern_quant::{DType, formats::q4_0::NIBBLES};
 use super::{Layout, Quantised, Strip};
 use crate::simd::Isa;
 
-#[derive(Clone, Copy)]
 pub struct Q4_0;
 
 impl Layout for Q4_0 {

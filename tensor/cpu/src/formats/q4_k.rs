@@ -7,7 +7,6 @@ use kvern_quant::{DType, formats::q4_k::NIBBLES};
 use super::{Layout, Quantised, Strip, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
-#[derive(Clone, Copy)]
 pub struct Q4K;
 
 impl Layout for Q4K {

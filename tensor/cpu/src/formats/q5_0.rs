@@ -8,7 +8,6 @@ use kvern_quant::{BitPlane, DType};
 use super::{Layout, Quantised, Strip};
 use crate::simd::Isa;
 
-#[derive(Clone, Copy)]
 pub struct Q5_0;
 
 const REORDERED_HIGH: BitPlane = BitPlane { stride: 4, ..HIGH };

@@ -8,7 +8,6 @@ use kvern_quant::formats::q5_k::{HIGH, LOW};
 use super::{Layout, Quantised, Strip, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
-#[derive(Clone, Copy)]
 pub struct Q5K;
 
 impl Layout for Q5K {

@@ -8,7 +8,6 @@ use kvern_quant::formats::q6_k::{HIGH, LOW, SCALE, SUB_SCALES};
 use super::{Layout, Quantised, Strip};
 use crate::simd::Isa;
 
-#[derive(Clone, Copy)]
 pub struct Q6K;
 
 impl Layout for Q6K {

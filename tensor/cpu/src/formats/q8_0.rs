@@ -7,7 +7,6 @@ use kvern_quant::DType;
 use super::{Layout, Quantised, Strip};
 use crate::simd::Isa;
 
-#[derive(Clone, Copy)]
 pub struct Q8_0;
 
 impl Layout for Q8_0 {

@@ -14,7 +14,7 @@ use super::floats::{self, FloatProduct};
 use crate::formats::{BAND, F16, F32};
 use crate::memory::{Area, Pages, States};
 use crate::pool::{Tile, Tiling, Workspace};
-use crate::simd::{Isa, math};
+use crate::simd::{Isa, math, vectorised};
 
 /// The positions in a chunk.
 const CHUNK: usize = 256;
@@ -87,9 +87,9 @@ impl<I: Isa> Attention<'_, I> {
             self.score(head, spans, chunk.clone(), queries, scores);
             for (row, scores) in scores.chunks_mut(CHUNK).enumerate() {
                 let seen = visible(&spans[row / self.group], chunk.clone());
-                parts[row] = self.isa.enter(
-                    #[inline(always)]
-                    || exponentiate::<I>(&mut scores[seen.start - first..seen.end - first]),
+                parts[row] = vectorised!(
+                    self.isa,
+                    exponentiate::<I>(&mut scores[seen.start - first..seen.end - first])
                 );
             }
             self.mix(head, spans, chunk.clone(), scores, mixed);
@@ -97,10 +97,7 @@ impl<I: Isa> Attention<'_, I> {
                 totals.chunks_mut(padded_dim).zip(mixed.chunks(padded_dim)).enumerate()
             {
                 if !visible(&spans[row / self.group], chunk.clone()).is_empty() {
-                    self.isa.enter(
-                        #[inline(always)]
-                        || fold::<I>(&mut wholes[row], total, parts[row], mixed),
-                    );
+                    vectorised!(self.isa, fold::<I>(&mut wholes[row], total, parts[row], mixed));
                 }
             }
         }

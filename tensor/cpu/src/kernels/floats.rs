@@ -5,12 +5,10 @@
 use bytemuck::{cast, cast_slice};
 
 use crate::formats::{Float, STRIPS};
-use crate::simd::{Isa, LANES, VECTOR_BYTES, prefetch};
+use crate::simd::{Isa, LANES, VECTOR_BYTES, prefetch, vectorised};
 
 /// The most rows in a tile.
 const HEIGHT: usize = 6;
-/// How far ahead a tile too low to hide the wait for memory asks for its band.
-const AHEAD: usize = 1024;
 
 /// `sums[row][i] += Σ left[row][k] * band[k][i]`, over the rows and the width of a band.
 pub struct FloatProduct<'a> {
@@ -25,21 +23,18 @@ pub struct FloatProduct<'a> {
 }
 
 pub fn multiply<I: Isa, F: Float>(isa: I, mut product: FloatProduct) {
-    isa.enter(
-        #[inline(always)]
-        || {
-            for first in (0..product.rows).step_by(HEIGHT) {
-                match product.rows - first {
-                    1 => rows::<I, F, 1>(isa, &mut product, first),
-                    2 => rows::<I, F, 2>(isa, &mut product, first),
-                    3 => rows::<I, F, 3>(isa, &mut product, first),
-                    4 => rows::<I, F, 4>(isa, &mut product, first),
-                    5 => rows::<I, F, 5>(isa, &mut product, first),
-                    _ => rows::<I, F, HEIGHT>(isa, &mut product, first),
-                }
+    vectorised!(isa, {
+        for first in (0..product.rows).step_by(HEIGHT) {
+            match product.rows - first {
+                1 => rows::<I, F, 1>(isa, &mut product, first),
+                2 => rows::<I, F, 2>(isa, &mut product, first),
+                3 => rows::<I, F, 3>(isa, &mut product, first),
+                4 => rows::<I, F, 4>(isa, &mut product, first),
+                5 => rows::<I, F, 5>(isa, &mut product, first),
+                _ => rows::<I, F, HEIGHT>(isa, &mut product, first),
             }
-        },
-    );
+        }
+    });
 }
 
 #[inline(always)]
@@ -74,7 +69,7 @@ fn tile<I: Isa, F: Float, const ROWS: usize, const WIDTH: usize>(
     for k in 0..band.len() {
         if ROWS < HEIGHT {
             for line in 0..size_of::<[F::Lanes; STRIPS]>() / VECTOR_BYTES {
-                prefetch(&band[k], AHEAD + line * VECTOR_BYTES);
+                prefetch(&band[k], line * VECTOR_BYTES);
             }
         }
         for strip in 0..WIDTH {

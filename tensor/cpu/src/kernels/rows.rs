@@ -9,7 +9,7 @@ use super::elementwise::{binary, glu, rms_norm, rope, unary};
 use super::{GRAIN, Run};
 use crate::memory::{Area, Reader, Table};
 use crate::pool::Tiling;
-use crate::simd::{Isa, math};
+use crate::simd::{Isa, math, vectorised};
 
 pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
     let (isa, graph, counts) = (run.isa, run.graph, run.counts);
@@ -45,17 +45,14 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
         tiling,
         |mut tile, workspace| {
             let [first, second] = workspace.buffers([longest; 2]);
-            isa.enter(
-                #[inline(always)]
-                || {
-                    for slab in tile.rows() {
-                        for row in 0..slab_rows {
-                            let result = &mut tile.row(slab)[position(row)..][..len];
-                            operands.apply::<I>(slab * slab_rows + row, result, [first, second]);
-                        }
+            vectorised!(isa, {
+                for slab in tile.rows() {
+                    for row in 0..slab_rows {
+                        let result = &mut tile.row(slab)[position(row)..][..len];
+                        operands.apply::<I>(slab * slab_rows + row, result, [first, second]);
                     }
-                },
-            );
+                }
+            });
         },
     );
 }

@@ -25,12 +25,12 @@ macro_rules! each {
     };
 }
 
-/// Hides a sum from the compiler, which would otherwise reorder the additions and spill.
+/// Hides a sum from the compiler, which would otherwise reorder the additions and their loads, and spill.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn pin(mut sum: __m256i) -> __m256i {
     // SAFETY: the template is a comment, so nothing runs.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
     sum
 }
 

@@ -1,6 +1,6 @@
 //! AVX-512 with VNNI: a vector is one register, and a dot product one instruction.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
@@ -17,6 +17,15 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512vnni");
         Avx2::detect().filter(|_| present).map(|_| Self(()))
     }
+}
+
+/// Keeps a sum in its place among the loads and prefetches, which the compiler would otherwise bunch.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut sum: __m512i) -> __m512i {
+    // SAFETY: the template is a comment, so nothing runs.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(nostack, preserves_flags)) };
+    sum
 }
 
 impl Isa for Avx512 {
@@ -67,7 +76,7 @@ impl Isa for Avx512 {
             _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32))
         }
         fn dot(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(sum, unsigned, signed)
+            pin(_mm512_dpbusd_epi32(sum, unsigned, signed))
         }
         fn multiplier(bytes: __m512i, byte: usize) -> __m512i {
             _mm512_srai_epi32::<24>(_mm512_sllv_epi32(bytes, _mm512_set1_epi32(24 - 8 * byte as i32)))

@@ -22,7 +22,7 @@ pub const VECTOR_BYTES: usize = 64;
 
 /// An instruction set. Holding a value of the type proves that the processor has it.
 ///
-/// Its operations are fast only when inlined into the closure of [`enter`](Self::enter), so everything
+/// Its operations are fast only when inlined into a `vectorised!` expression, so everything
 /// between the two is `#[inline(always)]` and uses loops rather than closures.
 pub trait Isa: Copy + Send + Sync + 'static {
     /// Lanes of `f32`.
@@ -34,6 +34,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const NARROW_SUMS: bool = false;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool = false;
+    /// Whether writing a loop out gains enough to pay for its code.
+    const UNROLLS: bool = true;
     /// Whether a multiply and an add are one instruction.
     const FUSED: bool = true;
 
@@ -89,29 +91,48 @@ pub fn load<T: Pod>(bytes: &[u8], at: usize) -> T {
     pod_read_unaligned(&bytes[at..][..size_of::<T>()])
 }
 
-/// Asks for the cache line `distance` bytes past the start of `data`, which may lie beyond its end.
+/// Asks for the line that a stream reaches some time after byte `at` of `data`, even if beyond its end.
+///
+/// It goes to the second-level cache, which can wait for more lines at once than the first.
 #[inline(always)]
-pub fn prefetch<T>(data: &[T], distance: usize) {
-    let _address = data.as_ptr().cast::<i8>().wrapping_add(distance);
+pub fn prefetch<T>(data: &[T], at: usize) {
+    /// More than any band's block, whose fields are not read in order, plus what memory's latency takes.
+    const AHEAD: usize = 12 << 10;
+    let _address = data.as_ptr().cast::<i8>().wrapping_add(at + AHEAD);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has it.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address);
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address);
     }
 }
 
-/// `for index in 0..count` with a constant `count` of at most 8, where the compiler might keep the loop.
-macro_rules! unrolled {
-    (for $index:ident in 0..$count:block $body:block) => {
-        const { assert!($count <= 8) };
-        unrolled!($index, $count, $body, 0 1 2 3 4 5 6 7)
+/// Evaluates an expression compiled for an instruction set.
+macro_rules! vectorised {
+    ($isa:expr, $work:expr) => {
+        $isa.enter(
+            #[inline(always)]
+            || $work,
+        )
     };
-    ($index:ident, $count:block, $body:block, $($value:literal)*) => {{
-        $(if const { $value < $count } {
-            let $index: usize = $value;
-            $body
-        })*
-    }};
+}
+pub(crate) use vectorised;
+
+/// A loop that is written out if a constant condition holds and it has at most 16 turns. Left to itself, the
+/// compiler keeps loops as long as these.
+macro_rules! unrolled {
+    (if $wanted:block, for $index:ident in 0..$count:block $body:block) => {
+        unrolled!($wanted, $index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($wanted:block, $index:ident, $count:block, $body:block, $($turn:literal)*) => {
+        if const { ($wanted) && $count <= 16 } {
+            $(if const { $turn < $count } {
+                let $index: usize = $turn;
+                $body
+            })*
+        } else {
+            for $index in 0..$count $body
+        }
+    };
 }
 pub(crate) use unrolled;
 

@@ -1,23 +1,12 @@
-//! Plain arrays, which the compiler vectorises with whatever every processor of the target has.
+//! The 128-bit vectors that every processor of a target has, such as SSE2's and NEON's.
 
 use bytemuck::cast;
+use wide::{f32x16, i16x32, i32x16, u16x32, u32x16};
 
-use super::{Isa, LANES, math};
+use super::{Isa, LANES};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Portable;
-
-/// Evaluates the body on each lane of the named vectors.
-macro_rules! each {
-    (|$($vector:ident),*| $body:expr) => {{
-        let mut lanes = [Default::default(); LANES];
-        for (index, lane) in lanes.iter_mut().enumerate() {
-            $(let $vector = $vector[index];)*
-            *lane = $body;
-        }
-        lanes
-    }};
-}
 
 /// Inlines each method.
 macro_rules! inlined {
@@ -25,9 +14,11 @@ macro_rules! inlined {
 }
 
 impl Isa for Portable {
-    type Floats = [f32; LANES];
-    type Ints = [i32; LANES];
+    type Floats = f32x16;
+    type Ints = i32x16;
 
+    const NARROW_SUMS: bool = true;
+    const UNROLLS: bool = false;
     const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
     #[inline(never)]
@@ -36,55 +27,54 @@ impl Isa for Portable {
     }
 
     inlined! {
-        fn f16_to_floats(self, halves: [u16; LANES]) -> Self::Floats {
-            each!(|halves| f16_to_f32(halves))
-        }
-        fn bf16_to_floats(self, halves: [u16; LANES]) -> Self::Floats {
-            each!(|halves| f32::from_bits(u32::from(halves) << 16))
-        }
-        fn ints_to_floats(self, a: Self::Ints) -> Self::Floats {
-            each!(|a| a as f32)
-        }
-        fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
-            each!(|a, b| a * b)
-        }
-        fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats {
-            each!(|a, b, c| math::mul_add::<Self>(a, b, c))
-        }
-        fn add(self, a: Self::Ints, b: Self::Ints) -> Self::Ints {
-            each!(|a, b| a.wrapping_add(b))
-        }
-        fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints {
-            each!(|a, b| a & b)
-        }
-        fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints {
-            each!(|a, b| a ^ b)
-        }
-        fn shift_left(self, a: Self::Ints, bits: usize) -> Self::Ints {
-            each!(|a| a << bits)
-        }
-        fn shift_right(self, a: Self::Ints, bits: usize) -> Self::Ints {
-            each!(|a| (a as u32 >> bits) as i32)
-        }
-        fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints {
-            let (unsigned, signed): ([[u8; 4]; LANES], [[i8; 4]; LANES]) = (cast(unsigned), cast(signed));
-            let mut sum = sum;
-            for byte in 0..4 {
-                let products = each!(|unsigned, signed| i16::from(unsigned[byte]) * i16::from(signed[byte]));
-                sum = each!(|sum, products| sum.wrapping_add(products.into()));
+        fn f16_to_floats(self, halves: [u16; LANES]) -> f32x16 {
+            let mut floats = [0.0; LANES];
+            for lane in 0..LANES {
+                floats[lane] = f16_to_f32(halves[lane]);
             }
-            sum
+            cast(floats)
         }
-        fn multiplier(self, bytes: Self::Ints, byte: usize) -> Self::Ints {
-            each!(|bytes| bytes << (24 - 8 * byte) >> 24)
+        fn bf16_to_floats(self, halves: [u16; LANES]) -> f32x16 {
+            cast(halves.map(|half| u32::from(half) << 16))
         }
-        fn scale_sum(self, sum: Self::Ints, multiplier: Self::Ints) -> Self::Ints {
-            each!(|sum, multiplier| sum.wrapping_mul(multiplier))
+        fn ints_to_floats(self, a: i32x16) -> f32x16 {
+            a.round_float()
         }
-        fn dot_halves(self, total: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints {
-            let (a, b): ([[i16; 2]; LANES], [[i16; 2]; LANES]) = (cast(a), cast(b));
-            let products = each!(|a, b| i32::from(a[0]) * i32::from(b[0]) + i32::from(a[1]) * i32::from(b[1]));
-            self.add(total, products)
+        fn mul(self, a: f32x16, b: f32x16) -> f32x16 {
+            a * b
+        }
+        fn mul_add(self, a: f32x16, b: f32x16, c: f32x16) -> f32x16 {
+            a.mul_add(b, c)
+        }
+        fn add(self, a: i32x16, b: i32x16) -> i32x16 {
+            a + b
+        }
+        fn and(self, a: i32x16, b: i32x16) -> i32x16 {
+            a & b
+        }
+        fn xor(self, a: i32x16, b: i32x16) -> i32x16 {
+            a ^ b
+        }
+        fn shift_left(self, a: i32x16, bits: usize) -> i32x16 {
+            a << bits as u32
+        }
+        fn shift_right(self, a: i32x16, bits: usize) -> i32x16 {
+            cast(cast::<_, u32x16>(a) >> bits as u32)
+        }
+        fn dot(self, sum: i32x16, unsigned: i32x16, signed: i32x16) -> i32x16 {
+            let (sum, unsigned, signed): (i16x32, u16x32, i16x32) = (cast(sum), cast(unsigned), cast(signed));
+            let (even, odd): (i16x32, i16x32) = (cast(unsigned & u16x32::splat(255)), cast(unsigned >> 8_u32));
+            cast(sum + even * (signed << 8_u32 >> 8_u32) + odd * (signed >> 8_u32))
+        }
+        fn multiplier(self, bytes: i32x16, byte: usize) -> i32x16 {
+            let value = self.shift_left(bytes, 24 - 8 * byte) >> 24_u32;
+            value << 16_u32 | value & i32x16::splat(0xffff)
+        }
+        fn scale_sum(self, sum: i32x16, multiplier: i32x16) -> i32x16 {
+            cast::<_, i16x32>(sum).dot(cast(multiplier))
+        }
+        fn dot_halves(self, total: i32x16, a: i32x16, b: i32x16) -> i32x16 {
+            total + self.scale_sum(a, b)
         }
     }
 }

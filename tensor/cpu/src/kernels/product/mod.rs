@@ -4,6 +4,7 @@ mod quantised;
 mod rounding;
 mod scheme;
 mod source;
+mod tile;
 
 use std::ops::Range;
 
@@ -16,7 +17,7 @@ use super::{Run, elementwise};
 use crate::formats::{BAND, Float, with_format};
 use crate::memory::Area;
 use crate::pool::Tiling;
-use crate::simd::Isa;
+use crate::simd::{Isa, vectorised};
 use rounding::Rounding;
 
 /// The product routines of one type of weight.
@@ -126,10 +127,7 @@ impl<'a, I: Isa> Input<'a, I> {
             multiply(weight, sums);
             if let Some((activation, up)) = up {
                 multiply(up, up_sums);
-                isa.enter(
-                    #[inline(always)]
-                    || elementwise::glu::<I>(activation, sums, up_sums),
-                );
+                vectorised!(isa, elementwise::glu::<I>(activation, sums, up_sums));
             }
             for (token, sums) in tile.rows().zip(sums.as_chunks::<BAND>().0) {
                 let row = tile.row(token);

@@ -6,7 +6,7 @@ use super::scheme::{CHUNK, PEAK, Scheme};
 use crate::formats::Quantised;
 use crate::kernels::GRAIN;
 use crate::pool::{Pool, Tiling};
-use crate::simd::{Isa, math};
+use crate::simd::{Isa, math, vectorised};
 
 pub struct Rounding<I> {
     chunk_words: usize,
@@ -39,15 +39,12 @@ impl<I: Isa> Rounding<I> {
 }
 
 fn round_chunk<I: Isa, F: Quantised>(isa: I, values: &[f32], records: &mut [i32]) {
-    isa.enter(
-        #[inline(always)]
-        || {
-            let records = records.chunks_exact_mut(Scheme::<I, F>::RECORD_WORDS);
-            for (block, record) in values.chunks_exact(Scheme::<I, F>::BLOCK_LEN).zip(records) {
-                round_block::<I, F>(block, record);
-            }
-        },
-    );
+    vectorised!(isa, {
+        let records = records.chunks_exact_mut(Scheme::<I, F>::RECORD_WORDS);
+        for (block, record) in values.chunks_exact(Scheme::<I, F>::BLOCK_LEN).zip(records) {
+            round_block::<I, F>(block, record);
+        }
+    });
 }
 
 #[inline(always)]

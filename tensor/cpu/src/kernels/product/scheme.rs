@@ -17,6 +17,7 @@ pub struct Scheme<I, F>(PhantomData<(I, F)>);
 
 impl<I: Isa, F: Quantised> Scheme<I, F> {
     pub const BLOCK_LEN: usize = F::DTYPE.block_len();
+    pub const CHUNK_BLOCKS: usize = CHUNK / Self::BLOCK_LEN;
     pub const GROUPS: usize = Self::BLOCK_LEN / F::GROUP;
     pub const HAS_MINIMUMS: bool = F::CENTRE == 0;
     /// The pairs of groups that have minimums.
@@ -39,7 +40,7 @@ impl<I: Isa, F: Quantised> Scheme<I, F> {
     pub const CORRECTIONS: usize = if Self::HAS_MINIMUMS { Self::PAIRS } else { Self::RUNS };
     pub const RECORD_WORDS: usize = 1 + Self::CORRECTIONS + Self::BLOCK_LEN / 4;
     /// The words in one token's records for a chunk.
-    pub const CHUNK_WORDS: usize = CHUNK / Self::BLOCK_LEN * Self::RECORD_WORDS;
+    pub const CHUNK_WORDS: usize = Self::CHUNK_BLOCKS * Self::RECORD_WORDS;
 
     /// The first four columns of a run.
     #[inline(always)]

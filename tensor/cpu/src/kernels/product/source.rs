@@ -5,11 +5,8 @@ use std::marker::PhantomData;
 use bytemuck::{bytes_of, cast};
 
 use super::scheme::Scheme;
-use crate::formats::{BAND, Quantised, Strip};
+use crate::formats::{BAND, Quantised, STRIPS, Strip};
 use crate::simd::{Isa, VECTOR_BYTES, load, prefetch};
-
-/// How far ahead of their use packed weights are asked for.
-const AHEAD: usize = 1024;
 
 /// One vector of an unpacked block.
 #[derive(Clone, Copy)]
@@ -24,37 +21,26 @@ pub enum Part {
     Scale { index: usize },
 }
 
-pub trait Source<I: Isa>: Copy {
+pub trait Source<I: Isa> {
     const BLOCK_BYTES: usize;
 
-    /// A part of a block, for one of the tile's strips.
-    fn part(self, isa: I, block: &[u8], strip: usize, part: Part) -> I::Ints;
+    /// A part of a block, for one of the band's strips.
+    fn part(isa: I, block: &[u8], strip: usize, part: Part) -> I::Ints;
 
-    /// Asks for a run's share of the bytes that are needed soon.
+    /// Asks for one step's share of the bytes that are needed soon.
     #[inline(always)]
-    fn look_ahead(self, _block: &[u8], _run: usize) {}
+    fn look_ahead(_block: &[u8], _run: usize, _step: usize) {}
 }
 
 /// Blocks of a band.
-#[derive(Clone, Copy)]
-pub struct Packed<F> {
-    first_strip: usize,
-    format: PhantomData<F>,
-}
+pub struct Packed<I, F>(PhantomData<(I, F)>);
 
-impl<F> Packed<F> {
-    #[inline(always)]
-    pub fn from_strip(first_strip: usize) -> Self {
-        Self { first_strip, format: PhantomData }
-    }
-}
-
-impl<I: Isa, F: Quantised> Source<I> for Packed<F> {
+impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     const BLOCK_BYTES: usize = BAND * F::DTYPE.block_bytes();
 
     #[inline(always)]
-    fn part(self, isa: I, block: &[u8], strip: usize, part: Part) -> I::Ints {
-        let strip = Strip { isa, block, index: self.first_strip + strip };
+    fn part(isa: I, block: &[u8], strip: usize, part: Part) -> I::Ints {
+        let strip = Strip { isa, block, index: strip };
         match part {
             Part::Levels { run, step } => {
                 let levels = F::levels(strip, Scheme::<I, F>::first_quad(run) + step);
@@ -71,16 +57,16 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<F> {
     }
 
     #[inline(always)]
-    fn look_ahead(self, block: &[u8], run: usize) {
-        let share = <Self as Source<I>>::BLOCK_BYTES / Scheme::<I, F>::RUNS;
-        for line in 0..share.div_ceil(VECTOR_BYTES) {
-            prefetch(block, AHEAD + run * share + line * VECTOR_BYTES);
+    fn look_ahead(block: &[u8], run: usize, step: usize) {
+        let share = Self::BLOCK_BYTES / Scheme::<I, F>::RUNS;
+        let (lines, steps) = (share.div_ceil(VECTOR_BYTES), Scheme::<I, F>::RUN_LEN);
+        for line in step * lines / steps..(step + 1) * lines / steps {
+            prefetch(block, run * share + line * VECTOR_BYTES);
         }
     }
 }
 
 /// Unpacked blocks of `WIDTH` strips, as `[block][part][strip]`.
-#[derive(Clone, Copy)]
 pub struct Panel<I, F, const WIDTH: usize>(PhantomData<(I, F)>);
 
 impl<I: Isa, F: Quantised, const WIDTH: usize> Panel<I, F, WIDTH> {
@@ -90,33 +76,34 @@ impl<I: Isa, F: Quantised, const WIDTH: usize> Panel<I, F, WIDTH> {
 
     /// Unpacks the blocks, and returns the part of the panel that holds them.
     #[inline(always)]
-    pub fn fill<'p>(isa: I, packed: Packed<F>, blocks: &[u8], panel: &'p mut [u8]) -> (Self, &'p [u8]) {
-        let blocks = blocks.chunks_exact(<Packed<F> as Source<I>>::BLOCK_BYTES);
+    pub fn fill<'p>(isa: I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8] {
+        let first_strip = first_strip.min(STRIPS - WIDTH);
+        let blocks = blocks.chunks_exact(Packed::<I, F>::BLOCK_BYTES);
         let panel = &mut panel[..blocks.len() * Self::BLOCK_BYTES];
         for (block, unpacked) in blocks.zip(panel.chunks_exact_mut(Self::BLOCK_BYTES)) {
             for run in 0..Scheme::<I, F>::RUNS {
-                Source::<I>::look_ahead(packed, block, run);
                 for step in 0..Scheme::<I, F>::RUN_LEN {
-                    Self::store(isa, packed, block, Part::Levels { run, step }, unpacked);
+                    Packed::<I, F>::look_ahead(block, run, step);
+                    Self::store(isa, first_strip, block, Part::Levels { run, step }, unpacked);
                 }
             }
             for group in 0..Self::MULTIPLIERS {
-                Self::store(isa, packed, block, Part::Multiplier { group }, unpacked);
+                Self::store(isa, first_strip, block, Part::Multiplier { group }, unpacked);
             }
             for pair in 0..Scheme::<I, F>::PAIRS {
-                Self::store(isa, packed, block, Part::Minimums { pair }, unpacked);
+                Self::store(isa, first_strip, block, Part::Minimums { pair }, unpacked);
             }
             for index in 0..Self::SCALES {
-                Self::store(isa, packed, block, Part::Scale { index }, unpacked);
+                Self::store(isa, first_strip, block, Part::Scale { index }, unpacked);
             }
         }
-        (Self(PhantomData), panel)
+        panel
     }
 
     #[inline(always)]
-    fn store(isa: I, packed: Packed<F>, block: &[u8], part: Part, unpacked: &mut [u8]) {
+    fn store(isa: I, first_strip: usize, block: &[u8], part: Part, unpacked: &mut [u8]) {
         for strip in 0..WIDTH {
-            let vector = packed.part(isa, block, strip, part);
+            let vector = Packed::<I, F>::part(isa, block, first_strip + strip, part);
             unpacked[Self::position(strip, part)..][..VECTOR_BYTES].copy_from_slice(bytes_of(&vector));
         }
     }
@@ -129,7 +116,7 @@ impl<I: Isa, F: Quantised, const WIDTH: usize> Panel<I, F, WIDTH> {
             Part::Minimums { pair } => Self::LEVELS + Self::MULTIPLIERS + pair,
             Part::Scale { index } => Self::LEVELS + Self::MULTIPLIERS + Scheme::<I, F>::PAIRS + index,
         };
-        (index * WIDTH + strip) * VECTOR_BYTES
+        (index * WIDTH + strip % WIDTH) * VECTOR_BYTES
     }
 }
 
@@ -138,7 +125,7 @@ impl<I: Isa, F: Quantised, const WIDTH: usize> Source<I> for Panel<I, F, WIDTH> 
         (Self::LEVELS + Self::MULTIPLIERS + Scheme::<I, F>::PAIRS + Self::SCALES) * WIDTH * VECTOR_BYTES;
 
     #[inline(always)]
-    fn part(self, _: I, block: &[u8], strip: usize, part: Part) -> I::Ints {
+    fn part(_: I, block: &[u8], strip: usize, part: Part) -> I::Ints {
         load(block, Self::position(strip, part))
     }
 }

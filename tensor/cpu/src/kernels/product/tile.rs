@@ -1,0 +1,131 @@
+//! The innermost step of a quantised product: one block of a few strips times a few tokens.
+//!
+//! It serves prompts and decoding alike. A block is summed exactly, in integers, and blocks are added to
+//! one `f32` in ascending order, so a token's result does not depend on the tile that it falls in.
+
+use std::marker::PhantomData;
+
+use bytemuck::cast;
+
+use super::scheme::Scheme;
+use super::source::{Part, Source};
+use crate::formats::Quantised;
+use crate::simd::{Isa, unrolled};
+
+pub struct Tile<'a, I, F, S, const TOKENS: usize, const WIDTH: usize> {
+    isa: I,
+    block: &'a [u8],
+    first_strip: usize,
+    /// From the first token's record to the end of the last's.
+    records: &'a [i32],
+    kinds: PhantomData<(F, S)>,
+}
+
+impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
+    Tile<'a, I, F, S, TOKENS, WIDTH>
+{
+    /// The tile for block `index` of the tokens' chunk.
+    #[inline(always)]
+    pub fn new(isa: I, block: &'a [u8], first_strip: usize, chunk: &'a [i32], index: usize) -> Self {
+        let words = Scheme::<I, F>::RECORD_WORDS;
+        let records = &chunk[index * words..][..(TOKENS - 1) * Scheme::<I, F>::CHUNK_WORDS + words];
+        Self { isa, block, first_strip, records, kinds: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS]) {
+        let isa = self.isa;
+        let mut totals = [[isa.splat_int(0); WIDTH]; TOKENS];
+        // One token does little but unpack, which is cheaper when positions and shifts are constants.
+        unrolled!(if { I::UNROLLS && (TOKENS == 1 || Scheme::<I, F>::GROUPS == 1) }, for run in 0..{ Scheme::<I, F>::RUNS } {
+            self.add_run(run, &mut totals);
+        });
+        for strip in 0..WIDTH {
+            let scale = cast(self.part(strip, Part::Scale { index: 0 }));
+            for token in 0..TOKENS {
+                let mut product = isa.mul(isa.ints_to_floats(totals[token][strip]), scale);
+                if const { Scheme::<I, F>::HAS_MINIMUMS } {
+                    let minimum_scale = cast(self.part(strip, Part::Scale { index: 1 }));
+                    product =
+                        isa.mul_add(isa.ints_to_floats(self.offsets(token, strip)), minimum_scale, product);
+                }
+                results[token][strip] =
+                    isa.mul_add(product, cast(self.word(token, 0)), results[token][strip]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_run(&self, run: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS]) {
+        let isa = self.isa;
+        let mut sums = [[isa.splat_int(0); WIDTH]; TOKENS];
+        if const { !Scheme::<I, F>::HAS_MINIMUMS } {
+            for token in 0..TOKENS {
+                sums[token] = [self.word(token, 1 + run); WIDTH];
+            }
+        }
+        unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, F>::RUN_LEN } {
+            self.add_quad(run, step, &mut sums);
+        });
+        for strip in 0..WIDTH {
+            let multiplier = self.multiplier(strip, run);
+            for token in 0..TOKENS {
+                let sum = match multiplier {
+                    Some(multiplier) => isa.scale_sum(sums[token][strip], multiplier),
+                    None => isa.finish_sum(sums[token][strip]),
+                };
+                totals[token][strip] = isa.add(totals[token][strip], sum);
+            }
+        }
+    }
+
+    /// Four columns: each token's bytes are broadcast from memory and shared by all the rows.
+    #[inline(always)]
+    fn add_quad(&self, run: usize, step: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
+        S::look_ahead(self.block, run, step);
+        let position = 1 + Scheme::<I, F>::CORRECTIONS + Scheme::<I, F>::first_quad(run) + step;
+        for strip in 0..WIDTH {
+            let levels = self.part(strip, Part::Levels { run, step });
+            for token in 0..TOKENS {
+                sums[token][strip] = self.isa.dot(sums[token][strip], levels, self.word(token, position));
+            }
+        }
+    }
+
+    /// What a run's levels stand for, unless that is 1.
+    #[inline(always)]
+    fn multiplier(&self, strip: usize, run: usize) -> Option<I::Ints> {
+        if const { Scheme::<I, F>::GROUPS > 1 } {
+            Some(self.part(strip, Part::Multiplier { group: Scheme::<I, F>::group(run) }))
+        } else if Scheme::<I, F>::NIBBLES && run == 0 {
+            Some(self.isa.splat_int(0x0010_0010))
+        } else {
+            None
+        }
+    }
+
+    /// Minus the sum of each group's activations times its minimum.
+    #[inline(always)]
+    fn offsets(&self, token: usize, strip: usize) -> I::Ints {
+        let mut total = self.isa.splat_int(0);
+        for pair in 0..Scheme::<I, F>::PAIRS {
+            total = self.isa.dot_halves(
+                total,
+                self.part(strip, Part::Minimums { pair }),
+                self.word(token, 1 + pair),
+            );
+        }
+        total
+    }
+
+    #[inline(always)]
+    fn part(&self, strip: usize, part: Part) -> I::Ints {
+        S::part(self.isa, self.block, self.first_strip + strip, part)
+    }
+
+    /// A word of a token's record, in every lane.
+    #[inline(always)]
+    fn word(&self, token: usize, index: usize) -> I::Ints {
+        self.isa.splat_int(self.records[token * Scheme::<I, F>::CHUNK_WORDS + index])
+    }
+}
