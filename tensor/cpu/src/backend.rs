@@ -12,8 +12,8 @@ use crate::instruction_set::Proof;
 use crate::pool::Pool;
 use crate::program;
 
-/// Far more than any machine has processors.
-const MAX_THREADS: usize = 4096;
+/// More than the largest machines have processors.
+const MAX_THREADS: usize = 1024;
 
 /// A pool of threads and the kernels that they run. Programs that share it take turns.
 pub struct Cpu {

@@ -67,6 +67,7 @@ fn tile<I: Isa, F: Float, const ROWS: usize, const WIDTH: usize>(
         }
     }
     for k in 0..band.len() {
+        // A full tile takes long enough over each line for the hardware to fetch the next.
         if ROWS < HEIGHT {
             for line in 0..size_of::<[F::Lanes; STRIPS]>() / VECTOR_BYTES {
                 prefetch(&band[k], line * VECTOR_BYTES);

@@ -1,8 +1,10 @@
 //! Ops that work row by row. The first operand is put in the output row, unless the planner has done so
 //! by running the op in place, and is then changed there.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice_mut;
-use kvern_graph::{Graph, Node, Op, Origin, Reduce, View};
+use kvern_graph::{Dim, Graph, Node, Op, Origin, Reduce, Shape, View};
 use kvern_quant::DType;
 
 use super::elementwise::{binary, glu, rms_norm, rope, unary};
@@ -25,36 +27,53 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
     };
     let operands = Operands { node, counts, data: [0, 1, 2].map(operand) };
 
-    // Tasks share out the first axis, each index of which is a slab of rows.
-    let (inner, last) = (&shape[shape.len().min(2) - 1..shape.len() - 1], shape[shape.len() - 1]);
-    let slabs = if shape.len() > 1 { shape[0].at(counts) } else { 1 };
-    let slab_len = inner.iter().map(|dim| dim.max()).product::<usize>() * last.max();
-    let slab_rows: usize = inner.iter().map(|dim| dim.at(counts)).product();
-    let position = |mut row: usize| {
-        let (mut start, mut stride) = (0, last.max());
-        for dim in inner.iter().rev() {
+    let slabs = Slabs::new(shape, counts);
+    let results = &mut cast_slice_mut(results)[..slabs.count * slabs.len];
+    let tiling = Tiling { row_len: slabs.len, tile: [GRAIN.div_ceil(slabs.len), slabs.len] };
+    let widest = node.inputs[0].columns(counts).0.max(slabs.width.max());
+    run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
+        let [first, second] = workspace.buffers([widest; 2]);
+        vectorised!(isa, {
+            for slab in tile.rows() {
+                for row in 0..slabs.rows {
+                    let result = &mut tile.row(slab)[slabs.row(row, counts)];
+                    operands.apply::<I>(slab * slabs.rows + row, result, [first, second]);
+                }
+            }
+        });
+    });
+}
+
+/// An output as one slab of rows for each index of its first axis, which is what tasks share out.
+struct Slabs<'a> {
+    count: usize,
+    /// The elements from one slab to the next, with the gaps that counts below their maxima leave.
+    len: usize,
+    /// The rows of a slab that are in use.
+    rows: usize,
+    middle_axes: &'a [Dim],
+    width: Dim,
+}
+
+impl<'a> Slabs<'a> {
+    fn new(shape: &'a Shape, counts: &[usize]) -> Self {
+        let (count, middle_axes, width) = match shape[..] {
+            [first, ref middle @ .., last] => (first.at(counts), middle, last),
+            _ => (1, &[][..], shape[0]),
+        };
+        let len = middle_axes.iter().map(|dim| dim.max()).product::<usize>() * width.max();
+        Self { count, len, rows: middle_axes.iter().map(|dim| dim.at(counts)).product(), middle_axes, width }
+    }
+
+    /// Where a row lies in its slab.
+    fn row(&self, mut row: usize, counts: &[usize]) -> Range<usize> {
+        let (mut start, mut stride) = (0, self.width.max());
+        for dim in self.middle_axes.iter().rev() {
             start += row % dim.at(counts) * stride;
             (row, stride) = (row / dim.at(counts), stride * dim.max());
         }
-        start
-    };
-    let (len, longest) = (last.at(counts), node.inputs[0].columns(counts).0.max(last.max()));
-    let tiling = Tiling { row_len: slab_len, tile: [GRAIN.div_ceil(slab_len), slab_len] };
-    run.pool.for_each_tile(
-        &mut cast_slice_mut(results)[..slabs * slab_len],
-        tiling,
-        |mut tile, workspace| {
-            let [first, second] = workspace.buffers([longest; 2]);
-            vectorised!(isa, {
-                for slab in tile.rows() {
-                    for row in 0..slab_rows {
-                        let result = &mut tile.row(slab)[position(row)..][..len];
-                        operands.apply::<I>(slab * slab_rows + row, result, [first, second]);
-                    }
-                }
-            });
-        },
-    );
+        start..start + self.width.at(counts)
+    }
 }
 
 #[derive(Clone, Copy)]

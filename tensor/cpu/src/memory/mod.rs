@@ -1,5 +1,6 @@
 //! Where a program's values lie. A kernel may write one area at a time, and read all the others.
 
+mod mapping;
 mod pages;
 mod weights;
 
@@ -9,7 +10,7 @@ use bytemuck::cast_slice;
 use kvern_files::TensorSource;
 use kvern_graph::{ValueId, View};
 use kvern_plan::{Error, Place, Plan};
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::MmapMut;
 
 pub use pages::{Pages, Role, States};
 pub use weights::{Table, Weights};
@@ -56,7 +57,7 @@ impl Memory {
             scratch: steps.map(|(index, step)| range(plan.scratch(index), step.scratch_bytes)).collect(),
         };
         assert!(plan.buffers().len() <= 1, "one buffer spans the address space");
-        let arena = reserve(plan.buffers().iter().sum(), "intermediate results")?;
+        let arena = mapping::reserve(plan.buffers().iter().sum(), "intermediate results")?;
         Ok(Self { arena, addresses, weights: Weights::load(plan.graph(), source, pool)? })
     }
 
@@ -113,17 +114,4 @@ impl<'a> Reader<'a> {
     pub fn indices(self, value: ValueId) -> &'a [i32] {
         cast_slice(self.bytes(Area::Value(value)))
     }
-}
-
-/// Zeroed addresses that take memory only where they are touched.
-fn reserve(bytes: usize, purpose: &str) -> Result<MmapMut, Error> {
-    let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
-    mapping.map_err(|cause| Error::Memory { bytes, purpose: purpose.into(), cause: cause.to_string() })
-}
-
-/// Says whether a mapping should use huge pages, which are faster to read and dearer to touch.
-fn advise_huge_pages(_mapping: &MmapMut, _wanted: bool) {
-    // It is only advice, which a kernel without huge pages refuses.
-    #[cfg(target_os = "linux")]
-    let _ = _mapping.advise(if _wanted { memmap2::Advice::HugePage } else { memmap2::Advice::NoHugePage });
 }

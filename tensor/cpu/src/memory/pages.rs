@@ -8,7 +8,7 @@ use kvern_plan::Error;
 use kvern_quant::DType;
 use memmap2::MmapMut;
 
-use super::{advise_huge_pages, reserve};
+use super::mapping;
 use crate::formats::BAND;
 
 /// What attention reads a state as, which decides the order inside one head of one page.
@@ -69,8 +69,7 @@ impl States {
                 (false, _) => (Role::Values, head_dim.next_multiple_of(BAND)),
             };
             let head_bytes = page_len * stored_dim * value.dtype.block_bytes();
-            let memory = reserve(pages * heads * head_bytes, &value.name)?;
-            advise_huge_pages(&memory, false);
+            let memory = mapping::reserve(pages * heads * head_bytes, &value.name)?;
             states.insert(
                 id,
                 Pages { memory, role, dtype: value.dtype, heads, page_len, head_dim, head_bytes },

@@ -8,7 +8,7 @@ use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
 use kvern_plan::{Error, stored_weight};
 use memmap2::MmapMut;
 
-use super::{advise_huge_pages, reserve};
+use super::mapping;
 use crate::formats::{BAND, Packer};
 use crate::pool::{Pool, Tiling};
 
@@ -52,8 +52,7 @@ impl Weights {
             end += value.shape[0].max().next_multiple_of(BAND) * row_bytes(value);
             forms[id.0].packed = Some(start..end);
         }
-        let mut packed = reserve(end, "packed weights")?;
-        advise_huge_pages(&packed, true);
+        let mut packed = mapping::commit(end, "packed weights", pool)?;
         for ((_, value), (forms, uses)) in graph.values().zip(forms.iter_mut().zip(uses)) {
             match &value.origin {
                 Origin::Constant(values) => forms.floats = Some(values.clone()),

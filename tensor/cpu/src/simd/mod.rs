@@ -117,8 +117,8 @@ macro_rules! vectorised {
 }
 pub(crate) use vectorised;
 
-/// A loop that is written out if a constant condition holds and it has at most 16 turns. Left to itself, the
-/// compiler keeps loops as long as these.
+/// A loop that is written out if a constant condition holds and it has at most 16 turns.
+/// Left to itself, the compiler would keep loops whose bodies are this long.
 macro_rules! unrolled {
     (if $wanted:block, for $index:ident in 0..$count:block $body:block) => {
         unrolled!($wanted, $index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)

@@ -24,6 +24,9 @@ pub struct Tile<'a, I, F, S, const TOKENS: usize, const WIDTH: usize> {
 impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
     Tile<'a, I, F, S, TOKENS, WIDTH>
 {
+    /// One token does little but unpack, which is cheaper when positions and shifts are constants.
+    const UNROLLS_RUNS: bool = I::UNROLLS && (TOKENS == 1 || Scheme::<I, F>::GROUPS == 1);
+
     /// The tile for block `index` of the tokens' chunk.
     #[inline(always)]
     pub fn new(isa: I, block: &'a [u8], first_strip: usize, chunk: &'a [i32], index: usize) -> Self {
@@ -36,8 +39,7 @@ impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: u
     pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS]) {
         let isa = self.isa;
         let mut totals = [[isa.splat_int(0); WIDTH]; TOKENS];
-        // One token does little but unpack, which is cheaper when positions and shifts are constants.
-        unrolled!(if { I::UNROLLS && (TOKENS == 1 || Scheme::<I, F>::GROUPS == 1) }, for run in 0..{ Scheme::<I, F>::RUNS } {
+        unrolled!(if { Self::UNROLLS_RUNS }, for run in 0..{ Scheme::<I, F>::RUNS } {
             self.add_run(run, &mut totals);
         });
         for strip in 0..WIDTH {
