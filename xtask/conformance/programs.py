@@ -23,7 +23,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 def data(name: str) -> Path:
     if "KVERN_TEST_DATA" not in os.environ:
         raise LookupError(f"set KVERN_TEST_DATA to the folder that holds {name}")
-    return Path(os.environ["KVERN_TEST_DATA"], name)
+    return Path(os.environ["KVERN_TEST_DATA"], name).resolve()
 
 
 def attempt(*command: Argument, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
