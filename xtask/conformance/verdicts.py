@@ -15,7 +15,7 @@ KEPT = Path(sys.prefix, "verdicts")
 
 def of_floats(model: Path) -> float:
     """The perplexity."""
-    return kept("floats", model, lambda: [perplexity(llama("perplexity", *scoring(model)))])[0]
+    return kept("floats", model, lambda: [perplexity(score(model, "Final estimate"))])[0]
 
 
 def against(model: Path, wide: Path) -> list[float]:
@@ -25,10 +25,22 @@ def against(model: Path, wide: Path) -> list[float]:
         logits = ["--kl-divergence-base", str(wide.with_suffix(".logits"))]
         llama("perplexity", *scoring(wide), *logits)
         # On larger batches this build widens the weights for BLAS, and its own kernels would not run.
-        output = llama("perplexity", *scoring(model), *logits, "--kl-divergence", "-ub", "16")
+        output = score(model, "Maximum KLD", *logits, "--kl-divergence", "-ub", "16")
         return [figure(r"Mean PPL\(Q\) +:", output), divergence(output)]
 
     return kept("widened", model, ask)
+
+
+def score(model: Path, ending: str, *flags: str) -> str:
+    """What llama-perplexity prints, up to `ending` at least.
+
+    On a busy machine it can exit before its logging thread has written the result.
+    """
+    for _ in range(4):
+        output = llama("perplexity", *scoring(model), *flags)
+        if ending in output:
+            return output
+    raise RuntimeError(f"llama-perplexity never printed {ending!r}:\n{output[-2000:]}")
 
 
 def kept(question: str, model: Path, ask: Callable[[], list[float]]) -> list[float]:
