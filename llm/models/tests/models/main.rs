@@ -46,7 +46,7 @@ const LIMITS: GraphLimits = GraphLimits {
     outputs: TOKENS,
     pages: 1,
     pages_per_sequence: 1,
-    page_len: TOKENS,
+    page_len: TOKENS.next_multiple_of(32),
     key_type: DType::F32,
     value_type: DType::F32,
 };
