@@ -29,7 +29,8 @@ pub fn environment(source: &str) -> Result<Environment<'static>, Error> {
         Err(Error::from(ErrorKind::InvalidOperation).with_source(Raised(message)))
     });
     // Jinja reads every line ending as a line feed.
-    environment.add_template_owned(NAME, without_generation_tags(source).replace("\r\n", "\n"))?;
+    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    environment.add_template_owned(NAME, without_generation_tags(&source))?;
     Ok(environment)
 }
 

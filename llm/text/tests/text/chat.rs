@@ -157,6 +157,7 @@ fn templates_behave_as_in_python() {
         ("{{ {'a': 1, 'b': 2} | tojson(separators=(',', ':')) }}", r#"{"a":1,"b":2}"#),
         ("{{ none is iterable }} {{ 'a' is sequence }} {{ [none, 'a'] }}", "False True [None, 'a']"),
         ("  {% generation %}\r\na {%- endgeneration %}\r\nb\r\n", "ab"),
+        ("a\rb", "a\nb"),
         ("{% for n in [1, 2] %}{{ ' <x> '.strip() }}{% break %}{% endfor %}", "<x>"),
     ] {
         assert_eq!(render(source).as_deref(), Ok(expected));
