@@ -7,7 +7,7 @@ use memmap2::{MmapMut, MmapOptions};
 
 use crate::pool::{Pool, Tiling};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Addresses that take memory only where they are touched, a small page at a time.
 pub fn reserve(bytes: usize, purpose: &str) -> Result<MmapMut, Error> {

@@ -8,7 +8,7 @@ use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
 use kvern_plan::{Error, stored_weight};
 use memmap2::MmapMut;
 
-use super::mapping;
+use super::mapping::{self, HUGE_PAGE_BYTES};
 use crate::formats::{BAND, Packer};
 use crate::pool::{Pool, Tiling};
 
@@ -128,12 +128,13 @@ fn pack(stored: &StoredTensor, row_bytes: usize, packed: &mut [u8], pool: &mut P
     let tiling = Tiling { row_len: packed.len(), tile: [1, PACKING_BYTES.next_multiple_of(band_bytes)] };
     pool.for_each_tile(packed, tiling, |mut tile, _| {
         let Range { start, end } = tile.columns();
-        let source = stored.data.slice(start..end.min(stored.data.len()));
+        let end = end.min(stored.data.len());
+        let source = &stored.data[start..end];
         for (rows, band) in source.chunks(band_bytes).zip(tile.row(0).chunks_mut(band_bytes)) {
             (packer.pack_band)(rows, band);
         }
-        source.release();
+        // A fault maps its neighbours too, which brings back pages that an earlier tile released.
+        stored.data.slice(start.saturating_sub(HUGE_PAGE_BYTES)..end).release();
     });
-    // A fault maps its neighbours too, and some of those had already been released.
     stored.data.release();
 }
