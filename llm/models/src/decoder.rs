@@ -1,7 +1,7 @@
 //! The graph of a decoder-only transformer, over a ragged batch and a paged cache.
 //!
 //! Nodes are built in the order that back ends fuse them: the products that share an input follow one
-//! another, and a residual sum follows its product.
+//! another, and a GLU follows its two.
 
 use kvern_graph::{BuildError, Builder, Graph, PageMap, Rotation, Tensor};
 use kvern_quant::DType;

@@ -1,6 +1,6 @@
 //! Finding, downloading and describing models.
 //!
-//! [`locate`] turns a path or a hub name into a local path. A [`Checkpoint`] is what that path holds, in
+//! A [`Hub`] turns a path or a hub name into a local path. A [`Checkpoint`] is what that path holds, in
 //! GGUF's terms, whether or not it can run. A [`Model`] is a checkpoint that has passed every check, and
 //! builds its own graph. This crate is internal to kvern and has no stable interface.
 //!
@@ -44,6 +44,6 @@ pub use checkpoint::Checkpoint;
 pub use config::Config;
 pub use decoder::GraphLimits;
 pub use error::Error;
-pub use hub::{Hub, LocateError, Progress, Source, locate};
+pub use hub::{Hub, LocateError, Progress, Source};
 pub use model::Model;
 pub use rope::RopeOverrides;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, ValueId};
 use kvern_plan::{Error, Input, Plan, Program};
@@ -62,6 +62,6 @@ impl<I: Isa> Program for Loaded<I> {
     }
 
     fn output(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        Ok(&cast_slice_mut(self.memory.write(Area::Value(value)).0)[..len])
+        Ok(&self.memory.read().floats(value)[..len])
     }
 }

@@ -27,17 +27,6 @@ macro_rules! values {
             Array(Vec<Array>),
         }
 
-        impl Value {
-            /// The type's name, such as `u32`, `string` or `array`.
-            pub fn type_name(&self) -> &'static str {
-                match self {
-                    $(Self::$variant(_) => stringify!($scalar),)*
-                    Self::String(_) => "string",
-                    Self::Array(_) => "array",
-                }
-            }
-        }
-
         impl Array {
             /// The name of the elements' type.
             pub fn element_type_name(&self) -> &'static str {

@@ -46,20 +46,6 @@ pub struct Progress<'a> {
     pub total: u64,
 }
 
-/// The local path of a model, downloaded first if need be, with the settings of [`Hub::from_env`].
-///
-/// ```no_run
-/// use kvern_models::{Model, Source, locate};
-///
-/// let source = Source::PathOrName("HuggingFaceTB/SmolLM2-135M-Instruct".into());
-/// let path = locate(&source, &mut |progress| eprintln!("{progress:?}"))?;
-/// let model = Model::open(path)?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub fn locate(source: &Source, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, LocateError> {
-    Hub::from_env().locate(source, progress)
-}
-
 /// Where the hub is, and where its files are kept.
 #[derive(Clone)]
 pub struct Hub {
@@ -107,6 +93,15 @@ impl Hub {
     }
 
     /// The local path of a model. Only the files that it needs and the cache lacks are downloaded.
+    ///
+    /// ```no_run
+    /// use kvern_models::{Hub, Model, Source};
+    ///
+    /// let source = Source::PathOrName("HuggingFaceTB/SmolLM2-135M-Instruct".into());
+    /// let path = Hub::from_env().locate(&source, &mut |progress| eprintln!("{progress:?}"))?;
+    /// let model = Model::open(path)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn locate(
         &self,
         source: &Source,

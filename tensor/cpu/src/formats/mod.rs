@@ -2,7 +2,7 @@
 //!
 //! Weights are packed in bands of [`BAND`] rows. A band has the layout of one row, with each field
 //! repeated for all its rows. Fields are 32-bit words, except `f16` and `bf16` numbers. So one vector
-//! load gives four neighbouring columns of a strip of [`LANES`] rows, and no kernel shuffles.
+//! load gives four neighbouring columns of a strip of [`LANES`] rows, already in their lanes.
 
 mod floats;
 mod packing;

@@ -1,7 +1,7 @@
 //! Threads that share the tasks of one short job after another.
 //!
-//! A job ends when its tasks are done, not when every thread has checked in, so a thread that is asleep
-//! or has no processor holds nothing up.
+//! A job ends when its tasks are done, not when every thread has checked in, so a thread that has
+//! claimed none, being asleep or without a processor, holds nothing up.
 
 mod tiles;
 mod workspace;

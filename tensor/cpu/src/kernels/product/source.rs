@@ -77,6 +77,7 @@ impl<I: Isa, F: Quantised, const WIDTH: usize> Panel<I, F, WIDTH> {
     /// Unpacks the blocks, and returns the part of the panel that holds them.
     #[inline(always)]
     pub fn fill<'p>(isa: I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8] {
+        // This changes nothing, but spares each load a bounds check.
         let first_strip = first_strip.min(STRIPS - WIDTH);
         let blocks = blocks.chunks_exact(Packed::<I, F>::BLOCK_BYTES);
         let panel = &mut panel[..blocks.len() * Self::BLOCK_BYTES];
