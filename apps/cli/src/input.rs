@@ -7,6 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use kvern_base::log;
+
 use crate::outcome::{Failure, Result};
 
 /// The most text that is read from one source. A million tokens take about 4 MiB.
@@ -36,7 +38,7 @@ pub fn await_stdin(notice: &'static str) {
     let (ready, waiting) = mpsc::channel::<()>();
     thread::spawn(move || {
         if waiting.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
-            tracing::info!("{notice}");
+            log::info!("{notice}");
         }
     });
     // The read that follows reports any error.

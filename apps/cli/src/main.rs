@@ -5,16 +5,17 @@
 mod commands;
 mod flags;
 mod input;
-mod log;
 mod outcome;
+mod progress;
 mod table;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracing::Level;
+use kvern_base::{failure, log};
 
 use commands::Command;
+use flags::MessageFlags;
 use outcome::{Failure, Result};
 
 /// Runs GGUF and safetensors language models
@@ -23,30 +24,22 @@ use outcome::{Failure, Result};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Also show details, such as the whole prompt
-    #[arg(short, long, global = true, aliases = ["log-verbose", "verbose-prompt"])]
-    #[arg(help_heading = "Messages", display_order = 100)]
-    verbose: bool,
-    /// Show only errors
-    #[arg(short, long, global = true, alias = "log-disable", help_heading = "Messages", display_order = 100)]
-    quiet: bool,
+    #[command(flatten)]
+    messages: MessageFlags,
 }
 
 const EXAMPLE: &str = "Example:
   kvern run HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is the capital of France?\"";
 
 fn main() -> ExitCode {
+    failure::install_hook();
     run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
 fn run() -> Result {
     let line = flags::translate(Cli::command(), std::env::args_os());
     let cli = Cli::parse_from(&line.words);
-    log::start(match cli {
-        Cli { quiet: true, .. } => Level::ERROR,
-        Cli { verbose: true, .. } => Level::DEBUG,
-        _ => Level::INFO,
-    });
+    cli.messages.start_log()?;
     if !line.refused.is_empty() {
         let flags = line.refused.join(", ");
         return Err(Failure::Usage(format!(
@@ -54,7 +47,7 @@ fn run() -> Result {
         )));
     }
     for flag in &line.ignored {
-        tracing::warn!("ignoring {flag}, which kvern lacks; it affects only speed, placement or looks");
+        log::warn!("ignoring {flag}, which kvern lacks; it affects only speed, placement or looks");
     }
     cli.command.run()
 }

@@ -4,6 +4,8 @@ use std::error::Error;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+use kvern_base::log;
+
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 /// Why a command stopped early.
@@ -31,7 +33,7 @@ impl Failure {
             Self::Failed(message) => (message, 1),
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
-        tracing::error!("{message}");
+        log::error!("{message}");
         ExitCode::from(code)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::slice::ChunksExact;
 
+use kvern_base::log;
 use kvern_models::{GraphLimits, Model};
 use kvern_plan::{Backend, Session};
 
@@ -36,6 +37,9 @@ impl Engine {
     /// Loads the weights and plans the graph.
     pub fn new(model: &Model, backend: &dyn Backend, options: &Options) -> Result<Self, Error> {
         let (context, limits) = options.resolve(model)?;
+        let GraphLimits { tokens, sequences, key_type, value_type, .. } = limits;
+        log::debug!("the engine takes {tokens} tokens a step, and caches {sequences} x {context} tokens");
+        log::debug!("keys are cached as {key_type}, and values as {value_type}");
         Ok(Self {
             session: Session::new(backend, model.graph(&limits)?, model)?,
             batch: Batch::new(&limits),

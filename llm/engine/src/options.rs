@@ -1,5 +1,6 @@
 //! The sizes and types that an engine is built for.
 
+use kvern_base::log;
 use kvern_models::{GraphLimits, Model};
 use kvern_quant::DType;
 
@@ -56,7 +57,7 @@ impl Options {
             return Err(Error::CacheType(dtype));
         }
         if context > trained {
-            tracing::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
+            log::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
         }
         let tokens = chunk.min(context * sequences);
         let limits = GraphLimits {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use kvern_base::log;
 use memmap2::Mmap;
 
 enum Storage {
@@ -59,7 +60,7 @@ impl Bytes {
             // SAFETY: a read-only file mapping has no private changes to lose, so its contents stay the same.
             let advised = unsafe { mapping.unchecked_advise_range(advice, self.range.start, self.len()) };
             if let Err(error) = advised {
-                tracing::debug!("mapped pages stay resident: {error}");
+                log::debug!("mapped pages stay resident: {error}");
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use kvern_base::log;
 use kvern_engine::{Engine, Options};
 use kvern_models::Model;
 use kvern_tools::perplexity::{self, Estimate};
@@ -10,7 +11,7 @@ use kvern_tools::perplexity::{self, Estimate};
 use crate::flags::values::{Limit, count, limit};
 use crate::flags::{ComputeFlags, ModelFlags};
 use crate::outcome::{Failure, Result, print};
-use crate::{input, log};
+use crate::{input, progress};
 
 const EXAMPLE: &str = "Example:
   kvern perplexity model-Q4_K_M.gguf -f book.txt --chunks 4 --reference model-F16.gguf";
@@ -68,11 +69,11 @@ impl Perplexity {
         }
         let mut engine = Engine::new(&model, &*backend, &options)?;
 
-        let bar = log::progress_bar("Scoring", chunks.len(), "chunks");
+        let bar = progress::counting("Scoring", chunks.len(), "chunks");
         let score = perplexity::score(&mut engine, reference.as_mut(), &chunks, |score| {
             bar.inc(1);
             bar.set_message(format!("PPL {:.4}", score.perplexity().value));
-            bar.suspend(|| tracing::debug!("[{}] {}", bar.position(), bar.message()));
+            log::debug!("[{}] {}", bar.position(), bar.message());
         })?;
         drop(bar);
         print(&format!("Chunks: {} of {context} tokens\n", chunks.len()))?;

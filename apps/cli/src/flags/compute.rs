@@ -1,6 +1,7 @@
 //! The flags that choose where and how a model is computed.
 
 use clap::Args;
+use kvern_base::log;
 use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::Options;
 use kvern_models::RopeOverrides;
@@ -23,11 +24,10 @@ impl DeviceFlags {
     /// Starts the device.
     pub fn open(&self, options: &DeviceOptions) -> Result<Box<dyn Backend>> {
         let backend = kvern_devices::open(self.device, options)?;
-        tracing::debug!("running on {} with {} threads", backend.name(), options.thread_count());
+        log::debug!("running on {} with {} threads", backend.name(), options.thread_count());
         if self.gpu_layers.as_deref().is_some_and(|layers| !matches!(layers, "0" | "auto")) {
             static WARNING: std::sync::Once = std::sync::Once::new();
-            WARNING
-                .call_once(|| tracing::warn!("ignoring -ngl, as every layer runs on the {}", backend.name()));
+            WARNING.call_once(|| log::warn!("ignoring -ngl, as every layer runs on the {}", backend.name()));
         }
         Ok(backend)
     }

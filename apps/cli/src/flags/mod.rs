@@ -3,6 +3,7 @@
 mod compute;
 mod dialect;
 mod foreign;
+mod messages;
 mod model;
 mod sampling;
 mod text;
@@ -10,6 +11,7 @@ pub mod values;
 
 pub use compute::{ComputeFlags, DeviceFlags};
 pub use dialect::translate;
+pub use messages::MessageFlags;
 pub use model::ModelFlags;
 pub use sampling::SamplingFlags;
 pub use text::TextFlags;

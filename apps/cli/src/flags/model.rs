@@ -8,8 +8,8 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 use kvern_models::{Checkpoint, Hub, Model, Progress, RopeOverrides, Source};
 
-use crate::log;
 use crate::outcome::{Failure, Result};
+use crate::progress;
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
@@ -97,7 +97,7 @@ impl ModelFlags {
         let mut bar: Option<ProgressBar> = None;
         Ok(hub.locate(source, &mut |Progress { file, done, total }| {
             bar.take_if(|bar| bar.message() != file);
-            bar.get_or_insert_with(|| log::download_bar(file, done, total)).set_position(done);
+            bar.get_or_insert_with(|| progress::downloading(file, done, total)).set_position(done);
         })?)
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod flags;
 mod generation;
 mod hub;
+mod messages;
 mod models;
 mod pipes;
 mod reports;

@@ -39,7 +39,8 @@ fn perplexity_of_a_model_that_knows_nothing_is_its_vocabulary() {
     scale(&mut model, "output.weight", 0.0);
     let folder = Folder::with(&model);
     let printed =
-        folder.write("text", "7".repeat(70)).kvern("perplexity M -f text -c 16 --chunks 3").succeeds();
+        folder.write("text", "7".repeat(70)).kvern("perplexity M -f text -c 16 --chunks 3 -v").succeeds();
+    assert_eq!(printed.lines_with("debug: [3] "), ["PPL 267.0000"]);
     assert_eq!(printed.out, "Chunks: 3 of 16 tokens\nFinal estimate: PPL = 267.0000 +/- 0.00000\n");
     folder.kvern("perplexity M -f text").fails(&["70 tokens", "512"]);
 }

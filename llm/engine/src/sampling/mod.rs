@@ -3,6 +3,7 @@
 mod candidates;
 mod repetition;
 
+use kvern_base::log;
 use kvern_files::{KeyError, Metadata};
 use kvern_models::Model;
 use kvern_text::Tokenizer;
@@ -85,10 +86,10 @@ impl Sampling {
             sampling.penalties.window = window.try_into().unwrap_or(usize::MAX);
         }
         if metadata.get::<i64>(&key("mirostat"))?.is_some_and(|version| version != 0) {
-            tracing::warn!("the model recommends Mirostat sampling, which kvern lacks");
+            log::warn!("the model recommends Mirostat sampling, which kvern lacks");
         }
         if let Some(order) = metadata.value(&key("sequence")) {
-            tracing::warn!("the model recommends the samplers {order}, but kvern's order is fixed");
+            log::warn!("the model recommends the samplers {order}, but kvern's order is fixed");
         }
         Ok(sampling)
     }

@@ -11,6 +11,8 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kvern_base::log;
+
 use super::client::{Listing, RemoteFile};
 use super::error::Fault;
 use super::name::is_digest;
@@ -104,7 +106,7 @@ impl Cache {
             let file = File::options().append(true).read(true).create(true).open(&path)?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => {
-                    tracing::warn!("waiting for another process, which is writing {what}");
+                    log::warn!("waiting for another process, which is writing {what}");
                     file.lock()?;
                 }
                 locked => locked?,

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::thread;
 use std::time::Duration;
 
+use kvern_base::log;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -218,7 +219,7 @@ impl<'a> Client<'a> {
                 return result;
             }
             let wait = retry_after.unwrap_or(self.hub.retry_delay * (1 << retries)).min(MAX_RETRY_WAIT);
-            tracing::warn!("{fault}; trying again in {wait:?}");
+            log::warn!("{fault}; trying again in {wait:?}");
             thread::sleep(wait);
             retries += 1;
         }

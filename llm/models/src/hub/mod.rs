@@ -11,6 +11,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use kvern_base::log;
 use kvern_files::Safetensors;
 
 use crate::import;
@@ -143,7 +144,7 @@ impl Hub {
         let listing = match (client.list(cached.is_err()), cached) {
             (Ok(listing), _) => listing,
             (Err(fault), Ok(path)) => {
-                tracing::warn!("using the cached copy of {}: {fault}", name.repository);
+                log::warn!("using the cached copy of {}: {fault}", name.repository);
                 return Ok(path);
             }
             (Err(fault), Err(_)) => return Err(fault),

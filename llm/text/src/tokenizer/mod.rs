@@ -12,6 +12,7 @@ pub mod words;
 
 use std::borrow::Cow;
 
+use kvern_base::log;
 use kvern_files::Metadata;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
@@ -188,7 +189,7 @@ impl Tokenizer {
             }
         }
         if out.lost_bytes > 0 {
-            tracing::warn!("the vocabulary has no token for {} of the text's bytes", out.lost_bytes);
+            log::warn!("the vocabulary has no token for {} of the text's bytes", out.lost_bytes);
         }
         out.ids
     }

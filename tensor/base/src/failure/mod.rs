@@ -55,7 +55,14 @@ fn report(panic: &PanicHookInfo) -> String {
         }
         last_line = "Neither gdb nor lldb gave a trace in time, so this is the native one.".into();
     }
-    format!("{headline}\n{}\n{last_line}", Backtrace::force_capture().to_string().trim_end())
+    format!("{headline}\n{}\n{last_line}", native_trace())
+}
+
+/// This thread's frames, without those of the hook.
+fn native_trace() -> String {
+    let trace = Backtrace::force_capture().to_string();
+    let hook = trace.lines().position(|line| line.contains("rust_begin_unwind")).unwrap_or(0);
+    trace.lines().skip(hook).collect::<Vec<_>>().join("\n")
 }
 
 fn hint(system: &str) -> String {

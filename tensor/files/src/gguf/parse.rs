@@ -1,6 +1,7 @@
 //! Parsing and checking one GGUF file.
 
 use indexmap::IndexMap;
+use kvern_base::log;
 
 use super::cursor::Cursor;
 use super::types::TensorType;
@@ -11,8 +12,8 @@ use crate::{Bytes, Metadata, TensorEntry};
 
 const MAX_KEYS: usize = 1 << 20;
 const MAX_TENSORS: usize = 1 << 20;
-const MAX_NAME_BYTES: usize = 65_535;
-const MAX_RANK: u32 = 8;
+pub(super) const MAX_NAME_BYTES: usize = 65_535;
+pub(super) const MAX_RANK: u32 = 8;
 
 /// A row of the tensor table, before its place in the file is checked.
 struct Row {
@@ -85,7 +86,7 @@ fn read_metadata(cursor: &mut Cursor, count: usize) -> Result<Metadata, Fault> {
         let key = cursor.string(MAX_NAME_BYTES).map_err(|fault| fault.within("key", &index.to_string()))?;
         let value = values::read_value(cursor).map_err(|fault| fault.within("key", &key))?;
         if std::mem::take(&mut cursor.replaced_text) {
-            tracing::warn!("the key {} holds bytes that are not UTF-8, read as U+FFFD", key.escape_debug());
+            log::warn!("the key {} holds bytes that are not UTF-8, read as U+FFFD", key.escape_debug());
         }
         if metadata.insert(&*key, value).is_some() {
             return damaged!("duplicate key {}", key.escape_debug());

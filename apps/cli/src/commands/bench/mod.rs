@@ -4,6 +4,7 @@ mod report;
 
 use clap::Args;
 use itertools::iproduct;
+use kvern_base::log;
 use kvern_devices::DeviceOptions;
 use kvern_engine::{Engine, Options};
 use kvern_models::Model;
@@ -12,8 +13,8 @@ use kvern_tools::bench::{self, Test};
 
 use crate::flags::values::{List, cache_type, count, list, positive, positive_list, thread_list};
 use crate::flags::{DeviceFlags, ModelFlags};
-use crate::log;
 use crate::outcome::{Failure, Result, print};
+use crate::progress;
 use report::{Layout, Row};
 
 const EXAMPLE: &str = "A setting takes a list such as 1,2,8 or a range such as 1-4, 0-512+128 or 1-16*2.
@@ -103,15 +104,15 @@ impl Bench {
         let setups: Vec<_> =
             iproduct!(&models, chunks, &self.cache_type_k, &self.cache_type_v, &devices).collect();
 
-        let bar = log::progress_bar("Loading", setups.len() * tests.len() * self.repetitions, "runs");
+        let bar = progress::counting("Loading", setups.len() * tests.len() * self.repetitions, "runs");
         let mut rows = Vec::new();
         for ((model, path), chunk, &key_type, &value_type, (backend, threads)) in setups {
             let options = bench::fit(Options { chunk, key_type, value_type, ..Options::default() }, &tests);
-            let mut engine = bar.suspend(|| Engine::new(model, &**backend, &options))?;
+            let mut engine = Engine::new(model, &**backend, &options)?;
             for &test in &tests {
                 bar.set_message(test.to_string());
                 let rates = bench::measure(&mut engine, test, self.repetitions, || bar.inc(1))?;
-                bar.suspend(|| tracing::debug!("{test}: {:.2} tokens a second", rates.mean()));
+                log::debug!("{test}: {:.2} tokens a second", rates.mean());
                 rows.push(Row::new((model, path), (backend.name(), *threads), &options, test, &rates));
             }
         }

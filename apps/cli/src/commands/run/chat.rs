@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use kvern_base::log;
 use kvern_text::{Message, Role};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
@@ -35,7 +36,7 @@ pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, singl
         }
     })?;
     let mut chat = Chat { speaker, messages: Vec::from_iter(system), attachments: Vec::new() };
-    tracing::info!("Type a message, or /help. Ctrl-D quits.");
+    log::info!("Type a message, or /help. Ctrl-D quits.");
     if !first.is_empty() {
         chat.say(first)?;
     }
@@ -48,7 +49,7 @@ pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, singl
             Some(("clear", _)) => chat.clear(),
             Some(("regen", _)) => chat.regenerate()?,
             Some(("read", path)) => chat.attach(path),
-            Some((name, _)) => tracing::error!("there is no command /{name}; /help lists them"),
+            Some((name, _)) => log::error!("there is no command /{name}; /help lists them"),
         }
     }
     Ok(())
@@ -82,7 +83,7 @@ impl Chat<'_, '_> {
 
     fn regenerate(&mut self) -> Result {
         let Some(old) = self.messages.pop_if(|last| last.role == Role::Assistant) else {
-            tracing::error!("there is no answer to replace yet");
+            log::error!("there is no answer to replace yet");
             return Ok(());
         };
         let answer = self.answer()?;
@@ -94,7 +95,7 @@ impl Chat<'_, '_> {
     fn answer(&mut self) -> Result<Option<Message>> {
         let prompt = match self.speaker.prompt(&self.messages) {
             Err(Failure::Failed(cause)) => {
-                tracing::error!("{cause}. The message was left out; /clear starts afresh");
+                log::error!("{cause}. The message was left out; /clear starts afresh");
                 return Ok(None);
             }
             prompt => prompt?,
@@ -108,19 +109,19 @@ impl Chat<'_, '_> {
     fn clear(&mut self) {
         self.messages.retain(|message| message.role == Role::System);
         self.attachments.clear();
-        tracing::info!("The conversation is cleared.");
+        log::info!("The conversation is cleared.");
     }
 
     fn attach(&mut self, path: &str) {
         // A terminal quotes the path of a file that is dropped on it.
         let path = path.trim_matches(['\'', '"']);
         if matches!(path, "" | "-") {
-            return tracing::error!("/read needs the path of a file");
+            return log::error!("/read needs the path of a file");
         }
         match input::read_file(Path::new(path)) {
             Ok(text) => {
                 self.attachments.push(input::as_prompt(&text));
-                tracing::info!("{path} will go with the next message.");
+                log::info!("{path} will go with the next message.");
             }
             Err(failure) => drop(failure.report()),
         }
@@ -155,7 +156,7 @@ impl Keyboard {
                 Ok(line) => message += &line,
                 Err(ReadlineError::Interrupted) => {
                     message.clear();
-                    tracing::info!("Ctrl-D or /exit quits.");
+                    log::info!("Ctrl-D or /exit quits.");
                 }
                 Err(ReadlineError::Eof) => return Ok(Some(message).filter(|message| !message.is_empty())),
                 Err(error) => return Err(Failure::Failed(format!("cannot read standard input: {error}"))),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use kvern_base::log;
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatTemplate, DecodeOptions, EncodeOptions, Message, Role, Tokenizer};
 use serde_json::{Map, Value};
@@ -41,7 +42,7 @@ impl FormatFlags {
             None => model.chat_template()?,
         };
         if template.is_none() && !self.raw {
-            tracing::warn!("the model has no chat template, so it will continue the text");
+            log::warn!("the model has no chat template, so it will continue the text");
         }
         let mut variables = self.chat_template_kwargs.clone().unwrap_or_default();
         let thinks = match (self.reasoning.as_deref(), self.reasoning_budget.as_deref()) {
@@ -75,8 +76,8 @@ impl Format<'_> {
             }
         };
         let whole = DecodeOptions { show_control: true, starts_text: true };
-        tracing::debug!("prompt: {:?}", self.tokenizer.decode(&prompt, whole));
-        tracing::debug!("tokens: {prompt:?}");
+        log::debug!("prompt: {:?}", self.tokenizer.decode(&prompt, whole));
+        log::debug!("tokens: {prompt:?}");
         Ok(prompt)
     }
 }

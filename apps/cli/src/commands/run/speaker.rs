@@ -1,11 +1,12 @@
 //! Streams a model's answers to standard output.
 
+use kvern_base::log;
 use kvern_engine::{Engine, Error, Finish, Generation, Request, Sampler, SequenceId, Stats};
 use kvern_text::Message;
 
 use super::format::Format;
-use crate::log;
 use crate::outcome::{Failure, Result, print};
+use crate::progress;
 
 /// A loaded model with one sequence, which keeps what it can of a conversation from turn to turn.
 pub struct Speaker<'a> {
@@ -41,12 +42,12 @@ impl<'a> Speaker<'a> {
     /// Prints the answer as it comes, until it ends or is `cancelled`, and returns it.
     pub fn answer(&mut self, prompt: &[u32], cancelled: impl Fn() -> bool) -> Result<String> {
         let Self { engine, sequence, sampler, request, .. } = self;
-        let mut generation = Generation::start(engine, *sequence, sampler, Request { prompt, ..*request })?;
+        let mut generation = Generation::start(engine, *sequence, Request { prompt, ..*request })?;
         let uncached = prompt.len() - generation.stats().cached;
-        let mut bar = (uncached > engine.chunk()).then(|| log::progress_bar("Reading", uncached, "tokens"));
+        let mut bar = (uncached > engine.chunk()).then(|| progress::counting("Reading", uncached, "tokens"));
         let mut answer = String::new();
         while !cancelled()
-            && let Some(text) = generation.advance(engine)?
+            && let Some(text) = generation.advance(engine, sampler)?
         {
             let stats = generation.stats();
             bar = bar
@@ -66,11 +67,9 @@ impl<'a> Speaker<'a> {
 
 fn report(Stats { cached, prompt, generated, decoding, finish }: Stats, context: usize) {
     if finish == Some(Finish::ContextFull) {
-        tracing::warn!("the answer was cut short, as the context of {context} tokens is full");
+        log::warn!("the answer was cut short, as the context of {context} tokens is full");
     }
     let cached = if cached > 0 { format!(" after {cached} cached") } else { String::new() };
     let (read, reading, writing) = (prompt.tokens, prompt.rate(), decoding.rate());
-    tracing::info!(
-        "[prompt: {read} tokens{cached}, {reading:.1}/s; answer: {generated} tokens, {writing:.1}/s]"
-    );
+    log::info!("[prompt: {read} tokens{cached}, {reading:.1}/s; answer: {generated} tokens, {writing:.1}/s]");
 }
