@@ -1,11 +1,11 @@
-//! Why a file cannot be read.
+//! Why a file cannot be read or written.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::KeyError;
 
-/// A file that cannot be read. The message names the file and the cause.
+/// A file that cannot be read or written. The message names the file and the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {fault}", path.display())]
 pub struct Error {
@@ -17,6 +17,8 @@ pub struct Error {
 pub(crate) enum Fault {
     #[error("cannot read it: {0}")]
     Io(#[from] io::Error),
+    #[error("cannot write it: {0}")]
+    Write(io::Error),
     /// The file is something other than it claims to be; the text says what, and what to do.
     #[error("{0}")]
     Foreign(String),

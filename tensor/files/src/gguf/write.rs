@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 
 use kvern_quant::DType;
 
+use super::parse::{MAX_NAME_BYTES, MAX_RANK};
 use super::values::{write_string, write_value};
 use super::{MAGIC, alignment};
 use crate::Metadata;
@@ -58,6 +59,11 @@ impl<W: Write> GgufWriter<W> {
         }
         let mut offset = 0_u64;
         for (name, dtype, shape) in tensors {
+            if name.len() > MAX_NAME_BYTES || shape.len() > MAX_RANK as usize {
+                return Err(io::Error::other(format!(
+                    "tensor {name:.80} exceeds {MAX_RANK} axes, or {MAX_NAME_BYTES} bytes of name"
+                )));
+            }
             let size = element_count(shape)
                 .filter(|_| shape.last().is_none_or(|row| row.is_multiple_of(dtype.block_len())))
                 .and_then(|count| dtype.bytes_for(count))
