@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use kvern_text::{DecodeOptions, Decoder, StopFilter};
+use kvern_text::{DecodeOptions, Decoder, StopFilter, Tokenizer};
 
 use crate::{Engine, Error, Feed, Rows, Sampler, SequenceId};
 
@@ -21,6 +21,7 @@ pub struct Request<'a> {
 
 /// Why an answer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Finish {
     /// The model ended it.
     EndToken,
@@ -65,10 +66,9 @@ pub struct Stats {
 
 /// An answer in the making. Each [`advance`](Self::advance) is one step of the model; to cancel, drop it.
 ///
-/// It does not hold the engine, so several can be under way.
-pub struct Generation<'a, 't> {
+/// It holds neither the engine nor the sampler, so several can be under way.
+pub struct Generation {
     sequence: SequenceId,
-    sampler: &'a mut Sampler<'t>,
     /// The prompt, then the answer.
     tokens: Vec<u32>,
     limit: (usize, Finish),
@@ -77,12 +77,11 @@ pub struct Generation<'a, 't> {
     stats: Stats,
 }
 
-impl<'a, 't> Generation<'a, 't> {
+impl Generation {
     /// Prepares to answer in `sequence`, keeping whatever part of the prompt it holds.
     pub fn start(
         engine: &mut Engine,
         sequence: SequenceId,
-        sampler: &'a mut Sampler<'t>,
         Request { prompt, max_tokens, stop, decode }: Request,
     ) -> Result<Self, Error> {
         let cached = prompt.len() - engine.reuse_prefix(sequence, prompt)?.len();
@@ -95,12 +94,12 @@ impl<'a, 't> Generation<'a, 't> {
         tokens.extend_from_slice(prompt);
         let stats = Stats { cached, finish: (limit.0 == 0).then_some(limit.1), ..Stats::default() };
         let decoder = Decoder::new(decode);
-        Ok(Self { sequence, sampler, tokens, limit, decoder, stop: StopFilter::new(stop), stats })
+        Ok(Self { sequence, tokens, limit, decoder, stop: StopFilter::new(stop), stats })
     }
 
     /// Computes a chunk of the prompt or one token, and returns any text that has become certain.
     /// `None` once the answer has ended.
-    pub fn advance(&mut self, engine: &mut Engine) -> Result<Option<String>, Error> {
+    pub fn advance(&mut self, engine: &mut Engine, sampler: &mut Sampler) -> Result<Option<String>, Error> {
         if self.stats.finish.is_some() {
             return Ok(None);
         }
@@ -109,13 +108,13 @@ impl<'a, 't> Generation<'a, 't> {
         let tokens = &pending[..pending.len().min(engine.chunk())];
         let logits = if tokens.len() == pending.len() { Rows::Last } else { Rows::None };
         let logits = engine.step(&[Feed { sequence: self.sequence, tokens, logits }])?.next();
-        let token = logits.map(|logits| self.sampler.sample(logits, &self.tokens)).transpose()?;
+        let token = logits.map(|logits| sampler.sample(logits, &self.tokens)).transpose()?;
 
         let timing =
             if self.stats.generated == 0 { &mut self.stats.prompt } else { &mut self.stats.decoding };
         timing.tokens += tokens.len();
         timing.time += started.elapsed();
-        Ok(Some(token.map(|token| self.accept(token)).unwrap_or_default()))
+        Ok(Some(token.map(|token| self.accept(sampler.tokenizer(), token)).unwrap_or_default()))
     }
 
     /// The counts and times so far.
@@ -123,10 +122,10 @@ impl<'a, 't> Generation<'a, 't> {
         self.stats
     }
 
-    fn accept(&mut self, token: u32) -> String {
+    fn accept(&mut self, tokenizer: &Tokenizer, token: u32) -> String {
         self.tokens.push(token);
         self.stats.generated += 1;
-        let (tokenizer, (limit, reason)) = (self.sampler.tokenizer(), self.limit);
+        let (limit, reason) = self.limit;
         let (mut text, finish) = if tokenizer.ends_generation(token) {
             (String::new(), Some(Finish::EndToken))
         } else {

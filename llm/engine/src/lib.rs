@@ -15,8 +15,8 @@
 //! let sequence = engine.open()?;
 //! let prompt = model.tokenizer().encode("Once", Default::default());
 //! let request = Request { prompt: &prompt, max_tokens: Some(3), ..Request::default() };
-//! let mut generation = Generation::start(&mut engine, sequence, &mut sampler, request)?;
-//! while let Some(text) = generation.advance(&mut engine)? {
+//! let mut generation = Generation::start(&mut engine, sequence, request)?;
+//! while let Some(text) = generation.advance(&mut engine, &mut sampler)? {
 //!     print!("{text}");
 //! }
 //! assert_eq!(generation.stats().generated, 3);

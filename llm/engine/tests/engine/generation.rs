@@ -25,9 +25,9 @@ impl<'m> Setup<'m> {
 
     fn answer(&mut self, request: Request) -> Result<(String, Stats), Error> {
         let mut sampler = Sampler::new(self.sampling.clone(), self.model)?;
-        let mut generation = Generation::start(&mut self.engine, self.sequence, &mut sampler, request)?;
+        let mut generation = Generation::start(&mut self.engine, self.sequence, request)?;
         let mut answer = String::new();
-        while let Some(text) = generation.advance(&mut self.engine)? {
+        while let Some(text) = generation.advance(&mut self.engine, &mut sampler)? {
             answer += &text;
         }
         Ok((answer, generation.stats()))
@@ -95,9 +95,8 @@ fn a_cancelled_prompt_stays_cached() {
     let (model, _folder) = open(&TinyModel::default());
     let (mut setup, prompt) = (Setup::new(&model), random_tokens(&model, 2, 50));
     let mut sampler = Sampler::new(Sampling::default(), &model).unwrap();
-    let mut cancelled =
-        Generation::start(&mut setup.engine, setup.sequence, &mut sampler, up_to(9, &prompt)).unwrap();
-    assert_eq!(cancelled.advance(&mut setup.engine).unwrap().unwrap(), "");
+    let mut cancelled = Generation::start(&mut setup.engine, setup.sequence, up_to(9, &prompt)).unwrap();
+    assert_eq!(cancelled.advance(&mut setup.engine, &mut sampler).unwrap().unwrap(), "");
 
     let (answer, stats) = setup.answer(up_to(9, &prompt)).unwrap();
     assert_eq!((stats.cached, stats.prompt.tokens), (16, 34));
