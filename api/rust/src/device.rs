@@ -1,0 +1,78 @@
+//! Where graphs and models run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kvern_plan::Backend;
+
+use crate::{Error, Result};
+
+/// A started device, such as the CPU with its threads. Clones share it, and its users take turns.
+///
+/// ```
+/// use kvern::{Device, DeviceOptions};
+///
+/// let device = Device::with(&DeviceOptions::new().name("cpu").threads(2))?;
+/// assert_eq!(device.name(), "cpu");
+/// # Ok::<(), kvern::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(pub(crate) Arc<dyn Backend>);
+
+/// Which device to start, and how.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceOptions {
+    name: Option<String>,
+    threads: Option<usize>,
+}
+
+impl DeviceOptions {
+    /// The fastest device, with as many threads as the process's affinity and quota allow.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses one of [`Device::available`], or `auto` for the fastest.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Sets the threads on the CPU, from 1 to 1,024. The thread that calls kvern is one of them.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+}
+
+impl Device {
+    /// Starts the fastest device.
+    pub fn new() -> Result<Self> {
+        Self::with(&DeviceOptions::new())
+    }
+
+    /// Starts the device that `options` describe.
+    pub fn with(options: &DeviceOptions) -> Result<Self> {
+        let name = options.name.as_deref().unwrap_or("auto");
+        let choice =
+            name.parse().map_err(|known| Error::argument(format!("there is no device {name:?}: {known}")))?;
+        let backend = kvern_devices::open(choice, &kvern_devices::DeviceOptions { threads: options.threads });
+        Ok(Self(backend.map_err(Error::running)?.into()))
+    }
+
+    /// The names of the devices that can be started on this machine.
+    pub fn available() -> Vec<String> {
+        let usable = kvern_devices::list().into_iter().filter(|device| device.status.is_ok());
+        usable.map(|device| device.choice.to_string()).collect()
+    }
+
+    /// Its name, such as `cpu`.
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,28 @@
+//! Language models, on the engine that the `kvern` command drives.
+
+mod answer;
+mod generate_options;
+mod model;
+
+pub use answer::Answer;
+pub use generate_options::GenerateOptions;
+pub use kvern_engine::Finish;
+pub use kvern_text::{Message, Role};
+pub use model::{Model, ModelOptions};
+
+use crate::{Error, ErrorKind};
+
+fn engine_error(error: kvern_engine::Error) -> Error {
+    use kvern_engine::Error::*;
+    let kind = match error {
+        Backend(error) => return Error::running(error),
+        Graph(_) => ErrorKind::Graph,
+        ContextExceeded { .. } => ErrorKind::ContextExceeded,
+        NotFinite { .. } => ErrorKind::NotFinite,
+        Batch(_) => ErrorKind::Internal,
+        EmptyPrompt | UnknownToken { .. } | NothingToSample | OutOfRange { .. } | CacheType(_) => {
+            ErrorKind::Argument
+        }
+    };
+    Error::new(kind, error)
+}

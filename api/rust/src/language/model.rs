@@ -1,0 +1,194 @@
+//! A loaded language model.
+
+use std::fmt;
+use std::path::Path;
+
+use kvern_base::log;
+use kvern_engine::{Engine, Generation, Options, Request, Sampler, Sampling, SequenceId};
+use kvern_models::{Hub, Progress, Source};
+use kvern_text::{ChatTemplate, DecodeOptions, EncodeOptions};
+
+use super::{Answer, GenerateOptions, Message, engine_error};
+use crate::{Device, Error, Result};
+
+/// How to load a [`Model`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ModelOptions {
+    device: Option<Device>,
+    context: Option<usize>,
+    offline: bool,
+    chat_template: Option<String>,
+}
+
+impl ModelOptions {
+    /// The fastest device, and the model's own context and chat template.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs on this device.
+    pub fn device(self, device: &Device) -> Self {
+        Self { device: Some(device.clone()), ..self }
+    }
+
+    /// Sets the most tokens in a prompt and its answer. Memory follows the tokens held, not this limit.
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
+    }
+
+    /// Looks a hub name up only among earlier downloads, as `HF_HUB_OFFLINE=1` does.
+    pub fn offline(self, offline: bool) -> Self {
+        Self { offline, ..self }
+    }
+
+    /// Uses this Jinja text in place of the model's chat template.
+    pub fn chat_template(self, source: impl Into<String>) -> Self {
+        Self { chat_template: Some(source.into()), ..self }
+    }
+}
+
+/// A language model on a device, which writes one answer at a time.
+///
+/// It keeps the tokens of its latest answer and prompt, and computes only what a new prompt adds to them.
+///
+/// ```
+/// use kvern::{GenerateOptions, Message, Model};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = kvern_models::testing::TinyModel::default().write_in(folder.path());
+/// let mut model = Model::load(path)?;
+/// let options = GenerateOptions::new().temperature(0.2).max_tokens(8);
+///
+/// let mut messages = vec![Message::user("Name a river.")];
+/// messages.push(Message::assistant(model.chat(&messages, &options)?.text()?));
+/// messages.push(Message::user("And another?"));
+/// assert!(model.chat(&messages, &options)?.cached_tokens() > 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Model {
+    files: kvern_models::Model,
+    /// A model whose template is missing or broken can still complete text.
+    template: Result<ChatTemplate>,
+    recommended: Sampling,
+    engine: Engine,
+    sequence: SequenceId,
+}
+
+impl Model {
+    /// Loads a GGUF file, a safetensors folder or, if nothing is at that path, the hub name `owner/name[:TAG]`.
+    pub fn load(source: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(source, &ModelOptions::new())
+    }
+
+    /// [`load`](Self::load), with options.
+    pub fn load_with(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let device = options.device.clone().map_or_else(Device::new, Ok)?;
+        let given =
+            options.chat_template.as_deref().map(ChatTemplate::new).transpose().map_err(Error::argument)?;
+        let files = open(source.as_ref(), options.offline)?;
+        let template = given.map_or_else(|| own_template(&files), Ok);
+        let recommended = Sampling::from_metadata(files.metadata()).map_err(Error::file)?;
+        let sizes = Options { context: options.context, ..Options::default() };
+        let mut engine = Engine::new(&files, &*device.0, &sizes).map_err(engine_error)?;
+        Ok(Self { sequence: engine.open().map_err(engine_error)?, files, template, recommended, engine })
+    }
+
+    /// The most tokens in a prompt and its answer.
+    pub fn context(&self) -> usize {
+        self.engine.context()
+    }
+
+    /// The number of tokens that the model knows.
+    pub fn vocabulary(&self) -> usize {
+        self.engine.vocabulary()
+    }
+
+    /// The tokens of plain text. Nothing is added, and the spelling of a control token stays text.
+    pub fn tokenize(&self, text: &str) -> Vec<u32> {
+        self.files.tokenizer().encode(text, EncodeOptions::default())
+    }
+
+    /// The tokens that [`complete`](Self::complete) starts from: BOS if the model wants one, and then the
+    /// text, in which a spelling such as `<|im_end|>` is that control token.
+    pub fn tokenize_prompt(&self, text: &str) -> Vec<u32> {
+        self.files.tokenizer().encode(text, EncodeOptions { add_bos: true, parse_special: true })
+    }
+
+    /// The tokens that [`chat`](Self::chat) starts from. Only the template can make control tokens.
+    pub fn tokenize_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Vec<u32>> {
+        let template = self.template.as_ref().map_err(Error::clone)?;
+        if messages.is_empty() {
+            return Err(Error::argument("the conversation has no messages"));
+        }
+        template.encode(self.files.tokenizer(), messages, &options.for_template()).map_err(Error::argument)
+    }
+
+    /// The text of tokens, with control tokens spelled out. Bytes that are not UTF-8 become U+FFFD.
+    pub fn detokenize(&self, tokens: &[u32]) -> Result<String> {
+        let tokenizer = self.files.tokenizer();
+        let vocabulary = tokenizer.len().max(self.vocabulary());
+        match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            Some(&token) => Err(engine_error(kvern_engine::Error::UnknownToken { token, vocabulary })),
+            None => Ok(tokenizer.decode(tokens, DecodeOptions { show_control: true, starts_text: true })),
+        }
+    }
+
+    /// Starts the model's next turn in a conversation.
+    pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Answer<'_>> {
+        let prompt = self.tokenize_chat(messages, options)?;
+        self.start(&prompt, options, DecodeOptions { show_control: false, starts_text: true })
+    }
+
+    /// Starts to continue a text, with no chat template.
+    pub fn complete(&mut self, text: &str, options: &GenerateOptions) -> Result<Answer<'_>> {
+        self.generate(&self.tokenize_prompt(text), options)
+    }
+
+    /// Starts to continue exactly these tokens.
+    pub fn generate(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Answer<'_>> {
+        self.start(prompt, options, DecodeOptions::default())
+    }
+
+    fn start(
+        &mut self,
+        prompt: &[u32],
+        options: &GenerateOptions,
+        decode: DecodeOptions,
+    ) -> Result<Answer<'_>> {
+        let sampler = Sampler::new(options.over(&self.recommended)?, &self.files).map_err(engine_error)?;
+        let request = Request { prompt, max_tokens: options.max_tokens, stop: &options.stop, decode };
+        let generation = Generation::start(&mut self.engine, self.sequence, request).map_err(engine_error)?;
+        Ok(Answer {
+            engine: &mut self.engine,
+            sampler,
+            generation,
+            prompt_tokens: prompt.len(),
+            failure: None,
+        })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("context", &self.context()).finish_non_exhaustive()
+    }
+}
+
+fn open(source: &Path, offline: bool) -> Result<kvern_models::Model> {
+    let mut hub = Hub::from_env();
+    hub.offline |= offline;
+    let mut announced = String::new();
+    let path = hub.locate(&Source::PathOrName(source.into()), &mut |Progress { file, total, .. }| {
+        if announced != file {
+            log::info!("downloading {file} ({total} bytes)");
+            announced = file.into();
+        }
+    });
+    kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
+}
+
+fn own_template(files: &kvern_models::Model) -> Result<ChatTemplate> {
+    let none = || Error::file("the model has no chat template: load it with one, or have it complete text");
+    files.chat_template().map_err(Error::file)?.ok_or_else(none)
+}

@@ -1,0 +1,35 @@
+//! Seeded initial values. The generator is written out so that no dependency's update can change them.
+
+use std::f64::consts::TAU;
+
+/// SplitMix64, by Steele, Lea and Flood.
+pub struct Random(u64);
+
+impl Random {
+    /// Each name has a stream of its own, so one seed can serve a whole network.
+    pub fn new(seed: u64, name: &str) -> Self {
+        name.bytes().fold(Self(seed), |mut random, byte| Self(random.bits() ^ u64::from(byte)))
+    }
+
+    fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+
+    /// From 0 up to, but not including, 1.
+    fn fraction(&mut self) -> f64 {
+        (self.bits() >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
+    /// From -1 to 1.
+    pub fn uniform(&mut self) -> f32 {
+        (2.0 * self.fraction() - 1.0) as f32
+    }
+
+    /// With mean 0 and deviation 1, by the Box-Muller transform.
+    pub fn normal(&mut self) -> f32 {
+        ((-2.0 * (1.0 - self.fraction()).ln()).sqrt() * (TAU * self.fraction()).cos()) as f32
+    }
+}

@@ -1,0 +1,17 @@
+//! The crate as its users see it.
+
+mod features;
+#[cfg(feature = "llm")]
+mod language;
+mod sessions;
+mod weights;
+
+use std::fmt::Debug;
+
+use kvern::{ErrorKind, Result};
+
+#[track_caller]
+fn assert_refused(result: Result<impl Debug>, kind: ErrorKind, expected: &str) {
+    let error = result.expect_err(expected);
+    assert!(error.kind() == kind && error.to_string().contains(expected), "{error:?} lacks {expected:?}");
+}
