@@ -1,0 +1,35 @@
+//! Element types. C may pass any number for an enum, which Rust may not hold, so these are constants.
+
+#![allow(dead_code, reason = "the constants are for the header")]
+
+use kvern::DType;
+
+use crate::status::{Failure, Result};
+
+/// How a tensor's elements are stored. The numbers are those of GGUF and ggml.
+pub type kvern_dtype = u32;
+
+/// IEEE single precision: `float`.
+pub const KVERN_F32: kvern_dtype = 0;
+/// IEEE half precision.
+pub const KVERN_F16: kvern_dtype = 1;
+/// The upper half of a `float`.
+pub const KVERN_BF16: kvern_dtype = 30;
+/// Indices and positions: `int32_t`.
+pub const KVERN_I32: kvern_dtype = 26;
+/// Blocks of 32 eight-bit values.
+pub const KVERN_Q8_0: kvern_dtype = 8;
+/// Blocks of 32 four-bit values.
+pub const KVERN_Q4_0: kvern_dtype = 2;
+/// Blocks of 32 five-bit values.
+pub const KVERN_Q5_0: kvern_dtype = 6;
+/// Blocks of 256 four-bit values.
+pub const KVERN_Q4_K: kvern_dtype = 12;
+/// Blocks of 256 five-bit values.
+pub const KVERN_Q5_K: kvern_dtype = 13;
+/// Blocks of 256 six-bit values.
+pub const KVERN_Q6_K: kvern_dtype = 14;
+
+pub fn element_type(dtype: kvern_dtype) -> Result<DType> {
+    DType::from_gguf_id(dtype).ok_or_else(|| Failure::argument(format!("{dtype} is no kvern_dtype")))
+}

@@ -1,0 +1,138 @@
+//! A builder that C can hold, which names its tensors and counts by number and keeps its first mistake.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::{mem, ptr};
+
+use kvern::{Builder, Dim, Graph, Shape, Tensor};
+
+use super::{kvern_dim, kvern_graph, kvern_tensor};
+use crate::handle::change;
+use crate::pointers::array;
+use crate::status::{Failure, Result, kvern_status};
+
+/// A count's number is `-(FIRST_COUNT + index * COUNT_STEP)`. No small sum or multiple of one is another, and
+/// neither is -1, so these mistakes are refused.
+const FIRST_COUNT: i64 = 1 << 48;
+const COUNT_STEP: i64 = 1 << 28;
+
+pub enum Stage {
+    /// The draft borrows the builder, and comes first so that it is dropped first. Unlike a `Box`, an `Rc` may
+    /// move while it is borrowed.
+    Building(Draft<'static>, Rc<Builder>),
+    Finished(Result<Graph>),
+}
+
+pub struct Draft<'g> {
+    pub builder: &'g Builder,
+    /// Marks this graph's tensors, so that another's are refused.
+    serial: u32,
+    tensors: Vec<Tensor<'g>>,
+    counts: Vec<Dim>,
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        static GRAPHS: AtomicU32 = AtomicU32::new(0);
+        let owner = Rc::new(Builder::new());
+        // SAFETY: the draft is dropped before its owner, and `build` lets no borrow of the builder escape.
+        let builder = unsafe { &*ptr::from_ref(&*owner) };
+        let serial = GRAPHS.fetch_add(1, Relaxed);
+        Self::Building(Draft { builder, serial, tensors: Vec::new(), counts: Vec::new() }, owner)
+    }
+
+    /// Ends the building, and gives the graph or its first mistake.
+    pub fn finish(&mut self) -> Result<Graph> {
+        let graph = match mem::replace(self, Self::Finished(Ok(Graph::default()))) {
+            Self::Finished(graph) => graph,
+            Self::Building(draft, owner) => {
+                drop(draft);
+                Rc::into_inner(owner).expect("a builder has one owner").finish().map_err(Failure::from)
+            }
+        };
+        *self = Self::Finished(graph.clone());
+        graph
+    }
+
+    fn build<T>(&mut self, step: impl for<'g> FnOnce(&mut Draft<'g>) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Building(draft, _) => step(draft).map_err(|mistake| {
+                let first = self.finish().err().unwrap_or(mistake);
+                *self = Self::Finished(Err(first.clone()));
+                first
+            }),
+            Self::Finished(Ok(_)) => {
+                Err(Failure::argument("the graph is finished, as a session was made from it"))
+            }
+            Self::Finished(Err(mistake)) => Err(mistake.clone()),
+        }
+    }
+}
+
+/// The body of a function that adds to a graph: its status, and its result or else 0.
+/// `graph` must be null or valid.
+pub unsafe fn build<T: Default>(
+    graph: *mut kvern_graph,
+    step: impl for<'g> FnOnce(&mut Draft<'g>) -> Result<T>,
+) -> (kvern_status, T) {
+    let mut result = T::default();
+    // SAFETY: the contract is the same.
+    let status = unsafe { change(graph, |stage| stage.build(step).map(|value| result = value)) };
+    (status, result)
+}
+
+/// The body of a function that makes a tensor. `graph` must be null or valid.
+pub unsafe fn make(
+    graph: *mut kvern_graph,
+    op: impl for<'g> FnOnce(&Draft<'g>) -> Result<Tensor<'g>>,
+) -> kvern_tensor {
+    // SAFETY: the contract is the same.
+    unsafe { build(graph, |draft| op(draft).map(|tensor| draft.number(tensor))) }.1
+}
+
+impl<'g> Draft<'g> {
+    /// Gives a tensor its number.
+    pub fn number(&mut self, tensor: Tensor<'g>) -> kvern_tensor {
+        self.tensors.push(tensor);
+        u64::from(self.serial) << 32 | self.tensors.len() as u64
+    }
+
+    pub fn tensor(&self, number: kvern_tensor) -> Result<Tensor<'g>> {
+        let index = (number ^ u64::from(self.serial) << 32).wrapping_sub(1);
+        let found = usize::try_from(index).ok().and_then(|index| self.tensors.get(index));
+        found.copied().ok_or_else(|| Failure::argument(format!("{number} is no tensor of this graph")))
+    }
+
+    /// Declares a count, and gives it its number.
+    pub fn count(&mut self, name: &str, max: usize) -> kvern_dim {
+        self.counts.push(self.builder.count(interned(name), max).into());
+        -(FIRST_COUNT + (self.counts.len() as i64 - 1) * COUNT_STEP)
+    }
+
+    pub fn dim(&self, number: kvern_dim) -> Result<Dim> {
+        let offset = number.saturating_neg().saturating_sub(FIRST_COUNT);
+        let index = usize::try_from(offset / COUNT_STEP).ok().filter(|_| offset % COUNT_STEP == 0);
+        let found = usize::try_from(number).ok().map(Dim::from).or_else(|| self.counts.get(index?).copied());
+        found.ok_or_else(|| {
+            Failure::argument(format!("the dimension {number} is negative, and no count of this graph"))
+        })
+    }
+
+    /// `shape` must be null, or valid for `rank` elements.
+    pub unsafe fn shape(&self, shape: *const kvern_dim, rank: usize) -> Result<Shape> {
+        // SAFETY: the contract is the same.
+        let dims = unsafe { array(shape, rank, "shape") }?.iter().map(|&number| self.dim(number));
+        Ok(dims.collect::<Result<Vec<_>>>()?.as_slice().into())
+    }
+}
+
+/// A count's name must last for ever, so the process keeps one copy of each.
+fn interned(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = names.get(name).copied().unwrap_or_else(|| String::from(name).leak());
+    names.insert(name);
+    name
+}

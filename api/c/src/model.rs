@@ -1,0 +1,136 @@
+//! Loading language models, and their tokenizers.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::RwLock;
+
+use kvern::{Model, ModelOptions};
+
+use crate::device::kvern_device;
+use crate::handle::{create, free, handle, read};
+use crate::pointers::{self, Buffer, array, file_path, optional_text, store};
+use crate::sized::{self, Growing};
+use crate::status::{guard, kvern_status};
+
+/// A language model on a device, which writes one answer at a time.
+///
+/// It keeps the tokens of its latest prompt and answer, and computes only what a new prompt adds to them.
+pub struct kvern_model(RwLock<Model>);
+handle!(kvern_model, Model, "model");
+
+/// How to load a model. Start from kvern_model_options_init.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct kvern_model_options {
+    pub size: usize,
+    /// Unless this is 0, a hub name is looked up only among earlier downloads.
+    pub offline: i32,
+    /// The most tokens in a prompt and its answer; 0 is the model's own limit.
+    pub context: usize,
+    /// Where to run; NULL starts the fastest device.
+    pub device: *const kvern_device,
+    /// Jinja text to use in place of the model's chat template, or NULL.
+    pub chat_template: *const c_char,
+}
+
+// SAFETY: it has only integers and pointers, from its size to a pointer.
+unsafe impl Growing for kvern_model_options {
+    const DEFAULT: Self =
+        Self { size: 0, offline: 0, context: 0, device: ptr::null(), chat_template: ptr::null() };
+}
+
+/// Sets the defaults: `kvern_model_options_init(&options, sizeof options)`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_model_options_init(
+    options: *mut kvern_model_options,
+    size: usize,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    guard(|| unsafe { sized::write(Growing::DEFAULT, options, size, "options") })
+}
+
+/// Loads a GGUF file, a safetensors folder or, if nothing is at that path, the hub name "owner/name[:TAG]".
+/// `options` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_model_load(
+    source: *const c_char,
+    options: *const kvern_model_options,
+    model: Option<&mut MaybeUninit<*mut kvern_model>>,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    create(model, || unsafe {
+        let given = sized::read(options, "options")?;
+        let mut options = ModelOptions::new().offline(given.offline != 0);
+        if given.context > 0 {
+            options = options.context(given.context);
+        }
+        if let Some(handle) = given.device.as_ref() {
+            options = options.device(&handle.device);
+        }
+        if let Some(template) = optional_text(given.chat_template, "chat_template")? {
+            options = options.chat_template(template);
+        }
+        Ok(kvern_model(RwLock::new(Model::load_with(file_path(source, "source")?, &options)?)))
+    })
+}
+
+/// Gives the most tokens in a prompt and its answer.
+#[unsafe(no_mangle)]
+pub extern "C" fn kvern_model_context(
+    model: Option<&kvern_model>,
+    tokens: Option<&mut MaybeUninit<usize>>,
+) -> kvern_status {
+    read(model, |model| store(tokens, model.context(), "tokens"))
+}
+
+/// Gives the number of tokens that the model knows.
+#[unsafe(no_mangle)]
+pub extern "C" fn kvern_model_vocabulary(
+    model: Option<&kvern_model>,
+    tokens: Option<&mut MaybeUninit<usize>>,
+) -> kvern_status {
+    read(model, |model| store(tokens, model.vocabulary(), "tokens"))
+}
+
+/// Gives the tokens of plain text, to which nothing is added.
+///
+/// With `as_prompt` it gives those that kvern_model_complete starts from: BOS if the model wants one, and then
+/// the text, in which a spelling such as `<|im_end|>` is that control token.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_model_tokenize(
+    model: Option<&kvern_model>,
+    text: *const c_char,
+    as_prompt: bool,
+    tokens: *mut u32,
+    capacity: usize,
+    len: Option<&mut MaybeUninit<usize>>,
+) -> kvern_status {
+    let tokenize = if as_prompt { Model::tokenize_prompt } else { Model::tokenize };
+    // SAFETY: by the header's rules.
+    read(model, |model| unsafe {
+        Buffer::new(tokens, capacity, len)?.fill(&tokenize(model, pointers::text(text, "text")?))
+    })
+}
+
+/// Gives the text of tokens, with control tokens spelled out. `len` counts the NUL at its end.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_model_detokenize(
+    model: Option<&kvern_model>,
+    tokens: *const u32,
+    tokens_len: usize,
+    text: *mut c_char,
+    capacity: usize,
+    len: Option<&mut MaybeUninit<usize>>,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    read(model, |model| unsafe {
+        Buffer::new(text, capacity, len)?.fill_text(&model.detokenize(array(tokens, tokens_len, "tokens")?)?)
+    })
+}
+
+/// Frees the model.
+#[unsafe(no_mangle)]
+pub extern "C" fn kvern_model_free(model: Option<Box<kvern_model>>) {
+    free(model);
+}
