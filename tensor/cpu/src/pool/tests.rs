@@ -1,5 +1,9 @@
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
 
+use super::sync::PATIENCE;
 use super::*;
 
 #[test]
@@ -24,9 +28,7 @@ fn tiles_cover_a_matrix_once() {
 #[test]
 fn idle_workers_sleep_and_wake() {
     let mut pool = Pool::new(3).unwrap();
-    while pool.shared.sleepers.load(SeqCst) < 2 {
-        thread::sleep(PATIENCE);
-    }
+    thread::sleep(50 * PATIENCE);
     let (meeting, leaders) = (Barrier::new(3), AtomicUsize::new(0));
     pool.for_each(3, &|_, _| _ = leaders.fetch_add(meeting.wait().is_leader().into(), SeqCst));
     assert_eq!(leaders.into_inner(), 1);
@@ -47,4 +49,23 @@ fn a_workers_panic_reaches_the_caller_and_the_pool_lives_on() {
     let done = AtomicUsize::new(0);
     pool.for_each(100, &|tasks, _| _ = done.fetch_add(tasks.len(), SeqCst));
     assert_eq!(done.into_inner(), 100);
+}
+
+/// `cargo xtask sanitize` runs this to show that it can fail.
+#[cfg(feature = "planted-race")]
+#[test]
+#[ignore = "has a data race on purpose"]
+fn planted_race() {
+    let (mut rows, meeting) = ([0.0f32; 2], Barrier::new(2));
+    let tiling = Tiling { row_len: 1, tile: [1, 1] };
+    Pool::new(2).unwrap().for_each_tile(&mut rows, tiling, |mut tile, _| {
+        let row = tile.rows().start;
+        let own = tile.row(row).as_mut_ptr();
+        meeting.wait();
+        // SAFETY: there is none. Each thread writes its own row and checks the other's.
+        unsafe {
+            own.write_volatile(1.0);
+            assert!(own.sub(row).add(1 - row).read_volatile().is_finite());
+        }
+    });
 }
