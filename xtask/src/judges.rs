@@ -8,8 +8,8 @@ use std::{env, fs};
 use clap::Args;
 use kvern_quant::DType;
 
-use crate::Result;
-use crate::workspace::{Binary, run, target, xtask};
+use crate::workspace::{Binary, run, xtask};
+use crate::{Result, conda};
 
 /// conda-forge has llama.cpp's programs, and a PyTorch without gigabytes of CUDA.
 const CONDA_PACKAGES: &[&str] = &["python=3.12", "pip", "pytorch-cpu=2.13", "llama.cpp=9222=cpu*"];
@@ -63,26 +63,11 @@ fn python() -> Result<Command> {
     Ok(Command::new(install()?.join("bin/python")))
 }
 
-/// Makes the environment, unless it was finished from the same lists of packages.
 fn install() -> Result<PathBuf> {
-    let prefix = target()?.join("judges");
     let requirements = xtask().join("requirements.txt");
-    let wanted = format!("{CONDA_PACKAGES:?}\n{}", fs::read_to_string(&requirements)?);
-    let receipt = prefix.join("installed.txt");
-    if fs::read_to_string(&receipt).is_ok_and(|installed| installed == wanted) {
-        return Ok(prefix);
-    }
-    eprintln!("Installing the judges in {} with micromamba", prefix.display());
-    if prefix.exists() {
-        fs::remove_dir_all(&prefix)?;
-    }
-    run(Command::new("micromamba")
-        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
-        .arg(&prefix)
-        .args(CONDA_PACKAGES))?;
-    run(Command::new(prefix.join("bin/python"))
-        .args(["-m", "pip", "install", "--quiet", "--no-compile", "--root-user-action=ignore", "-r"])
-        .arg(requirements))?;
-    fs::write(receipt, wanted)?;
-    Ok(prefix)
+    conda::environment("judges", CONDA_PACKAGES, &fs::read_to_string(&requirements)?, |prefix| {
+        run(Command::new(prefix.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "--no-compile", "--root-user-action=ignore", "-r"])
+            .arg(requirements))
+    })
 }

@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod compare;
+mod conda;
 mod decode;
 mod judges;
+mod library;
+mod toolchain;
 mod workspace;
 
 use std::process::ExitCode;
@@ -19,7 +22,10 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     Compare(compare::Compare),
     Conformance(judges::Conformance),
+    Library(library::Library),
     Python(judges::Python),
+    Sanitize(toolchain::Sanitize),
+    Cross(toolchain::Cross),
     Decode(decode::Decode),
 }
 
@@ -27,7 +33,10 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
         Task::Conformance(task) => task.run(),
+        Task::Library(task) => task.run(),
         Task::Python(task) => task.run(),
+        Task::Sanitize(task) => task.run(),
+        Task::Cross(task) => task.run(),
         Task::Decode(task) => task.run(),
     };
     match result {

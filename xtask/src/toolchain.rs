@@ -1,0 +1,69 @@
+//! Checks that need more of Rust than a default install has. They use the oldest compiler that kvern supports.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::Command;
+
+use clap::Args;
+
+use crate::workspace::{run, target, xtask};
+use crate::{Result, conda};
+
+const CONDA_PACKAGES: &[&str] = &["rust=1.94.0", "rust-src=1.94.0", "rust-std-aarch64-apple-darwin=1.94.0"];
+
+/// Type-check the workspace and its tests for macOS
+///
+/// Needs Linux, micromamba and the network.
+#[derive(Args)]
+pub struct Cross {}
+
+impl Cross {
+    pub fn run(&self) -> Result {
+        run(cargo("check", "aarch64-apple-darwin")?.args(["--workspace", "--all-targets"]))
+    }
+}
+
+/// Run the CPU's tests under ThreadSanitizer, which must report nothing but a race planted on purpose
+///
+/// Needs Linux, micromamba and the network.
+#[derive(Args)]
+pub struct Sanitize {
+    /// Arguments for the test harness, such as `--skip NAME`
+    #[arg(last = true)]
+    harness: Vec<OsString>,
+}
+
+impl Sanitize {
+    pub fn run(&self) -> Result {
+        // loom runs its models on one thread, and switches stacks behind the sanitizer's back.
+        run(sanitized_tests()?.args(["--skip", "loom_"]).args(&self.harness))?;
+        let planted = sanitized_tests()?.args(["--ignored", "planted_race"]).output()?;
+        let report = String::from_utf8_lossy(&planted.stderr);
+        if planted.status.success() || !report.contains("ThreadSanitizer: data race") {
+            return Err(format!("ThreadSanitizer missed the planted race:\n{report}").into());
+        }
+        eprintln!("ThreadSanitizer reported the planted race, and nothing else.");
+        Ok(())
+    }
+}
+
+/// A command that takes the harness's arguments.
+fn sanitized_tests() -> Result<Command> {
+    let mut cargo = cargo("test", &format!("{}-unknown-linux-gnu", env::consts::ARCH))?;
+    // The standard library is rebuilt, or its own synchronisation would go unseen.
+    cargo.args(["-Zbuild-std", "--tests", "--package", "kvern-cpu", "--package", "kvern-devices"]);
+    cargo.args(["--features", "kvern-cpu/planted-race", "--"]);
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", "-Zsanitizer=thread");
+    cargo.env("TSAN_OPTIONS", "halt_on_error=1");
+    Ok(cargo)
+}
+
+fn cargo(command: &str, platform: &str) -> Result<Command> {
+    let programs = conda::environment("toolchain", CONDA_PACKAGES, "", |_| Ok(()))?.join("bin");
+    let mut cargo = Command::new(programs.join("cargo"));
+    cargo.args([command, "--locked", "--target", platform]).current_dir(xtask());
+    cargo.env("CARGO_TARGET_DIR", target()?.join("toolchain-builds")).env("RUSTC", programs.join("rustc"));
+    // conda-forge's compiler would look for conda-forge's linker.
+    cargo.env(format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_LINKER", env::consts::ARCH.to_uppercase()), "cc");
+    Ok(cargo)
+}
