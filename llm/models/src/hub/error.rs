@@ -22,7 +22,7 @@ pub(super) enum Fault {
     BadName,
     #[error("there is no home folder for the cache; set HF_HOME")]
     NoCache,
-    #[error("HF_HUB_OFFLINE is set, so only the cache was searched: {0}")]
+    #[error("in offline mode (HF_HUB_OFFLINE or an option) only the cache was searched: {0}")]
     Offline(Box<Fault>),
     #[error("the model is not there, or not all of it")]
     NotCached,
