@@ -19,7 +19,7 @@ pub use error::Error;
 pub use gguf::{Gguf, GgufWriter, ShardName};
 pub use metadata::{FromValue, KeyError, Metadata};
 pub use safetensors::Safetensors;
-pub use save::{save_gguf, save_safetensors};
+pub use save::{replace_file, save_gguf, save_safetensors};
 pub use strings::Strings;
 pub use tensor::{StoredTensor, TensorEntry, TensorSource};
 pub use text::read_text;

@@ -13,7 +13,7 @@ use crate::{Error, GgufWriter, Metadata, StoredTensor};
 
 /// Saves tensors, whose names are distinct, as GGUF.
 pub fn save_gguf(path: &Path, metadata: &Metadata, tensors: &[(&str, StoredTensor)]) -> Result<(), Error> {
-    replace(path, |out| {
+    replace_file(path, |out| {
         let table = tensors.iter().map(|(name, tensor)| (*name, tensor.dtype, &*tensor.shape));
         let mut writer = GgufWriter::new(out, metadata, table)?;
         tensors.iter().try_for_each(|(_, tensor)| writer.write_tensor(&tensor.data))?;
@@ -26,7 +26,7 @@ pub fn save_safetensors(path: &Path, tensors: &[(&str, StoredTensor)]) -> Result
     // The format allows no padding, so only the order can keep every tensor aligned.
     let mut tensors: Vec<_> = tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype.block_bytes()));
-    replace(path, |out| {
+    replace_file(path, |out| {
         let (mut table, mut start) = (Map::new(), 0);
         for (name, StoredTensor { dtype, shape, data }) in &tensors {
             if dtype.is_quantised() {
@@ -48,20 +48,52 @@ pub fn save_safetensors(path: &Path, tensors: &[(&str, StoredTensor)]) -> Result
     })
 }
 
-fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<(), Error> {
-    let aside = path.with_file_name(format!(".kvern-{:016x}.partial", RandomState::new().hash_one(path)));
-    let saved = File::create_new(&aside).and_then(|file| {
-        if let Ok(old) = path.metadata() {
-            file.set_permissions(old.permissions())?;
-        }
+/// Writes a file aside, and renames it to `path`. A device or a pipe, which cannot be replaced, is written to.
+pub fn replace_file(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> Result<(), Error> {
+    let fill = |file| {
         let mut out = BufWriter::new(file);
         write(&mut out)?;
-        out.into_inner()?.sync_all()?;
-        fs::rename(&aside, path)
-    });
-    saved.map_err(|error| {
-        // The first error is the one worth reporting.
-        drop(fs::remove_file(&aside));
-        Fault::Write(error).at(path)
-    })
+        Ok(out.into_inner()?)
+    };
+    let saved = match path.metadata().ok() {
+        Some(old) if !old.is_file() => File::options().write(true).open(path).and_then(fill).map(drop),
+        old => {
+            let aside =
+                path.with_file_name(format!(".kvern-{:016x}.partial", RandomState::new().hash_one(path)));
+            let renamed = File::create_new(&aside).and_then(|file| {
+                old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+                fill(file)?.sync_all()?;
+                fs::rename(&aside, path)
+            });
+            // The first error is the one worth reporting.
+            renamed.inspect_err(|_| drop(fs::remove_file(&aside)))
+        }
+    };
+    saved.map_err(|error| Fault::Write(error).at(path))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::FileTypeExt;
+    use std::process::Command;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_is_written_to_and_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let reader = thread::spawn({
+            let pipe = pipe.clone();
+            || fs::read(pipe)
+        });
+        replace_file(&pipe, |out| out.write_all(b"text")).unwrap();
+        assert!(pipe.metadata().unwrap().file_type().is_fifo());
+        assert_eq!(reader.join().unwrap().unwrap(), b"text");
+    }
 }
