@@ -1,4 +1,4 @@
-"""The models that several checks share, each made once and by outside programs alone."""
+"""What several checks share, each made once: the C library, and models made by outside programs alone."""
 
 import os
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import pytest
 
 import smollm_gguf
 import tiny
-from programs import llama
+from programs import llama, run
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +46,14 @@ def tiny_gguf(tiny_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Pa
     path = tmp_path_factory.mktemp("tiny") / "F16.gguf"
     tiny.write_gguf(tiny_folder, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def libkvern(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The prefix under which the release build of the C library is installed."""
+    prefix = tmp_path_factory.mktemp("libkvern")
+    run(os.environ["KVERN_XTASK"], "library", prefix)
+    return prefix
 
 
 @pytest.fixture(params=os.environ["KVERN_WEIGHT_TYPES"].split())
