@@ -88,7 +88,7 @@ impl<'g> Decoder<'g> {
         let &GraphLimits { pages, page_len, key_type, value_type, .. } = self.limits;
         let rows = x.shape()[0];
         let cache =
-            |name, dtype| self.g.state(&layer.name(name), dtype, [pages, kv_heads, page_len, head_dim]);
+            |name, dtype| self.g.pages(&layer.name(name), dtype, [pages, kv_heads, page_len, head_dim]);
 
         let [q, k, v] = layer.linears(["attn_q", "attn_k", "attn_v"], x);
         let q =

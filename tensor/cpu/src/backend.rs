@@ -9,6 +9,7 @@ use kvern_plan::{Backend, Error, Program};
 
 use crate::InstructionSet;
 use crate::instruction_set::Proof;
+use crate::lowering::Patterns;
 use crate::pool::Pool;
 use crate::program;
 
@@ -19,6 +20,7 @@ const MAX_THREADS: usize = 1024;
 pub struct Cpu {
     pool: Arc<Mutex<Pool>>,
     instructions: InstructionSet,
+    thrifty: bool,
 }
 
 /// How many threads can run at once within the process's affinity and quota.
@@ -34,7 +36,12 @@ impl Cpu {
         }
         let pool = Pool::new(threads);
         let pool = pool.map_err(|error| Error::Device(format!("cannot start {threads} threads: {error}")))?;
-        Ok(Self { pool: Arc::new(Mutex::new(pool)), instructions })
+        Ok(Self { pool: Arc::new(Mutex::new(pool)), instructions, thrifty: true })
+    }
+
+    /// Gives every value its own memory and every node its own step, to show that doing otherwise changes no bit.
+    pub fn without_reuse(self) -> Self {
+        Self { thrifty: false, ..self }
     }
 }
 
@@ -44,13 +51,13 @@ impl Backend for Cpu {
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let pool = self.pool.clone();
+        let (pool, thrifty) = (self.pool.clone(), self.thrifty);
         match self.instructions.0 {
-            Proof::Portable(isa) => program::load(isa, pool, graph, weights),
+            Proof::Portable(isa) => program::load(Patterns { isa, thrifty }, pool, graph, weights),
             #[cfg(target_arch = "x86_64")]
-            Proof::Avx2(isa) => program::load(isa, pool, graph, weights),
+            Proof::Avx2(isa) => program::load(Patterns { isa, thrifty }, pool, graph, weights),
             #[cfg(target_arch = "x86_64")]
-            Proof::Avx512(isa) => program::load(isa, pool, graph, weights),
+            Proof::Avx512(isa) => program::load(Patterns { isa, thrifty }, pool, graph, weights),
         }
     }
 }

@@ -12,7 +12,7 @@
 //! use kvern_quant::DType;
 //!
 //! let g = Builder::new();
-//! g.output("sums", g.input("x", DType::F32, [2, 2]).sum_rows());
+//! g.output("sums", g.input("x", DType::F32, [2, 2]).sum(1));
 //!
 //! let cpu = Cpu::new(2, InstructionSet::chosen()?)?;
 //! let mut session = Session::new(&cpu, g.finish()?, &HashMap::new())?;
@@ -33,6 +33,7 @@ mod memory;
 mod pool;
 mod program;
 mod simd;
+mod watch;
 
 pub use backend::{Cpu, available_threads};
 pub use instruction_set::InstructionSet;

@@ -4,14 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice;
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, ValueId};
-use kvern_plan::{Error, Input, Plan, Program};
+use kvern_graph::{Graph, Node, Op, ValueId};
+use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_computed_indices};
 
-use crate::kernels::{Run, attention, product, rows, write_rows};
+use crate::kernels::{
+    Run, adamw, attention, cast, matmul, product, recurrent, rows, scatter, spatial, write_rows,
+};
 use crate::lowering::{Kernel, Patterns};
 use crate::memory::{Area, Memory, States};
 use crate::pool::{Pool, lock};
 use crate::simd::Isa;
+use crate::watch::Watch;
 
 struct Loaded<I> {
     isa: I,
@@ -23,45 +26,63 @@ struct Loaded<I> {
 }
 
 pub fn load<I: Isa>(
-    isa: I,
+    patterns: Patterns<I>,
     pool: Arc<Mutex<Pool>>,
     graph: &Graph,
     weights: &dyn TensorSource,
 ) -> Result<Box<dyn Program>, Error> {
-    let plan = Plan::new(&Patterns(isa), graph)?;
+    let plan = Plan::new(&patterns, graph)?;
     let states = States::reserve(plan.graph())?;
     let memory = Memory::new(&plan, weights, &mut lock(&pool))?;
-    Ok(Box::new(Loaded { isa, pool, inputs: graph.inputs().collect(), plan, memory, states }))
+    Ok(Box::new(Loaded { isa: patterns.isa, pool, inputs: graph.inputs().collect(), plan, memory, states }))
 }
 
 impl<I: Isa> Program for Loaded<I> {
-    fn submit(&mut self, counts: &[usize], inputs: &[Input]) -> Result<(), Error> {
+    fn submit(
+        &mut self,
+        counts: &[usize],
+        inputs: &[Input],
+        diagnostics: &mut Diagnostics,
+    ) -> Result<(), Error> {
         for (&value, input) in self.inputs.iter().zip(inputs) {
-            let bytes: &[u8] = match input {
-                Input::F32(elements) => cast_slice(elements),
-                Input::I32(elements) => cast_slice(elements),
-            };
+            let bytes: &[u8] = cast_slice(input.words());
             self.memory.write(Area::Value(value)).0[..bytes.len()].copy_from_slice(bytes);
         }
-        let (graph, pool) = (self.plan.graph(), &mut *lock(&self.pool));
-        let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory };
+        let (graph, watch) = (self.plan.graph(), &Watch::new(diagnostics.check_numbers));
         // Each step is spread over the threads, so those of a wave simply follow one another.
-        for (index, step) in self.plan.steps().iter().enumerate() {
-            let nodes = &graph.nodes()[step.nodes.clone()];
+        self.plan.run(counts, diagnostics, |index, step| {
+            let (nodes, scratch) = (&graph.nodes()[step.nodes.clone()], Area::Scratch(index));
+            check_computed_indices(graph, &nodes[0], counts, |value| self.memory.read().indices(value))?;
+            // The pool is held for a step at a time, so that a log callback may run a graph of its own.
+            let pool = &mut *lock(&self.pool);
+            let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {
-                Kernel::Products => product::separate(run, nodes, Area::Scratch(index)),
-                Kernel::GatedProduct(activation) => {
-                    product::gated(run, nodes, activation, Area::Scratch(index))
-                }
-                Kernel::WriteRows => write_rows::compute(run, &nodes[0], &mut self.states),
-                Kernel::Attention { scale } => attention::compute(run, &nodes[0], scale, &self.states),
-                Kernel::Rows => rows::compute(run, &nodes[0]),
+                Kernel::Products(activation) => product::compute(run, nodes, activation, scratch),
+                Kernel::Plain => compute(run, &nodes[0], &mut self.states, scratch),
             }
-        }
-        Ok(())
+            watch.verdict(graph)
+        })
     }
 
-    fn output(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
         Ok(&self.memory.read().floats(value)[..len])
+    }
+}
+
+fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States, scratch: Area) {
+    match node.op {
+        Op::Copy if cast::is_needed(run.graph, node) => cast::compute(run, node),
+        Op::ScatterAdd => scatter::compute(run, node),
+        Op::ExpertLinear => product::experts::compute(run, node, scratch),
+        Op::Matmul => matmul::compute(run, node),
+        Op::Im2col(window) | Op::Col2im(window) | Op::Pool(_, window) | Op::Unpool(window) => {
+            spatial::compute(run, node, window)
+        }
+        Op::WriteRows => write_rows::compute(run, node, states),
+        Op::PagedAttention { scale, soft_cap } => attention::compute(run, node, scale, soft_cap, states),
+        Op::CausalConv => recurrent::causal_conv(run, node),
+        Op::DeltaRule => recurrent::delta_rule(run, node),
+        Op::AdamW(settings) => adamw::compute(run, node, settings),
+        _ => rows::compute(run, node),
     }
 }

@@ -34,7 +34,9 @@ fn for_each_kind(check: impl Fn(&str, &dyn Fn(bool) -> Session)) {
                 if exposed {
                     g.output("gate", gate);
                 }
-                Session::new(&cpu, g.finish().unwrap(), &weights).unwrap()
+                let mut session = Session::new(&cpu, g.finish().unwrap(), &weights).unwrap();
+                session.diagnostics().check_numbers = false;
+                session
             });
         }
     }

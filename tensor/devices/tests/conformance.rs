@@ -4,7 +4,7 @@ use kvern_cpu::{Cpu, InstructionSet};
 use kvern_devices::conformance::cases;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, ValueId};
-use kvern_plan::{Backend, Error, Input, Program, Reference};
+use kvern_plan::{Backend, Diagnostics, Error, Input, Program, Reference};
 
 #[test]
 fn the_cpu_agrees_with_the_reference() {
@@ -52,12 +52,17 @@ impl Backend for Faulty {
 }
 
 impl Program for FaultyProgram {
-    fn submit(&mut self, counts: &[usize], inputs: &[Input]) -> Result<(), Error> {
-        self.0.submit(counts, inputs)
+    fn submit(
+        &mut self,
+        counts: &[usize],
+        inputs: &[Input],
+        diagnostics: &mut Diagnostics,
+    ) -> Result<(), Error> {
+        self.0.submit(counts, inputs, diagnostics)
     }
 
-    fn output(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.2 = self.0.output(value, len)?.iter().copied().map(self.1).collect();
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+        self.2 = self.0.read(value, len)?.iter().copied().map(self.1).collect();
         Ok(&self.2)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kvern_quant::DType;
 
-use crate::{Count, Op, Shape, View};
+use crate::{Count, Dim, Op, Shape, View};
 
 /// Names a [`Value`] in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,13 +21,26 @@ pub enum Origin {
     Weight,
     /// The graph holds them.
     Constant(Arc<[f32]>),
-    /// They persist between runs and start as zeros. All versions share the memory of the first.
+    /// They persist between runs. All versions share the memory of the first.
     State {
         /// The version that a run starts with.
         first: ValueId,
+        /// What the state is for.
+        kind: StateKind,
     },
     /// A node computes them.
     Computed,
+}
+
+/// How state starts, and how it is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateKind {
+    /// Zeros, in an order that is private to the back end.
+    Pages,
+    /// Row-major `F32`, loaded by the value's name. Optimizers train it.
+    Parameter,
+    /// Row-major `F32`, loaded by the value's name if there is such a tensor, and otherwise zeros.
+    Variable,
 }
 
 /// A row-major tensor that never changes.
@@ -48,6 +61,14 @@ impl Value {
     pub fn max_bytes(&self) -> usize {
         self.shape.max_len() / self.dtype.block_len() * self.dtype.block_bytes()
     }
+
+    /// `None` unless it is state.
+    pub fn state_kind(&self) -> Option<StateKind> {
+        match self.origin {
+            Origin::State { kind, .. } => Some(kind),
+            _ => None,
+        }
+    }
 }
 
 /// One application of an op.
@@ -57,13 +78,32 @@ pub struct Node {
     pub op: Op,
     /// Its operands, already broadcast.
     pub inputs: Vec<View>,
-    /// Its result.
-    pub output: ValueId,
+    /// Its results, of which most ops have one.
+    pub outputs: Vec<ValueId>,
     /// The line that built it.
     pub location: &'static Location<'static>,
 }
 
-/// A computation whose shapes have been checked. Index it with a [`ValueId`].
+impl Node {
+    /// Its last result, which comes after any state that it writes.
+    pub fn output(&self) -> ValueId {
+        self.outputs[self.outputs.len() - 1]
+    }
+
+    /// The operand that picks rows, columns or experts, if there is one, and how many there are to pick.
+    pub fn picks(&self) -> Option<(&View, Dim)> {
+        let shape = |operand: usize| &self.inputs[operand].shape;
+        match self.op {
+            Op::Gather | Op::ScatterAdd => Some((&self.inputs[1], shape(0)[0])),
+            Op::Take | Op::CrossEntropy => Some((&self.inputs[1], shape(0).columns())),
+            Op::Spread { len } => Some((&self.inputs[1], len.into())),
+            Op::ExpertLinear => Some((&self.inputs[2], shape(1)[0])),
+            _ => None,
+        }
+    }
+}
+
+/// A computation whose shapes have been checked, which a session can run.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub(crate) counts: Vec<Count>,
@@ -72,6 +112,8 @@ pub struct Graph {
     pub(crate) outputs: Vec<(String, ValueId)>,
 }
 
+// These serve back ends, and are no part of the stable interface.
+#[doc(hidden)]
 impl Graph {
     /// The counts, in order of declaration.
     pub fn counts(&self) -> &[Count] {
@@ -93,6 +135,12 @@ impl Graph {
         self.values().filter(|(_, value)| value.origin == Origin::Input).map(|(id, _)| id)
     }
 
+    /// The first version of each state, with its kind.
+    pub fn states(&self) -> impl Iterator<Item = (ValueId, StateKind)> {
+        self.values()
+            .filter_map(|(id, value)| Some((id, value.state_kind().filter(|_| self.owner(id) == id)?)))
+    }
+
     /// The results that the caller can read, with their names.
     pub fn outputs(&self) -> &[(String, ValueId)] {
         &self.outputs
@@ -106,7 +154,7 @@ impl Graph {
     /// The value that owns this one's memory: the first version of a state, and otherwise itself.
     pub fn owner(&self, id: ValueId) -> ValueId {
         match self[id].origin {
-            Origin::State { first } => first,
+            Origin::State { first, .. } => first,
             _ => id,
         }
     }
@@ -123,8 +171,23 @@ impl Graph {
             && view.is_contiguous()
             && (view.shape == *shape || view.shape.holds_as_many_as(shape))
     }
+
+    /// This graph without the nodes that affect neither an output nor any state.
+    pub fn pruned(mut self) -> Self {
+        let mut needed: Vec<bool> = self.values.iter().map(|value| value.state_kind().is_some()).collect();
+        self.outputs.iter().for_each(|(_, value)| needed[value.0] = true);
+        let is_needed = |node: &Node, needed: &[bool]| node.outputs.iter().any(|value| needed[value.0]);
+        for node in self.nodes.iter().rev() {
+            if is_needed(node, &needed) {
+                node.inputs.iter().for_each(|view| needed[view.value.0] = true);
+            }
+        }
+        self.nodes.retain(|node| is_needed(node, &needed));
+        self
+    }
 }
 
+#[doc(hidden)]
 impl Index<ValueId> for Graph {
     type Output = Value;
 

@@ -1,7 +1,8 @@
-//! Shapes, the compute graph and its builder.
+//! Shapes, the compute graph and its builder, gradients and optimizers.
 //!
 //! A graph is pure and is built once: its dimensions may be multiples of named [`Count`]s, whose
-//! values come with each run. This crate is internal to kvern and has no stable interface.
+//! values come with each run. This crate is internal to kvern, but the crate `kvern` exports its builder:
+//! what that shows in its documentation is stable.
 //!
 //! ```
 //! use kvern_graph::{Activation, Builder};
@@ -24,18 +25,24 @@
 #![forbid(unsafe_code)]
 
 mod builder;
-mod composite;
+mod declarations;
+mod definitions;
+mod functions;
+mod gradient;
 mod graph;
 mod op;
-mod primitive;
-mod sequence;
+mod ops;
+mod optimizers;
 mod shape;
+mod tensor;
 mod view;
 
-pub use builder::{BuildError, Builder, Tensor};
-pub use composite::Rotation;
-pub use graph::{Graph, Node, Origin, Value, ValueId};
-pub use op::{Activation, Binary, Op, Pairing, Reduce, Unary};
-pub use sequence::PageMap;
+pub use builder::{BuildError, Builder};
+pub use functions::{Activation, Binary, GELU_TANH, Pairing, Pooling, Reduce, Unary};
+pub use graph::{Graph, Node, Origin, StateKind, Value, ValueId};
+pub use op::Op;
+pub use ops::{PageMap, Rotation, Scoring, Sliding, Slot, Window};
+pub use optimizers::{AdamW, Optimizer, Sgd};
 pub use shape::{Count, Dim, MAX_RANK, Shape};
+pub use tensor::{Operand, Tensor};
 pub use view::View;

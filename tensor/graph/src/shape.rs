@@ -20,7 +20,7 @@ pub struct Count {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim {
     factor: usize,
-    count: Option<Count>,
+    pub(crate) count: Option<Count>,
 }
 
 impl Dim {
@@ -35,6 +35,7 @@ impl Dim {
     }
 
     /// The length in a run with these values of the graph's counts.
+    #[doc(hidden)]
     pub fn at(self, counts: &[usize]) -> usize {
         self.factor * self.count.map_or(1, |count| counts[count.index])
     }
@@ -60,6 +61,14 @@ impl Mul<usize> for Count {
     }
 }
 
+impl Mul<usize> for Dim {
+    type Output = Dim;
+
+    fn mul(self, factor: usize) -> Dim {
+        Dim { factor: self.factor.saturating_mul(factor), ..self }
+    }
+}
+
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.factor, self.count) {
@@ -72,7 +81,7 @@ impl fmt::Display for Dim {
 
 /// A list of [`Dim`]s, made from an array, a slice or a tuple such as `(tokens, 64)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Shape(Vec<Dim>);
+pub struct Shape(pub(crate) Vec<Dim>);
 
 impl Shape {
     /// The number of elements when every count is at its maximum.
@@ -81,16 +90,19 @@ impl Shape {
     }
 
     /// The number of elements in a run with these counts.
+    #[doc(hidden)]
     pub fn len_at(&self, counts: &[usize]) -> usize {
         self.iter().map(|dim| dim.at(counts)).product()
     }
 
     /// Row-major strides. They come from the maxima, so addresses never depend on the counts.
+    #[doc(hidden)]
     pub fn strides(&self) -> Vec<usize> {
         (1..=self.len()).map(|inner| Shape::from(&self[inner..]).max_len()).collect()
     }
 
     /// Whether only the first axis depends on a count, so that a run's elements have no gaps.
+    #[doc(hidden)]
     pub fn is_gapless(&self) -> bool {
         self.iter().skip(1).all(|dim| dim.count.is_none())
     }
@@ -102,6 +114,27 @@ impl Shape {
             && other.is_gapless()
             && count(self) == count(other)
             && self.max_len() == other.max_len()
+    }
+
+    /// Whether no axis depends on a count.
+    pub(crate) fn is_constant(&self) -> bool {
+        self.iter().all(|dim| dim.count.is_none())
+    }
+
+    /// The length of the last axis.
+    #[doc(hidden)]
+    pub fn columns(&self) -> Dim {
+        self[self.len() - 1]
+    }
+
+    /// The number of elements in a gapless shape.
+    pub(crate) fn flat(&self) -> Dim {
+        self[0] * Shape::from(&self[1..]).max_len()
+    }
+
+    /// The axes before the last `dropped`, followed by these.
+    pub(crate) fn ending(&self, dropped: usize, dims: &[Dim]) -> Shape {
+        Shape([&self[..self.len() - dropped], dims].concat())
     }
 
     /// This shape with another length on one axis.
@@ -127,15 +160,15 @@ impl Shape {
 }
 
 impl Deref for Shape {
-    type Target = Vec<Dim>;
+    type Target = [Dim];
 
-    fn deref(&self) -> &Vec<Dim> {
+    fn deref(&self) -> &[Dim] {
         &self.0
     }
 }
 
 impl DerefMut for Shape {
-    fn deref_mut(&mut self) -> &mut Vec<Dim> {
+    fn deref_mut(&mut self) -> &mut [Dim] {
         &mut self.0
     }
 }
@@ -164,6 +197,8 @@ macro_rules! shape_from_tuple {
 shape_from_tuple!(a: A, b: B);
 shape_from_tuple!(a: A, b: B, c: C);
 shape_from_tuple!(a: A, b: B, c: C, d: D);
+shape_from_tuple!(a: A, b: B, c: C, d: D, e: E);
+shape_from_tuple!(a: A, b: B, c: C, d: D, e: E, f: F);
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

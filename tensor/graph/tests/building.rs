@@ -55,7 +55,7 @@ fn reshaping_keeps_the_count() {
 #[test]
 fn a_replaced_version_of_state_cannot_be_read() {
     let message = mistake(|g| {
-        let [keys, values] = ["keys", "values"].map(|name| g.state(name, F16, [2, 1, 32, 8]));
+        let [keys, values] = ["keys", "values"].map(|name| g.pages(name, F16, [2, 1, 32, 8]));
         let rows = g.input("rows", F32, [1, 1, 8]);
         keys.write_rows(rows, g.input("slots", I32, [1]));
         let map = PageMap { spans: g.input("spans", I32, [1, 3]), page_table: g.input("table", I32, [1, 2]) };
@@ -71,10 +71,7 @@ fn impossible_declarations_are_mistakes() {
     assert!(mistake(|g| _ = g.input("x", F32, [1; 7])).contains("1 to 6 axes"));
     assert!(mistake(|g| _ = g.input("x", F32, [3]).slice(0, 2..4)).contains("no part of axis 0"));
     assert!(mistake(|g| _ = g.input("x", F32, [3, 2]).permute(&[0, 0])).contains("no order of the axes"));
-    assert!(
-        mistake(|g| _ = g.input("x", F32, [3, 2]).gather(g.constant(&[1.0])))
-            .contains("not a whole I32 input")
-    );
+    assert!(mistake(|g| _ = g.input("x", F32, [3, 2]).gather(g.constant(&[1.0]))).contains("not I32"));
 }
 
 #[test]

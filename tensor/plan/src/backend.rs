@@ -1,9 +1,9 @@
 //! What a device must provide to run graphs.
 
 use kvern_files::{StoredTensor, TensorSource};
-use kvern_graph::{Graph, Shape, Value, ValueId};
+use kvern_graph::{Graph, Shape, StateKind, Value, ValueId};
 
-use crate::Error;
+use crate::{Diagnostics, Error};
 
 /// A device. Use it through a [`Session`](crate::Session), which checks every call first.
 pub trait Backend: Send + Sync {
@@ -17,10 +17,16 @@ pub trait Backend: Send + Sync {
 /// A graph on a device, with its weights and state.
 pub trait Program: Send {
     /// Starts a run, and may return before it ends. Counts and inputs are in order of declaration.
-    fn submit(&mut self, counts: &[usize], inputs: &[Input]) -> Result<(), Error>;
+    fn submit(
+        &mut self,
+        counts: &[usize],
+        inputs: &[Input],
+        diagnostics: &mut Diagnostics,
+    ) -> Result<(), Error>;
 
-    /// Waits for the latest run, and returns the first `len` elements of one of the graph's outputs.
-    fn output(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error>;
+    /// Waits for the latest run, and returns the first `len` elements of an output, a parameter or a variable.
+    /// Indices keep their bits.
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error>;
 }
 
 /// The elements of one input for one run, in row-major order.
@@ -32,19 +38,38 @@ pub enum Input<'a> {
     I32(&'a [i32]),
 }
 
+impl<'a> Input<'a> {
+    /// The elements, with indices keeping their bits.
+    pub fn words(self) -> &'a [f32] {
+        match self {
+            Input::F32(elements) => elements,
+            Input::I32(elements) => bytemuck::cast_slice(elements),
+        }
+    }
+}
+
 /// Fetches a weight, and checks that it is what the graph declared.
 pub fn stored_weight(weights: &dyn TensorSource, declared: &Value) -> Result<StoredTensor, Error> {
     let refuse = |problem: String| Error::Weight { name: declared.name.clone(), problem };
     let stored = weights.tensor(&declared.name).ok_or_else(|| refuse("is missing".into()))?;
     let shape = Shape::from(stored.shape.as_slice());
-    if (stored.dtype, &shape) != (declared.dtype, &declared.shape) {
-        return Err(refuse(format!(
-            "is {} {shape}, not {} {}",
-            stored.dtype, declared.dtype, declared.shape
-        )));
+    // State is widened as it is loaded, so any type will do.
+    let dtype = if declared.state_kind().is_some() { stored.dtype } else { declared.dtype };
+    if (stored.dtype, &shape) != (dtype, &declared.shape) {
+        return Err(refuse(format!("is {} {shape}, not {dtype} {}", stored.dtype, declared.shape)));
     }
-    if stored.data.len() != declared.max_bytes() {
-        return Err(refuse(format!("has {} bytes, not {}", stored.data.len(), declared.max_bytes())));
+    if Some(stored.data.len()) != dtype.bytes_for(shape.max_len()) {
+        return Err(refuse(format!("has {} bytes, which are not {dtype} {shape}", stored.data.len())));
     }
     Ok(stored)
+}
+
+/// What state starts as, or `None` for zeros.
+pub fn first_values(weights: &dyn TensorSource, state: &Value) -> Result<Option<StoredTensor>, Error> {
+    let loaded = match state.state_kind() {
+        Some(StateKind::Parameter) => true,
+        Some(StateKind::Variable) => weights.tensor(&state.name).is_some(),
+        _ => false,
+    };
+    loaded.then(|| stored_weight(weights, state)).transpose()
 }

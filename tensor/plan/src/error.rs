@@ -2,6 +2,8 @@
 
 use kvern_graph::BuildError;
 
+use crate::BadNumber;
+
 /// Why a graph could not be loaded or run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,6 +22,9 @@ pub enum Error {
     /// The counts or inputs of a run, or the name of an output, do not fit the graph.
     #[error("{0}")]
     Call(String),
+    /// The numeric checks found NaN or an infinity. The run stopped there, and may have written some state.
+    #[error("{0}")]
+    BadNumber(Box<BadNumber>),
     /// The device cannot hold something.
     #[error("cannot get {bytes} bytes for {purpose}: {cause}")]
     Memory {
@@ -36,4 +41,10 @@ pub enum Error {
     /// The verifier rejected a plan, which is a fault in kvern.
     #[error("internal error: an execution plan is unsound: {0}")]
     Unsound(String),
+}
+
+impl From<BadNumber> for Error {
+    fn from(found: BadNumber) -> Self {
+        Self::BadNumber(Box::new(found))
+    }
 }

@@ -1,8 +1,8 @@
-//! Checks the caller's indices before a run, so that no kernel can be sent out of bounds.
+//! Checks indices before they are used, so that no kernel can be sent out of bounds.
 
-use kvern_graph::{Dim, Graph, Op, ValueId};
+use kvern_graph::{Dim, Graph, Node, Op, Origin, Slot, ValueId, View};
 
-use crate::Input;
+use crate::{Error, Input};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
@@ -14,57 +14,35 @@ enum Rule {
         pages: Dim,
         page_len: usize,
     },
+    /// Pairs that load and save this many slots of recurrent state.
+    Moves(usize),
 }
 
 /// The rules that a graph's uses of its inputs impose, each stated once however many layers share it.
 pub(crate) struct IndexChecks {
-    rules: Vec<(usize, ValueId, Rule)>,
-    sorted: Vec<i32>,
+    rules: Vec<(usize, View, Rule)>,
+    sorted: Vec<(i32, usize)>,
 }
 
 impl IndexChecks {
     pub fn new(graph: &Graph, inputs: &[ValueId]) -> Self {
         let mut rules = Vec::new();
-        for node in graph.nodes() {
-            let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis];
-            let imposed = match node.op {
-                Op::Gather => vec![(1, Rule::Below(dim(0, 0)))],
-                Op::WriteRows => {
-                    vec![(2, Rule::Below((dim(0, 0).max() * dim(0, 2).max()).into())), (2, Rule::Distinct)]
-                }
-                Op::PagedAttention { .. } => vec![
-                    (3, Rule::Spans { sequences: dim(4, 0), pages: dim(4, 1), page_len: dim(1, 2).max() }),
-                    (4, Rule::Below(dim(1, 0))),
-                ],
-                _ => continue,
-            };
-            for (operand, rule) in imposed {
-                let value = node.inputs[operand].value;
-                let position = inputs.iter().position(|&input| input == value).expect("indices are inputs");
-                if !rules.contains(&(position, value, rule)) {
-                    rules.push((position, value, rule));
-                }
+        for (view, rule) in graph.nodes().iter().flat_map(imposed) {
+            let Some(position) = inputs.iter().position(|&input| input == view.value) else { continue };
+            let entry = (position, view.clone(), rule);
+            if !rules.contains(&entry) {
+                rules.push(entry);
             }
         }
         Self { rules, sorted: Vec::new() }
     }
 
     pub fn check(&mut self, graph: &Graph, counts: &[usize], inputs: &[Input]) -> Result<(), String> {
-        for &(position, value, rule) in &self.rules {
-            let Input::I32(indices) = inputs[position] else { unreachable!("types were checked first") };
-            let below = |index: i32, limit: usize| usize::try_from(index).is_ok_and(|index| index < limit);
-            let problem = match rule {
-                Rule::Below(limit) => {
-                    let limit = limit.at(counts);
-                    let stray = indices.iter().find(|&&index| !below(index, limit));
-                    stray.map(|index| format!("holds {index}, which is outside 0..{limit}"))
-                }
-                Rule::Distinct => {
-                    indices.clone_into(&mut self.sorted);
-                    self.sorted.sort_unstable();
-                    let repeat = self.sorted.windows(2).find(|pair| pair[0] == pair[1]);
-                    repeat.map(|pair| format!("names the slot {} twice", pair[0]))
-                }
+        for (position, view, rule) in &self.rules {
+            let Input::I32(indices) = inputs[*position] else { unreachable!("types were checked first") };
+            let problem = match *rule {
+                Rule::Below(limit) => stray(view, limit, counts, indices),
+                Rule::Distinct => repeat(&mut self.sorted, indices.iter().map(|&slot| (slot, 0))),
                 Rule::Spans { sequences, pages, page_len } => {
                     let (sequences, positions) = (sequences.at(counts), pages.at(counts) * page_len);
                     let fits = |&[sequence, start, end]: &[i32; 3]| {
@@ -74,11 +52,85 @@ impl IndexChecks {
                         format!("holds {span:?}, which is no span of {sequences} sequences of {positions} positions")
                     })
                 }
+                Rule::Moves(slots) => wrong_move(&mut self.sorted, indices.as_chunks().0, slots),
             };
             if let Some(problem) = problem {
-                return Err(format!("the input {} {problem}", graph[value].name));
+                return Err(format!("the input {} {problem}", graph[view.value].name));
             }
         }
         Ok(())
     }
+}
+
+/// Checks the indices that a node is about to use, if an earlier node computed them.
+/// `elements` gives all the elements of an `I32` value.
+pub fn check_computed_indices<'a>(
+    graph: &Graph,
+    node: &Node,
+    counts: &[usize],
+    elements: impl FnOnce(ValueId) -> &'a [i32],
+) -> Result<(), Error> {
+    let computed = node.picks().filter(|(view, _)| graph[view.value].origin == Origin::Computed);
+    match computed.and_then(|(view, limit)| stray(view, limit, counts, elements(view.value))) {
+        Some(problem) => Err(Error::Call(format!(
+            "an operand of {} {problem} (built at {})",
+            node.op.name(),
+            node.location
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn imposed(node: &Node) -> Vec<(&View, Rule)> {
+    let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis];
+    let rules = match node.op {
+        Op::WriteRows => vec![(2, Rule::Below(dim(0, 0) * dim(0, 2).max())), (2, Rule::Distinct)],
+        Op::PagedAttention { .. } => vec![
+            (3, Rule::Spans { sequences: dim(4, 0), pages: dim(4, 1), page_len: dim(1, 2).max() }),
+            (4, Rule::Below(dim(1, 0))),
+        ],
+        Op::CausalConv | Op::DeltaRule => vec![(1, Rule::Moves(dim(0, 0).max()))],
+        _ => return Vec::from_iter(node.picks().map(|(view, limit)| (view, Rule::Below(limit)))),
+    };
+    rules.into_iter().map(|(operand, rule)| (&node.inputs[operand], rule)).collect()
+}
+
+fn below(index: i32, limit: usize) -> bool {
+    usize::try_from(index).is_ok_and(|index| index < limit)
+}
+
+fn stray(view: &View, limit: Dim, counts: &[usize], elements: &[i32]) -> Option<String> {
+    let limit = limit.at(counts);
+    let stray = view.positions(counts).map(|at| elements[at]).find(|&index| !below(index, limit));
+    stray.map(|index| format!("holds {index}, which is outside 0..{limit}"))
+}
+
+/// Sorts slots, each with its writer, and describes one that is there twice.
+fn repeat(sorted: &mut Vec<(i32, usize)>, slots: impl Iterator<Item = (i32, usize)>) -> Option<String> {
+    sorted.clear();
+    sorted.extend(slots);
+    sorted.sort_unstable();
+    let repeat = sorted.windows(2).find(|pair| pair[0].0 == pair[1].0);
+    repeat.map(|pair| format!("names the slot {} twice", pair[0].0))
+}
+
+fn wrong_move(saved: &mut Vec<(i32, usize)>, moves: &[[i32; 2]], slots: usize) -> Option<String> {
+    let fits = |row: usize, [source, target]: [i32; 2]| {
+        (below(source, slots) || source == Slot::EMPTY || source == Slot::NONE && row > 0)
+            && (below(target, slots) || target == Slot::NONE)
+    };
+    if let Some(row) = (0..moves.len()).find(|&row| !fits(row, moves[row])) {
+        return Some(format!(
+            "holds {:?} in row {row}, which is no load and save of {slots} slots",
+            moves[row]
+        ));
+    }
+    let sequences = || moves.chunk_by(|_, next| next[0] == Slot::NONE).enumerate();
+    let saves = sequences().flat_map(|(sequence, rows)| rows.iter().map(move |row| (row[1], sequence)));
+    repeat(saved, saves.filter(|&(slot, _)| slot != Slot::NONE)).or_else(|| {
+        let saver = |slot: i32| saved.binary_search_by_key(&slot, |save| save.0).ok().map(|at| saved[at].1);
+        let clash =
+            sequences().find(|(sequence, rows)| saver(rows[0][0]).is_some_and(|other| other != *sequence));
+        clash.map(|(_, rows)| format!("has one sequence load the slot {}, which another saves", rows[0][0]))
+    })
 }

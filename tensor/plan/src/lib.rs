@@ -22,17 +22,22 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod diagnostics;
 mod error;
 mod indices;
 mod memory;
+mod numbers;
 mod plan;
 mod reference;
 mod session;
 mod verify;
 mod waves;
 
-pub use backend::{Backend, Input, Program, stored_weight};
+pub use backend::{Backend, Input, Program, first_values, stored_weight};
+pub use diagnostics::{Diagnostics, StepReport};
 pub use error::Error;
+pub use indices::check_computed_indices;
+pub use numbers::BadNumber;
 pub use plan::{Limits, Lowering, Place, Plan, Step};
 pub use reference::Reference;
 pub use session::Session;

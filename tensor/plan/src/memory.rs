@@ -22,7 +22,10 @@ pub(crate) fn assign<K>(
     waves: &[Range<usize>],
     limits: Limits,
 ) -> Result<Memory, Error> {
-    let last_wave = last_waves(graph, steps, waves);
+    let mut last_wave = last_waves(graph, steps, waves);
+    if !limits.reuse {
+        last_wave.fill(FOREVER);
+    }
     let mut heap = Heap { limits, live: Vec::new(), buffers: Vec::new() };
     let (mut values, mut scratch) = (vec![None; graph.values().len()], vec![None; steps.len()]);
     for input in graph.inputs() {
@@ -47,7 +50,8 @@ pub(crate) fn assign<K>(
                 });
             }
             if step.scratch_bytes > 0 {
-                scratch[index] = Some(heap.allocate(step.scratch_bytes, now)?);
+                scratch[index] =
+                    Some(heap.allocate(step.scratch_bytes, if limits.reuse { now } else { FOREVER })?);
             }
         }
     }
@@ -72,7 +76,7 @@ fn last_waves<K>(graph: &Graph, steps: &[Step<K>], waves: &[Range<usize>]) -> Ve
 /// The operand whose memory this step's result could take, element for element.
 fn reusable_operand<K>(graph: &Graph, step: &Step<K>) -> Option<ValueId> {
     let [node] = &graph.nodes()[step.nodes.clone()] else { return None };
-    let operand = &node.inputs[0];
+    let operand = node.inputs.first()?;
     (node.op.may_run_in_place() && graph.covers(operand)).then_some(operand.value)
 }
 
@@ -92,7 +96,7 @@ struct Heap {
 
 impl Heap {
     fn allocate(&mut self, bytes: usize, last_wave: usize) -> Result<Place, Error> {
-        let Limits { alignment, buffer_bytes } = self.limits;
+        let Limits { alignment, buffer_bytes, .. } = self.limits;
         let bytes = bytes.next_multiple_of(alignment);
         if bytes > buffer_bytes {
             let cause = format!("the device's buffers hold at most {buffer_bytes}");

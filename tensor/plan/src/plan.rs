@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_graph::{Graph, Op, ValueId};
 
 use crate::memory::{self, Memory};
-use crate::{Error, verify, waves};
+use crate::{Diagnostics, Error, StepReport, verify, waves};
 
 /// A back end's limits on the buffers that a plan addresses.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +14,8 @@ pub struct Limits {
     pub alignment: usize,
     /// No buffer is larger than this.
     pub buffer_bytes: usize,
+    /// Whether a value may take the memory of a dead one, in place or not.
+    pub reuse: bool,
 }
 
 /// How a back end maps nodes to its kernels.
@@ -49,7 +51,7 @@ impl<K> Step<K> {
     pub(crate) fn reads<'a>(&self, graph: &'a Graph) -> impl Iterator<Item = ValueId> + use<'a, K> {
         let nodes = &graph.nodes()[self.nodes.clone()];
         let operands = nodes.iter().flat_map(|node| &node.inputs).map(|view| view.value);
-        operands.filter(move |&value| nodes.iter().all(|node| node.output != value))
+        operands.filter(move |&value| nodes.iter().all(|node| !node.outputs.contains(&value)))
     }
 }
 
@@ -103,6 +105,23 @@ impl<K> Plan<K> {
     /// Ranges of steps that may run at once. Each must end before the next begins.
     pub fn waves(&self) -> &[Range<usize>] {
         &self.waves
+    }
+
+    /// Calls `launch` with each step and its index, in order and through `diagnostics`, until one fails.
+    pub fn run(
+        &self,
+        counts: &[usize],
+        diagnostics: &mut Diagnostics,
+        mut launch: impl FnMut(usize, &Step<K>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        for wave in &self.waves {
+            for (index, step) in wave.clone().zip(&self.steps[wave.clone()]) {
+                let (nodes, concurrent) = (step.nodes.clone(), index > wave.start);
+                let report = StepReport { graph: &self.graph, counts, index, nodes, concurrent };
+                diagnostics.step(report, || launch(index, step))?;
+            }
+        }
+        Ok(())
     }
 
     /// The size of each buffer.

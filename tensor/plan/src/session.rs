@@ -1,11 +1,11 @@
 //! The checked way to run a graph on any back end.
 
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, ValueId};
+use kvern_graph::{Graph, StateKind, ValueId};
 use kvern_quant::DType;
 
 use crate::indices::IndexChecks;
-use crate::{Backend, Error, Input, Program};
+use crate::{Backend, Diagnostics, Error, Input, Program};
 
 /// A graph loaded on a device. Its state lasts from run to run, and a run allocates nothing.
 pub struct Session {
@@ -13,16 +13,32 @@ pub struct Session {
     inputs: Vec<ValueId>,
     indices: IndexChecks,
     program: Box<dyn Program>,
-    /// The counts of the latest run, once there has been one.
-    counts: Option<Vec<usize>>,
+    diagnostics: Diagnostics,
+    /// The counts of the latest run.
+    counts: Vec<usize>,
+    /// Whether there has been a run, and the latest reached its end.
+    has_results: bool,
 }
 
 impl Session {
     /// Loads `graph` on `backend`, taking its weights from `weights` by name.
     pub fn new(backend: &dyn Backend, graph: Graph, weights: &dyn TensorSource) -> Result<Self, Error> {
+        let graph = graph.pruned();
         let inputs: Vec<ValueId> = graph.inputs().collect();
-        let program = backend.load(&graph, weights)?;
-        Ok(Self { indices: IndexChecks::new(&graph, &inputs), inputs, program, graph, counts: None })
+        Ok(Self {
+            program: backend.load(&graph, weights)?,
+            indices: IndexChecks::new(&graph, &inputs),
+            inputs,
+            graph,
+            diagnostics: Diagnostics::from_environment(),
+            counts: Vec::new(),
+            has_results: false,
+        })
+    }
+
+    /// What later runs check and record.
+    pub fn diagnostics(&mut self) -> &mut Diagnostics {
+        &mut self.diagnostics
     }
 
     /// The graph that this session runs.
@@ -34,17 +50,43 @@ impl Session {
     pub fn submit(&mut self, counts: &[usize], inputs: &[Input]) -> Result<(), Error> {
         self.check_sizes(counts, inputs).map_err(Error::Call)?;
         self.indices.check(&self.graph, counts, inputs).map_err(Error::Call)?;
-        self.program.submit(counts, inputs)?;
-        counts.clone_into(self.counts.get_or_insert_default());
+        self.has_results = false;
+        self.program.submit(counts, inputs, &mut self.diagnostics)?;
+        counts.clone_into(&mut self.counts);
+        self.has_results = true;
         Ok(())
     }
 
-    /// Waits for the latest run and returns one of its outputs.
+    /// Waits for the latest run and returns one of its `F32` outputs.
     pub fn output(&mut self, name: &str) -> Result<&[f32], Error> {
+        self.read_output(name, DType::F32)
+    }
+
+    /// Waits for the latest run and returns one of its `I32` outputs.
+    pub fn output_indices(&mut self, name: &str) -> Result<&[i32], Error> {
+        self.read_output(name, DType::I32).map(bytemuck::cast_slice)
+    }
+
+    /// Waits for any run and returns what a parameter or variable holds.
+    pub fn state(&mut self, name: &str) -> Result<&[f32], Error> {
+        let graph = &self.graph;
+        let found = graph.states().find(|&(id, kind)| kind != StateKind::Pages && graph[id].name == name);
+        let (id, _) =
+            found.ok_or_else(|| Error::Call(format!("the graph has no parameter or variable {name}")))?;
+        self.program.read(id, graph[id].shape.max_len())
+    }
+
+    fn read_output(&mut self, name: &str, wanted: DType) -> Result<&[f32], Error> {
         let found = self.graph.outputs().iter().find(|(known, _)| known == name);
-        let &(_, value) = found.ok_or_else(|| Error::Call(format!("the graph has no output {name}")))?;
-        let counts = self.counts.as_ref().ok_or_else(|| Error::Call("nothing has run yet".into()))?;
-        self.program.output(value, self.graph[value].shape.len_at(counts))
+        let &(_, id) = found.ok_or_else(|| Error::Call(format!("the graph has no output {name}")))?;
+        let value = &self.graph[id];
+        if value.dtype != wanted {
+            return Err(Error::Call(format!("the output {name} is {}, not {wanted}", value.dtype)));
+        }
+        if !self.has_results {
+            return Err(Error::Call("nothing has run yet, or the latest run failed".into()));
+        }
+        self.program.read(id, value.shape.len_at(&self.counts))
     }
 
     fn check_sizes(&self, counts: &[usize], inputs: &[Input]) -> Result<(), String> {

@@ -46,11 +46,9 @@ pub(crate) fn replay<K>(plan: &Plan<K>, limits: Limits) -> Result<(), String> {
     tiles(plan.steps.iter().map(|step| &step.nodes), graph.nodes().len(), "steps", "nodes")?;
     tiles(plan.waves.iter(), plan.steps.len(), "waves", "steps")?;
     let mut replay = Replay { plan, graph, limits, held: HashMap::new() };
-    for (id, value) in graph.values() {
-        if value.origin == Origin::Input || value.origin == (Origin::State { first: id }) {
-            let area = replay.area(id)?.expect("inputs and state have areas");
-            replay.store(area, Some(id));
-        }
+    for id in graph.inputs().chain(graph.states().map(|(id, _)| id)) {
+        let area = replay.area(id)?.expect("inputs and state have areas");
+        replay.store(area, Some(id));
     }
     plan.waves.iter().try_for_each(|wave| replay.wave(wave.clone()))?;
     let mut callers = graph.inputs().chain(graph.outputs().iter().map(|&(_, value)| value));
@@ -95,7 +93,7 @@ impl<K> Replay<'_, K> {
     /// Lists what a step touches, and checks that its operands are in memory.
     fn accesses(&self, step: usize, reads: &mut Vec<Access>, writes: &mut Vec<Access>) -> Result<(), String> {
         let described = &self.plan.steps[step];
-        let mut own = Vec::new();
+        let mut own: Vec<ValueId> = Vec::new();
         for node in &self.graph.nodes()[described.nodes.clone()] {
             for value in node.inputs.iter().map(|view| view.value).filter(|value| !own.contains(value)) {
                 let Some(area) = self.area(value)? else { continue };
@@ -107,7 +105,7 @@ impl<K> Replay<'_, K> {
                 }
                 reads.push(Access { step, area, value: Some(value) });
             }
-            own.push(node.output);
+            own.extend(&node.outputs);
         }
         for &value in &described.writes {
             let area = self.area(value)?.filter(|_| own.contains(&value));
@@ -126,16 +124,18 @@ impl<K> Replay<'_, K> {
         Ok(())
     }
 
-    /// Whether a write lies exactly on the first operand of its own node, and on no other operand.
+    /// Whether a write lies exactly on the operand of its own node that it may replace, and on no other.
     fn is_in_place(&self, read: &Access, write: &Access) -> bool {
         let [node] = &self.graph.nodes()[self.plan.steps[write.step].nodes.clone()] else { return false };
-        let (first, others) = (&node.inputs[0], &node.inputs[1..]);
-        let allowed =
-            matches!(write.area, Area::State(_)) || (node.op.may_run_in_place() && self.graph.covers(first));
+        let mut pairs = node.inputs.iter().zip(&node.outputs);
+        let Some((operand, _)) = pairs.find(|&(_, &output)| write.value == Some(output)) else {
+            return false;
+        };
+        let allowed = matches!(write.area, Area::State(_))
+            || (node.op.may_run_in_place() && self.graph.covers(operand));
         allowed
-            && (read.step, &read.area) == (write.step, &write.area)
-            && (read.value, write.value) == (Some(first.value), Some(node.output))
-            && others.iter().all(|view| view.value != first.value)
+            && (read.step, &read.area, read.value) == (write.step, &write.area, Some(operand.value))
+            && node.inputs.iter().filter(|view| view.value == operand.value).count() == 1
     }
 
     fn store(&mut self, area: Area, value: Option<ValueId>) {
@@ -147,7 +147,7 @@ impl<K> Replay<'_, K> {
     fn area(&self, id: ValueId) -> Result<Option<Area>, String> {
         match self.graph[id].origin {
             Origin::Weight | Origin::Constant(_) => Ok(None),
-            Origin::State { first } => Ok(Some(Area::State(first))),
+            Origin::State { first, .. } => Ok(Some(Area::State(first))),
             Origin::Input | Origin::Computed => {
                 let area = self.bytes(self.plan.memory.values[id.0], self.graph[id].max_bytes());
                 area.map(Some).map_err(|why| format!("{} {why}", self.describe(id)))

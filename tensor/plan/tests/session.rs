@@ -38,7 +38,7 @@ fn attention(table: &[f32]) -> Result<Session, kvern_plan::Error> {
         .gather(g.input("ids", DType::I32, [rows]))
         .reshape((rows, 1, 1));
     let slots = g.input("slots", DType::I32, [rows]);
-    let [keys, values] = ["k", "v"].map(|name| g.state(name, DType::F32, [2, 1, 32, 1]).write_rows(x, slots));
+    let [keys, values] = ["k", "v"].map(|name| g.pages(name, DType::F32, [2, 1, 32, 1]).write_rows(x, slots));
     let map = PageMap {
         spans: g.input("spans", DType::I32, (rows, 3)),
         page_table: g.input("pages", DType::I32, [1, 2]),
@@ -66,7 +66,7 @@ fn state_lasts_between_runs() {
 #[test]
 fn wrong_calls_are_refused_by_name() {
     let mut session = attention(&[1.0, 3.0, 8.0]).unwrap();
-    assert_eq!(session.output("y").unwrap_err().to_string(), "nothing has run yet");
+    assert_eq!(session.output("y").unwrap_err().to_string(), "nothing has run yet, or the latest run failed");
     let good = [I32(&[0, 1]), I32(&[0, 1]), I32(&[0, 0, 1, 0, 0, 2]), I32(&[0, 1])];
     let wrong = [
         (0, I32(&[0, 3]), "ids holds 3"),

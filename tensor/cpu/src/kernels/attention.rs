@@ -9,8 +9,9 @@ use bytemuck::cast_slice_mut;
 use kvern_graph::Node;
 use kvern_quant::DType;
 
-use super::Run;
+use super::elementwise::update;
 use super::floats::{self, FloatProduct};
+use super::{Run, rowwise};
 use crate::formats::{BAND, F16, F32};
 use crate::memory::{Area, Pages, States};
 use crate::pool::{Tile, Tiling, Workspace};
@@ -21,16 +22,18 @@ const CHUNK: usize = 256;
 /// The most tokens in a task.
 const TOKENS: usize = 6;
 
-pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, scale: f32, states: &States) {
-    let [queries, keys, values, spans, table] = &node.inputs[..] else {
-        unreachable!("the builder gives five")
+pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, scale: f32, soft_cap: Option<f32>, states: &States) {
+    let [queries, keys, values, spans, table, sinks @ ..] = &node.inputs[..] else {
+        unreachable!("the builder gives five or six")
     };
     let [keys, values] = [keys, values].map(|state| &states.0[&run.graph.owner(state.value)]);
     let (tokens, heads) = (queries.shape[0].at(run.counts), queries.shape[1].max());
-    let (results, memory) = run.memory.write(Area::Value(node.output));
+    let (results, memory) = run.memory.write(Area::Value(node.output()));
     let attention = Attention {
         isa: run.isa,
         scale,
+        soft_cap,
+        sinks: sinks.first().map(|sinks| memory.dense(sinks, run.counts)),
         queries: memory.dense(queries, run.counts),
         group: heads / keys.heads,
         keys,
@@ -43,12 +46,18 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, scale: f32, states: &State
     let tiling =
         Tiling { row_len: heads * values.head_dim, tile: [height, attention.group * values.head_dim] };
     let results = &mut cast_slice_mut(results)[..tokens * tiling.row_len];
-    run.pool.for_each_tile(results, tiling, |tile, workspace| attention.task(tile, workspace));
+    let probe = run.watch.on(node);
+    run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
+        attention.task(&mut tile, workspace);
+        probe.scan_tile(&mut tile);
+    });
 }
 
 struct Attention<'a, I> {
     isa: I,
     scale: f32,
+    soft_cap: Option<f32>,
+    sinks: Option<&'a [f32]>,
     queries: &'a [f32],
     /// The query heads that share a KV head.
     group: usize,
@@ -63,7 +72,7 @@ struct Attention<'a, I> {
 type Softmax = [f32; 2];
 
 impl<I: Isa> Attention<'_, I> {
-    fn task(&self, mut tile: Tile<f32>, workspace: &mut Workspace) {
+    fn task(&self, tile: &mut Tile<f32>, workspace: &mut Workspace) {
         let (key_dim, value_dim) = (self.keys.head_dim, self.values.head_dim);
         let (head, padded_dim) =
             (tile.columns().start / tile.columns().len(), value_dim.next_multiple_of(BAND));
@@ -78,7 +87,10 @@ impl<I: Isa> Attention<'_, I> {
             scaled.iter_mut().zip(given).for_each(|(scaled, given)| *scaled = given * self.scale);
         }
         totals.fill(0.0);
-        wholes.fill([f32::NEG_INFINITY, 0.0]);
+        for (row, whole) in wholes.iter_mut().enumerate() {
+            let sink = self.sinks.map(|sinks| sinks[head * self.group + row % self.group]);
+            *whole = sink.map_or([f32::NEG_INFINITY, 0.0], |sink| [sink, 1.0]);
+        }
 
         let all = spans.iter().map(|span| visible(span, 0..usize::MAX));
         let all = all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).expect("a tile has a token");
@@ -87,10 +99,11 @@ impl<I: Isa> Attention<'_, I> {
             self.score(head, spans, chunk.clone(), queries, scores);
             for (row, scores) in scores.chunks_mut(CHUNK).enumerate() {
                 let seen = visible(&spans[row / self.group], chunk.clone());
-                parts[row] = vectorised!(
-                    self.isa,
-                    exponentiate::<I>(&mut scores[seen.start - first..seen.end - first])
-                );
+                let scores = &mut scores[seen.start - first..seen.end - first];
+                if let Some(cap) = self.soft_cap {
+                    vectorised!(self.isa, update!(|scores| cap * math::tanh::<I>(scores / cap)));
+                }
+                parts[row] = rowwise::exponentiate(self.isa, scores);
             }
             self.mix(head, spans, chunk.clone(), scores, mixed);
             for (row, (total, mixed)) in
@@ -194,16 +207,6 @@ impl<I: Isa> Attention<'_, I> {
 fn visible(&[_, start, end]: &[i32; 3], positions: Range<usize>) -> Range<usize> {
     let [start, end] = [start, end].map(|at| (at as usize).clamp(positions.start, positions.end));
     start..end
-}
-
-/// Turns scores into weights relative to the largest.
-#[inline(always)]
-fn exponentiate<I: Isa>(scores: &mut [f32]) -> Softmax {
-    let peak = math::max(scores);
-    for score in &mut *scores {
-        *score = math::exp::<I>(*score - peak);
-    }
-    [peak, math::sum(scores)]
 }
 
 /// Adds a chunk to what came before it.

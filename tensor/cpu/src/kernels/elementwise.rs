@@ -1,70 +1,74 @@
-//! What each row-by-row op does to one row, in place. The compiler vectorises these loops.
+//! What each elementwise op does to a run of elements, in place. The compiler vectorises these loops.
 
-use kvern_graph::{Activation, Binary, Pairing, Unary};
+use kvern_graph::{Activation, Binary, Unary};
 
-use crate::simd::{Isa, math};
+use crate::simd::{Isa, math, vectorised};
 
 /// Sets each element of `x` to the expression, in which the named rows stand for their own elements.
 macro_rules! update {
-    (|$x:ident $(, $other:ident)?| $value:expr) => {{
-        $(let $other = &$other[..$x.len()];)?
+    (|$x:ident $(, $other:ident)*| $value:expr) => {{
+        $(let $other = &$other[..$x.len()];)*
         for index in 0..$x.len() {
             $x[index] = {
                 let $x = $x[index];
-                $(let $other = $other[index];)?
+                $(let $other = $other[index];)*
                 $value
             };
         }
     }};
 }
+pub(super) use update;
 
-#[inline(always)]
-pub fn unary<I: Isa>(function: Unary, x: &mut [f32]) {
-    match function {
-        Unary::Cos => update!(|x| x.cos()),
-        Unary::Sin => update!(|x| x.sin()),
-        Unary::Rsqrt => update!(|x| x.sqrt().recip()),
-        Unary::Silu => update!(|x| math::silu::<I>(x)),
-    }
-}
-
-#[inline(always)]
-pub fn binary(function: Binary, a: &mut [f32], b: &[f32]) {
-    match function {
-        Binary::Add => update!(|a, b| a + b),
-        Binary::Sub => update!(|a, b| a - b),
-        Binary::Mul => update!(|a, b| a * b),
-    }
-}
-
-#[inline(always)]
-pub fn glu<I: Isa>(activation: Activation, gate: &mut [f32], up: &[f32]) {
-    match activation {
-        Activation::Silu => update!(|gate, up| math::silu::<I>(gate) * up),
-    }
-}
-
-#[inline(always)]
-pub fn rms_norm(epsilon: f32, x: &mut [f32], weight: &[f32]) {
-    let scale = (math::sum_of_squares(x) / x.len() as f32 + epsilon).sqrt().recip();
-    update!(|x, weight| x * scale * weight);
-}
-
-#[inline(always)]
-pub fn rope(pairing: Pairing, x: &mut [f32], cosines: &[f32], sines: &[f32]) {
-    let turn = |a: f32, b: f32, (cos, sin): (&f32, &f32)| (a * cos - b * sin, a * sin + b * cos);
-    let angles = cosines.iter().zip(sines);
-    match pairing {
-        Pairing::Adjacent => {
-            for ([a, b], angle) in x.as_chunks_mut().0.iter_mut().zip(angles) {
-                (*a, *b) = turn(*a, *b, angle);
-            }
+pub fn unary<I: Isa>(isa: I, function: Unary, x: &mut [f32]) {
+    vectorised!(isa, {
+        match function {
+            Unary::Abs => update!(|x| x.abs()),
+            Unary::Sign => update!(|x| if x == 0.0 { 0.0 } else { x.signum() }),
+            Unary::Floor => update!(|x| x.floor()),
+            Unary::Sqrt => update!(|x| x.sqrt()),
+            Unary::Rsqrt => update!(|x| x.sqrt().recip()),
+            Unary::Exp => update!(|x| math::unbounded_exp::<I>(x)),
+            Unary::Log => update!(|x| x.ln()),
+            Unary::Sin => update!(|x| x.sin()),
+            Unary::Cos => update!(|x| x.cos()),
+            Unary::Tanh => update!(|x| math::tanh::<I>(x)),
+            Unary::Erf => update!(|x| math::erf::<I>(x)),
+            Unary::Sigmoid => update!(|x| math::gated::<I>(1.0, x)),
+            Unary::Softplus => update!(|x| math::larger(x, 0.0) + (-x.abs()).exp().ln_1p()),
+            Unary::Relu => update!(|x| if x <= 0.0 { 0.0 } else { x }),
+            Unary::Silu => update!(|x| math::gated::<I>(x, x)),
+            Unary::Gelu => update!(|x| math::gelu::<I>(x)),
+            Unary::GeluTanh => update!(|x| math::gelu_tanh::<I>(x)),
+            Unary::Detach => {}
         }
-        Pairing::Halves => {
-            let (firsts, seconds) = x.split_at_mut(cosines.len());
-            for ((a, b), angle) in firsts.iter_mut().zip(seconds).zip(angles) {
-                (*a, *b) = turn(*a, *b, angle);
-            }
+    });
+}
+
+pub fn binary<I: Isa>(isa: I, function: Binary, a: &mut [f32], b: &[f32]) {
+    vectorised!(isa, {
+        match function {
+            Binary::Add => update!(|a, b| a + b),
+            Binary::Sub => update!(|a, b| a - b),
+            Binary::Mul => update!(|a, b| a * b),
+            Binary::Div => update!(|a, b| a / b),
+            Binary::Pow => update!(|a, b| a.powf(b)),
+            Binary::Max => update!(|a, b| math::larger(a, b)),
+            Binary::Min => update!(|a, b| math::smaller(a, b)),
+            Binary::Less => update!(|a, b| f32::from(a < b)),
+            Binary::Equal => update!(|a, b| f32::from(a == b)),
         }
-    }
+    });
+}
+
+pub fn scale<I: Isa>(isa: I, factor: f32, x: &mut [f32]) {
+    vectorised!(isa, update!(|x| x * factor));
+}
+
+pub fn select<I: Isa>(isa: I, x: &mut [f32], condition: &[f32], otherwise: &[f32]) {
+    vectorised!(isa, update!(|x, condition, otherwise| if condition != 0.0 { x } else { otherwise }));
+}
+
+pub fn glu<I: Isa>(isa: I, activation: Activation, gate: &mut [f32], up: &[f32]) {
+    unary(isa, activation.into(), gate);
+    binary(isa, Binary::Mul, gate, up);
 }

@@ -1,4 +1,4 @@
-//! Rows of `f32` times a band of floats: the core of float weights' products and of attention.
+//! Rows of `f32` times a band of floats: the core of float products and of attention.
 //!
 //! Each result is one chain of multiply-adds in ascending order, whatever tile it falls in.
 
@@ -8,7 +8,7 @@ use crate::formats::{Float, STRIPS};
 use crate::simd::{Isa, LANES, VECTOR_BYTES, prefetch, vectorised};
 
 /// The most rows in a tile.
-const HEIGHT: usize = 6;
+pub const HEIGHT: usize = 6;
 
 /// `sums[row][i] += Σ left[row][k] * band[k][i]`, over the rows and the width of a band.
 pub struct FloatProduct<'a> {

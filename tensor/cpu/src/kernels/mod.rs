@@ -1,16 +1,25 @@
 //! The kernels. Each takes a node, cuts its output into tiles, and hands those to the pool.
 
+pub mod adamw;
 pub mod attention;
+pub mod cast;
 mod elementwise;
 mod floats;
+pub mod matmul;
 pub mod product;
+pub mod recurrent;
 pub mod rows;
+mod rowwise;
+pub mod scatter;
+pub mod spatial;
+mod strided;
 pub mod write_rows;
 
 use kvern_graph::Graph;
 
 use crate::memory::Memory;
 use crate::pool::Pool;
+use crate::watch::Watch;
 
 /// Light work on fewer elements than this costs less than handing it to another thread.
 const GRAIN: usize = 1 << 14;
@@ -22,4 +31,5 @@ pub struct Run<'a, I> {
     pub graph: &'a Graph,
     pub counts: &'a [usize],
     pub memory: &'a mut Memory,
+    pub watch: &'a Watch,
 }

@@ -1,26 +1,31 @@
-//! Where a program's values lie. A kernel may write one area at a time, and read all the others.
+//! Where a program's values lie. A kernel may write a few areas at a time, and read all the others.
 
 mod mapping;
 mod pages;
 mod weights;
 
+use std::array;
 use std::ops::Range;
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use kvern_files::TensorSource;
-use kvern_graph::{ValueId, View};
-use kvern_plan::{Error, Place, Plan};
+use kvern_graph::{StateKind, ValueId, View};
+use kvern_plan::{Error, Place, Plan, first_values};
 use memmap2::MmapMut;
 
 pub use pages::{Pages, Role, States};
 pub use weights::{Table, Weights};
 
 use crate::pool::Pool;
+use crate::simd::VECTOR_BYTES;
+
+/// The most areas that are written at once.
+const WRITTEN: usize = 3;
 
 /// A part of the arena.
 #[derive(Clone, Copy)]
 pub enum Area {
-    /// An input or a computed value.
+    /// An input, a computed value, or any version of a parameter or variable.
     Value(ValueId),
     /// The working memory of a step.
     Scratch(usize),
@@ -38,12 +43,11 @@ pub struct Memory {
     weights: Weights,
 }
 
-/// Everything but the area that is being written.
+/// Everything but the areas that are being written.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    before: &'a [u8],
-    after: &'a [u8],
-    after_start: usize,
+    /// The stretches between those areas, each with its address.
+    rest: [(usize, &'a [u8]); WRITTEN + 1],
     addresses: &'a Addresses,
     pub weights: &'a Weights,
 }
@@ -51,34 +55,60 @@ pub struct Reader<'a> {
 impl Memory {
     pub fn new<K>(plan: &Plan<K>, source: &dyn TensorSource, pool: &mut Pool) -> Result<Self, Error> {
         let range = |place: Option<Place>, len: usize| place.map_or(0..0, |at| at.offset..at.offset + len);
-        let (values, steps) = (plan.graph().values(), plan.steps().iter().enumerate());
-        let addresses = Addresses {
-            values: values.map(|(id, value)| range(plan.place(id), value.max_bytes())).collect(),
+        let (graph, steps) = (plan.graph(), plan.steps().iter().enumerate());
+        let mut addresses = Addresses {
+            values: graph.values().map(|(id, value)| range(plan.place(id), value.max_bytes())).collect(),
             scratch: steps.map(|(index, step)| range(plan.scratch(index), step.scratch_bytes)).collect(),
         };
         assert!(plan.buffers().len() <= 1, "one buffer spans the address space");
-        let arena = mapping::reserve(plan.buffers().iter().sum(), "intermediate results")?;
-        Ok(Self { arena, addresses, weights: Weights::load(plan.graph(), source, pool)? })
+        let mut end: usize = plan.buffers().iter().sum();
+        for (id, value) in graph
+            .values()
+            .filter(|(_, value)| value.state_kind().is_some_and(|kind| kind != StateKind::Pages))
+        {
+            if graph.owner(id) == id {
+                addresses.values[id.0] = end..end + value.max_bytes();
+                end += value.max_bytes().next_multiple_of(VECTOR_BYTES);
+            }
+            addresses.values[id.0] = addresses.values[graph.owner(id).0].clone();
+        }
+        let mut arena = mapping::reserve(end, "intermediate results and variables")?;
+        for (id, _) in graph.states() {
+            if let Some(stored) = first_values(source, &graph[id])? {
+                stored.dtype.decode(&stored.data, cast_slice_mut(&mut arena[addresses.values[id.0].clone()]));
+            }
+        }
+        Ok(Self { arena, addresses, weights: Weights::load(graph, source, pool)? })
     }
 
     pub fn write(&mut self, area: Area) -> (&mut [u8], Reader<'_>) {
-        self.split(self.addresses.of(area))
+        let ([written], reader) = self.write_all([area]);
+        (written, reader)
+    }
+
+    pub fn write_all<const N: usize>(&mut self, areas: [Area; N]) -> ([&mut [u8]; N], Reader<'_>) {
+        let ranges = areas.map(|area| self.addresses.of(area));
+        let mut order: [usize; N] = array::from_fn(|index| index);
+        order.sort_unstable_by_key(|&index| ranges[index].end);
+        let (mut written, mut rest) = (areas.map(|_| <&mut [u8]>::default()), [(0, &[][..]); WRITTEN + 1]);
+        let (mut address, mut remaining) = (0, &mut self.arena[..]);
+        for (turn, index) in order.into_iter().enumerate() {
+            let (before, from) = remaining.split_at_mut(ranges[index].start - address);
+            rest[turn] = (address, before);
+            (written[index], remaining) = from.split_at_mut(ranges[index].len());
+            address = ranges[index].end;
+        }
+        rest[N] = (address, remaining);
+        (written, Reader { rest, addresses: &self.addresses, weights: &self.weights })
     }
 
     pub fn read(&mut self) -> Reader<'_> {
-        self.split(0..0).1
+        self.write_all([]).1
     }
 
     /// Whether the planner has put a result on an operand.
     pub fn is_in_place(&self, result: ValueId, operand: ValueId) -> bool {
         self.addresses.values[result.0] == self.addresses.values[operand.0]
-    }
-
-    fn split(&mut self, range: Range<usize>) -> (&mut [u8], Reader<'_>) {
-        let (before, rest) = self.arena.split_at_mut(range.start);
-        let (written, after) = rest.split_at_mut(range.len());
-        let (addresses, weights) = (&self.addresses, &self.weights);
-        (written, Reader { before, after, after_start: range.end, addresses, weights })
     }
 }
 
@@ -94,10 +124,10 @@ impl Addresses {
 impl<'a> Reader<'a> {
     pub fn bytes(self, area: Area) -> &'a [u8] {
         let range = self.addresses.of(area);
-        match range.start.checked_sub(self.after_start) {
-            Some(start) => &self.after[start..][..range.len()],
-            None => &self.before[range],
-        }
+        let within = |&(address, bytes): &(usize, &'a [u8])| {
+            bytes.get(range.start.checked_sub(address)?..range.end - address)
+        };
+        self.rest.iter().find_map(within).expect("no kernel reads an area that it is writing")
     }
 
     /// Every element of a value that is `F32`, or of a weight that is read through views.
@@ -110,7 +140,7 @@ impl<'a> Reader<'a> {
         &self.floats(view.value)[view.offset..][..view.shape.len_at(counts)]
     }
 
-    /// Every element of an `I32` input.
+    /// Every element of an `I32` value.
     pub fn indices(self, value: ValueId) -> &'a [i32] {
         cast_slice(self.bytes(Area::Value(value)))
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use kvern_graph::{Graph, Op, Origin, ValueId};
+use kvern_graph::{Graph, Op, StateKind, ValueId};
 use kvern_plan::Error;
 use kvern_quant::DType;
 use memmap2::MmapMut;
@@ -61,7 +61,8 @@ impl States {
             attentions.any(|node| graph.owner(node.inputs[operand].value) == state)
         };
         let mut states = HashMap::new();
-        for (id, value) in graph.values().filter(|&(id, value)| value.origin == Origin::State { first: id }) {
+        for (id, _) in graph.states().filter(|&(_, kind)| kind == StateKind::Pages) {
+            let value = &graph[id];
             let [pages, heads, page_len, head_dim] = [0, 1, 2, 3].map(|axis| value.shape[axis].max());
             let (role, stored_dim) = match (is_read_as(id, 1), is_read_as(id, 2)) {
                 (true, true) => return Err(Error::Device(format!("{} is both keys and values", value.name))),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kvern_files::{StoredTensor, TensorSource};
 use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
 use kvern_plan::{Error, stored_weight};
+use kvern_quant::DType;
 use memmap2::MmapMut;
 
 use super::mapping::{self, HUGE_PAGE_BYTES};
@@ -30,11 +31,11 @@ pub struct Weights {
     forms: Vec<Forms>,
 }
 
-/// A weight whose rows can be decoded one at a time.
+/// A tensor whose rows can be decoded one at a time.
 #[derive(Clone, Copy)]
 pub enum Table<'a> {
     Packed(Packer, &'a [u8]),
-    Stored(&'a StoredTensor),
+    Stored(DType, &'a [u8]),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,7 +50,8 @@ impl Weights {
         let (uses, mut forms, mut end) = (uses(graph), vec![Forms::default(); graph.values().len()], 0);
         for (id, value) in graph.values().filter(|(id, _)| uses[id.0].products) {
             let start = end;
-            end += value.shape[0].max().next_multiple_of(BAND) * row_bytes(value);
+            let [matrices, rows, row_bytes] = layout(value);
+            end += matrices * rows.next_multiple_of(BAND) * row_bytes;
             forms[id.0].packed = Some(start..end);
         }
         let mut packed = mapping::commit(end, "packed weights", pool)?;
@@ -59,10 +61,12 @@ impl Weights {
                 Origin::Weight => {
                     let stored = stored_weight(source, value)?;
                     forms.floats = uses.views.then(|| value.dtype.decode_to_vec(&stored.data).into());
-                    match forms.packed.clone() {
-                        Some(range) => pack(&stored, row_bytes(value), &mut packed[range], pool),
-                        None => forms.stored = uses.rows.then_some(stored),
+                    if let Some(range) = forms.packed.clone() {
+                        pack(&stored, layout(value), &mut packed[range], pool);
                     }
+                    // Rows are decoded from the bands of a single matrix.
+                    let unpacked = forms.packed.is_none() || layout(value)[0] > 1;
+                    forms.stored = (uses.rows && unpacked).then_some(stored);
                 }
                 _ => {}
             }
@@ -83,21 +87,23 @@ impl Weights {
     pub fn table(&self, graph: &Graph, view: &View) -> Option<Table<'_>> {
         match &self.forms[view.value.0] {
             Forms { floats: Some(_), .. } => None,
+            Forms { stored: Some(stored), .. } => Some(Table::Stored(stored.dtype, &stored.data)),
             Forms { packed: Some(_), .. } => {
                 Some(Table::Packed(Packer::of(graph[view.value].dtype), self.packed(view.value)))
             }
-            Forms { stored, .. } => stored.as_ref().map(Table::Stored),
+            _ => None,
         }
     }
 }
 
 impl Table<'_> {
-    pub fn decode_row(self, row: usize, values: &mut [f32]) {
+    /// Decodes a row of `width` elements. Only a type without blocks may leave out its end.
+    pub fn decode_row(self, row: usize, width: usize, values: &mut [f32]) {
         match self {
             Table::Packed(packer, bands) => (packer.decode_row)(bands, row, values),
-            Table::Stored(StoredTensor { dtype, data, .. }) => {
-                let bytes = values.len() / dtype.block_len() * dtype.block_bytes();
-                dtype.decode(&data[row * bytes..][..bytes], values);
+            Table::Stored(dtype, data) => {
+                let bytes = |len: usize| len / dtype.block_len() * dtype.block_bytes();
+                dtype.decode(&data[bytes(row * width)..][..bytes(values.len())], values);
             }
         }
     }
@@ -109,7 +115,7 @@ fn uses(graph: &Graph) -> Vec<Uses> {
         for (operand, view) in node.inputs.iter().enumerate() {
             let uses = &mut uses[view.value.0];
             match (node.op, operand) {
-                (Op::Linear, 1) => uses.products = true,
+                (Op::Linear | Op::ExpertLinear, 1) => uses.products = true,
                 (Op::Gather | Op::Copy, 0) if graph.is_whole(view) => uses.rows = true,
                 _ => uses.views = true,
             }
@@ -118,19 +124,24 @@ fn uses(graph: &Graph) -> Vec<Uses> {
     uses
 }
 
-fn row_bytes(matrix: &Value) -> usize {
-    matrix.max_bytes() / matrix.shape[0].max()
+/// The matrices in a product's weight, the rows in each, and the bytes in a row.
+fn layout(weight: &Value) -> [usize; 3] {
+    let all_rows = weight.shape.max_len() / weight.shape.columns().max();
+    let rows = weight.shape[weight.shape.len() - 2].max();
+    [all_rows / rows, rows, weight.max_bytes() / all_rows]
 }
 
 /// Packs in parallel and releases the file's pages on the way, so that the weights are resident once.
-fn pack(stored: &StoredTensor, row_bytes: usize, packed: &mut [u8], pool: &mut Pool) {
-    let (packer, band_bytes) = (Packer::of(stored.dtype), BAND * row_bytes);
-    let tiling = Tiling { row_len: packed.len(), tile: [1, PACKING_BYTES.next_multiple_of(band_bytes)] };
+fn pack(stored: &StoredTensor, [matrices, rows, row_bytes]: [usize; 3], packed: &mut [u8], pool: &mut Pool) {
+    let (packer, band_bytes, matrix_bytes) = (Packer::of(stored.dtype), BAND * row_bytes, rows * row_bytes);
+    let tiling =
+        Tiling { row_len: packed.len() / matrices, tile: [1, PACKING_BYTES.next_multiple_of(band_bytes)] };
     pool.for_each_tile(packed, tiling, |mut tile, _| {
-        let Range { start, end } = tile.columns();
-        let end = end.min(stored.data.len());
+        let (matrix, columns) = (tile.rows().start, tile.columns());
+        let [start, end] =
+            [columns.start, columns.end.min(matrix_bytes)].map(|at| matrix * matrix_bytes + at);
         let source = &stored.data[start..end];
-        for (rows, band) in source.chunks(band_bytes).zip(tile.row(0).chunks_mut(band_bytes)) {
+        for (rows, band) in source.chunks(band_bytes).zip(tile.row(matrix).chunks_mut(band_bytes)) {
             (packer.pack_band)(rows, band);
         }
         // A fault maps its neighbours too, which brings back pages that an earlier tile released.

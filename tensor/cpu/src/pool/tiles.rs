@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::slice;
+use std::{array, slice};
 
 use super::{Pool, Workspace};
 
@@ -39,11 +39,17 @@ impl<T> Tile<'_, T> {
         self.columns.clone()
     }
 
+    /// The position in the matrix of this tile's part of a row.
+    #[inline]
+    pub fn start(&self, row: usize) -> usize {
+        row * self.row_len + self.columns.start
+    }
+
     /// This tile's part of a row of the matrix.
     #[inline]
     pub fn row(&mut self, row: usize) -> &mut [T] {
         assert!(self.rows.contains(&row));
-        let start = row * self.row_len + self.columns.start;
+        let start = self.start(row);
         // SAFETY: the rectangle lies in a matrix that is borrowed exclusively, and no other tile overlaps it.
         unsafe { slice::from_raw_parts_mut(self.origin.0.add(start), self.columns.len()) }
     }
@@ -54,17 +60,38 @@ impl Pool {
     pub fn for_each_tile<T: Copy + Send>(
         &mut self,
         matrix: &mut [T],
-        Tiling { row_len, tile: [height, width] }: Tiling,
+        tiling: Tiling,
         work: impl Fn(Tile<T>, &mut Workspace) + Sync,
     ) {
-        let (origin, rows) = (&Origin(matrix.as_mut_ptr()), matrix.len() / row_len);
+        self.for_each_tile_of([(matrix, tiling)], |[tile], workspace| work(tile, workspace));
+    }
+
+    /// Runs `work` on the first tile of each matrix, on the second of each, and so on.
+    pub fn for_each_tile_of<T: Copy + Send, const N: usize>(
+        &mut self,
+        matrices: [(&mut [T], Tiling); N],
+        work: impl Fn([Tile<T>; N], &mut Workspace) + Sync,
+    ) {
+        let cuts = &matrices.map(|(matrix, tiling)| {
+            (
+                Origin(matrix.as_mut_ptr()),
+                matrix.len() / tiling.row_len,
+                tiling.row_len.div_ceil(tiling.tile[1]),
+                tiling,
+            )
+        });
+        let counts = cuts.map(|(_, rows, across, tiling)| rows.div_ceil(tiling.tile[0]) * across);
+        assert!(counts.iter().all(|&count| count == counts[0]), "the matrices have equally many tiles");
         let part = |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
-        let across = row_len.div_ceil(width);
-        self.for_each(rows.div_ceil(height) * across, &|tasks, workspace| {
+        self.for_each(counts[0], &|tasks, workspace| {
             for task in tasks {
-                let (rows, columns) =
-                    (part(task / across, height, rows), part(task % across, width, row_len));
-                work(Tile { origin: *origin, row_len, rows, columns, matrix: PhantomData }, workspace);
+                let tiles = array::from_fn(|index| {
+                    let (origin, rows, across, Tiling { row_len, tile: [height, width] }) = cuts[index];
+                    let (rows, columns) =
+                        (part(task / across, height, rows), part(task % across, width, row_len));
+                    Tile { origin, row_len, rows, columns, matrix: PhantomData }
+                });
+                work(tiles, workspace);
             }
         });
     }

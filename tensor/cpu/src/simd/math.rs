@@ -1,6 +1,10 @@
 //! Scalar functions with no branches or calls, so that a loop over them vectorises, and its body and
 //! its tail give the same bits.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use kvern_graph::GELU_TANH;
+
 use super::{Isa, LANES};
 
 /// Adding this rounds a small number to the nearest integer, which is left in the low bits.
@@ -11,33 +15,91 @@ pub fn mul_add<I: Isa>(a: f32, b: f32, c: f32) -> f32 {
     if I::FUSED { a.mul_add(b, c) } else { a * b + c }
 }
 
+/// The coefficients start with the highest power's.
+#[inline(always)]
+fn polynomial<I: Isa>(coefficients: &[f32], x: f32) -> f32 {
+    let mut sum = coefficients[0];
+    for &coefficient in &coefficients[1..] {
+        sum = mul_add::<I>(sum, x, coefficient);
+    }
+    sum
+}
+
 /// `eˣ` within two units in the last place. It is 0 below −87 and stops growing at 88; NaN stays NaN.
 #[inline(always)]
 pub fn exp<I: Isa>(x: f32) -> f32 {
     // ln 2 in two parts, of which the first times any exponent is exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    const TAYLOR: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    const TAYLOR: [f32; 8] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
     let bounded = x.clamp(-87.0, 88.0);
     let rounded = mul_add::<I>(bounded, std::f32::consts::LOG2_E, ROUNDER);
     let exponent = rounded - ROUNDER;
     let rest = mul_add::<I>(exponent, -LN_2[1], mul_add::<I>(exponent, -LN_2[0], bounded));
-    let mut series = 1.0 / 5040.0;
-    for coefficient in TAYLOR {
-        series = mul_add::<I>(series, rest, coefficient);
-    }
     let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    if x < -87.0 { 0.0 } else { series * power }
+    if x < -87.0 { 0.0 } else { polynomial::<I>(&TAYLOR, rest) * power }
+}
+
+/// `eˣ` over the whole range of `f32`.
+#[inline(always)]
+pub fn unbounded_exp<I: Isa>(x: f32) -> f32 {
+    let root = exp::<I>(0.5 * x);
+    root * root
+}
+
+/// `x` times the logistic function of `gate`.
+#[inline(always)]
+pub fn gated<I: Isa>(x: f32, gate: f32) -> f32 {
+    (if gate < -88.0 { x * 0.0 } else { x }) / (1.0 + exp::<I>(-gate))
 }
 
 #[inline(always)]
-pub fn silu<I: Isa>(x: f32) -> f32 {
-    x / (1.0 + exp::<I>(-x))
+pub fn tanh<I: Isa>(x: f32) -> f32 {
+    const TAYLOR: [f32; 5] = [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0];
+    let far = (1.0 - 2.0 / (exp::<I>(2.0 * x.abs()) + 1.0)).copysign(x);
+    if x.abs() < 0.3 { x * polynomial::<I>(&TAYLOR, x * x) } else { far }
+}
+
+/// `1 − erf(x)` for `x ≥ 0`, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+fn erf_tail<I: Isa>(x: f32) -> f32 {
+    const SERIES: [f32; 6] = [1.061_405_4, -1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6, 0.0];
+    polynomial::<I>(&SERIES, mul_add::<I>(0.327_591_1, x, 1.0).recip()) * exp::<I>(-x * x)
+}
+
+#[inline(always)]
+pub fn erf<I: Isa>(x: f32) -> f32 {
+    const TAYLOR: [f32; 5] = [1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0];
+    let far = (1.0 - erf_tail::<I>(x.abs())).copysign(x);
+    if x.abs() < 0.4 { FRAC_2_SQRT_PI * x * polynomial::<I>(&TAYLOR, x * x) } else { far }
+}
+
+#[inline(always)]
+pub fn gelu<I: Isa>(x: f32) -> f32 {
+    let tail = 0.5 * erf_tail::<I>(x.abs() * FRAC_1_SQRT_2);
+    x * if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+#[inline(always)]
+pub fn gelu_tanh<I: Isa>(x: f32) -> f32 {
+    gated::<I>(x, x * mul_add::<I>(x * x, 2.0 * GELU_TANH[1], 2.0 * GELU_TANH[0]))
+}
+
+/// NaN if either is.
+#[inline(always)]
+pub fn larger(a: f32, b: f32) -> f32 {
+    if (b > a) | b.is_nan() { b } else { a }
+}
+
+/// NaN if either is.
+#[inline(always)]
+pub fn smaller(a: f32, b: f32) -> f32 {
+    if (b < a) | b.is_nan() { b } else { a }
 }
 
 /// Folds `map` of the values lane by lane, and then the lanes pairwise.
 #[inline(always)]
-fn reduce(values: &[f32], start: f32, map: impl Fn(f32) -> f32, fold: impl Fn(f32, f32) -> f32) -> f32 {
+pub fn reduce(values: &[f32], start: f32, map: impl Fn(f32) -> f32, fold: impl Fn(f32, f32) -> f32) -> f32 {
     let mut lanes = [start; LANES];
     let (vectors, tail) = values.as_chunks::<LANES>();
     for vector in vectors {
@@ -55,9 +117,14 @@ fn reduce(values: &[f32], start: f32, map: impl Fn(f32) -> f32, fold: impl Fn(f3
     tail.iter().fold(lanes[0], |result, &value| fold(result, map(value)))
 }
 
+/// Sums in blocks, so that a sum of any length stays accurate.
 #[inline(always)]
 pub fn sum(values: &[f32]) -> f32 {
-    reduce(values, 0.0, |x| x, |a, b| a + b)
+    let mut total = 0.0;
+    for block in values.chunks(1 << 12) {
+        total += f64::from(reduce(block, 0.0, |x| x, |a, b| a + b));
+    }
+    total as f32
 }
 
 #[inline(always)]

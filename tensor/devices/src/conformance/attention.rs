@@ -1,6 +1,6 @@
 //! A graph that writes sequences to shuffled pages and attends over them.
 
-use kvern_graph::{PageMap, Tensor};
+use kvern_graph::{PageMap, Scoring, Tensor};
 use kvern_quant::DType;
 
 use super::sample::Draft;
@@ -14,6 +14,8 @@ pub struct Attention {
     pub page_len: usize,
     /// The most positions that a token sees.
     pub window: usize,
+    /// Whether scores have a soft cap, and heads have sinks.
+    pub capped: bool,
     /// For each sequence, how many tokens come before those that have queries, and how many those are.
     pub sequences: &'static [(usize, usize)],
 }
@@ -39,15 +41,18 @@ impl Attention {
         let slots = d.indices([written], slots);
         let [keys, values] = [self.key_dim, self.value_dim].map(|dim| {
             let element = |at: usize| if seen[at / dim / self.kv_heads] { d.random() } else { f32::NAN };
-            let pages = d.builder.state("pages", dtype, [table.len(), self.kv_heads, self.page_len, dim]);
+            let pages = d.builder.pages(&d.name(), dtype, [table.len(), self.kv_heads, self.page_len, dim]);
             pages.write_rows(d.floats((written, self.kv_heads, dim), element), slots)
         });
         let (spans, page_table) = (d.indices((tokens, 3), spans), d.indices([sequences, pages_each], table));
+        let plain = Scoring::new(0.3);
+        let scoring =
+            if self.capped { plain.soft_cap(4.0).sinks(d.noise([self.heads]) + 4.0) } else { plain };
         d.noise((tokens, self.heads, self.key_dim)).paged_attention(
             keys,
             values,
             PageMap { spans, page_table },
-            0.3,
+            scoring,
         )
     }
 }

@@ -1,6 +1,6 @@
 //! A small graph with seeded weights and inputs.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use fastrand::Rng;
@@ -33,18 +33,26 @@ pub struct Draft {
     pub builder: Builder,
     rng: RefCell<Rng>,
     data: RefCell<Data>,
+    names: Cell<usize>,
 }
 
 impl Sample {
     pub fn new(build: impl FnOnce(&Draft) -> Tensor<'_>) -> Result<Self, Error> {
-        let draft =
-            Draft { builder: Builder::new(), rng: Rng::with_seed(1).into(), data: RefCell::default() };
-        draft.builder.output(OUTPUT, build(&draft));
+        let draft = Draft {
+            builder: Builder::new(),
+            rng: Rng::with_seed(1).into(),
+            data: RefCell::default(),
+            names: 0.into(),
+        };
+        draft.builder.output(OUTPUT, build(&draft).float());
         Ok(Self { graph: draft.builder.finish()?, data: draft.data.into_inner() })
     }
 
     pub fn load(&self, backend: &dyn Backend) -> Result<Session, Error> {
-        Session::new(backend, self.graph.clone(), &self.data.weights)
+        let mut session = Session::new(backend, self.graph.clone(), &self.data.weights)?;
+        // Some cases hold NaN where no kernel should look.
+        session.diagnostics().check_numbers = false;
+        Ok(session)
     }
 
     pub fn run<'s>(&self, session: &'s mut Session) -> Result<&'s [f32], Error> {
@@ -80,7 +88,7 @@ impl Draft {
         let shape = shape.into();
         let len = shape.len_at(&self.data.borrow().counts);
         self.data.borrow_mut().inputs.push(Elements::Floats((0..len).map(element).collect()));
-        self.builder.input("floats", DType::F32, shape)
+        self.builder.input(&self.name(), DType::F32, shape)
     }
 
     /// An input of numbers from −4 to 4.
@@ -99,7 +107,7 @@ impl Draft {
 
     pub fn indices(&self, shape: impl Into<Shape>, elements: Vec<i32>) -> Tensor<'_> {
         self.data.borrow_mut().inputs.push(Elements::Indices(elements));
-        self.builder.input("indices", DType::I32, shape)
+        self.builder.input(&self.name(), DType::I32, shape)
     }
 
     /// A weight of values up to 2. Blocks are random bytes, to reach the levels that no encoder writes.
@@ -119,9 +127,24 @@ impl Draft {
     }
 
     pub fn stored(&self, dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Tensor<'_> {
-        let weights = &mut self.data.borrow_mut().weights;
-        let name = format!("weight {}", weights.len());
-        weights.insert(name.clone(), StoredTensor { dtype, shape: shape.into(), data: bytes.into() });
-        self.builder.weight(&name, dtype, shape)
+        self.builder.weight(&self.keep(dtype, shape, bytes), dtype, shape)
+    }
+
+    /// A parameter that starts with numbers from −1 to 1.
+    pub fn parameter(&self, shape: &[usize]) -> Tensor<'_> {
+        let values: Vec<f32> = (0..shape.iter().product()).map(|_| self.random()).collect();
+        self.builder.parameter(&self.keep(DType::F32, shape, DType::F32.encode_to_vec(&values)), shape)
+    }
+
+    /// A name that no source has yet.
+    pub fn name(&self) -> String {
+        self.names.set(self.names.get() + 1);
+        format!("source {}", self.names.get())
+    }
+
+    fn keep(&self, dtype: DType, shape: &[usize], bytes: Vec<u8>) -> String {
+        let (name, stored) = (self.name(), StoredTensor { dtype, shape: shape.into(), data: bytes.into() });
+        self.data.borrow_mut().weights.insert(name.clone(), stored);
+        name
     }
 }

@@ -1,6 +1,6 @@
 //! The planner's choices, and the verifier's answer to plans that are corrupted on purpose.
 
-use kvern_graph::{Activation, Builder, Graph, Op, PageMap, Tensor, Unary, ValueId};
+use kvern_graph::{Activation, Builder, Graph, Op, PageMap, Tensor, ValueId};
 use kvern_quant::DType::{F32, I32};
 
 use super::replay;
@@ -20,12 +20,12 @@ impl Lowering for Limits {
 
     fn lower(&self, graph: &Graph, first: usize) -> Step<()> {
         let node = &graph.nodes()[first];
-        let scratch_bytes = if node.op == Op::Concat { 100 } else { 0 };
-        Step { kernel: (), nodes: first..first + 1, writes: vec![node.output], scratch_bytes }
+        let scratch_bytes = if matches!(node.op, Op::Concat { .. }) { 100 } else { 0 };
+        Step { kernel: (), nodes: first..first + 1, writes: node.outputs.clone(), scratch_bytes }
     }
 }
 
-const LIMITS: Limits = Limits { alignment: 64, buffer_bytes: 1 << 20 };
+const LIMITS: Limits = Limits { alignment: 64, buffer_bytes: 1 << 20, reuse: true };
 
 fn plan(limits: Limits, build: impl for<'g> FnOnce(&'g Builder, Tensor<'g>) -> Tensor<'g>) -> Plan<()> {
     let g = Builder::new();
@@ -44,8 +44,8 @@ fn place(plan: &Plan<()>, name: &str) -> Place {
 fn diamond() -> Plan<()> {
     plan(LIMITS, |_, x| {
         let a = (x + 1.0).named("a");
-        let (b, c) = (a.unary(Unary::Sin).named("b"), a.unary(Unary::Cos).named("c"));
-        (b * c).named("d").concat(c).named("e")
+        let (b, c) = (a.sin().named("b"), a.cos().named("c"));
+        (b * c).named("d").concat(c, 1).named("e")
     })
 }
 
@@ -82,7 +82,7 @@ fn nothing_runs_in_place_over_another_layout_a_second_operand_or_an_output() {
 
 fn attend_then_overwrite() -> Plan<()> {
     plan(LIMITS, |g, x| {
-        let [keys, values] = ["keys", "values"].map(|name| g.state(name, F32, [1, 1, 32, 16]));
+        let [keys, values] = ["keys", "values"].map(|name| g.pages(name, F32, [1, 1, 32, 16]));
         let map =
             PageMap { spans: g.input("spans", I32, [16, 3]), page_table: g.input("table", I32, [1, 1]) };
         let rows = x.reshape([16, 1, 16]);
@@ -103,7 +103,7 @@ fn a_state_write_follows_the_reads_of_the_version_it_replaces() {
 
 #[test]
 fn random_graphs_get_sound_plans_within_small_buffers() {
-    let limits = Limits { alignment: 256, buffer_bytes: 4096 };
+    let limits = Limits { alignment: 256, buffer_bytes: 4096, ..LIMITS };
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let plan = plan(limits, |_, x| {
@@ -112,8 +112,8 @@ fn random_graphs_get_sound_plans_within_small_buffers() {
                 let [a, b] = [(); 2].map(|()| made[rng.usize(made.len().saturating_sub(5)..made.len())]);
                 made.push(match rng.u8(0..5) {
                     0 => a.permute(&[1, 0]),
-                    1 => a * b.sum_rows(),
-                    2 => a.concat(b).slice(1, 8..24),
+                    1 => a * b.sum(1),
+                    2 => a.concat(b, 1).slice(1, 8..24),
                     3 => a.glu(b, Activation::Silu),
                     _ => a + b,
                 });

@@ -1,5 +1,6 @@
 //! Products with packed weights. A task is one band of a weight times a block of tokens.
 
+pub mod experts;
 mod quantised;
 mod rounding;
 mod scheme;
@@ -9,21 +10,22 @@ mod tile;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use kvern_graph::{Activation, Node, ValueId, View};
+use kvern_graph::{Activation, Node};
 use kvern_quant::DType;
 
 use super::floats::{self, FloatProduct};
 use super::{Run, elementwise};
 use crate::formats::{BAND, Float, with_format};
 use crate::memory::Area;
-use crate::pool::Tiling;
-use crate::simd::{Isa, vectorised};
+use crate::pool::{Pool, Tiling};
+use crate::simd::Isa;
+use crate::watch::Probe;
 use rounding::Rounding;
 
 /// The product routines of one type of weight.
 pub struct Routines<I> {
     /// How the input is prepared, unless it is used as it is.
-    pub rounding: Option<Rounding<I>>,
+    rounding: Option<Rounding<I>>,
     /// The most tokens in a task: few enough that they stay in cache from one band to the next.
     tokens_per_task: usize,
     /// The `f32`s of working memory that a task needs.
@@ -55,6 +57,25 @@ impl<I: Isa> Routines<I> {
             }
         )
     }
+
+    /// The working memory that [`prepare`](Self::prepare) needs.
+    pub fn scratch_bytes(&self, tokens: usize, width: usize) -> usize {
+        self.rounding.as_ref().map_or(0, |rounding| rounding.bytes(tokens, width))
+    }
+
+    /// Rows in the form that tasks read.
+    fn prepare<'a>(
+        &self,
+        isa: I,
+        pool: &mut Pool,
+        rows: &'a [f32],
+        width: usize,
+        scratch: &'a mut [u8],
+    ) -> &'a [u8] {
+        let Some(rounding) = &self.rounding else { return cast_slice(rows) };
+        rounding.round(isa, pool, rows, width, scratch);
+        scratch
+    }
 }
 
 fn multiply_floats<I: Isa, F: Float>(
@@ -66,68 +87,84 @@ fn multiply_floats<I: Isa, F: Float>(
     floats::multiply::<I, F>(isa, product);
 }
 
-/// Computes linear nodes that share their input and their type of weight.
-pub fn separate<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
-    let input = Input::prepare(run, &nodes[0], scratch);
-    for node in nodes {
-        input.multiply(run, node.inputs[1].value, None, node.output);
+/// Computes linear nodes that share their input and their type of weight. If there is an `activation`, they
+/// are two, whose results are not stored, and the third node is their GLU.
+pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], activation: Option<Activation>, scratch: Area) {
+    let (isa, graph, counts, watch) = (run.isa, run.graph, run.counts, run.watch);
+    let (x, routines) = (&nodes[0].inputs[0], &Routines::of(graph[nodes[0].inputs[1].value].dtype));
+    let shape = [0, 1].map(|axis| x.shape[axis].at(counts));
+    let (rounded, memory) = run.memory.write(scratch);
+    routines.prepare(isa, run.pool, memory.dense(x, counts), shape[1], rounded);
+    for fused in nodes.chunks(if activation.is_some() { 3 } else { 1 }) {
+        let last = &fused[fused.len() - 1];
+        let (results, memory) = run.memory.write(Area::Value(last.output()));
+        let input = if routines.rounding.is_some() {
+            memory.bytes(scratch)
+        } else {
+            cast_slice(memory.dense(x, counts))
+        };
+        let matrix = |node: &Node| Matrix {
+            bands: memory.weights.packed(node.inputs[1].value),
+            probe: watch.on(node),
+        };
+        let gating =
+            activation.map(|activation| Gating { activation, up: matrix(&fused[1]), probe: watch.on(last) });
+        let product = Product { isa, routines, input, shape, row_len: graph[last.output()].shape[1].max() };
+        product.multiply(run.pool, matrix(&fused[0]), gating, cast_slice_mut(results));
     }
 }
 
-/// Computes two such nodes and the GLU after them, without storing the products.
-pub fn gated<I: Isa>(run: &mut Run<I>, nodes: &[Node], activation: Activation, scratch: Area) {
-    let [gate, up, glu] = nodes else { unreachable!("the pattern has three nodes") };
-    let input = Input::prepare(run, gate, scratch);
-    input.multiply(run, gate.inputs[1].value, Some((activation, up.inputs[1].value)), glu.output);
+/// A packed matrix, and what checks the products with it.
+#[derive(Clone, Copy)]
+struct Matrix<'a> {
+    bands: &'a [u8],
+    probe: Probe<'a>,
+}
+
+/// What turns a product into a GLU.
+#[derive(Clone, Copy)]
+struct Gating<'a> {
+    activation: Activation,
+    up: Matrix<'a>,
+    probe: Probe<'a>,
 }
 
 /// The left operand, ready for weights of one type.
-struct Input<'a, I> {
-    view: &'a View,
+struct Product<'a, I> {
+    isa: I,
+    routines: &'a Routines<I>,
+    input: &'a [u8],
     shape: [usize; 2],
-    scratch: Area,
-    routines: Routines<I>,
+    /// The results for each token.
+    row_len: usize,
 }
 
-impl<'a, I: Isa> Input<'a, I> {
-    fn prepare(run: &mut Run<I>, linear: &'a Node, scratch: Area) -> Self {
-        let (view, routines) = (&linear.inputs[0], Routines::of(run.graph[linear.inputs[1].value].dtype));
-        let shape = [0, 1].map(|axis| view.shape[axis].at(run.counts));
-        if let Some(rounding) = &routines.rounding {
-            let (rounded, memory) = run.memory.write(scratch);
-            rounding.round(run.isa, run.pool, memory.dense(view, run.counts), shape[1], rounded);
-        }
-        Self { view, shape, scratch, routines }
-    }
-
-    fn multiply(
-        &self,
-        run: &mut Run<I>,
-        weight: ValueId,
-        up: Option<(Activation, ValueId)>,
-        output: ValueId,
-    ) {
-        let (isa, shape, routines) = (run.isa, self.shape, &self.routines);
-        let (results, memory) = run.memory.write(Area::Value(output));
-        let input = match routines.rounding {
-            Some(_) => memory.bytes(self.scratch),
-            None => cast_slice(memory.dense(self.view, run.counts)),
-        };
-        let row_len = run.graph[output].shape[1].max();
-        let band_bytes = memory.weights.packed(weight).len() / row_len.div_ceil(BAND);
-        let results: &mut [f32] = &mut cast_slice_mut(results)[..shape[0] * row_len];
+impl<I: Isa> Product<'_, I> {
+    fn multiply(&self, pool: &mut Pool, matrix: Matrix, gating: Option<Gating>, results: &mut [f32]) {
+        let &Self { isa, routines, input, shape, row_len } = self;
+        let band_bytes = matrix.bands.len() / row_len.div_ceil(BAND);
         let tiling = Tiling { row_len, tile: [routines.tokens_per_task, BAND] };
-        run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
+        pool.for_each_tile(&mut results[..shape[0] * row_len], tiling, |mut tile, workspace| {
             let (index, len) = (tile.columns().start / BAND, tile.rows().len() * BAND);
             let [panel, sums, up_sums] = workspace.buffers([routines.panel_len, len, len]);
-            let mut multiply = |weight: ValueId, sums: &mut [f32]| {
-                let band = &memory.weights.packed(weight)[index * band_bytes..][..band_bytes];
-                (routines.multiply)(isa, Task { band, input, shape, tokens: tile.rows(), sums, panel });
+            let check = |probe: Probe, sums: &[f32]| {
+                if probe.is_on() {
+                    let rows = tile.rows().zip(sums.chunks(BAND));
+                    rows.for_each(|(token, sums)| {
+                        probe.scan(tile.start(token), &sums[..tile.columns().len()])
+                    });
+                }
             };
-            multiply(weight, sums);
-            if let Some((activation, up)) = up {
+            let mut multiply = |Matrix { bands, probe }: Matrix, sums: &mut [f32]| {
+                let band = &bands[index * band_bytes..][..band_bytes];
+                (routines.multiply)(isa, Task { band, input, shape, tokens: tile.rows(), sums, panel });
+                check(probe, sums);
+            };
+            multiply(matrix, sums);
+            if let Some(Gating { activation, up, probe }) = gating {
                 multiply(up, up_sums);
-                vectorised!(isa, elementwise::glu::<I>(activation, sums, up_sums));
+                elementwise::glu(isa, activation, sums, up_sums);
+                check(probe, sums);
             }
             for (token, sums) in tile.rows().zip(sums.as_chunks::<BAND>().0) {
                 let row = tile.row(token);

@@ -1,0 +1,90 @@
+//! Ops on pages and on recurrent state.
+
+use kvern_graph::{Slot, Tensor};
+use kvern_quant::DType;
+
+use super::{Draft, List};
+use crate::conformance::attention::Attention;
+
+const ROWS: usize = 9;
+
+impl List {
+    pub fn attention(&mut self) {
+        let prompt = Attention {
+            heads: 6,
+            kv_heads: 2,
+            key_dim: 64,
+            value_dim: 64,
+            page_len: 32,
+            window: usize::MAX,
+            capped: false,
+            sequences: &[(0, 70)],
+        };
+        let shapes = [
+            ("a prompt", prompt),
+            ("decoding", Attention { heads: 8, sequences: &[(600, 1)], ..prompt }),
+            (
+                "a ragged batch",
+                Attention { heads: 2, sequences: &[(255, 1), (0, 1), (240, 45), (31, 2)], ..prompt },
+            ),
+            ("a soft cap and sinks", Attention { capped: true, sequences: &[(0, 3), (250, 9)], ..prompt }),
+            ("a window", Attention { window: 37, sequences: &[(270, 40), (520, 1)], ..prompt }),
+            (
+                "odd heads",
+                Attention {
+                    heads: 7,
+                    kv_heads: 1,
+                    key_dim: 21,
+                    value_dim: 40,
+                    page_len: 96,
+                    sequences: &[(250, 13)],
+                    ..prompt
+                },
+            ),
+        ];
+        for (name, shape) in shapes {
+            for dtype in [DType::F16, DType::F32] {
+                self.add(format!("paged_attention {dtype}, {name}"), move |d| shape.build(d, dtype));
+            }
+        }
+    }
+
+    pub fn recurrent(&mut self) {
+        self.add("causal_conv", |d| {
+            let (slots, history) = (moves(d), d.parameter(&[5, 3, 601]));
+            with_state(d.noise((slots.shape()[0], 601)).causal_conv(d.noise([601, 4]), history, slots))
+        });
+        self.add("delta_rule", |d| {
+            let (slots, memory) = (moves(d), d.parameter(&[5, 6, 21, 37]));
+            let rows = slots.shape()[0];
+            let [queries, keys] = [(); 2].map(|()| d.noise((rows, 2, 21)) * 0.1);
+            let gates = [-d.noise((rows, 6)).abs() * 0.2, d.noise((rows, 6)).sigmoid()];
+            with_state(queries.delta_rule(keys, d.noise((rows, 6, 37)), gates, memory, slots))
+        });
+    }
+}
+
+/// Sequences that resume a slot, start afresh and fork, with a checkpoint on the way.
+fn moves(d: &Draft) -> Tensor<'_> {
+    const NONE: i32 = Slot::NONE;
+    let moves: [[i32; 2]; ROWS] = [
+        [2, NONE],
+        [NONE, 0],
+        [NONE, NONE],
+        [NONE, NONE],
+        [NONE, 2],
+        [Slot::EMPTY, NONE],
+        [NONE, 4],
+        [1, 3],
+        [1, NONE],
+    ];
+    d.indices((d.count(ROWS), 2), moves.concat())
+}
+
+/// Every result, followed by all of the state.
+fn with_state<'g>((result, state): (Tensor<'g>, Tensor<'g>)) -> Tensor<'g> {
+    let [result_len, state_len] = [result, state].map(|tensor| tensor.shape().strides()[0]);
+    let rows = result.reshape((result.shape()[0], result_len));
+    let slots = state.reshape([1, state.shape()[0].max() * state_len]);
+    rows.concat(slots.broadcast((rows.shape()[0], slots.shape()[1])), 1)
+}
