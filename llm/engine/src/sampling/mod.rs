@@ -3,6 +3,8 @@
 mod candidates;
 mod repetition;
 
+use std::hash::{BuildHasher, RandomState};
+
 use kvern_base::log;
 use kvern_files::{KeyError, Metadata};
 use kvern_models::Model;
@@ -114,7 +116,8 @@ impl<'t> Sampler<'t> {
             let ends = (0..vocabulary as u32).filter(|&token| tokenizer.ends_generation(token));
             sampling.logit_bias.extend(ends.map(|token| (token, f32::NEG_INFINITY)));
         }
-        let rng = sampling.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        // `Rng::new` would make a handle for the thread, which leaks on the main thread of a C program.
+        let rng = fastrand::Rng::with_seed(sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())));
         let (adjusted, scratch, candidates) = Default::default();
         Ok(Self { sampling, tokenizer, rng, adjusted, scratch, candidates })
     }
