@@ -11,7 +11,7 @@ use crate::dtype::{element_type, kvern_dtype};
 use crate::graph::kvern_graph;
 use crate::handle::{borrow, borrow_mut, change, create, free, handle, read};
 use crate::pointers::{Buffer, array, given, text};
-use crate::status::{Failure, Result, kvern_status};
+use crate::status::{Failure, Result, guard, kvern_status};
 use crate::weights::kvern_weights;
 
 /// A graph loaded on a device, with its weights and the state that lasts from run to run.
@@ -91,6 +91,23 @@ pub unsafe extern "C" fn kvern_session_output(
     }
 }
 
+/// Gives a KVERN_I32 output of the latest run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_session_output_indices(
+    session: *mut kvern_session,
+    name: *const c_char,
+    indices: *mut i32,
+    capacity: usize,
+    len: Option<&mut MaybeUninit<usize>>,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    unsafe {
+        change(session, |session| {
+            Buffer::new(indices, capacity, len)?.fill(session.output_indices(text(name, "name")?)?)
+        })
+    }
+}
+
 /// Gives an output's dimensions in the latest run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvern_session_output_shape(
@@ -104,6 +121,52 @@ pub unsafe extern "C" fn kvern_session_output_shape(
     read(session, |session| unsafe {
         Buffer::new(shape, capacity, len)?.fill_shape(&session.output_shape(text(name, "name")?)?)
     })
+}
+
+/// Gives what a parameter or a variable holds now.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_session_state(
+    session: *mut kvern_session,
+    name: *const c_char,
+    values: *mut f32,
+    capacity: usize,
+    len: Option<&mut MaybeUninit<usize>>,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    unsafe {
+        change(session, |session| {
+            Buffer::new(values, capacity, len)?.fill(session.state(text(name, "name")?)?)
+        })
+    }
+}
+
+/// Copies the parameters, to save or to load into another graph.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_session_parameters(
+    session: *mut kvern_session,
+    weights: Option<&mut MaybeUninit<*mut kvern_weights>>,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    create(weights, || Ok(kvern_weights(RwLock::new(unsafe { borrow_mut(session) }?.parameters()?))))
+}
+
+/// Copies the parameters and the variables, such as an optimizer's, from which training can resume.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_session_snapshot(
+    session: *mut kvern_session,
+    weights: Option<&mut MaybeUninit<*mut kvern_weights>>,
+) -> kvern_status {
+    // SAFETY: by the header's rules.
+    create(weights, || Ok(kvern_weights(RwLock::new(unsafe { borrow_mut(session) }?.snapshot()?))))
+}
+
+/// Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
+///
+/// The checks start off in a release build of kvern, unless KVERN_CHECK_NAN is 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_session_check_numbers(session: *mut kvern_session, on: bool) -> kvern_status {
+    // SAFETY: by the header's rules.
+    guard(|| unsafe { borrow_mut(session) }.map(|mut session| session.check_numbers(on)))
 }
 
 /// Frees the session.

@@ -58,6 +58,7 @@ impl Error {
         let kind = match error {
             Build(_) => ErrorKind::Graph,
             Weight { .. } | Call(_) => ErrorKind::Argument,
+            BadNumber(_) => ErrorKind::NotFinite,
             Memory { .. } => ErrorKind::Memory,
             Device(_) => ErrorKind::Device,
             _ => ErrorKind::Internal,

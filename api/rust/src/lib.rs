@@ -55,7 +55,10 @@ mod weights;
 
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
-pub use kvern_graph::{Activation, BuildError, Builder, Count, Dim, Graph, Pairing, Rotation, Shape, Tensor};
+pub use kvern_graph::{
+    Activation, AdamW, BuildError, Builder, Count, Dim, Graph, Operand, Optimizer, PageMap, Pairing,
+    Rotation, Scoring, Sgd, Shape, Sliding, Slot, Tensor,
+};
 pub use kvern_quant::DType;
 #[cfg(feature = "llm")]
 pub use language::{Answer, Finish, GenerateOptions, Message, Model, ModelOptions, Role};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use kvern_files::StoredTensor;
-use kvern_graph::Origin;
+use kvern_graph::{Origin, StateKind};
 use kvern_plan::Input;
 
 use crate::{DType, Device, Error, Graph, Result, Weights};
@@ -91,6 +91,11 @@ impl Session {
         self.inner.output(name).map_err(Error::running)
     }
 
+    /// An `I32` output of the latest run, in row-major order.
+    pub fn output_indices(&mut self, name: &str) -> Result<&[i32]> {
+        self.inner.output_indices(name).map_err(Error::running)
+    }
+
     /// An output's dimensions in the latest run.
     pub fn output_shape(&self, name: &str) -> Result<Vec<usize>> {
         let graph = self.inner.graph();
@@ -98,6 +103,39 @@ impl Session {
         let &(_, id) = found.ok_or_else(|| Error::argument(format!("the graph has no output {name}")))?;
         let counts = self.counts.as_ref().ok_or_else(|| Error::argument("nothing has run yet"))?;
         Ok(graph[id].shape.iter().map(|dim| dim.at(counts)).collect())
+    }
+
+    /// What a parameter or a variable holds now.
+    pub fn state(&mut self, name: &str) -> Result<&[f32]> {
+        self.inner.state(name).map_err(Error::running)
+    }
+
+    /// A copy of the parameters, to save or to load into another graph.
+    pub fn parameters(&mut self) -> Result<Weights> {
+        self.copy_state(&[StateKind::Parameter])
+    }
+
+    /// A copy of the parameters and the variables, such as an optimizer's, from which training can resume.
+    pub fn snapshot(&mut self) -> Result<Weights> {
+        self.copy_state(&[StateKind::Parameter, StateKind::Variable])
+    }
+
+    /// Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
+    ///
+    /// The checks start on in debug builds and off in release builds, unless `KVERN_CHECK_NAN` is 1 or 0.
+    pub fn check_numbers(&mut self, on: bool) {
+        self.inner.diagnostics().check_numbers = on;
+    }
+
+    fn copy_state(&mut self, kinds: &[StateKind]) -> Result<Weights> {
+        let graph = self.inner.graph();
+        let wanted = graph.states().filter(|(_, kind)| kinds.contains(kind));
+        let mut weights = Weights::new();
+        for value in wanted.map(|(id, _)| graph[id].clone()).collect::<Vec<_>>() {
+            let shape: Vec<usize> = value.shape.iter().map(|dim| dim.max()).collect();
+            weights.insert(&value.name, shape, self.state(&value.name)?)?;
+        }
+        Ok(weights)
     }
 }
 

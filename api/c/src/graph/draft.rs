@@ -1,17 +1,16 @@
 //! A builder that C can hold, which names its tensors and counts by number and keeps its first mistake.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::mem;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use std::{mem, ptr};
 
 use kvern::{Builder, Dim, Graph, Shape, Tensor};
 
 use super::{kvern_dim, kvern_graph, kvern_tensor};
 use crate::handle::change;
 use crate::pointers::array;
-use crate::status::{Failure, Result, kvern_status};
+use crate::status::{Failure, KVERN_ERROR_GRAPH, Result, kvern_status};
 
 /// A count's number is `-(FIRST_COUNT + index * COUNT_STEP)`. No small sum or multiple of one is another, and
 /// neither is -1, so these mistakes are refused.
@@ -19,55 +18,48 @@ const FIRST_COUNT: i64 = 1 << 48;
 const COUNT_STEP: i64 = 1 << 28;
 
 pub enum Stage {
-    /// The draft borrows the builder, and comes first so that it is dropped first. Unlike a `Box`, an `Rc` may
-    /// move while it is borrowed.
-    Building(Draft<'static>, Rc<Builder>),
-    Finished(Result<Graph>),
+    Building(Box<Draft>),
+    Finished(Graph),
+    Failed(Failure),
 }
 
-pub struct Draft<'g> {
-    pub builder: &'g Builder,
+pub struct Draft {
+    pub builder: Builder,
     /// Marks this graph's tensors, so that another's are refused.
     serial: u32,
-    tensors: Vec<Tensor<'g>>,
     counts: Vec<Dim>,
 }
 
 impl Stage {
     pub fn new() -> Self {
         static GRAPHS: AtomicU32 = AtomicU32::new(0);
-        let owner = Rc::new(Builder::new());
-        // SAFETY: the draft is dropped before its owner, and `build` lets no borrow of the builder escape.
-        let builder = unsafe { &*ptr::from_ref(&*owner) };
         let serial = GRAPHS.fetch_add(1, Relaxed);
-        Self::Building(Draft { builder, serial, tensors: Vec::new(), counts: Vec::new() }, owner)
+        Self::Building(Box::new(Draft { builder: Builder::new(), serial, counts: Vec::new() }))
     }
 
     /// Ends the building, and gives the graph or its first mistake.
     pub fn finish(&mut self) -> Result<Graph> {
-        let graph = match mem::replace(self, Self::Finished(Ok(Graph::default()))) {
-            Self::Finished(graph) => graph,
-            Self::Building(draft, owner) => {
-                drop(draft);
-                Rc::into_inner(owner).expect("a builder has one owner").finish().map_err(Failure::from)
-            }
+        let graph = match self {
+            Self::Building(draft) => mem::take(&mut draft.builder).finish()?,
+            Self::Finished(graph) => return Ok(graph.clone()),
+            Self::Failed(mistake) => return Err(mistake.clone()),
         };
         *self = Self::Finished(graph.clone());
-        graph
+        Ok(graph)
     }
 
-    fn build<T>(&mut self, step: impl for<'g> FnOnce(&mut Draft<'g>) -> Result<T>) -> Result<T> {
-        match self {
-            Self::Building(draft, _) => step(draft).map_err(|mistake| {
-                let first = self.finish().err().unwrap_or(mistake);
-                *self = Self::Finished(Err(first.clone()));
-                first
-            }),
-            Self::Finished(Ok(_)) => {
-                Err(Failure::argument("the graph is finished, as a session was made from it"))
+    fn build<T>(&mut self, step: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
+        let draft = match self {
+            Self::Building(draft) => draft,
+            Self::Finished(_) => {
+                return Err(Failure::argument("the graph is finished, as a session was made from it"));
             }
-            Self::Finished(Err(mistake)) => Err(mistake.clone()),
-        }
+            Self::Failed(mistake) => return Err(mistake.clone()),
+        };
+        let result = step(draft);
+        // The line that the builder would name is kvern's, and not the caller's.
+        let mistake = draft.builder.mistake().map(|mistake| Failure::new(KVERN_ERROR_GRAPH, mistake.cause()));
+        mistake.map_or(result, Err).inspect_err(|mistake| *self = Self::Failed(mistake.clone()))
     }
 }
 
@@ -75,7 +67,7 @@ impl Stage {
 /// `graph` must be null or valid.
 pub unsafe fn build<T: Default>(
     graph: *mut kvern_graph,
-    step: impl for<'g> FnOnce(&mut Draft<'g>) -> Result<T>,
+    step: impl FnOnce(&mut Draft) -> Result<T>,
 ) -> (kvern_status, T) {
     let mut result = T::default();
     // SAFETY: the contract is the same.
@@ -84,25 +76,20 @@ pub unsafe fn build<T: Default>(
 }
 
 /// The body of a function that makes a tensor. `graph` must be null or valid.
-pub unsafe fn make(
-    graph: *mut kvern_graph,
-    op: impl for<'g> FnOnce(&Draft<'g>) -> Result<Tensor<'g>>,
-) -> kvern_tensor {
+pub unsafe fn make(graph: *mut kvern_graph, op: impl FnOnce(&Draft) -> Result<Tensor<'_>>) -> kvern_tensor {
     // SAFETY: the contract is the same.
     unsafe { build(graph, |draft| op(draft).map(|tensor| draft.number(tensor))) }.1
 }
 
-impl<'g> Draft<'g> {
-    /// Gives a tensor its number.
-    pub fn number(&mut self, tensor: Tensor<'g>) -> kvern_tensor {
-        self.tensors.push(tensor);
-        u64::from(self.serial) << 32 | self.tensors.len() as u64
+impl Draft {
+    pub fn number(&self, tensor: Tensor) -> kvern_tensor {
+        u64::from(self.serial) << 32 | (tensor.handle() as u64 + 1)
     }
 
-    pub fn tensor(&self, number: kvern_tensor) -> Result<Tensor<'g>> {
-        let index = (number ^ u64::from(self.serial) << 32).wrapping_sub(1);
-        let found = usize::try_from(index).ok().and_then(|index| self.tensors.get(index));
-        found.copied().ok_or_else(|| Failure::argument(format!("{number} is no tensor of this graph")))
+    pub fn tensor(&self, number: kvern_tensor) -> Result<Tensor<'_>> {
+        let handle = (number ^ u64::from(self.serial) << 32).wrapping_sub(1);
+        let found = usize::try_from(handle).ok().and_then(|handle| self.builder.tensor_at(handle));
+        found.ok_or_else(|| Failure::argument(format!("{number} is no tensor of this graph")))
     }
 
     /// Declares a count, and gives it its number.

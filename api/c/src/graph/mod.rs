@@ -14,8 +14,8 @@ use draft::{Stage, build, make};
 
 /// A computation that is being built.
 ///
-/// The functions that give a kvern_tensor or a kvern_dim have no status, so that calls can nest. The graph
-/// keeps its first mistake instead, and kvern_session_new fails with it.
+/// The functions that give a kvern_tensor or a kvern_dim have no status, so that calls can nest. After a
+/// mistake they give 0. The graph keeps the first, and kvern_graph_output and kvern_session_new fail with it.
 pub struct kvern_graph(RwLock<Stage>);
 handle!(kvern_graph, Stage, "graph");
 

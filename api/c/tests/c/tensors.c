@@ -72,7 +72,7 @@ static kvern_graph *new_graph(void) {
 
 static void expect_mistake(kvern_graph *g, kvern_status status, const char *cause) {
     kvern_session *session;
-    kvern_graph_output(g, NULL, 0);
+    REFUSED(kvern_graph_output(g, NULL, 0), status, cause);
     REFUSED(kvern_session_new(device, g, NULL, &session), status, cause);
     CHECK(session == NULL);
     kvern_graph_free(g);

@@ -4,6 +4,7 @@ mod features;
 #[cfg(feature = "llm")]
 mod language;
 mod sessions;
+mod training;
 mod weights;
 
 use std::fmt::Debug;
