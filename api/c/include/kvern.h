@@ -67,8 +67,8 @@ typedef struct kvern_device kvern_device;
 
 // A computation that is being built.
 //
-// The functions that give a kvern_tensor or a kvern_dim have no status, so that calls can nest. The graph
-// keeps its first mistake instead, and kvern_session_new fails with it.
+// The functions that give a kvern_tensor or a kvern_dim have no status, so that calls can nest. After a
+// mistake they give 0. The graph keeps the first, and kvern_graph_output and kvern_session_new fail with it.
 typedef struct kvern_graph kvern_graph;
 
 // A language model on a device, which writes one answer at a time.
@@ -404,12 +404,37 @@ kvern_status kvern_session_output(kvern_session *session,
                                   size_t capacity,
                                   size_t *len);
 
+// Gives a KVERN_I32 output of the latest run.
+kvern_status kvern_session_output_indices(kvern_session *session,
+                                          const char *name,
+                                          int32_t *indices,
+                                          size_t capacity,
+                                          size_t *len);
+
 // Gives an output's dimensions in the latest run.
 kvern_status kvern_session_output_shape(const kvern_session *session,
                                         const char *name,
                                         int64_t *shape,
                                         size_t capacity,
                                         size_t *len);
+
+// Gives what a parameter or a variable holds now.
+kvern_status kvern_session_state(kvern_session *session,
+                                 const char *name,
+                                 float *values,
+                                 size_t capacity,
+                                 size_t *len);
+
+// Copies the parameters, to save or to load into another graph.
+kvern_status kvern_session_parameters(kvern_session *session, kvern_weights **weights);
+
+// Copies the parameters and the variables, such as an optimizer's, from which training can resume.
+kvern_status kvern_session_snapshot(kvern_session *session, kvern_weights **weights);
+
+// Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
+//
+// The checks start off in a release build of kvern, unless KVERN_CHECK_NAN is 1.
+kvern_status kvern_session_check_numbers(kvern_session *session, bool on);
 
 // Frees the session.
 void kvern_session_free(kvern_session *session);
