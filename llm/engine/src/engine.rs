@@ -4,12 +4,13 @@ use std::slice::ChunksExact;
 
 use kvern_base::log;
 use kvern_models::{GraphLimits, Model};
-use kvern_plan::{Backend, Session};
+use kvern_plan::{Backend, Diagnostics, Session};
 
 use crate::batch::{Batch, Feed, Rows};
 use crate::error::{check_range, check_tokens};
 use crate::pages::PagePool;
-use crate::{Error, Options};
+use crate::replay::Replay;
+use crate::{Error, FirstFault, Options};
 
 /// Names an open sequence of one [`Engine`]. Using it after [`Engine::close`] panics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +41,10 @@ impl Engine {
         let GraphLimits { tokens, sequences, key_type, value_type, .. } = limits;
         log::debug!("the engine takes {tokens} tokens a step, and caches {sequences} x {context} tokens");
         log::debug!("keys are cached as {key_type}, and values as {value_type}");
+        let mut session = Session::new(backend, model.graph(&limits)?, model)?;
+        session.diagnostics().profile.clone_from(&options.profile);
         Ok(Self {
-            session: Session::new(backend, model.graph(&limits)?, model)?,
+            session,
             batch: Batch::new(&limits),
             pool: PagePool::new(limits.pages as i32),
             limits,
@@ -50,6 +53,11 @@ impl Engine {
             sequences: Vec::new(),
             opened: 0,
         })
+    }
+
+    /// What later steps check and record.
+    pub fn diagnostics(&mut self) -> &mut Diagnostics {
+        self.session.diagnostics()
     }
 
     /// The most tokens in a sequence.
@@ -140,14 +148,38 @@ impl Engine {
             self.pool.fit(pages, tokens.len() + feed.tokens.len());
             self.batch.push(feed, tokens.len(), pages);
         }
-        let logits = compute(&mut self.session, &self.batch);
+        let outcome = match self.compute() {
+            Ok(true) => Ok(()),
+            Ok(false) | Err(kvern_plan::Error::BadNumber(_)) => {
+                Err(Error::NotFinite(self.first_fault(feeds)))
+            }
+            Err(error) => Err(error.into()),
+        };
         for Sequence { id, tokens, pages } in &mut self.sequences {
-            if let Some(feed) = feeds.iter().find(|feed| logits.is_ok() && feed.sequence == *id) {
+            if let Some(feed) = feeds.iter().find(|feed| outcome.is_ok() && feed.sequence == *id) {
                 tokens.extend_from_slice(feed.tokens);
             }
             self.pool.fit(pages, tokens.len());
         }
-        logits
+        outcome?;
+        Ok(self.session.output("logits")?)
+    }
+
+    /// Runs the batch, and returns whether its logits are finite.
+    fn compute(&mut self) -> Result<bool, kvern_plan::Error> {
+        self.batch.submit(&mut self.session)?;
+        // With no early exit, this compiles to vector code.
+        Ok(self.session.output("logits")?.iter().fold(true, |finite, logit| finite & logit.is_finite()))
+    }
+
+    fn first_fault(&mut self, feeds: &[Feed]) -> Option<FirstFault> {
+        log::debug!("running the tokens again with the numeric checks on");
+        feeds.iter().find_map(|feed| {
+            let Sequence { tokens, pages, .. } = &self.sequences[self.index(feed.sequence)];
+            let mut replay =
+                Replay { session: &mut self.session, batch: &mut self.batch, chunk: self.limits.tokens };
+            replay.first_fault(tokens, pages, feed)
+        })
     }
 
     fn check_batch(&self, feeds: &[Feed]) -> Result<(), Error> {
@@ -179,12 +211,4 @@ impl Engine {
     fn index(&self, id: SequenceId) -> usize {
         self.sequences.iter().position(|sequence| sequence.id == id).expect("the sequence is open")
     }
-}
-
-fn compute<'s>(session: &'s mut Session, batch: &Batch) -> Result<&'s [f32], Error> {
-    batch.submit(session)?;
-    let logits = session.output("logits")?;
-    // With no early exit, this compiles to vector code.
-    let finite = logits.iter().fold(true, |finite, logit| finite & logit.is_finite());
-    if finite { Ok(logits) } else { Err(Error::NotFinite) }
 }

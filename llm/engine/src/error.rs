@@ -2,6 +2,8 @@
 
 use kvern_quant::DType;
 
+use crate::FirstFault;
+
 /// A failure. After any of them the engine is still usable.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,11 +26,12 @@ pub enum Error {
         /// The number of tokens.
         vocabulary: usize,
     },
-    /// A logit is NaN or infinite.
+    /// A logit is NaN or infinite, or the numeric checks found such a number on the way to one.
     #[error(
-        "the model computed NaN or infinite logits; its weights may be damaged, so fetch or convert it again"
+        "the model computed NaN or an infinity; its weights may be damaged, so fetch or convert it again{}",
+        .0.as_ref().map(|fault| format!(". {fault}")).unwrap_or_default()
     )]
-    NotFinite,
+    NotFinite(Option<FirstFault>),
     /// Biases and penalties left no token.
     #[error("the logit biases rule out every token")]
     NothingToSample,

@@ -31,6 +31,7 @@ mod error;
 mod generate;
 mod options;
 mod pages;
+mod replay;
 mod sampling;
 
 pub use batch::{Feed, Rows};
@@ -38,4 +39,5 @@ pub use engine::{Engine, SequenceId};
 pub use error::Error;
 pub use generate::{Finish, Generation, Request, Stats, Timing};
 pub use options::Options;
+pub use replay::FirstFault;
 pub use sampling::{Dry, Penalties, Sampler, Sampling};

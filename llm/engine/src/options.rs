@@ -1,7 +1,9 @@
 //! The sizes and types that an engine is built for.
 
 use kvern_base::log;
+use kvern_graph::Graph;
 use kvern_models::{GraphLimits, Model};
+use kvern_plan::Profile;
 use kvern_quant::DType;
 
 use crate::Error;
@@ -31,16 +33,23 @@ pub struct Options {
     pub key_type: DType,
     /// How values are cached: `F16` or `F32`.
     pub value_type: DType,
+    /// Where the time of each step is recorded.
+    pub profile: Option<Profile>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (key_type, value_type) = (DType::F16, DType::F16);
-        Self { context: None, chunk: 512, sequences: 1, outputs: 1, key_type, value_type }
+        Self { context: None, chunk: 512, sequences: 1, outputs: 1, key_type, value_type, profile: None }
     }
 }
 
 impl Options {
+    /// The graph that an engine with these options runs.
+    pub fn graph(&self, model: &Model) -> Result<Graph, Error> {
+        Ok(model.graph(&self.resolve(model)?.1)?)
+    }
+
     /// The context, and the limits of a graph in which every sequence can fill it.
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
         let Self { chunk, sequences, outputs, key_type, value_type, .. } = *self;

@@ -34,7 +34,7 @@ mod verify;
 mod waves;
 
 pub use backend::{Backend, Input, Program, first_values, stored_weight};
-pub use diagnostics::{Diagnostics, StepReport};
+pub use diagnostics::{Diagnostics, Profile, StepReport, graphviz};
 pub use error::Error;
 pub use indices::check_computed_indices;
 pub use numbers::BadNumber;

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use clap::Args;
 use indicatif::HumanBytes;
 use itertools::Itertools;
+use kvern_engine::Options;
 use kvern_files::{Metadata, TensorEntry, Value};
 use kvern_models::Model;
+use kvern_plan::graphviz;
 use kvern_quant::DType;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -29,6 +31,9 @@ pub struct Inspect {
     /// List every tensor
     #[arg(long)]
     tensors: bool,
+    /// Print only the model's graph, for Graphviz
+    #[arg(long, conflicts_with_all = ["json", "tensors"])]
+    graphviz: bool,
     /// The tokens to reckon memory for; 0 is the model's own limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
@@ -63,6 +68,12 @@ struct Report {
 impl Inspect {
     pub fn run(&self) -> Result {
         let checkpoint = self.model.checkpoint()?;
+        if self.graphviz {
+            let (key_type, value_type) = (self.cache_type_k, self.cache_type_v);
+            let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
+            let options = Options { context, key_type, value_type, ..Options::default() };
+            return print(&graphviz(&options.graph(&Model::new(checkpoint)?)?));
+        }
         let report = Report {
             metadata: checkpoint.metadata().clone(),
             tensors: checkpoint.tensors().cloned().collect(),

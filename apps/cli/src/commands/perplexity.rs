@@ -6,10 +6,11 @@ use clap::Args;
 use kvern_base::log;
 use kvern_engine::{Engine, Options};
 use kvern_models::Model;
+use kvern_plan::Profile;
 use kvern_tools::perplexity::{self, Estimate};
 
 use crate::flags::values::{Limit, count, limit};
-use crate::flags::{ComputeFlags, ModelFlags};
+use crate::flags::{ComputeFlags, ModelFlags, ProfileFlag};
 use crate::outcome::{Failure, Result, print};
 use crate::{input, progress};
 
@@ -40,10 +41,16 @@ pub struct Perplexity {
     reference: Option<PathBuf>,
     #[command(flatten)]
     compute: ComputeFlags,
+    #[command(flatten)]
+    profile: ProfileFlag,
 }
 
 impl Perplexity {
     pub fn run(&self) -> Result {
+        self.profile.around(|profile| self.score(profile))
+    }
+
+    fn score(&self, profile: Option<Profile>) -> Result {
         if self.chunks == Limit(Some(0)) {
             return Err(Failure::Usage("--chunks must be at least 1, or -1 for all".into()));
         }
@@ -58,7 +65,7 @@ impl Perplexity {
         };
         let chunks = chunks_of(&model)?;
 
-        let options = Options { context: Some(context), outputs: OUTPUTS, ..self.compute.options() };
+        let options = Options { context: Some(context), outputs: OUTPUTS, profile, ..self.compute.options() };
         let mut reference = None;
         if let Some(name) = &self.reference {
             let other = self.model.open_other(name.clone(), &self.compute.rope())?;

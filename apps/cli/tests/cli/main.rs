@@ -2,6 +2,7 @@
 
 mod call;
 mod chat;
+mod diagnostics;
 mod files;
 mod flags;
 mod generation;

@@ -1,5 +1,6 @@
 //! The engine on tiny random models.
 
+mod faults;
 mod generation;
 mod repeatability;
 mod sampling;

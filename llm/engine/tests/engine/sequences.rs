@@ -77,20 +77,6 @@ fn options_out_of_range_are_refused() {
 }
 
 #[test]
-fn a_nan_in_any_weight_is_an_error() {
-    for dtype in [DType::F32, DType::F16, DType::Q8_0, DType::Q4_K] {
-        for tensor in ["blk.0.attn_q.weight", "blk.0.attn_k.weight", "blk.1.ffn_gate.weight", "output.weight"]
-        {
-            let (model, _folder) = open(&TinyModel { dtype, nan_in: Some(tensor), ..TinyModel::default() });
-            let mut engine = on_cpu(&model, 1, &Options::default());
-            let sequence = engine.open().unwrap();
-            assert!(matches!(engine.feed(sequence, &[5, 6]), Err(Error::NotFinite)), "{dtype} {tensor}");
-            assert!(engine.tokens(sequence).is_empty());
-        }
-    }
-}
-
-#[test]
 fn decoding_allocates_nothing() {
     let (model, _folder) = open(&TinyModel { dtype: DType::Q4_K, ..TinyModel::default() });
     let mut engine = on_cpu(&model, 1, &Options::default());

@@ -1,7 +1,9 @@
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
+
+use kvern_base::failure;
+use kvern_base::testing::in_child;
 
 use super::sync::PATIENCE;
 use super::*;
@@ -34,18 +36,34 @@ fn idle_workers_sleep_and_wake() {
     assert_eq!(leaders.into_inner(), 1);
 }
 
-#[test]
-fn a_workers_panic_reaches_the_caller_and_the_pool_lives_on() {
-    let mut pool = Pool::new(2).unwrap();
+fn fail_on_a_worker(pool: &mut Pool) {
     let (meeting, caller) = (Barrier::new(2), thread::current().id());
-    let failed = panic::catch_unwind(AssertUnwindSafe(|| {
+    let outcome = failure::catch(|| {
         pool.for_each(2, &|_, _| {
             meeting.wait();
             assert!(thread::current().id() == caller, "on a worker");
         });
-    }));
-    assert_eq!(failed.unwrap_err().downcast_ref(), Some(&"on a worker"));
+    });
+    assert_eq!(outcome, Err("on a worker".into()));
+}
 
+#[test]
+fn a_workers_panic_is_reported_once_with_its_own_trace() {
+    let report = in_child(&[], || {
+        failure::install_hook();
+        fail_on_a_worker(&mut Pool::new(2).unwrap());
+    });
+    assert!(
+        report.starts_with("internal failure in thread kvern-1 ") && report.contains("drain"),
+        "{report}"
+    );
+    assert_eq!(report.matches("internal failure").count(), 1, "{report}");
+}
+
+#[test]
+fn a_workers_panic_reaches_the_caller_and_the_pool_lives_on() {
+    let mut pool = Pool::new(2).unwrap();
+    fail_on_a_worker(&mut pool);
     let done = AtomicUsize::new(0);
     pool.for_each(100, &|tasks, _| _ = done.fetch_add(tasks.len(), SeqCst));
     assert_eq!(done.into_inner(), 100);

@@ -8,11 +8,12 @@ use kvern_base::log;
 use kvern_devices::DeviceOptions;
 use kvern_engine::{Engine, Options};
 use kvern_models::Model;
+use kvern_plan::Profile;
 use kvern_quant::DType;
 use kvern_tools::bench::{self, Test};
 
 use crate::flags::values::{List, cache_type, count, list, positive, positive_list, thread_list};
-use crate::flags::{DeviceFlags, ModelFlags};
+use crate::flags::{DeviceFlags, ModelFlags, ProfileFlag};
 use crate::outcome::{Failure, Result, print};
 use crate::progress;
 use report::{Layout, Row};
@@ -49,6 +50,8 @@ pub struct Bench {
     cache_type_v: Vec<DType>,
     #[command(flatten)]
     device: DeviceFlags,
+    #[command(flatten)]
+    profile: ProfileFlag,
     /// Timed runs of each test
     #[arg(short, long, value_name = "N", value_parser = positive, default_value_t = 5)]
     repetitions: usize,
@@ -89,6 +92,10 @@ impl TestFlags {
 
 impl Bench {
     pub fn run(&self) -> Result {
+        self.profile.around(|profile| self.measure(profile))
+    }
+
+    fn measure(&self, profile: Option<Profile>) -> Result {
         let tests = self.tests.tests();
         if tests.is_empty() {
             return Err(Failure::Usage("there is nothing to time, as -p and -n are both 0".into()));
@@ -107,7 +114,10 @@ impl Bench {
         let bar = progress::counting("Loading", setups.len() * tests.len() * self.repetitions, "runs");
         let mut rows = Vec::new();
         for ((model, path), chunk, &key_type, &value_type, (backend, threads)) in setups {
-            let options = bench::fit(Options { chunk, key_type, value_type, ..Options::default() }, &tests);
+            let options = bench::fit(
+                Options { chunk, key_type, value_type, profile: profile.clone(), ..Options::default() },
+                &tests,
+            );
             let mut engine = Engine::new(model, &**backend, &options)?;
             for &test in &tests {
                 bar.set_message(test.to_string());

@@ -9,10 +9,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use kvern_engine::{Engine, Options, Request, Sampler, Sampling};
+use kvern_plan::Profile;
 use kvern_text::{DecodeOptions, Message};
 
 use crate::flags::values::{Limit, count, limit};
-use crate::flags::{ComputeFlags, ModelFlags, SamplingFlags, TextFlags};
+use crate::flags::{ComputeFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags};
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
 use format::FormatFlags;
@@ -65,10 +66,16 @@ pub struct Run {
     ctx_size: usize,
     #[command(flatten)]
     compute: ComputeFlags,
+    #[command(flatten)]
+    profile: ProfileFlag,
 }
 
 impl Run {
     pub fn run(&self) -> Result {
+        self.profile.around(|profile| self.answer(profile))
+    }
+
+    fn answer(&self, profile: Option<Profile>) -> Result {
         let backend = self.compute.backend()?;
         let system = self.system()?;
         let mut parts = self.given_parts()?;
@@ -91,7 +98,7 @@ impl Run {
         }
 
         let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
-        let engine = Engine::new(&model, &*backend, &Options { context, ..self.compute.options() })?;
+        let engine = Engine::new(&model, &*backend, &Options { context, profile, ..self.compute.options() })?;
         let request = Request {
             prompt: &[],
             max_tokens: self.predict.and_then(|Limit(tokens)| tokens),

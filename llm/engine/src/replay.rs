@@ -1,0 +1,53 @@
+//! Finds where NaN or infinite logits began, by running their sequence again with the numeric checks on.
+
+use std::ops::Range;
+use std::{fmt, mem};
+
+use kvern_plan::{BadNumber, Error, Session};
+
+use crate::batch::{Batch, Feed, Rows};
+
+/// The first number in the computation of a sequence that was NaN or infinite.
+#[derive(Debug)]
+pub struct FirstFault {
+    /// The positions of the tokens in the step that computed it. Its index counts rows from the first.
+    pub positions: Range<usize>,
+    /// The node, the tensor and the index.
+    pub number: Box<BadNumber>,
+}
+
+impl fmt::Display for FirstFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { positions: Range { start, end }, number } = self;
+        write!(f, "In the step over positions {start} to {}, {number}", end - 1)
+    }
+}
+
+/// The means to run steps of at most `chunk` tokens.
+pub(crate) struct Replay<'a> {
+    pub session: &'a mut Session,
+    pub batch: &'a mut Batch,
+    pub chunk: usize,
+}
+
+impl Replay<'_> {
+    /// Runs the tokens that a sequence holds, since a fault may have lain in its cache, and then `feed`.
+    /// The `pages` of those tokens get the numbers that they had.
+    pub fn first_fault(&mut self, held: &[u32], pages: &[i32], feed: &Feed) -> Option<FirstFault> {
+        let was_checking = mem::replace(&mut self.session.diagnostics().check_numbers, true);
+        let earlier = held.chunks(self.chunk).map(|tokens| Feed { tokens, logits: Rows::None, ..*feed });
+        let mut positions = 0..0;
+        let outcome = earlier.chain([feed.clone()]).try_for_each(|feed| {
+            positions = positions.end..positions.end + feed.tokens.len();
+            self.batch.clear();
+            self.batch.push(&feed, positions.start, pages);
+            self.batch.submit(self.session)?;
+            self.session.output("logits").map(drop)
+        });
+        self.session.diagnostics().check_numbers = was_checking;
+        match outcome {
+            Err(Error::BadNumber(number)) => Some(FirstFault { positions, number }),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Where the engine says that NaN logits began.
+
+use kvern_engine::{Engine, Error, Feed, FirstFault, Options, Rows};
+use kvern_models::Model;
+use kvern_models::testing::TinyModel;
+use kvern_quant::DType;
+
+use crate::{on_cpu, open};
+
+fn first_fault<T>(outcome: Result<T, Error>) -> FirstFault {
+    match outcome.err() {
+        Some(Error::NotFinite(Some(fault))) => fault,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_nan_in_any_weight_is_traced_to_its_product() {
+    for dtype in [DType::F32, DType::F16, DType::Q8_0, DType::Q4_K] {
+        for weight in ["blk.0.attn_q.weight", "blk.0.attn_k.weight", "blk.1.ffn_gate.weight", "output.weight"]
+        {
+            let (model, _folder) = open(&TinyModel { dtype, nan_in: Some(weight), ..TinyModel::default() });
+            let mut engine = on_cpu(&model, 1, &Options::default());
+            let sequence = engine.open().unwrap();
+            for checks in [false, true] {
+                engine.diagnostics().check_numbers = checks;
+                let fault = first_fault(engine.feed(sequence, &[5, 6]));
+                assert!(
+                    fault.number.op == "linear" && fault.to_string().contains(weight),
+                    "{dtype}: {fault}"
+                );
+                assert_eq!((engine.tokens(sequence).len(), engine.diagnostics().check_numbers), (0, checks));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_nan_that_lay_in_the_cache_is_found_and_harms_no_other_sequence() {
+    const POISONED: u32 = 9;
+    let (tiny, folder) = (TinyModel::default(), tempfile::tempdir().unwrap());
+    let (mut contents, path) = (tiny.contents(), folder.path().join("model.gguf"));
+    let table = &mut contents.tensors["token_embd.weight"];
+    let mut embeddings = DType::F32.decode_to_vec(&table.data);
+    embeddings[(POISONED * tiny.width + 77) as usize] = f32::NAN;
+    table.data = DType::F32.encode_to_vec(&embeddings).into();
+    contents.write(&path);
+    let model = Model::open(path).unwrap();
+    let start = || {
+        let mut engine =
+            on_cpu(&model, 2, &Options { chunk: 16, sequences: 2, outputs: 2, ..Options::default() });
+        engine.diagnostics().check_numbers = false;
+        let sound = engine.open().unwrap();
+        engine.feed(sound, &[4; 40]).unwrap();
+        (engine, sound)
+    };
+
+    let (mut engine, sound) = start();
+    let (damaged, mut tokens) = (engine.open().unwrap(), [5; 48]);
+    tokens[21] = POISONED;
+    for tokens in tokens.chunks(16) {
+        assert_eq!(engine.step(&[Feed { sequence: damaged, tokens, logits: Rows::None }]).unwrap().len(), 0);
+    }
+    let feeds = [sound, damaged].map(|sequence| Feed { sequence, tokens: &[6], logits: Rows::Last });
+    let FirstFault { positions, number } = first_fault(engine.step(&feeds));
+    assert_eq!((positions, number.op, &*number.tensor), (16..32, "gather", "token_embd"));
+    assert_eq!(number.index, [5, 77]);
+
+    let next = |(mut engine, sound): (Engine, _)| engine.feed(sound, &[7]).unwrap().to_vec();
+    assert_eq!(next((engine, sound)), next(start()));
+}
