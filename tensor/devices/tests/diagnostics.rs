@@ -12,14 +12,14 @@ use kvern_plan::{Backend, Input, Profile, Reference, Session, graphviz};
 use kvern_quant::DType;
 use serde_json::Value;
 
-const STEPS: &str = "step 0: cos left\nstep 1: sin right (concurrent)\nstep 2: mul %3\n";
+const STEPS: &str = "step 0: cos left\nstep 1: sin %2 (concurrent)\nstep 2: mul y\n";
 const TRACED: (&str, &str) = ("KVERN_GRAPH_DEBUG", "1");
 
 /// Two independent nodes, of which one reads a view, and their product.
 fn graph() -> Graph {
     let g = Builder::new();
     let x = g.input("x", DType::F32, (g.count("rows", 8), 4));
-    g.output("y", x.cos().named("left") * x.slice(1, 2..3).sin().named("right"));
+    g.output("y", x.cos().named("left") * x.slice(1, 2..3).sin());
     g.finish().unwrap()
 }
 
@@ -50,13 +50,13 @@ fn the_second_level_adds_types_shapes_strides_and_sources() {
 step 0: cos left
     left: F32 [3, 4] strides [4, 1]
         from x: F32 [3, 4] strides [4, 1]
-step 1: sin right (concurrent)
-    right: F32 [3, 1] strides [1, 1]
+step 1: sin %2 (concurrent)
+    %2: F32 [3, 1] strides [1, 1]
         from x: F32 [3, 1] strides [4, 1] offset 2
-step 2: mul %3
-    %3: F32 [3, 4] strides [4, 1]
+step 2: mul y
+    y: F32 [3, 4] strides [4, 1]
         from left: F32 [3, 4] strides [4, 1]
-        from right: F32 [3, 4] strides [1, 0]
+        from %2: F32 [3, 4] strides [1, 0]
 ";
     assert_eq!(trace, expected);
 }
@@ -99,7 +99,7 @@ fn a_profile_has_each_step_of_its_sessions_and_their_time_by_op() {
     }
     let events = events(&profile);
     let steps = events.iter().map(|event| format!("{} {}", event["name"], event["args"]["tensors"]));
-    assert!(steps.eq([r#""cos" "left""#, r#""sin" "right""#, r#""mul" "%3""#].repeat(2)), "{events:?}");
+    assert!(steps.eq([r#""cos" "left""#, r#""sin" "%2""#, r#""mul" "y""#].repeat(2)), "{events:?}");
     let number = |event: &Value, key: &str| event[key].as_f64().unwrap();
     assert!(events.is_sorted_by(|a, b| number(a, "ts") + number(a, "dur") <= number(b, "ts") + 1e-6));
 
@@ -118,8 +118,8 @@ fn graphviz_shows_values_sources_and_views() {
   node [shape=box, style=filled];
   v0 [label="input\nx\nF32 [rows, 4]", fillcolor=lightblue];
   v1 [label="cos\nleft\nF32 [rows, 4]", fillcolor=white];
-  v2 [label="sin\nright\nF32 [rows, 1]", fillcolor=white];
-  v3 [label="mul\n%3\nF32 [rows, 4]\noutput y", fillcolor=palegreen];
+  v2 [label="sin\n%2\nF32 [rows, 1]", fillcolor=white];
+  v3 [label="mul\ny\nF32 [rows, 4]\noutput y", fillcolor=palegreen];
   v0 -> v1;
   v0 -> v2 [label="[rows, 1]"];
   v1 -> v3;
