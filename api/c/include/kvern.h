@@ -24,6 +24,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// As the slot that a row loads, the state that the row before left. As the one that it saves to, no slot.
+#define KVERN_SLOT_NONE -1
+
+// As the slot that a row loads, a state of zeros.
+#define KVERN_SLOT_EMPTY -2
+
 // How much a message matters. Later versions may add more talkative levels.
 typedef enum {
   // Something failed.
@@ -69,12 +75,18 @@ typedef struct kvern_device kvern_device;
 //
 // The functions that give a kvern_tensor or a kvern_dim have no status, so that calls can nest. After a
 // mistake they give 0. The graph keeps the first, and kvern_graph_output and kvern_session_new fail with it.
+//
+// Ops compute in KVERN_F32, and widen operands of other types themselves. Axes count from 0, and a row runs
+// along the last. Indices are KVERN_I32, given or computed, and a run fails if one is out of range.
 typedef struct kvern_graph kvern_graph;
 
 // A language model on a device, which writes one answer at a time.
 //
 // It keeps the tokens of its latest prompt and answer, and computes only what a new prompt adds to them.
 typedef struct kvern_model kvern_model;
+
+// A record of the steps of the sessions and models that it is given to.
+typedef struct kvern_profile kvern_profile;
 
 // A graph loaded on a device, with its weights and the state that lasts from run to run.
 typedef struct kvern_session kvern_session;
@@ -88,11 +100,55 @@ typedef void (*kvern_log_callback)(kvern_log_level level, const char *text, void
 // How a tensor's elements are stored. The numbers are those of GGUF and ggml.
 typedef uint32_t kvern_dtype;
 
-// The length of an axis: a number, or what kvern_graph_count gave.
-typedef int64_t kvern_dim;
-
 // Names a tensor in one graph, and needs no freeing. 0 names none.
 typedef uint64_t kvern_tensor;
+
+// The length of an axis: a number, or what kvern_graph_count or kvern_graph_multiple gave.
+typedef int64_t kvern_dim;
+
+// A function of one number, `x`.
+typedef uint32_t kvern_unary_kind;
+
+// A function of two numbers, `a` and `b`.
+typedef uint32_t kvern_binary_kind;
+
+// A fold of many numbers. A NaN always reaches the result.
+typedef uint32_t kvern_reduce_kind;
+
+// Which elements RoPE turns together, among the first 2n of a head.
+typedef uint32_t kvern_pairing;
+
+// How a window moves over planes, [batch, channel, height, width]. Each field is for the height and then the
+// width. A stride or dilation of 0 stands for 1, and a NULL kvern_sliding for one of zeros.
+typedef struct {
+  // The distance from one position of the window to the next.
+  size_t stride[2];
+  // How far the window may reach beyond each edge.
+  size_t padding[2];
+  // The distance between the elements that the window covers.
+  size_t dilation[2];
+} kvern_sliding;
+
+// A fold under a window.
+typedef uint32_t kvern_pool_kind;
+
+// A rule that moves parameters against their gradients, as in PyTorch.
+typedef uint32_t kvern_optimizer_kind;
+
+// An optimizer's settings. Start from kvern_optimizer_init, and leave those of other kinds at 0.
+typedef struct {
+  size_t size;
+  kvern_optimizer_kind kind;
+  // For SGD, the share of a parameter that is added to its gradient; the default is 0.
+  // For AdamW, the share, times the rate, that each step takes away; the default is 0.01.
+  float weight_decay;
+  // For SGD, the share of each step that carries over to the next. The default is 0.
+  float momentum;
+  // For AdamW, how much of the running mean and mean square each step keeps. The defaults are 0.9 and 0.999.
+  float betas[2];
+  // For AdamW, what is added to the root mean square. The default is 1e-8.
+  float epsilon;
+} kvern_optimizer;
 
 // The value of a count in one run.
 typedef struct {
@@ -220,6 +276,123 @@ typedef struct {
 
 // Blocks of 256 six-bit values.
 #define KVERN_Q6_K 14
+
+// The magnitude.
+#define KVERN_UNARY_ABS 1
+
+// -1, 0 or 1.
+#define KVERN_UNARY_SIGN 2
+
+// The greatest integer that is no larger.
+#define KVERN_UNARY_FLOOR 3
+
+// The square root.
+#define KVERN_UNARY_SQRT 4
+
+// `1 / sqrt(x)`.
+#define KVERN_UNARY_RSQRT 5
+
+// The exponential.
+#define KVERN_UNARY_EXP 6
+
+// The natural logarithm.
+#define KVERN_UNARY_LOG 7
+
+// The sine.
+#define KVERN_UNARY_SIN 8
+
+// The cosine.
+#define KVERN_UNARY_COS 9
+
+// The hyperbolic tangent.
+#define KVERN_UNARY_TANH 10
+
+// The error function.
+#define KVERN_UNARY_ERF 11
+
+// `1 / (1 + exp(-x))`.
+#define KVERN_UNARY_SIGMOID 12
+
+// `log(1 + exp(x))`.
+#define KVERN_UNARY_SOFTPLUS 13
+
+// `max(x, 0)`.
+#define KVERN_UNARY_RELU 14
+
+// `x / (1 + exp(-x))`.
+#define KVERN_UNARY_SILU 15
+
+// `x` times the probability that a standard normal variable is below it.
+#define KVERN_UNARY_GELU 16
+
+// GELU's approximation by a hyperbolic tangent.
+#define KVERN_UNARY_GELU_TANH 17
+
+// The same number, through which no gradient flows.
+#define KVERN_UNARY_DETACH 18
+
+// `-x`.
+#define KVERN_UNARY_NEG 19
+
+// `a + b`.
+#define KVERN_BINARY_ADD 1
+
+// `a - b`.
+#define KVERN_BINARY_SUB 2
+
+// `a * b`.
+#define KVERN_BINARY_MUL 3
+
+// `a / b`.
+#define KVERN_BINARY_DIV 4
+
+// `a` to the power `b`.
+#define KVERN_BINARY_POW 5
+
+// The larger, or NaN if either is.
+#define KVERN_BINARY_MAXIMUM 6
+
+// The smaller, or NaN if either is.
+#define KVERN_BINARY_MINIMUM 7
+
+// 1 if `a < b`, and otherwise 0.
+#define KVERN_BINARY_LESS 8
+
+// 1 if `a > b`, and otherwise 0.
+#define KVERN_BINARY_GREATER 9
+
+// 1 if `a == b`, and otherwise 0.
+#define KVERN_BINARY_EQUAL 10
+
+// The sum.
+#define KVERN_REDUCE_SUM 1
+
+// The mean.
+#define KVERN_REDUCE_MEAN 2
+
+// The largest element.
+#define KVERN_REDUCE_MAX 3
+
+// The smallest element.
+#define KVERN_REDUCE_MIN 4
+
+// The largest element under the window. Padding never wins.
+#define KVERN_POOL_MAX 1
+
+// The mean under the window. Padding counts as zeros.
+#define KVERN_POOL_AVERAGE 2
+
+// `2i` with `2i + 1`, as in GGUF's llama.
+#define KVERN_PAIRING_ADJACENT 1
+
+// `i` with `i + n`, as in GPT-NeoX.
+#define KVERN_PAIRING_HALVES 2
+
+// Stochastic gradient descent. With momentum it keeps the variable NAME.velocity for each parameter.
+#define KVERN_OPTIMIZER_SGD 1
+
+// Adam with decoupled weight decay. It keeps the variables NAME.mean, NAME.mean_square and NAME.shares.
+#define KVERN_OPTIMIZER_ADAMW 2
 
 // Instructions for the model.
 #define KVERN_ROLE_SYSTEM 1
@@ -352,8 +525,27 @@ void kvern_weights_free(kvern_weights *weights);
 // Starts an empty graph.
 kvern_status kvern_graph_new(kvern_graph **graph);
 
+// Frees the graph. Sessions that were made from it go on working.
+void kvern_graph_free(kvern_graph *graph);
+
+// Names a computed tensor for errors and traces, and gives it back.
+kvern_tensor kvern_named(kvern_graph *graph, kvern_tensor x, const char *name);
+
+// Gives a tensor's type.
+kvern_status kvern_tensor_dtype(kvern_graph *graph, kvern_tensor x, kvern_dtype *dtype);
+
+// Gives a tensor's dimensions, of which it has 1 to 6.
+kvern_status kvern_tensor_shape(kvern_graph *graph,
+                                kvern_tensor x,
+                                kvern_dim *shape,
+                                size_t capacity,
+                                size_t *len);
+
 // Declares a number from 0 to `max` that each run gives, such as the rows in a batch.
 kvern_dim kvern_graph_count(kvern_graph *graph, const char *name, size_t max);
+
+// `factor` times a length that may be a count.
+kvern_dim kvern_graph_multiple(kvern_graph *graph, kvern_dim dim, size_t factor);
 
 // Declares KVERN_F32 or KVERN_I32 data that each run gives. Only its first axis may be a count.
 kvern_tensor kvern_graph_input(kvern_graph *graph,
@@ -369,17 +561,323 @@ kvern_tensor kvern_graph_weight(kvern_graph *graph,
                                 const kvern_dim *shape,
                                 size_t rank);
 
+// Declares KVERN_F32 state that optimizers train. Its first values are loaded by name, like a weight's.
+kvern_tensor kvern_graph_parameter(kvern_graph *graph, const char *name, const kvern_dim *shape, size_t rank);
+
+// Declares KVERN_F32 state that starts as zeros, unless the weights have a tensor of this name.
+kvern_tensor kvern_graph_variable(kvern_graph *graph, const char *name, const kvern_dim *shape, size_t rank);
+
+// Declares KVERN_F16 or KVERN_F32 state for kvern_paged_attention. `page_len` is a multiple of 32.
+kvern_tensor kvern_graph_pages(kvern_graph *graph,
+                               const char *name,
+                               kvern_dtype dtype,
+                               size_t pages,
+                               size_t heads,
+                               size_t page_len,
+                               size_t head_dim);
+
+// Declares a vector that the graph holds.
+kvern_tensor kvern_graph_constant(kvern_graph *graph, const float *values, size_t len);
+
+// Declares one number, as [1]. Broadcasting gives it any shape, and takes no memory.
+kvern_tensor kvern_graph_number(kvern_graph *graph, float value);
+
+// Declares the KVERN_I32 vector 0, 1, 2 and so on.
+kvern_tensor kvern_graph_iota(kvern_graph *graph, kvern_dim len);
+
+// Declares the mask [len, len] for kvern_attention that hides later rows from each row.
+kvern_tensor kvern_graph_causal_mask(kvern_graph *graph, kvern_dim len);
+
 // Lets the caller read a tensor after each run.
 kvern_status kvern_graph_output(kvern_graph *graph, const char *name, kvern_tensor tensor);
 
-// Frees the graph. Sessions that were made from it go on working.
-void kvern_graph_free(kvern_graph *graph);
+// The same elements in another shape, copied first if they are not contiguous.
+// Only the first axis of either shape may be a count.
+kvern_tensor kvern_reshape(kvern_graph *graph, kvern_tensor x, const kvern_dim *shape, size_t rank);
 
-// Multiplies each row of `x` by a weight of any type, whose shape is [out, in].
-kvern_tensor kvern_linear(kvern_graph *graph, kvern_tensor x, kvern_tensor weight);
+// The axes in another order: axis `i` of the result is axis `axes[i]` of `x`.
+kvern_tensor kvern_permute(kvern_graph *graph, kvern_tensor x, const size_t *axes, size_t rank);
+
+// The last two axes swapped.
+kvern_tensor kvern_transpose(kvern_graph *graph, kvern_tensor x);
+
+// The part of an axis from `start` to just before `end`. The axis may not be a count.
+kvern_tensor kvern_slice(kvern_graph *graph, kvern_tensor x, size_t axis, size_t start, size_t end);
+
+// The same elements with a new axis of length 1.
+kvern_tensor kvern_unsqueeze(kvern_graph *graph, kvern_tensor x, size_t axis);
+
+// The same elements without an axis of length 1.
+kvern_tensor kvern_squeeze(kvern_graph *graph, kvern_tensor x, size_t axis);
+
+// The elements repeated to fill a shape, by NumPy's rules.
+kvern_tensor kvern_broadcast(kvern_graph *graph, kvern_tensor x, const kvern_dim *shape, size_t rank);
+
+// The elements as a new, contiguous tensor: indices as KVERN_I32, and anything else as KVERN_F32.
+kvern_tensor kvern_copy(kvern_graph *graph, kvern_tensor x);
+
+// The elements rounded to another type: towards zero for KVERN_I32, and in blocks for a quantised one.
+kvern_tensor kvern_cast(kvern_graph *graph, kvern_tensor x, kvern_dtype dtype);
+
+// One number in the shape of `x`.
+kvern_tensor kvern_fill(kvern_graph *graph, kvern_tensor x, float value);
+
+// `a` followed by `b` along an axis that is no count.
+kvern_tensor kvern_concat(kvern_graph *graph, kvern_tensor a, kvern_tensor b, size_t axis);
+
+// `x` with `value` put `before` times at the start of an axis, and `after` times at its end.
+kvern_tensor kvern_pad(kvern_graph *graph,
+                       kvern_tensor x,
+                       size_t axis,
+                       size_t before,
+                       size_t after,
+                       float value);
+
+// The rows of a matrix at `indices`, of any shape, as [..indices, columns].
+// A quantised weight is widened only where it is read.
+kvern_tensor kvern_gather(kvern_graph *graph, kvern_tensor matrix, kvern_tensor indices);
+
+// A matrix with each of `rows` [..indices, columns] added to the row that its index names.
+kvern_tensor kvern_scatter_add(kvern_graph *graph,
+                               kvern_tensor matrix,
+                               kvern_tensor indices,
+                               kvern_tensor rows);
+
+// The elements of each row of `x` [.., n] at that row of `indices` [.., k].
+kvern_tensor kvern_take(kvern_graph *graph, kvern_tensor x, kvern_tensor indices);
+
+// The next version of a parameter or variable, which holds `values`, broadcast to its shape.
+// `state` can no longer be read.
+kvern_tensor kvern_assign(kvern_graph *graph, kvern_tensor state, kvern_tensor values);
+
+// A function of each element.
+kvern_tensor kvern_unary(kvern_graph *graph, kvern_tensor x, kvern_unary_kind kind);
+
+// A function of each pair of elements, with broadcasting.
+kvern_tensor kvern_binary(kvern_graph *graph, kvern_tensor a, kvern_binary_kind kind, kvern_tensor b);
 
 // Adds, with broadcasting.
 kvern_tensor kvern_add(kvern_graph *graph, kvern_tensor a, kvern_tensor b);
+
+// Each element times a number.
+kvern_tensor kvern_scale(kvern_graph *graph, kvern_tensor x, float factor);
+
+// `then` where `condition` is not zero and `otherwise` where it is, with broadcasting.
+kvern_tensor kvern_select(kvern_graph *graph,
+                          kvern_tensor condition,
+                          kvern_tensor then,
+                          kvern_tensor otherwise);
+
+// Each element held between two bounds.
+kvern_tensor kvern_clamp(kvern_graph *graph, kvern_tensor x, float least, float most);
+
+// A fold along an axis, which is kept at length 1.
+kvern_tensor kvern_reduce(kvern_graph *graph, kvern_tensor x, kvern_reduce_kind kind, size_t axis);
+
+// A fold of all elements, as [1].
+kvern_tensor kvern_reduce_all(kvern_graph *graph, kvern_tensor x, kvern_reduce_kind kind);
+
+// The position (KVERN_I32) of the first of the largest elements in each row, as [.., 1].
+kvern_tensor kvern_argmax(kvern_graph *graph, kvern_tensor x);
+
+// The `k` largest elements of each row, largest first. `positions` receives where they are (KVERN_I32).
+// Equal elements keep their order, and NaN ranks highest.
+kvern_tensor kvern_top_k(kvern_graph *graph, kvern_tensor x, size_t k, kvern_tensor *positions);
+
+// The products of the matrices in the last two axes, [.., m, k] by [.., k, n]. The other axes are broadcast.
+kvern_tensor kvern_matmul(kvern_graph *graph, kvern_tensor a, kvern_tensor b);
+
+// Multiplies each row of `x` [.., in] by the transpose of `weight` [out, in].
+//
+// A whole weight of any type is packed for speed. If it is quantised, the rows are rounded to 8 bits in blocks.
+kvern_tensor kvern_linear(kvern_graph *graph,
+                          kvern_tensor x,
+                          kvern_tensor weight);
+
+// kvern_linear with the matrix of the weight `weights` [expert, out, in] that each of `experts` [rows, k] picks.
+//
+// `x` is [rows, k, in], or [rows, 1, in] to give each of a row's experts the same input. The result is
+// [rows, k, out], and has no gradient.
+kvern_tensor kvern_expert_linear(kvern_graph *graph,
+                                 kvern_tensor x,
+                                 kvern_tensor weights,
+                                 kvern_tensor experts);
+
+// Each row divided by its root mean square, times the vector `weight`.
+kvern_tensor kvern_rms_norm(kvern_graph *graph, kvern_tensor x, kvern_tensor weight, float epsilon);
+
+// Each row less its mean and divided by its deviation, times the vector `weight`, plus the vector `bias`.
+kvern_tensor kvern_layer_norm(kvern_graph *graph,
+                              kvern_tensor x,
+                              kvern_tensor weight,
+                              kvern_tensor bias,
+                              float epsilon);
+
+// The exponentials of each row, divided by their sum. An element of minus infinity gets 0.
+kvern_tensor kvern_softmax(kvern_graph *graph, kvern_tensor x);
+
+// Turns the first 2n elements of each head of `x` [rows, head, head_dim], and keeps the rest.
+//
+// Pair `i` turns by the row's one of `positions` [rows] times the `i`th of `frequencies` [n]. It is also
+// stretched by `magnitude`, which is 1 except in scalings such as YaRN.
+kvern_tensor kvern_rope(kvern_graph *graph,
+                        kvern_tensor x,
+                        kvern_tensor positions,
+                        kvern_tensor frequencies,
+                        float magnitude,
+                        kvern_pairing pairing);
+
+// The activation of `gate`, times `up`. That is KVERN_UNARY_SILU, _GELU, _GELU_TANH, _RELU or _SIGMOID.
+kvern_tensor kvern_glu(kvern_graph *graph, kvern_tensor gate, kvern_tensor up, kvern_unary_kind activation);
+
+// Softmax attention of `queries` [.., head, rows, key_dim] over `keys` [.., kv_head, n, key_dim] and `values`
+// [.., kv_head, n, value_dim]. Consecutive query heads share a key and value head.
+//
+// Dot products are multiplied by `scale`. Unless it is 0, `mask` is broadcast to [.., head, rows, n] and added.
+kvern_tensor kvern_attention(kvern_graph *graph,
+                             kvern_tensor queries,
+                             kvern_tensor keys,
+                             kvern_tensor values,
+                             kvern_tensor mask,
+                             float scale);
+
+// The weights of the `k` likeliest experts in each row of `logits`. `experts` receives their positions.
+// The weights are a softmax over those `k` if they are to be `normalized`, and otherwise over all.
+kvern_tensor kvern_route(kvern_graph *graph,
+                         kvern_tensor logits,
+                         size_t k,
+                         bool normalized,
+                         kvern_tensor *experts);
+
+// Minus the log-probability that each row of `logits` [.., class] gives its one of `labels` [..].
+// The result has the shape of `labels`.
+kvern_tensor kvern_cross_entropy(kvern_graph *graph, kvern_tensor logits, kvern_tensor labels);
+
+// The convolution of `x` [batch, in, length] with `weight` [out, in / groups, taps], as PyTorch's conv1d.
+kvern_tensor kvern_conv1d(kvern_graph *graph,
+                          kvern_tensor x,
+                          kvern_tensor weight,
+                          size_t stride,
+                          size_t padding,
+                          size_t dilation,
+                          size_t groups);
+
+// The convolution of planes with `weight` [out, in / groups, height, width], as PyTorch's conv2d.
+kvern_tensor kvern_conv2d(kvern_graph *graph,
+                          kvern_tensor x,
+                          kvern_tensor weight,
+                          const kvern_sliding *sliding,
+                          size_t groups);
+
+// What a window of `height` by `width` covers at each position on planes, with zeros for padding:
+// [batch, channel, tap row, tap column, position row, position column].
+kvern_tensor kvern_im2col(kvern_graph *graph,
+                          kvern_tensor x,
+                          size_t height,
+                          size_t width,
+                          const kvern_sliding *sliding);
+
+// Planes of `height` by `width` that sum `patches` where kvern_im2col would have taken them from.
+kvern_tensor kvern_col2im(kvern_graph *graph,
+                          kvern_tensor patches,
+                          size_t height,
+                          size_t width,
+                          const kvern_sliding *sliding);
+
+// A fold under a window of `height` by `width` at each position on planes. The default stride is 1 here too.
+kvern_tensor kvern_pool(kvern_graph *graph,
+                        kvern_tensor x,
+                        kvern_pool_kind kind,
+                        size_t height,
+                        size_t width,
+                        const kvern_sliding *sliding);
+
+// The next version of `pages`, with `rows` [n, head, head_dim] stored at `slots`, a KVERN_I32 input [n].
+// A slot is `page * page_len + slot_in_page`. `pages` can no longer be read.
+kvern_tensor kvern_write_rows(kvern_graph *graph, kvern_tensor pages, kvern_tensor rows, kvern_tensor slots);
+
+// Softmax attention of `queries` [rows, head, head_dim] over the slots of the pages `keys` and `values` that
+// each row can see. Consecutive query heads share a key and value head. It has no gradient.
+//
+// `spans` [rows, 3] gives each row a row of `page_table` [sequences, pages], its first visible position and one
+// past its last. Position `p` is slot `p % page_len` of entry `p / page_len`. Both are KVERN_I32 inputs.
+//
+// A score is a dot product times `scale`, which becomes `soft_cap * tanh(score / soft_cap)` unless that is 0.
+// Unless it is 0, the vector `sinks` gives each query head one more score, whose value is all zeros.
+kvern_tensor kvern_paged_attention(kvern_graph *graph,
+                                   kvern_tensor queries,
+                                   kvern_tensor keys,
+                                   kvern_tensor values,
+                                   kvern_tensor spans,
+                                   kvern_tensor page_table,
+                                   float scale,
+                                   float soft_cap,
+                                   kvern_tensor sinks);
+
+// Convolves each channel of `x` [rows, channel] with its row of `weight` [channel, taps], whose last tap meets
+// the present row. It has no gradient.
+//
+// The variable `history` [slot, taps - 1, channel] keeps earlier rows, oldest first, and `next` receives its
+// next version. `slots`, a KVERN_I32 input [rows, 2], gives each row the slot that its state comes from and the
+// slot that it is then saved to. A sequence is a row that loads, with those that continue it by KVERN_SLOT_NONE.
+// No slot is saved twice in a run, or saved by one sequence and loaded by another.
+kvern_tensor kvern_causal_conv(kvern_graph *graph,
+                               kvern_tensor x,
+                               kvern_tensor weight,
+                               kvern_tensor history,
+                               kvern_tensor slots,
+                               kvern_tensor *next);
+
+// The gated delta rule of `queries` and `keys` [rows, key head, key_dim] and `values` [rows, head, value_dim].
+// Consecutive heads share a key head. It has no gradient.
+//
+// With `log_decays` and `strengths` [rows, head], a row multiplies its head's matrix S by `exp(log_decay)`, adds
+// the outer product of `strength * key` and `value - key S`, and gives `query S`. The variable `memory`
+// [slot, head, key_dim, value_dim] keeps S. `slots` and `next` are as for kvern_causal_conv.
+kvern_tensor kvern_delta_rule(kvern_graph *graph,
+                              kvern_tensor queries,
+                              kvern_tensor keys,
+                              kvern_tensor values,
+                              kvern_tensor log_decays,
+                              kvern_tensor strengths,
+                              kvern_tensor memory,
+                              kvern_tensor slots,
+                              kvern_tensor *next);
+
+// Sets the defaults of a kind: `kvern_optimizer_init(&optimizer, sizeof optimizer, KVERN_OPTIMIZER_ADAMW)`.
+kvern_status kvern_optimizer_init(kvern_optimizer *optimizer, size_t size, kvern_optimizer_kind kind);
+
+// Gives the parameters declared so far, as they are when a run starts.
+kvern_status kvern_graph_parameters(kvern_graph *graph,
+                                    kvern_tensor *parameters,
+                                    size_t capacity,
+                                    size_t *len);
+
+// Fills `gradients` with that of `loss`, one number, with respect to each of `len` `sources`, in its shape.
+//
+// A source is the whole of any tensor that is not KVERN_I32, and gets zeros if the loss does not depend on it.
+// No shape on the way may have a count. It is a mistake if an op on the way has no gradient.
+kvern_status kvern_gradients(kvern_graph *graph,
+                             kvern_tensor loss,
+                             const kvern_tensor *sources,
+                             size_t len,
+                             kvern_tensor *gradients);
+
+// Has each run update every parameter that `loss`, one number, depends on. The learning `rate` is [1].
+// Those parameters can no longer be read.
+kvern_status kvern_minimize(kvern_graph *graph,
+                            const kvern_optimizer *optimizer,
+                            kvern_tensor loss,
+                            kvern_tensor rate);
+
+// Has each run update `len` `parameters` from their `gradients`, at the learning `rate` [1].
+// The parameters can no longer be read, so each is replaced in its array by its next version.
+kvern_status kvern_apply_gradients(kvern_graph *graph,
+                                   const kvern_optimizer *optimizer,
+                                   kvern_tensor *parameters,
+                                   const kvern_tensor *gradients,
+                                   size_t len,
+                                   kvern_tensor rate);
 
 // Finishes `graph`, plans it and loads what it names from `weights`, which may be NULL if it names nothing.
 //
@@ -430,11 +928,6 @@ kvern_status kvern_session_parameters(kvern_session *session, kvern_weights **we
 
 // Copies the parameters and the variables, such as an optimizer's, from which training can resume.
 kvern_status kvern_session_snapshot(kvern_session *session, kvern_weights **weights);
-
-// Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
-//
-// The checks start off in a release build of kvern, unless KVERN_CHECK_NAN is 1.
-kvern_status kvern_session_check_numbers(kvern_session *session, bool on);
 
 // Frees the session.
 void kvern_session_free(kvern_session *session);
@@ -511,6 +1004,32 @@ kvern_status kvern_model_tokenize_chat(const kvern_model *model,
                                        uint32_t *tokens,
                                        size_t capacity,
                                        size_t *len);
+
+// Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
+//
+// The checks start off in a release build of kvern, unless KVERN_CHECK_NAN is 1.
+kvern_status kvern_session_check_numbers(kvern_session *session, bool on);
+
+// Gives the session's graph in Graphviz's DOT language. `len` counts the NUL at its end.
+kvern_status kvern_session_graphviz(const kvern_session *session, char *text, size_t capacity, size_t *len);
+
+// Makes an empty record.
+kvern_status kvern_profile_new(kvern_profile **profile);
+
+// Records later runs in `profile`, or stops recording if that is NULL.
+kvern_status kvern_session_profile(kvern_session *session, const kvern_profile *profile);
+
+// Records later answers in `profile`, or stops recording if that is NULL.
+kvern_status kvern_model_profile(kvern_model *model, const kvern_profile *profile);
+
+// Gives a table of time by op. `len` counts the NUL at its end.
+kvern_status kvern_profile_table(const kvern_profile *profile, char *text, size_t capacity, size_t *len);
+
+// Saves the first 524,288 steps as a JSON trace, which Perfetto opens.
+kvern_status kvern_profile_save(const kvern_profile *profile, const char *path);
+
+// Frees the handle. The record lasts while a session or a model is adding to it.
+void kvern_profile_free(kvern_profile *profile);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -27,6 +27,8 @@ mod generate_options;
 
 mod generate;
 
+mod diagnostics;
+
 mod handle;
 mod pointers;
 mod sized;

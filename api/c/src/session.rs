@@ -11,7 +11,7 @@ use crate::dtype::{element_type, kvern_dtype};
 use crate::graph::kvern_graph;
 use crate::handle::{borrow, borrow_mut, change, create, free, handle, read};
 use crate::pointers::{Buffer, array, given, text};
-use crate::status::{Failure, Result, guard, kvern_status};
+use crate::status::{Failure, Result, kvern_status};
 use crate::weights::kvern_weights;
 
 /// A graph loaded on a device, with its weights and the state that lasts from run to run.
@@ -158,15 +158,6 @@ pub unsafe extern "C" fn kvern_session_snapshot(
 ) -> kvern_status {
     // SAFETY: by the header's rules.
     create(weights, || Ok(kvern_weights(RwLock::new(unsafe { borrow_mut(session) }?.snapshot()?))))
-}
-
-/// Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
-///
-/// The checks start off in a release build of kvern, unless KVERN_CHECK_NAN is 1.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvern_session_check_numbers(session: *mut kvern_session, on: bool) -> kvern_status {
-    // SAFETY: by the header's rules.
-    guard(|| unsafe { borrow_mut(session) }.map(|mut session| session.check_numbers(on)))
 }
 
 /// Frees the session.

@@ -49,6 +49,7 @@ mod device;
 mod error;
 #[cfg(feature = "llm")]
 mod language;
+mod profile;
 mod random;
 mod session;
 mod weights;
@@ -56,12 +57,13 @@ mod weights;
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use kvern_graph::{
-    Activation, AdamW, BuildError, Builder, Count, Dim, Graph, Operand, Optimizer, PageMap, Pairing,
-    Rotation, Scoring, Sgd, Shape, Sliding, Slot, Tensor,
+    Activation, AdamW, BuildError, Builder, Count, Dim, Graph, MAX_RANK, Operand, Optimizer, PageMap,
+    Pairing, Rotation, Scoring, Sgd, Shape, Sliding, Slot, Tensor,
 };
 pub use kvern_quant::DType;
 #[cfg(feature = "llm")]
 pub use language::{Answer, Finish, GenerateOptions, Message, Model, ModelOptions, Role};
+pub use profile::Profile;
 pub use session::{Inputs, Session};
 pub use weights::Weights;
 
@@ -85,3 +87,7 @@ pub mod log {
 pub fn report_failures() {
     kvern_base::failure::install_hook();
 }
+
+#[cfg(all(doctest, feature = "llm"))]
+#[doc = include_str!("../../../docs/library.md")]
+mod manual {}

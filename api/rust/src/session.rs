@@ -7,7 +7,7 @@ use kvern_files::StoredTensor;
 use kvern_graph::{Origin, StateKind};
 use kvern_plan::Input;
 
-use crate::{DType, Device, Error, Graph, Result, Weights};
+use crate::{DType, Device, Error, Graph, Profile, Result, Weights};
 
 /// The counts and data of one run. Each of the graph's must be given once, in any order.
 #[derive(Clone, Debug, Default)]
@@ -125,6 +125,16 @@ impl Session {
     /// The checks start on in debug builds and off in release builds, unless `KVERN_CHECK_NAN` is 1 or 0.
     pub fn check_numbers(&mut self, on: bool) {
         self.inner.diagnostics().check_numbers = on;
+    }
+
+    /// Records later runs in `profile`, or with `None` stops recording.
+    pub fn profile(&mut self, profile: Option<&Profile>) {
+        self.inner.diagnostics().profile = profile.map(|profile| profile.0.clone());
+    }
+
+    /// The graph in Graphviz's DOT language.
+    pub fn graphviz(&self) -> String {
+        kvern_plan::graphviz(self.inner.graph())
     }
 
     fn copy_state(&mut self, kinds: &[StateKind]) -> Result<Weights> {

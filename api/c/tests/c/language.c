@@ -58,7 +58,8 @@ static void text_and_tokens_convert(void) {
     CHECK(len > 2);
     OK(kvern_model_tokenize(model, "x<|im_end|>", true, tokens, 64, &len));
     CHECK(len == 2 && tokens[0] == X && tokens[1] == END);
-    REFUSED(kvern_model_detokenize(model, tokens, 2, text, 11, &len), KVERN_ERROR_CAPACITY, "has 12 elements");
+    REFUSED(kvern_model_detokenize(model, tokens, 2, text, 11, &len),
+            KVERN_ERROR_CAPACITY, "has 12 elements");
     OK(kvern_model_detokenize(model, tokens, 2, text, 12, &len));
     CHECK(!strcmp(text, "x<|im_end|>"));
 
@@ -77,7 +78,8 @@ static void answers_end_in_each_way(void) {
     options.logit_biases = (kvern_logit_bias[]){{X, 100}, {END, 200}};
     options.logit_biases_len = 2;
     OK(chat(&options, NULL));
-    CHECK(outcome.finish == KVERN_FINISH_END_TOKEN && outcome.prompt_tokens == prompt && !outcome.cached_tokens);
+    CHECK(outcome.finish == KVERN_FINISH_END_TOKEN && outcome.prompt_tokens == prompt);
+    CHECK(!outcome.cached_tokens);
 
     options.logit_biases_len = 1;
     OK(chat(&options, NULL));
@@ -142,7 +144,8 @@ static void wrong_requests_are_refused(void) {
     REFUSED(kvern_model_chat(model, wrong + 1, 1, NULL, collect, NULL, NULL), ARGUMENT, "content is NULL");
     REFUSED(kvern_model_chat(model, NULL, 1, NULL, collect, NULL, NULL), ARGUMENT, "messages is NULL");
     REFUSED(kvern_model_chat(model, HELLO, 2, NULL, NULL, NULL, NULL), ARGUMENT, "callback is NULL");
-    REFUSED(kvern_model_generate(model, too_many, 65, NULL, collect, NULL, NULL), KVERN_ERROR_CONTEXT_EXCEEDED, "65");
+    REFUSED(kvern_model_generate(model, too_many, 65, NULL, collect, NULL, NULL),
+            KVERN_ERROR_CONTEXT_EXCEEDED, "65");
 }
 
 int main(void) {
@@ -151,7 +154,17 @@ int main(void) {
     warnings_reach_only_the_callback();
     load(64);
     text_and_tokens_convert();
+
+    kvern_profile *profile;
+    char table[2048];
+    size_t len;
+    OK(kvern_profile_new(&profile));
+    OK(kvern_model_profile(model, profile));
     answers_end_in_each_way();
+    OK(kvern_profile_table(profile, table, sizeof table, &len));
+    CHECK(strstr(table, "attention"));
+    kvern_profile_free(profile);
+
     shorter_structs_work();
     wrong_requests_are_refused();
     kvern_model_free(model);

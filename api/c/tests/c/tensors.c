@@ -53,7 +53,8 @@ static void wrong_weights_are_refused(kvern_weights *weights) {
     REFUSED(kvern_weights_insert(weights, "w", KVERN_F32, NULL, 2, MATRIX, 24), ARGUMENT, "shape is NULL");
     REFUSED(kvern_weights_insert(weights, "w", KVERN_F32, SHAPE, 2, NULL, 24), ARGUMENT, "data is NULL");
     REFUSED(kvern_weights_insert(weights, "w", KVERN_F32, SHAPE, 2, MATRIX, 6), ARGUMENT, "24 bytes, not 6");
-    REFUSED(kvern_weights_insert(weights, "w", KVERN_F32, SHAPE, SIZE_MAX, MATRIX, 24), ARGUMENT, "cannot have");
+    REFUSED(kvern_weights_insert(weights, "w", KVERN_F32, SHAPE, SIZE_MAX, MATRIX, 24),
+            ARGUMENT, "cannot have");
     REFUSED(kvern_weights_insert_normal(weights, "w", (int64_t[]){-1}, 1, 1, 0), ARGUMENT, "negative");
     REFUSED(kvern_weights_convert(weights, "w", KVERN_Q8_0), ARGUMENT, "not whole Q8_0 blocks");
     REFUSED(kvern_weights_values(weights, "w", NULL, 6, NULL), ARGUMENT, "buffer is NULL");
@@ -80,7 +81,8 @@ static void expect_mistake(kvern_graph *g, kvern_status status, const char *caus
 
 static void a_graph_keeps_its_first_mistake(kvern_tensor foreign) {
     kvern_graph *g = new_graph();
-    kvern_add(g, kvern_graph_input(g, "a", KVERN_F32, SHAPE, 2), kvern_graph_input(g, "b", KVERN_F32, SHAPE, 1));
+    kvern_tensor a = kvern_graph_input(g, "a", KVERN_F32, SHAPE, 2);
+    kvern_add(g, a, kvern_graph_input(g, "b", KVERN_F32, SHAPE, 1));
     expect_mistake(g, KVERN_ERROR_GRAPH, "[3, 2] and [3]");
 
     g = new_graph();
@@ -129,6 +131,31 @@ static void a_session_checks_each_run(kvern_session *session) {
     CHECK(y[0] == 3 && y[1] == 4 && y[2] == 7 && shape[0] == 1 && shape[1] == 3);
 }
 
+static void a_session_can_be_inspected(kvern_session *session) {
+    char text[2048], later[2048];
+    size_t len;
+    OK(kvern_session_graphviz(session, text, sizeof text, &len));
+    CHECK(strstr(text, "digraph") && strstr(text, "linear"));
+
+    kvern_profile *profile;
+    kvern_count rows = {"rows", 1};
+    kvern_input huge = {"x", KVERN_F32, (float[]){3e38f, 3e38f}, 2};
+    OK(kvern_profile_new(&profile));
+    OK(kvern_session_profile(session, profile));
+    OK(kvern_session_check_numbers(session, false));
+    OK(kvern_session_run(session, &rows, 1, &huge, 1));
+    OK(kvern_profile_table(profile, text, sizeof text, &len));
+
+    OK(kvern_session_profile(session, NULL));
+    OK(kvern_session_check_numbers(session, true));
+    REFUSED(kvern_session_run(session, &rows, 1, &huge, 1), KVERN_ERROR_NOT_FINITE, "[0, 2]");
+    OK(kvern_profile_table(profile, later, sizeof later, &len));
+    CHECK(strstr(text, "linear") && !strcmp(text, later));
+    OK(kvern_profile_save(profile, "trace.json"));
+    CHECK(remove("trace.json") == 0);
+    kvern_profile_free(profile);
+}
+
 int main(void) {
     REFUSED(kvern_device_new("abacus", 0, &device), ARGUMENT, "no device \"abacus\"");
     OK(kvern_device_new("cpu", 2, &device));
@@ -138,7 +165,8 @@ int main(void) {
     weights_describe_themselves(weights);
 
     kvern_graph *g = new_graph();
-    kvern_tensor x = kvern_graph_input(g, "x", KVERN_F32, (kvern_dim[]){kvern_graph_count(g, "rows", 4), 2}, 2);
+    kvern_dim rows = kvern_graph_count(g, "rows", 4);
+    kvern_tensor x = kvern_graph_input(g, "x", KVERN_F32, (kvern_dim[]){rows, 2}, 2);
     OK(kvern_graph_output(g, "y", kvern_linear(g, x, kvern_graph_weight(g, "w", KVERN_F16, SHAPE, 2))));
     a_graph_keeps_its_first_mistake(x);
 
@@ -153,5 +181,6 @@ int main(void) {
     kvern_graph_free(g);
     kvern_weights_free(weights);
     a_session_checks_each_run(session);
+    a_session_can_be_inspected(session);
     kvern_session_free(session);
 }

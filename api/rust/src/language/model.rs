@@ -9,7 +9,7 @@ use kvern_models::{Hub, Progress, Source};
 use kvern_text::{ChatTemplate, DecodeOptions, EncodeOptions};
 
 use super::{Answer, GenerateOptions, Message, engine_error};
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Profile, Result};
 
 /// How to load a [`Model`].
 #[derive(Clone, Debug, Default)]
@@ -148,6 +148,11 @@ impl Model {
     /// Starts to continue exactly these tokens.
     pub fn generate(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Answer<'_>> {
         self.start(prompt, options, DecodeOptions::default())
+    }
+
+    /// Records later answers in `profile`, or with `None` stops recording.
+    pub fn profile(&mut self, profile: Option<&Profile>) {
+        self.engine.diagnostics().profile = profile.map(|profile| profile.0.clone());
     }
 
     fn start(
