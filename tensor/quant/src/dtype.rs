@@ -10,6 +10,7 @@ macro_rules! dtypes {
         /// How a tensor's elements are stored.
         #[allow(non_camel_case_types, reason = "these are the names users know")]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
         pub enum DType {
             $(#[doc = $doc] $name = $id,)*
         }

@@ -40,7 +40,7 @@ macro_rules! with_format {
                 type $f = $crate::formats::$format;
                 $body
             })*)*
-            kvern_quant::DType::I32 => unreachable!("the builder refuses products with integers"),
+            other => unreachable!("the builder refuses products with {other}"),
         }
     };
 }

@@ -49,7 +49,13 @@ fn apply(
     result.fill(if matches!(op, Op::Pool(Pooling::Max, _)) { f32::NEG_INFINITY } else { 0.0 });
     match op {
         Op::Im2col(_) => for_each_line(window, |line| {
-            line.fold(&mut result[line.tap * positions..], x, |_, covered| covered);
+            let patch = &mut result[line.tap * positions..];
+            match line.stride {
+                1 => {
+                    patch[line.positions.clone()].copy_from_slice(&x[line.element..][..line.positions.len()])
+                }
+                _ => line.fold(patch, x, |_, covered| covered),
+            }
         }),
         Op::Col2im(_) => for_each_line(window, |line| {
             let (covered, patch) =

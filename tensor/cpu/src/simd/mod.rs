@@ -91,14 +91,20 @@ pub fn load<T: Pod>(bytes: &[u8], at: usize) -> T {
     pod_read_unaligned(&bytes[at..][..size_of::<T>()])
 }
 
-/// Asks for the line that a stream reaches some time after byte `at` of `data`, even if beyond its end.
-///
-/// It goes to the second-level cache, which can wait for more lines at once than the first.
+/// Asks for the line that a stream reaches some time after byte `at` of `data`.
 #[inline(always)]
 pub fn prefetch<T>(data: &[T], at: usize) {
     /// More than any band's block, whose fields are not read in order, plus what memory's latency takes.
     const AHEAD: usize = 12 << 10;
-    let _address = data.as_ptr().cast::<i8>().wrapping_add(at + AHEAD);
+    request(data, at + AHEAD);
+}
+
+/// Asks for the line with byte `at` of `data`, even if that is beyond its end.
+///
+/// It goes to the second-level cache, which can wait for more lines at once than the first.
+#[inline(always)]
+pub fn request<T>(data: &[T], at: usize) {
+    let _address = data.as_ptr().cast::<i8>().wrapping_add(at);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has it.
     unsafe {

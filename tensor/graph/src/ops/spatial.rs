@@ -71,17 +71,20 @@ impl Window {
     }
 
     /// The distance between positions on an axis.
+    #[inline]
     pub fn stride(&self, axis: usize) -> usize {
         self.sliding.stride[axis]
     }
 
     /// The element that a tap covers at a position, unless that is padding.
+    #[inline]
     pub fn covered(&self, axis: usize, position: usize, tap: usize) -> Option<usize> {
         let padded = position * self.stride(axis) + tap * self.sliding.dilation[axis];
         padded.checked_sub(self.sliding.padding[axis]).filter(|&element| element < self.plane[axis])
     }
 
     /// The positions at which a tap covers no padding.
+    #[inline]
     pub fn inside(&self, axis: usize, tap: usize) -> Range<usize> {
         let (padding, reach) = (self.sliding.padding[axis], tap * self.sliding.dilation[axis]);
         let [start, end] = [padding, padding + self.plane[axis]]

@@ -3,7 +3,7 @@
 use wide::f32x4;
 
 use crate::formats::BAND;
-use crate::simd::{Isa, vectorised};
+use crate::simd::{Isa, LANES, request, vectorised};
 
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
@@ -18,6 +18,22 @@ impl Matrix<'_> {
     pub fn from(self, [row, column]: [usize; 2]) -> Self {
         Self { elements: &self.elements[row * self.strides[0] + column * self.strides[1]..], ..self }
     }
+
+    /// Asks for a block, if its rows or its columns lie in one piece. The hardware would not foresee it.
+    #[inline(always)]
+    pub fn request(self, [row, column]: [usize; 2], [rows, columns]: [usize; 2]) {
+        let (runs, stride, len) = match self.strides {
+            [stride, 1] => (rows, stride, columns),
+            [1, stride] => (columns, stride, rows),
+            _ => return,
+        };
+        let start = row * self.strides[0] + column * self.strides[1];
+        for run in 0..runs {
+            for at in (0..len).step_by(LANES) {
+                request(self.elements, (start + run * stride + at) * size_of::<f32>());
+            }
+        }
+    }
 }
 
 /// Copies a block as one band of columns after another. The last is padded with zeros.
@@ -28,6 +44,7 @@ pub fn copy_bands<I: Isa>(isa: I, source: Matrix, [rows, columns]: [usize; 2], b
         let lines = bands.as_chunks_mut::<BAND>().0;
         vectorised!(isa, {
             for row in 0..rows {
+                source.request([row + 4, 0], [1, columns]);
                 for (band, line) in source.from([row, 0]).elements[..first].as_chunks().0.iter().enumerate() {
                     lines[band * rows + row] = *line;
                 }

@@ -105,6 +105,11 @@ fn multiply<I: Isa>(
                     sums_stride: stride,
                     fresh: index == 0,
                 };
+                // Each band asks for a share of the next block, so that the requests never queue.
+                let share = ROWS.div_ceil(stride / BAND);
+                if column / BAND * share < ROWS && left.strides[1] == 1 {
+                    left.request([first_row + ROWS + column / BAND * share, first], [share, terms]);
+                }
                 floats::multiply::<I, F32>(isa, product);
             }
             if index + 1 == steps {

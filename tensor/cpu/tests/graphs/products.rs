@@ -8,14 +8,11 @@ use kvern_graph::{Activation, Builder};
 use kvern_plan::{Input, Session};
 use kvern_quant::DType;
 
+use crate::noise;
+
 const WIDTH: usize = 768;
 const ROWS: usize = 40;
 const TOKENS: usize = 271;
-
-fn noise(seed: u64, len: usize) -> Vec<f32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    (0..len).map(|_| rng.f32() - 0.5).collect()
-}
 
 /// Calls `check` with a GLU of two products for each type of weight. Exposing the gate stops the fusion.
 fn for_each_kind(check: impl Fn(&str, &dyn Fn(bool) -> Session)) {
