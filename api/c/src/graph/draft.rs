@@ -1,7 +1,7 @@
 //! A builder that C can hold, which names its tensors and counts by number and keeps its first mistake.
 
 use std::collections::BTreeSet;
-use std::mem;
+use std::mem::{self, MaybeUninit};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -9,7 +9,7 @@ use kvern::{Builder, Dim, Graph, Shape, Tensor};
 
 use super::{kvern_dim, kvern_graph, kvern_tensor};
 use crate::handle::change;
-use crate::pointers::array;
+use crate::pointers::{array, given};
 use crate::status::{Failure, KVERN_ERROR_GRAPH, Result, kvern_status};
 
 /// A count's number is `-(FIRST_COUNT + index * COUNT_STEP)`. No small sum or multiple of one is another, and
@@ -27,6 +27,7 @@ pub struct Draft {
     pub builder: Builder,
     /// Marks this graph's tensors, so that another's are refused.
     serial: u32,
+    /// Each dimension with a count that C has been given.
     counts: Vec<Dim>,
 }
 
@@ -48,14 +49,18 @@ impl Stage {
         Ok(graph)
     }
 
-    fn build<T>(&mut self, step: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
-        let draft = match self {
-            Self::Building(draft) => draft,
+    fn draft(&mut self) -> Result<&mut Draft> {
+        match self {
+            Self::Building(draft) => Ok(draft),
             Self::Finished(_) => {
-                return Err(Failure::argument("the graph is finished, as a session was made from it"));
+                Err(Failure::argument("the graph is finished, as a session was made from it"))
             }
-            Self::Failed(mistake) => return Err(mistake.clone()),
-        };
+            Self::Failed(mistake) => Err(mistake.clone()),
+        }
+    }
+
+    fn build<T>(&mut self, step: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
+        let draft = self.draft()?;
         let result = step(draft);
         // The line that the builder would name is kvern's, and not the caller's.
         let mistake = draft.builder.mistake().map(|mistake| Failure::new(KVERN_ERROR_GRAPH, mistake.cause()));
@@ -81,6 +86,32 @@ pub unsafe fn make(graph: *mut kvern_graph, op: impl FnOnce(&Draft) -> Result<Te
     unsafe { build(graph, |draft| op(draft).map(|tensor| draft.number(tensor))) }.1
 }
 
+/// The body of a function that makes two tensors, and stores the second, or else 0, in the parameter `what`.
+/// `graph` must be null or valid.
+pub unsafe fn make_pair(
+    graph: *mut kvern_graph,
+    second: Option<&mut MaybeUninit<kvern_tensor>>,
+    what: &str,
+    op: impl FnOnce(&Draft) -> Result<(Tensor<'_>, Tensor<'_>)>,
+) -> kvern_tensor {
+    let second = second.map(|second| second.write(0));
+    let step = |draft: &mut Draft| {
+        given(second.as_ref(), what)?;
+        op(draft).map(|(first, second)| (draft.number(first), draft.number(second)))
+    };
+    // SAFETY: the contract is the same.
+    let (_, numbers) = unsafe { build(graph, step) };
+    second.into_iter().for_each(|second| *second = numbers.1);
+    numbers.0
+}
+
+/// The body of a function that only asks about a graph, so that its failure is not kept as a mistake.
+/// `graph` must be null or valid.
+pub unsafe fn inspect(graph: *mut kvern_graph, body: impl FnOnce(&mut Draft) -> Result) -> kvern_status {
+    // SAFETY: the contract is the same.
+    unsafe { change(graph, |stage| body(stage.draft()?)) }
+}
+
 impl Draft {
     pub fn number(&self, tensor: Tensor) -> kvern_tensor {
         u64::from(self.serial) << 32 | (tensor.handle() as u64 + 1)
@@ -92,10 +123,42 @@ impl Draft {
         found.ok_or_else(|| Failure::argument(format!("{number} is no tensor of this graph")))
     }
 
+    /// A tensor, unless the number is 0.
+    pub fn optional(&self, number: kvern_tensor) -> Result<Option<Tensor<'_>>> {
+        (number != 0).then(|| self.tensor(number)).transpose()
+    }
+
+    /// `numbers` must be null, or valid for `len` elements.
+    pub unsafe fn tensors(
+        &self,
+        numbers: *const kvern_tensor,
+        len: usize,
+        what: &str,
+    ) -> Result<Vec<Tensor<'_>>> {
+        // SAFETY: the contract is the same.
+        unsafe { array(numbers, len, what) }?.iter().map(|&number| self.tensor(number)).collect()
+    }
+
+    pub fn numbers(&self, tensors: &[Tensor]) -> Vec<kvern_tensor> {
+        tensors.iter().map(|&tensor| self.number(tensor)).collect()
+    }
+
     /// Declares a count, and gives it its number.
     pub fn count(&mut self, name: &str, max: usize) -> kvern_dim {
-        self.counts.push(self.builder.count(interned(name), max).into());
-        -(FIRST_COUNT + (self.counts.len() as i64 - 1) * COUNT_STEP)
+        self.dim_number(self.builder.count(interned(name), max).into())
+    }
+
+    /// Equal dimensions get the same number.
+    pub fn dim_number(&mut self, dim: Dim) -> kvern_dim {
+        if let Some(len) = dim.constant() {
+            // No tensor can have the length that this saturates at.
+            return len.try_into().unwrap_or(kvern_dim::MAX);
+        }
+        let index = self.counts.iter().position(|&known| known == dim).unwrap_or_else(|| {
+            self.counts.push(dim);
+            self.counts.len() - 1
+        });
+        -(FIRST_COUNT + index as i64 * COUNT_STEP)
     }
 
     pub fn dim(&self, number: kvern_dim) -> Result<Dim> {
