@@ -59,7 +59,7 @@ impl Python {
     }
 }
 
-fn python() -> Result<Command> {
+pub fn python() -> Result<Command> {
     Ok(Command::new(install()?.join("bin/python")))
 }
 

@@ -21,6 +21,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Compare(compare::Compare),
+    CompareTorch(compare::CompareTorch),
     Conformance(judges::Conformance),
     Library(library::Library),
     Python(judges::Python),
@@ -32,6 +33,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
+        Task::CompareTorch(task) => task.run(),
         Task::Conformance(task) => task.run(),
         Task::Library(task) => task.run(),
         Task::Python(task) => task.run(),

@@ -35,7 +35,8 @@ fn main() -> Result<()> {
 
     let started = Instant::now();
     let parameters = train(&device, &training)?;
-    println!("training seconds: {:.3}", started.elapsed().as_secs_f64());
+    let images = EPOCHS * (training.labels.len() / BATCH) * BATCH;
+    println!("training, images a second: {:.0}", images as f64 / started.elapsed().as_secs_f64());
 
     parameters.save(file)?;
     println!("test accuracy: {:.4}", accuracy(&device, &Weights::load(file)?, &test)?);

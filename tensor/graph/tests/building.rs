@@ -1,6 +1,6 @@
 //! What the builder accepts, and how it reports mistakes.
 
-use kvern_graph::{Activation, Builder, Op, PageMap, Pairing, Rotation};
+use kvern_graph::{Activation, Builder, Op, Optimizer, PageMap, Pairing, Rotation, Sgd, Sliding, Tensor};
 use kvern_quant::DType::{F16, F32, I32, Q4_K};
 
 fn mistake(build: impl FnOnce(&Builder)) -> String {
@@ -84,4 +84,74 @@ fn decomposition_replaces_only_the_ops_without_a_kernel() {
     let graph = g.finish().unwrap().decomposed(|op| matches!(op, Op::Glu(_))).unwrap();
     let left: Vec<Op> = graph.nodes().iter().map(|node| node.op).filter(|op| op.is_composite()).collect();
     assert_eq!(left, [Op::Glu(Activation::Silu)]);
+}
+
+#[test]
+fn operands_that_do_not_fit_are_named() {
+    type Wrong = for<'g> fn(&'g Builder, Tensor<'g>) -> Tensor<'g>;
+    let cases: [(Wrong, &str); 10] = [
+        (|_, x| x.matmul(x), "matmul: [2, 3, 4, 5] does not fit [2, 3, 4, 5]"),
+        (
+            |_, x| x.concat(x.transpose(), 1),
+            "concat: [2, 3, 4, 5] and [2, 3, 5, 4] differ in more than axis 1",
+        ),
+        (|_, x| x.sum(4), "sum: [2, 3, 4, 5] has no axis 4"),
+        (|_, x| x.top_k(6).0, "top_k: the rows of [2, 3, 4, 5] have no 6 largest"),
+        (
+            |_, x| x.conv2d(x, Sliding::new(), 2),
+            "conv2d: [2, 3, 4, 5] does not fit the weight [2, 3, 4, 5] in 2",
+        ),
+        (|_, x| x.max_pool([5, 1], Sliding::new()), "does not fit in [4, 5]"),
+        (|_, x| x.im2col([1, 1], Sliding::new().stride([0, 1])), "has a zero"),
+        (|g, x| x.cross_entropy(g.iota(5)), "cross_entropy: logits [2, 3, 4, 5] do not fit the labels [5]"),
+        (|_, x| x.assign(x), "assign: [2, 3, 4, 5] is not the whole of a parameter or variable"),
+        (|g, _| g.input("x", F32, [1]), "there is already an input x"),
+    ];
+    for (wrong, expected) in cases {
+        let message = mistake(|g| _ = wrong(g, g.input("x", F32, [2, 3, 4, 5])));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn nothing_from_another_graph_is_accepted() {
+    let other = Builder::new();
+    let (count, foreign) = (other.count("rows", 3), other.constant(&[1.0]));
+    assert!(mistake(|g| _ = g.input("x", F32, [count])).contains("a count of another graph"));
+    let g = Builder::new();
+    let _ = g.constant(&[1.0]) + foreign;
+    assert!(g.mistake().unwrap().to_string().contains("from another graph"));
+}
+
+#[test]
+fn asking_for_a_gradient_that_does_not_exist_is_a_mistake() {
+    let through = |op: for<'g> fn(&'g Builder, Tensor<'g>) -> Tensor<'g>| {
+        mistake(|g| Sgd::new().minimize(op(g, g.parameter("w", [1, 1, 256])), 0.1))
+    };
+    let attended = through(|g, w| {
+        let [keys, values] = ["keys", "values"].map(|name| g.pages(name, F16, [1, 1, 32, 256]));
+        let map = PageMap { spans: g.input("spans", I32, [1, 3]), page_table: g.input("table", I32, [1, 1]) };
+        w.paged_attention(keys, values, map, 1.0).sum_all()
+    });
+    assert!(
+        attended.contains("paged_attention, built at") && attended.contains("has no gradient"),
+        "{attended}"
+    );
+    assert!(through(|_, w| w.cast(Q4_K).sum_all()).contains("has no gradient"));
+    assert!(through(|g, w| g.variable("v", [1, 1, 256]).assign(w).sum_all()).contains("assign, built at"));
+    assert!(through(|_, w| w).contains("[1, 1, 256] is not one number"));
+    assert!(through(|_, w| w.detach().sum_all()).contains("depends on no parameter"));
+    let counted = through(|g, w| (w * g.input("x", F32, (g.count("rows", 2), 1, 1))).sum_all());
+    assert!(counted.contains("depends on a count"), "{counted}");
+}
+
+#[test]
+fn pruning_keeps_what_reaches_an_output_or_state() {
+    let g = Builder::new();
+    let x = g.input("x", F32, [2]);
+    x.sin().cos();
+    g.variable("v", [2]).assign(x.exp());
+    g.output("y", x.tanh());
+    let kept: Vec<_> = g.finish().unwrap().pruned().nodes().iter().map(|node| node.op.name()).collect();
+    assert_eq!(kept, ["exp", "assign", "tanh"]);
 }

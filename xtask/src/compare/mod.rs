@@ -5,7 +5,9 @@
 
 mod rates;
 mod report;
+mod torch;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,7 +15,9 @@ use clap::Args;
 
 use crate::Result;
 use crate::workspace::{Binary, output};
+use rates::Rates;
 use report::Side;
+pub use torch::CompareTorch;
 
 const EXAMPLE: &str = "Example:
   cargo xtask compare model.gguf -t 2 --peer 'llama.cpp=python3 xtask/tools/peer_bench.py' \\
@@ -58,27 +62,14 @@ impl Compare {
         let mut kvern = Command::new(self.binary.build()?);
         kvern.arg("bench");
         self.add_flags(&mut kvern, self.kvern_model.as_ref().unwrap_or(&self.model));
-        let mut programs = vec![(Side::new("kvern"), kvern)];
+        let mut programs = vec![("kvern", kvern)];
         for (name, script) in &self.peer {
             let mut shell = Command::new("sh");
             shell.args(["-c", &format!(r#"{script} "$@""#), name]);
             self.add_flags(&mut shell, &self.model);
-            programs.push((Side::new(name), shell));
+            programs.push((name, shell));
         }
-
-        let count = programs.len();
-        for round in 0..usize::from(self.rounds) {
-            // Each goes first in its turn, so that a steady drift favours none.
-            for turn in 0..count {
-                let (side, command) = &mut programs[(round + turn) % count];
-                let rates =
-                    rates::parse(&output(command)?).map_err(|error| format!("{}: {error}", side.name))?;
-                let figures: Vec<_> = rates.iter().map(|(test, rate)| format!("{test} {rate:.2}")).collect();
-                eprintln!("round {} of {}, {}: {}", round + 1, self.rounds, side.name, figures.join(", "));
-                side.rounds.push(rates);
-            }
-        }
-        let sides: Vec<_> = programs.into_iter().map(|(side, _)| side).collect();
+        let sides = take_turns(programs, self.rounds, rates::parse)?;
         print!("{}", report::table(&sides[0], &sides[1..])?);
         Ok(())
     }
@@ -92,6 +83,28 @@ impl Compare {
             command.args([flag, &count.to_string()]);
         }
     }
+}
+
+/// Runs each program once a round, and reads the rates that it prints.
+fn take_turns<T: Display>(
+    programs: Vec<(&str, Command)>,
+    rounds: u16,
+    parse: impl Fn(&str) -> Result<Rates<T>>,
+) -> Result<Vec<Side<T>>> {
+    let (mut sides, mut commands): (Vec<_>, Vec<_>) =
+        programs.into_iter().map(|(name, command)| (Side::new(name), command)).unzip();
+    for round in 0..usize::from(rounds) {
+        // Each goes first in its turn, so that a steady drift favours none.
+        for turn in 0..sides.len() {
+            let index = (round + turn) % sides.len();
+            let name = &sides[index].name;
+            let rates = parse(&output(&mut commands[index])?).map_err(|error| format!("{name}: {error}"))?;
+            let figures: Vec<_> = rates.iter().map(|(test, rate)| format!("{test} {rate:.2}")).collect();
+            eprintln!("round {} of {rounds}, {name}: {}", round + 1, figures.join(", "));
+            sides[index].rounds.push(rates);
+        }
+    }
+    Ok(sides)
 }
 
 fn peer(text: &str) -> std::result::Result<(String, String), &'static str> {

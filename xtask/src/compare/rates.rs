@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use crate::Result;
 
-/// Tokens a second in each test of one run.
-pub type Rates = BTreeMap<Test, f64>;
+/// The rate of each test in one run.
+pub type Rates<T> = BTreeMap<T, f64>;
 
 /// The fields are in this order so that prompts sort first.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +38,7 @@ struct Row {
 }
 
 /// Takes each result by itself, because a peer may write its log between them.
-pub fn parse(output: &str) -> Result<Rates> {
+pub fn parse(output: &str) -> Result<Rates<Test>> {
     let row_at = |start| Row::deserialize(&mut serde_json::Deserializer::from_str(&output[start..])).ok();
     let mut rates = Rates::new();
     for Row { test, avg_ts } in output.match_indices('{').filter_map(|(start, _)| row_at(start)) {

@@ -2,30 +2,34 @@
 
 use std::fmt::{self, Write};
 
-use super::rates::{Rates, Test};
+use super::rates::Rates;
 use crate::Result;
 
 /// One program's results.
-pub struct Side {
+pub struct Side<T> {
     pub name: String,
-    pub rounds: Vec<Rates>,
+    pub rounds: Vec<Rates<T>>,
 }
 
-impl Side {
+impl<T> Side<T> {
     pub fn new(name: &str) -> Self {
         Self { name: name.into(), rounds: Vec::new() }
     }
 
-    fn rates(&self, test: Test) -> Result<Vec<f64>> {
-        let rates: Option<_> = self.rounds.iter().map(|rates| rates.get(&test).copied()).collect();
+    fn rates(&self, test: &T) -> Result<Vec<f64>>
+    where
+        T: Ord + fmt::Display,
+    {
+        let rates: Option<_> = self.rounds.iter().map(|rates| rates.get(test).copied()).collect();
         Ok(rates.ok_or_else(|| format!("{} gave no result for {test}", self.name))?)
     }
 }
 
 /// A Markdown table with a row for each test and peer.
-pub fn table(kvern: &Side, peers: &[Side]) -> Result<String> {
-    let mut table = String::from("| test | peer | kvern t/s | peer t/s | ratio |\n|---|---|---|---|---|\n");
-    for &test in kvern.rounds[0].keys() {
+pub fn table<T: Ord + fmt::Display>(kvern: &Side<T>, peers: &[Side<T>]) -> Result<String> {
+    let mut table =
+        String::from("| test | peer | kvern's rate | peer's rate | ratio |\n|---|---|---|---|---|\n");
+    for test in kvern.rounds[0].keys() {
         for peer in peers {
             let (ours, theirs) = (kvern.rates(test)?, peer.rates(test)?);
             let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
@@ -62,10 +66,10 @@ impl fmt::Display for Spread {
 
 #[cfg(test)]
 mod tests {
-    use super::super::rates::parse;
+    use super::super::rates::{Test, parse};
     use super::*;
 
-    fn side(name: &str, prompt: u32, rates: &[u32]) -> Side {
+    fn side(name: &str, prompt: u32, rates: &[u32]) -> Side<Test> {
         let round =
             |rate| parse(&format!(r#"{{"n_prompt": {prompt}, "n_gen": 0, "avg_ts": {rate}}}"#)).unwrap();
         Side { name: name.into(), rounds: rates.iter().map(round).collect() }

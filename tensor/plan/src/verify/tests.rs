@@ -1,12 +1,12 @@
 //! The planner's choices, and the verifier's answer to plans that are corrupted on purpose.
 
-use kvern_graph::{Activation, Builder, Graph, Op, PageMap, Tensor, ValueId};
+use kvern_graph::{Activation, Builder, Graph, Op, PageMap, Pairing, Rotation, Tensor, ValueId};
 use kvern_quant::DType::{F32, I32};
 
 use super::replay;
 use crate::{Limits, Lowering, Place, Plan, Step};
 
-/// One step a node, with no composite kernels.
+/// One step a node.
 impl Lowering for Limits {
     type Kernel = ();
 
@@ -14,8 +14,8 @@ impl Lowering for Limits {
         *self
     }
 
-    fn has_kernel(&self, _: Op) -> bool {
-        false
+    fn has_kernel(&self, op: Op) -> bool {
+        !matches!(op, Op::Glu(_))
     }
 
     fn lower(&self, graph: &Graph, first: usize) -> Step<()> {
@@ -78,6 +78,50 @@ fn nothing_runs_in_place_over_another_layout_a_second_operand_or_an_output() {
     for (operand, result) in [("a", "b"), ("b", "c"), ("c", "d")] {
         assert_ne!(place(&plan, operand), place(&plan, result));
     }
+}
+
+#[test]
+fn the_ops_in_the_table_run_in_place_and_no_others_may() {
+    type Build = for<'g> fn(&'g Builder, Tensor<'g>) -> Tensor<'g>;
+    let ops: [(Build, bool); 12] = [
+        (|_, a| a.fill(1.0), true),
+        (|_, a| a * 2.0, true),
+        (|_, a| a.tanh(), true),
+        (|_, a| a / 2.0, true),
+        (|g, a| g.constant(&[1.0; 16]).select(a, 0.0), true),
+        (|g, a| a.rms_norm(g.constant(&[1.0; 16]), 0.1), true),
+        (|g, a| a.layer_norm(g.constant(&[1.0; 16]), g.constant(&[0.0; 16]), 0.1), true),
+        (|_, a| a.softmax(), true),
+        (
+            |g, a| {
+                a.reshape([16, 1, 16]).rope(Rotation::new(g.iota(16), g.constant(&[1.0])), Pairing::Halves)
+            },
+            true,
+        ),
+        (|_, a| a.copy(), false),
+        (|g, a| a.matmul(g.full([16, 16], 1.0)), false),
+        (|g, a| a.take(g.iota(16).broadcast([16, 16])), false),
+    ];
+    for (index, (op, allowed)) in ops.into_iter().enumerate() {
+        let build = |limits| plan(limits, |g, x| op(g, (x + 1.0).named("a")).named("b"));
+        let (thrifty, mut plain) = (build(LIMITS), build(Limits { reuse: false, ..LIMITS }));
+        assert_eq!(place(&thrifty, "a") == place(&thrifty, "b"), allowed, "op {index}");
+        assert_ne!(place(&plain, "a"), place(&plain, "b"), "op {index}");
+        let result = id(&plain, "b");
+        plain.memory.values[result.0] = Some(place(&plain, "a"));
+        assert_eq!(replay(&plain, LIMITS).is_ok(), allowed, "op {index}");
+    }
+}
+
+#[test]
+fn a_parameter_is_not_updated_in_the_wave_that_reads_it() {
+    let mut plan = plan(LIMITS, |g, x| {
+        let parameter = g.parameter("w", [16, 16]);
+        (x.matmul(parameter), parameter.assign(x)).0
+    });
+    assert_eq!(plan.waves(), [0..1, 1..2]);
+    plan.waves = Vec::from_iter(Some(0..2));
+    assert!(replay(&plan, LIMITS).unwrap_err().contains("in the same wave"));
 }
 
 fn attend_then_overwrite() -> Plan<()> {

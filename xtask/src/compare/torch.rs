@@ -1,0 +1,71 @@
+//! `cargo xtask compare-torch`: the tensor library's speed as a ratio to PyTorch's.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use clap::Args;
+
+use super::rates::Rates;
+use super::{report, take_turns};
+use crate::workspace::{run, target, xtask};
+use crate::{Result, judges};
+
+/// Time f32 products and the training of a classifier in turns with PyTorch, and print the ratios
+#[derive(Args)]
+pub struct CompareTorch {
+    /// The folder with Fashion-MNIST's four files
+    #[arg(default_value = "/usr/share/datasets/fashion-mnist")]
+    data: PathBuf,
+    /// A Python that has PyTorch [default: the judges']
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Turns for each program
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Threads
+    #[arg(short, default_value_t = 2)]
+    threads: u32,
+}
+
+impl CompareTorch {
+    pub fn run(&self) -> Result {
+        run(Command::new("cargo")
+            .args(["build", "--release", "--package", "kvern", "--examples"])
+            .current_dir(xtask()))?;
+        let (threads, saved) = (self.threads.to_string(), target()?.join("classifier.gguf"));
+        let examples: [(&str, [&OsStr; 3]); 2] = [
+            ("product_rate", [threads.as_ref(), "512".as_ref(), "2048".as_ref()]),
+            ("fashion_mnist", [self.data.as_ref(), saved.as_ref(), threads.as_ref()]),
+        ];
+        for (example, arguments) in examples {
+            let mut kvern = Command::new(target()?.join("release/examples").join(example));
+            let mut torch =
+                self.python.as_ref().map_or_else(judges::python, |path| Ok(Command::new(path)))?;
+            kvern.args(arguments);
+            torch.arg(xtask().join("tools/torch_bench.py")).arg(example).args(arguments);
+            let sides = take_turns(vec![("kvern", kvern), ("PyTorch", torch)], self.rounds, parse)?;
+            println!("{}", report::table(&sides[0], &sides[1..])?);
+        }
+        Ok(())
+    }
+}
+
+/// Reads lines such as `training, images a second: 90000`.
+fn parse(output: &str) -> Result<Rates<String>> {
+    let figures = output.lines().filter_map(|line| line.split_once(": "));
+    let rates = figures.filter(|(test, _)| test.ends_with(" a second"));
+    let rates: Rates<String> =
+        rates.map(|(test, rate)| Ok((test.into(), rate.parse()?))).collect::<Result<_>>()?;
+    if rates.is_empty() { Err(format!("no rate in {output:?}").into()) } else { Ok(rates) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_rates_are_read() {
+        let rates = super::parse("epoch 1 loss: 0.5\ntraining, images a second: 9\n").unwrap();
+        assert_eq!(Vec::from_iter(rates), [("training, images a second".into(), 9.0)]);
+        assert!(super::parse("epoch 1 loss: 0.5").is_err());
+    }
+}
