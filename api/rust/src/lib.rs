@@ -50,7 +50,6 @@ mod error;
 #[cfg(feature = "llm")]
 mod language;
 mod profile;
-mod random;
 mod session;
 mod weights;
 

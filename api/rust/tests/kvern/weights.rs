@@ -92,6 +92,7 @@ fn a_type_that_kvern_lacks_is_an_error_only_when_needed() {
 fn wrong_tensors_are_refused_by_name() {
     let mut weights = every_type(false);
     weights.insert("nan", [32], &[f32::NAN; 32]).unwrap();
+    weights.insert("huge", [32], &[1e30; 32]).unwrap();
     let before = format!("{weights:?}");
     assert_refused(weights.insert("F32", [2, 2], &[0.0; 3]), Argument, "F32 [2, 2] has 4 values, not 3");
     assert_refused(weights.insert_bytes("a", DType::Q8_0, [32], &[0; 32]), Argument, "34 bytes, not 32");
@@ -101,6 +102,7 @@ fn wrong_tensors_are_refused_by_name() {
     assert_refused(weights.convert("F32", DType::Q4_K), Argument, "not whole Q4_K blocks of 256");
     assert_refused(weights.convert("F32", DType::I32), Argument, "from F32 to I32");
     assert_refused(weights.convert("nan", DType::Q8_0), NotFinite, "nan holds NaN");
+    assert_refused(weights.convert("huge", DType::Q8_0), NotFinite, "too large for Q8_0");
     assert_refused(weights.values("a"), Argument, "there is no tensor a");
     assert_refused(Weights::load("absent.gguf"), File, "absent.gguf: cannot read it");
     assert_eq!(format!("{weights:?}"), before);

@@ -1,12 +1,13 @@
 //! Named tensors on the host: made, loaded, converted and saved.
 
+mod random;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
 use kvern_files::{Gguf, Metadata, Safetensors, StoredTensor, TensorEntry};
 
-use crate::random::Random;
 use crate::{DType, Error, ErrorKind, Result};
 
 /// Named tensors, which give a graph's weights and parameters their values.
@@ -85,28 +86,6 @@ impl Weights {
         self.insert_with(name, DType::F32, shape, |data| DType::F32.encode(values, data))
     }
 
-    /// Adds an `F32` tensor drawn evenly from `-bound` to `bound`. The name and the seed choose the values.
-    pub fn insert_uniform(
-        &mut self,
-        name: &str,
-        shape: impl AsRef<[usize]>,
-        bound: f32,
-        seed: u64,
-    ) -> Result<()> {
-        self.insert_random(name, shape.as_ref(), Random::uniform, bound, seed)
-    }
-
-    /// Adds an `F32` tensor drawn from a normal distribution around 0. The name and the seed choose the values.
-    pub fn insert_normal(
-        &mut self,
-        name: &str,
-        shape: impl AsRef<[usize]>,
-        deviation: f32,
-        seed: u64,
-    ) -> Result<()> {
-        self.insert_random(name, shape.as_ref(), Random::normal, deviation, seed)
-    }
-
     /// Adds a tensor that is already encoded, as a GGUF file would hold it.
     pub fn insert_bytes(
         &mut self,
@@ -134,12 +113,16 @@ impl Weights {
                 "{name} cannot go from {old} to {dtype}: indices are not values"
             )));
         }
+        size(name, dtype, &shape)?;
         let values = old.decode_to_vec(&data);
-        if dtype.is_quantised() && !values.iter().all(|value| value.is_finite()) {
-            let problem = format!("{name} holds NaN or infinity, which {dtype} cannot");
+        let bytes = dtype.encode_to_vec(&values);
+        // One such value would spoil its whole block, as would a scale beyond half precision.
+        let is_finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
+        if dtype.is_quantised() && !(is_finite(&values) && is_finite(&dtype.decode_to_vec(&bytes))) {
+            let problem = format!("{name} holds NaN, or a value too large for {dtype}");
             return Err(Error::new(ErrorKind::NotFinite, problem));
         }
-        self.insert_with(name, dtype, &shape, |data| dtype.encode(&values, data))
+        self.insert_bytes(name, dtype, shape, &bytes)
     }
 
     /// Removes a tensor.
@@ -182,25 +165,6 @@ impl Weights {
 
     fn entry(&self, name: &str) -> Result<&TensorEntry> {
         self.tensors.get(name).ok_or_else(|| missing(name))
-    }
-
-    fn insert_random(
-        &mut self,
-        name: &str,
-        shape: &[usize],
-        draw: fn(&mut Random) -> f32,
-        spread: f32,
-        seed: u64,
-    ) -> Result<()> {
-        if !(0.0..f32::INFINITY).contains(&spread) {
-            return Err(Error::argument(format!(
-                "the spread of {name} is {spread}, but must be finite and 0 or more"
-            )));
-        }
-        let mut random = Random::new(seed, name);
-        self.insert_with(name, DType::F32, shape, |data| {
-            data.as_chunks_mut().0.fill_with(|| (spread * draw(&mut random)).to_le_bytes())
-        })
     }
 
     fn insert_with(
