@@ -47,8 +47,8 @@ pub unsafe extern "C" fn kvern_session_profile(
     session: *mut kvern_session,
     profile: Option<&kvern_profile>,
 ) -> kvern_status {
-    // SAFETY: by the header's rules.
     guard(|| {
+        // SAFETY: by the header's rules.
         unsafe { borrow_mut(session) }.map(|mut session| session.profile(profile.map(|profile| &profile.0)))
     })
 }
@@ -71,8 +71,8 @@ pub unsafe extern "C" fn kvern_profile_table(
     capacity: usize,
     len: Option<&mut MaybeUninit<usize>>,
 ) -> kvern_status {
-    // SAFETY: by the header's rules.
     guard(|| {
+        // SAFETY: by the header's rules.
         unsafe { Buffer::new(text, capacity, len) }?.fill_text(&given(profile, "profile")?.0.to_string())
     })
 }

@@ -84,11 +84,8 @@ impl<'a, T: Copy> Buffer<'a, T> {
         }
         check_array(start, capacity, "the buffer")?;
         // SAFETY: as for `array`, and elements that may be uninitialised are only written.
-        Ok(Self {
-            elements: unsafe { slice::from_raw_parts_mut(start.cast(), capacity) },
-            len,
-            is_query: false,
-        })
+        let elements = unsafe { slice::from_raw_parts_mut(start.cast(), capacity) };
+        Ok(Self { elements, len, is_query: false })
     }
 
     pub fn fill(self, result: &[T]) -> Result {

@@ -82,11 +82,11 @@ static void expect_mistake(kvern_graph *g, kvern_status status, const char *caus
 static void a_graph_keeps_its_first_mistake(kvern_tensor foreign) {
     kvern_graph *g = new_graph();
     kvern_tensor a = kvern_graph_input(g, "a", KVERN_F32, SHAPE, 2);
-    kvern_add(g, a, kvern_graph_input(g, "b", KVERN_F32, SHAPE, 1));
+    kvern_binary(g, a, KVERN_BINARY_ADD, kvern_graph_input(g, "b", KVERN_F32, SHAPE, 1));
     expect_mistake(g, KVERN_ERROR_GRAPH, "[3, 2] and [3]");
 
     g = new_graph();
-    kvern_add(g, kvern_graph_input(g, "a", KVERN_F32, SHAPE, 2), foreign);
+    kvern_binary(g, kvern_graph_input(g, "a", KVERN_F32, SHAPE, 2), KVERN_BINARY_ADD, foreign);
     expect_mistake(g, ARGUMENT, "no tensor of this graph");
 
     g = new_graph();
