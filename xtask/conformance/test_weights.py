@@ -18,7 +18,7 @@ Rewrite = Callable[[Path, GGMLQuantizationType, Path], None]
 
 RANDOM = np.random.default_rng(0)
 MATRIX = RANDOM.standard_normal((2, 3, 256), np.float32)
-OTHERS = {
+OTHERS: dict[str, np.ndarray] = {
     "three halves": RANDOM.standard_normal(3).astype(np.float16),
     "índices": np.arange(-3, 3, dtype=np.int32).reshape(3, 2),
 }
