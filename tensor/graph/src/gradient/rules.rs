@@ -63,6 +63,14 @@ pub fn share<'g>(
         (Op::Pool(Pooling::Max, window), _) => {
             builder.attempt("unpool", || builder.compute(Op::Unpool(window), &[x, g.dense()], x.shape()))
         }
+        (Op::Unpool(_), 0) => builder.full(x.shape(), 0.0),
+        (Op::Unpool(window), _) => {
+            let taps = |planes: Tensor<'g>| {
+                planes.im2col(window.size, window.sliding).permute(&[0, 1, 4, 5, 2, 3]).copy().join_axes(4)
+            };
+            let candidates = taps(builder.full(x.shape(), 1.0)).select(taps(x), f32::NEG_INFINITY);
+            taps(g).take(candidates.argmax()).squeeze(4)
+        }
         _ => return None,
     })
 }
@@ -76,6 +84,8 @@ fn product_like<'g>(like: Tensor<'g>, a: Tensor<'g>, b: Tensor<'g>) -> Tensor<'g
 }
 
 fn unary<'g>(function: Unary, x: Tensor<'g>, y: Tensor<'g>, g: Tensor<'g>) -> Tensor<'g> {
+    // 1 − σ(x), which a subtraction would round to nothing where σ(x) nears 1.
+    let complement = |x: Tensor<'g>| (-x).sigmoid();
     let slope = match function {
         Unary::Relu => return y.select(g, 0.0),
         Unary::Log => return g / x,
@@ -87,20 +97,17 @@ fn unary<'g>(function: Unary, x: Tensor<'g>, y: Tensor<'g>, g: Tensor<'g>) -> Te
         Unary::Cos => -x.sin(),
         Unary::Tanh => 1.0 - y * y,
         Unary::Erf => (-(x * x)).exp() * FRAC_2_SQRT_PI,
-        Unary::Sigmoid => y * (1.0 - y),
+        Unary::Sigmoid => y * complement(x),
         Unary::Softplus => x.sigmoid(),
-        Unary::Silu => {
-            let gate = x.sigmoid();
-            gate + y * (1.0 - gate)
-        }
+        Unary::Silu => x.sigmoid() + y * complement(x),
         Unary::Gelu => {
             let density = (x * x * -0.5).exp() * (0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI);
             (x * FRAC_1_SQRT_2).erf() * 0.5 + 0.5 + x * density
         }
         Unary::GeluTanh => {
             let ([linear, cubic], square) = (GELU_TANH.map(|factor| 2.0 * factor), x * x);
-            let gate = ((square * cubic + linear) * x).sigmoid();
-            gate + y * (1.0 - gate) * (square * (3.0 * cubic) + linear)
+            let inner = (square * cubic + linear) * x;
+            inner.sigmoid() + y * complement(inner) * (square * (3.0 * cubic) + linear)
         }
         Unary::Sign | Unary::Floor | Unary::Detach => unreachable!("{} is flat", function.name()),
     };
@@ -121,9 +128,9 @@ fn binary<'g>(
         (Binary::Mul, _) => g * other,
         (Binary::Div, 0) => g / b,
         (Binary::Div, _) => -(g * y / b),
-        // Where the exponent or the base is 0, so is the slope, though the plain formula gives NaN.
+        // The slope is 0 for an exponent of 0, and for a base of 0 short of its pole. The plain formulas give NaN.
         (Binary::Pow, 0) => a.pow(b.select(b - 1.0, 0.0)) * b * g,
-        (Binary::Pow, _) => a.select(a, 1.0).log() * y * g,
+        (Binary::Pow, _) => a.select(a, 1.0 - b.less(0.0)).log() * y * g,
         (Binary::Max | Binary::Min, _) => this.equal(y) / (this.equal(other) + 1.0) * g,
         (Binary::Less | Binary::Equal, _) => unreachable!("{} is flat", function.name()),
     }
