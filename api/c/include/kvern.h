@@ -656,9 +656,6 @@ kvern_tensor kvern_unary(kvern_graph *graph, kvern_tensor x, kvern_unary_kind ki
 // A function of each pair of elements, with broadcasting.
 kvern_tensor kvern_binary(kvern_graph *graph, kvern_tensor a, kvern_binary_kind kind, kvern_tensor b);
 
-// Adds, with broadcasting.
-kvern_tensor kvern_add(kvern_graph *graph, kvern_tensor a, kvern_tensor b);
-
 // Each element times a number.
 kvern_tensor kvern_scale(kvern_graph *graph, kvern_tensor x, float factor);
 
@@ -674,8 +671,11 @@ kvern_tensor kvern_clamp(kvern_graph *graph, kvern_tensor x, float least, float 
 // A fold along an axis, which is kept at length 1.
 kvern_tensor kvern_reduce(kvern_graph *graph, kvern_tensor x, kvern_reduce_kind kind, size_t axis);
 
-// A fold of all elements, as [1].
-kvern_tensor kvern_reduce_all(kvern_graph *graph, kvern_tensor x, kvern_reduce_kind kind);
+// The sum of all elements, as [1].
+kvern_tensor kvern_sum_all(kvern_graph *graph, kvern_tensor x);
+
+// The mean of all elements, as [1].
+kvern_tensor kvern_mean_all(kvern_graph *graph, kvern_tensor x);
 
 // The position (KVERN_I32) of the first of the largest elements in each row, as [.., 1].
 kvern_tensor kvern_argmax(kvern_graph *graph, kvern_tensor x);

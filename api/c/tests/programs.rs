@@ -48,6 +48,11 @@ fn tensors() {
 }
 
 #[test]
+fn ops_and_training() {
+    run("tests/c/ops.c");
+}
+
+#[test]
 fn language_models() {
     run("tests/c/language.c");
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice;
+use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, ValueId};
 use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_computed_indices};
@@ -32,6 +33,9 @@ pub fn load<I: Isa>(
     weights: &dyn TensorSource,
 ) -> Result<Box<dyn Program>, Error> {
     let plan = Plan::new(&patterns, graph)?;
+    let (steps, waves, bytes) =
+        (plan.steps().len(), plan.waves().len(), plan.buffers().iter().sum::<usize>());
+    log::debug!("planned {steps} steps in {waves} waves, with {bytes} bytes for intermediate results");
     let states = States::reserve(plan.graph())?;
     let memory = Memory::new(&plan, weights, &mut lock(&pool))?;
     Ok(Box::new(Loaded { isa: patterns.isa, pool, inputs: graph.inputs().collect(), plan, memory, states }))

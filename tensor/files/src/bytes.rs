@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use kvern_base::log;
 use memmap2::Mmap;
 
 enum Storage {
@@ -57,11 +56,9 @@ impl Bytes {
             && !self.is_empty()
         {
             let advice = memmap2::UncheckedAdvice::DontNeed;
+            // It is only advice, and its failure is not logged: packing calls this while it holds a device.
             // SAFETY: a read-only file mapping has no private changes to lose, so its contents stay the same.
-            let advised = unsafe { mapping.unchecked_advise_range(advice, self.range.start, self.len()) };
-            if let Err(error) = advised {
-                log::debug!("mapped pages stay resident: {error}");
-            }
+            _ = unsafe { mapping.unchecked_advise_range(advice, self.range.start, self.len()) };
         }
     }
 }

@@ -29,17 +29,6 @@ pub unsafe extern "C" fn kvern_binary(
     unsafe { make(graph, |g| binary(g.tensor(a)?, kind, g.tensor(b)?)) }
 }
 
-/// Adds, with broadcasting.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvern_add(
-    graph: *mut kvern_graph,
-    a: kvern_tensor,
-    b: kvern_tensor,
-) -> kvern_tensor {
-    // SAFETY: by the header's rules.
-    unsafe { make(graph, |g| Ok(g.tensor(a)? + g.tensor(b)?)) }
-}
-
 /// Each element times a number.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvern_scale(graph: *mut kvern_graph, x: kvern_tensor, factor: f32) -> kvern_tensor {
@@ -83,21 +72,18 @@ pub unsafe extern "C" fn kvern_reduce(
     unsafe { make(graph, |g| reduce(g.tensor(x)?, kind, axis)) }
 }
 
-/// A fold of all elements, as [1].
+/// The sum of all elements, as [1].
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvern_reduce_all(
-    graph: *mut kvern_graph,
-    x: kvern_tensor,
-    kind: kvern_reduce_kind,
-) -> kvern_tensor {
+pub unsafe extern "C" fn kvern_sum_all(graph: *mut kvern_graph, x: kvern_tensor) -> kvern_tensor {
     // SAFETY: by the header's rules.
-    unsafe {
-        make(graph, |g| {
-            let x = g.tensor(x)?;
-            let folded = (0..x.shape().len()).try_rfold(x, |x, axis| reduce(x, kind, axis));
-            Ok(folded?.reshape([1]))
-        })
-    }
+    unsafe { make(graph, |g| Ok(g.tensor(x)?.sum_all())) }
+}
+
+/// The mean of all elements, as [1].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvern_mean_all(graph: *mut kvern_graph, x: kvern_tensor) -> kvern_tensor {
+    // SAFETY: by the header's rules.
+    unsafe { make(graph, |g| Ok(g.tensor(x)?.mean_all())) }
 }
 
 /// The position (KVERN_I32) of the first of the largest elements in each row, as [.., 1].

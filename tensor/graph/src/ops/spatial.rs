@@ -60,8 +60,10 @@ impl Window {
     fn new(plane: [usize; 2], size: [usize; 2], sliding: Sliding<2>) -> Result<Self, String> {
         let Sliding { stride, padding, dilation } = sliding;
         let steps = [size, stride, dilation].into_iter().flatten().all(|step| (1..LIMIT).contains(&step));
-        let valid = steps && padding.iter().all(|&len| len < LIMIT) && plane.iter().all(|&len| len < 1 << 44);
+        let valid = steps && padding.iter().all(|&len| len < LIMIT);
         require!(valid, "a window of {size:?} with {sliding:?} has a zero or too large a step");
+        let elements = plane[0].max(1).saturating_mul(plane[1].max(1));
+        require!(i32::try_from(elements).is_ok(), "a plane of {plane:?} has 2³¹ elements or more");
         let positions = [0, 1].map(|axis| {
             let room = (plane[axis] + 2 * padding[axis]).checked_sub(dilation[axis] * (size[axis] - 1) + 1);
             room.map_or(0, |room| room / stride[axis] + 1)
