@@ -1,0 +1,37 @@
+// Shows Markdown as it grows, parsing only its end.
+
+import { parseBlocks } from "./blocks.js";
+import { patch } from "./dom.js";
+
+/** A last line of nothing but these could still become a rule, an item, a fence or a table. */
+const UNDECIDED = /^[\s>#*_=+`~|:-]*$|^ *\d+[.)]?$/;
+
+export class MarkdownView {
+  #element;
+  /** How many blocks can no longer change, and how many characters they took. */
+  #settled = { blocks: 0, length: 0 };
+
+  /** @param {Element} element */
+  constructor(element) {
+    this.#element = element;
+  }
+
+  /**
+   * @param {string} text which starts with the text of the previous call
+   * @param {boolean} growing whether more may follow
+   */
+  show(text, growing) {
+    const source = text.slice(this.#settled.length).split("\n");
+    const lines = source.map((line) => line.replace(/\r$/, ""));
+    if (growing && UNDECIDED.test(lines[lines.length - 1])) lines.pop();
+    const blocks = parseBlocks(lines, growing);
+    const trees = blocks.map(({ tree }) => tree);
+    patch(this.#element, trees, this.#settled.blocks);
+
+    // The last block may yet join the one before it.
+    if (blocks.length <= 2) return;
+    this.#settled.blocks += blocks.length - 2;
+    for (const line of source.slice(0, blocks[blocks.length - 2].start))
+      this.#settled.length += line.length + 1;
+  }
+}
