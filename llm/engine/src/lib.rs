@@ -26,6 +26,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod constraint;
 mod engine;
 mod error;
 mod generate;
@@ -35,6 +36,7 @@ mod replay;
 mod sampling;
 
 pub use batch::{Feed, Rows};
+pub use constraint::{Constraint, Constraints, Grammar};
 pub use engine::{Engine, SequenceId};
 pub use error::Error;
 pub use generate::{Finish, Generation, Request, Stats, Timing};

@@ -20,9 +20,12 @@ fn engine_error(error: kvern_engine::Error) -> Error {
         ContextExceeded { .. } => ErrorKind::ContextExceeded,
         NotFinite { .. } => ErrorKind::NotFinite,
         Batch(_) => ErrorKind::Internal,
-        EmptyPrompt | UnknownToken { .. } | NothingToSample | OutOfRange { .. } | CacheType(_) => {
-            ErrorKind::Argument
-        }
+        EmptyPrompt
+        | UnknownToken { .. }
+        | NothingToSample
+        | Grammar(_)
+        | OutOfRange { .. }
+        | CacheType(_) => ErrorKind::Argument,
     };
     Error::new(kind, error)
 }

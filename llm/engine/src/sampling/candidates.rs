@@ -45,6 +45,24 @@ impl Candidates {
         !self.0.is_empty()
     }
 
+    /// Keeps the `k` likeliest that are allowed. False if there are fewer, and then any may be left.
+    pub fn keep_allowed<E>(
+        &mut self,
+        k: usize,
+        mut allows: impl FnMut(u32) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        self.0.sort_unstable_by(by_logit);
+        let mut kept = 0;
+        for index in 0..self.0.len() {
+            if kept < k && allows(self.0[index].token)? {
+                self.0[kept] = self.0[index];
+                kept += 1;
+            }
+        }
+        self.0.truncate(kept);
+        Ok(kept == k)
+    }
+
     /// Keeps the tokens whose surprise is nearest the entropy, up to probability `mass`.
     pub fn typical(&mut self, mass: f32) {
         self.normalise(1.0);

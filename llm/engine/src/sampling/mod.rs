@@ -1,6 +1,7 @@
 //! Chooses the next token from a row of logits.
 
 mod candidates;
+mod constrained;
 mod repetition;
 
 use std::hash::{BuildHasher, RandomState};
@@ -10,8 +11,9 @@ use kvern_files::{KeyError, Metadata};
 use kvern_models::Model;
 use kvern_text::Tokenizer;
 
-use crate::Error;
+use crate::{Constraint, Error};
 use candidates::Candidates;
+use constrained::Constrained;
 pub use repetition::{Dry, Penalties};
 
 /// How tokens are chosen. The steps apply in the order of the fields, and mean what they do in llama.cpp.
@@ -105,6 +107,7 @@ pub struct Sampler<'t> {
     adjusted: Vec<f32>,
     scratch: repetition::Scratch,
     candidates: Candidates,
+    constrained: Option<Constrained>,
 }
 
 impl<'t> Sampler<'t> {
@@ -119,7 +122,12 @@ impl<'t> Sampler<'t> {
         // `Rng::new` would make a handle for the thread, which leaks on the main thread of a C program.
         let rng = fastrand::Rng::with_seed(sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())));
         let (adjusted, scratch, candidates) = Default::default();
-        Ok(Self { sampling, tokenizer, rng, adjusted, scratch, candidates })
+        Ok(Self { sampling, tokenizer, rng, adjusted, scratch, candidates, constrained: None })
+    }
+
+    /// From now on, chooses only tokens that `constraint` allows, and moves it past each. `None` lifts that.
+    pub fn constrain(&mut self, constraint: Option<Constraint>) {
+        self.constrained = constraint.map(Constrained::new);
     }
 
     pub(crate) fn tokenizer(&self) -> &'t Tokenizer {
@@ -128,7 +136,8 @@ impl<'t> Sampler<'t> {
 
     /// Chooses the token to follow `history`, given the finite `logits` of its last token.
     pub fn sample<'a>(&'a mut self, mut logits: &'a [f32], history: &[u32]) -> Result<u32, Error> {
-        let Self { sampling, tokenizer, rng, adjusted, scratch, candidates } = self;
+        let Self { sampling, tokenizer, rng, adjusted, scratch, candidates, constrained } = self;
+        let unbiased = logits;
         // A row can take 1 MiB, so it is copied only to be changed.
         if !sampling.logit_bias.is_empty() || sampling.penalties.is_on() || sampling.dry.is_on() {
             logits.clone_into(adjusted);
@@ -147,7 +156,11 @@ impl<'t> Sampler<'t> {
             0 => usize::MAX,
             top_k => top_k,
         };
-        if !candidates.top_k(logits, top_k) {
+        let any_left = match constrained {
+            Some(constrained) => constrained.top_k(candidates, logits, unbiased, top_k)?,
+            None => candidates.top_k(logits, top_k),
+        };
+        if !any_left {
             return Err(Error::NothingToSample);
         }
         if sampling.typical < 1.0 {
@@ -161,6 +174,10 @@ impl<'t> Sampler<'t> {
         if excludes_top {
             candidates.exclude_top(sampling.xtc_threshold);
         }
-        Ok(candidates.draw(sampling.temperature, rng.f64()))
+        let token = candidates.draw(sampling.temperature, rng.f64());
+        if let Some(constrained) = constrained {
+            constrained.constraint.advance(token)?;
+        }
+        Ok(token)
     }
 }

@@ -1,0 +1,61 @@
+//! Writes a GBNF grammar in Lark's form, with the same language.
+//!
+//! GBNF has no lexer, so `[a-z]+ "s"` matches "cats", where a greedy lexer would leave nothing for the "s". Two
+//! ways of lexing cannot go wrong. A grammar without recursion becomes a single terminal. In any other, each
+//! terminal is one character.
+
+mod parse;
+
+use super::lark::{Lark, quoted};
+use super::{MAX_BYTES, Refusable};
+use parse::{Atom, Item, Rule};
+
+/// Adds the rules of `source`, and returns the name of its root.
+pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
+    if source.len() > MAX_BYTES {
+        return Err(format!("it is longer than {MAX_BYTES} bytes"));
+    }
+    let rules = parse::rules(source, lark.vocabulary)?;
+    let is_terminal = is_regular(&rules, 0, &mut vec![None; rules.len()]);
+    let mut names: Vec<String> = rules.iter().map(|_| lark.declare()).collect();
+    if is_terminal {
+        names.iter_mut().for_each(|name| name.make_ascii_uppercase());
+    }
+    let item = |Item { atom, least, most }: &Item| {
+        let atom = match atom {
+            Atom::Text(text) if is_terminal || text.is_empty() => quoted(text),
+            Atom::Text(text) => text.split_inclusive(|_| true).map(quoted).collect::<Vec<_>>().join(" "),
+            Atom::Class(class) => format!("/{class}/"),
+            Atom::Tokens(ids) => format!("<[{ids}]>"),
+            Atom::Rule(rule) => names[*rule].clone(),
+        };
+        match (least, most) {
+            (1, Some(1)) => atom,
+            (_, Some(most)) => format!("({atom}){{{least},{most}}}"),
+            (_, None) => format!("({atom}){{{least},}}"),
+        }
+    };
+    let sequence = |items: &Vec<Item>| match &items[..] {
+        [] => quoted(""),
+        items => items.iter().map(item).collect::<Vec<_>>().join(" "),
+    };
+    for (name, choices) in names.iter().zip(&rules) {
+        lark.define(name, &choices.iter().map(sequence).collect::<Vec<_>>().join(" | "));
+    }
+    Ok(names.swap_remove(0))
+}
+
+/// Whether a rule reaches neither a cycle nor a token.
+fn is_regular(rules: &[Rule], rule: usize, known: &mut [Option<bool>]) -> bool {
+    if let Some(known) = known[rule] {
+        return known;
+    }
+    known[rule] = Some(false);
+    let regular = rules[rule].iter().flatten().all(|item| match item.atom {
+        Atom::Text(_) | Atom::Class(_) => true,
+        Atom::Tokens(_) => false,
+        Atom::Rule(inner) => is_regular(rules, inner, known),
+    });
+    known[rule] = Some(regular);
+    regular
+}

@@ -1,0 +1,105 @@
+//! Holds an answer to a grammar. Every kind is written in llguidance's Lark form, which does the matching.
+
+mod gbnf;
+mod lark;
+mod progress;
+mod schema;
+mod vocabulary;
+
+use std::sync::{Arc, OnceLock};
+
+use kvern_models::Model;
+use kvern_text::Tokenizer;
+use serde_json::{Value, json};
+
+use crate::Error;
+use lark::Lark;
+pub use progress::Constraint;
+use vocabulary::Vocabulary;
+
+/// The most bytes in a GBNF grammar or a schema.
+const MAX_BYTES: usize = 1 << 20;
+
+/// llguidance recurses along each chain of rules. This holds the longest that the limits allow.
+const COMPILER_STACK: usize = 256 << 20;
+
+/// A result whose error is the reason for a refusal.
+type Refusable<T> = Result<T, String>;
+
+/// What a text must look like. All of it is enforced, or it is refused.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grammar {
+    /// Any JSON object.
+    JsonObject,
+    /// JSON that a schema accepts.
+    JsonSchema(Value),
+    /// A grammar in llama.cpp's notation.
+    Gbnf(String),
+}
+
+impl Grammar {
+    /// Adds any rules that it needs, and returns the expression that matches it.
+    fn write(&self, lark: &mut Lark) -> Refusable<String> {
+        match self {
+            Self::JsonObject => schema::write(&json!({"type": "object"})),
+            Self::JsonSchema(schema) => schema::write(schema),
+            Self::Gbnf(source) => gbnf::write(source, lark),
+        }
+    }
+}
+
+/// Compiles grammars for one model. Its tables are built on first use.
+///
+/// ```
+/// use kvern_engine::{Constraints, Grammar, Sampler, Sampling};
+/// use kvern_models::{Model, testing::TinyModel};
+///
+/// let folder = tempfile::tempdir()?;
+/// let model = Model::open(TinyModel::default().write_in(folder.path()))?;
+/// let mut sampler = Sampler::new(Sampling::default(), &model)?;
+/// sampler.constrain(Some(Constraints::new(&model).compile(&Grammar::Gbnf("root ::= [7]".into()))?));
+///
+/// let logits = vec![0.0; model.config().vocabulary];
+/// assert_eq!(model.tokenizer().token_bytes(sampler.sample(&logits, &[])?), b"7");
+/// assert!(model.tokenizer().ends_generation(sampler.sample(&logits, &[])?));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Constraints<'m> {
+    tokenizer: &'m Tokenizer,
+    vocabulary: OnceLock<Refusable<Arc<Vocabulary>>>,
+}
+
+impl<'m> Constraints<'m> {
+    /// A compiler for the vocabulary of `model`.
+    pub fn new(model: &'m Model) -> Self {
+        Self { tokenizer: model.tokenizer(), vocabulary: OnceLock::new() }
+    }
+
+    /// Holds a whole text to `grammar`. The text continues its prompt, so a space at its start counts.
+    pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
+        self.build(false, |lark| grammar.write(lark))
+    }
+
+    /// Compiles the rules that `write` adds, starting from the expression that it returns.
+    fn build(
+        &self,
+        starts_text: bool,
+        write: impl FnOnce(&mut Lark) -> Refusable<String> + Send,
+    ) -> Result<Constraint, Error> {
+        let compile = || {
+            let tables = self.vocabulary.get_or_init(|| Vocabulary::new(self.tokenizer).map(Arc::new));
+            let vocabulary = tables.clone()?;
+            let mut lark = Lark::new(&vocabulary);
+            let start = write(&mut lark)?;
+            let matcher = vocabulary.matcher(lark.finish(&start))?;
+            Ok(Constraint::new(matcher, vocabulary, starts_text))
+        };
+        let compiled = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
+            let thread =
+                thread.map_err(|error| format!("no thread could be started to compile it: {error}"))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        compiled.map_err(Error::Grammar)
+    }
+}

@@ -1,0 +1,95 @@
+//! How far an answer has come in its grammar, and which tokens may follow.
+
+use std::sync::Arc;
+
+use llguidance::Matcher;
+use llguidance::toktrie::SimpleVob;
+
+use super::vocabulary::{Vocabulary, reason};
+use crate::Error;
+
+/// llguidance renews its budget of work only for a whole mask, so one is due after this many tokens.
+const TOKENS_PER_MASK: usize = 64;
+
+/// A compiled grammar and a place in it, for [`Sampler::constrain`](crate::Sampler::constrain).
+/// A clone goes on by itself.
+pub struct Constraint {
+    matcher: Box<Matcher>,
+    vocabulary: Arc<Vocabulary>,
+    /// The decoder will drop a space at the start of the next text, so the grammar must not see it.
+    skips_space: bool,
+    tokens_since_mask: usize,
+}
+
+impl Clone for Constraint {
+    fn clone(&self) -> Self {
+        // A plain clone would share the lexer, with its lock and its budget.
+        Self { matcher: Box::new(self.matcher.deep_clone()), vocabulary: self.vocabulary.clone(), ..*self }
+    }
+}
+
+impl Constraint {
+    pub(super) fn new(matcher: Matcher, vocabulary: Arc<Vocabulary>, starts_text: bool) -> Self {
+        let skips_space = starts_text && vocabulary.drops_space;
+        Self { matcher: Box::new(matcher), vocabulary, skips_space, tokens_since_mask: 0 }
+    }
+
+    /// Whether the next token must be chosen with a [`mask`](Self::mask).
+    pub(crate) fn needs_mask(&self) -> bool {
+        self.tokens_since_mask >= TOKENS_PER_MASK
+    }
+
+    /// The tokens that end generation, if the text is complete.
+    pub(crate) fn endings(&mut self) -> Result<&[u32], Error> {
+        Ok(if self.matcher.is_accepting().map_err(failure)? { &self.vocabulary.endings } else { &[] })
+    }
+
+    /// Whether `token` may come next.
+    pub(crate) fn allows(&mut self, token: u32) -> Result<bool, Error> {
+        if self.vocabulary.endings.contains(&token) {
+            return Ok(self.endings()?.contains(&token));
+        }
+        if token >= self.vocabulary.len() {
+            return Ok(false);
+        }
+        let unspaced = self.without_space(token);
+        let tokens = unspaced.as_deref().unwrap_or(std::slice::from_ref(&token));
+        Ok(self.matcher.validate_tokens(tokens).map_err(failure)? == tokens.len())
+    }
+
+    /// Every token that it [`allows`](Self::allows).
+    pub(crate) fn mask(&mut self) -> Result<SimpleVob, Error> {
+        let vocabulary = self.vocabulary.clone();
+        self.tokens_since_mask = 0;
+        let mut mask = self.matcher.compute_mask_or_eos().map_err(failure)?;
+        mask.disallow_token(vocabulary.len());
+        let first = 0..if self.skips_space { vocabulary.len() } else { 0 };
+        let spaced = first.filter(|&token| vocabulary.trie().token(token).starts_with(b" "));
+        for token in spaced.chain(vocabulary.endings.iter().copied()) {
+            mask.set(token as usize, self.allows(token)?);
+        }
+        Ok(mask)
+    }
+
+    /// Moves past a token that it allows.
+    pub(crate) fn advance(&mut self, token: u32) -> Result<(), Error> {
+        if self.vocabulary.endings.contains(&token) {
+            return Ok(());
+        }
+        let unspaced = self.without_space(token);
+        self.skips_space &= self.vocabulary.trie().token(token).is_empty();
+        self.tokens_since_mask += 1;
+        self.matcher.consume_tokens(unspaced.as_deref().unwrap_or(&[token])).map_err(failure)
+    }
+
+    /// Tokens that spell the rest of `token`, if it starts with a space that the decoder will drop.
+    fn without_space(&self, token: u32) -> Option<Vec<u32>> {
+        let trie = self.vocabulary.trie();
+        let rest = trie.token(token).strip_prefix(b" ").filter(|_| self.skips_space)?;
+        Some(trie.greedy_tokenize(rest))
+    }
+}
+
+fn failure(error: impl std::fmt::Display) -> Error {
+    Error::Grammar(reason(error))
+}

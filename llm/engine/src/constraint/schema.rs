@@ -1,0 +1,114 @@
+//! Hands a JSON Schema to llguidance, within limits.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::{MAX_BYTES, Refusable};
+
+/// The white space between two parts of JSON. It is bounded, or a small model would loop on it.
+pub(super) const SPACE: &str = r"[ \t]|(\r?\n){1,2}[ \t]{0,40}";
+
+/// The deepest nesting of JSON in a schema. A level of `properties` takes two.
+const MAX_DEPTH: usize = 120;
+
+/// The most values in a schema, once each `$ref` that must be merged with other keywords is written out.
+const MAX_VALUES: usize = 500_000;
+
+/// Keywords that rule out no value.
+pub(super) const NOTES: &[&str] = &[
+    "$anchor",
+    "$comment",
+    "$defs",
+    "$id",
+    "$schema",
+    "contentEncoding",
+    "contentMediaType",
+    "default",
+    "definitions",
+    "deprecated",
+    "description",
+    "examples",
+    "readOnly",
+    "title",
+    "writeOnly",
+];
+
+/// The expression that matches the JSON which `schema` accepts.
+pub(super) fn write(schema: &Value) -> Refusable<String> {
+    check(schema)?;
+    let mut keywords = match schema {
+        Value::Object(keywords) => keywords.clone(),
+        Value::Bool(true) => Default::default(),
+        Value::Bool(false) => return Err("the schema is false, so it accepts nothing".into()),
+        _ => return Err("a schema must be a JSON object".into()),
+    };
+    // Under an old draft, llguidance would pass over newer keywords in silence.
+    keywords.shift_remove("$schema");
+    let options = json!({"whitespace_pattern": SPACE, "json_allow_general_unicode_escapes": true});
+    keywords.insert("x-guidance".into(), options);
+    Ok(format!("%json {}", Value::Object(keywords)))
+}
+
+/// Refuses a schema that is too deep or too large.
+pub(super) fn check(schema: &Value) -> Refusable<()> {
+    if is_deeper_than(schema, MAX_DEPTH) {
+        return Err(format!("the schema nests more than {MAX_DEPTH} deep"));
+    }
+    if schema.to_string().len() > MAX_BYTES {
+        return Err(format!("the schema is longer than {MAX_BYTES} bytes"));
+    }
+    if expanded_size(schema, schema, false, &mut HashMap::new()) > MAX_VALUES {
+        return Err(format!("the schema has more than {MAX_VALUES} values, with its $refs written out"));
+    }
+    Ok(())
+}
+
+/// What a `$ref` points to.
+pub(super) fn target<'s>(root: &'s Value, reference: &str) -> Option<&'s Value> {
+    root.pointer(reference.strip_prefix('#')?)
+}
+
+fn is_deeper_than(value: &Value, depth: usize) -> bool {
+    let mut is_too_deep = |child| depth == 0 || is_deeper_than(child, depth - 1);
+    match value {
+        Value::Array(items) => items.iter().any(&mut is_too_deep),
+        Value::Object(entries) => entries.values().any(is_too_deep),
+        _ => false,
+    }
+}
+
+/// llguidance copies the target of a `$ref` that it must merge with something, so a short schema can be huge.
+fn expanded_size<'s>(
+    value: &'s Value,
+    root: &'s Value,
+    merged: bool,
+    sizes: &mut HashMap<&'s str, usize>,
+) -> usize {
+    let entries = match value {
+        Value::Object(entries) => entries,
+        Value::Array(items) => {
+            return items
+                .iter()
+                .map(|item| expanded_size(item, root, merged, sizes))
+                .fold(1, usize::saturating_add);
+        }
+        _ => return 1,
+    };
+    let merged = merged || entries.keys().filter(|key| !NOTES.contains(&key.as_str())).count() > 1;
+    let size = |(key, value): (&String, &'s Value)| match (key.as_str(), value) {
+        ("$ref", Value::String(reference)) if merged => {
+            if !sizes.contains_key(reference.as_str()) {
+                sizes.insert(reference, 1);
+                let size =
+                    target(root, reference).map_or(1, |target| expanded_size(target, root, false, sizes));
+                sizes.insert(reference, size);
+            }
+            sizes[reference.as_str()]
+        }
+        ("allOf", Value::Array(all)) => expanded_size(value, root, merged || all.len() > 1, sizes),
+        ("anyOf" | "oneOf", _) => expanded_size(value, root, merged, sizes),
+        _ => expanded_size(value, root, false, sizes),
+    };
+    entries.iter().map(size).fold(1, usize::saturating_add)
+}
