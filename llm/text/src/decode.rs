@@ -18,19 +18,25 @@ pub struct DecodeOptions {
 #[derive(Clone, Debug, Default)]
 pub struct Decoder {
     options: DecodeOptions,
+    shown: Vec<u32>,
     pending: Vec<u8>,
 }
 
 impl Decoder {
     /// A decoder at the start of a stream.
     pub fn new(options: DecodeOptions) -> Self {
-        Self { options, pending: Vec::new() }
+        Self { options, ..Self::default() }
+    }
+
+    /// Writes these control tokens out, whatever the options say.
+    pub fn showing(self, controls: Vec<u32>) -> Self {
+        Self { shown: controls, ..self }
     }
 
     /// Takes the next token, and returns the text that it completes.
     pub fn push(&mut self, tokenizer: &Tokenizer, id: u32) -> String {
         let is_control = tokenizer.is_control(id);
-        if self.options.show_control || !is_control {
+        if self.options.show_control || !is_control || self.shown.contains(&id) {
             self.pending.extend(tokenizer.token_bytes(id));
         }
         if self.options.starts_text && !is_control && !self.pending.is_empty() {

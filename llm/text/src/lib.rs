@@ -1,4 +1,4 @@
-//! Text in and out of a model: tokenizers, streamed decoding and chat templates.
+//! Text in and out of a model: tokenizers, streamed decoding, chat templates and the parsing of answers.
 //!
 //! A [`Tokenizer`] and a [`ChatTemplate`] are built from GGUF metadata. [`import_tokenizer`] writes that
 //! metadata from Hugging Face's files. This crate is internal to kvern and has no stable interface.
@@ -24,6 +24,7 @@
 
 #![forbid(unsafe_code)]
 
+mod answer;
 mod chat;
 mod decode;
 mod error;
@@ -32,11 +33,14 @@ mod keys;
 mod stop;
 mod tokenizer;
 
-pub use chat::{ChatOptions, ChatTemplate, Message, Role};
+pub use answer::{
+    AnswerFormat, AnswerParser, ArgumentStyle, CallFormat, Part, ReasoningFormat, Spellings, Start, Tags,
+};
+pub use chat::{ChatOptions, ChatPrompt, ChatTemplate, Message, Role, Tool, ToolCall, ToolChoice};
 pub use decode::{DecodeOptions, Decoder};
 pub use error::Error;
 pub use import::{TokenizerFiles, import_tokenizer};
 pub use stop::StopFilter;
-pub use tokenizer::{EncodeOptions, Tokenizer};
+pub use tokenizer::{EncodeOptions, Infill, Tokenizer};
 
 use error::Result;

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::ToolCall;
+
 /// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +17,9 @@ pub enum Role {
     User,
     /// The model.
     Assistant,
+    /// A tool, with the result of a call.
+    #[doc(hidden)]
+    Tool,
 }
 
 /// One turn of a conversation.
@@ -25,12 +30,25 @@ pub struct Message {
     pub role: Role,
     /// What it says.
     pub content: String,
+    // The crate `kvern` exports this type, but not yet what follows.
+    /// What the model thought first.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub reasoning: String,
+    /// The calls with which the model ended its turn.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub calls: Vec<ToolCall>,
+    /// The call that a tool's message answers.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub call_id: Option<String>,
 }
 
 impl Message {
     /// A message in any role.
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into() }
+        Self { role, content: content.into(), reasoning: String::new(), calls: Vec::new(), call_id: None }
     }
 
     /// Instructions for the model.

@@ -4,7 +4,9 @@ mod jinja;
 mod json;
 mod message;
 mod normalize;
+mod options;
 mod shield;
+mod tool;
 
 use std::error::Error as _;
 
@@ -14,31 +16,28 @@ use minijinja::{Environment, Value};
 use serde_json::{Map, Value as Json, json};
 
 pub use message::{Message, Role};
+pub use options::ChatOptions;
+pub use tool::{Tool, ToolCall, ToolChoice};
 
-use crate::{Error, Result, Tokenizer, keys};
+use crate::{AnswerFormat, Error, Result, Tokenizer, keys};
 
 /// The longest prompt that a template may write.
 const MAX_PROMPT_BYTES: usize = 64 << 20;
 
-/// What a template is told besides the messages.
+/// A conversation, ready for the model.
 #[derive(Clone, Debug)]
-pub struct ChatOptions {
-    /// Ends the prompt by opening the model's turn. On by default.
-    pub add_generation_prompt: bool,
-    /// The template's own switches, such as `enable_thinking`.
-    pub variables: Map<String, Json>,
-}
-
-impl Default for ChatOptions {
-    fn default() -> Self {
-        Self { add_generation_prompt: true, variables: Map::new() }
-    }
+pub struct ChatPrompt {
+    /// The prompt.
+    pub tokens: Vec<u32>,
+    /// How the answer to it will be written.
+    pub format: AnswerFormat,
 }
 
 /// A model's Jinja chat template, which renders as it does in transformers.
 ///
 /// A render may take about 16 million steps and write 64 MiB.
 pub struct ChatTemplate {
+    source: String,
     environment: Environment<'static>,
     now: Option<jiff::civil::DateTime>,
 }
@@ -46,13 +45,32 @@ pub struct ChatTemplate {
 impl ChatTemplate {
     /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
-        Ok(Self { environment: jinja::environment(source).map_err(template_error)?, now: None })
+        Ok(Self {
+            source: source.into(),
+            environment: jinja::environment(source).map_err(template_error)?,
+            now: None,
+        })
     }
 
     /// The template in `tokenizer.chat_template`, if there is one.
     pub fn from_metadata(metadata: &Metadata) -> Result<Option<Self>> {
         let source: Option<&str> = metadata.get(keys::CHAT_TEMPLATE)?;
         source.filter(|source| !source.trim().is_empty()).map(Self::new).transpose()
+    }
+
+    /// The template as it was written.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The prompt for a conversation, and the format of its answer.
+    pub fn prompt(
+        &self,
+        tokenizer: &Tokenizer,
+        messages: &[Message],
+        options: &ChatOptions,
+    ) -> Result<ChatPrompt> {
+        Ok(ChatPrompt { tokens: self.encode(tokenizer, messages, options)?, format: AnswerFormat::default() })
     }
 
     /// Stops the template's clock, which otherwise shows the local time.

@@ -3,6 +3,7 @@
 mod added;
 mod byte_level;
 pub mod families;
+mod infill;
 mod joiner;
 mod lookup;
 mod merges;
@@ -19,6 +20,7 @@ use unicode_normalization::{UnicodeNormalization, is_nfc};
 use crate::{DecodeOptions, Decoder, Error, Result, keys};
 use added::AddedTokens;
 use byte_level::ByteLevel;
+pub use infill::Infill;
 use sentence_piece::{Prefix, SentencePiece};
 use vocabulary::{Kind, Vocabulary, token_ids};
 
@@ -42,6 +44,7 @@ pub struct Tokenizer {
     strip_right: Vec<u32>,
     nfc: bool,
     adds_bos: bool,
+    infill: Option<Infill>,
 }
 
 enum Algorithm {
@@ -88,6 +91,7 @@ impl Tokenizer {
             controls: AddedTokens::new(&vocabulary, Kind::is_control)?,
             user_defined: AddedTokens::new(&vocabulary, |kind| kind == Kind::UserDefined)?,
             nfc: metadata.get(keys::NFC)?.unwrap_or(nfc),
+            infill: Infill::from_metadata(metadata, &vocabulary)?,
             vocabulary,
             algorithm,
             strip_left,
@@ -165,6 +169,11 @@ impl Tokenizer {
         self.vocabulary.kind(id).is_control()
     }
 
+    /// The tokens for filling in the middle of a file, if the model has them.
+    pub fn infill(&self) -> Option<Infill> {
+        self.infill
+    }
+
     pub(crate) fn adds_space(&self) -> bool {
         matches!(&self.algorithm, Algorithm::SentencePiece(algorithm) if algorithm.prefix != Prefix::Never)
     }
@@ -211,7 +220,8 @@ impl Tokenizer {
         out.ids.extend(next);
     }
 
-    pub(crate) fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
+    /// Starts `ids` with BOS if the model wants one and they lack it.
+    pub fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
         if let Some(bos) = self.bos().filter(|bos| self.adds_bos && ids.first() != Some(bos)) {
             ids.insert(0, bos);
         }

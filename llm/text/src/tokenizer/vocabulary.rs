@@ -56,6 +56,7 @@ const ENDINGS: &[&str] = &[
     "<|call|>",
     "<end_of_turn>",
     "<turn|>",
+    "<|tool_response>",
     "<｜end▁of▁sentence｜>",
 ];
 
@@ -168,7 +169,7 @@ pub fn per_token<T: for<'a> FromValue<'a>>(
     }
 }
 
-fn token_id(metadata: &Metadata, key: &str, len: usize) -> Result<Option<u32>> {
+pub fn token_id(metadata: &Metadata, key: &str, len: usize) -> Result<Option<u32>> {
     match metadata.get::<i64>(key)? {
         // Some converters write -1 for none, and some of those as an unsigned number.
         None | Some(-1 | 0xFFFF_FFFF) => Ok(None),

@@ -83,8 +83,11 @@ fn variables_reach_the_template_as_text() {
     let source =
         "{{ enable_thinking is false }} {{ extra | tojson(ensure_ascii=true) }} {{ add_generation_prompt }}";
     let variables = json!({ "enable_thinking": false, "extra": { "<s>": ["é<|im_end|>", 1.5] } });
-    let options =
-        ChatOptions { add_generation_prompt: false, variables: variables.as_object().unwrap().clone() };
+    let options = ChatOptions {
+        add_generation_prompt: false,
+        variables: variables.as_object().unwrap().clone(),
+        ..Default::default()
+    };
     let ids = ChatTemplate::new(source).unwrap().encode(&tokenizer, &[], &options).unwrap();
     assert_eq!(tokenizer.decode(&ids, SHOWN), r#"<s>True {"<s>": ["\u00e9<|im_end|>", 1.5]} False"#);
     assert_eq!(controls(&tokenizer, ids), "<s>");
