@@ -25,6 +25,9 @@ pub enum Error {
     /// A chat template called `raise_exception` with this message.
     #[error("the chat template refuses this conversation: {0}")]
     Refused(String),
+    /// The options of a chat do not fit each other or its messages. The text says how.
+    #[error("{0}")]
+    Options(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -1,8 +1,13 @@
 //! Answers: how reasoning and calls are written in them, and a parser that takes them apart.
 
+mod arguments;
+mod cursor;
 mod format;
 mod known;
 mod parser;
+mod tagged;
+mod types;
 
+pub use cursor::ends_name;
 pub use format::{AnswerFormat, ArgumentStyle, CallFormat, ReasoningFormat, Spellings, Start, Tags};
 pub use parser::{AnswerParser, Part};

@@ -1,6 +1,12 @@
 //! Takes an answer apart while it is being written.
 
-use super::AnswerFormat;
+use std::mem::take;
+
+use serde_json::Value as Json;
+
+use super::arguments::{Arguments, Step};
+use super::cursor::{Cursor, Miss, Scan, first_of, maybe};
+use super::{AnswerFormat, CallFormat, Start};
 
 /// A piece of an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,22 +26,228 @@ pub enum Part {
     Arguments(String),
 }
 
-/// Splits an answer into content, reasoning and calls.
+/// Splits an answer into content, reasoning and calls, in linear time.
+///
+/// The parts, joined, are the same however the text is cut. Only markers and the white space around
+/// them are left out: a call that goes wrong before its arguments is text, and one that goes wrong
+/// later has arguments that are not valid JSON.
+///
+/// ```
+/// use kvern_text::{AnswerFormat, CallFormat, Part};
+///
+/// let mut parser = AnswerFormat { calls: vec![CallFormat::HERMES], ..Default::default() }.parser();
+/// assert_eq!(parser.push("One moment.\n<tool_"), [Part::Text("One moment.".into())]);
+/// assert_eq!(
+///     parser.push(r#"call>{"name": "look", "arguments": {"at": "#),
+///     [Part::Call { name: "look".into(), id: None }, Part::Arguments(r#"{"at": "#.into())],
+/// );
+/// assert_eq!(parser.push("3}}</tool_call>"), [Part::Arguments("3}".into())]);
+/// assert_eq!(parser.finish(), []);
+/// ```
 #[derive(Clone, Debug)]
-pub struct AnswerParser;
+pub struct AnswerParser {
+    format: AnswerFormat,
+    state: State,
+    /// Text that may be the start of a marker.
+    held: String,
+    /// White space that is left out if a marker follows.
+    space: String,
+    /// Whether that white space follows a marker of reasoning, and is left out anyway.
+    trims: bool,
+    /// Arguments that are not among the parts yet.
+    json: String,
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+enum State {
+    BeforeContent,
+    Reasoning,
+    Content,
+    Arguments(CallFormat, Box<Arguments>),
+    AfterCall(CallFormat),
+}
+
+/// A call up to its arguments, which a model may leave out.
+struct Heading<'a> {
+    format: CallFormat,
+    name: &'a str,
+    arguments: Option<Arguments>,
+    after: Cursor<'a>,
+}
 
 impl AnswerParser {
-    pub(super) fn new(_: AnswerFormat) -> Self {
-        Self
+    pub(super) fn new(format: AnswerFormat) -> Self {
+        let state = match format.start {
+            Start::Fresh | Start::AfterReasoning => State::BeforeContent,
+            Start::Reasoning => State::Reasoning,
+            Start::Content => State::Content,
+        };
+        let trims = format.start == Start::AfterReasoning;
+        let [held, space, json] = Default::default();
+        Self { format, state, held, space, trims, json, parts: Vec::new() }
     }
 
     /// Takes the next piece of the answer, and returns the parts that are now certain.
     pub fn push(&mut self, text: &str) -> Vec<Part> {
-        if text.is_empty() { Vec::new() } else { vec![Part::Text(text.into())] }
+        self.held.push_str(text);
+        self.read(false);
+        self.flush_arguments();
+        take(&mut self.parts)
     }
 
     /// Ends the answer, and returns what was held back.
     pub fn finish(&mut self) -> Vec<Part> {
-        Vec::new()
+        self.read(true);
+        match &mut self.state {
+            State::Arguments(_, arguments) => arguments.cut_short(&mut self.json),
+            State::AfterCall(_) => {}
+            _ => self.write(None),
+        }
+        self.flush_arguments();
+        take(&mut self.parts)
     }
+
+    fn read(&mut self, is_final: bool) {
+        let mut held = take(&mut self.held);
+        let mut start = 0;
+        while let Ok(after) = self.step(Cursor::new(&held[start..], is_final)) {
+            start += after.taken;
+        }
+        held.drain(..start);
+        self.held = held;
+    }
+
+    fn step<'a>(&mut self, at: Cursor<'a>) -> Scan<Cursor<'a>> {
+        if let State::Arguments(format, arguments) = &mut self.state {
+            return Ok(match arguments.step(at, &mut self.json)? {
+                Step::More(after) => after,
+                Step::Done(after) => {
+                    self.state = State::AfterCall(*format);
+                    self.flush_arguments();
+                    after
+                }
+            });
+        }
+        let (character, after) = at.character()?;
+        if character.is_whitespace() && self.marker_may_follow() {
+            self.space.push(character);
+        } else if let Some(after) = maybe(self.marker(at))? {
+            self.space.clear();
+            return Ok(after);
+        } else {
+            self.write(Some(character));
+        }
+        Ok(after)
+    }
+
+    fn marker_may_follow(&self) -> bool {
+        let AnswerFormat { reasoning, calls, .. } = &self.format;
+        match self.state {
+            State::Content => {
+                reasoning.is_some_and(|reasoning| !reasoning.content.is_empty())
+                    || calls.iter().flat_map(|format| format.first).any(|opening| is_marked(opening))
+            }
+            _ => reasoning.is_some() || !calls.is_empty(),
+        }
+    }
+
+    /// Passes the marker at `at`, and enters what it opens.
+    fn marker<'a>(&mut self, at: Cursor<'a>) -> Scan<Cursor<'a>> {
+        if let Some((state, after)) = maybe(self.reasoning_marker(at))? {
+            self.trims = !matches!(state, State::Content);
+            self.state = state;
+            return Ok(after);
+        }
+        if let Some(Heading { format, name, arguments, after }) = maybe(self.call(at))? {
+            self.parts.push(Part::Call { name: name.into(), id: after.id.map(Into::into) });
+            self.parts.extend(arguments.is_none().then(|| Part::Arguments("{}".into())));
+            self.state = arguments.map_or(State::AfterCall(format), |it| State::Arguments(format, it.into()));
+            self.trims = false;
+            return Ok(after);
+        }
+        let State::AfterCall(format) = self.state else { return Err(Miss::No) };
+        first_of([format.after_arguments, format.close], |ending| at.any(ending))
+    }
+
+    fn reasoning_marker<'a>(&self, at: Cursor<'a>) -> Scan<(State, Cursor<'a>)> {
+        let markers = self.format.reasoning.ok_or(Miss::No)?;
+        if let State::BeforeContent = self.state {
+            if let Some(after) = maybe(at.expect(markers.open))? {
+                return Ok((State::Reasoning, after));
+            }
+            if let Some(after) = maybe(at.any(markers.content))? {
+                return Ok((State::Content, after));
+            }
+        } else if markers.content.is_empty() && !matches!(self.state, State::Reasoning) {
+            return Err(Miss::No);
+        }
+        Ok((State::BeforeContent, at.expect(markers.close)?))
+    }
+
+    fn call<'a>(&self, at: Cursor<'a>) -> Scan<Heading<'a>> {
+        match self.state {
+            State::Reasoning => return Err(Miss::No),
+            State::AfterCall(format) => {
+                if let Some(next) = maybe(at.any(format.next).and_then(|at| self.heading(format, at, true)))?
+                {
+                    return Ok(next);
+                }
+            }
+            _ => {}
+        }
+        first_of(&self.format.calls, |format| {
+            let counts = |opening: &&&str| is_marked(opening) || !matches!(self.state, State::Content);
+            first_of(format.first.iter().filter(counts), |opening| {
+                self.heading(*format, at.expect(opening)?, is_marked(opening))
+            })
+        })
+    }
+
+    /// Reads from a call's name on. One that `is_meant` may name any tool, and the client reports that.
+    fn heading<'a>(&self, format: CallFormat, at: Cursor<'a>, is_meant: bool) -> Scan<Heading<'a>> {
+        let (name, at) = at.name()?;
+        let tool = self.format.tools.iter().find(|tool| tool.name == name);
+        if tool.is_none() && !is_meant {
+            return Err(Miss::No);
+        }
+        if is_meant && let Some(after) = maybe(at.expect("\"}"))? {
+            return Ok(Heading { format, name, arguments: None, after });
+        }
+        let after = if format.after_name.is_empty() { at } else { at.any(format.after_name)? }.skip_space();
+        let arguments = Arguments::open(&format, tool.map_or(&Json::Null, |tool| &tool.parameters), after)?;
+        Ok(Heading { format, name, arguments: Some(arguments), after })
+    }
+
+    /// Passes on the white space that was held back, and then `character`.
+    fn write(&mut self, character: Option<char>) {
+        if take(&mut self.trims) {
+            self.space.clear();
+        }
+        self.space.extend(character);
+        let is_reasoning = matches!(self.state, State::Reasoning);
+        if !is_reasoning {
+            self.state = State::Content;
+        }
+        match (self.parts.last_mut(), is_reasoning) {
+            _ if self.space.is_empty() => {}
+            (Some(Part::Reasoning(text)), true) | (Some(Part::Text(text)), false) => {
+                text.push_str(&self.space)
+            }
+            (_, true) => self.parts.push(Part::Reasoning(self.space.clone())),
+            (_, false) => self.parts.push(Part::Text(self.space.clone())),
+        }
+        self.space.clear();
+    }
+
+    fn flush_arguments(&mut self) {
+        if !self.json.is_empty() {
+            self.parts.push(Part::Arguments(take(&mut self.json)));
+        }
+    }
+}
+
+/// Whether the opening of a call has a marker, and so is no ordinary text.
+fn is_marked(opening: &str) -> bool {
+    opening.starts_with(['<', '['])
 }

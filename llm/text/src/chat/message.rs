@@ -65,4 +65,12 @@ impl Message {
     pub fn assistant(content: impl Into<String>) -> Self {
         Self::new(Role::Assistant, content)
     }
+
+    /// Makes one turn of two.
+    pub(super) fn append(&mut self, next: &Self) {
+        for (text, more) in [(&mut self.content, &next.content), (&mut self.reasoning, &next.reasoning)] {
+            text.extend([if text.is_empty() || more.is_empty() { "" } else { "\n\n" }, more]);
+        }
+        self.calls.extend_from_slice(&next.calls);
+    }
 }

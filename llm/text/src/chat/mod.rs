@@ -1,5 +1,9 @@
 //! Chat templates: from the turns of a conversation to the tokens of a prompt.
 
+mod ending;
+mod exchange;
+mod generic;
+mod habits;
 mod jinja;
 mod json;
 mod message;
@@ -7,19 +11,24 @@ mod normalize;
 mod options;
 mod shield;
 mod tool;
+mod values;
 
 use std::error::Error as _;
+use std::sync::OnceLock;
 
 use kvern_files::Metadata;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 pub use message::{Message, Role};
 pub use options::ChatOptions;
 pub use tool::{Tool, ToolCall, ToolChoice};
 
 use crate::{AnswerFormat, Error, Result, Tokenizer, keys};
+use ending::Ending;
+use habits::Habits;
+use values::Values;
 
 /// The longest prompt that a template may write.
 const MAX_PROMPT_BYTES: usize = 64 << 20;
@@ -40,6 +49,8 @@ pub struct ChatTemplate {
     source: String,
     environment: Environment<'static>,
     now: Option<jiff::civil::DateTime>,
+    /// Learnt for the first prompt.
+    habits: OnceLock<Habits>,
 }
 
 impl ChatTemplate {
@@ -49,6 +60,7 @@ impl ChatTemplate {
             source: source.into(),
             environment: jinja::environment(source).map_err(template_error)?,
             now: None,
+            habits: OnceLock::new(),
         })
     }
 
@@ -61,16 +73,6 @@ impl ChatTemplate {
     /// The template as it was written.
     pub fn source(&self) -> &str {
         &self.source
-    }
-
-    /// The prompt for a conversation, and the format of its answer.
-    pub fn prompt(
-        &self,
-        tokenizer: &Tokenizer,
-        messages: &[Message],
-        options: &ChatOptions,
-    ) -> Result<ChatPrompt> {
-        Ok(ChatPrompt { tokens: self.encode(tokenizer, messages, options)?, format: AnswerFormat::default() })
     }
 
     /// Stops the template's clock, which otherwise shows the local time.
@@ -90,50 +92,97 @@ impl ChatTemplate {
         self.run(variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into())))
     }
 
-    /// The prompt for a conversation, as token ids.
-    ///
-    /// - Only the template makes control tokens: one spelled out in a message or a variable stays text.
-    /// - Instructions that the template would refuse, drop or move join a neighbouring user turn, and
-    ///   turns in a row from one side join each other where the template wants them to alternate.
-    /// - The prompt has one opening BOS if the template writes it, the tokenizer adds it, or both.
+    /// The tokens of [`Self::prompt`].
     pub fn encode(
         &self,
         tokenizer: &Tokenizer,
         messages: &[Message],
         options: &ChatOptions,
     ) -> Result<Vec<u32>> {
-        let render = |messages: &[Message]| self.render_shielded(tokenizer, messages, options);
-        let prompt = render(&normalize::normalize(messages, |sample| render(sample).ok()))?;
-        let mut parts = tokenizer.split_at_controls(&prompt).peekable();
-        // A stray line end in the template does not make its BOS a second one.
-        let writes_bos =
-            parts.peek().is_some_and(|&(text, token)| token == tokenizer.bos() && text.trim().is_empty());
-        let ids =
-            tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)));
-        Ok(if writes_bos { ids } else { tokenizer.with_bos(ids) })
+        Ok(self.prompt(tokenizer, messages, options)?.tokens)
+    }
+
+    /// The prompt for a conversation, and the format of its answer.
+    ///
+    /// - Only the template makes control tokens: one spelled out in a message, a tool or a variable stays
+    ///   text.
+    /// - The conversation is reshaped where the template would refuse it or lose some of it. Instructions
+    ///   may join a user's turn, turns in a row each other, and calls get a turn each.
+    /// - A template that knows no tools is told of them in its instructions.
+    /// - The prompt has one opening BOS if the template writes it, the tokenizer adds it, or both.
+    pub fn prompt(
+        &self,
+        tokenizer: &Tokenizer,
+        messages: &[Message],
+        options: &ChatOptions,
+    ) -> Result<ChatPrompt> {
+        options.check()?;
+        let habits = self.habits.get_or_init(|| {
+            Habits::learn(&self.source, &|habits, sample, tools| {
+                self.render_shielded(tokenizer, habits, sample, tools, &Map::new(), true).ok()
+            })
+        });
+        let (continued, history) = match messages.split_last() {
+            Some((last, history)) if options.continue_last && last.role == Role::Assistant => {
+                (Some(last), history)
+            }
+            _ => (None, messages),
+        };
+        if continued.is_some_and(|last| !last.calls.is_empty()) {
+            return Err(Error::Options("a message with tool calls cannot be continued".into()));
+        }
+        let goes_on = options.add_generation_prompt || continued.is_some();
+        let turns = normalize::normalize(history, &options.tools, habits, goes_on);
+        let tools = if habits.supports_tools { &options.tools[..] } else { &[] };
+        let variables = options.all_variables();
+        let render =
+            |tools: &[Tool]| self.render_shielded(tokenizer, habits, &turns, tools, &variables, goes_on);
+        let prompt = render(tools).or_else(|error| {
+            let simpler: Vec<Tool> = tools.iter().map(Tool::with_defaults_as_text).collect();
+            if simpler == tools { Err(error) } else { render(&simpler) }
+        })?;
+
+        let mut ending = Ending::new(prompt, habits.reasoning, &self.source);
+        // Some templates open reasoning whatever they are told.
+        if goes_on && options.thinks() == Some(false) {
+            ending.close_reasoning();
+        }
+        if let Some(last) = continued {
+            ending.continue_from(last, tokenizer);
+        }
+        let may_call = !options.tools.is_empty() && options.tool_choice != ToolChoice::None;
+        let format = AnswerFormat {
+            reasoning: habits.reasoning,
+            calls: if may_call { habits.call_formats() } else { Vec::new() },
+            tools: if may_call { options.tools.clone() } else { Vec::new() },
+            start: ending.start,
+        };
+        Ok(ChatPrompt { tokens: tokenize(tokenizer, &ending.prompt), format })
     }
 
     fn render_shielded(
         &self,
         tokenizer: &Tokenizer,
+        habits: &Habits,
         messages: &[Message],
-        options: &ChatOptions,
+        tools: &[Tool],
+        variables: &Map<String, Json>,
+        add_generation_prompt: bool,
     ) -> Result<String> {
         let spell =
             |id: Option<u32>| Value::from(id.and_then(|id| tokenizer.spelling(id)).unwrap_or_default());
+        let mut values = Values::new(tokenizer, habits);
         let defaults = [
             ("bos_token", spell(tokenizer.bos())),
             ("eos_token", spell(tokenizer.eos())),
-            ("tools", Value::from(())),
+            ("tools", values.tools(tools)),
             ("documents", Value::from(())),
-            ("add_generation_prompt", options.add_generation_prompt.into()),
+            ("add_generation_prompt", add_generation_prompt.into()),
         ];
-        let messages = json!(messages);
-        let given = options.variables.iter().map(|(name, value)| (name.as_str(), value));
-        let given = given
-            .chain([("messages", &messages)])
-            .map(|(name, value)| (name, shield::hide(tokenizer, value)));
-        self.run(defaults.into_iter().chain(given))
+        let given = variables.iter().map(|(name, value)| (name.as_str(), shield::hide(tokenizer, value)));
+        let prompt =
+            self.run(defaults.into_iter().chain(given).chain([("messages", values.messages(messages))]))?;
+        Ok(values.resolve_bookmarks(&prompt))
     }
 
     fn run<'a>(&self, variables: impl Iterator<Item = (&'a str, Value)>) -> Result<String> {
@@ -145,6 +194,16 @@ impl ChatTemplate {
         }
         Ok(prompt)
     }
+}
+
+/// The tokens of a shielded prompt.
+fn tokenize(tokenizer: &Tokenizer, prompt: &str) -> Vec<u32> {
+    let mut parts = tokenizer.split_at_controls(prompt).peekable();
+    // A stray line end in the template does not make its BOS a second one.
+    let writes_bos =
+        parts.peek().is_some_and(|&(text, token)| token == tokenizer.bos() && text.trim().is_empty());
+    let ids = tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)));
+    if writes_bos { ids } else { tokenizer.with_bos(ids) }
 }
 
 fn template_error(error: minijinja::Error) -> Error {

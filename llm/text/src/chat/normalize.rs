@@ -1,37 +1,72 @@
-//! Reshapes a conversation so that a template neither refuses it nor drops any of its text.
-//!
-//! What a template takes is found by rendering short samples, and does not depend on the conversation.
-//! So turns that were rendered before stay as they were, and so does their place in the KV cache.
+//! Reshapes a conversation so that a template neither refuses it nor drops any of its text or calls.
 
-use std::cell::LazyCell;
-
-use super::message::{Message, Role};
+use super::exchange::exchanges;
+use super::habits::Habits;
+use super::{Message, Role, Tool, generic};
 use Role::{Assistant, Developer, System, User};
 
-/// `render` gives the prompt for some messages, or `None` where the template refuses them.
-pub fn normalize(messages: &[Message], render: impl Fn(&[Message]) -> Option<String>) -> Vec<Message> {
-    let opens_with_system = LazyCell::new(|| keeps(&render, &[System, User]));
-    let takes_later_system = LazyCell::new(|| keeps(&render, &[System, User, Assistant, System, User]));
-    let takes_repeats = LazyCell::new(|| keeps(&render, &[User, User, Assistant, Assistant, User]));
+/// The model's turn between a result and the user's next, for templates that insist on one with text.
+const FILLER: &str = "...";
+
+/// `goes_on` tells whether the model speaks next.
+pub fn normalize(messages: &[Message], tools: &[Tool], habits: &Habits, goes_on: bool) -> Vec<Message> {
+    let has_tools = !tools.is_empty() || messages.iter().any(|message| !message.calls.is_empty());
+    let mut turns = Vec::new();
+    for exchange in exchanges(messages, goes_on) {
+        turns.extend(match habits.supports_tools {
+            true => exchange.into_messages(habits.takes_several_calls),
+            false => generic::into_messages(exchange),
+        });
+    }
+    turns.retain(|turn| habits.takes_empty_answer || !is_empty_answer(turn, habits));
+
+    let opening = turns.iter().take_while(|turn| matches!(turn.role, System | Developer)).count();
+    // Templates put tools into the first turn, or count from it, and take it to be the user's.
+    if has_tools && turns.get(opening).is_none_or(|turn| turn.role != User) {
+        turns.insert(opening, Message::user(""));
+    }
+    if !tools.is_empty() && !habits.supports_tools {
+        match turns[..opening].last_mut() {
+            Some(instructions) => instructions.append(&generic::instructions(tools)),
+            None => turns.insert(0, generic::instructions(tools)),
+        }
+    }
+    fit_roles(&turns, habits)
+}
+
+fn is_empty_answer(turn: &Message, habits: &Habits) -> bool {
+    let shows_reasoning = habits.takes_reasoning_block && !turn.reasoning.is_empty();
+    turn.role == Assistant && turn.content.is_empty() && turn.calls.is_empty() && !shows_reasoning
+}
+
+/// Folds instructions into the user's turns, and joins turns in a row, where the template needs it.
+fn fit_roles(messages: &[Message], habits: &Habits) -> Vec<Message> {
+    let ends_with_user = messages.last().is_some_and(|last| !matches!(last.role, Assistant | Role::Tool));
+    let opens_with_system = habits.opens_with_system && (ends_with_user || habits.always_keeps_system);
 
     let mut turns: Vec<Message> = Vec::new();
+    let mut is_opening = true;
     // Whether the last turn is a user's made of instructions alone.
     let mut awaits_user = false;
     for (index, message) in messages.iter().enumerate() {
         let mut role = if message.role == Developer { System } else { message.role };
-        let is_opening = role == System && turns.iter().all(|turn| turn.role == System);
-        let folds = role == System && !if is_opening { *opens_with_system } else { *takes_later_system };
+        let folds = role == System && !if is_opening { opens_with_system } else { habits.takes_later_system };
         if folds {
             role = User;
         }
+        is_opening &= role == System;
         let joins_previous = || match role {
-            System => !*takes_later_system,
-            _ if awaits_user || !*takes_repeats => true,
+            Role::Tool => false,
+            System => !habits.takes_later_system,
+            _ if awaits_user || !habits.takes_repeats => true,
             _ => folds && next_speaker(&messages[index..]) != Some(User),
         };
         match turns.last_mut() {
-            Some(previous) if previous.role == role && joins_previous() => {
-                previous.content.extend(["\n\n", &message.content]);
+            Some(previous) if previous.role == role && joins_previous() => previous.append(message),
+            Some(previous)
+                if previous.role == Role::Tool && role == User && !habits.takes_user_after_result =>
+            {
+                turns.extend([Message::assistant(FILLER), Message { role, ..message.clone() }]);
             }
             _ => turns.push(Message { role, ..message.clone() }),
         }
@@ -42,15 +77,4 @@ pub fn normalize(messages: &[Message], render: impl Fn(&[Message]) -> Option<Str
 
 fn next_speaker(messages: &[Message]) -> Option<Role> {
     messages.iter().map(|message| message.role).find(|role| !matches!(role, System | Developer))
-}
-
-/// Whether a conversation of these roles reaches the prompt whole and in order.
-fn keeps(render: impl Fn(&[Message]) -> Option<String>, roles: &[Role]) -> bool {
-    let sample: Vec<_> =
-        roles.iter().zip(0..).map(|(&role, n)| Message::new(role, format!("Sample{n}"))).collect();
-    let Some(prompt) = render(&sample) else { return false };
-    let places: Vec<_> = sample.iter().map(|message| prompt.find(&message.content)).collect();
-    // Some templates move the opening instructions into the last turn.
-    let ordered = &places[usize::from(roles[0] == System)..];
-    places.iter().all(Option::is_some) && ordered.is_sorted()
 }

@@ -13,6 +13,7 @@ use crate::Tokenizer;
 // Unicode keeps these noncharacters for internal use. An empty pair stands for `OPEN` itself.
 const OPEN: char = '\u{FDD0}';
 const CLOSE: char = '\u{FDD1}';
+const BOOKMARK: &str = "\u{FDD0}@";
 
 pub fn is_marker(character: char) -> bool {
     character == OPEN || character == CLOSE
@@ -30,13 +31,30 @@ pub fn hide(tokenizer: &Tokenizer, value: &Json) -> Value {
     }
 }
 
-fn hide_text(tokenizer: &Tokenizer, text: &str) -> String {
+pub fn hide_text(tokenizer: &Tokenizer, text: &str) -> String {
     let mut hidden = String::with_capacity(text.len());
     for (plain, token) in tokenizer.split_at_controls(text) {
         hidden += &plain.replace(OPEN, &format!("{OPEN}{CLOSE}"));
         hidden.extend(token.map(|id| format!("{OPEN}{id}{CLOSE}")));
     }
     hidden
+}
+
+/// A mark that no shielded text holds.
+pub fn bookmark(index: usize) -> String {
+    format!("{BOOKMARK}{index}{CLOSE}")
+}
+
+/// Each stretch of `text` with the index of the bookmark that follows it.
+pub fn split_at_bookmarks(text: &str) -> impl Iterator<Item = (&str, Option<usize>)> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let Some((before, marked)) = text.split_once(BOOKMARK) else { return Some((text, None)) };
+        let (index, after) = marked.split_once(CLOSE).unwrap_or(("", marked));
+        rest = Some(after);
+        Some((before, index.parse().ok()))
+    })
 }
 
 /// Undoes [`hide`] in a stretch of the rendered prompt.

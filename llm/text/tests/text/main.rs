@@ -1,8 +1,11 @@
 //! Tests of the crate's public interface, in one binary so that it links once.
 
+mod answers;
 mod chat;
+mod conversations;
 mod fixtures;
 mod import;
 mod published;
 mod streaming;
 mod tokenizer;
+mod tools;

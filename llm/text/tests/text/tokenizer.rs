@@ -156,3 +156,17 @@ fn a_damaged_vocabulary_is_refused_with_the_key() {
         assert!(message.contains(&key) && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn infill_tokens_are_named_by_keys_or_else_found_by_spelling() {
+    assert_eq!(build(&byte_level("gpt-2", &["<|fim_prefix|>"])).infill(), None);
+    let mut metadata =
+        byte_level("gpt-2", &["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>"]);
+    metadata.insert("tokenizer.ggml.fim_pre_token_id", u32::from(b'p'));
+    metadata.insert("tokenizer.ggml.suffix_token_id", u32::from(b's'));
+    let tokenizer = build(&metadata);
+    let infill = tokenizer.infill().unwrap();
+    let ids = [infill.prefix, infill.suffix, infill.middle, infill.file_separator.unwrap()];
+    assert_eq!(spell(&tokenizer, &ids), "p s <|fim_middle|> <|file_sep|>");
+    assert_eq!((infill.repository, infill.pad), (None, None));
+}

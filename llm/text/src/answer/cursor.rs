@@ -1,0 +1,108 @@
+//! Looks ahead in text of which more may come.
+//!
+//! A verdict never rests on where the text happens to end, so it is the same however the text was cut.
+
+use super::Spellings;
+
+/// How far one look ahead goes, which keeps parsing linear. It bounds a call's name with its markers.
+const WINDOW: usize = 1024;
+
+/// Why something was not found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    No,
+    /// The text that is still to come decides.
+    NotYet,
+}
+
+pub type Scan<T> = Result<T, Miss>;
+
+/// Makes `?` pass only [`Miss::NotYet`] on, so that something else can be tried.
+pub fn maybe<T>(scan: Scan<T>) -> Scan<Option<T>> {
+    match scan {
+        Err(Miss::No) => Ok(None),
+        scan => scan.map(Some),
+    }
+}
+
+/// What `scan` finds for the first of `items` for which it finds anything.
+pub fn first_of<I: IntoIterator, T>(items: I, scan: impl FnMut(I::Item) -> Scan<T>) -> Scan<T> {
+    items.into_iter().map(scan).find(|found| !matches!(found, Err(Miss::No))).unwrap_or(Err(Miss::No))
+}
+
+/// Whether a character cannot be part of a tool's name or of a call's id.
+pub fn ends_name(character: char) -> bool {
+    character.is_whitespace() || "\"<>[]{}".contains(character)
+}
+
+#[derive(Clone, Copy)]
+pub struct Cursor<'a> {
+    rest: &'a str,
+    may_grow: bool,
+    /// Whether the answer has ended.
+    pub is_final: bool,
+    /// The bytes passed so far.
+    pub taken: usize,
+    /// What a `*` in a spelling stood for.
+    pub id: Option<&'a str>,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str, is_final: bool) -> Self {
+        let rest = &text[..text.floor_char_boundary(WINDOW)];
+        Self { rest, may_grow: !is_final && rest.len() == text.len(), is_final, taken: 0, id: None }
+    }
+
+    pub fn character(self) -> Scan<(char, Self)> {
+        let character = self.rest.chars().next().ok_or(self.at_end())?;
+        Ok((character, self.advance(character.len_utf8())))
+    }
+
+    /// The text up to the first character at which to stop.
+    pub fn until(self, stop: impl Fn(char) -> bool) -> Scan<(&'a str, Self)> {
+        let len = self.rest.find(stop).ok_or(self.at_end())?;
+        Ok((&self.rest[..len], self.advance(len)))
+    }
+
+    pub fn skip_space(self) -> Self {
+        self.advance(self.rest.len() - self.rest.trim_start().len())
+    }
+
+    pub fn skip_line_end(self) -> Scan<Self> {
+        Ok(maybe(self.character())?.filter(|(next, _)| *next == '\n').map_or(self, |(_, after)| after))
+    }
+
+    pub fn name(self) -> Scan<(&'a str, Self)> {
+        let (name, after) = self.skip_space().until(ends_name)?;
+        if name.is_empty() { Err(Miss::No) } else { Ok((name, after)) }
+    }
+
+    /// Passes a spelling, up to its last visible character. White space may differ anywhere.
+    pub fn expect(mut self, spelling: &str) -> Scan<Self> {
+        for wanted in spelling.chars().filter(|character| !character.is_whitespace()) {
+            if wanted == '*' {
+                let (id, after) = self.name()?;
+                self = Self { id: Some(id), ..after };
+                continue;
+            }
+            let (found, after) = self.skip_space().character()?;
+            if found != wanted {
+                return Err(Miss::No);
+            }
+            self = after;
+        }
+        Ok(self)
+    }
+
+    pub fn any(self, spellings: Spellings) -> Scan<Self> {
+        first_of(spellings, |spelling| self.expect(spelling))
+    }
+
+    fn advance(self, len: usize) -> Self {
+        Self { rest: &self.rest[len..], taken: self.taken + len, ..self }
+    }
+
+    fn at_end(self) -> Miss {
+        if self.may_grow { Miss::NotYet } else { Miss::No }
+    }
+}

@@ -1,0 +1,142 @@
+//! Learns what a template takes, and how its model answers, by rendering short samples.
+//!
+//! None of this depends on the conversation. So turns that were rendered before stay as they were, and
+//! so does their place in the KV cache.
+
+use serde_json::json;
+
+use super::{Message, Role, Tool, ToolCall};
+use crate::{AnswerFormat, CallFormat, Part, ReasoningFormat};
+use Role::{Assistant, System, User};
+
+const CALLED: &str = "sample_call";
+/// The furthest that a call's opening may start ahead of its name.
+const MAX_OPENING: usize = 128;
+
+#[derive(Clone, Debug, Default)]
+pub struct Habits {
+    pub opens_with_system: bool,
+    /// Mistral Nemo's writes the opening instructions only if the last turn is the user's.
+    pub always_keeps_system: bool,
+    pub takes_later_system: bool,
+    pub takes_repeats: bool,
+    pub takes_empty_answer: bool,
+    pub reasoning: Option<ReasoningFormat>,
+    /// Wants reasoning as a block of the content.
+    pub takes_reasoning_block: bool,
+    /// How the template writes calls, if it does and the format is known.
+    pub calls: Option<CallFormat>,
+    /// Writes tools, calls and results. If not, the generic format stands in.
+    pub supports_tools: bool,
+    /// Drops or misplaces the text that comes with a call.
+    pub loses_remarks: bool,
+    /// Gemma 4's skips parameters with names such as `description` and `type`.
+    pub loses_keyword_names: bool,
+    pub takes_several_calls: bool,
+    pub takes_user_after_result: bool,
+}
+
+/// Gives the prompt for a sample under these habits, or `None` where the template refuses it.
+pub type Render<'a> = &'a dyn Fn(&Habits, &[Message], &[Tool]) -> Option<String>;
+
+impl Habits {
+    pub fn learn(source: &str, render: Render) -> Self {
+        let is_held =
+            |format: &ReasoningFormat| source.contains(format.open) || source.contains(format.close);
+        let mut habits =
+            Self { reasoning: ReasoningFormat::ALL.into_iter().find(is_held), ..Self::default() };
+        habits.learn_turns(render);
+        habits.learn_tools(render);
+        habits
+    }
+
+    /// A model that is asked for the generic format may still answer in its own.
+    pub fn call_formats(&self) -> Vec<CallFormat> {
+        let mut formats: Vec<_> = (!self.supports_tools).then_some(CallFormat::HERMES).into_iter().collect();
+        formats.extend(self.calls);
+        formats.dedup();
+        formats
+    }
+
+    fn learn_turns(&mut self, render: Render) {
+        let plain = |sample: &[Message]| render(&Self::default(), sample, &[]);
+        let keeps = |roles: &[Role]| {
+            let sample = sample(roles);
+            // Some templates move the opening instructions into the last turn.
+            let (opening, rest) = sample.split_at(usize::from(roles[0] == System));
+            plain(&sample).is_some_and(|prompt| holds(&prompt, opening) && holds(&prompt, rest))
+        };
+        self.opens_with_system = keeps(&[System, User]);
+        self.always_keeps_system = keeps(&[System, User, Assistant]);
+        self.takes_later_system = keeps(&[System, User, Assistant, System, User]);
+        self.takes_repeats = keeps(&[User, User, Assistant, Assistant, User]);
+
+        let mut sample = sample(&[User, Assistant, User]);
+        sample[1].content.clear();
+        self.takes_empty_answer = plain(&sample).is_some();
+        sample[1].reasoning = "Thought".into();
+        let prompt = render(&Self { takes_reasoning_block: true, ..Self::default() }, &sample, &[]);
+        self.takes_reasoning_block = (prompt.zip(self.reasoning))
+            .is_some_and(|(prompt, format)| prompt.contains(&format!("{}Thought", format.open)));
+    }
+
+    fn learn_tools(&mut self, render: Render) {
+        let parameters =
+            json!({ "properties": { "description": { "type": "string", "description": "SampleKey" } } });
+        let tools = [Tool { name: "sample_tool".into(), parameters, ..Tool::default() }];
+        let keeps = |habits: &Self, sample: &[Message]| {
+            render(habits, sample, &tools).is_some_and(|prompt| holds(&prompt, sample))
+        };
+        let Some(prompt) = render(self, &exchange(1, &[]), &tools) else { return };
+        self.calls = CallFormat::ALL.into_iter().find(|&format| has_call(&prompt, format));
+        self.loses_keyword_names = !prompt.contains("SampleKey");
+
+        let mut remarked = exchange(1, &[Assistant, User]);
+        (remarked[1].content, remarked[1].reasoning) = ("Remark".into(), "Thought".into());
+        self.loses_remarks = !keeps(self, &remarked);
+        self.supports_tools =
+            self.calls.is_some() && prompt.contains(&tools[0].name) && keeps(self, &remarked);
+        self.takes_several_calls = keeps(self, &exchange(2, &[]));
+        self.takes_user_after_result = keeps(self, &exchange(1, &[User]));
+    }
+}
+
+fn sample(roles: &[Role]) -> Vec<Message> {
+    roles.iter().zip(0..).map(|(&role, n)| Message::new(role, format!("Sample{n}"))).collect()
+}
+
+/// A question, a turn of nothing but calls, their results, and then turns in these roles.
+fn exchange(calls: usize, then: &[Role]) -> Vec<Message> {
+    let mut sample = sample(&[&[User, Assistant], &vec![Role::Tool; calls][..], then].concat());
+    sample[1].content.clear();
+    for n in 0..calls {
+        let id = format!("{n:09}");
+        sample[2 + n].call_id = Some(id.clone());
+        sample[1].calls.push(ToolCall {
+            id,
+            name: format!("{CALLED}{n}"),
+            arguments: r#"{"key":"a"}"#.into(),
+        });
+    }
+    sample
+}
+
+/// Whether the texts and calls of these messages are all in the prompt, in order.
+fn holds(prompt: &str, messages: &[Message]) -> bool {
+    let mut texts = (messages.iter()).flat_map(|message| {
+        [&message.content].into_iter().chain(message.calls.iter().map(|call| &call.name))
+    });
+    texts.try_fold(prompt, |rest, text| Some(rest.split_once(text.as_str())?.1)).is_some()
+}
+
+/// Whether the first call of an [`exchange`] parses back from its prompt.
+fn has_call(prompt: &str, format: CallFormat) -> bool {
+    let Some(name) = prompt.find(CALLED) else { return false };
+    let tools = vec![Tool { name: format!("{CALLED}0"), ..Tool::default() }];
+    let format = AnswerFormat { calls: vec![format], tools, ..AnswerFormat::default() };
+    let end = prompt.floor_char_boundary(name + MAX_OPENING);
+    (name.saturating_sub(MAX_OPENING)..name).filter_map(|start| prompt.get(start..end)).any(|answer| {
+        matches!(&format.parser().push(answer)[..], [Part::Call { .. }, Part::Arguments(arguments), ..]
+            if arguments.split_whitespace().collect::<String>() == r#"{"key":"a"}"#)
+    })
+}
