@@ -3,17 +3,21 @@
 //! There, a terminal is a regular expression, and the lexer takes the longest match without going back. So a
 //! terminal must never be able to run on into what follows it.
 
+use std::collections::HashMap;
+
 use super::vocabulary::Vocabulary;
 
 pub(super) struct Lark<'v> {
     pub vocabulary: &'v Vocabulary,
     source: String,
     count: usize,
+    /// The name of each body, so that it is compiled once.
+    names: HashMap<String, String>,
 }
 
 impl<'v> Lark<'v> {
     pub fn new(vocabulary: &'v Vocabulary) -> Self {
-        Self { vocabulary, source: String::new(), count: 0 }
+        Self { vocabulary, source: String::new(), count: 0, names: HashMap::new() }
     }
 
     /// A name for a rule that is defined later.
@@ -24,6 +28,27 @@ impl<'v> Lark<'v> {
 
     pub fn define(&mut self, name: &str, body: &str) {
         self.source.extend([name, ": ", body, "\n"]);
+    }
+
+    /// The name of a rule that matches any of `choices`, or the empty text if there are none.
+    pub fn choice(&mut self, choices: impl IntoIterator<Item = String>) -> String {
+        let body = choices.into_iter().collect::<Vec<_>>().join(" | ");
+        self.named(if body.is_empty() { quoted("") } else { body }, str::to_owned)
+    }
+
+    /// The name of a terminal.
+    pub fn terminal(&mut self, body: &str) -> String {
+        self.named(format!("({body})"), str::to_uppercase)
+    }
+
+    fn named(&mut self, body: String, case: fn(&str) -> String) -> String {
+        if let Some(name) = self.names.get(&body) {
+            return name.clone();
+        }
+        let name = case(&self.declare());
+        self.define(&name, &body);
+        self.names.insert(body, name.clone());
+        name
     }
 
     pub fn finish(mut self, start: &str) -> String {

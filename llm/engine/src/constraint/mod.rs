@@ -1,18 +1,25 @@
 //! Holds an answer to a grammar. Every kind is written in llguidance's Lark form, which does the matching.
 
+mod answer;
+mod arguments;
 mod gbnf;
 mod lark;
+mod markers;
 mod progress;
 mod schema;
 mod vocabulary;
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use kvern_base::log;
 use kvern_models::Model;
-use kvern_text::Tokenizer;
+use kvern_text::{AnswerFormat, ChatOptions, Start, Tokenizer};
 use serde_json::{Value, json};
 
 use crate::Error;
+use answer::Answer;
+use arguments::{Arguments, Detail};
 use lark::Lark;
 pub use progress::Constraint;
 use vocabulary::Vocabulary;
@@ -22,6 +29,9 @@ const MAX_BYTES: usize = 1 << 20;
 
 /// llguidance recurses along each chain of rules. This holds the longest that the limits allow.
 const COMPILER_STACK: usize = 256 << 20;
+
+/// The most warnings that are remembered, so as not to repeat them.
+const MAX_WARNINGS: usize = 1000;
 
 /// A result whose error is the reason for a refusal.
 type Refusable<T> = Result<T, String>;
@@ -67,17 +77,54 @@ impl Grammar {
 pub struct Constraints<'m> {
     tokenizer: &'m Tokenizer,
     vocabulary: OnceLock<Refusable<Arc<Vocabulary>>>,
+    /// An agent sends the same tools with every request.
+    warned: Mutex<HashSet<String>>,
 }
 
 impl<'m> Constraints<'m> {
     /// A compiler for the vocabulary of `model`.
     pub fn new(model: &'m Model) -> Self {
-        Self { tokenizer: model.tokenizer(), vocabulary: OnceLock::new() }
+        Self { tokenizer: model.tokenizer(), vocabulary: OnceLock::new(), warned: Mutex::default() }
     }
 
     /// Holds a whole text to `grammar`. The text continues its prompt, so a space at its start counts.
     pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
         self.build(false, |lark| grammar.write(lark))
+    }
+
+    /// Holds a chat's answer to its format. Reasoning stays free. Then come calls that follow their tools and
+    /// the choice in `options`, or text that follows `content`. `None` if there is nothing to enforce.
+    ///
+    /// The answer starts a text, in the decoder's sense, unless it starts at [`Start::Content`].
+    pub fn for_answer(
+        &self,
+        format: &AnswerFormat,
+        options: &ChatOptions,
+        content: Option<&Grammar>,
+    ) -> Result<Option<Constraint>, Error> {
+        let Some(answer) = Answer::new(format, options, content).map_err(Error::Grammar)? else {
+            return Ok(None);
+        };
+        let build = |detail| {
+            let mut arguments = Arguments::new(detail);
+            let constraint = self.build(format.start != Start::Content, |lark| answer.write(lark, &mut arguments))?;
+            self.warn(arguments.warnings());
+            Ok(Some(constraint))
+        };
+        // Tools that are not strict must never cause a refusal, however many or odd they are.
+        build(Detail::Full).or_else(|error| if answer.has_tools() { build(Detail::Shape) } else { Err(error) })
+    }
+
+    fn warn(&self, warnings: impl Iterator<Item = String>) {
+        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        for warning in warnings {
+            if warned.len() == MAX_WARNINGS {
+                warned.clear();
+            }
+            if warned.insert(warning.clone()) {
+                log::warn!("{warning}");
+            }
+        }
     }
 
     /// Compiles the rules that `write` adds, starting from the expression that it returns.

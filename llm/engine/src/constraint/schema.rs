@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
+use llguidance::api::{GrammarInit, TopLevelGrammar};
+use llguidance::panic_utils::catch_unwind;
 use serde_json::{Value, json};
 
+use super::vocabulary::{limits, reason};
 use super::{MAX_BYTES, Refusable};
 
 /// The white space between two parts of JSON. It is bounded, or a small model would loop on it.
@@ -48,6 +51,11 @@ pub(super) fn write(schema: &Value) -> Refusable<String> {
     let options = json!({"whitespace_pattern": SPACE, "json_allow_general_unicode_escapes": true});
     keywords.insert("x-guidance".into(), options);
     Ok(format!("%json {}", Value::Object(keywords)))
+}
+
+/// Compiles a part of a grammar alone, to learn whether llguidance can enforce it.
+pub(super) fn try_out(grammar: TopLevelGrammar) -> Refusable<()> {
+    catch_unwind(|| GrammarInit::Serialized(grammar).to_internal(None, limits()).map(drop)).map_err(reason)
 }
 
 /// Refuses a schema that is too deep or too large.

@@ -1,0 +1,90 @@
+//! The grammar of a tool's arguments, in each style.
+//!
+//! llguidance knows only JSON, with properties in the schema's order. That suits a strict tool's JSON. But a
+//! model that is merely offered a tool writes them in any order, and would lose those that it had passed.
+
+mod scalars;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use kvern_text::{ArgumentStyle, Tool};
+use llguidance::api::TopLevelGrammar;
+use serde_json::{Value, json};
+
+use super::lark::Lark;
+use super::{Refusable, schema};
+use values::Values;
+
+/// How much of the schemas to enforce.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    Full,
+    /// For when that has failed. Strict tools are tried one by one, and the others take any object.
+    Shape,
+}
+
+pub(super) struct Arguments {
+    detail: Detail,
+    /// For each tool, the keywords that are not enforced.
+    lacking: BTreeMap<String, BTreeSet<&'static str>>,
+    /// Whether llguidance can enforce each scalar's schema that has been tried.
+    tried: HashMap<String, bool>,
+}
+
+impl Arguments {
+    pub fn new(detail: Detail) -> Self {
+        Self { detail, lacking: BTreeMap::new(), tried: HashMap::new() }
+    }
+
+    /// Adds the rules for the arguments of `tool`, and returns the expression that matches them.
+    pub fn write(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> Refusable<String> {
+        let written = if tool.strict { self.strict(tool, style, lark) } else { Ok(self.lenient(tool, style, lark)) };
+        written.map_err(|reason| format!("in the strict tool {:?}, {reason}", tool.name))
+    }
+
+    /// A line for each tool whose schema is not enforced in full.
+    pub fn warnings(self) -> impl Iterator<Item = String> {
+        self.lacking.into_iter().filter(|(_, keywords)| !keywords.is_empty()).map(|(tool, keywords)| {
+            format!("calls to the tool {tool:?} are not held to its {}", listed(keywords))
+        })
+    }
+
+    fn strict(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> Refusable<String> {
+        schema::check(&tool.parameters)?;
+        let mut parameters = match &tool.parameters {
+            Value::Null => json!({"additionalProperties": false}),
+            parameters @ Value::Object(_) => parameters.clone(),
+            _ => return Err("the parameters are not a JSON object".into()),
+        };
+        if parameters.get("type").is_some_and(|kind| kind != "object") {
+            return Err("the parameters' type is not object".into());
+        }
+        if style != ArgumentStyle::Json {
+            let (written, lacking) = Values::write(&parameters, style, lark, &mut self.tried);
+            return if lacking.is_empty() { Ok(written) } else { Err(format!("this model's calls cannot be held to {}", listed(lacking))) };
+        }
+        parameters["type"] = "object".into();
+        let written = schema::write(&parameters)?;
+        if self.detail == Detail::Shape {
+            schema::try_out(TopLevelGrammar::from_lark(format!("start: {written}")))?;
+        }
+        Ok(lark.choice([written]))
+    }
+
+    fn lenient(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> String {
+        let lacking = self.lacking.entry(tool.name.clone()).or_default();
+        let mut parameters = &tool.parameters;
+        if self.detail == Detail::Shape || schema::check(parameters).is_err() {
+            lacking.insert("schema");
+            parameters = &Value::Bool(true);
+        }
+        let (written, keywords) = Values::write(parameters, style, lark, &mut self.tried);
+        lacking.extend(keywords);
+        written
+    }
+}
+
+fn listed(keywords: BTreeSet<&str>) -> String {
+    Vec::from_iter(keywords).join(", ")
+}
