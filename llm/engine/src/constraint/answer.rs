@@ -22,7 +22,11 @@ pub(super) struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     /// `None` if any answer will do.
-    pub fn new(format: &'a AnswerFormat, options: &'a ChatOptions, content: Option<&'a Grammar>) -> Refusable<Option<Self>> {
+    pub fn new(
+        format: &'a AnswerFormat,
+        options: &'a ChatOptions,
+        content: Option<&'a Grammar>,
+    ) -> Refusable<Option<Self>> {
         let choice = &options.tool_choice;
         let must_call = matches!(choice, ToolChoice::Required | ToolChoice::Named(_));
         let may_call = |tool: &&Tool| match choice {
@@ -30,7 +34,8 @@ impl<'a> Answer<'a> {
             ToolChoice::Named(name) => tool.name == *name,
             ToolChoice::Auto | ToolChoice::Required => true,
         };
-        let tools: Vec<&Tool> = options.tools.iter().filter(may_call).filter(|_| !format.calls.is_empty()).collect();
+        let tools: Vec<&Tool> =
+            options.tools.iter().filter(may_call).filter(|_| !format.calls.is_empty()).collect();
         match choice {
             ToolChoice::Named(name) if tools.is_empty() => {
                 return Err(format!("tool_choice names {name:?}, which is not among the tools"));
@@ -43,9 +48,16 @@ impl<'a> Answer<'a> {
             }
             _ => {}
         }
-        let formats = if tools.is_empty() { 0 } else if must_call { 1 } else { format.calls.len() };
+        let formats = if tools.is_empty() {
+            0
+        } else if must_call {
+            1
+        } else {
+            format.calls.len()
+        };
         let parallel_calls = options.parallel_calls && !matches!(choice, ToolChoice::Named(_));
-        let answer = Self { format, tools, calls: &format.calls[..formats], must_call, parallel_calls, content };
+        let answer =
+            Self { format, tools, calls: &format.calls[..formats], must_call, parallel_calls, content };
         Ok((answer.has_tools() || content.is_some()).then_some(answer))
     }
 
@@ -58,9 +70,12 @@ impl<'a> Answer<'a> {
         let calls = self.calls.iter().map(|format| self.calls_in(format, lark, arguments));
         let calls = calls.collect::<Refusable<Vec<_>>>()?;
         // It is compiled even if only a call may come, so that a fault in it is always reported.
-        let content = self.content.map(|content| content.write(lark)).transpose()?.filter(|_| !self.must_call);
+        let content =
+            self.content.map(|content| content.write(lark)).transpose()?.filter(|_| !self.must_call);
         Ok(match self.format.reasoning {
-            Some(reasoning) if !reasoning.content.is_empty() => self.messages(reasoning, &calls, content, lark),
+            Some(reasoning) if !reasoning.content.is_empty() => {
+                self.messages(reasoning, &calls, content, lark)
+            }
             _ => self.text_or_calls(&calls, content, lark),
         })
     }
@@ -80,7 +95,9 @@ impl<'a> Answer<'a> {
             for &first in calls.format.first {
                 match (is_marked(first), has_text) {
                     (true, true) => choices.push(format!("{} {}", lark.until(&text, first), calls.named)),
-                    (true, false) => choices.push(format!("{} {}", lark.spelled_after(GAP, first), calls.named)),
+                    (true, false) => {
+                        choices.push(format!("{} {}", lark.spelled_after(GAP, first), calls.named))
+                    }
                     (false, _) if start == Start::Content => {}
                     (false, _) => choices.push(self.unmarked(first, calls, lark)),
                 }
@@ -89,7 +106,8 @@ impl<'a> Answer<'a> {
         choices.extend(self.is_free().then_some(text));
         // The parser drops white space only beside reasoning.
         let gap = lark.terminal(GAP);
-        let after_reasoning = choices.iter().cloned().chain(content.iter().map(|content| format!("{gap} {content}")));
+        let after_reasoning =
+            choices.iter().cloned().chain(content.iter().map(|content| format!("{gap} {content}")));
         let after_reasoning = lark.choice(after_reasoning);
         choices.extend(content);
 
@@ -105,14 +123,22 @@ impl<'a> Answer<'a> {
     }
 
     /// An answer that is a row of messages, each with a marker.
-    fn messages(&self, reasoning: ReasoningFormat, calls: &[Calls], content: Option<String>, lark: &mut Lark) -> String {
+    fn messages(
+        &self,
+        reasoning: ReasoningFormat,
+        calls: &[Calls],
+        content: Option<String>,
+        lark: &mut Lark,
+    ) -> String {
         let answer = lark.declare();
         let inside = self.message(reasoning.close, &answer, lark);
         let mut choices = vec![format!("{} {inside}", lark.spelled(reasoning.open))];
         if let Some(content) = content.or(self.is_free().then(|| inside.clone())) {
             choices.push(format!("{} {content}", any_of(reasoning.content, lark)));
         }
-        choices.extend(calls.iter().map(|calls| format!("{} {}", any_of(calls.format.first, lark), calls.named)));
+        choices.extend(
+            calls.iter().map(|calls| format!("{} {}", any_of(calls.format.first, lark), calls.named)),
+        );
         lark.define(&answer, &choices.join(" | "));
         if matches!(self.format.start, Start::Reasoning | Start::Content) { inside } else { answer }
     }
@@ -135,7 +161,8 @@ impl<'a> Answer<'a> {
                     markers.push(split_marker(first).0);
                 } else if self.format.start != Start::Content {
                     let names: Vec<String> = self.tools.iter().map(|tool| quoted(&tool.name)).collect();
-                    let end: String = format.after_name.iter().flat_map(|after| after.chars()).take(1).collect();
+                    let end: String =
+                        format.after_name.iter().flat_map(|after| after.chars()).take(1).collect();
                     starts.push(format!("{} ({}) {}", pattern(first), names.join(" | "), quoted(&end)));
                 }
             }
@@ -170,19 +197,34 @@ impl<'a> Answer<'a> {
         format!("{hint}{} {}", lark.choice(choices), calls.later)
     }
 
-    fn calls_in(&self, format: &'a CallFormat, lark: &mut Lark, arguments: &mut Arguments) -> Refusable<Calls<'a>> {
+    fn calls_in(
+        &self,
+        format: &'a CallFormat,
+        lark: &mut Lark,
+        arguments: &mut Arguments,
+    ) -> Refusable<Calls<'a>> {
         // The other spellings without an id are slips that the parser forgives.
         let endings = format.after_arguments.iter().enumerate();
-        let endings: Vec<&str> = endings.filter(|(at, end)| *at == 0 || end.contains('*')).map(|(_, end)| *end).collect();
+        let endings: Vec<&str> =
+            endings.filter(|(at, end)| *at == 0 || end.contains('*')).map(|(_, end)| *end).collect();
         let (opening, ending) = (any_of(format.after_name, lark), any_of(&endings, lark));
-        let rests = self.tools.iter().map(|tool| Ok(format!("{} {ending}", arguments.write(tool, format.arguments, lark)?)));
+        let rests = self
+            .tools
+            .iter()
+            .map(|tool| Ok(format!("{} {ending}", arguments.write(tool, format.arguments, lark)?)));
         let rests = rests.collect::<Refusable<Vec<_>>>()?;
-        let call = self.tools.iter().zip(&rests).map(|(tool, rest)| format!("{} {opening} {rest}", quoted(&tool.name)));
+        let call = self
+            .tools
+            .iter()
+            .zip(&rests)
+            .map(|(tool, rest)| format!("{} {opening} {rest}", quoted(&tool.name)));
         let call = lark.choice(call);
 
         let next = format.next.first().filter(|_| self.parallel_calls);
-        let more = next.map(|next| format!("({} {call})*", lark.spelled_after(GAP, next))).unwrap_or_default();
-        let later = format!("{more} {} {}", lark.spelled(format.close.first().unwrap_or(&"")), lark.terminal(GAP));
+        let more =
+            next.map(|next| format!("({} {call})*", lark.spelled_after(GAP, next))).unwrap_or_default();
+        let later =
+            format!("{more} {} {}", lark.spelled(format.close.first().unwrap_or(&"")), lark.terminal(GAP));
         Ok(Calls { format, named: format!("{call} {later}"), arguments: rests, later })
     }
 }

@@ -48,7 +48,8 @@ impl Lark<'_> {
         });
         let (text, token) = token.map_or((spelling, None), |(text, id, rest)| (text, Some((id, rest))));
         let is_empty = text.is_empty() && before == quoted("");
-        let text = if is_empty { before.into() } else { self.terminal(&format!("{before} {}", pattern(text))) };
+        let text =
+            if is_empty { before.into() } else { self.terminal(&format!("{before} {}", pattern(text))) };
         match token {
             Some((id, rest)) => format!("{text} <[{id}]> {}", self.spelled(rest)),
             None => text,

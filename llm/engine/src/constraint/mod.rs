@@ -107,12 +107,14 @@ impl<'m> Constraints<'m> {
         };
         let build = |detail| {
             let mut arguments = Arguments::new(detail);
-            let constraint = self.build(format.start != Start::Content, |lark| answer.write(lark, &mut arguments))?;
+            let constraint =
+                self.build(format.start != Start::Content, |lark| answer.write(lark, &mut arguments))?;
             self.warn(arguments.warnings());
             Ok(Some(constraint))
         };
         // Tools that are not strict must never cause a refusal, however many or odd they are.
-        build(Detail::Full).or_else(|error| if answer.has_tools() { build(Detail::Shape) } else { Err(error) })
+        build(Detail::Full)
+            .or_else(|error| if answer.has_tools() { build(Detail::Shape) } else { Err(error) })
     }
 
     fn warn(&self, warnings: impl Iterator<Item = String>) {

@@ -39,7 +39,8 @@ impl Arguments {
 
     /// Adds the rules for the arguments of `tool`, and returns the expression that matches them.
     pub fn write(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> Refusable<String> {
-        let written = if tool.strict { self.strict(tool, style, lark) } else { Ok(self.lenient(tool, style, lark)) };
+        let written =
+            if tool.strict { self.strict(tool, style, lark) } else { Ok(self.lenient(tool, style, lark)) };
         written.map_err(|reason| format!("in the strict tool {:?}, {reason}", tool.name))
     }
 
@@ -62,7 +63,11 @@ impl Arguments {
         }
         if style != ArgumentStyle::Json {
             let (written, lacking) = Values::write(&parameters, style, lark, &mut self.tried);
-            return if lacking.is_empty() { Ok(written) } else { Err(format!("this model's calls cannot be held to {}", listed(lacking))) };
+            return if lacking.is_empty() {
+                Ok(written)
+            } else {
+                Err(format!("this model's calls cannot be held to {}", listed(lacking)))
+            };
         }
         parameters["type"] = "object".into();
         let written = schema::write(&parameters)?;

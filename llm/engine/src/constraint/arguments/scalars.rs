@@ -21,7 +21,9 @@ impl Values<'_, '_> {
     pub fn scalar(&mut self, kind: &str, schema: &Value) -> String {
         let keywords: &[&'static str] = match kind {
             "string" => &["minLength", "maxLength", "format", "pattern"],
-            "number" | "integer" => &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"],
+            "number" | "integer" => {
+                &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]
+            }
             _ => &[],
         };
         let mut kept = json!({"type": kind});
@@ -34,7 +36,8 @@ impl Values<'_, '_> {
                 self.lacking.insert(keyword);
             }
         }
-        kept["x-guidance"] = json!({"whitespace_flexible": false, "json_allow_general_unicode_escapes": true});
+        kept["x-guidance"] =
+            json!({"whitespace_flexible": false, "json_allow_general_unicode_escapes": true});
         self.lark.choice([format!("%json {kept}")])
     }
 
@@ -43,12 +46,18 @@ impl Values<'_, '_> {
         let mut limits = Vec::new();
         match self.bounds(schema, "minLength", "maxLength") {
             (0, None) => {}
-            (least, most) => limits.push(format!("/(?s:.{{{least},{}}})/", most.map(|most| most.to_string()).unwrap_or_default())),
+            (least, most) => limits.push(format!(
+                "/(?s:.{{{least},{}}})/",
+                most.map(|most| most.to_string()).unwrap_or_default()
+            )),
         }
         // A terminal matches the whole text, whereas a pattern without both anchors may match a part.
-        let pattern = schema["pattern"].as_str().filter(|pattern| pattern.starts_with('^') && pattern.ends_with('$'));
+        let pattern =
+            schema["pattern"].as_str().filter(|pattern| pattern.starts_with('^') && pattern.ends_with('$'));
         let pattern = pattern.map(|pattern| format!("/{}/", regex_to_lark(pattern, "dw")));
-        match pattern.filter(|pattern| self.compiles(pattern.clone(), || TopLevelGrammar::from_lark(format!("start: {pattern}")))) {
+        match pattern.filter(|pattern| {
+            self.compiles(pattern.clone(), || TopLevelGrammar::from_lark(format!("start: {pattern}")))
+        }) {
             Some(pattern) => limits.push(pattern),
             None => self.lacking.extend(schema.get("pattern").map(|_| "pattern")),
         }

@@ -10,8 +10,22 @@ use crate::constraint::schema::{self, SPACE};
 
 /// Keywords that rule out values of one type, and are enforced where that type is written out.
 const TYPED: &[&str] = &[
-    "additionalProperties", "exclusiveMaximum", "exclusiveMinimum", "format", "items", "maxItems", "maxLength",
-    "maximum", "minItems", "minLength", "minimum", "multipleOf", "pattern", "properties", "required", "type",
+    "additionalProperties",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "format",
+    "items",
+    "maxItems",
+    "maxLength",
+    "maximum",
+    "minItems",
+    "minLength",
+    "minimum",
+    "multipleOf",
+    "pattern",
+    "properties",
+    "required",
+    "type",
 ];
 
 /// Keywords that are enforced only if they stand alone.
@@ -19,9 +33,23 @@ const ALONE: &[&str] = &["$ref", "allOf", "anyOf", "const", "enum", "oneOf"];
 
 /// Keywords that are never enforced here.
 const LACKING: &[&str] = &[
-    "$dynamicRef", "$recursiveRef", "additionalItems", "contains", "dependencies", "dependentRequired",
-    "dependentSchemas", "if", "maxProperties", "minProperties", "not", "patternProperties", "prefixItems",
-    "propertyNames", "unevaluatedItems", "unevaluatedProperties", "uniqueItems",
+    "$dynamicRef",
+    "$recursiveRef",
+    "additionalItems",
+    "contains",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "if",
+    "maxProperties",
+    "minProperties",
+    "not",
+    "patternProperties",
+    "prefixItems",
+    "propertyNames",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+    "uniqueItems",
 ];
 
 const TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
@@ -69,15 +97,19 @@ impl<'a, 'v> Values<'a, 'v> {
             return self.shared(Some(reference), target, style);
         }
         let constant = schema.get("const").map(|value| ("const", std::slice::from_ref(value)));
-        if let Some((keyword, values)) = constant.or(schema["enum"].as_array().map(|values| ("enum", &values[..]))) {
-            let values: Vec<&Value> = values.iter().filter(|value| has_type(value, &schema["type"])).collect();
+        if let Some((keyword, values)) =
+            constant.or(schema["enum"].as_array().map(|values| ("enum", &values[..])))
+        {
+            let values: Vec<&Value> =
+                values.iter().filter(|value| has_type(value, &schema["type"])).collect();
             if !values.is_empty() && values.iter().all(|value| !value.is_array() && !value.is_object()) {
                 self.lack_all_but(schema, &[keyword, "type"]);
                 return self.constants(&values, style);
             }
         }
         for (keyword, most) in [("anyOf", usize::MAX), ("oneOf", usize::MAX), ("allOf", 1)] {
-            if let Some(choices) = schema[keyword].as_array().filter(|choices| (1..=most).contains(&choices.len()))
+            if let Some(choices) =
+                schema[keyword].as_array().filter(|choices| (1..=most).contains(&choices.len()))
                 && schema["type"].is_null()
                 && schema["properties"].is_null()
             {
@@ -162,8 +194,10 @@ impl<'a, 'v> Values<'a, 'v> {
 
     /// Unless the schema says otherwise, an object takes other properties only if it lists none.
     fn object(&mut self, schema: &'a Value, takes_none: bool, style: ArgumentStyle) -> String {
-        let required: Vec<&str> = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        let listed = schema["properties"].as_object().into_iter().flatten().filter(|(_, value)| *value != false);
+        let required: Vec<&str> =
+            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let listed =
+            schema["properties"].as_object().into_iter().flatten().filter(|(_, value)| *value != false);
         let listed: Vec<&str> = listed.map(|(key, _)| key.as_str()).collect();
         let mut seen = BTreeSet::new();
         let mut keys: Vec<&str> = required.into_iter().filter(|key| seen.insert(*key)).collect();
@@ -175,15 +209,21 @@ impl<'a, 'v> Values<'a, 'v> {
 
         let others = &schema["additionalProperties"];
         let has_patterns = schema["patternProperties"].is_object();
-        let is_open = has_patterns || if others.is_null() { listed.is_empty() && !takes_none } else { others != false };
+        let is_open =
+            has_patterns || if others.is_null() { listed.is_empty() && !takes_none } else { others != false };
         let others = if has_patterns { &Value::Null } else { others };
-        let spell = |key: &str| quoted(&if style == ArgumentStyle::Json { Value::from(key).to_string() } else { key.into() });
+        let spell = |key: &str| {
+            quoted(&if style == ArgumentStyle::Json { Value::from(key).to_string() } else { key.into() })
+        };
         let member = |key| self.member(&spell(key), schema["properties"].get(key).unwrap_or(others), style);
         let mut members: Vec<String> = keys.iter().copied().map(member).collect();
         let tracked = members.len().min(MAX_TRACKED);
         if is_open {
             let any = if style == ArgumentStyle::Json { super::scalars::JSON_KEY } else { BARE_KEY };
-            let taken = keys.iter().copied().chain(schema["properties"].as_object().into_iter().flatten().map(|(key, _)| &**key));
+            let taken = keys
+                .iter()
+                .copied()
+                .chain(schema["properties"].as_object().into_iter().flatten().map(|(key, _)| &**key));
             let taken: Vec<String> = taken.map(spell).chain([quoted("")]).collect();
             let key = self.lark.terminal(&format!("{any} & ~({})", taken.join(" | ")));
             members.push(self.member(&key, others, style));
@@ -221,14 +261,19 @@ impl<'a, 'v> Values<'a, 'v> {
         });
         self.lark.define(&format!("{some}::_"), &choices.collect::<Vec<_>>().join(" | "));
         let may_end = if required == 0 { String::new() } else { format!("%if is_ones([0:{required}])") };
-        let may_go_on = if members.len() > tracked { String::new() } else { format!("%if not(is_ones([0:{tracked}]))") };
+        let may_go_on =
+            if members.len() > tracked { String::new() } else { format!("%if not(is_ones([0:{tracked}]))") };
         self.lark.define(&format!("{rest}::_"), &format!("\"\" {may_end} | {comma} {some}::_ {may_go_on}"));
         self.lark.choice([format!("{some}::0x0")])
     }
 
     /// A mark of JSON, with the white space that may lie inside it.
     fn mark(&mut self, mark: &str) -> String {
-        let [before, after] = if "]}".contains(mark) { [format!("/{SPACE}/?"), String::new()] } else { [String::new(), format!("/{SPACE}/?")] };
+        let [before, after] = if "]}".contains(mark) {
+            [format!("/{SPACE}/?"), String::new()]
+        } else {
+            [String::new(), format!("/{SPACE}/?")]
+        };
         self.lark.terminal(&format!("{before} {} {after}", quoted(mark)))
     }
 
@@ -251,7 +296,9 @@ fn has_type(value: &Value, types: &Value) -> bool {
     let kinds: &[&str] = match value {
         Value::Null => &["null"],
         Value::Bool(_) => &["boolean"],
-        Value::Number(number) if number.as_f64().is_some_and(|number| number.fract() == 0.0) => &["number", "integer"],
+        Value::Number(number) if number.as_f64().is_some_and(|number| number.fract() == 0.0) => {
+            &["number", "integer"]
+        }
         Value::Number(_) => &["number"],
         Value::String(_) => &["string"],
         Value::Array(_) => &["array"],
