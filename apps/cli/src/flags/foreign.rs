@@ -80,7 +80,7 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     ),
     (
         "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range \
-         --override-kv --grammar --grammar-file -j --json-schema -jf --json-schema-file --samplers \
+         --override-kv --samplers \
          --sampler-seq --sampling-seq --mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay -gaw \
          --grp-attn-w --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \

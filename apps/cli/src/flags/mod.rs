@@ -3,6 +3,7 @@
 mod compute;
 mod dialect;
 mod foreign;
+mod grammar;
 mod messages;
 mod model;
 mod profile;
@@ -12,6 +13,7 @@ pub mod values;
 
 pub use compute::{ComputeFlags, DeviceFlags};
 pub use dialect::translate;
+pub use grammar::GrammarFlags;
 pub use messages::MessageFlags;
 pub use model::ModelFlags;
 pub use profile::ProfileFlag;

@@ -53,13 +53,6 @@ fn sums_may_exceed_the_range_of_f16() {
 }
 
 #[test]
-fn a_constraint_is_refused_rather_than_dropped() {
-    let folder = Folder::with(&saying("Hi"));
-    folder.kvern("run M -p hi --grammar").arg("root ::= (").fails_as_misuse("--grammar");
-    folder.kvern(r#"run M -p hi -j {"maximum":0.5}"#).fails_as_misuse("-j");
-}
-
-#[test]
 fn a_prompt_longer_than_the_context_is_refused_with_both_counts() {
     let folder = Folder::with(&saying("Hi"));
     folder.kvern("run M --raw -c 32").input("7".repeat(33)).fails(&["33 tokens", "holds 32", "-c"]);

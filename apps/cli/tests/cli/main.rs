@@ -2,6 +2,7 @@
 
 mod call;
 mod chat;
+mod constraints;
 mod diagnostics;
 mod files;
 mod flags;

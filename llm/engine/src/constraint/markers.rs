@@ -1,6 +1,7 @@
 //! Matches the fixed text of an answer's format, whose markers may be single tokens or plain text.
 
 use super::lark::{Lark, quoted};
+use super::schema::SPACE;
 
 /// Any text, as part of a terminal.
 pub(super) const ANY: &str = "/(?s:.*)/";
@@ -14,6 +15,7 @@ pub(super) fn split_marker(spelling: &str) -> (&str, &str) {
 }
 
 /// A spelling as part of a terminal. `*` is an id, and white space is optional unless it starts a word.
+/// JSON in it may be laid out in lines.
 pub(super) fn pattern(spelling: &str) -> String {
     let mut parts = vec![quoted("")];
     let mut letters = spelling.chars().peekable();
@@ -21,6 +23,8 @@ pub(super) fn pattern(spelling: &str) -> String {
         let starts_word = letters.peek().is_some_and(|next| next.is_alphanumeric());
         parts.push(match letter {
             '*' => "/[A-Za-z0-9_-]{1,64}/".into(),
+            '{' | ',' => format!("{} /{SPACE}/?", quoted(&letter.to_string())),
+            '}' => format!("/{SPACE}/? {}", quoted("}")),
             ' ' | '\n' if !starts_word => quoted(&letter.to_string()) + "?",
             _ => quoted(&letter.to_string()),
         });

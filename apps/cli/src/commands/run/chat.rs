@@ -101,7 +101,7 @@ impl Chat<'_, '_> {
             prompt => prompt?,
         };
         INTERRUPTED.store(false, Relaxed);
-        let text = self.speaker.answer(&prompt, || INTERRUPTED.load(Relaxed))?;
+        let text = self.speaker.answer(prompt, || INTERRUPTED.load(Relaxed))?;
         let interrupted = INTERRUPTED.swap(false, Relaxed);
         Ok((!interrupted || !text.is_empty()).then(|| Message::assistant(text)))
     }

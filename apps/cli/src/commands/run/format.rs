@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use kvern_base::log;
+use kvern_engine::{Constraint, Constraints, Grammar};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatTemplate, DecodeOptions, EncodeOptions, Message, Role, Tokenizer};
 use serde_json::{Map, Value};
@@ -32,7 +33,7 @@ pub struct FormatFlags {
 }
 
 impl FormatFlags {
-    pub fn resolve<'m>(&self, model: &'m Model) -> Result<Format<'m>> {
+    pub fn resolve<'m>(&self, model: &'m Model, grammar: Option<Grammar>) -> Result<Format<'m>> {
         let template = match &self.chat_template_file {
             _ if self.raw => None,
             Some(path) => Some(
@@ -52,7 +53,11 @@ impl FormatFlags {
         };
         variables.extend(thinks.map(|thinks| ("enable_thinking".into(), thinks.into())));
         let options = ChatOptions { variables, ..ChatOptions::default() };
-        Ok(Format { tokenizer: model.tokenizer(), template, options })
+        let constraints = Constraints::new(model);
+        // A faulty grammar is refused before the weights are loaded or a chat begins.
+        let checked = grammar.iter().try_for_each(|grammar| constraints.compile(grammar).map(drop));
+        checked.map_err(|error| Failure::Usage(error.to_string()))?;
+        Ok(Format { tokenizer: model.tokenizer(), template, options, constraints, grammar })
     }
 }
 
@@ -60,6 +65,14 @@ pub struct Format<'m> {
     tokenizer: &'m Tokenizer,
     template: Option<ChatTemplate>,
     options: ChatOptions,
+    constraints: Constraints<'m>,
+    grammar: Option<Grammar>,
+}
+
+/// What the model reads, and what its answer is held to.
+pub struct Prompt {
+    pub tokens: Vec<u32>,
+    pub constraint: Option<Constraint>,
 }
 
 impl Format<'_> {
@@ -68,17 +81,22 @@ impl Format<'_> {
         self.template.is_some()
     }
 
-    pub fn encode(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let prompt = match &self.template {
-            Some(template) => template.encode(self.tokenizer, messages, &self.options)?,
-            None => {
-                self.tokenizer.encode(&joined(messages), EncodeOptions { add_bos: true, parse_special: true })
+    pub fn prompt(&self, messages: &[Message]) -> Result<Prompt> {
+        let Self { tokenizer, options, constraints, grammar, .. } = self;
+        let (tokens, constraint) = match &self.template {
+            Some(template) => {
+                let prompt = template.prompt(tokenizer, messages, options)?;
+                (prompt.tokens, constraints.for_answer(&prompt.format, options, grammar.as_ref())?)
             }
+            None => (
+                tokenizer.encode(&joined(messages), EncodeOptions { add_bos: true, parse_special: true }),
+                grammar.as_ref().map(|grammar| constraints.compile(grammar)).transpose()?,
+            ),
         };
         let whole = DecodeOptions { show_control: true, starts_text: true };
-        log::debug!("prompt: {:?}", self.tokenizer.decode(&prompt, whole));
-        log::debug!("tokens: {prompt:?}");
-        Ok(prompt)
+        log::debug!("prompt: {:?}", tokenizer.decode(&tokens, whole));
+        log::debug!("tokens: {tokens:?}");
+        Ok(Prompt { tokens, constraint })
     }
 }
 

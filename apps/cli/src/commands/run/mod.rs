@@ -13,7 +13,7 @@ use kvern_plan::Profile;
 use kvern_text::{DecodeOptions, Message};
 
 use crate::flags::values::{Limit, count, limit};
-use crate::flags::{ComputeFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags};
+use crate::flags::{ComputeFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags};
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
 use format::FormatFlags;
@@ -59,6 +59,8 @@ pub struct Run {
     #[arg(long, alias = "st", help_heading = "Answer")]
     single_turn: bool,
     #[command(flatten)]
+    grammar: GrammarFlags,
+    #[command(flatten)]
     sampling: SamplingFlags,
     /// The most tokens held; 0 is the model's own limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
@@ -79,8 +81,9 @@ impl Run {
         let backend = self.compute.backend()?;
         let system = self.system()?;
         let mut parts = self.given_parts()?;
+        let grammar = self.grammar.grammar()?;
         let model = self.model.open(&self.compute.rope())?;
-        let format = self.format.resolve(&model)?;
+        let format = self.format.resolve(&model, grammar)?;
         let sampler = Sampler::new(self.sampling.over(Sampling::from_metadata(model.metadata())?)?, &model)?;
         let stop = self.stop.iter().map(|text| self.text.literal(text)).collect::<Result<Vec<_>>>()?;
 
@@ -110,7 +113,7 @@ impl Run {
             return chat::chat(&mut speaker, system, prompt, self.single_turn);
         }
         let messages: Vec<Message> = system.into_iter().chain([Message::user(prompt)]).collect();
-        speaker.answer(&speaker.prompt(&messages)?, || false).map(drop)
+        speaker.answer(speaker.prompt(&messages)?, || false).map(drop)
     }
 
     fn system(&self) -> Result<Option<Message>> {

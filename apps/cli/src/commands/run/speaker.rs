@@ -4,7 +4,7 @@ use kvern_base::log;
 use kvern_engine::{Engine, Error, Finish, Generation, Request, Sampler, SequenceId, Stats};
 use kvern_text::Message;
 
-use super::format::Format;
+use super::format::{Format, Prompt};
 use crate::outcome::{Failure, Result, print};
 use crate::progress;
 
@@ -29,9 +29,9 @@ impl<'a> Speaker<'a> {
     }
 
     /// The prompt for a conversation, if the template accepts it and it fits the context.
-    pub fn prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let prompt = self.format.encode(messages)?;
-        let (tokens, context) = (prompt.len(), self.engine.context());
+    pub fn prompt(&self, messages: &[Message]) -> Result<Prompt> {
+        let prompt = self.format.prompt(messages)?;
+        let (tokens, context) = (prompt.tokens.len(), self.engine.context());
         if tokens > context {
             let cause = Error::ContextExceeded { tokens, context };
             return Err(Failure::Failed(format!("{cause}; shorten it, or raise -c")));
@@ -40,8 +40,10 @@ impl<'a> Speaker<'a> {
     }
 
     /// Prints the answer as it comes, until it ends or is `cancelled`, and returns it.
-    pub fn answer(&mut self, prompt: &[u32], cancelled: impl Fn() -> bool) -> Result<String> {
+    pub fn answer(&mut self, prompt: Prompt, cancelled: impl Fn() -> bool) -> Result<String> {
         let Self { engine, sequence, sampler, request, .. } = self;
+        sampler.constrain(prompt.constraint);
+        let prompt = &prompt.tokens;
         let mut generation = Generation::start(engine, *sequence, Request { prompt, ..*request })?;
         let uncached = prompt.len() - generation.stats().cached;
         let mut bar = (uncached > engine.chunk()).then(|| progress::counting("Reading", uncached, "tokens"));
