@@ -50,6 +50,9 @@ pub enum Error {
         /// The highest allowed.
         most: usize,
     },
+    /// A step needs more pages than other sequences have left.
+    #[error("the KV cache is full")]
+    CacheFull,
     /// A batch breaks a rule of [`Engine::step`](crate::Engine::step).
     #[error("a batch is malformed: {0}")]
     Batch(&'static str),

@@ -1,4 +1,4 @@
-//! Runs a language model: KV pages, ragged batches, sampling and streamed generation.
+//! Runs a language model: KV pages, ragged batches, sampling, streamed generation and scheduling.
 //!
 //! On a given CPU, a token's logits do not depend on the threads, the chunking, the batch or the cache's
 //! state. This crate is internal to kvern and has no stable interface.
@@ -34,12 +34,19 @@ mod options;
 mod pages;
 mod replay;
 mod sampling;
+mod scheduler;
+mod scores;
+mod transcript;
 
 pub use batch::{Feed, Rows};
 pub use constraint::{Constraint, Constraints, Grammar};
 pub use engine::{Engine, SequenceId};
 pub use error::Error;
-pub use generate::{Finish, Generation, Request, Stats, Timing};
+pub use generate::{Generation, Request};
 pub use options::Options;
+pub use pages::PageCounts;
 pub use replay::FirstFault;
 pub use sampling::{Dry, Penalties, Sampler, Sampling};
+pub use scheduler::{Event, Job, Listener, Load, Scheduler};
+pub use scores::{Logprob, Score};
+pub use transcript::{Finish, Stats, Timing};

@@ -27,6 +27,8 @@ pub struct Options {
     pub chunk: usize,
     /// The most sequences open at once.
     pub sequences: usize,
+    /// The tokens that the cache holds over all sequences, which caps the context. By default each can fill that.
+    pub pool: Option<usize>,
     /// The most rows of logits from a step.
     pub outputs: usize,
     /// How keys are cached: `F16` or `F32`.
@@ -40,7 +42,8 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (key_type, value_type) = (DType::F16, DType::F16);
-        Self { context: None, chunk: 512, sequences: 1, outputs: 1, key_type, value_type, profile: None }
+        let (context, pool, profile) = Default::default();
+        Self { context, chunk: 512, sequences: 1, pool, outputs: 1, key_type, value_type, profile }
     }
 }
 
@@ -50,12 +53,15 @@ impl Options {
         Ok(model.graph(&self.resolve(model)?.1)?)
     }
 
-    /// The context, and the limits of a graph in which every sequence can fill it.
+    /// The context, and the limits of the graph.
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
         let Self { chunk, sequences, outputs, key_type, value_type, .. } = *self;
         let trained = model.config().context_length;
-        let context = self.context.unwrap_or(trained.min(MAX_CONTEXT));
+        let pool = self.pool.unwrap_or(MAX_SLOTS);
+        check_range("the KV pool", pool, 1, MAX_SLOTS)?;
+        let context = self.context.unwrap_or(trained.min(MAX_CONTEXT).min(pool));
         check_range("the context", context, 1, MAX_CONTEXT)?;
+        check_range("the context, which must fit the KV pool,", context, 1, pool)?;
         let pages_per_sequence = context.div_ceil(PAGE_LEN);
         check_range("the number of tokens in a step", chunk, 1, MAX_CHUNK)?;
         check_range("the number of sequences", sequences, 1, MAX_SLOTS / PAGE_LEN / pages_per_sequence)?;
@@ -73,7 +79,7 @@ impl Options {
             tokens,
             sequences,
             outputs: outputs.min(tokens),
-            pages: pages_per_sequence * sequences,
+            pages: self.pool.map_or(pages_per_sequence * sequences, |tokens| tokens.div_ceil(PAGE_LEN)),
             pages_per_sequence,
             page_len: PAGE_LEN,
             key_type,

@@ -4,6 +4,7 @@ mod faults;
 mod generation;
 mod repeatability;
 mod sampling;
+mod scheduling;
 mod sequences;
 
 use kvern_devices::{DeviceChoice, DeviceOptions};

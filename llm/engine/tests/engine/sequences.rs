@@ -89,3 +89,14 @@ fn decoding_allocates_nothing() {
     });
     assert_eq!(counted.count_total, 0);
 }
+
+#[test]
+fn a_step_that_outgrows_the_pool_is_refused() {
+    let (model, _folder) = open(&TinyModel::default());
+    let mut engine = on_cpu(&model, 1, &Options { sequences: 2, pool: Some(64), ..Options::default() });
+    let [first, second] = [(); 2].map(|()| engine.open().unwrap());
+    engine.feed(first, &[5; 33]).unwrap();
+    assert!(engine.context() == 64 && matches!(engine.feed(second, &[5]), Err(Error::CacheFull)));
+    engine.close(first);
+    engine.feed(second, &[5; 64]).unwrap();
+}

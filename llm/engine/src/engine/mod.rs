@@ -1,5 +1,7 @@
 //! A loaded model, the sequences in its KV cache, and the step that extends them.
 
+mod sharing;
+
 use std::slice::ChunksExact;
 
 use kvern_base::log;
@@ -8,7 +10,7 @@ use kvern_plan::{Backend, Diagnostics, Session};
 
 use crate::batch::{Batch, Feed, Rows};
 use crate::error::{check_range, check_tokens};
-use crate::pages::PagePool;
+use crate::pages::{PAGE_LEN, PagePool, Table};
 use crate::replay::Replay;
 use crate::{Error, FirstFault, Options};
 
@@ -19,7 +21,7 @@ pub struct SequenceId(u64);
 struct Sequence {
     id: SequenceId,
     tokens: Vec<u32>,
-    pages: Vec<i32>,
+    table: Table,
 }
 
 /// A model on a back end, with its KV cache.
@@ -38,15 +40,15 @@ impl Engine {
     /// Loads the weights and plans the graph.
     pub fn new(model: &Model, backend: &dyn Backend, options: &Options) -> Result<Self, Error> {
         let (context, limits) = options.resolve(model)?;
-        let GraphLimits { tokens, sequences, key_type, value_type, .. } = limits;
-        log::debug!("the engine takes {tokens} tokens a step, and caches {sequences} x {context} tokens");
+        let GraphLimits { tokens, pages, key_type, value_type, .. } = limits;
+        log::debug!("the engine takes {tokens} tokens a step, and caches {} tokens", pages * PAGE_LEN);
         log::debug!("keys are cached as {key_type}, and values as {value_type}");
         let mut session = Session::new(backend, model.graph(&limits)?, model)?;
         session.diagnostics().profile.clone_from(&options.profile);
         Ok(Self {
             session,
             batch: Batch::new(&limits),
-            pool: PagePool::new(limits.pages as i32),
+            pool: PagePool::new(limits.pages),
             limits,
             context,
             vocabulary: model.config().vocabulary,
@@ -75,6 +77,11 @@ impl Engine {
         self.limits.outputs
     }
 
+    /// The most sequences open at once.
+    pub fn sequences(&self) -> usize {
+        self.limits.sequences
+    }
+
     /// The length of a row of logits.
     pub fn vocabulary(&self) -> usize {
         self.vocabulary
@@ -86,8 +93,8 @@ impl Engine {
         self.opened += 1;
         let id = SequenceId(self.opened);
         let tokens = Vec::with_capacity(self.context);
-        let pages = Vec::with_capacity(self.limits.pages_per_sequence);
-        self.sequences.push(Sequence { id, tokens, pages });
+        let table = Table::with_capacity(self.limits.pages_per_sequence);
+        self.sequences.push(Sequence { id, tokens, table });
         Ok(id)
     }
 
@@ -102,23 +109,22 @@ impl Engine {
         &self.sequences[self.index(id)].tokens
     }
 
-    /// Forgets all but the first `len` tokens of a sequence.
+    /// Forgets all but the first `len` tokens of a sequence, or fewer if that would cut a shared page.
     pub fn truncate(&mut self, id: SequenceId, len: usize) {
         let index = self.index(id);
-        let Sequence { tokens, pages, .. } = &mut self.sequences[index];
-        tokens.truncate(len);
-        self.pool.fit(pages, tokens.len());
+        let Sequence { tokens, table, .. } = &mut self.sequences[index];
+        tokens.truncate(if len < table.shared_tokens() { len - len % PAGE_LEN } else { len });
+        self.pool.fit(table, tokens.len());
     }
 
     /// Keeps as much of a sequence as `prompt` begins with, and returns the rest of `prompt`.
     ///
     /// That is at least its last token, since logits are not cached. A refusal changes nothing.
     pub fn reuse_prefix<'p>(&mut self, id: SequenceId, prompt: &'p [u32]) -> Result<&'p [u32], Error> {
-        let (_, reusable) = prompt.split_last().ok_or(Error::EmptyPrompt)?;
-        self.check_fit(0, prompt)?;
-        let shared = self.tokens(id).iter().zip(reusable).take_while(|(held, new)| held == new).count();
-        self.truncate(id, shared);
-        Ok(&prompt[shared..])
+        self.check_prompt(prompt)?;
+        let reusable = &prompt[..prompt.len() - 1];
+        self.truncate(id, self.tokens(id).iter().zip(reusable).take_while(|(held, new)| held == new).count());
+        Ok(&prompt[self.tokens(id).len()..])
     }
 
     /// Appends any number of tokens to a sequence, a chunk at a time, and returns the logits of the last.
@@ -144,9 +150,9 @@ impl Engine {
         self.batch.clear();
         for feed in feeds {
             let index = self.index(feed.sequence);
-            let Sequence { tokens, pages, .. } = &mut self.sequences[index];
-            self.pool.fit(pages, tokens.len() + feed.tokens.len());
-            self.batch.push(feed, tokens.len(), pages);
+            let Sequence { tokens, table, .. } = &mut self.sequences[index];
+            self.pool.fit(table, tokens.len() + feed.tokens.len());
+            self.batch.push(feed, tokens.len(), &table.pages);
         }
         let outcome = match self.compute() {
             Ok(true) => Ok(()),
@@ -155,11 +161,11 @@ impl Engine {
             }
             Err(error) => Err(error.into()),
         };
-        for Sequence { id, tokens, pages } in &mut self.sequences {
+        for Sequence { id, tokens, table } in &mut self.sequences {
             if let Some(feed) = feeds.iter().find(|feed| outcome.is_ok() && feed.sequence == *id) {
                 tokens.extend_from_slice(feed.tokens);
             }
-            self.pool.fit(pages, tokens.len());
+            self.pool.fit(table, tokens.len());
         }
         outcome?;
         Ok(self.session.output("logits")?)
@@ -175,10 +181,10 @@ impl Engine {
     fn first_fault(&mut self, feeds: &[Feed]) -> Option<FirstFault> {
         log::debug!("running the tokens again with the numeric checks on");
         feeds.iter().find_map(|feed| {
-            let Sequence { tokens, pages, .. } = &self.sequences[self.index(feed.sequence)];
+            let Sequence { tokens, table, .. } = &self.sequences[self.index(feed.sequence)];
             let mut replay =
                 Replay { session: &mut self.session, batch: &mut self.batch, chunk: self.limits.tokens };
-            replay.first_fault(tokens, pages, feed)
+            replay.first_fault(tokens, &table.pages, feed)
         })
     }
 
@@ -195,10 +201,20 @@ impl Engine {
             }
             self.check_fit(self.tokens(feed.sequence).len(), feed.tokens)?;
         }
+        let new_pages = |feed: &Feed| {
+            self.pages_to_hold(feed.sequence, self.tokens(feed.sequence).len() + feed.tokens.len())
+        };
+        if feeds.iter().map(new_pages).sum::<usize>() + self.pages().used > self.limits.pages {
+            return Err(Error::CacheFull);
+        }
         let tokens = feeds.iter().map(|feed| feed.tokens.len()).sum();
         let outputs = feeds.iter().map(|feed| feed.output_rows().len()).sum();
         check_range("the number of tokens in a step", tokens, 1, self.limits.tokens)?;
         check_range("the number of outputs", outputs, 0, self.limits.outputs)
+    }
+
+    pub(crate) fn check_prompt(&self, prompt: &[u32]) -> Result<(), Error> {
+        if prompt.is_empty() { Err(Error::EmptyPrompt) } else { self.check_fit(0, prompt) }
     }
 
     fn check_fit(&self, held: usize, tokens: &[u32]) -> Result<(), Error> {

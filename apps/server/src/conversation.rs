@@ -1,0 +1,210 @@
+//! A conversation, as each protocol's messages and tools are read into it.
+
+use kvern_text::{ChatOptions, Message, Role, Tool, ToolCall, ToolChoice};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::fields::{Field, Fields};
+use crate::service::Service;
+use crate::{Error, Kind, Result};
+
+const MAX_TOOLS: usize = 1024;
+
+pub struct Conversation {
+    pub messages: Vec<Message>,
+    pub options: ChatOptions,
+    /// The refusal of something that the model cannot see, and the message that it came in.
+    unseen: Option<(Error, usize)>,
+}
+
+/// The text of a message, with a placeholder for each part that is not text.
+#[derive(Default)]
+pub struct Content {
+    pub text: String,
+    unseen: Option<Error>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Speaker {
+    System,
+    Developer,
+    User,
+    Assistant,
+    #[serde(alias = "function")]
+    Tool,
+}
+
+pub fn role(message: &mut Fields) -> Result<Role> {
+    Ok(match message.require("role")? {
+        Speaker::System => Role::System,
+        Speaker::Developer => Role::Developer,
+        Speaker::User => Role::User,
+        Speaker::Assistant => Role::Assistant,
+        Speaker::Tool => Role::Tool,
+    })
+}
+
+impl Content {
+    /// Reads a string, a list of parts, or nothing.
+    pub fn read(field: Option<Field>) -> Result<Self> {
+        let mut content = Self::default();
+        match field {
+            Some(Field { value: Value::String(text), .. }) => content.text = text,
+            Some(field) if !field.value.is_array() => return Err(field.invalid("a string or a list of parts")),
+            Some(field) => {
+                for mut part in field.objects()? {
+                    content.add(&part.require::<String>("type")?, part)?;
+                }
+            }
+            None => {}
+        }
+        Ok(content)
+    }
+
+    /// Adds a part of any protocol's.
+    pub fn add(&mut self, kind: &str, mut part: Fields) -> Result<()> {
+        let mut unseen = |what: &str, part: &Fields| {
+            self.unseen = Some(part.invalid("type", format!("text, as this model cannot be given {what}")));
+            format!("[{what} was here, but you cannot see it]")
+        };
+        let text = match kind {
+            "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => part.require("text")?,
+            "refusal" => part.require("refusal")?,
+            "tool_reference" => part.require("tool_name")?,
+            "image" | "image_url" | "input_image" => unseen("an image", &part),
+            "input_audio" => unseen("audio", &part),
+            "file" | "input_file" => unseen("a file", &part),
+            "search_result" => Self::read(part.take("content"))?.text,
+            "document" => {
+                let mut source = part.object("source")?;
+                match source.require::<String>("type")?.as_str() {
+                    "text" => source.require("data")?,
+                    "content" => Self::read(source.take("content"))?.text,
+                    _ => unseen("a document", &part),
+                }
+            }
+            _ => return Err(part.invalid("type", "a kind of content, such as text")),
+        };
+        append(&mut self.text, &text);
+        Ok(())
+    }
+}
+
+impl Conversation {
+    /// Starts with the server's settings for the template, and the request's over them.
+    pub fn start(fields: &mut Fields, service: &Service) -> Result<Self> {
+        let mut options = service.offer.chat.clone();
+        options.variables.extend(fields.get_or_default::<Map<_, _>>("chat_template_kwargs")?);
+        options.thinking = options.variables.get("enable_thinking").and_then(Value::as_bool).or(options.thinking);
+        options.parallel_calls = fields.get("parallel_tool_calls")?.unwrap_or(true);
+        Ok(Self { messages: Vec::new(), options, unseen: None })
+    }
+
+    pub fn push(&mut self, role: Role, content: Content) -> &mut Message {
+        if let Some(error) = content.unseen.filter(|_| role == Role::User) {
+            self.unseen = Some((error, self.messages.len()));
+        }
+        self.messages.push(Message::new(role, content.text));
+        self.messages.last_mut().expect("it was just added")
+    }
+
+    /// The model's turn that is being read, for protocols that send one in several pieces.
+    pub fn answer(&mut self) -> &mut Message {
+        if self.messages.last().is_none_or(|last| last.role != Role::Assistant) {
+            self.push(Role::Assistant, Content::default());
+        }
+        self.messages.last_mut().expect("there is a turn")
+    }
+
+    /// Adds a call to the model's turn. Its arguments may be JSON, or a string that holds some.
+    pub fn push_call(&mut self, id: String, name: String, arguments: Option<Value>) {
+        let arguments = match arguments.unwrap_or_else(|| json!({})) {
+            Value::String(text) => text,
+            value => value.to_string(),
+        };
+        self.answer().calls.push(ToolCall { id, name, arguments });
+    }
+
+    /// Offers a function, whose schema is in the field `schema`.
+    pub fn offer(&mut self, tool: &mut Fields, schema: &str) -> Result<&mut Tool> {
+        let name: String = tool.require("name")?;
+        if name.is_empty() || name.contains(char::is_control) {
+            return Err(tool.invalid("name", "one line of text"));
+        }
+        if self.options.tools.len() == MAX_TOOLS {
+            return Err(Kind::Invalid.error(format!("tools may hold {MAX_TOOLS} at most")));
+        }
+        let parameters = tool.get(schema)?.map_or(json!({ "type": "object", "properties": {} }), Value::Object);
+        let (description, strict) = (tool.get_or_default("description")?, tool.get_or_default("strict")?);
+        self.options.tools.push(Tool { name, description, parameters, strict });
+        Ok(self.options.tools.last_mut().expect("it was just added"))
+    }
+
+    /// Reads a word, or an object whose type is that word or that names a tool. Call it after the tools.
+    pub fn read_tool_choice(&mut self, field: Option<Field>) -> Result<()> {
+        let Some(field) = field else { return Ok(()) };
+        let choice = &field.value;
+        let name = choice["function"]["name"].as_str().or(choice["name"].as_str());
+        let tools = &self.options.tools;
+        self.options.tool_choice = match (choice.as_str().or(choice["type"].as_str()), name) {
+            (Some("auto"), _) => ToolChoice::Auto,
+            (Some("none"), _) => ToolChoice::None,
+            (Some("required" | "any"), _) if tools.is_empty() => return Err(field.error("needs a tool to call")),
+            (Some("required" | "any"), _) => ToolChoice::Required,
+            (_, Some(name)) if tools.iter().any(|tool| tool.name == name) => ToolChoice::Named(name.into()),
+            (_, Some(_)) => return Err(field.error("names none of the tools")),
+            _ => return Err(field.invalid("auto, none, required or one of the tools")),
+        };
+        self.options.parallel_calls &= choice["disable_parallel_tool_use"] != true;
+        Ok(())
+    }
+
+    pub fn read_effort(&mut self, field: Option<Field>) -> Result<()> {
+        let Some(field) = field else { return Ok(()) };
+        match field.value.as_str() {
+            Some("none") => self.options.thinking = Some(false),
+            Some(effort @ ("minimal" | "low" | "medium" | "high" | "xhigh" | "max")) => {
+                self.options.effort = Some(effort.into());
+            }
+            _ => return Err(field.invalid("none, minimal, low, medium, high, xhigh or max")),
+        }
+        Ok(())
+    }
+
+    /// Has the model go on with the last message, if that is its own and makes no call.
+    pub fn continue_last(&mut self) {
+        let last = self.messages.last();
+        self.options.continue_last = last.is_some_and(|last| last.role == Role::Assistant && last.calls.is_empty());
+    }
+
+    /// Refuses a conversation that is empty, or whose newest turn has something that the model cannot see.
+    pub fn finish(mut self, field: &str) -> Result<Self> {
+        if self.messages.is_empty() {
+            return Err(Kind::Invalid.error(format!("{field} must hold at least one message")));
+        }
+        let answered = &self.messages[..self.messages.len() - usize::from(self.options.continue_last)];
+        match self.unseen.take() {
+            Some((error, at)) if answered[at..].iter().all(|message| message.role != Role::Assistant) => Err(error),
+            _ => Ok(self),
+        }
+    }
+
+    /// About how much text the prompt will have.
+    pub fn bytes(&self) -> usize {
+        let calls = self.messages.iter().flat_map(|message| &message.calls);
+        let variables = Value::from(self.options.variables.clone()).to_string().len();
+        (self.messages.iter().map(|message| message.content.len() + message.reasoning.len()))
+            .chain(calls.map(|call| call.name.len() + call.arguments.len()))
+            .chain(self.options.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len()))
+            .fold(variables, usize::saturating_add)
+    }
+}
+
+/// Joins the parts of a message.
+pub fn append(text: &mut String, more: &str) {
+    if !text.is_empty() && !more.is_empty() {
+        text.push('\n');
+    }
+    text.push_str(more);
+}

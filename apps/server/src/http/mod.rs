@@ -1,0 +1,141 @@
+//! What every request passes through before its route.
+
+mod access;
+mod body;
+mod connections;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use kvern_base::log;
+use serde_json::Value;
+use tokio::sync::{Semaphore, watch};
+
+use crate::error::Dialect;
+use crate::fields::{Fields, ignore};
+use crate::metrics::Metrics;
+use crate::service::Service;
+use crate::{Error, Kind, Result};
+pub use access::Access;
+pub use connections::accept;
+
+/// How many requests are parsed and tokenized at once, which bounds the memory that takes.
+const PREPARERS: usize = 4;
+/// How many bodies of the largest size may be in memory at once.
+const BODIES: usize = 8;
+
+/// Bounds on what clients may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most bytes in a request's body.
+    pub body: usize,
+    /// The time for a request's headers, then for its body, and for a client to take any part of a reply.
+    pub patience: Duration,
+    /// The longest silence in a stream.
+    pub keep_alive: Duration,
+    /// The time that answers have to finish once the server is told to stop.
+    pub drain: Duration,
+}
+
+#[derive(Clone)]
+pub enum Phase {
+    Loading,
+    Ready(Arc<Service>),
+    Draining,
+    Stopped,
+}
+
+/// The state of every handler.
+pub struct Shared {
+    pub limits: Limits,
+    pub metrics: Arc<Metrics>,
+    pub phase: watch::Sender<Phase>,
+    access: Access,
+    is_on_loopback: bool,
+    preparers: Arc<Semaphore>,
+    body_bytes: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub fn new(access: Access, limits: Limits, address: SocketAddr) -> Self {
+        Self {
+            metrics: Arc::new(Metrics::new()),
+            phase: watch::Sender::new(Phase::Loading),
+            is_on_loopback: address.ip().is_loopback(),
+            preparers: Arc::new(Semaphore::new(PREPARERS)),
+            body_bytes: Arc::new(Semaphore::new(limits.body * BODIES)),
+            access,
+            limits,
+        }
+    }
+
+    pub fn service(&self) -> Result<Arc<Service>> {
+        match &*self.phase.borrow() {
+            Phase::Ready(service) => Ok(service.clone()),
+            Phase::Loading => Err(Kind::Unavailable.error("Loading model")),
+            Phase::Draining | Phase::Stopped => Err(Kind::Unavailable.error("the server is stopping")),
+        }
+    }
+
+    pub async fn stopped(&self) {
+        _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Stopped)).await;
+    }
+
+    /// Reads a request's JSON and passes it to `work`, on a thread where that holds up no stream.
+    pub async fn with_fields<T: Send + 'static>(
+        &self,
+        request: Request,
+        work: impl FnOnce(&mut Fields, &Arc<Service>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let body = body::receive(request, self).await?;
+        let turn = self.preparers.clone().acquire_owned().await;
+        let service = self.service()?;
+        let task = tokio::task::spawn_blocking(move || {
+            let (_turn, mut fields) = (turn, body.parse()?);
+            work(&mut fields, &service).inspect(|_| fields.finish())
+        });
+        task.await.unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
+    }
+}
+
+pub fn json_response(body: &Value) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
+
+/// Checks who is asking, and puts any error in the envelope that its route's clients read.
+pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    let cross_origin = shared.access.check_origin(request.headers(), shared.is_on_loopback);
+    let mut response = match &cross_origin {
+        Err(error) => error.clone().into_response(),
+        Ok(_) if method == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
+        Ok(_) => route(&shared, request, next).await.into_response(),
+    };
+    if let Some(error) = response.extensions_mut().remove::<Error>() {
+        // A refusal may quote the request, which stays out of the log by default.
+        let level = if error.kind == Kind::Internal { log::Level::Error } else { log::Level::Debug };
+        log::write(level, format_args!("{}", error.message));
+        response = error.response(Dialect::of(&path));
+    }
+    response.headers_mut().extend(cross_origin.unwrap_or_default());
+    shared.metrics.count_response(response.status());
+    if method == Method::POST && !response.status().is_success() {
+        log::info!("{method} {path:.100}: {}", response.status());
+    }
+    response
+}
+
+async fn route(shared: &Shared, request: Request, next: Next) -> Result<Response> {
+    if !crate::routes::is_public(request.uri().path()) {
+        shared.access.check_key(request.headers())?;
+    }
+    for pair in request.uri().query().into_iter().flat_map(|query| query.split('&')) {
+        ignore("the query", pair.split('=').next().unwrap_or(pair));
+    }
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,26 @@
+//! The server behind `kvern serve`. This crate is internal to kvern and has no stable interface.
+//!
+//! One thread speaks HTTP, and another runs the model. Each of the `routes` reads its protocol into one
+//! `request`, and writes the one kind of `answer` back in that protocol.
+
+#![forbid(unsafe_code)]
+
+mod answer;
+mod controls;
+mod conversation;
+mod error;
+mod fields;
+mod http;
+mod metrics;
+mod reply;
+mod request;
+mod routes;
+mod server;
+mod service;
+mod worker;
+
+pub use http::{Access, Limits};
+pub use server::Server;
+pub use service::Offer;
+
+use error::{Error, Kind, Result};

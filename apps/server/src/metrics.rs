@@ -1,0 +1,89 @@
+//! What the server has done, for Prometheus.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use kvern_engine::{Load, Stats};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+pub struct Metrics {
+    registry: Registry,
+    responses: Family<[(&'static str, u16); 1], Counter>,
+    prompt_tokens: Counter,
+    cached_tokens: Counter,
+    predicted_tokens: Counter,
+    prompt_seconds: Counter<f64, AtomicU64>,
+    predicted_seconds: Counter<f64, AtomicU64>,
+    preemptions: Counter,
+    first_token: Histogram,
+    running: Gauge,
+    waiting: Gauge,
+    pages: Family<[(&'static str, &'static str); 1], Gauge>,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("kvern");
+        let first_token = Histogram::new(exponential_buckets(0.01, 2.0, 16));
+        let help = "Time from a job's arrival to its first token";
+        registry.register("time_to_first_token_seconds", help, first_token.clone());
+        let all = &mut registry;
+        Self {
+            responses: add(all, "responses", "Responses by HTTP status"),
+            prompt_tokens: add(all, "prompt_tokens", "Tokens of prompts that were computed"),
+            cached_tokens: add(all, "prompt_tokens_cached", "Tokens of prompts that came from the cache"),
+            predicted_tokens: add(all, "tokens_predicted", "Tokens generated"),
+            prompt_seconds: add(all, "prompt_seconds", "Time that answers spent on their prompts"),
+            predicted_seconds: add(all, "tokens_predicted_seconds", "Time that answers spent generating"),
+            preemptions: add(all, "preemptions", "Answers that gave up their pages and queued again"),
+            running: add(all, "requests_processing", "Answers under way"),
+            waiting: add(all, "requests_deferred", "Answers in the queue"),
+            pages: add(all, "kv_pages", "Pages of the KV pool by state"),
+            first_token,
+            registry,
+        }
+    }
+
+    pub fn count_response(&self, status: StatusCode) {
+        self.responses.get_or_create(&[("status", status.as_u16())]).inc();
+    }
+
+    /// `wait` is given for the first token of an answer.
+    pub fn count_token(&self, wait: Option<Duration>) {
+        self.predicted_tokens.inc();
+        wait.inspect(|wait| self.first_token.observe(wait.as_secs_f64()));
+    }
+
+    pub fn count_answer(&self, stats: &Stats) {
+        self.prompt_tokens.inc_by(stats.prompt.tokens as u64);
+        self.cached_tokens.inc_by(stats.cached as u64);
+        self.prompt_seconds.inc_by(stats.prompt.time.as_secs_f64());
+        self.predicted_seconds.inc_by(stats.decoding.time.as_secs_f64());
+    }
+
+    pub fn show(&self, Load { running, waiting, pages, preemptions }: Load) {
+        for (state, count) in [("used", pages.used), ("cached", pages.cached), ("free", pages.free)] {
+            self.pages.get_or_create(&[("state", state)]).set(count as i64);
+        }
+        self.running.set(running as i64);
+        self.waiting.set(waiting as i64);
+        self.preemptions.inner().store(preemptions, Ordering::Relaxed);
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a string takes any text");
+        text
+    }
+}

@@ -1,0 +1,172 @@
+//! Sends an answer in some protocol, whole or as a stream that always has an ending.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request as HttpRequest, State};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+use kvern_base::log;
+use kvern_engine::Event;
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::{Instant, timeout_at};
+
+use crate::answer::{Answer, Update, Usage};
+use crate::error::Dialect;
+use crate::fields::Fields;
+use crate::http::{Shared, json_response};
+use crate::request::Request;
+use crate::service::Service;
+use crate::{Error, Kind, Result};
+
+/// The translation between one protocol and the internal request and answer.
+pub trait Protocol: Sized + Send + 'static {
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)>;
+
+    /// The reply to a request that is not streamed.
+    fn whole(&mut self, answer: &Answer) -> Value;
+
+    /// The stream's first events.
+    fn begin(&mut self, _: &Answer, _: &mut Frames) {}
+
+    fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames);
+
+    /// An event that says nothing new. Some clients do not count a comment as a sign of life.
+    fn keep_alive(&mut self, answer: &Answer, out: &mut Frames);
+
+    /// The last events of a complete answer.
+    fn end(&mut self, _: &Answer, _: &mut Frames) {}
+
+    fn fail(&mut self, error: &Error, out: &mut Frames) {
+        out.data(&error.body(Dialect::Plain));
+    }
+
+    /// A stream to send in place of an error's status, for a request that could not start.
+    fn refuse_stream(&mut self, _: &Error) -> Option<Frames> {
+        None
+    }
+}
+
+/// Server-sent events, to be written together.
+#[derive(Default)]
+pub struct Frames(String);
+
+impl Frames {
+    pub fn data(&mut self, data: &Value) {
+        _ = write!(self.0, "data: {data}\n\n");
+    }
+
+    /// An event that is named after its `type`.
+    pub fn event(&mut self, data: &Value) {
+        _ = writeln!(self.0, "event: {}", data["type"].as_str().unwrap_or_default());
+        self.data(data);
+    }
+
+    pub fn done(&mut self) {
+        self.0 += "data: [DONE]\n\n";
+    }
+}
+
+/// An answer that has been queued. Dropping it cancels its jobs.
+pub struct Pending {
+    pub answer: Answer,
+    pub events: mpsc::UnboundedReceiver<(usize, Event)>,
+    pub _places: OwnedSemaphorePermit,
+}
+
+impl Pending {
+    async fn next(&mut self, shared: &Shared) -> Result<Update> {
+        let event = tokio::select! {
+            event = self.events.recv() => event,
+            () = shared.stopped() => None,
+        };
+        let (choice, event) =
+            event.ok_or_else(|| Kind::Unavailable.error("the server stopped before the answer was complete"))?;
+        let update = self.answer.apply(choice, event)?;
+        if self.answer.is_complete() {
+            let Usage { prompt, cached, generated } = self.answer.usage();
+            let rate = self.answer.choices[0].stats.decoding.rate();
+            log::info!("[prompt: {prompt} tokens, {cached} cached; answer: {generated} tokens, {rate:.1}/s]");
+        }
+        Ok(update)
+    }
+}
+
+/// The handler of a route that generates.
+pub async fn generate<P: Protocol>(State(shared): State<Arc<Shared>>, http: HttpRequest) -> Result<Response> {
+    let prepare = |fields: &mut Fields, service: &Arc<Service>| {
+        let (request, protocol) = P::read(fields, service)?;
+        Ok((request.controls.streams, protocol, request.submit(service)))
+    };
+    match shared.with_fields(http, prepare).await? {
+        (true, protocol, Ok(pending)) => Ok(stream(protocol, pending, shared)),
+        (true, mut protocol, Err(error)) => match protocol.refuse_stream(&error) {
+            Some(frames) => Ok(events_response(frames.0.into())),
+            None => Err(error),
+        },
+        (false, mut protocol, pending) => {
+            let mut pending = pending?;
+            while !pending.answer.is_complete() {
+                pending.next(&shared).await?;
+            }
+            Ok(json_response(&protocol.whole(&pending.answer)))
+        }
+    }
+}
+
+struct Stream<P> {
+    protocol: P,
+    pending: Pending,
+    shared: Arc<Shared>,
+    out: Frames,
+}
+
+fn stream<P: Protocol>(mut protocol: P, pending: Pending, shared: Arc<Shared>) -> Response {
+    let mut out = Frames::default();
+    protocol.begin(&pending.answer, &mut out);
+    let chunks = stream::unfold(Some(Stream { protocol, pending, shared, out }), |stream| async {
+        let mut stream = stream?;
+        let goes_on = stream.fill(stream.shared.limits.keep_alive).await;
+        Some((Ok::<_, Infallible>(std::mem::take(&mut stream.out.0)), goes_on.then_some(stream)))
+    });
+    events_response(Body::from_stream(chunks))
+}
+
+impl<P: Protocol> Stream<P> {
+    /// Waits until there is something to send, and returns whether more will follow.
+    async fn fill(&mut self, patience: Duration) -> bool {
+        let Self { protocol, pending, shared, out } = self;
+        let deadline = Instant::now() + patience;
+        while out.0.is_empty() {
+            match timeout_at(deadline, pending.next(shared)).await {
+                Ok(Ok(update)) => protocol.update(&pending.answer, &update, out),
+                Ok(Err(error)) => {
+                    log::error!("{}", error.message);
+                    protocol.fail(&error, out);
+                    return false;
+                }
+                Err(_) => protocol.keep_alive(&pending.answer, out),
+            }
+            if pending.answer.is_complete() {
+                protocol.end(&pending.answer, out);
+                return false;
+            }
+        }
+        true
+    }
+}
+
+fn events_response(body: Body) -> Response {
+    // The last of these stops nginx from holding events back.
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "text/event-stream"),
+        (header::CACHE_CONTROL.as_str(), "no-cache"),
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, body).into_response()
+}

@@ -1,0 +1,52 @@
+//! Reads the messages and tools of a chat completion.
+
+use kvern_text::Role;
+use serde_json::json;
+
+use crate::Result;
+use crate::conversation::{Content, Conversation, role};
+use crate::fields::Fields;
+use crate::service::Service;
+
+pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Conversation> {
+    let mut conversation = Conversation::start(fields, service)?;
+    for message in fields.need("messages")?.objects()? {
+        add_message(&mut conversation, message)?;
+    }
+    for mut tool in fields.objects("tools")? {
+        if tool.get::<String>("type")?.is_some_and(|kind| kind != "function") {
+            return Err(tool.invalid("type", "function"));
+        }
+        conversation.offer(&mut tool.need("function")?.object()?, "parameters")?;
+    }
+    fields.refuse("functions", json!([]))?;
+    conversation.read_tool_choice(fields.take("tool_choice"))?;
+    conversation.read_effort(fields.take("reasoning_effort"))?;
+    if fields.get("continue_final_message")?.unwrap_or(true) {
+        conversation.continue_last();
+    }
+    conversation.options.add_generation_prompt = fields.get("add_generation_prompt")?.unwrap_or(true);
+    conversation.finish("messages")
+}
+
+fn add_message(conversation: &mut Conversation, mut fields: Fields) -> Result<()> {
+    let role = role(&mut fields)?;
+    let content = if matches!(role, Role::Assistant | Role::Tool) {
+        fields.take_any(&["content", "refusal"])
+    } else {
+        Some(fields.need("content")?)
+    };
+    let message = conversation.push(role, Content::read(content)?);
+    message.call_id = fields.get("tool_call_id")?;
+    if role != Role::Assistant {
+        return Ok(());
+    }
+    if let Some(reasoning) = fields.take_any(&["reasoning_content", "reasoning"]) {
+        message.reasoning = reasoning.parse()?;
+    }
+    for mut call in fields.objects("tool_calls")? {
+        let mut function = call.need("function")?.object()?;
+        conversation.push_call(call.get_or_default("id")?, function.require("name")?, function.get("arguments")?);
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! The chat page, which is embedded in the binary.
+
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+
+use crate::{Kind, Result};
+
+macro_rules! embed {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../page/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = embed![PAGEFILES];
+
+/// The browser itself keeps the page from loading anything from elsewhere, and others from framing it.
+const POLICY: &str = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub async fn index() -> Result<Response> {
+    file(Path("index.html".into())).await
+}
+
+pub async fn file(Path(name): Path<String>) -> Result<Response> {
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    let &(_, text) = found.ok_or_else(|| Kind::NotFound.error("the page has no such file"))?;
+    let kind = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, text).into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_file_of_the_page_is_embedded() {
+        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/page")).unwrap();
+        assert_eq!(folder.count(), super::FILES.len());
+    }
+}

@@ -1,0 +1,59 @@
+//! Reads the input items and tools of a response.
+
+use kvern_text::Role;
+
+use super::tools::{Tools, custom_arguments, qualified};
+use crate::Result;
+use crate::conversation::{Content, Conversation, append, role};
+use crate::fields::{Fields, ignore};
+use crate::service::Service;
+
+pub fn conversation(fields: &mut Fields, service: &Service) -> Result<(Conversation, Tools)> {
+    if let Some(field) = fields.take_any(&["previous_response_id", "conversation", "prompt"]) {
+        return Err(field.error("is not supported, as this server stores nothing; send the whole input"));
+    }
+    let (mut conversation, mut tools) = (Conversation::start(fields, service)?, Tools::default());
+    let instructions = Content::read(fields.take("instructions"))?;
+    if !instructions.text.is_empty() {
+        conversation.push(Role::System, instructions);
+    }
+    match fields.need("input")? {
+        input if input.value.is_string() => _ = conversation.push(Role::User, Content::read(Some(input))?),
+        input => input.objects()?.into_iter().try_for_each(|item| add_item(&mut conversation, item))?,
+    }
+    for tool in fields.objects("tools")? {
+        tools.offer(&mut conversation, tool, None)?;
+    }
+    conversation.read_tool_choice(fields.take("tool_choice"))?;
+    conversation.read_effort(fields.object("reasoning")?.take("effort"))?;
+    Ok((conversation.finish("input")?, tools))
+}
+
+/// The model's reasoning, text and calls come as items of their own, and join into one turn.
+fn add_item(conversation: &mut Conversation, mut item: Fields) -> Result<()> {
+    match item.get::<String>("type")?.as_deref().unwrap_or("message") {
+        "message" => match (role(&mut item)?, Content::read(Some(item.need("content")?))?) {
+            (Role::Assistant, content) => append(&mut conversation.answer().content, &content.text),
+            (role, content) => _ = conversation.push(role, content),
+        },
+        "reasoning" => {
+            let whole = Content::read(item.take("content"))?.text;
+            let text = if whole.is_empty() { Content::read(item.take("summary"))?.text } else { whole };
+            if !text.is_empty() {
+                append(&mut conversation.answer().reasoning, &text);
+            }
+        }
+        kind @ ("function_call" | "custom_tool_call") => {
+            let name = qualified(item.get::<String>("namespace")?.as_deref(), &item.require::<String>("name")?);
+            let arguments =
+                if kind == "function_call" { item.get("arguments")? } else { Some(custom_arguments(item.require("input")?)) };
+            conversation.push_call(item.require("call_id")?, name, arguments);
+        }
+        "function_call_output" | "custom_tool_call_output" => {
+            conversation.push(Role::Tool, Content::read(item.take("output"))?).call_id = item.get("call_id")?;
+        }
+        hosted if hosted.ends_with("_call") || hosted.ends_with("_output") => ignore("items of the type", hosted),
+        _ => return Err(item.invalid("type", "message, reasoning, a call or its output")),
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! The model that is served, and what requests need of it besides the engine.
+
+use std::sync::{Arc, mpsc};
+use std::time::SystemTime;
+
+use kvern_engine::{Constraints, Engine, Grammar, Sampling};
+use kvern_models::Model;
+use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::conversation::Conversation;
+use crate::fields::Field;
+use crate::metrics::Metrics;
+use crate::worker::Order;
+use crate::{Kind, Result};
+
+/// No prompt that people write has more bytes than this to a token, so a longer text is not worth tokenizing.
+const BYTES_A_TOKEN: usize = 32;
+/// Any text up to this long is tokenized, so that its refusal can give a count.
+const LEAST_TEXT_LIMIT: usize = 1 << 20;
+
+/// A model, and the settings that a request starts from.
+pub struct Offer {
+    /// The model.
+    pub model: &'static Model,
+    /// What replies call it. A request may call it anything.
+    pub name: String,
+    /// Writes the prompts of conversations.
+    pub template: ChatTemplate,
+    /// The template's settings.
+    pub chat: ChatOptions,
+    /// How tokens are chosen.
+    pub sampling: Sampling,
+    /// The most tokens in any answer.
+    pub max_tokens: Option<usize>,
+    /// The constraint on a request that has none of its own.
+    pub grammar: Option<Grammar>,
+    /// Leaves reasoning in an answer's text, between `<think>` and `</think>`.
+    pub inlines_reasoning: bool,
+    /// How many answers may wait, besides those that the engine runs.
+    pub queue: usize,
+}
+
+pub struct Service {
+    pub offer: Offer,
+    pub constraints: Constraints<'static>,
+    pub context: usize,
+    pub sequences: usize,
+    pub started: u64,
+    /// One for each answer that may be running or waiting.
+    pub places: Arc<Semaphore>,
+    pub orders: mpsc::Sender<Order>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Service {
+    pub fn new(offer: Offer, engine: &Engine, orders: mpsc::Sender<Order>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            constraints: Constraints::new(offer.model),
+            context: engine.context(),
+            sequences: engine.sequences(),
+            started: now(),
+            places: Arc::new(Semaphore::new(engine.sequences() + offer.queue)),
+            offer,
+            orders,
+            metrics,
+        }
+    }
+
+    pub fn tokenizer(&self) -> &'static Tokenizer {
+        self.offer.model.tokenizer()
+    }
+
+    pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+        self.check_length(text.len())?;
+        Ok(self.tokenizer().encode(text, options))
+    }
+
+    pub fn render(&self, conversation: &Conversation) -> Result<ChatPrompt> {
+        self.check_length(conversation.bytes())?;
+        Ok(self.offer.template.prompt(self.tokenizer(), &conversation.messages, &conversation.options)?)
+    }
+
+    pub fn token(&self, field: &Field) -> Result<u32> {
+        Ok(field.integer(0..=self.offer.model.config().vocabulary as i64 - 1)? as u32)
+    }
+
+    /// The tokens of a text, or of a list of ids and texts. Only a text that comes first gets BOS.
+    pub fn tokens(&self, field: Field, options: EncodeOptions) -> Result<Vec<u32>> {
+        let texts = field.value.as_array().into_iter().flatten().filter_map(Value::as_str);
+        self.check_length(texts.map(str::len).sum())?;
+        match &field.value {
+            Value::String(text) => return self.encode(text, options),
+            Value::Array(_) => {}
+            _ => return Err(field.invalid("a string or a list of token ids")),
+        }
+        let mut tokens = Vec::new();
+        for (index, piece) in field.list()?.enumerate() {
+            let options = EncodeOptions { add_bos: options.add_bos && index == 0, ..options };
+            match &piece.value {
+                Value::String(text) => tokens.extend(self.encode(text, options)?),
+                _ => tokens.push(self.token(&piece)?),
+            }
+        }
+        Ok(tokens)
+    }
+
+    pub fn check_length(&self, bytes: usize) -> Result<()> {
+        let (context, limit) = (self.context, (self.context * BYTES_A_TOKEN).max(LEAST_TEXT_LIMIT));
+        if bytes <= limit {
+            return Ok(());
+        }
+        Err(Kind::TextTooLong.error(format!(
+            "prompt is too long: it has {bytes} bytes, and {limit} is the most for a context of {context} tokens"
+        )))
+    }
+}
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}

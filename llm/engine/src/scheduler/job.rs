@@ -1,0 +1,177 @@
+//! One answer that is asked of the scheduler, and what it hears back.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use kvern_text::{Decoder, StopFilter};
+
+use crate::transcript::Transcript;
+use crate::{Error, Sampler, Score, Stats};
+
+/// A prompt to continue.
+pub struct Job<'m> {
+    /// The whole prompt.
+    pub prompt: Vec<u32>,
+    /// The most tokens to generate. The context caps it.
+    pub max_tokens: Option<usize>,
+    /// Chooses them.
+    pub sampler: Sampler<'m>,
+    /// Turns them into text.
+    pub decoder: Decoder,
+    /// Ends that text.
+    pub stop: StopFilter,
+    /// Gives each token a [`Score`], with this many of the likeliest.
+    pub logprobs: Option<usize>,
+    /// With `logprobs`, also scores the prompt, none of which can then come from the cache.
+    pub scores_prompt: bool,
+    /// Whether pages that were computed for other jobs may serve.
+    pub reuses_cache: bool,
+}
+
+impl<'m> Job<'m> {
+    /// A job with no limit, stop strings or scores.
+    pub fn new(prompt: Vec<u32>, sampler: Sampler<'m>) -> Self {
+        let (max_tokens, decoder, stop, logprobs, scores_prompt) = Default::default();
+        Self { prompt, max_tokens, sampler, decoder, stop, logprobs, scores_prompt, reuses_cache: true }
+    }
+}
+
+/// News of a job. The last is [`Event::Finished`] or [`Event::Failed`].
+#[derive(Debug)]
+pub enum Event {
+    /// The next scores of the prompt. They start at its second token, as nothing predicts the first.
+    PromptScores(Vec<Score>),
+    /// The next token of the answer.
+    Token {
+        /// Its id.
+        token: u32,
+        /// Any text that has become certain.
+        text: String,
+        /// Its score, if that was asked for.
+        score: Option<Score>,
+    },
+    /// The answer is complete.
+    Finished {
+        /// Its counts, its times and why it ended.
+        stats: Stats,
+        /// The stop string, if one ended it.
+        stop: Option<String>,
+    },
+    /// The job cannot go on. Others do.
+    Failed(Error),
+}
+
+/// Whoever waits for a job.
+pub trait Listener {
+    /// Takes an event, without waiting.
+    fn hear(&mut self, event: Event);
+
+    /// Whether nobody wants the answer any more, which cancels the job before the next step.
+    fn has_left(&self) -> bool;
+}
+
+/// A job's progress, which outlives the loss of its pages.
+pub(super) struct Task<'m, L> {
+    pub transcript: Transcript,
+    pub listener: L,
+    pub has_ended: bool,
+    sampler: Sampler<'m>,
+    logprobs: Option<usize>,
+    reuses_cache: bool,
+    prompt_len: usize,
+    /// How many tokens of the prompt have had their logits used, if it is to be scored.
+    scored: Option<usize>,
+    /// The furthest that the prompt has been computed or found.
+    reached: usize,
+    /// When the prompt was begun, and then when the first token came.
+    since: Option<Instant>,
+}
+
+impl<'m, L: Listener> Task<'m, L> {
+    pub fn new(job: Job<'m>, listener: L, context: usize) -> Self {
+        let Job { prompt, max_tokens, sampler, decoder, stop, logprobs, scores_prompt, reuses_cache } = job;
+        let (prompt_len, scored) = (prompt.len(), logprobs.filter(|_| scores_prompt).map(|_| 0));
+        let transcript = Transcript::new(prompt, max_tokens, context, decoder, stop);
+        let (has_ended, reached, since) = Default::default();
+        Self { transcript, listener, has_ended, sampler, logprobs, reuses_cache, prompt_len, scored, reached, since }
+    }
+
+    /// The tokens that may come from the cache: not the last, nor any other whose logits are needed.
+    pub fn reusable(&self) -> &[u32] {
+        let tokens = &self.transcript.tokens;
+        let is_new = self.transcript.stats.generated == 0;
+        match self.scored {
+            Some(scored) if is_new => &tokens[..scored],
+            _ if is_new && !self.reuses_cache => &[],
+            _ => &tokens[..tokens.len() - 1],
+        }
+    }
+
+    /// Notes that the cache gave the tokens up to `held`.
+    pub fn found(&mut self, held: usize) {
+        let held = held.min(self.prompt_len);
+        self.transcript.stats.cached += held.saturating_sub(self.reached);
+        self.reached = self.reached.max(held);
+    }
+
+    /// How many tokens to compute after `held`, and which need logits, given room for so many of each.
+    pub fn next_feed(&self, held: usize, tokens: usize, outputs: usize) -> (usize, Range<usize>) {
+        let pending = self.transcript.tokens.len() - held;
+        let first_wanted = match self.scored {
+            Some(scored) if self.transcript.stats.generated == 0 => scored - held,
+            _ => pending - 1,
+        };
+        let len = pending.min(tokens).min(first_wanted + outputs);
+        (len, first_wanted.min(len)..len)
+    }
+
+    /// Takes the logits of a step that began at `started`, and left the sequence with `held` tokens.
+    pub fn absorb<'a>(&mut self, held: usize, rows: impl ExactSizeIterator<Item = &'a [f32]>, started: Instant) {
+        self.reached = self.reached.max(held.min(self.prompt_len));
+        let since = *self.since.get_or_insert(started);
+        let (mut scores, mut last) = (Vec::new(), None);
+        for (next, logits) in (held + 1 - rows.len()..).zip(rows) {
+            match self.transcript.tokens.get(next) {
+                Some(&token) => scores.push(Score::new(logits, token, self.logprobs.unwrap_or(0))),
+                None => last = Some(logits),
+            }
+        }
+        if let Some(scored) = self.scored.as_mut().filter(|_| !scores.is_empty()) {
+            *scored += scores.len();
+            self.listener.hear(Event::PromptScores(scores));
+        }
+        if let Some(logits) = last
+            && let Err(error) = self.extend(logits, since)
+        {
+            self.fail(error);
+        }
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.has_ended = true;
+        self.listener.hear(Event::Failed(error));
+    }
+
+    fn extend(&mut self, logits: &[f32], since: Instant) -> Result<(), Error> {
+        let Self { transcript, sampler, listener, .. } = self;
+        let stats = &mut transcript.stats;
+        if stats.generated == 0 {
+            (stats.prompt.tokens, stats.prompt.time) = (self.prompt_len - stats.cached, since.elapsed());
+            self.since = Some(Instant::now());
+        } else {
+            (stats.decoding.tokens, stats.decoding.time) = (stats.generated, since.elapsed());
+        }
+        // A job for no tokens still computes its prompt, to score it or to warm the cache.
+        if stats.finish.is_none() {
+            let token = sampler.sample(logits, &transcript.tokens)?;
+            let score = self.logprobs.map(|top_len| Score::new(logits, token, top_len));
+            listener.hear(Event::Token { token, text: transcript.accept(sampler.tokenizer(), token), score });
+        }
+        if transcript.stats.finish.is_some() {
+            self.has_ended = true;
+            let stop = transcript.stop_string().map(String::from);
+            listener.hear(Event::Finished { stats: transcript.stats, stop });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! Runs many jobs on one engine: each step has a token of every answer under way, and a part of the prompts.
+//!
+//! Jobs start in the order that they came. When pages run short, the youngest gives up its own and goes back to the
+//! front of the queue, so the oldest always makes progress.
+
+mod job;
+mod pace;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Instant;
+
+use crate::pages::PAGE_LEN;
+use crate::{Engine, Error, Feed, PageCounts, Rows, SequenceId};
+use job::Task;
+pub use job::{Event, Job, Listener};
+use pace::Pace;
+
+/// What a [`Scheduler`] holds, and what it has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Jobs that hold a sequence.
+    pub running: usize,
+    /// Jobs that wait for a sequence, or for pages.
+    pub waiting: usize,
+    /// The pages of the cache.
+    pub pages: PageCounts,
+    /// How often a job has lost its pages to older ones.
+    pub preemptions: u64,
+}
+
+/// Continuous batching over an [`Engine`]. On the CPU, a job's answer does not depend on the others.
+pub struct Scheduler<'m, L> {
+    engine: Engine,
+    /// The oldest first.
+    running: Vec<(SequenceId, Task<'m, L>)>,
+    waiting: VecDeque<Task<'m, L>>,
+    pace: Pace,
+    steps: u64,
+    preemptions: u64,
+}
+
+/// The next tokens of one running job.
+struct Share {
+    job: usize,
+    len: usize,
+    /// Those of them that need logits.
+    logits: Range<usize>,
+}
+
+impl<'m, L: Listener> Scheduler<'m, L> {
+    /// Takes an engine that has no open sequence.
+    pub fn new(engine: Engine) -> Self {
+        let (running, waiting, pace, steps, preemptions) = Default::default();
+        Self { engine, running, waiting, pace, steps, preemptions }
+    }
+
+    /// Queues a job. One whose prompt is empty, too long or not in the vocabulary fails at once.
+    pub fn submit(&mut self, job: Job<'m>, mut listener: L) {
+        match self.engine.check_prompt(&job.prompt) {
+            Ok(()) => self.waiting.push_back(Task::new(job, listener, self.engine.context())),
+            Err(error) => listener.hear(Event::Failed(error)),
+        }
+    }
+
+    /// Whether every job has ended.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty()
+    }
+
+    /// The counts of jobs and pages.
+    pub fn load(&self) -> Load {
+        let (running, waiting) = (self.running.len(), self.waiting.len());
+        Load { running, waiting, pages: self.engine.pages(), preemptions: self.preemptions }
+    }
+
+    /// Runs the model once, and tells each job's listener what came of it.
+    pub fn step(&mut self) {
+        self.waiting.retain(|task| !task.listener.has_left());
+        self.retire();
+        (0..self.running.len()).for_each(|job| self.catch_up(job));
+        self.preempt();
+        self.admit();
+        let shares = self.divide_step();
+        if !shares.is_empty() && self.compute(&shares).is_err() {
+            // The engine is as it was, so each can try alone, and only the one at fault fails.
+            for share in shares.chunks(1) {
+                if let Err(error) = self.compute(share) {
+                    self.running[share[0].job].1.fail(error);
+                }
+            }
+        }
+        self.retire();
+    }
+
+    fn retire(&mut self) {
+        for (sequence, _) in self.running.extract_if(.., |(_, task)| task.has_ended || task.listener.has_left()) {
+            self.engine.close(sequence);
+        }
+    }
+
+    /// Takes any pages that other jobs have computed for this one's tokens.
+    fn catch_up(&mut self, job: usize) {
+        let (sequence, task) = &mut self.running[job];
+        task.found(self.engine.adopt(*sequence, task.reusable()));
+    }
+
+    /// Whether the pool can hold every token that the running jobs have, and `spare` pages more.
+    fn has_room(&self, spare: usize) -> bool {
+        let needs = |(sequence, task): &(_, Task<L>)| self.engine.pages_to_hold(*sequence, task.transcript.tokens.len());
+        let PageCounts { cached, free, .. } = self.engine.pages();
+        self.running.iter().map(needs).sum::<usize>() + spare <= cached + free
+    }
+
+    fn preempt(&mut self) {
+        while !self.has_room(0) {
+            self.requeue_youngest();
+            self.preemptions += 1;
+        }
+    }
+
+    fn admit(&mut self) {
+        while self.running.len() < self.engine.sequences().min(self.engine.outputs())
+            && let Some(task) = self.waiting.pop_front()
+        {
+            let sequence = self.engine.open().expect("a sequence is free");
+            let found = self.engine.adopt(sequence, task.reusable());
+            self.running.push((sequence, task));
+            // With a page left for each of the others to grow into, the newcomer is not pre-empted at once.
+            if !self.has_room(self.running.len() - 1) {
+                return self.requeue_youngest();
+            }
+            self.running.last_mut().expect("it was just added").1.found(found);
+        }
+    }
+
+    fn requeue_youngest(&mut self) {
+        let (sequence, task) = self.running.pop().expect("the pool holds one context in full");
+        self.engine.close(sequence);
+        self.waiting.push_front(task);
+    }
+
+    /// A token for each answer under way, and then what time allows of the prompts.
+    fn divide_step(&mut self) -> Vec<Share> {
+        self.steps += 1;
+        let pending = |job: usize| self.running[job].1.transcript.tokens.len() - self.held(job);
+        let (streams, mut prompts): (Vec<_>, Vec<_>) = (0..self.running.len()).partition(|&job| pending(job) == 1);
+        prompts.retain(|&job| !self.awaits_page(job));
+        // The oldest and the shortest take turns to go first, so neither kind starves the other.
+        if self.steps.is_multiple_of(2) {
+            prompts.sort_by_key(|&job| pending(job));
+        }
+        let mut tokens = self.engine.chunk().min(self.pace.prompt_tokens(!streams.is_empty()).saturating_add(streams.len()));
+        let mut outputs = self.engine.outputs();
+        let shares = streams.into_iter().chain(prompts).filter_map(|job| {
+            let (len, rows) = self.running[job].1.next_feed(self.held(job), tokens, outputs);
+            (tokens, outputs) = (tokens - len, outputs - rows.len());
+            (len > 0).then_some(Share { job, len, logits: rows })
+        });
+        shares.collect()
+    }
+
+    /// Whether an older job will compute this one's next page, as with several choices for one prompt.
+    fn awaits_page(&self, job: usize) -> bool {
+        let end = (self.held(job) / PAGE_LEN + 1) * PAGE_LEN;
+        let Some(prefix) = self.running[job].1.reusable().get(..end) else { return false };
+        self.running[..job].iter().any(|(_, older)| older.transcript.tokens.starts_with(prefix))
+    }
+
+    fn compute(&mut self, shares: &[Share]) -> Result<(), Error> {
+        let ends: Vec<_> = shares.iter().map(|share| self.held(share.job) + share.len).collect();
+        let feeds = shares.iter().zip(&ends).map(|(share, &end)| {
+            let (sequence, task) = &self.running[share.job];
+            let tokens = &task.transcript.tokens[end - share.len..end];
+            Feed { sequence: *sequence, tokens, logits: Rows::Range(share.logits.clone()) }
+        });
+        let started = Instant::now();
+        let mut rows = self.engine.step(&feeds.collect::<Vec<_>>())?;
+        self.pace.record(shares.iter().map(|share| share.len).sum(), started.elapsed());
+        for (share, end) in shares.iter().zip(ends) {
+            self.running[share.job].1.absorb(end, rows.by_ref().take(share.logits.len()), started);
+        }
+        shares.iter().for_each(|share| self.engine.share(self.running[share.job].0));
+        Ok(())
+    }
+
+    fn held(&self, job: usize) -> usize {
+        self.engine.tokens(self.running[job].0).len()
+    }
+}
