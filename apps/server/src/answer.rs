@@ -103,7 +103,12 @@ impl Answer {
     pub fn usage(&self) -> Usage {
         Usage {
             prompt: self.prompts.iter().map(Vec::len).sum(),
-            cached: self.choices.iter().step_by(self.choices_a_prompt()).map(|choice| choice.stats.cached).sum(),
+            cached: self
+                .choices
+                .iter()
+                .step_by(self.choices_a_prompt())
+                .map(|choice| choice.stats.cached)
+                .sum(),
             generated: self.choices.iter().map(|choice| choice.tokens.len()).sum(),
         }
     }
@@ -119,7 +124,10 @@ impl Answer {
             Event::Token { token, text, score } => {
                 choice.tokens.push(token);
                 choice.scores.extend(score);
-                choice.parser.as_mut().map_or_else(|| vec![Part::Text(text.clone())], |parser| parser.push(&text))
+                choice
+                    .parser
+                    .as_mut()
+                    .map_or_else(|| vec![Part::Text(text.clone())], |parser| parser.push(&text))
             }
             Event::Finished { stats, stop } => {
                 (choice.stats, choice.stop) = (stats, stop);
@@ -171,7 +179,9 @@ impl Choice {
             Part::Reasoning(text) => (Some(BlockKind::Reasoning), text),
             Part::Arguments(text) => (None, text),
             // A model's own ids repeat from turn to turn, which confuses agents.
-            Part::Call { name, .. } => return self.open(BlockKind::Call { id: format!("call_{}", new_id()), name }, changes),
+            Part::Call { name, .. } => {
+                return self.open(BlockKind::Call { id: format!("call_{}", new_id()), name }, changes);
+            }
         };
         if text.is_empty() {
             return;
@@ -210,7 +220,8 @@ impl Choice {
 impl Update {
     /// The new text, of an answer that has no other kind of block.
     pub fn text(&self) -> String {
-        let texts = self.changes.iter().map(|(_, change)| if let Change::Grew(text) = change { &**text } else { "" });
+        let texts =
+            self.changes.iter().map(|(_, change)| if let Change::Grew(text) = change { &**text } else { "" });
         texts.collect()
     }
 }

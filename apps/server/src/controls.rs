@@ -37,7 +37,8 @@ pub struct Controls {
 impl Controls {
     /// Reads one choice with no scores, as the protocols ask for more in different ways.
     pub fn read(fields: &mut Fields, service: &Service) -> Result<Self> {
-        let limit = fields.take_any(&["max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"]);
+        let limit =
+            fields.take_any(&["max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"]);
         let limit = limit.map(|field| field.limit()).transpose()?.flatten();
         let stop = fields.take_any(&["stop", "stop_sequences"]).map(strings).transpose()?;
         let mut controls = Self {
@@ -52,11 +53,20 @@ impl Controls {
             scores_prompt: false,
             shown: Vec::new(),
         };
-        controls.constrain(fields.get("grammar")?.filter(|text: &String| !text.is_empty()).map(Grammar::Gbnf))?;
+        controls
+            .constrain(fields.get("grammar")?.filter(|text: &String| !text.is_empty()).map(Grammar::Gbnf))?;
         controls.constrain(fields.get("json_schema")?.map(Grammar::JsonSchema))?;
         controls.constrain(response_format(fields.object("response_format")?)?)?;
         fields.get::<String>("model")?;
-        fields.skip(&["id_slot", "metadata", "prompt_cache_key", "safety_identifier", "service_tier", "store", "user"]);
+        fields.skip(&[
+            "id_slot",
+            "metadata",
+            "prompt_cache_key",
+            "safety_identifier",
+            "service_tier",
+            "store",
+            "user",
+        ]);
         Ok(controls)
     }
 
@@ -130,7 +140,12 @@ fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
         sampling.logit_bias.extend(logit_bias(field, service)?);
     }
     sampling.ignore_eos = fields.get("ignore_eos")?.unwrap_or(sampling.ignore_eos);
-    let lacking = [("mirostat", json!(0)), ("dynatemp_range", json!(0)), ("top_n_sigma", json!(-1)), ("lora", json!([]))];
+    let lacking = [
+        ("mirostat", json!(0)),
+        ("dynatemp_range", json!(0)),
+        ("top_n_sigma", json!(-1)),
+        ("lora", json!([])),
+    ];
     lacking.into_iter().try_for_each(|(name, neutral)| fields.refuse(name, neutral))?;
     Ok(sampling)
 }
@@ -148,9 +163,10 @@ fn strings(field: Field) -> Result<Vec<String>> {
 fn logit_bias(field: Field, service: &Service) -> Result<Vec<(u32, f32)>> {
     let path = field.path.clone();
     let pairs: Vec<(Value, Value)> = match field.value {
-        Value::Object(map) => {
-            map.into_iter().map(|(key, bias)| (key.parse::<i64>().map_or(key.into(), Value::from), bias)).collect()
-        }
+        Value::Object(map) => map
+            .into_iter()
+            .map(|(key, bias)| (key.parse::<i64>().map_or(key.into(), Value::from), bias))
+            .collect(),
         _ => field.parse()?,
     };
     let mut biases = Vec::new();
@@ -158,7 +174,9 @@ fn logit_bias(field: Field, service: &Service) -> Result<Vec<(u32, f32)>> {
         let [token, bias] = [token, bias].map(|value| Field { path: path.clone(), value });
         let bias = if bias.value == false { f32::NEG_INFINITY } else { bias.number(-1e9..=1e9)? };
         let tokens = match &token.value {
-            Value::String(text) => service.encode(text, EncodeOptions { add_bos: false, parse_special: true })?,
+            Value::String(text) => {
+                service.encode(text, EncodeOptions { add_bos: false, parse_special: true })?
+            }
             _ => vec![service.token(&token)?],
         };
         biases.extend(tokens.into_iter().map(|token| (token, bias)));

@@ -51,7 +51,9 @@ impl Content {
         let mut content = Self::default();
         match field {
             Some(Field { value: Value::String(text), .. }) => content.text = text,
-            Some(field) if !field.value.is_array() => return Err(field.invalid("a string or a list of parts")),
+            Some(field) if !field.value.is_array() => {
+                return Err(field.invalid("a string or a list of parts"));
+            }
             Some(field) => {
                 for mut part in field.objects()? {
                     content.add(&part.require::<String>("type")?, part)?;
@@ -69,7 +71,9 @@ impl Content {
             format!("[{what} was here, but you cannot see it]")
         };
         let text = match kind {
-            "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => part.require("text")?,
+            "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
+                part.require("text")?
+            }
             "refusal" => part.require("refusal")?,
             "tool_reference" => part.require("tool_name")?,
             "image" | "image_url" | "input_image" => unseen("an image", &part),
@@ -96,7 +100,6 @@ impl Conversation {
     pub fn start(fields: &mut Fields, service: &Service) -> Result<Self> {
         let mut options = service.offer.chat.clone();
         options.variables.extend(fields.get_or_default::<Map<_, _>>("chat_template_kwargs")?);
-        options.thinking = options.variables.get("enable_thinking").and_then(Value::as_bool).or(options.thinking);
         options.parallel_calls = fields.get("parallel_tool_calls")?.unwrap_or(true);
         Ok(Self { messages: Vec::new(), options, unseen: None })
     }
@@ -128,14 +131,12 @@ impl Conversation {
 
     /// Offers a function, whose schema is in the field `schema`.
     pub fn offer(&mut self, tool: &mut Fields, schema: &str) -> Result<&mut Tool> {
-        let name: String = tool.require("name")?;
-        if name.is_empty() || name.contains(char::is_control) {
-            return Err(tool.invalid("name", "one line of text"));
-        }
+        let name = tool.require("name")?;
         if self.options.tools.len() == MAX_TOOLS {
             return Err(Kind::Invalid.error(format!("tools may hold {MAX_TOOLS} at most")));
         }
-        let parameters = tool.get(schema)?.map_or(json!({ "type": "object", "properties": {} }), Value::Object);
+        let parameters =
+            tool.get(schema)?.map_or(json!({ "type": "object", "properties": {} }), Value::Object);
         let (description, strict) = (tool.get_or_default("description")?, tool.get_or_default("strict")?);
         self.options.tools.push(Tool { name, description, parameters, strict });
         Ok(self.options.tools.last_mut().expect("it was just added"))
@@ -146,14 +147,11 @@ impl Conversation {
         let Some(field) = field else { return Ok(()) };
         let choice = &field.value;
         let name = choice["function"]["name"].as_str().or(choice["name"].as_str());
-        let tools = &self.options.tools;
         self.options.tool_choice = match (choice.as_str().or(choice["type"].as_str()), name) {
             (Some("auto"), _) => ToolChoice::Auto,
             (Some("none"), _) => ToolChoice::None,
-            (Some("required" | "any"), _) if tools.is_empty() => return Err(field.error("needs a tool to call")),
             (Some("required" | "any"), _) => ToolChoice::Required,
-            (_, Some(name)) if tools.iter().any(|tool| tool.name == name) => ToolChoice::Named(name.into()),
-            (_, Some(_)) => return Err(field.error("names none of the tools")),
+            (_, Some(name)) => ToolChoice::Named(name.into()),
             _ => return Err(field.invalid("auto, none, required or one of the tools")),
         };
         self.options.parallel_calls &= choice["disable_parallel_tool_use"] != true;
@@ -175,7 +173,8 @@ impl Conversation {
     /// Has the model go on with the last message, if that is its own and makes no call.
     pub fn continue_last(&mut self) {
         let last = self.messages.last();
-        self.options.continue_last = last.is_some_and(|last| last.role == Role::Assistant && last.calls.is_empty());
+        self.options.continue_last =
+            last.is_some_and(|last| last.role == Role::Assistant && last.calls.is_empty());
     }
 
     /// Refuses a conversation that is empty, or whose newest turn has something that the model cannot see.
@@ -185,7 +184,9 @@ impl Conversation {
         }
         let answered = &self.messages[..self.messages.len() - usize::from(self.options.continue_last)];
         match self.unseen.take() {
-            Some((error, at)) if answered[at..].iter().all(|message| message.role != Role::Assistant) => Err(error),
+            Some((error, at)) if answered[at..].iter().all(|message| message.role != Role::Assistant) => {
+                Err(error)
+            }
             _ => Ok(self),
         }
     }
@@ -196,7 +197,12 @@ impl Conversation {
         let variables = Value::from(self.options.variables.clone()).to_string().len();
         (self.messages.iter().map(|message| message.content.len() + message.reasoning.len()))
             .chain(calls.map(|call| call.name.len() + call.arguments.len()))
-            .chain(self.options.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len()))
+            .chain(
+                self.options
+                    .tools
+                    .iter()
+                    .map(|tool| tool.description.len() + tool.parameters.to_string().len()),
+            )
             .fold(variables, usize::saturating_add)
     }
 }

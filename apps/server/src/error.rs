@@ -60,12 +60,16 @@ impl Kind {
         match self {
             Self::Invalid => (StatusCode::BAD_REQUEST, INVALID, INVALID),
             Self::Overflow { .. } => (StatusCode::BAD_REQUEST, "exceed_context_size_error", INVALID),
-            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "authentication_error", "authentication_error"),
+            Self::Unauthenticated => {
+                (StatusCode::UNAUTHORIZED, "authentication_error", "authentication_error")
+            }
             Self::Forbidden => (StatusCode::FORBIDDEN, "permission_error", "permission_error"),
             Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error", "not_found_error"),
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, INVALID, INVALID),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, INVALID, INVALID),
-            Self::TextTooLong | Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, INVALID, "request_too_large"),
+            Self::TextTooLong | Self::BodyTooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, INVALID, "request_too_large")
+            }
             Self::Busy => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error", "rate_limit_error"),
             Self::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error", "api_error"),
             Self::Unsupported => (StatusCode::NOT_IMPLEMENTED, "not_supported_error", "api_error"),
@@ -106,7 +110,9 @@ impl Error {
             Kind::Unauthenticated => Some((header::WWW_AUTHENTICATE, "Bearer")),
             _ => None,
         };
-        response.headers_mut().extend(advice.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(advice.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
         response
     }
 }
@@ -135,7 +141,9 @@ impl From<kvern_engine::Error> for Error {
         use kvern_engine::Error::*;
         match error {
             ContextExceeded { tokens, context } => Self::overflow(tokens, context),
-            EmptyPrompt | UnknownToken { .. } | NothingToSample | Grammar(_) => Kind::Invalid.error(error.to_string()),
+            EmptyPrompt | UnknownToken { .. } | NothingToSample | Grammar(_) => {
+                Kind::Invalid.error(error.to_string())
+            }
             _ => Kind::Internal.error(error.to_string()),
         }
     }

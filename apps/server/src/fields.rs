@@ -79,7 +79,8 @@ impl Fields {
     /// Refuses a field that would change the answer and that kvern lacks, unless its value asks for nothing.
     pub fn refuse(&mut self, name: &str, neutral: impl Into<Value>) -> Result<()> {
         let neutral = neutral.into();
-        let is_neutral = |value: &Value| *value == neutral || value.is_number() && value.as_f64() == neutral.as_f64();
+        let is_neutral =
+            |value: &Value| *value == neutral || value.is_number() && value.as_f64() == neutral.as_f64();
         match self.take(name) {
             Some(field) if !is_neutral(&field.value) => Err(field.error("is not supported")),
             _ => Ok(()),
@@ -118,7 +119,10 @@ impl Field {
 
     pub fn list(self) -> Result<impl ExactSizeIterator<Item = Self>> {
         let Value::Array(items) = self.value else { return Err(self.invalid("a list")) };
-        Ok(items.into_iter().enumerate().map(move |(index, value)| Self { path: format!("{}[{index}]", self.path), value }))
+        Ok(items
+            .into_iter()
+            .enumerate()
+            .map(move |(index, value)| Self { path: format!("{}[{index}]", self.path), value }))
     }
 
     pub fn objects(self) -> Result<Vec<Fields>> {
@@ -181,5 +185,9 @@ fn shortened(text: &str) -> String {
     if text.len() <= 2 * END {
         return text.into();
     }
-    format!("{}…{}", &text[..text.floor_char_boundary(END)], &text[text.ceil_char_boundary(text.len() - END)..])
+    format!(
+        "{}…{}",
+        &text[..text.floor_char_boundary(END)],
+        &text[text.ceil_char_boundary(text.len() - END)..]
+    )
 }

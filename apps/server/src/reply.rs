@@ -85,8 +85,8 @@ impl Pending {
             event = self.events.recv() => event,
             () = shared.stopped() => None,
         };
-        let (choice, event) =
-            event.ok_or_else(|| Kind::Unavailable.error("the server stopped before the answer was complete"))?;
+        let (choice, event) = event
+            .ok_or_else(|| Kind::Unavailable.error("the server stopped before the answer was complete"))?;
         let update = self.answer.apply(choice, event)?;
         if self.answer.is_complete() {
             let Usage { prompt, cached, generated } = self.answer.usage();

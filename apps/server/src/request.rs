@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kvern_base::log;
 use kvern_engine::{Job, Sampler, Sampling};
-use kvern_text::{DecodeOptions, Decoder, EncodeOptions, StopFilter};
+use kvern_text::{DecodeOptions, Decoder, EncodeOptions, Start, StopFilter};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -51,15 +51,19 @@ impl Request {
         let Self { input, mut controls } = self;
         let grammar = controls.grammar.as_ref().or(service.offer.grammar.as_ref());
         let (prompts, constraint, format, starts_text) = match input {
-            Input::Prompts(prompts) => {
-                (prompts, grammar.map(|grammar| service.constraints.compile(grammar)).transpose()?, None, false)
-            }
+            Input::Prompts(prompts) => (
+                prompts,
+                grammar.map(|grammar| service.constraints.compile(grammar)).transpose()?,
+                None,
+                false,
+            ),
             Input::Chat(conversation) => {
                 let (prompt, options) = (service.render(&conversation)?, &conversation.options);
                 check_prompt(&prompt.tokens, service)?;
                 let constraint = service.constraints.for_answer(&prompt.format, options, grammar)?;
+                let starts_text = prompt.format.start != Start::Content;
                 controls.shown.extend(prompt.format.markers(service.tokenizer()));
-                (vec![prompt.tokens], constraint, Some(prompt.format), !options.continue_last)
+                (vec![prompt.tokens], constraint, Some(prompt.format), starts_text)
             }
         };
         check_answers(prompts.len() * controls.choices)?;
@@ -67,10 +71,13 @@ impl Request {
 
         // A request with more answers than there are places waits until it can have them all.
         let places = (prompts.len() * controls.choices).min(service.sequences + service.offer.queue);
-        let full = |_| Kind::Busy.error("the queue is full; try again, or start the server with a larger --max-queue");
+        let full = |_| {
+            Kind::Busy.error("the queue is full; try again, or start the server with a larger --max-queue")
+        };
         let places = service.places.clone().try_acquire_many_owned(places as u32).map_err(full)?;
 
-        let decoder = Decoder::new(DecodeOptions { show_control: false, starts_text }).showing(controls.shown);
+        let decoder =
+            Decoder::new(DecodeOptions { show_control: false, starts_text }).showing(controls.shown);
         let (sender, events) = mpsc::unbounded_channel();
         let (mut jobs, mut choices) = (Vec::new(), Vec::new());
         for prompt in &prompts {
@@ -78,7 +85,8 @@ impl Request {
             log::debug!("prompt: {:?}", service.tokenizer().decode(prompt, whole));
             for choice in 0..controls.choices {
                 let seed = controls.sampling.seed.map(|seed| seed.wrapping_add(choice as u64));
-                let mut sampler = Sampler::new(Sampling { seed, ..controls.sampling.clone() }, service.offer.model)?;
+                let mut sampler =
+                    Sampler::new(Sampling { seed, ..controls.sampling.clone() }, service.offer.model)?;
                 sampler.constrain(constraint.clone());
                 let job = Job {
                     max_tokens: controls.max_tokens,

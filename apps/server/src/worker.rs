@@ -34,7 +34,9 @@ impl Relay {
 impl Listener for Relay {
     fn hear(&mut self, event: Event) {
         match &event {
-            Event::Token { .. } => self.metrics.count_token(self.waiting_since.take().map(|since| since.elapsed())),
+            Event::Token { .. } => {
+                self.metrics.count_token(self.waiting_since.take().map(|since| since.elapsed()))
+            }
             Event::Finished { stats, .. } => self.metrics.count_answer(stats),
             _ => {}
         }

@@ -53,6 +53,11 @@ impl Options {
         Ok(model.graph(&self.resolve(model)?.1)?)
     }
 
+    /// The memory that each token held takes in the cache.
+    pub fn bytes_a_token(&self, model: &Model) -> usize {
+        model.config().keys_per_token() * (self.key_type.block_bytes() + self.value_type.block_bytes())
+    }
+
     /// The context, and the limits of the graph.
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
         let Self { chunk, sequences, outputs, key_type, value_type, .. } = *self;

@@ -87,8 +87,8 @@ impl Inspect {
     fn memory(&self, model: &Model) -> Memory {
         let config = model.config();
         let weights = Tally::of(model.tensors()).bytes;
-        let pair_bytes = self.cache_type_k.block_bytes() + self.cache_type_v.block_bytes();
-        let kv_per_token = (config.keys_per_token() * pair_bytes) as u64;
+        let (key_type, value_type) = (self.cache_type_k, self.cache_type_v);
+        let kv_per_token = Options { key_type, value_type, ..Options::default() }.bytes_a_token(model) as u64;
         let context = if self.ctx_size == 0 { config.context_length } else { self.ctx_size } as u64;
         let kv_full = kv_per_token.saturating_mul(context);
         Memory { weights, kv_per_token, context, kv_full, total: weights.saturating_add(kv_full) }

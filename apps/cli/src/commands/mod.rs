@@ -6,6 +6,7 @@ mod devices;
 mod inspect;
 mod perplexity;
 mod run;
+mod serve;
 mod tokenize;
 
 use clap::Subcommand;
@@ -15,6 +16,7 @@ use crate::outcome::Result;
 #[derive(Subcommand)]
 pub enum Command {
     Run(Box<run::Run>),
+    Serve(Box<serve::Serve>),
     Bench(bench::Bench),
     Perplexity(perplexity::Perplexity),
     Tokenize(tokenize::Tokenize),
@@ -27,6 +29,7 @@ impl Command {
     pub fn run(&self) -> Result {
         match self {
             Self::Run(command) => command.run(),
+            Self::Serve(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Perplexity(command) => command.run(),
             Self::Tokenize(command) => command.run(),

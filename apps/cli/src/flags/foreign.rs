@@ -28,7 +28,7 @@ pub enum Effect {
 const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     (
         "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --repack --show-timings \
-         --stdin --progress --warmup --no-warmup",
+         --stdin --progress --warmup --no-warmup --metrics --webui --ui --cache-prompt --prefill-assistant",
         Nothing,
         Needless,
         "",
@@ -44,7 +44,8 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
          --display-prompt --no-show-timings --simple-io -mli --multiline-input \
          --prompt-cache-all --prompt-cache-ro --mmproj-offload --no-mmproj-offload --spec-default -cb \
          --cont-batching -nocb --no-cont-batching -cmoed --cpu-moe-draft --spec-draft-cpu-moe --no-context-shift \
-         --skip-chat-parsing --no-skip-chat-parsing --mmproj-auto",
+         --skip-chat-parsing --no-skip-chat-parsing --mmproj-auto --slots --no-slots --props --no-webui --no-ui \
+         --no-cache-prompt --cache-idle-slots --no-cache-idle-slots",
         Nothing,
         Harmless,
         "",
@@ -64,7 +65,8 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
          --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \
          --mmproj-url --spec-* --draft* *-draft -md -hfd -hfrd -ngld -devd -td -tbd -cd -ctkd -ctvd -otd \
-         -ncmoed -Cd -Crd -Cbd",
+         -ncmoed -Cd -Crd -Cbd --threads-http --slot-save-path -sps --slot-prompt-similarity \
+         --sleep-idle-seconds --pooling --webui-config* --ui-config*",
         Value,
         Harmless,
         "",
@@ -73,7 +75,8 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     ("--top-nsigma --top-n-sigma --adaptive-target", Value, Output, "-1 -1.0"),
     ("-gan --grp-attn-n", Value, Output, "1"),
     (
-        "--context-shift --in-prefix-bos --no-jinja --hellaswag --winogrande --multiple-choice --kl-divergence",
+        "--context-shift --in-prefix-bos --no-jinja --hellaswag --winogrande --multiple-choice --kl-divergence \
+         --embedding --embeddings --rerank --reranking --no-prefill-assistant --spm-infill",
         Nothing,
         Output,
         "",
@@ -85,7 +88,7 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
          --grp-attn-w --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
          --model-url -dr --docker-repo --ppl-stride --ppl-output-type --kl-divergence-base \
-         --save-all-logits",
+         --save-all-logits --ssl-key-file --ssl-cert-file --api-prefix --path --models-*",
         Value,
         Output,
         "",

@@ -8,6 +8,7 @@ mod messages;
 mod model;
 mod profile;
 mod sampling;
+mod template;
 mod text;
 pub mod values;
 
@@ -18,4 +19,5 @@ pub use messages::MessageFlags;
 pub use model::ModelFlags;
 pub use profile::ProfileFlag;
 pub use sampling::SamplingFlags;
+pub use template::TemplateFlags;
 pub use text::TextFlags;

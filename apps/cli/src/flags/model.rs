@@ -44,6 +44,17 @@ impl ModelFlags {
         runnable(Checkpoint::open(self.locate(&Source::PathOrName(name))?)?, rope)
     }
 
+    /// What the model was called: a hub name, or the last part of a path.
+    pub fn name(&self) -> Result<String> {
+        Ok(match self.sources()?.remove(0) {
+            Source::PathOrName(path) => match path.file_name().filter(|_| path.exists()) {
+                Some(name) => name.to_string_lossy().into(),
+                None => path.display().to_string(),
+            },
+            Source::Hub { name, .. } => name,
+        })
+    }
+
     /// The files of the one model that was named, whether or not it can run.
     pub fn checkpoint(&self) -> Result<Checkpoint> {
         match &self.sources()?[..] {

@@ -24,7 +24,8 @@ fn each_flag_holds_the_answer() {
 #[test]
 fn each_turn_starts_afresh() {
     let folder = Folder::with(&saying("Hi"));
-    let printed = folder.kvern("run M -i --grammar").arg(r#"root ::= "No.""#).input("one\ntwo\n/regen\n").succeeds();
+    let printed =
+        folder.kvern("run M -i --grammar").arg(r#"root ::= "No.""#).input("one\ntwo\n/regen\n").succeeds();
     assert_eq!(printed.out, "No.\nNo.\nNo.\n");
 }
 

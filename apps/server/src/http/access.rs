@@ -26,7 +26,8 @@ pub struct Access {
 impl Access {
     pub(super) fn check_key(&self, headers: &HeaderMap) -> Result<()> {
         let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
+        let bearer =
+            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
         // Digests are all one length, so the time taken tells nothing of a key's.
         let mut is_known = Choice::from(u8::from(self.keys.is_empty()));
         for given in bearer.into_iter().chain(text(headers, "x-api-key")).map(Sha256::digest) {
@@ -47,7 +48,8 @@ impl Access {
         let Some(origin) = headers.get(header::ORIGIN) else { return Ok(HeaderMap::new()) };
         let name = origin.to_str().unwrap_or_default();
         if !self.allows_origin(name, host) {
-            let advice = format!("pages from {name:.100} may not use this server; --allow-origin allows them");
+            let advice =
+                format!("pages from {name:.100} may not use this server; --allow-origin allows them");
             return Err(Kind::Forbidden.error(advice));
         }
         let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS);
@@ -65,7 +67,9 @@ impl Access {
     fn allows_host(&self, host: &str) -> bool {
         let Ok(authority) = host.parse::<Authority>() else { return false };
         let name = authority.host().trim_end_matches('.').to_ascii_lowercase();
-        let is_within = |domain: &&str| name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        let is_within = |domain: &&str| {
+            name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
         name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || LOCAL_HOSTS.iter().any(is_within)
             || lists(&self.hosts, &name)

@@ -35,7 +35,8 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
             let chunk = chunk.map_err(|error| Kind::Invalid.error(format!("the body is broken: {error}")))?;
             len += chunk.len();
             if len > limit {
-                body = Err(Kind::BodyTooLarge.error(format!("the body is over {limit} bytes; --max-body raises that")));
+                body = Err(Kind::BodyTooLarge
+                    .error(format!("the body is over {limit} bytes; --max-body raises that")));
             }
             if let Ok((bytes, share)) = &mut body {
                 match take(chunk.len()) {
@@ -56,7 +57,8 @@ impl Body {
     /// The content type is not checked, since curl's default is another.
     pub fn parse(self) -> Result<Fields> {
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
-        let text = str::from_utf8(bytes).map_err(|error| Kind::Invalid.error(format!("the body is not UTF-8: {error}")))?;
+        let text = str::from_utf8(bytes)
+            .map_err(|error| Kind::Invalid.error(format!("the body is not UTF-8: {error}")))?;
         check_shape(bytes)?;
         match serde_json::from_str(text) {
             Ok(Value::Object(map)) => Ok(Fields::root(map)),

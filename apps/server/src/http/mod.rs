@@ -99,7 +99,8 @@ impl Shared {
             let (_turn, mut fields) = (turn, body.parse()?);
             work(&mut fields, &service).inspect(|_| fields.finish())
         });
-        task.await.unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
+        task.await
+            .unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
     }
 }
 

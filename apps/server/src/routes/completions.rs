@@ -44,8 +44,9 @@ impl Protocol for Completions {
 
     fn whole(&mut self, answer: &Answer) -> Value {
         let choices = answer.choices.iter().enumerate();
-        let choices =
-            choices.map(|(index, choice)| self.piece(answer, index, &choice.joined(&BlockKind::Text), &choice.scores));
+        let choices = choices.map(|(index, choice)| {
+            self.piece(answer, index, &choice.joined(&BlockKind::Text), &choice.scores)
+        });
         let choices = choices.collect();
         self.envelope.whole(answer, choices)
     }

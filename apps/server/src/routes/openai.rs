@@ -19,7 +19,11 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn read(fields: &mut Fields, prefix: &'static str, objects: [&'static str; 2]) -> Result<Self> {
-        Ok(Self { prefix, objects, streams_usage: fields.object("stream_options")?.get_or_default("include_usage")? })
+        Ok(Self {
+            prefix,
+            objects,
+            streams_usage: fields.object("stream_options")?.get_or_default("include_usage")?,
+        })
     }
 
     pub fn whole(&self, answer: &Answer, choices: Value) -> Value {
@@ -71,7 +75,8 @@ fn usage(answer: &Answer) -> Value {
 
 pub fn timings(stats: &Stats) -> Value {
     let mut timings = json!({ "cache_n": stats.cached });
-    let parts = [("prompt", stats.prompt.tokens, stats.prompt), ("predicted", stats.generated, stats.decoding)];
+    let parts =
+        [("prompt", stats.prompt.tokens, stats.prompt), ("predicted", stats.generated, stats.decoding)];
     for (part, count, timing @ Timing { tokens, time }) in parts {
         let milliseconds = time.as_secs_f64() * 1e3;
         timings[format!("{part}_n")] = count.into();

@@ -10,7 +10,26 @@ macro_rules! embed {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../page/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = embed![PAGEFILES];
+const FILES: &[(&str, &str)] = embed![
+    "answer.js",
+    "api.js",
+    "blocks.js",
+    "conversations.js",
+    "dom.js",
+    "icon.svg",
+    "index.html",
+    "key.js",
+    "layout.css",
+    "main.js",
+    "markdown.js",
+    "settings.js",
+    "sidebar.js",
+    "spans.js",
+    "storage.js",
+    "style.css",
+    "transcript.js",
+    "turn.css"
+];
 
 /// The browser itself keeps the page from loading anything from elsewhere, and others from framing it.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'";

@@ -25,12 +25,14 @@ pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
 }
 
 pub fn detokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let tokens: Vec<_> = fields.need("tokens")?.list()?.map(|id| service.token(&id)).collect::<Result<_>>()?;
+    let tokens: Vec<_> =
+        fields.need("tokens")?.list()?.map(|id| service.token(&id)).collect::<Result<_>>()?;
     Ok(json!({ "content": service.tokenizer().decode(&tokens, AS_WRITTEN) }))
 }
 
 pub fn apply_template(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let (tokens, tokenizer) = (service.render(&chat::conversation(fields, service)?)?.tokens, service.tokenizer());
+    let (tokens, tokenizer) =
+        (service.render(&chat::conversation(fields, service)?)?.tokens, service.tokenizer());
     // A completion of this text would add BOS again.
     let added = tokenizer.with_bos(Vec::new());
     Ok(json!({ "prompt": tokenizer.decode(tokens.strip_prefix(&added[..]).unwrap_or(&tokens), AS_WRITTEN) }))

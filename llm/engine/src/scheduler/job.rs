@@ -93,7 +93,18 @@ impl<'m, L: Listener> Task<'m, L> {
         let (prompt_len, scored) = (prompt.len(), logprobs.filter(|_| scores_prompt).map(|_| 0));
         let transcript = Transcript::new(prompt, max_tokens, context, decoder, stop);
         let (has_ended, reached, since) = Default::default();
-        Self { transcript, listener, has_ended, sampler, logprobs, reuses_cache, prompt_len, scored, reached, since }
+        Self {
+            transcript,
+            listener,
+            has_ended,
+            sampler,
+            logprobs,
+            reuses_cache,
+            prompt_len,
+            scored,
+            reached,
+            since,
+        }
     }
 
     /// The tokens that may come from the cache: not the last, nor any other whose logits are needed.
@@ -126,7 +137,12 @@ impl<'m, L: Listener> Task<'m, L> {
     }
 
     /// Takes the logits of a step that began at `started`, and left the sequence with `held` tokens.
-    pub fn absorb<'a>(&mut self, held: usize, rows: impl ExactSizeIterator<Item = &'a [f32]>, started: Instant) {
+    pub fn absorb<'a>(
+        &mut self,
+        held: usize,
+        rows: impl ExactSizeIterator<Item = &'a [f32]>,
+        started: Instant,
+    ) {
         self.reached = self.reached.max(held.min(self.prompt_len));
         let since = *self.since.get_or_insert(started);
         let (mut scores, mut last) = (Vec::new(), None);

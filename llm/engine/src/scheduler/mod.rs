@@ -94,7 +94,9 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     }
 
     fn retire(&mut self) {
-        for (sequence, _) in self.running.extract_if(.., |(_, task)| task.has_ended || task.listener.has_left()) {
+        for (sequence, _) in
+            self.running.extract_if(.., |(_, task)| task.has_ended || task.listener.has_left())
+        {
             self.engine.close(sequence);
         }
     }
@@ -107,7 +109,9 @@ impl<'m, L: Listener> Scheduler<'m, L> {
 
     /// Whether the pool can hold every token that the running jobs have, and `spare` pages more.
     fn has_room(&self, spare: usize) -> bool {
-        let needs = |(sequence, task): &(_, Task<L>)| self.engine.pages_to_hold(*sequence, task.transcript.tokens.len());
+        let needs = |(sequence, task): &(_, Task<L>)| {
+            self.engine.pages_to_hold(*sequence, task.transcript.tokens.len())
+        };
         let PageCounts { cached, free, .. } = self.engine.pages();
         self.running.iter().map(needs).sum::<usize>() + spare <= cached + free
     }
@@ -144,13 +148,17 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     fn divide_step(&mut self) -> Vec<Share> {
         self.steps += 1;
         let pending = |job: usize| self.running[job].1.transcript.tokens.len() - self.held(job);
-        let (streams, mut prompts): (Vec<_>, Vec<_>) = (0..self.running.len()).partition(|&job| pending(job) == 1);
+        let (streams, mut prompts): (Vec<_>, Vec<_>) =
+            (0..self.running.len()).partition(|&job| pending(job) == 1);
         prompts.retain(|&job| !self.awaits_page(job));
         // The oldest and the shortest take turns to go first, so neither kind starves the other.
         if self.steps.is_multiple_of(2) {
             prompts.sort_by_key(|&job| pending(job));
         }
-        let mut tokens = self.engine.chunk().min(self.pace.prompt_tokens(!streams.is_empty()).saturating_add(streams.len()));
+        let mut tokens = self
+            .engine
+            .chunk()
+            .min(self.pace.prompt_tokens(!streams.is_empty()).saturating_add(streams.len()));
         let mut outputs = self.engine.outputs();
         let shares = streams.into_iter().chain(prompts).filter_map(|job| {
             let (len, rows) = self.running[job].1.next_feed(self.held(job), tokens, outputs);

@@ -22,11 +22,15 @@ struct Chat {
 
 impl Chat {
     fn new(call: CallFormat) -> Self {
-        Self::offering(call, vec![tool("add", json!({"properties": {"n": {"type": "integer"}}, "required": ["n"]}))])
+        Self::offering(
+            call,
+            vec![tool("add", json!({"properties": {"n": {"type": "integer"}}, "required": ["n"]}))],
+        )
     }
 
     fn offering(call: CallFormat, tools: Vec<Tool>) -> Self {
-        let reasoning = Some(if call == CallFormat::HARMONY { ReasoningFormat::HARMONY } else { ReasoningFormat::THINK });
+        let reasoning =
+            Some(if call == CallFormat::HARMONY { ReasoningFormat::HARMONY } else { ReasoningFormat::THINK });
         let format = AnswerFormat { reasoning, calls: vec![call], tools: tools.clone(), start: Start::Fresh };
         Self { format, options: ChatOptions { tools, ..ChatOptions::default() }, content: None }
     }
@@ -47,11 +51,15 @@ impl Chat {
 fn text_is_free_until_a_call_opens() {
     let mut chat = Chat::new(CallFormat::HERMES);
     let (led_up_to, twice) = (format!("<think>a</think>\n\nWait 🦀\n{CALL}\n"), format!("{CALL}\n{CALL}"));
-    let wrong = [("add", "sub"), ("1", "\"1\""), ("\"n\": 1", ""), ("</tool_call>", "")].map(|(old, new)| CALL.replace(old, new));
+    let wrong = [("add", "sub"), ("1", "\"1\""), ("\"n\": 1", ""), ("</tool_call>", "")]
+        .map(|(old, new)| CALL.replace(old, new));
     let accepted = ["", "a <tool {\"name\"", "<think>cut short", CALL, &led_up_to, &twice];
     chat.check(&accepted, &wrong.each_ref().map(|text| &**text));
     let fixture = Fixture::new();
-    assert!(fixture.accepts(&chat.compile(&fixture).unwrap().unwrap(), "\n<think>Use <tool_call> or not</think>No."));
+    assert!(
+        fixture
+            .accepts(&chat.compile(&fixture).unwrap().unwrap(), "\n<think>Use <tool_call> or not</think>No.")
+    );
 
     chat.options.parallel_calls = false;
     chat.check(&[CALL], &[&twice]);
@@ -66,7 +74,10 @@ fn text_is_free_until_a_call_opens() {
 #[test]
 fn content_follows_free_reasoning() {
     let mut chat = Chat { content: Some(gbnf("root ::= [0-9]+")), ..Chat::new(CallFormat::HERMES) };
-    chat.check(&["12", "<think>x</think>\n\n12", CALL], &["", " 12", "x", "<think>12", "<think></think>x", &format!("12{CALL}")]);
+    chat.check(
+        &["12", "<think>x</think>\n\n12", CALL],
+        &["", " 12", "x", "<think>12", "<think></think>x", &format!("12{CALL}")],
+    );
     chat.options.tool_choice = ToolChoice::None;
     chat.format.start = Start::Reasoning;
     chat.check(&["x</think>12"], &["12", &format!("</think>{CALL}")]);
@@ -77,21 +88,25 @@ fn content_follows_free_reasoning() {
 #[test]
 fn a_call_without_a_marker_is_told_from_json_content() {
     let mut chat = Chat::new(CallFormat::LLAMA);
-    let (call, wrong) = (r#"{"name": "add", "parameters": {"n": 1}}"#, r#"{"name":"add", "parameters": {"m": 1}}"#);
+    let (call, wrong) =
+        (r#"{"name": "add", "parameters": {"n": 1}}"#, r#"{"name":"add", "parameters": {"m": 1}}"#);
     let named = r#"{"name": "adder"}"#;
     let pretty = serde_json::to_string_pretty(&serde_json::from_str::<Value>(call).unwrap()).unwrap();
     chat.check(&[call, &pretty, named, &format!("As in {wrong}")], &[wrong, &pretty.replace('1', "x")]);
     let [fixture, ..] = fixtures();
     assert!(fixture.accepts(&chat.compile(&fixture).unwrap().unwrap(), &format!("<|python_tag|>{call}")));
 
-    chat.content = Some(Grammar::JsonSchema(json!({"properties": {"name": {}}, "type": "object", "additionalProperties": false})));
+    chat.content = Some(Grammar::JsonSchema(
+        json!({"properties": {"name": {}}, "type": "object", "additionalProperties": false}),
+    ));
     chat.check(&[call, named, "{}", "{\n  \"name\": \"add\"\n}"], &[wrong, "Hello"]);
 }
 
 #[test]
 fn an_answer_may_be_a_row_of_messages() {
     let mut chat = Chat::new(CallFormat::HARMONY);
-    let [thought, remark] = ["analysis", "commentary"].map(|on| format!("<|channel|>{on}<|message|>Hm<|end|><|start|>assistant"));
+    let [thought, remark] =
+        ["analysis", "commentary"].map(|on| format!("<|channel|>{on}<|message|>Hm<|end|><|start|>assistant"));
     let call = "<|channel|>commentary to=functions.add <|constrain|>json<|message|>{\"n\":1}";
     let [text, json] = ["Hi", "{}"].map(|text| format!("{thought}<|channel|>final<|message|>{text}"));
     chat.check(&[&text, &format!("{thought}{remark}{call}")], &["Hi", &call.replace('1', "true")]);
@@ -108,7 +123,10 @@ fn impossible_requests_are_refused() {
     chat.options = ChatOptions { tool_choice: ToolChoice::Required, ..ChatOptions::default() };
     assert!(refusal(chat.compile(&fixture)).contains("no tools"));
 
-    chat = Chat { content: Some(Grammar::JsonSchema(json!({"uniqueItems": true}))), ..Chat::new(CallFormat::HERMES) };
+    chat = Chat {
+        content: Some(Grammar::JsonSchema(json!({"uniqueItems": true}))),
+        ..Chat::new(CallFormat::HERMES)
+    };
     assert!(refusal(chat.compile(&fixture)).contains("uniqueItems"));
     chat.format.start = Start::Content;
     assert!(refusal(chat.compile(&fixture)).contains("already begun"));
@@ -128,13 +146,18 @@ fn check_arguments(tools: Vec<Tool>, accepted: &[&str], rejected: &[&str]) {
 #[test]
 fn properties_come_in_any_order_unless_the_tool_is_strict() {
     let pair = json!({"properties": {"a": {"type": "null"}, "b": {"$ref": "#"}}, "required": ["a"], "type": "object"});
-    let (ordered, reversed) = (r#"{"a":null,"b":{"a":null}}"#, r#"{"b": {"b": {"a": null}, "a": null}, "a": null}"#);
+    let (ordered, reversed) =
+        (r#"{"a":null,"b":{"a":null}}"#, r#"{"b": {"b": {"a": null}, "a": null}, "a": null}"#);
     let rejected = [r#"{"a":null,"a":null}"#, r#"{"a":null,"c":1}"#, r#"{"b":{"a":null}}"#, r#"{"a":null,}"#];
     check_arguments(vec![tool("f", pair.clone())], &[ordered, reversed], &rejected);
     check_arguments(vec![Tool { strict: true, ..tool("f", pair) }], &[ordered], &[reversed]);
 
     let open = json!({"properties": {"a": {"type": "null"}, "m": {"type": "object"}}, "additionalProperties": {"type": "integer"}});
-    check_arguments(vec![tool("f", open)], &[r#"{"x":1,"m":{"y":[{},"z"]},"a":null}"#], &[r#"{"a":1}"#, r#"{"x":null}"#]);
+    check_arguments(
+        vec![tool("f", open)],
+        &[r#"{"x":1,"m":{"y":[{},"z"]},"a":null}"#],
+        &[r#"{"a":1}"#, r#"{"x":null}"#],
+    );
     let wide: Map<_, _> = (0..100).map(|key| (key.to_string(), json!({}))).collect();
     let wide = json!({"properties": wide, "required": ["99"]});
     check_arguments(vec![tool("f", wide)], &[r#"{"98":1,"99":1,"0":1}"#], &[r#"{"98":1}"#]);
@@ -144,11 +167,18 @@ fn properties_come_in_any_order_unless_the_tool_is_strict() {
 fn a_keyword_that_cannot_be_enforced_is_logged_unless_the_tool_is_strict() {
     static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
     log::set_callback(|_, message| WARNINGS.lock().unwrap().push(message.into()));
-    let odd = tool("odd", json!({"properties": {
-        "id": {"type": "string", "pattern": "^(?!x).*$", "format": "colour", "maxLength": 2},
-        "map": {"type": "object", "propertyNames": {"minLength": 5}, "additionalProperties": {"type": "null"}},
-    }}));
-    check_arguments(vec![odd.clone()], &[r#"{"map":{"a":null},"id":"x"}"#], &[r#"{"id":"xyz"}"#, r#"{"map":{"a":1}}"#]);
+    let odd = tool(
+        "odd",
+        json!({"properties": {
+            "id": {"type": "string", "pattern": "^(?!x).*$", "format": "colour", "maxLength": 2},
+            "map": {"type": "object", "propertyNames": {"minLength": 5}, "additionalProperties": {"type": "null"}},
+        }}),
+    );
+    check_arguments(
+        vec![odd.clone()],
+        &[r#"{"map":{"a":null},"id":"x"}"#],
+        &[r#"{"id":"xyz"}"#, r#"{"map":{"a":1}}"#],
+    );
     let expected = "calls to the tool \"odd\" are not held to its format, pattern, propertyNames";
     assert!(WARNINGS.lock().unwrap().iter().any(|warning| warning == expected));
 

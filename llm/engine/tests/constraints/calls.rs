@@ -2,8 +2,8 @@
 
 use kvern_engine::Constraint;
 use kvern_text::{
-    AnswerFormat, ArgumentStyle, CallFormat, ChatOptions, ChatTemplate, DecodeOptions, Decoder, Message, Part, ReasoningFormat,
-    Role, Tool, ToolCall, ToolChoice,
+    AnswerFormat, ArgumentStyle, CallFormat, ChatOptions, ChatTemplate, DecodeOptions, Decoder, Message,
+    Part, ReasoningFormat, Role, Tool, ToolCall, ToolChoice,
 };
 use serde_json::{Value, json};
 
@@ -11,11 +11,37 @@ use crate::{CONTROL, Fixture, USER_DEFINED};
 
 /// What is in brackets among the formats' markers and the turns of their templates.
 pub const MARKERS: &[&str] = &[
-    "<think>", "</think>", "<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>",
-    "</parameter>", "<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>",
-    "<｜tool▁calls▁end｜>", "[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|tool_call>", "<tool_call|>", "<|\"|>",
-    "<|channel>", "<channel|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|start|>", "<|end|>", "<|call|>",
-    "<|return|>", "<|python_tag|>",
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<arg_key>",
+    "</arg_key>",
+    "<arg_value>",
+    "</arg_value>",
+    "</parameter>",
+    "<｜tool▁calls▁begin｜>",
+    "<｜tool▁call▁begin｜>",
+    "<｜tool▁sep｜>",
+    "<｜tool▁call▁end｜>",
+    "<｜tool▁calls▁end｜>",
+    "[TOOL_CALLS]",
+    "[ARGS]",
+    "[THINK]",
+    "[/THINK]",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|\"|>",
+    "<|channel>",
+    "<channel|>",
+    "<|channel|>",
+    "<|message|>",
+    "<|constrain|>",
+    "<|start|>",
+    "<|end|>",
+    "<|call|>",
+    "<|return|>",
+    "<|python_tag|>",
 ];
 
 /// The markers as control tokens, as user-defined ones and as plain text.
@@ -33,7 +59,8 @@ pub fn constraint(fixture: &Fixture, format: &AnswerFormat, options: &ChatOption
 
 /// A random model never spells out a marker, so where that alone can end a string, strings have a limit.
 fn tools(strict: bool, has_free_strings: bool) -> Vec<Tool> {
-    let text = if has_free_strings { json!({"type": "string"}) } else { json!({"type": "string", "maxLength": 6}) };
+    let text =
+        if has_free_strings { json!({"type": "string"}) } else { json!({"type": "string", "maxLength": 6}) };
     let trip = json!({
         "type": "object",
         "properties": {
@@ -56,8 +83,14 @@ fn tools(strict: bool, has_free_strings: bool) -> Vec<Tool> {
 }
 
 fn is_valid(name: &str, arguments: &Value) -> bool {
-    let has_only = |value: &Value, keys: &[&str]| value.as_object().is_some_and(|object| object.keys().all(|key| keys.contains(&&**key)));
-    let is_stop = |stop: &Value| has_only(stop, &["at", "late"]) && stop["late"].is_boolean() && stop.get("at").is_none_or(Value::is_string);
+    let has_only = |value: &Value, keys: &[&str]| {
+        value.as_object().is_some_and(|object| object.keys().all(|key| keys.contains(&&**key)))
+    };
+    let is_stop = |stop: &Value| {
+        has_only(stop, &["at", "late"])
+            && stop["late"].is_boolean()
+            && stop.get("at").is_none_or(Value::is_string)
+    };
     let are_stops = |stops: &Vec<Value>| (1..=2).contains(&stops.len()) && stops.iter().all(is_stop);
     match name {
         "plan_nothing" => has_only(arguments, &[]),
@@ -66,7 +99,9 @@ fn is_valid(name: &str, arguments: &Value) -> bool {
                 && arguments.get("note").is_none_or(Value::is_string)
                 && arguments["zip"].as_str().is_some_and(|zip| zip.len() == 5 && zip.parse::<u32>().is_ok())
                 && arguments["days"].as_u64().is_some_and(|days| (1..=30).contains(&days))
-                && arguments.get("unit").is_some_and(|unit| [json!("km"), json!("km/h"), json!(7), json!(null)].contains(unit))
+                && arguments
+                    .get("unit")
+                    .is_some_and(|unit| [json!("km"), json!("km/h"), json!(7), json!(null)].contains(unit))
                 && arguments.get("stops").is_none_or(|stops| stops.as_array().is_some_and(are_stops))
         }
         _ => false,
@@ -95,14 +130,27 @@ fn a_random_model_that_must_call_writes_valid_calls() {
     for (fixture, has_tokens) in fixtures().iter().zip([true, true, false]) {
         for (call, strict) in CallFormat::ALL.into_iter().flat_map(|call| [(call, false), (call, true)]) {
             let tools = tools(strict, has_tokens || call.arguments == ArgumentStyle::Json);
-            let reasoning = if call == CallFormat::HARMONY { ReasoningFormat::HARMONY } else { ReasoningFormat::THINK };
+            let reasoning =
+                if call == CallFormat::HARMONY { ReasoningFormat::HARMONY } else { ReasoningFormat::THINK };
             let reasoning = Some(reasoning).filter(|_| has_tokens);
-            let format = AnswerFormat { reasoning, calls: vec![call], tools: tools.clone(), ..AnswerFormat::default() };
-            for (tool_choice, parallel_calls) in
-                [(ToolChoice::Required, true), (ToolChoice::Required, false), (ToolChoice::Named("plan".into()), true)]
-            {
+            let format = AnswerFormat {
+                reasoning,
+                calls: vec![call],
+                tools: tools.clone(),
+                ..AnswerFormat::default()
+            };
+            for (tool_choice, parallel_calls) in [
+                (ToolChoice::Required, true),
+                (ToolChoice::Required, false),
+                (ToolChoice::Named("plan".into()), true),
+            ] {
                 let is_named = tool_choice != ToolChoice::Required;
-                let options = ChatOptions { tools: tools.clone(), tool_choice, parallel_calls, ..ChatOptions::default() };
+                let options = ChatOptions {
+                    tools: tools.clone(),
+                    tool_choice,
+                    parallel_calls,
+                    ..ChatOptions::default()
+                };
                 let constraint = constraint(fixture, &format, &options);
                 for seed in 0..8 {
                     let tokens = fixture.random_tokens(&constraint, seed);
@@ -113,7 +161,10 @@ fn a_random_model_that_must_call_writes_valid_calls() {
                     most_calls = most_calls.max(calls.len());
                     for (name, arguments) in calls {
                         let arguments = serde_json::from_str(&arguments).expect(&text);
-                        assert!(is_valid(&name, &arguments) && (name == "plan" || !is_named), "{arguments} in {text}");
+                        assert!(
+                            is_valid(&name, &arguments) && (name == "plan" || !is_named),
+                            "{arguments} in {text}"
+                        );
                     }
                 }
             }
@@ -125,34 +176,46 @@ fn a_random_model_that_must_call_writes_valid_calls() {
 #[test]
 #[ignore = "needs KVERN_TEST_DATA"]
 fn each_templates_own_call_is_accepted() {
-    let folder = std::path::Path::new(&std::env::var_os("KVERN_TEST_DATA").expect("KVERN_TEST_DATA is not set")).join("templates");
+    let folder =
+        std::path::Path::new(&std::env::var_os("KVERN_TEST_DATA").expect("KVERN_TEST_DATA is not set"))
+            .join("templates");
     let arguments = json!({"zip": "90210", "note": "a \"b\"\n<c>", "stops": [{"late": true, "at": "Tromsø"}], "unit": "km", "days": 2});
     let mut calling = Message::new(Role::Assistant, "");
-    calling.calls = vec![ToolCall { id: "call00001".into(), name: "plan".into(), arguments: arguments.to_string() }];
+    calling.calls =
+        vec![ToolCall { id: "call00001".into(), name: "plan".into(), arguments: arguments.to_string() }];
     let mut result = Message::new(Role::Tool, "Done");
     result.call_id = Some("call00001".into());
     let conversation = [Message::user("Go"), calling, result];
 
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == "jinja")).collect();
+    let paths: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|extension| extension == "jinja")).collect();
     assert!(paths.len() >= 13);
     for (path, fixture) in paths.iter().flat_map(|path| fixtures().map(|fixture| (path, fixture))) {
         let template = ChatTemplate::new(&std::fs::read_to_string(path).unwrap()).unwrap();
         for tool_choice in [ToolChoice::Auto, ToolChoice::Required] {
             let options = ChatOptions { tools: tools(false, true), tool_choice, ..ChatOptions::default() };
-            let prompt = |turns| template.prompt(fixture.model.tokenizer(), &conversation[..turns], &options).unwrap();
+            let prompt =
+                |turns| template.prompt(fixture.model.tokenizer(), &conversation[..turns], &options).unwrap();
             let format = AnswerFormat { start: Default::default(), ..prompt(1).format };
             let (call, text) = (format.calls[0], fixture.text(&prompt(3).tokens));
 
             // The call runs from the last opening before its arguments to the first ending after them.
             let inside = text.rfind("Tromsø").unwrap();
-            let start = call.first.iter().filter_map(|first| text[..inside].rfind(first).map(|at| (at + first.len(), first.len())));
+            let start = call
+                .first
+                .iter()
+                .filter_map(|first| text[..inside].rfind(first).map(|at| (at + first.len(), first.len())));
             let start = start.max().map(|(end, len)| end - len).unwrap();
             let ends = (inside..=text.len().min(inside + 300)).filter(|&end| text.is_char_boundary(end));
             let last = [call.close, call.after_arguments].concat().first().copied().unwrap_or("}");
             let mut written = ends.map(|end| &text[start..end]).filter(|written| written.ends_with(last));
             let constraint = constraint(&fixture, &format, &options);
-            assert!(written.any(|written| fixture.accepts(&constraint, written)), "{path:?}: {}", &text[start..]);
+            assert!(
+                written.any(|written| fixture.accepts(&constraint, written)),
+                "{path:?}: {}",
+                &text[start..]
+            );
         }
     }
 }

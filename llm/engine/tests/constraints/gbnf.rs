@@ -19,7 +19,11 @@ fn the_notation_is_read() {
     check(r#"root ::= "a\x62\u00e9\U0001F980\n\t\r\"\\\[\]/" "\x7F""#, &["abé🦀\n\t\r\"\\[]/\x7f"], &["ab"]);
     check(r#"root ::= [^"\\\x00-\x1F]+"#, &["a歪🦀 /"], &["", "a\n", "\"", "\\"]);
     check("root ::= [ぁ-ゟァ-ヿ]+ [-+*/] [a^#&&~-] [[\\]]", &["ひらカナ-^[", "あ/-]"], &["漢+a[", "あ,a["]);
-    check("root ::= \"ab\"{2} [c]{ 1 , 3 } .{2,} \"d\"{0}", &["ababc\n🦀", "ababcccxyz"], &["abbcxy", "ababcx"]);
+    check(
+        "root ::= \"ab\"{2} [c]{ 1 , 3 } .{2,} \"d\"{0}",
+        &["ababc\n🦀", "ababcccxyz"],
+        &["abbcxy", "ababcx"],
+    );
     check("root ::= \"a\"+? \"#\" # \"b\"\r\n", &["#", "aa#"], &["#b"]);
     let layout = "# A list.\nroot ::=\n  ( oneItem # first\n  ( \",\" gap_1 oneItem )* )?\ngap_1 ::= | \" \" |\n \"\\n\"\noneItem::=[0-9]";
     check(layout, &["", "1,2, 3,\n4"], &["1,", "1,  2"]);
@@ -29,7 +33,11 @@ fn the_notation_is_read() {
 fn nothing_is_lexed_greedily() {
     check(r#"root ::= [a-z]+ "s""#, &["cats", "ss"], &["s", "cat"]);
     check(r#"root ::= ("a" | "abc") "bd""#, &["abd", "abcbd"], &["abc"]);
-    check(r#"root ::= "/*" ([^*] | "*" [^/])* "*/" [0-9]{1,2} [0-9]"#, &["/* * */12"], &["/**/1", "/**/ */12"]);
+    check(
+        r#"root ::= "/*" ([^*] | "*" [^/])* "*/" [0-9]{1,2} [0-9]"#,
+        &["/* * */12"],
+        &["/**/1", "/**/ */12"],
+    );
 }
 
 /// The longest text that the random grammars are tried on.
@@ -47,16 +55,20 @@ fn expression(rng: &mut fastrand::Rng, depth: u32, root: &Language) -> (String, 
     let leaves: [(&str, &[&str]); 5] =
         [("\"a\"", &["a"]), ("\"b\"", &["b"]), ("\"aab\"", &["aab"]), ("[ab]", &["a", "b"]), ("\"\"", &[""])];
     if depth == 0 {
-        let leaf = |(source, texts): &(&str, &[&str])| (source.to_string(), texts.iter().map(|text| text.to_string()).collect());
+        let leaf = |(source, texts): &(&str, &[&str])| {
+            (source.to_string(), texts.iter().map(|text| text.to_string()).collect())
+        };
         return leaves.get(rng.usize(..6)).map_or(("root".into(), root.clone()), leaf);
     }
     let [(left, lefts), (right, rights)] = [(); 2].map(|()| expression(rng, depth - 1, root));
     match rng.u8(..4) {
         0 => (format!("({left} | {right})"), &lefts | &rights),
         1 => {
-            let counts = [("*", 0, LONGEST), ("+", 1, LONGEST), ("?", 0, 1), ("{2,3}", 2, 3), ("{2,}", 2, LONGEST)];
+            let counts =
+                [("*", 0, LONGEST), ("+", 1, LONGEST), ("?", 0, 1), ("{2,3}", 2, 3), ("{2,}", 2, LONGEST)];
             let (mark, least, most) = *rng.choice(&counts).unwrap();
-            let powers = std::iter::successors(Some([String::new()].into()), |texts| Some(joined(texts, &lefts)));
+            let powers =
+                std::iter::successors(Some([String::new()].into()), |texts| Some(joined(texts, &lefts)));
             (format!("({left}){mark}"), powers.take(most + 1).skip(least).flatten().collect())
         }
         _ => (format!("{left} {right}"), joined(&lefts, &rights)),
@@ -88,7 +100,11 @@ fn random_grammars_accept_exactly_their_languages() {
 fn tokens_are_matched_whole() {
     let fixture = Fixture::with(&["<think>", "</think>"], CONTROL);
     let constraint = fixture.compile(&gbnf("root ::= <think> !</think>* </think> <[100,102-103]> [!]"));
-    fixture.check(&constraint, &["<think>the rest</think>a!", "<think></think>d!"], &["<think></think>b!", "a!"]);
+    fixture.check(
+        &constraint,
+        &["<think>the rest</think>a!", "<think></think>d!"],
+        &["<think></think>b!", "a!"],
+    );
     assert!(!fixture.accepts(&fixture.compile(&gbnf("root ::= .*")), "<think>"));
 }
 
@@ -125,15 +141,26 @@ fn large_grammars_work_up_to_the_limits() {
     assert!(refusal(fixture.constraints().compile(&nested(100_000))).contains("10000 rules"));
     assert!(refusal(fixture.constraints().compile(&gbnf(&" ".repeat(2 << 20)))).contains("1048576 bytes"));
 
-    let rules = |count, body: fn(usize) -> String| (0..count).map(|at| format!("r{at} ::= {}\n", body(at + 1))).collect::<String>();
+    let rules = |count, body: fn(usize) -> String| {
+        (0..count).map(|at| format!("r{at} ::= {}\n", body(at + 1))).collect::<String>()
+    };
     let chain = rules(9990, |next| format!("\"a\" r{next}?"));
     for last in ["\"b\"", "root"] {
-        fixture.check(&fixture.compile(&gbnf(&format!("root ::= r0\n{chain}r9990 ::= {last}"))), &["aaa"], &["ab"]);
+        fixture.check(
+            &fixture.compile(&gbnf(&format!("root ::= r0\n{chain}r9990 ::= {last}"))),
+            &["aaa"],
+            &["ab"],
+        );
     }
     let words: Vec<String> = (0..20_000).map(|word| format!("\"w{word}\"")).collect();
-    fixture.check(&fixture.compile(&gbnf(&format!("root ::= {}", words.join("|")))), &["w19999"], &["w20000"]);
+    fixture.check(
+        &fixture.compile(&gbnf(&format!("root ::= {}", words.join("|")))),
+        &["w19999"],
+        &["w20000"],
+    );
 
     let doubling = rules(64, |next| format!("r{next} r{next}"));
-    let reason = refusal(fixture.constraints().compile(&gbnf(&format!("root ::= r0\n{doubling}r64 ::= \"ab\""))));
+    let reason =
+        refusal(fixture.constraints().compile(&gbnf(&format!("root ::= r0\n{doubling}r64 ::= \"ab\""))));
     assert!(reason.contains("too big"), "{reason}");
 }

@@ -42,7 +42,9 @@ fn ignoring_endings_lasts_until_the_grammar_is_finished() {
 fn top_k_counts_only_allowed_tokens() {
     let fixture = Fixture::new();
     // Higher ids are a little likelier, so the first grammar is decided by the best few, and the second by a mask.
-    let logits: Vec<f32> = (0..fixture.model.config().vocabulary).map(|id| if id <= byte(b'z') as usize { id as f32 / 100.0 } else { 0.0 }).collect();
+    let logits: Vec<f32> = (0..fixture.model.config().vocabulary)
+        .map(|id| if id <= byte(b'z') as usize { id as f32 / 100.0 } else { 0.0 })
+        .collect();
     for (source, expected) in [("root ::= [^zx]*", b"vwy"), ("root ::= [0-9]*", b"789")] {
         let sampling = Sampling { top_k: 3, seed: Some(0), ..Sampling::default() };
         let mut sampler = fixture.sampler(&fixture.compile(&gbnf(source)), sampling);
@@ -59,7 +61,8 @@ fn a_model_may_have_more_or_fewer_logits_than_tokens() {
         let fixture = Fixture::edited(Some(rows), |metadata| {
             let tokens: &Strings = metadata.require("tokenizer.ggml.tokens").unwrap();
             let tokens: Strings = tokens.iter().chain(["<|eot_id|>"]).collect();
-            let kinds: Vec<i32> = (0..268).map(|id| if (3..267).contains(&id) { NORMAL } else { CONTROL }).collect();
+            let kinds: Vec<i32> =
+                (0..268).map(|id| if (3..267).contains(&id) { NORMAL } else { CONTROL }).collect();
             metadata.insert("tokenizer.ggml.tokens", tokens);
             metadata.insert("tokenizer.ggml.token_type", kinds);
         });
@@ -77,7 +80,12 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
     let pieces = ["▁", "▁a", "▁▁", "▁▁a", "▁b"];
     let fixture = Fixture::edited(None, |metadata| {
         let bytes = (0..256).map(|byte| format!("<0x{byte:02X}>"));
-        let tokens: Strings = ["<unk>", "<s>", "</s>"].map(String::from).into_iter().chain(bytes).chain(pieces.map(String::from)).collect();
+        let tokens: Strings = ["<unk>", "<s>", "</s>"]
+            .map(String::from)
+            .into_iter()
+            .chain(bytes)
+            .chain(pieces.map(String::from))
+            .collect();
         metadata.insert("tokenizer.ggml.model", "llama");
         metadata.insert("tokenizer.ggml.scores", vec![0.0_f32; tokens.len()]);
         metadata.insert("tokenizer.ggml.tokens", tokens);
@@ -86,8 +94,14 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
     let spaced_a = 260;
     for text in ["a b", " a b"] {
         let grammar = gbnf(&format!("root ::= {text:?}"));
-        let answer = fixture.constraints().for_answer(&AnswerFormat::default(), &ChatOptions::default(), Some(&grammar));
-        for (constraint, starts_text) in [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)] {
+        let answer = fixture.constraints().for_answer(
+            &AnswerFormat::default(),
+            &ChatOptions::default(),
+            Some(&grammar),
+        );
+        for (constraint, starts_text) in
+            [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)]
+        {
             for seed in 0..40 {
                 let decoder = Decoder::new(DecodeOptions { starts_text, show_control: false });
                 assert_eq!(fixture.decode(decoder, &fixture.random_tokens(&constraint, seed)), text);

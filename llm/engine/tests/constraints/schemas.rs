@@ -41,7 +41,11 @@ fn white_space_is_bounded() {
     let pretty = serde_json::to_string_pretty(&json!({"a": [1, {"b": null}], "é": "\u{1}"})).unwrap();
     let looping = format!("{{\n{}}}", " ".repeat(41));
     let accepted = [&pretty, r#"{"a":1, "b": "\u00e9"}"#];
-    fixture.check(&fixture.compile(&Grammar::JsonObject), &accepted, &[&looping, "{\n\n\n}", " {}", "{} ", "[]"]);
+    fixture.check(
+        &fixture.compile(&Grammar::JsonObject),
+        &accepted,
+        &[&looping, "{\n\n\n}", " {}", "{} ", "[]"],
+    );
 }
 
 #[test]
@@ -70,7 +74,8 @@ fn what_cannot_be_enforced_is_named() {
 /// A schema whose `length` definitions each `link` to the next.
 pub fn chain(length: usize, link: fn(Value) -> Value) -> Value {
     let reference = |at| json!({"$ref": format!("#/$defs/{at}")});
-    let mut definitions: Map<_, _> = (0..length).map(|at| (at.to_string(), link(reference(at + 1)))).collect();
+    let mut definitions: Map<_, _> =
+        (0..length).map(|at| (at.to_string(), link(reference(at + 1)))).collect();
     definitions.insert(length.to_string(), json!({"type": "object"}));
     json!({"$ref": "#/$defs/0", "$defs": definitions})
 }

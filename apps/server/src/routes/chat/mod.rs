@@ -32,7 +32,10 @@ impl Protocol for Chat {
         };
         fields.refuse("modalities", json!(["text"]))?;
         let envelope = Envelope::read(fields, "chatcmpl", ["chat.completion", "chat.completion.chunk"])?;
-        Ok((Request { input: Input::Chat(conversation(fields, service)?), controls }, Self { envelope, has_logprobs }))
+        Ok((
+            Request { input: Input::Chat(conversation(fields, service)?), controls },
+            Self { envelope, has_logprobs },
+        ))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {
@@ -68,7 +71,9 @@ impl Protocol for Chat {
             pieces[0]["logprobs"] = self.logprobs(answer, scores);
         }
         if let Some(reason) = finish_reason(choice) {
-            pieces.push(json!({ "index": update.choice, "delta": {}, "logprobs": null, "finish_reason": reason }));
+            pieces.push(
+                json!({ "index": update.choice, "delta": {}, "logprobs": null, "finish_reason": reason }),
+            );
         }
         pieces.into_iter().for_each(|piece| self.envelope.send(answer, piece, out));
     }

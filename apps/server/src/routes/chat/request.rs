@@ -46,7 +46,11 @@ fn add_message(conversation: &mut Conversation, mut fields: Fields) -> Result<()
     }
     for mut call in fields.objects("tool_calls")? {
         let mut function = call.need("function")?.object()?;
-        conversation.push_call(call.get_or_default("id")?, function.require("name")?, function.get("arguments")?);
+        conversation.push_call(
+            call.get_or_default("id")?,
+            function.require("name")?,
+            function.get("arguments")?,
+        );
     }
     Ok(())
 }

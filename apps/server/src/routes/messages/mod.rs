@@ -70,7 +70,8 @@ impl Protocol for Messages {
     fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames) {
         for (index, change) in &update.changes {
             let kind = &answer.choices[0].blocks[*index].kind;
-            let delta = |delta: Value| json!({ "type": "content_block_delta", "index": index, "delta": delta });
+            let delta =
+                |delta: Value| json!({ "type": "content_block_delta", "index": index, "delta": delta });
             match change {
                 Change::Opened => {
                     out.event(&json!({ "type": "content_block_start", "index": index, "content_block": block(kind, "") }));
@@ -96,7 +97,8 @@ impl Protocol for Messages {
 
     fn end(&mut self, answer: &Answer, out: &mut Frames) {
         let message = self.whole(answer);
-        let delta = json!({ "stop_reason": message["stop_reason"], "stop_sequence": message["stop_sequence"] });
+        let delta =
+            json!({ "stop_reason": message["stop_reason"], "stop_sequence": message["stop_sequence"] });
         out.event(&json!({ "type": "message_delta", "delta": delta, "usage": message["usage"] }));
         out.event(&json!({ "type": "message_stop" }));
     }

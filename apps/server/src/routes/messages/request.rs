@@ -65,7 +65,10 @@ fn add_message(conversation: &mut Conversation, mut message: Fields) -> Result<(
                 }
                 conversation.push(Role::Tool, result).call_id = Some(block.require("tool_use_id")?);
             }
-            kind if kind == "redacted_thinking" || kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {
+            kind if kind == "redacted_thinking"
+                || kind.ends_with("_tool_use")
+                || kind.ends_with("_tool_result") =>
+            {
                 ignore("blocks of the type", kind);
             }
             kind => content.add(kind, block)?,

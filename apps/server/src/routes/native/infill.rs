@@ -14,7 +14,8 @@ pub struct Middle;
 impl Prompts for Middle {
     fn read(fields: &mut Fields, service: &Service, controls: &mut Controls) -> Result<Input> {
         let tokenizer = service.tokenizer();
-        let lacking = || Kind::Unsupported.error("this model's vocabulary has no tokens for filling in the middle");
+        let lacking =
+            || Kind::Unsupported.error("this model's vocabulary has no tokens for filling in the middle");
         let marks = tokenizer.infill().ok_or_else(lacking)?;
 
         // Each text, and the token before it.
@@ -27,9 +28,14 @@ impl Prompts for Middle {
         }
         parts.extend(marks.file_separator.map(|mark| (Some(mark), "current\n".into())));
         // The prompt is the part of the cursor's line that has been typed.
-        let prefix = fields.require::<String>("input_prefix")? + &fields.get_or_default::<String>("prompt")?;
+        let prefix =
+            fields.require::<String>("input_prefix")? + &fields.get_or_default::<String>("prompt")?;
         let suffix = fields.require("input_suffix")?;
-        parts.extend([(Some(marks.prefix), prefix), (Some(marks.suffix), suffix), (Some(marks.middle), String::new())]);
+        parts.extend([
+            (Some(marks.prefix), prefix),
+            (Some(marks.suffix), suffix),
+            (Some(marks.middle), String::new()),
+        ]);
         service.check_length(parts.iter().map(|(_, text)| text.len()).sum())?;
         let tokens = parts.iter().flat_map(|(mark, text)| {
             mark.iter().copied().chain(tokenizer.encode(text, EncodeOptions::default()))
@@ -37,7 +43,9 @@ impl Prompts for Middle {
 
         // A model that starts another file has finished this one.
         controls.shown.extend([marks.repository, marks.file_separator, marks.pad].into_iter().flatten());
-        controls.stop.extend(controls.shown.iter().filter_map(|&mark| tokenizer.spelling(mark)).map(String::from));
+        controls
+            .stop
+            .extend(controls.shown.iter().filter_map(|&mark| tokenizer.spelling(mark)).map(String::from));
         Ok(Input::Prompts(vec![tokenizer.with_bos(tokens.collect())]))
     }
 }

@@ -55,7 +55,9 @@ impl<P: Prompts> Protocol for Native<P> {
     fn whole(&mut self, answer: &Answer) -> Value {
         let choices = answer.choices.iter().enumerate();
         let mut replies: Vec<_> = choices
-            .map(|(index, choice)| self.piece(answer, index, choice.joined(&BlockKind::Text), 0..choice.tokens.len()))
+            .map(|(index, choice)| {
+                self.piece(answer, index, choice.joined(&BlockKind::Text), 0..choice.tokens.len())
+            })
             .collect();
         if replies.len() == 1 { replies.remove(0) } else { replies.into() }
     }

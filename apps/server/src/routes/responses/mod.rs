@@ -34,8 +34,10 @@ impl Protocol for Responses {
         ] {
             fixed.insert(name.into(), default);
         }
-        let defaults = [("tools", json!([])), ("tool_choice", json!("auto")), ("parallel_tool_calls", json!(true))];
-        let optional = ["instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"];
+        let defaults =
+            [("tools", json!([])), ("tool_choice", json!("auto")), ("parallel_tool_calls", json!(true))];
+        let optional =
+            ["instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"];
         for (name, default) in defaults.into_iter().chain(optional.map(|name| (name, Value::Null))) {
             fixed.insert(name.into(), fields.peek(name).cloned().unwrap_or(default));
         }
@@ -74,7 +76,8 @@ impl Protocol for Responses {
         for &(index, ref change) in &update.changes {
             let block = &answer.choices[0].blocks[index];
             let (stream, field, part) = self.text_of(&block.kind);
-            let place = json!({ "item_id": item_id(answer, index), "output_index": index, "content_index": 0 });
+            let place =
+                json!({ "item_id": item_id(answer, index), "output_index": index, "content_index": 0 });
             let with = |name: &str, value: Value| {
                 let mut event = place.clone();
                 event[name] = value;
@@ -85,8 +88,14 @@ impl Protocol for Responses {
             };
             match change {
                 Change::Opened => {
-                    self.send("output_item.added", json!({ "output_index": index, "item": self.item(answer, index, false) }), out);
-                    part.inspect(|part| self.send("content_part.added", with("part", content(part, "")), out));
+                    self.send(
+                        "output_item.added",
+                        json!({ "output_index": index, "item": self.item(answer, index, false) }),
+                        out,
+                    );
+                    part.inspect(|part| {
+                        self.send("content_part.added", with("part", content(part, "")), out)
+                    });
                 }
                 // A custom tool's input is a string inside the JSON, so it is known only at the end.
                 Change::Grew(_) if field == "input" => {}
@@ -102,7 +111,9 @@ impl Protocol for Responses {
                         done["name"] = item["name"].clone();
                     }
                     self.send(&format!("{stream}.done"), done, out);
-                    part.inspect(|part| self.send("content_part.done", with("part", content(part, &block.text)), out));
+                    part.inspect(|part| {
+                        self.send("content_part.done", with("part", content(part, &block.text)), out)
+                    });
                     self.send("output_item.done", json!({ "output_index": index, "item": item }), out);
                 }
             }
@@ -156,7 +167,9 @@ impl Responses {
         match kind {
             BlockKind::Text => ("output_text", "text", Some("output_text")),
             BlockKind::Reasoning => ("reasoning_text", "text", Some("reasoning_text")),
-            BlockKind::Call { name, .. } if self.tools.original(name).is_custom => ("custom_tool_call_input", "input", None),
+            BlockKind::Call { name, .. } if self.tools.original(name).is_custom => {
+                ("custom_tool_call_input", "input", None)
+            }
             BlockKind::Call { .. } => ("function_call_arguments", "arguments", None),
         }
     }
@@ -165,7 +178,8 @@ impl Responses {
         let choice = &answer.choices[0];
         let block = &choice.blocks[index];
         let text = if is_done { &block.text } else { "" };
-        let parts = Value::from_iter(self.text_of(&block.kind).2.filter(|_| is_done).map(|part| content(part, text)));
+        let parts =
+            Value::from_iter(self.text_of(&block.kind).2.filter(|_| is_done).map(|part| content(part, text)));
         let mut item = match &block.kind {
             BlockKind::Text => json!({ "type": "message", "role": "assistant", "content": parts }),
             BlockKind::Reasoning => json!({ "type": "reasoning", "summary": [], "content": parts }),

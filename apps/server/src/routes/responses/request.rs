@@ -44,15 +44,22 @@ fn add_item(conversation: &mut Conversation, mut item: Fields) -> Result<()> {
             }
         }
         kind @ ("function_call" | "custom_tool_call") => {
-            let name = qualified(item.get::<String>("namespace")?.as_deref(), &item.require::<String>("name")?);
-            let arguments =
-                if kind == "function_call" { item.get("arguments")? } else { Some(custom_arguments(item.require("input")?)) };
+            let name =
+                qualified(item.get::<String>("namespace")?.as_deref(), &item.require::<String>("name")?);
+            let arguments = if kind == "function_call" {
+                item.get("arguments")?
+            } else {
+                Some(custom_arguments(item.require("input")?))
+            };
             conversation.push_call(item.require("call_id")?, name, arguments);
         }
         "function_call_output" | "custom_tool_call_output" => {
-            conversation.push(Role::Tool, Content::read(item.take("output"))?).call_id = item.get("call_id")?;
+            conversation.push(Role::Tool, Content::read(item.take("output"))?).call_id =
+                item.get("call_id")?;
         }
-        hosted if hosted.ends_with("_call") || hosted.ends_with("_output") => ignore("items of the type", hosted),
+        hosted if hosted.ends_with("_call") || hosted.ends_with("_output") => {
+            ignore("items of the type", hosted)
+        }
         _ => return Err(item.invalid("type", "message, reasoning, a call or its output")),
     }
     Ok(())

@@ -25,13 +25,21 @@ pub struct Original {
 pub struct Tools(HashMap<String, Original>);
 
 impl Tools {
-    pub fn offer(&mut self, conversation: &mut Conversation, mut tool: Fields, namespace: Option<&str>) -> Result<()> {
+    pub fn offer(
+        &mut self,
+        conversation: &mut Conversation,
+        mut tool: Fields,
+        namespace: Option<&str>,
+    ) -> Result<()> {
         let kind: String = tool.require("type")?;
         match kind.as_str() {
             "function" | "custom" => {}
             "namespace" if namespace.is_none() => {
                 let name: String = tool.require("name")?;
-                return tool.objects("tools")?.into_iter().try_for_each(|tool| self.offer(conversation, tool, Some(&name)));
+                return tool
+                    .objects("tools")?
+                    .into_iter()
+                    .try_for_each(|tool| self.offer(conversation, tool, Some(&name)));
             }
             hosted => {
                 ignore("the hosted tool", hosted);
@@ -41,16 +49,21 @@ impl Tools {
         let (offered, is_custom) = (conversation.offer(&mut tool, "parameters")?, kind == "custom");
         if is_custom {
             let properties = json!({ INPUT: { "type": "string" } });
-            offered.parameters =
-                json!({ "type": "object", "properties": properties, "required": [INPUT], "additionalProperties": false });
+            offered.parameters = json!({ "type": "object", "properties": properties, "required": [INPUT], "additionalProperties": false });
             if let Some(grammar) = tool.object("format")?.get::<String>("definition")? {
                 ignore("the grammar, which the model is shown but not held to, of the tool", &offered.name);
-                append(&mut offered.description, &format!("The {INPUT} must follow this grammar:\n{grammar}"));
+                append(
+                    &mut offered.description,
+                    &format!("The {INPUT} must follow this grammar:\n{grammar}"),
+                );
             }
         }
         let name = std::mem::take(&mut offered.name);
         offered.name = qualified(namespace, &name);
-        self.0.insert(offered.name.clone(), Original { name, namespace: namespace.map(String::from), is_custom });
+        self.0.insert(
+            offered.name.clone(),
+            Original { name, namespace: namespace.map(String::from), is_custom },
+        );
         Ok(())
     }
 

@@ -1,0 +1,124 @@
+//! `kvern serve`: answers HTTP requests.
+
+mod network;
+mod pool;
+
+use clap::Args;
+use kvern_base::log;
+use kvern_engine::{Constraints, Engine, Options, Sampler, Sampling};
+use kvern_models::Model;
+use kvern_plan::Profile;
+use kvern_server::Offer;
+use kvern_text::ChatTemplate;
+
+use crate::flags::values::{Limit, count, limit, positive};
+use crate::flags::{ComputeFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TemplateFlags};
+use crate::outcome::{Failure, Result};
+use network::NetworkFlags;
+
+const EXAMPLE: &str = "Example:
+  kvern serve HuggingFaceTB/SmolLM2-135M-Instruct    # then open http://127.0.0.1:8080";
+
+const SEQUENCES: usize = 16;
+/// The fewest rows of logits in a step, so that a prompt is scored at the speed that it is read.
+const OUTPUTS: usize = 64;
+
+const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
+    <|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+/// Serve OpenAI's, Anthropic's and llama.cpp's routes, and a chat page
+#[derive(Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Serve {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// What replies call the model
+    #[arg(short, long, value_name = "NAME", env = "LLAMA_ARG_ALIAS", hide_env = true)]
+    alias: Option<String>,
+    #[command(flatten)]
+    network: NetworkFlags,
+    /// The most tokens in one sequence; 0 is the model's own limit
+    #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
+    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Capacity")]
+    ctx_size: usize,
+    /// Tokens cached over all sequences [default: from free memory]
+    #[arg(long, value_name = "N", value_parser = positive, help_heading = "Capacity")]
+    kv_pool: Option<usize>,
+    /// Answers computed at once [default: 16] [-np]
+    #[arg(long, alias = "np", value_name = "N", value_parser = limit)]
+    #[arg(env = "LLAMA_ARG_N_PARALLEL", hide_env = true, help_heading = "Capacity")]
+    parallel: Option<Limit>,
+    /// Answers that may wait; more get 429
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = 256, help_heading = "Capacity")]
+    max_queue: usize,
+    /// The most tokens in any answer; -1 is no limit
+    #[arg(short = 'n', long, alias = "n-predict", value_name = "N", value_parser = limit)]
+    #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true, help_heading = "Capacity")]
+    predict: Option<Limit>,
+    #[command(flatten, next_help_heading = "Chats")]
+    template: TemplateFlags,
+    /// none leaves reasoning in the text, in <think> tags
+    #[arg(long, value_name = "FORMAT", value_parser = ["auto", "deepseek", "none"], default_value = "auto")]
+    #[arg(hide_possible_values = true)]
+    reasoning_format: String,
+    #[command(flatten)]
+    grammar: GrammarFlags,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    compute: ComputeFlags,
+    #[command(flatten)]
+    profile: ProfileFlag,
+}
+
+impl Serve {
+    pub fn run(&self) -> Result {
+        self.profile.around(|profile| self.serve(profile))
+    }
+
+    fn serve(&self, profile: Option<Profile>) -> Result {
+        let backend = self.compute.backend()?;
+        let (name, grammar) = (self.model.name()?, self.grammar.grammar()?);
+        let server = self.network.listen()?;
+        // Requests on several threads borrow the model for as long as the process lives.
+        let model: &Model = Box::leak(Box::new(self.model.open(&self.compute.rope())?));
+
+        let sampling = self.sampling.over(Sampling::from_metadata(model.metadata())?)?;
+        Sampler::new(sampling.clone(), model)?;
+        if let Some(grammar) = &grammar {
+            Constraints::new(model).compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
+        }
+        let template = self.template.template(model)?.map(Ok).unwrap_or_else(|| {
+            log::warn!(
+                "the model has no chat template, so chats use ChatML; --chat-template-file gives another"
+            );
+            ChatTemplate::new(CHATML)
+        })?;
+        let offer = Offer {
+            model,
+            name: self.alias.clone().unwrap_or(name),
+            template,
+            chat: self.template.options(),
+            sampling,
+            max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
+            grammar,
+            inlines_reasoning: self.reasoning_format == "none",
+            queue: self.max_queue,
+        };
+        let engine = Engine::new(model, &*backend, &Options { profile, ..self.engine_options(model) })?;
+        Ok(server.serve(offer, engine)?)
+    }
+
+    fn engine_options(&self, model: &Model) -> Options {
+        let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(SEQUENCES);
+        let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
+        let options =
+            Options { context, sequences, outputs: sequences.max(OUTPUTS), ..self.compute.options() };
+        let pool = self.kv_pool.unwrap_or_else(|| pool::default_size(model, &options));
+        let trained = model.config().context_length;
+        if context.is_none() && pool < trained {
+            log::info!("the KV pool limits the context to {pool} of the model's {trained} tokens");
+        }
+        Options { pool: Some(pool), ..options }
+    }
+}

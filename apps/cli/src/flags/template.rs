@@ -1,0 +1,47 @@
+//! The flags that choose a chat template and set its switches.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use kvern_models::Model;
+use kvern_text::{ChatOptions, ChatTemplate};
+use serde_json::{Map, Value};
+
+use crate::input;
+use crate::outcome::{Failure, Result};
+
+#[derive(Args)]
+pub struct TemplateFlags {
+    /// A Jinja template to use in place of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template_file: Option<PathBuf>,
+    /// Variables for the template, as a JSON object
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<_, _>>(text))]
+    chat_template_kwargs: Option<Map<String, Value>>,
+    /// Set the template's thinking switch: on, off or auto [-rea]
+    #[arg(long, alias = "rea", value_name = "MODE", value_parser = ["on", "off", "auto"])]
+    #[arg(hide_possible_values = true)]
+    reasoning: Option<String>,
+    /// 0 turns that switch off; -1 leaves it
+    #[arg(long, value_name = "N", value_parser = ["0", "-1"], hide_possible_values = true)]
+    reasoning_budget: Option<String>,
+}
+
+impl TemplateFlags {
+    /// The template in the file that was named, or else the model's.
+    pub fn template(&self, model: &Model) -> Result<Option<ChatTemplate>> {
+        let Some(path) = &self.chat_template_file else { return Ok(model.chat_template()?) };
+        let template = ChatTemplate::new(&input::read_file(path)?);
+        template.map(Some).map_err(|error| Failure::Failed(format!("{}: {error}", path.display())))
+    }
+
+    pub fn options(&self) -> ChatOptions {
+        let thinking = match (self.reasoning.as_deref(), self.reasoning_budget.as_deref()) {
+            (Some("off"), _) | (_, Some("0")) => Some(false),
+            (Some("on"), _) => Some(true),
+            _ => None,
+        };
+        let variables = self.chat_template_kwargs.clone().unwrap_or_default();
+        ChatOptions { variables, thinking, ..ChatOptions::default() }
+    }
+}

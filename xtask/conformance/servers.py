@@ -1,0 +1,34 @@
+"""Runs `kvern serve` on a free port of this machine."""
+
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from programs import ENVIRONMENT, KVERN, Argument
+
+
+class Server(NamedTuple):
+    url: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+
+@contextmanager
+def serve(model: Argument, *flags: Argument) -> Iterator[Server]:
+    """A server that has loaded its model."""
+    with tempfile.NamedTemporaryFile() as file:
+        log, command = Path(file.name), [KVERN, "serve", model, "--port", "0", *flags]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=file, env=ENVIRONMENT) as process:
+            try:
+                while not (found := re.search(r"serving .* at (\S+)\n", log.read_text())):
+                    if process.poll() is not None:
+                        raise RuntimeError(f"the server ended with {process.returncode}:\n{log.read_text()}")
+                    time.sleep(0.05)
+                yield Server(found[1], process, log)
+            finally:
+                process.kill()
