@@ -5,7 +5,8 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,16 @@ class Server(NamedTuple):
     url: str
     process: subprocess.Popen[bytes]
     log: Path
+
+    def connect(self) -> HTTPConnection:
+        return HTTPConnection(self.url.removeprefix("http://"))
+
+    def metrics(self) -> dict[str, float]:
+        """Each sample, by its name and labels without `kvern_`."""
+        with closing(self.connect()) as connection:
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        return {name: float(value) for name, value in re.findall(r"(?m)^kvern_(\S+) (\S+)$", text)}
 
 
 @contextmanager

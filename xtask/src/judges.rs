@@ -1,7 +1,7 @@
 //! The outside judges: llama.cpp, transformers and the rest, installed in the target folder on first use.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -61,6 +61,13 @@ impl Python {
 
 pub fn python() -> Result<Command> {
     Ok(Command::new(install()?.join("bin/python")))
+}
+
+/// A script in xtask/conformance that drives the binary `kvern`.
+pub fn script(name: &str, kvern: &Path) -> Result<Command> {
+    let mut command = python()?;
+    command.arg(xtask().join(format!("conformance/{name}.py"))).env("KVERN_BINARY", kvern);
+    Ok(command)
 }
 
 fn install() -> Result<PathBuf> {

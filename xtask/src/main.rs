@@ -7,6 +7,7 @@ mod conda;
 mod decode;
 mod judges;
 mod library;
+mod soak;
 mod toolchain;
 mod workspace;
 
@@ -21,8 +22,10 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Compare(compare::Compare),
+    CompareServer(compare::CompareServer),
     CompareTorch(compare::CompareTorch),
     Conformance(judges::Conformance),
+    Soak(soak::Soak),
     Library(library::Library),
     Python(judges::Python),
     Sanitize(toolchain::Sanitize),
@@ -33,8 +36,10 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
+        Task::CompareServer(task) => task.run(),
         Task::CompareTorch(task) => task.run(),
         Task::Conformance(task) => task.run(),
+        Task::Soak(task) => task.run(),
         Task::Library(task) => task.run(),
         Task::Python(task) => task.run(),
         Task::Sanitize(task) => task.run(),

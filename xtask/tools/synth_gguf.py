@@ -30,6 +30,7 @@ class Shape:
 SHAPES = {
     "llama-1b": Shape(2048, 16, 32, 8, 8192, 128256, tied=True),  # Llama 3.2 1B
     "llama-8b": Shape(4096, 32, 32, 8, 14336, 128256, tied=False),  # Llama 3.1 8B
+    "toy": Shape(128, 2, 4, 2, 256, 2048, tied=False),  # So that a server's own work shows
 }
 BASE_TYPE = {"F16": T.F16, "Q8_0": T.Q8_0, "Q4_0": T.Q4_0, "Q4_K_M": T.Q4_K}
 

@@ -5,6 +5,7 @@
 
 mod rates;
 mod report;
+mod server;
 mod torch;
 
 use std::fmt::Display;
@@ -17,6 +18,7 @@ use crate::Result;
 use crate::workspace::{Binary, output};
 use rates::Rates;
 use report::Side;
+pub use server::CompareServer;
 pub use torch::CompareTorch;
 
 const EXAMPLE: &str = "Example:
@@ -64,8 +66,7 @@ impl Compare {
         self.add_flags(&mut kvern, self.kvern_model.as_ref().unwrap_or(&self.model));
         let mut programs = vec![("kvern", kvern)];
         for (name, script) in &self.peer {
-            let mut shell = Command::new("sh");
-            shell.args(["-c", &format!(r#"{script} "$@""#), name]);
+            let mut shell = shell(name, script);
             self.add_flags(&mut shell, &self.model);
             programs.push((name, shell));
         }
@@ -105,6 +106,13 @@ fn take_turns<T: Display>(
         }
     }
     Ok(sides)
+}
+
+/// A peer's script, which gets the arguments that are added to this command.
+fn shell(name: &str, script: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"{script} "$@""#), name]);
+    shell
 }
 
 fn peer(text: &str) -> std::result::Result<(String, String), &'static str> {

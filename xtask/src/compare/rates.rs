@@ -1,4 +1,4 @@
-//! Reads llama-bench's JSON.
+//! Reads the rates that a program prints: llama-bench's JSON, or plain lines.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -55,9 +55,25 @@ pub fn parse(output: &str) -> Result<Rates<Test>> {
     Ok(rates)
 }
 
+/// Reads lines such as `training, images a second: 90000`.
+pub fn parse_lines(output: &str) -> Result<Rates<String>> {
+    let figures = output.lines().filter_map(|line| line.split_once(": "));
+    let rates = figures.filter(|(test, _)| test.ends_with(" a second"));
+    let rates: Rates<String> =
+        rates.map(|(test, rate)| Ok((test.into(), rate.parse()?))).collect::<Result<_>>()?;
+    if rates.is_empty() { Err(format!("no rate in {output:?}").into()) } else { Ok(rates) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_rates_are_read() {
+        let rates = parse_lines("epoch 1 loss: 0.5\ntraining, images a second: 9\n").unwrap();
+        assert_eq!(Vec::from_iter(rates), [("training, images a second".into(), 9.0)]);
+        assert!(parse_lines("epoch 1 loss: 0.5").is_err());
+    }
 
     #[test]
     fn results_are_found_among_log_lines_and_other_fields() {

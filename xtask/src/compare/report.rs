@@ -27,17 +27,26 @@ impl<T> Side<T> {
 
 /// A Markdown table with a row for each test and peer.
 pub fn table<T: Ord + fmt::Display>(kvern: &Side<T>, peers: &[Side<T>]) -> Result<String> {
+    let tests = kvern.rounds[0].keys();
+    let pairs = tests.flat_map(|test| peers.iter().map(move |peer| [(kvern, test), (peer, test)]));
+    table_of(pairs, kvern.rounds.len())
+}
+
+/// A Markdown table with a row for each pair: a test of kvern's, and the one that it is divided by.
+pub fn table_of<'s, T: Ord + fmt::Display + 's>(
+    pairs: impl Iterator<Item = [(&'s Side<T>, &'s T); 2]>,
+    rounds: usize,
+) -> Result<String> {
     let mut table =
         String::from("| test | peer | kvern's rate | peer's rate | ratio |\n|---|---|---|---|---|\n");
-    for test in kvern.rounds[0].keys() {
-        for peer in peers {
-            let (ours, theirs) = (kvern.rates(test)?, peer.rates(test)?);
-            let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
-            let [ours, theirs, ratio] = [ours, theirs, ratios].map(Spread::of);
-            writeln!(table, "| {test} | {} | {ours:.1} | {theirs:.1} | {ratio:.2} |", peer.name)?;
-        }
+    for [(kvern, test), (peer, other)] in pairs {
+        let (ours, theirs) = (kvern.rates(test)?, peer.rates(other)?);
+        let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
+        let [ours, theirs, ratio] = [ours, theirs, ratios].map(Spread::of);
+        let name = if other == test { peer.name.clone() } else { format!("{}, {other}", peer.name) };
+        writeln!(table, "| {test} | {name} | {ours:.1} | {theirs:.1} | {ratio:.2} |")?;
     }
-    writeln!(table, "\nMedian (range) of {} rounds.", kvern.rounds.len())?;
+    writeln!(table, "\nMedian (range) of {rounds} rounds.")?;
     Ok(table)
 }
 

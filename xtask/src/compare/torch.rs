@@ -6,7 +6,7 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::rates::Rates;
+use super::rates::parse_lines;
 use super::{report, take_turns};
 use crate::workspace::{run, target, xtask};
 use crate::{Result, judges};
@@ -44,28 +44,9 @@ impl CompareTorch {
                 self.python.as_ref().map_or_else(judges::python, |path| Ok(Command::new(path)))?;
             kvern.args(arguments);
             torch.arg(xtask().join("tools/torch_bench.py")).arg(example).args(arguments);
-            let sides = take_turns(vec![("kvern", kvern), ("PyTorch", torch)], self.rounds, parse)?;
+            let sides = take_turns(vec![("kvern", kvern), ("PyTorch", torch)], self.rounds, parse_lines)?;
             println!("{}", report::table(&sides[0], &sides[1..])?);
         }
         Ok(())
-    }
-}
-
-/// Reads lines such as `training, images a second: 90000`.
-fn parse(output: &str) -> Result<Rates<String>> {
-    let figures = output.lines().filter_map(|line| line.split_once(": "));
-    let rates = figures.filter(|(test, _)| test.ends_with(" a second"));
-    let rates: Rates<String> =
-        rates.map(|(test, rate)| Ok((test.into(), rate.parse()?))).collect::<Result<_>>()?;
-    if rates.is_empty() { Err(format!("no rate in {output:?}").into()) } else { Ok(rates) }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_rates_are_read() {
-        let rates = super::parse("epoch 1 loss: 0.5\ntraining, images a second: 9\n").unwrap();
-        assert_eq!(Vec::from_iter(rates), [("training, images a second".into(), 9.0)]);
-        assert!(super::parse("epoch 1 loss: 0.5").is_err());
     }
 }

@@ -59,7 +59,7 @@ impl Protocol for Responses {
         response["output"] = (0..choice.blocks.len()).map(|index| self.item(answer, index, true)).collect();
         response["usage"] = json!({
             "input_tokens": prompt,
-            "input_tokens_details": { "cached_tokens": cached },
+            "input_tokens_details": { "cached_tokens": cached, "cache_write_tokens": 0 },
             "output_tokens": generated,
             "output_tokens_details": { "reasoning_tokens": choice.reasoning_tokens },
             "total_tokens": prompt + generated,
