@@ -7,6 +7,8 @@ use super::lark::{Lark, quoted};
 use super::markers::{ANY, GAP, pattern, split_marker, without};
 use super::{Grammar, Refusable};
 
+const MAX_TOOLS: usize = 1000;
+
 /// Llama 3 may write this token, which gives no text, ahead of a call that has no marker.
 const CALL_HINT: &str = "<|python_tag|>";
 
@@ -43,6 +45,7 @@ impl<'a> Answer<'a> {
             ToolChoice::Required if tools.is_empty() => {
                 return Err("tool_choice requires a call, but there are no tools".into());
             }
+            _ if tools.len() > MAX_TOOLS => return Err(format!("there are more than {MAX_TOOLS} tools")),
             _ if format.start == Start::Content && content.is_some() => {
                 return Err("it cannot cover a message that is already begun".into());
             }
@@ -222,9 +225,9 @@ impl<'a> Answer<'a> {
 
         let next = format.next.first().filter(|_| self.parallel_calls);
         let more =
-            next.map(|next| format!("({} {call})*", lark.spelled_after(GAP, next))).unwrap_or_default();
+            next.map(|next| format!("({} {call})*", lark.spelled_after(GAP, next.trim_start()))).unwrap_or_default();
         let later =
-            format!("{more} {} {}", lark.spelled(format.close.first().unwrap_or(&"")), lark.terminal(GAP));
+            format!("{more} {} {}", format.close.first().map(|close| lark.spelled_after(GAP, close)).unwrap_or_default(), lark.terminal(GAP));
         Ok(Calls { format, named: format!("{call} {later}"), arguments: rests, later })
     }
 }

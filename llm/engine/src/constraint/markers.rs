@@ -14,18 +14,18 @@ pub(super) fn split_marker(spelling: &str) -> (&str, &str) {
     spelling.split_at(spelling.find(['>', ']']).map_or(spelling.len(), |end| end + 1))
 }
 
-/// A spelling as part of a terminal. `*` is an id, and white space is optional unless it starts a word.
-/// JSON in it may be laid out in lines.
+/// A spelling as part of a terminal. `*` is an id, and JSON may be laid out in lines. White space is
+/// optional only where a name cannot run on into what follows it.
 pub(super) fn pattern(spelling: &str) -> String {
     let mut parts = vec![quoted("")];
     let mut letters = spelling.chars().peekable();
     while let Some(letter) = letters.next() {
-        let starts_word = letters.peek().is_some_and(|next| next.is_alphanumeric());
+        let is_optional = letters.peek().is_none_or(|&next| "\"<[{".contains(next));
         parts.push(match letter {
             '*' => "/[A-Za-z0-9_-]{1,64}/".into(),
             '{' | ',' => format!("{} /{SPACE}/?", quoted(&letter.to_string())),
             '}' => format!("/{SPACE}/? {}", quoted("}")),
-            ' ' | '\n' if !starts_word => quoted(&letter.to_string()) + "?",
+            ' ' | '\n' if is_optional => quoted(&letter.to_string()) + "?",
             _ => quoted(&letter.to_string()),
         });
     }

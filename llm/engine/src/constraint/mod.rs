@@ -1,5 +1,6 @@
 //! Holds an answer to a grammar. Every kind is written in llguidance's Lark form, which does the matching.
 
+mod allowance;
 mod answer;
 mod arguments;
 mod gbnf;
@@ -137,18 +138,16 @@ impl<'m> Constraints<'m> {
     ) -> Result<Constraint, Error> {
         let compile = || {
             let tables = self.vocabulary.get_or_init(|| Vocabulary::new(self.tokenizer).map(Arc::new));
-            let vocabulary = tables.clone()?;
+            let vocabulary = tables.clone().map_err(Error::Grammar)?;
             let mut lark = Lark::new(&vocabulary);
-            let start = write(&mut lark)?;
-            let matcher = vocabulary.matcher(lark.finish(&start))?;
-            Ok(Constraint::new(matcher, vocabulary, starts_text))
+            let matcher = write(&mut lark).and_then(|start| vocabulary.matcher(lark.finish(&start)));
+            Constraint::new(matcher.map_err(Error::Grammar)?, vocabulary, starts_text)
         };
-        let compiled = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
             let thread =
-                thread.map_err(|error| format!("no thread could be started to compile it: {error}"))?;
+                thread.map_err(|error| Error::Grammar(format!("no thread could compile it: {error}")))?;
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        });
-        compiled.map_err(Error::Grammar)
+        })
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use llguidance::Matcher;
+use llguidance::{CancellationHandle, Matcher};
 use llguidance::toktrie::SimpleVob;
 
+use super::allowance::Allowance;
 use super::vocabulary::{Vocabulary, reason};
 use crate::Error;
 
@@ -19,6 +20,7 @@ pub struct Constraint {
     /// The decoder will drop a space at the start of the next text, so the grammar must not see it.
     skips_space: bool,
     tokens_since_mask: usize,
+    allowance: Allowance,
 }
 
 impl Clone for Constraint {
@@ -29,9 +31,12 @@ impl Clone for Constraint {
 }
 
 impl Constraint {
-    pub(super) fn new(matcher: Matcher, vocabulary: Arc<Vocabulary>, starts_text: bool) -> Self {
+    /// Fails if no text can start.
+    pub(super) fn new(matcher: Matcher, vocabulary: Arc<Vocabulary>, starts_text: bool) -> Result<Self, Error> {
         let skips_space = starts_text && vocabulary.drops_space;
-        Self { matcher: Box::new(matcher), vocabulary, skips_space, tokens_since_mask: 0 }
+        let mut constraint = Self { matcher: Box::new(matcher), vocabulary, skips_space, tokens_since_mask: 0, allowance: Allowance::FULL };
+        constraint.mask()?;
+        Ok(constraint)
     }
 
     /// Whether the next token must be chosen with a [`mask`](Self::mask).
@@ -61,7 +66,9 @@ impl Constraint {
     pub(crate) fn mask(&mut self) -> Result<SimpleVob, Error> {
         let vocabulary = self.vocabulary.clone();
         self.tokens_since_mask = 0;
-        let mut mask = self.matcher.compute_mask_or_eos().map_err(failure)?;
+        let handle = self.matcher.cancellation_handle();
+        let cancel = move || handle.iter().for_each(CancellationHandle::cancel);
+        let mut mask = self.allowance.spend(|| self.matcher.compute_mask_or_eos(), cancel).map_err(failure)?;
         mask.disallow_token(vocabulary.len());
         let first = 0..if self.skips_space { vocabulary.len() } else { 0 };
         let spaced = first.filter(|&token| vocabulary.trie().token(token).starts_with(b" "));
@@ -79,6 +86,7 @@ impl Constraint {
         let unspaced = self.without_space(token);
         self.skips_space &= self.vocabulary.trie().token(token).is_empty();
         self.tokens_since_mask += 1;
+        self.allowance.earn();
         self.matcher.consume_tokens(unspaced.as_deref().unwrap_or(&[token])).map_err(failure)
     }
 

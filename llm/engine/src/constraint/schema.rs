@@ -15,8 +15,11 @@ pub(super) const SPACE: &str = r"[ \t]|(\r?\n){1,2}[ \t]{0,40}";
 /// The deepest nesting of JSON in a schema. A level of `properties` takes two.
 const MAX_DEPTH: usize = 120;
 
+/// The most entries in one object of a schema, such as its `properties`. llguidance is quadratic in them.
+const MAX_ENTRIES: usize = 2000;
+
 /// The most values in a schema, once each `$ref` that must be merged with other keywords is written out.
-const MAX_VALUES: usize = 500_000;
+const MAX_VALUES: usize = 20_000;
 
 /// Keywords that rule out no value.
 pub(super) const NOTES: &[&str] = &[
@@ -58,18 +61,17 @@ pub(super) fn try_out(grammar: TopLevelGrammar) -> Refusable<()> {
     catch_unwind(|| GrammarInit::Serialized(grammar).to_internal(None, limits()).map(drop)).map_err(reason)
 }
 
-/// Refuses a schema that is too deep or too large.
-pub(super) fn check(schema: &Value) -> Refusable<()> {
-    if is_deeper_than(schema, MAX_DEPTH) {
-        return Err(format!("the schema nests more than {MAX_DEPTH} deep"));
-    }
+/// Refuses a schema that is too deep or too large. Returns the number of its values.
+pub(super) fn check(schema: &Value) -> Refusable<usize> {
+    check_shape(schema, 0)?;
     if schema.to_string().len() > MAX_BYTES {
         return Err(format!("the schema is longer than {MAX_BYTES} bytes"));
     }
-    if expanded_size(schema, schema, false, &mut HashMap::new()) > MAX_VALUES {
+    let values = expanded_size(schema, schema, false, &mut HashMap::new());
+    if values > MAX_VALUES {
         return Err(format!("the schema has more than {MAX_VALUES} values, with its $refs written out"));
     }
-    Ok(())
+    Ok(values)
 }
 
 /// What a `$ref` points to.
@@ -77,12 +79,15 @@ pub(super) fn target<'s>(root: &'s Value, reference: &str) -> Option<&'s Value> 
     root.pointer(reference.strip_prefix('#')?)
 }
 
-fn is_deeper_than(value: &Value, depth: usize) -> bool {
-    let mut is_too_deep = |child| depth == 0 || is_deeper_than(child, depth - 1);
+fn check_shape(value: &Value, depth: usize) -> Refusable<()> {
     match value {
-        Value::Array(items) => items.iter().any(&mut is_too_deep),
-        Value::Object(entries) => entries.values().any(is_too_deep),
-        _ => false,
+        _ if depth > MAX_DEPTH => Err(format!("the schema nests more than {MAX_DEPTH} deep")),
+        Value::Object(entries) if entries.len() > MAX_ENTRIES => {
+            Err(format!("an object in the schema has more than {MAX_ENTRIES} entries"))
+        }
+        Value::Object(entries) => entries.values().try_for_each(|entry| check_shape(entry, depth + 1)),
+        Value::Array(items) => items.iter().try_for_each(|item| check_shape(item, depth + 1)),
+        _ => Ok(()),
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kvern_text::{DecodeOptions, Tokenizer};
 use llguidance::api::{ParserLimits, TopLevelGrammar};
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use llguidance::{Matcher, ParserFactory};
+use llguidance::{Cancelled, Matcher, ParserFactory};
 
 use super::Refusable;
 
@@ -67,12 +67,9 @@ impl Vocabulary {
         self.markers.get(text.as_bytes()).copied()
     }
 
-    /// Compiles a grammar, and checks that a text can start.
     pub fn matcher(&self, lark: String) -> Refusable<Matcher> {
         let parser = self.factory.create_parser(TopLevelGrammar::from_lark(lark)).map_err(reason)?;
-        let mut matcher = Matcher::new(Ok(parser));
-        matcher.compute_mask().map_err(reason)?;
-        Ok(matcher)
+        Ok(Matcher::new(Ok(parser)).into_cancellable())
     }
 }
 
@@ -81,7 +78,6 @@ pub(super) fn limits() -> ParserLimits {
     ParserLimits {
         max_items_in_row: 4000,
         step_max_items: 2_000_000,
-        initial_lexer_fuel: 5_000_000,
         step_lexer_fuel: 2_000_000,
         precompute_large_lexemes: false,
         verbose_errors: false,
@@ -96,13 +92,22 @@ pub(super) fn reason(error: impl Display) -> String {
     if said("NoExtensionBias") {
         return "it leads to a point from which no token can go on".into();
     }
+    if said("Current row has") {
+        return format!("more than {} of its rules apply at one point", limits().max_items_in_row);
+    }
+    if error == Cancelled.to_string() {
+        return "it is so ambiguous that choosing a token takes too long".into();
+    }
     if said("coerce_one_of") {
         return "oneOf is enforced only where its choices plainly exclude one another; use anyOf".into();
     }
     if said("panic: ") {
         return format!("it is too large or too complex ({})", error.lines().next().unwrap_or_default());
     }
-    let cause = error.rsplit("failed to compile JSON schema: ").next().unwrap_or_default();
+    let mut cause = error.rsplit("failed to compile JSON schema: ").next().unwrap_or_default();
+    while let Some((_, rest)) = cause.strip_prefix("at ").and_then(|place| place.split_once("): ")) {
+        cause = rest;
+    }
     let is_source = |line: &str| line.trim_start().trim_start_matches(char::is_numeric).starts_with(" |");
     let lines = cause.lines().take_while(|line| !is_source(line) && !line.starts_with('<'));
     lines.map(str::trim).filter(|line| !line.trim_matches('^').is_empty()).collect::<Vec<_>>().join(" ")

@@ -4,6 +4,8 @@
 
 use std::cmp::Ordering;
 
+use crate::Error;
+
 #[derive(Clone, Copy)]
 struct Candidate {
     token: u32,
@@ -45,13 +47,18 @@ impl Candidates {
         !self.0.is_empty()
     }
 
+    /// Puts the likeliest first.
+    pub fn sort(&mut self) {
+        self.0.sort_unstable_by(by_logit);
+    }
+
     /// Keeps the `k` likeliest that are allowed. False if there are fewer, and then any may be left.
-    pub fn keep_allowed<E>(
+    pub fn keep_allowed(
         &mut self,
         k: usize,
-        mut allows: impl FnMut(u32) -> Result<bool, E>,
-    ) -> Result<bool, E> {
-        self.0.sort_unstable_by(by_logit);
+        mut allows: impl FnMut(u32) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        self.sort();
         let mut kept = 0;
         for index in 0..self.0.len() {
             if kept < k && allows(self.0[index].token)? {

@@ -193,8 +193,13 @@ fn a_keyword_that_cannot_be_enforced_is_logged_unless_the_tool_is_strict() {
 fn no_schema_gets_a_tool_refused_unless_it_is_strict() {
     let deep = (0..200).fold(json!({}), |items, _| json!({"items": items}));
     let malformed = json!({"properties": {"a": {"type": 7}, "b": {"enum": []}, "c": 1, "d": {"$ref": "#/no"}}, "required": 3});
-    let huge = chain(12_000, |next| json!({"properties": {"a": next}}));
+    let huge = chain(3000, |next| json!({"properties": {"a": next}}));
     for schema in [deep, malformed, huge, json!("object"), json!({"anyOf": [{"required": ["a"]}]})] {
         check_arguments(vec![tool("f", schema)], &[r#"{"a":{}}"#], &["[]", "{"]);
     }
+
+    // This is within the limits on a schema, but makes too many rules.
+    let list = |key: u32| (key.to_string(), json!({"type": "array", "maxItems": 999_999 - key}));
+    let wide = json!({"properties": (0..2000).map(list).collect::<Map<_, _>>()});
+    check_arguments(vec![tool("f", wide)], &[r#"{"a":{}}"#], &["[]"]);
 }

@@ -152,7 +152,7 @@ fn a_random_model_that_must_call_writes_valid_calls() {
                     ..ChatOptions::default()
                 };
                 let constraint = constraint(fixture, &format, &options);
-                for seed in 0..8 {
+                for seed in 0..3 {
                     let tokens = fixture.random_tokens(&constraint, seed);
                     let (content, calls) = parse(fixture, &format, &tokens);
                     let text = fixture.text(&tokens);

@@ -8,7 +8,7 @@ use crate::{CONTROL, Fixture, gbnf, refusal};
 #[track_caller]
 fn check(source: &str, accepted: &[&str], rejected: &[&str]) {
     let fixture = Fixture::new();
-    let recursive = source.replace("root", "old") + "\nroot ::= old | \"§\" root";
+    let recursive = source.replace("root", "old") + "\nroot ::= old | \"§\" root \"§\"";
     for source in [source, &recursive] {
         fixture.check(&fixture.compile(&gbnf(source)), accepted, rejected);
     }
@@ -94,6 +94,13 @@ fn random_grammars_accept_exactly_their_languages() {
             assert_eq!(fixture.accepts(&constraint, text), language.contains(text), "{text:?} in {source}");
         }
     }
+}
+
+#[test]
+fn a_rule_that_ends_in_itself_can_go_on_for_long() {
+    let fixture = Fixture::new();
+    let constraint = fixture.compile(&gbnf(r#"root ::= "a" root | "b" root | "!""#));
+    fixture.check(&constraint, &["!", &format!("{}!", "ab".repeat(2500))], &["ab", "!a!"]);
 }
 
 #[test]

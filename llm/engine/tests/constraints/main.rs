@@ -28,7 +28,7 @@ struct Fixture {
 impl Fixture {
     /// Two endings, every byte, a few pairs, and `words` as tokens of `kind`.
     fn with(words: &[&str], kind: i32) -> Self {
-        Self::edited(None, |metadata| {
+        Self::edited(|metadata| {
             let tokens: &Strings = metadata.require("tokenizer.ggml.tokens").unwrap();
             let tokens: Strings = tokens.iter().chain(words.iter().copied()).collect();
             let mut kinds: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
@@ -40,28 +40,14 @@ impl Fixture {
 
     /// Tokens that straddle the parts of a grammar. `Ġ` is a space and `Ċ` a line end.
     fn new() -> Self {
-        Self::with(
-            &["ab", "ba", "aab", "{\"", "\":", "\":Ġ\"", "\",", "\"}", "\"}}", ">Ċ", "></", "Ġ<", "ĠĠĠĠ"],
-            NORMAL,
-        )
+        Self::with(&["ab", "ba", "aab", "{\"", "\":", "\":Ġ\"", "\",", "\"}", "\"}}", ">Ċ", "></", "Ġ<", "ĠĠĠĠ"], NORMAL)
     }
 
-    /// The model has `rows` logits, or one for each token.
-    fn edited(rows: Option<usize>, edit: impl FnOnce(&mut Metadata)) -> Self {
-        let tiny = TinyModel {
-            layers: 1,
-            width: 32,
-            ffn_width: 32,
-            heads: 1,
-            kv_heads: 1,
-            tied: true,
-            ..TinyModel::default()
-        };
+    fn edited(edit: impl FnOnce(&mut Metadata)) -> Self {
+        let tiny = TinyModel { layers: 1, width: 32, ffn_width: 32, heads: 1, kv_heads: 1, tied: true, ..TinyModel::default() };
         let mut contents = tiny.contents();
         edit(&mut contents.metadata);
-        let tokens = contents.metadata.require::<&Strings>("tokenizer.ggml.tokens").unwrap().len();
-        let rows = rows.unwrap_or(tokens);
-        contents.metadata.insert("llama.vocab_size", rows.max(tokens) as u32);
+        let rows = contents.metadata.require::<&Strings>("tokenizer.ggml.tokens").unwrap().len();
         contents.tensors["token_embd.weight"] =
             StoredTensor { dtype: DType::F32, shape: vec![rows, 32], data: vec![0; rows * 128].into() };
         let folder = tempfile::tempdir().unwrap();
@@ -129,14 +115,11 @@ impl Fixture {
         let leanings: Vec<f32> = (0..self.model.config().vocabulary as u32).map(lean).collect();
         let mut rng = fastrand::Rng::with_seed(seed);
         let top_k = *rng.choice(&[0, 40]).unwrap();
-        let mut sampler =
-            self.sampler(constraint, Sampling { seed: Some(seed), top_k, ..Sampling::default() });
+        let mut sampler = self.sampler(constraint, Sampling { seed: Some(seed), top_k, ..Sampling::default() });
         let mut tokens = Vec::new();
         loop {
             let logits: Vec<f32> = leanings.iter().map(|lean| lean + 4.0 * rng.f32()).collect();
-            let token = sampler
-                .sample(&logits, &[])
-                .unwrap_or_else(|error| panic!("{error}: {}", self.text(&tokens)));
+            let token = sampler.sample(&logits, &[]).unwrap_or_else(|error| panic!("{error}: {}", self.text(&tokens)));
             if tokenizer.ends_generation(token) {
                 return tokens;
             }

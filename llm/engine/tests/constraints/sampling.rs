@@ -42,9 +42,7 @@ fn ignoring_endings_lasts_until_the_grammar_is_finished() {
 fn top_k_counts_only_allowed_tokens() {
     let fixture = Fixture::new();
     // Higher ids are a little likelier, so the first grammar is decided by the best few, and the second by a mask.
-    let logits: Vec<f32> = (0..fixture.model.config().vocabulary)
-        .map(|id| if id <= byte(b'z') as usize { id as f32 / 100.0 } else { 0.0 })
-        .collect();
+    let logits: Vec<f32> = (0..fixture.model.config().vocabulary).map(|id| if id <= byte(b'z') as usize { id as f32 / 100.0 } else { 0.0 }).collect();
     for (source, expected) in [("root ::= [^zx]*", b"vwy"), ("root ::= [0-9]*", b"789")] {
         let sampling = Sampling { top_k: 3, seed: Some(0), ..Sampling::default() };
         let mut sampler = fixture.sampler(&fixture.compile(&gbnf(source)), sampling);
@@ -57,35 +55,23 @@ fn top_k_counts_only_allowed_tokens() {
 
 #[test]
 fn a_model_may_have_more_or_fewer_logits_than_tokens() {
-    for rows in [267, 400] {
-        let fixture = Fixture::edited(Some(rows), |metadata| {
-            let tokens: &Strings = metadata.require("tokenizer.ggml.tokens").unwrap();
-            let tokens: Strings = tokens.iter().chain(["<|eot_id|>"]).collect();
-            let kinds: Vec<i32> =
-                (0..268).map(|id| if (3..267).contains(&id) { NORMAL } else { CONTROL }).collect();
-            metadata.insert("tokenizer.ggml.tokens", tokens);
-            metadata.insert("tokenizer.ggml.token_type", kinds);
-        });
-        assert_eq!(fixture.model.config().vocabulary, rows);
-        let constraint = fixture.compile(&gbnf("root ::= [a-z]{3}"));
-        for seed in 0..30 {
-            let tokens = fixture.random_tokens(&constraint, seed);
-            assert!(fixture.text(&tokens).len() == 3 && tokens.iter().all(|&token| token < 267));
-        }
+    // The last token of the vocabulary is an ending, for which the shorter row has no logit.
+    let fixture = Fixture::with(&["<|eot_id|>"], CONTROL);
+    let constraint = fixture.compile(&gbnf("root ::= [x]"));
+    for (rows, top_k) in [(267, 0), (267, 1), (400, 0), (400, 1)] {
+        let logits: Vec<f32> = (0..rows).map(|id| id as f32).collect();
+        let mut sampler = fixture.sampler(&constraint, Sampling { top_k, min_p: 1.0, ..Sampling::default() });
+        let tokens = [(); 2].map(|()| sampler.sample(&logits, &[]).unwrap());
+        assert_eq!(tokens, [byte(b'x'), if rows == 267 { 2 } else { 267 }]);
     }
 }
 
 #[test]
 fn the_first_space_that_the_decoder_drops_does_not_count() {
     let pieces = ["▁", "▁a", "▁▁", "▁▁a", "▁b"];
-    let fixture = Fixture::edited(None, |metadata| {
+    let fixture = Fixture::edited(|metadata| {
         let bytes = (0..256).map(|byte| format!("<0x{byte:02X}>"));
-        let tokens: Strings = ["<unk>", "<s>", "</s>"]
-            .map(String::from)
-            .into_iter()
-            .chain(bytes)
-            .chain(pieces.map(String::from))
-            .collect();
+        let tokens: Strings = ["<unk>", "<s>", "</s>"].map(String::from).into_iter().chain(bytes).chain(pieces.map(String::from)).collect();
         metadata.insert("tokenizer.ggml.model", "llama");
         metadata.insert("tokenizer.ggml.scores", vec![0.0_f32; tokens.len()]);
         metadata.insert("tokenizer.ggml.tokens", tokens);
@@ -94,14 +80,8 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
     let spaced_a = 260;
     for text in ["a b", " a b"] {
         let grammar = gbnf(&format!("root ::= {text:?}"));
-        let answer = fixture.constraints().for_answer(
-            &AnswerFormat::default(),
-            &ChatOptions::default(),
-            Some(&grammar),
-        );
-        for (constraint, starts_text) in
-            [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)]
-        {
+        let answer = fixture.constraints().for_answer(&AnswerFormat::default(), &ChatOptions::default(), Some(&grammar));
+        for (constraint, starts_text) in [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)] {
             for seed in 0..40 {
                 let decoder = Decoder::new(DecodeOptions { starts_text, show_control: false });
                 assert_eq!(fixture.decode(decoder, &fixture.random_tokens(&constraint, seed)), text);
@@ -113,9 +93,9 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
 
 #[test]
 fn a_grammar_that_grows_too_ambiguous_ends_its_answer() {
-    let fixture = Fixture::new();
+    let fixture = Fixture::with(&[&"a".repeat(64)], NORMAL);
     let mut sampler = fixture.sampler(&fixture.compile(&gbnf("root ::= root root | .")), Sampling::default());
-    let logits = fixture.wanting(byte(b'a'));
-    let failure = (0..5000).find_map(|_| sampler.sample(&logits, &[]).err());
-    assert!(matches!(failure, Some(Error::Grammar(_))));
+    let logits = fixture.wanting(267);
+    let failure = (0..100).find_map(|_| sampler.sample(&logits, &[]).err());
+    assert!(matches!(failure, Some(Error::Grammar(reason)) if reason.contains("ambiguous")));
 }

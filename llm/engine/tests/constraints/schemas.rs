@@ -90,9 +90,8 @@ fn large_schemas_work_up_to_the_limits() {
     assert!(refusal(compile(json!({"description": " ".repeat(2 << 20)}))).contains("1048576 bytes"));
 
     let listing = |items| json!({"type": "array", "items": items});
-    fixture.check(&compile(chain(2000, listing)).unwrap(), &["[[[]]]"], &["[[1]]"]);
-    assert!(refusal(compile(chain(15_000, listing))).contains("too large"));
-    fixture.check(&compile(chain(30_000, |next| next)).unwrap(), &["{}"], &["[]"]);
+    fixture.check(&compile(chain(1999, listing)).unwrap(), &["[[[]]]"], &["[[1]]"]);
+    assert!(refusal(compile(chain(2000, listing))).contains("2000 entries"));
     let doubling = |mut next: Value| {
         next["type"] = "object".into();
         json!({"type": "object", "properties": {"a": next, "b": next}})

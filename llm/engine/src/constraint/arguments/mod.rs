@@ -16,6 +16,9 @@ use super::lark::Lark;
 use super::{Refusable, schema};
 use values::Values;
 
+/// The most values in the schemas of all tools together.
+const MAX_VALUES: usize = 50_000;
+
 /// How much of the schemas to enforce.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
@@ -26,6 +29,8 @@ pub(super) enum Detail {
 
 pub(super) struct Arguments {
     detail: Detail,
+    /// The values in the schemas that have been enforced.
+    values: usize,
     /// For each tool, the keywords that are not enforced.
     lacking: BTreeMap<String, BTreeSet<&'static str>>,
     /// Whether llguidance can enforce each scalar's schema that has been tried.
@@ -34,7 +39,7 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub fn new(detail: Detail) -> Self {
-        Self { detail, lacking: BTreeMap::new(), tried: HashMap::new() }
+        Self { detail, values: 0, lacking: BTreeMap::new(), tried: HashMap::new() }
     }
 
     /// Adds the rules for the arguments of `tool`, and returns the expression that matches them.
@@ -52,7 +57,7 @@ impl Arguments {
     }
 
     fn strict(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> Refusable<String> {
-        schema::check(&tool.parameters)?;
+        self.admit(&tool.parameters)?;
         let mut parameters = match &tool.parameters {
             Value::Null => json!({"additionalProperties": false}),
             parameters @ Value::Object(_) => parameters.clone(),
@@ -78,15 +83,20 @@ impl Arguments {
     }
 
     fn lenient(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> String {
-        let lacking = self.lacking.entry(tool.name.clone()).or_default();
-        let mut parameters = &tool.parameters;
-        if self.detail == Detail::Shape || schema::check(parameters).is_err() {
-            lacking.insert("schema");
-            parameters = &Value::Bool(true);
-        }
+        let is_enforced = self.detail == Detail::Full && self.admit(&tool.parameters).is_ok();
+        let parameters = if is_enforced { &tool.parameters } else { &Value::Bool(true) };
         let (written, keywords) = Values::write(parameters, style, lark, &mut self.tried);
-        lacking.extend(keywords);
+        self.lacking.insert(tool.name.clone(), if is_enforced { keywords } else { ["schema"].into() });
         written
+    }
+
+    fn admit(&mut self, parameters: &Value) -> Refusable<()> {
+        let values = self.values + schema::check(parameters)?;
+        if values > MAX_VALUES {
+            return Err(format!("the tools' schemas have more than {MAX_VALUES} values in all"));
+        }
+        self.values = values;
+        Ok(())
     }
 }
 

@@ -15,7 +15,10 @@ pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
     if source.len() > MAX_BYTES {
         return Err(format!("it is longer than {MAX_BYTES} bytes"));
     }
-    let rules = parse::rules(source, lark.vocabulary)?;
+    let mut rules = parse::rules(source, lark.vocabulary)?;
+    for rule in 0..rules.len() {
+        loop_instead_of_recursing(&mut rules, rule);
+    }
     let is_terminal = is_regular(&rules, 0, &mut vec![None; rules.len()]);
     let mut names: Vec<String> = rules.iter().map(|_| lark.declare()).collect();
     if is_terminal {
@@ -30,6 +33,7 @@ pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
             Atom::Rule(rule) => names[*rule].clone(),
         };
         match (least, most) {
+            (_, Some(0)) => quoted(""),
             (1, Some(1)) => atom,
             (_, Some(most)) => format!("({atom}){{{least},{most}}}"),
             (_, None) => format!("({atom}){{{least},}}"),
@@ -43,6 +47,19 @@ pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
         lark.define(name, &choices.iter().map(sequence).collect::<Vec<_>>().join(" | "));
     }
     Ok(names.swap_remove(0))
+}
+
+/// Turns `a ::= x a | y` into `a ::= x* y`. Matching the first takes time for each `x` so far.
+fn loop_instead_of_recursing(rules: &mut Vec<Rule>, rule: usize) {
+    let recurses = |items: &Vec<Item>| items.last() == Some(&Item::once(Atom::Rule(rule)));
+    if !rules[rule].iter().any(recurses) || rules[rule].iter().all(recurses) {
+        return;
+    }
+    let (mut repeated, last): (Rule, Rule) = std::mem::take(&mut rules[rule]).into_iter().partition(recurses);
+    repeated.iter_mut().for_each(|items| drop(items.pop()));
+    let repeats = Item { atom: Atom::Rule(rules.len()), least: 0, most: None };
+    rules[rule] = vec![vec![repeats, Item::once(Atom::Rule(rules.len() + 1))]];
+    rules.extend([repeated, last]);
 }
 
 /// Whether a rule reaches neither a cycle nor a token.

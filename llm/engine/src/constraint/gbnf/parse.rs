@@ -14,12 +14,20 @@ const MAX_REPEATS: u32 = 1_000_000;
 /// Choices, each a sequence. It is empty until the rule is defined.
 pub(super) type Rule = Vec<Vec<Item>>;
 
+#[derive(PartialEq)]
 pub(super) struct Item {
     pub atom: Atom,
     pub least: u32,
     pub most: Option<u32>,
 }
 
+impl Item {
+    pub fn once(atom: Atom) -> Self {
+        Self { atom, least: 1, most: Some(1) }
+    }
+}
+
+#[derive(PartialEq)]
 pub(super) enum Atom {
     Text(String),
     /// A regular expression for one character.
@@ -109,7 +117,7 @@ impl<'s> Parser<'s> {
     }
 
     fn repeated(&mut self, atom: Atom) -> Refusable<Item> {
-        let mut item = Item { atom, least: 1, most: Some(1) };
+        let mut item = Item::once(atom);
         loop {
             self.skip_space();
             let (least, most) = match () {
