@@ -19,7 +19,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result {
     let folder = tempfile::tempdir()?;
-    let model = padded(&std::env::args().nth(1).ok_or("name a GGUF file")?, &folder.path().join("model.gguf"))?;
+    let model =
+        padded(&std::env::args().nth(1).ok_or("name a GGUF file")?, &folder.path().join("model.gguf"))?;
     let constraints = Constraints::new(&model);
     timed("building the tables", || constraints.compile(&Grammar::JsonObject))?;
 
@@ -29,7 +30,8 @@ fn main() -> Result {
     for (count, strict) in [(20, false), (100, true), (100, false)] {
         let tools: Vec<Tool> = (0..count).map(|number| tool(number, strict)).collect();
         let calls = vec![CallFormat::HERMES];
-        let format = AnswerFormat { reasoning: Some(ReasoningFormat::THINK), calls, ..AnswerFormat::default() };
+        let format =
+            AnswerFormat { reasoning: Some(ReasoningFormat::THINK), calls, ..AnswerFormat::default() };
         let options = ChatOptions { tools, ..ChatOptions::default() };
         let what = format!("compiling {count} tools, strict: {strict}");
         let constraint = timed(&what, || constraints.for_answer(&format, &options, None))?;
@@ -86,7 +88,10 @@ fn per_token(what: &str, model: &Model, constraint: Option<Constraint>, text: &s
             times.push(started.elapsed());
         }
         let mean = times.iter().sum::<std::time::Duration>() / times.len() as u32;
-        println!("{what}, top-k {top_k}: {mean:.1?} a token, {:.1?} at worst", times.iter().max().ok_or("no text")?);
+        println!(
+            "{what}, top-k {top_k}: {mean:.1?} a token, {:.1?} at worst",
+            times.iter().max().ok_or("no text")?
+        );
     }
     Ok(())
 }
@@ -102,9 +107,13 @@ fn padded(source: &str, path: &std::path::Path) -> Result<Model> {
     let mut model = TinyModel { layers: 1, width: 32, tied: true, ..TinyModel::default() }.contents();
     model.metadata.insert("tokenizer.ggml.tokens", tokens);
     model.metadata.insert("tokenizer.ggml.token_type", vec![1_i32; TOKENS]);
-    model.metadata.insert("tokenizer.ggml.merges", file.metadata().require::<&Strings>("tokenizer.ggml.merges")?.clone());
+    model.metadata.insert(
+        "tokenizer.ggml.merges",
+        file.metadata().require::<&Strings>("tokenizer.ggml.merges")?.clone(),
+    );
     let embeddings = &mut model.tensors["token_embd.weight"];
-    (embeddings.shape[0], embeddings.data) = (TOKENS, DType::F32.encode_to_vec(&vec![0.0; TOKENS * 32]).into());
+    (embeddings.shape[0], embeddings.data) =
+        (TOKENS, DType::F32.encode_to_vec(&vec![0.0; TOKENS * 32]).into());
     model.write(path);
     Ok(Model::open(path)?)
 }

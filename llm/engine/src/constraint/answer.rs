@@ -224,10 +224,14 @@ impl<'a> Answer<'a> {
         let call = lark.choice(call);
 
         let next = format.next.first().filter(|_| self.parallel_calls);
-        let more =
-            next.map(|next| format!("({} {call})*", lark.spelled_after(GAP, next.trim_start()))).unwrap_or_default();
-        let later =
-            format!("{more} {} {}", format.close.first().map(|close| lark.spelled_after(GAP, close)).unwrap_or_default(), lark.terminal(GAP));
+        let more = next
+            .map(|next| format!("({} {call})*", lark.spelled_after(GAP, next.trim_start())))
+            .unwrap_or_default();
+        let later = format!(
+            "{more} {} {}",
+            format.close.first().map(|close| lark.spelled_after(GAP, close)).unwrap_or_default(),
+            lark.terminal(GAP)
+        );
         Ok(Calls { format, named: format!("{call} {later}"), arguments: rests, later })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use llguidance::{CancellationHandle, Matcher};
 use llguidance::toktrie::SimpleVob;
+use llguidance::{CancellationHandle, Matcher};
 
 use super::allowance::Allowance;
 use super::vocabulary::{Vocabulary, reason};
@@ -32,9 +32,19 @@ impl Clone for Constraint {
 
 impl Constraint {
     /// Fails if no text can start.
-    pub(super) fn new(matcher: Matcher, vocabulary: Arc<Vocabulary>, starts_text: bool) -> Result<Self, Error> {
+    pub(super) fn new(
+        matcher: Matcher,
+        vocabulary: Arc<Vocabulary>,
+        starts_text: bool,
+    ) -> Result<Self, Error> {
         let skips_space = starts_text && vocabulary.drops_space;
-        let mut constraint = Self { matcher: Box::new(matcher), vocabulary, skips_space, tokens_since_mask: 0, allowance: Allowance::FULL };
+        let mut constraint = Self {
+            matcher: Box::new(matcher),
+            vocabulary,
+            skips_space,
+            tokens_since_mask: 0,
+            allowance: Allowance::FULL,
+        };
         constraint.mask()?;
         Ok(constraint)
     }
@@ -68,7 +78,8 @@ impl Constraint {
         self.tokens_since_mask = 0;
         let handle = self.matcher.cancellation_handle();
         let cancel = move || handle.iter().for_each(CancellationHandle::cancel);
-        let mut mask = self.allowance.spend(|| self.matcher.compute_mask_or_eos(), cancel).map_err(failure)?;
+        let mut mask =
+            self.allowance.spend(|| self.matcher.compute_mask_or_eos(), cancel).map_err(failure)?;
         mask.disallow_token(vocabulary.len());
         let first = 0..if self.skips_space { vocabulary.len() } else { 0 };
         let spaced = first.filter(|&token| vocabulary.trie().token(token).starts_with(b" "));

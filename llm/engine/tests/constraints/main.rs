@@ -40,11 +40,22 @@ impl Fixture {
 
     /// Tokens that straddle the parts of a grammar. `Ġ` is a space and `Ċ` a line end.
     fn new() -> Self {
-        Self::with(&["ab", "ba", "aab", "{\"", "\":", "\":Ġ\"", "\",", "\"}", "\"}}", ">Ċ", "></", "Ġ<", "ĠĠĠĠ"], NORMAL)
+        Self::with(
+            &["ab", "ba", "aab", "{\"", "\":", "\":Ġ\"", "\",", "\"}", "\"}}", ">Ċ", "></", "Ġ<", "ĠĠĠĠ"],
+            NORMAL,
+        )
     }
 
     fn edited(edit: impl FnOnce(&mut Metadata)) -> Self {
-        let tiny = TinyModel { layers: 1, width: 32, ffn_width: 32, heads: 1, kv_heads: 1, tied: true, ..TinyModel::default() };
+        let tiny = TinyModel {
+            layers: 1,
+            width: 32,
+            ffn_width: 32,
+            heads: 1,
+            kv_heads: 1,
+            tied: true,
+            ..TinyModel::default()
+        };
         let mut contents = tiny.contents();
         edit(&mut contents.metadata);
         let rows = contents.metadata.require::<&Strings>("tokenizer.ggml.tokens").unwrap().len();
@@ -115,11 +126,14 @@ impl Fixture {
         let leanings: Vec<f32> = (0..self.model.config().vocabulary as u32).map(lean).collect();
         let mut rng = fastrand::Rng::with_seed(seed);
         let top_k = *rng.choice(&[0, 40]).unwrap();
-        let mut sampler = self.sampler(constraint, Sampling { seed: Some(seed), top_k, ..Sampling::default() });
+        let mut sampler =
+            self.sampler(constraint, Sampling { seed: Some(seed), top_k, ..Sampling::default() });
         let mut tokens = Vec::new();
         loop {
             let logits: Vec<f32> = leanings.iter().map(|lean| lean + 4.0 * rng.f32()).collect();
-            let token = sampler.sample(&logits, &[]).unwrap_or_else(|error| panic!("{error}: {}", self.text(&tokens)));
+            let token = sampler
+                .sample(&logits, &[])
+                .unwrap_or_else(|error| panic!("{error}: {}", self.text(&tokens)));
             if tokenizer.ends_generation(token) {
                 return tokens;
             }

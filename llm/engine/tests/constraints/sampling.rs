@@ -42,7 +42,9 @@ fn ignoring_endings_lasts_until_the_grammar_is_finished() {
 fn top_k_counts_only_allowed_tokens() {
     let fixture = Fixture::new();
     // Higher ids are a little likelier, so the first grammar is decided by the best few, and the second by a mask.
-    let logits: Vec<f32> = (0..fixture.model.config().vocabulary).map(|id| if id <= byte(b'z') as usize { id as f32 / 100.0 } else { 0.0 }).collect();
+    let logits: Vec<f32> = (0..fixture.model.config().vocabulary)
+        .map(|id| if id <= byte(b'z') as usize { id as f32 / 100.0 } else { 0.0 })
+        .collect();
     for (source, expected) in [("root ::= [^zx]*", b"vwy"), ("root ::= [0-9]*", b"789")] {
         let sampling = Sampling { top_k: 3, seed: Some(0), ..Sampling::default() };
         let mut sampler = fixture.sampler(&fixture.compile(&gbnf(source)), sampling);
@@ -71,7 +73,12 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
     let pieces = ["▁", "▁a", "▁▁", "▁▁a", "▁b"];
     let fixture = Fixture::edited(|metadata| {
         let bytes = (0..256).map(|byte| format!("<0x{byte:02X}>"));
-        let tokens: Strings = ["<unk>", "<s>", "</s>"].map(String::from).into_iter().chain(bytes).chain(pieces.map(String::from)).collect();
+        let tokens: Strings = ["<unk>", "<s>", "</s>"]
+            .map(String::from)
+            .into_iter()
+            .chain(bytes)
+            .chain(pieces.map(String::from))
+            .collect();
         metadata.insert("tokenizer.ggml.model", "llama");
         metadata.insert("tokenizer.ggml.scores", vec![0.0_f32; tokens.len()]);
         metadata.insert("tokenizer.ggml.tokens", tokens);
@@ -80,8 +87,14 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
     let spaced_a = 260;
     for text in ["a b", " a b"] {
         let grammar = gbnf(&format!("root ::= {text:?}"));
-        let answer = fixture.constraints().for_answer(&AnswerFormat::default(), &ChatOptions::default(), Some(&grammar));
-        for (constraint, starts_text) in [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)] {
+        let answer = fixture.constraints().for_answer(
+            &AnswerFormat::default(),
+            &ChatOptions::default(),
+            Some(&grammar),
+        );
+        for (constraint, starts_text) in
+            [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)]
+        {
             for seed in 0..40 {
                 let decoder = Decoder::new(DecodeOptions { starts_text, show_control: false });
                 assert_eq!(fixture.decode(decoder, &fixture.random_tokens(&constraint, seed)), text);
