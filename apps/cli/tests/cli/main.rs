@@ -12,6 +12,7 @@ mod messages;
 mod models;
 mod pipes;
 mod reports;
+mod server;
 #[cfg(unix)]
 mod terminal;
 mod text;
