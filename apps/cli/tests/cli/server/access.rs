@@ -13,34 +13,56 @@ fn a_key_is_needed_for_all_but_health_and_the_page() {
     let folder = Folder::with(&random());
     folder.write("keys", "\u{feff}third\r\n\r\n");
     let server = Served::in_folder(folder, "--api-key first,second --api-key-file keys");
-    let status = |route: &str, header: &[&str]| server.send(&format!("GET {route}"), header, b"").finish().status;
+    let status =
+        |route: &str, header: &[&str]| server.send(&format!("GET {route}"), header, b"").finish().status;
     for header in ["Authorization: Bearer first", "authorization: bearer second", "X-Api-Key: third"] {
         assert_eq!(status("/props", &[header]), 200, "{header}");
     }
-    for header in ["Authorization: Bearer firs", "Authorization: Bearer ", "Authorization: first", "X-Api-Key:"] {
+    for header in
+        ["Authorization: Bearer firs", "Authorization: Bearer ", "Authorization: first", "X-Api-Key:"]
+    {
         assert_eq!(status("/props", &[header]), 401, "{header}");
     }
-    assert_eq!(["/health", "/", "/page/main.js", "/metrics", "/v1/models"].map(|route| status(route, &[])), [200, 200, 200, 401, 401]);
+    assert_eq!(
+        ["/health", "/", "/page/main.js", "/metrics", "/v1/models"].map(|route| status(route, &[])),
+        [200, 200, 200, 401, 401]
+    );
     for route in ROUTES {
-        assert_eq!(server.post(route, &asking(route, "Hi", json!({}))).error(401, "key")["type"], "authentication_error");
+        assert_eq!(
+            server.post(route, &asking(route, "Hi", json!({}))).error(401, "key")["type"],
+            "authentication_error"
+        );
     }
 }
 
 #[test]
 fn other_sites_are_refused_unless_a_flag_allows_them() {
-    let server = Served::new(&random(), "--allow-origin https://friend.example/ --allow-host proxy.example --api-key k");
+    let server = Served::new(
+        &random(),
+        "--allow-origin https://friend.example/ --allow-host proxy.example --api-key k",
+    );
     let ask = |headers: &[&str]| server.send("GET /health", headers, b"").finish();
     for origin in ["https://other.example", "http://localhost:3000", "null", "https://friend.example.org"] {
         let reply = ask(&["Host: localhost:8080", &format!("Origin: {origin}")]);
         reply.error(403, "--allow-origin");
         assert!(!reply.headers.contains("access-control"));
     }
-    for origin in ["http://localhost:8080", "https://friend.example", "app://obsidian.md", "vscode-webview://1a2b"] {
-        let headers = ["Host: localhost:8080", &format!("Origin: {origin}"), "Access-Control-Request-Headers: authorization"];
+    for origin in
+        ["http://localhost:8080", "https://friend.example", "app://obsidian.md", "vscode-webview://1a2b"]
+    {
+        let headers = [
+            "Host: localhost:8080",
+            &format!("Origin: {origin}"),
+            "Access-Control-Request-Headers: authorization",
+        ];
         let allowed = format!("access-control-allow-origin: {origin}");
-        let (reply, preflight) = (ask(&headers), server.send(&format!("OPTIONS {CHAT}"), &headers, b"").finish());
+        let (reply, preflight) =
+            (ask(&headers), server.send(&format!("OPTIONS {CHAT}"), &headers, b"").finish());
         assert!(reply.status == 200 && reply.headers.contains(&allowed), "{reply:?}");
-        assert!(preflight.status == 204 && preflight.headers.contains("allow-headers: authorization"), "{preflight:?}");
+        assert!(
+            preflight.status == 204 && preflight.headers.contains("allow-headers: authorization"),
+            "{preflight:?}"
+        );
     }
     for host in ["rebound.example:8080", "notlocalhost", "localhost.example"] {
         ask(&[&format!("Host: {host}"), &format!("Origin: http://{host}")]).error(403, "--allow-host");

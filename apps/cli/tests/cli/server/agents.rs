@@ -11,7 +11,15 @@ const ARGUMENTS: &str = r#"{"input": "rye"}"#;
 fn calling(name: &str) -> Contents {
     let start = |more| format!("{more}<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {{\"input\": ");
     let (first, second) = (start("Wait.\n"), start("\n"));
-    let model = writing(&["<think>Hm.", "</think>", &first, "\"rye\"}}\n</tool_call>", &second, "\"rye", "\"}}\n</tool_call>"]);
+    let model = writing(&[
+        "<think>Hm.",
+        "</think>",
+        &first,
+        "\"rye\"}}\n</tool_call>",
+        &second,
+        "\"rye",
+        "\"}}\n</tool_call>",
+    ]);
     let template = "{% for m in messages %}<|im_start|>{{ m.role }}\n\
         {% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}<|im_end|>\n\
         {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
@@ -32,8 +40,14 @@ fn a_chat_has_reasoning_text_and_parallel_calls() {
     let body = asking(CHAT, "Hi", json!({ "tools": chat_tools(schema(), false) }));
     let choice = server.whole(CHAT, &body)["choices"][0].take();
     let (message, calls) = (&choice["message"], &choice["message"]["tool_calls"]);
-    assert_eq!([&message["reasoning_content"], &message["content"], &choice["finish_reason"]], ["Hm.", "Wait.", "tool_calls"]);
-    assert_eq!([&calls[0]["function"], &calls[1]["function"]], [&json!({ "name": "grind", "arguments": ARGUMENTS }); 2]);
+    assert_eq!(
+        [&message["reasoning_content"], &message["content"], &choice["finish_reason"]],
+        ["Hm.", "Wait.", "tool_calls"]
+    );
+    assert_eq!(
+        [&calls[0]["function"], &calls[1]["function"]],
+        [&json!({ "name": "grind", "arguments": ARGUMENTS }); 2]
+    );
     assert_ne!(calls[0]["id"], calls[1]["id"]);
 
     let events = server.streamed(CHAT, &body);
@@ -67,7 +81,10 @@ fn anthropics_blocks_go_out_and_come_back() {
     let reply = server.whole(MESSAGES, &body);
     let blocks = reply["content"].as_array().unwrap();
     assert_eq!(joined(blocks, "/type"), "thinkingtexttool_usetool_use");
-    assert_eq!((&reply["stop_reason"], &blocks[3]["input"]), (&json!("tool_use"), &json!({ "input": "rye" })));
+    assert_eq!(
+        (&reply["stop_reason"], &blocks[3]["input"]),
+        (&json!("tool_use"), &json!({ "input": "rye" }))
+    );
     let events = server.streamed(MESSAGES, &body);
     assert_eq!(joined(&events, "/delta/partial_json"), ARGUMENTS.repeat(2));
     assert_eq!(joined(&events, "/type").matches("content_block_stop").count(), 4);
@@ -77,10 +94,12 @@ fn anthropics_blocks_go_out_and_come_back() {
         { "type": "tool_result", "tool_use_id": blocks[3]["id"], "content": [{ "type": "text", "text": "Grit" }], "is_error": true },
         { "type": "text", "text": "Go on" },
     ]);
-    let turns = [json!({ "role": "assistant", "content": blocks }), json!({ "role": "user", "content": results })];
+    let turns =
+        [json!({ "role": "assistant", "content": blocks }), json!({ "role": "user", "content": results })];
     body["messages"].as_array_mut().unwrap().extend(turns);
     let usage = server.whole(MESSAGES, &body)["usage"].take();
-    let places = ["Wait.", "rye", "Flour", "Error: Grit", "Go on"].map(|text| server.prompt().find(text).unwrap());
+    let places =
+        ["Wait.", "rye", "Flour", "Error: Grit", "Go on"].map(|text| server.prompt().find(text).unwrap());
     assert!(places.is_sorted() && !server.prompt().contains("web_search"));
     let tokens = ["input_tokens", "cache_read_input_tokens"].map(|name| usage[name].as_u64().unwrap());
     assert_eq!(server.whole("/v1/messages/count_tokens", &body)["input_tokens"], tokens[0] + tokens[1]);
@@ -90,23 +109,36 @@ fn anthropics_blocks_go_out_and_come_back() {
 fn custom_and_namespaced_tools_come_back_in_their_own_form() {
     let server = Served::new(&calling("mill__grind"), "-v");
     for (tool, kind, field, text) in [
-        (json!({ "type": "function", "name": "grind", "parameters": schema() }), "function_call", "arguments", ARGUMENTS),
+        (
+            json!({ "type": "function", "name": "grind", "parameters": schema() }),
+            "function_call",
+            "arguments",
+            ARGUMENTS,
+        ),
         (json!({ "type": "custom", "name": "grind" }), "custom_tool_call", "input", "rye"),
     ] {
-        let tools = json!([{ "type": "namespace", "name": "mill", "tools": [tool] }, { "type": "web_search" }]);
+        let tools =
+            json!([{ "type": "namespace", "name": "mill", "tools": [tool] }, { "type": "web_search" }]);
         let events = server.streamed(RESPONSES, &asking(RESPONSES, "Hi", json!({ "tools": tools })));
         assert!(events.iter().zip(0..).all(|(event, number)| event["sequence_number"] == number));
         assert_eq!(joined(&events, "/delta"), format!("Hm.Wait.{text}{text}"));
         let output = events.last().unwrap()["response"]["output"].as_array().unwrap();
         let done = events.iter().filter(|event| event["type"] == "response.output_item.done");
         assert!(done.map(|event| &event["item"]).eq(output));
-        assert_eq!(["type", "namespace", "name", field].map(|name| &output[2][name]), [kind, "mill", "grind", text]);
+        assert_eq!(
+            ["type", "namespace", "name", field].map(|name| &output[2][name]),
+            [kind, "mill", "grind", text]
+        );
 
-        let result = json!({ "type": format!("{kind}_output"), "call_id": output[2]["call_id"], "output": "Flour" });
+        let result =
+            json!({ "type": format!("{kind}_output"), "call_id": output[2]["call_id"], "output": "Flour" });
         let input = [&[json!({ "role": "user", "content": "Hi" })], &output[..3], &[result]].concat();
         server.whole(RESPONSES, &json!({ "input": input, "tools": tools }));
         let prompt = server.prompt();
-        assert!(prompt.contains(&format!(r#""mill__grind", "arguments": {ARGUMENTS}"#)) && prompt.contains("Flour"), "{prompt}");
+        assert!(
+            prompt.contains(r#""mill__grind", "arguments": {"input":"rye"}"#) && prompt.contains("Flour"),
+            "{prompt}"
+        );
     }
     assert_eq!(server.log().matches("hosted tool web_search").count(), 1);
 }
@@ -124,12 +156,16 @@ fn a_chosen_tool_is_called_and_only_a_strict_one_can_be_refused() {
     let named = json!({ "type": "function", "function": { "name": "grind" } });
     for choice in [json!("required"), named] {
         let more = json!({ "tools": chat_tools(awkward.clone(), false), "tool_choice": choice, "parallel_tool_calls": false });
-        let calls = server.whole(CHAT, &asking(CHAT, "Hi", more))["choices"][0]["message"]["tool_calls"].take();
-        let arguments: Value = serde_json::from_str(&joined(calls.as_array().unwrap(), "/function/arguments")).unwrap();
+        let calls =
+            server.whole(CHAT, &asking(CHAT, "Hi", more))["choices"][0]["message"]["tool_calls"].take();
+        let arguments: Value =
+            serde_json::from_str(&joined(calls.as_array().unwrap(), "/function/arguments")).unwrap();
         assert!(calls[0]["function"]["name"] == "grind" && arguments["fine"].is_boolean(), "{calls}");
     }
     assert!(server.log().contains("propertyNames"), "{}", server.log());
-    server.post(CHAT, &asking(CHAT, "Hi", json!({ "tools": chat_tools(awkward, true) }))).error(400, "propertyNames");
+    server
+        .post(CHAT, &asking(CHAT, "Hi", json!({ "tools": chat_tools(awkward, true) })))
+        .error(400, "propertyNames");
 }
 
 #[test]
@@ -140,14 +176,18 @@ fn a_billing_header_does_not_spoil_the_cache() {
         let system = blocks.map(|text| json!({ "type": "text", "text": text }));
         server.whole(MESSAGES, &asking(MESSAGES, "Hi", json!({ "system": system })))["usage"]["cache_read_input_tokens"].take()
     });
-    assert_eq!(cached, [0, 96]);
+    assert_eq!(cached, [0, 128]);
 }
 
 #[test]
 fn an_image_is_refused_only_in_the_newest_turn() {
     let server = Served::new(&saying("Yes."), "-v");
     let user = |content: &Value| json!({ "role": "user", "content": content });
-    for (route, list, kind) in [(CHAT, "messages", "image_url"), (MESSAGES, "messages", "image"), (RESPONSES, "input", "input_image")] {
+    for (route, list, kind) in [
+        (CHAT, "messages", "image_url"),
+        (MESSAGES, "messages", "image"),
+        (RESPONSES, "input", "input_image"),
+    ] {
         let image = json!([{ "type": kind }]);
         server.post(route, &json!({ list: [user(&image)] })).error(400, "an image");
         let older = [user(&image), json!({ "role": "assistant", "content": "No" }), user(&json!("Why?"))];

@@ -105,12 +105,16 @@ impl Served {
     /// The latest prompt, which `-v` shows.
     pub fn prompt(&self) -> String {
         let log = self.log();
-        serde_json::from_str(log.lines().rev().find_map(|line| line.strip_prefix("debug: prompt: ")).unwrap()).unwrap()
+        serde_json::from_str(log.lines().rev().find_map(|line| line.strip_prefix("debug: prompt: ")).unwrap())
+            .unwrap()
     }
 
     pub fn metric(&self, name: &str) -> f64 {
         let (metrics, start) = (self.get("/metrics").body, format!("kvern_{name} "));
-        metrics.lines().find_map(|line| line.strip_prefix(&start)).map_or(f64::NAN, |value| value.parse().unwrap())
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&start))
+            .map_or(f64::NAN, |value| value.parse().unwrap())
     }
 
     #[track_caller]
@@ -128,7 +132,8 @@ impl Drop for Served {
 
 impl Exchange {
     pub fn next_event(&mut self) -> Value {
-        let data = (&mut self.0).lines().find_map(|line| Some(line.unwrap().strip_prefix("data: ")?.to_owned()));
+        let data =
+            (&mut self.0).lines().find_map(|line| Some(line.unwrap().strip_prefix("data: ")?.to_owned()));
         serde_json::from_str(&data.unwrap()).unwrap()
     }
 
@@ -160,6 +165,7 @@ impl Reply {
     pub fn events(&self) -> Vec<Value> {
         assert!(self.status == 200 && self.headers.contains("text/event-stream"), "{self:?}");
         let data = self.body.lines().filter_map(|line| line.strip_prefix("data: "));
-        data.map(|data| if data == "[DONE]" { data.into() } else { serde_json::from_str(data).unwrap() }).collect()
+        data.map(|data| if data == "[DONE]" { data.into() } else { serde_json::from_str(data).unwrap() })
+            .collect()
     }
 }

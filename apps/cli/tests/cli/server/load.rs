@@ -16,7 +16,10 @@ fn requests_that_do_not_fit_together_all_finish_as_they_would_alone() {
         json!({ "prompt": [prompt, prompt], "ignore_eos": true, "logprobs": 2, "seed": seed, "temperature": sampling })
     });
     let choices = |mut reply: Value| reply["choices"].take();
-    let together = bodies.each_ref().map(|body| server.start(COMPLETIONS, body)).map(|each| choices(each.finish().json(200)));
+    let together = bodies
+        .each_ref()
+        .map(|body| server.start(COMPLETIONS, body))
+        .map(|each| choices(each.finish().json(200)));
     assert!(server.metric("preemptions_total") > 0.0);
 
     for (mut body, together) in bodies.into_iter().zip(together) {
@@ -24,7 +27,10 @@ fn requests_that_do_not_fit_together_all_finish_as_they_would_alone() {
         for cached in [0, 64] {
             body["cache_prompt"] = (cached > 0).into();
             let alone = server.whole(COMPLETIONS, &body);
-            assert_eq!([&alone["usage"]["prompt_tokens_details"]["cached_tokens"], &alone["usage"]["total_tokens"]], [cached, 256]);
+            assert_eq!(
+                [&alone["usage"]["prompt_tokens_details"]["cached_tokens"], &alone["usage"]["total_tokens"]],
+                [cached, 256]
+            );
             assert_eq!(alone["choices"][0], together[0]);
             assert_eq!(alone["choices"][0]["logprobs"], together[1]["logprobs"]);
         }
@@ -61,7 +67,8 @@ fn a_stream_that_waits_shows_life_and_a_full_queue_says_so() {
     let signs = [json!({}), json!(""), json!("ping"), json!("response.in_progress"), json!("")];
     let places = ["/choices/0/delta", "/choices/0/text", "/type", "/type", "/content"];
     let waiting = ROUTES.into_iter().zip(places.iter().zip(&signs)).map(|(route, (at, sign))| {
-        let mut stream = server.start(route, &asking(route, "\n", json!({ "stream": true, "max_tokens": 1 })));
+        let mut stream =
+            server.start(route, &asking(route, "\n", json!({ "stream": true, "max_tokens": 1 })));
         assert_eq!([(); 4].map(|()| stream.next_event())[3].pointer(at), Some(sign), "{route}");
         stream
     });
@@ -84,10 +91,12 @@ fn sigterm_lets_answers_finish_for_a_time_and_gives_every_stream_an_ending() {
     server.await_metric("requests_processing", 4);
     let short = start(NATIVE, json!({ "n_predict": 2 }));
     server.await_metric("requests_deferred", 1);
-    let (streams, unstreamed) = (ROUTES.map(|route| start(route, json!({ "stream": true }))), start(CHAT, json!({})));
+    let (streams, unstreamed) =
+        (ROUTES.map(|route| start(route, json!({ "stream": true }))), start(CHAT, json!({})));
     server.await_metric("requests_deferred", 7);
 
-    let kill = std::process::Command::new("sh").args(["-c", &format!("kill {}", server.process.id())]).status();
+    let kill =
+        std::process::Command::new("sh").args(["-c", &format!("kill {}", server.process.id())]).status();
     assert!(kill.unwrap().success());
     client::eventually(|| (server.get("/health").status == 503).then_some(()));
     assert_eq!(start(CHAT, json!({})).finish().error(503, "stopping")["type"], "unavailable_error");

@@ -57,11 +57,16 @@ fn a_wrong_field_is_named() {
         (json!({ "grammar": "root ::= (" }), "expected )"),
         (json!({ "grammar": "root ::= \"a\"", "json_schema": {} }), "only one"),
         (json!({ "tool_choice": "required" }), "tool_choice"),
-        (json!({ "tools": tools, "tool_choice": { "type": "function", "function": { "name": "g" } } }), "tool_choice"),
+        (
+            json!({ "tools": tools, "tool_choice": { "type": "function", "function": { "name": "g" } } }),
+            "tool_choice",
+        ),
     ] {
         server.post(CHAT, &asking(CHAT, "Hi", more)).error(400, cause);
     }
-    server.post(RESPONSES, &asking(RESPONSES, "Hi", json!({ "previous_response_id": "r" }))).error(400, "stores nothing");
+    server
+        .post(RESPONSES, &asking(RESPONSES, "Hi", json!({ "previous_response_id": "r" })))
+        .error(400, "stores nothing");
     assert_eq!(server.post(MESSAGES, &json!({})).json(400)["type"], "error");
     assert_eq!(server.get("/v2/chat").error(404, "/v2/chat")["type"], "not_found_error");
     server.get(CHAT).error(405, "GET");
@@ -73,14 +78,20 @@ fn an_overflow_has_both_counts_and_the_words_that_agents_look_for() {
     let server = Served::new(&saying("Yes."), "-c 64");
     let refusal = |route| server.post(route, &asking(route, &"7".repeat(70), json!({}))).error(400, "> 64");
     let plain = refusal(COMPLETIONS);
-    assert_eq!(json!([plain["type"], plain["n_prompt_tokens"], plain["n_ctx"]]), json!(["exceed_context_size_error", 70, 64]));
+    assert_eq!(
+        json!([plain["type"], plain["n_prompt_tokens"], plain["n_ctx"]]),
+        json!(["exceed_context_size_error", 70, 64])
+    );
     assert!(refusal(MESSAGES)["message"].as_str().unwrap().starts_with("prompt is too long"));
     assert_eq!(refusal(RESPONSES)["code"], "context_length_exceeded");
     let events = server.streamed(RESPONSES, &asking(RESPONSES, &"7".repeat(70), json!({})));
     assert_eq!(joined(&events, "/response/error/code"), "context_length_exceeded");
 
     let huge = json!({ "max_tokens": (1_u64 << 32) + 2, "ignore_eos": true });
-    assert_eq!(server.whole(COMPLETIONS, &asking(COMPLETIONS, "7777", huge))["usage"]["completion_tokens"], 60);
+    assert_eq!(
+        server.whole(COMPLETIONS, &asking(COMPLETIONS, "7777", huge))["usage"]["completion_tokens"],
+        60
+    );
 }
 
 #[test]
