@@ -1,6 +1,7 @@
 //! Reads the input items and tools of a response.
 
 use kvern_text::Role;
+use serde_json::Value;
 
 use super::tools::{Tools, custom_arguments, qualified};
 use crate::Result;
@@ -17,25 +18,40 @@ pub fn conversation(fields: &mut Fields, service: &Service) -> Result<(Conversat
     if !instructions.text.is_empty() {
         conversation.push(Role::System, instructions);
     }
+    let (mut offered, mut effort) = (fields.objects("tools")?, fields.object("reasoning")?.take("effort"));
     match fields.need("input")? {
         input if input.value.is_string() => _ = conversation.push(Role::User, Content::read(Some(input))?),
-        input => input.objects()?.into_iter().try_for_each(|item| add_item(&mut conversation, item))?,
+        input => {
+            for mut item in input.objects()? {
+                // Codex sends settings as items, when it takes the model for one of OpenAI's.
+                match item.get::<String>("type")?.as_deref().unwrap_or("message") {
+                    "additional_tools" => offered.extend(item.objects("tools")?),
+                    "configuration_update" => {
+                        item.refuse("text", Value::Null)?;
+                        item.refuse("tools", Value::Null)?;
+                        effort = item.object("reasoning")?.take("effort").or(effort);
+                    }
+                    kind => add_item(&mut conversation, kind, item)?,
+                }
+            }
+        }
     }
-    for tool in fields.objects("tools")? {
+    for tool in offered {
         tools.offer(&mut conversation, tool, None)?;
     }
     conversation.read_tool_choice(fields.take("tool_choice"))?;
-    conversation.read_effort(fields.object("reasoning")?.take("effort"))?;
+    conversation.read_effort(effort)?;
     Ok((conversation.finish("input")?, tools))
 }
 
 /// The model's reasoning, text and calls come as items of their own, and join into one turn.
-fn add_item(conversation: &mut Conversation, mut item: Fields) -> Result<()> {
-    match item.get::<String>("type")?.as_deref().unwrap_or("message") {
+fn add_item(conversation: &mut Conversation, kind: &str, mut item: Fields) -> Result<()> {
+    match kind {
         "message" => match (role(&mut item)?, Content::read(Some(item.need("content")?))?) {
             (Role::Assistant, content) => append(&mut conversation.answer().content, &content.text),
             (role, content) => _ = conversation.push(role, content),
         },
+        "agent_message" => _ = conversation.push(Role::User, Content::read(item.take("content"))?),
         "reasoning" => {
             let whole = Content::read(item.take("content"))?.text;
             let text = if whole.is_empty() { Content::read(item.take("summary"))?.text } else { whole };
@@ -43,7 +59,7 @@ fn add_item(conversation: &mut Conversation, mut item: Fields) -> Result<()> {
                 append(&mut conversation.answer().reasoning, &text);
             }
         }
-        kind @ ("function_call" | "custom_tool_call") => {
+        "function_call" | "custom_tool_call" => {
             let name =
                 qualified(item.get::<String>("namespace")?.as_deref(), &item.require::<String>("name")?);
             let arguments = if kind == "function_call" {
