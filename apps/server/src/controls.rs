@@ -12,6 +12,7 @@ use crate::{Kind, Result};
 
 const MAX_CHOICES: i64 = 128;
 const MAX_TOP_LOGPROBS: i64 = 100;
+const MAX_BIASES: usize = 1 << 14;
 const MAX_STRINGS: usize = 256;
 const MAX_STRING_BYTES: usize = 1024;
 
@@ -180,6 +181,9 @@ fn logit_bias(field: Field, service: &Service) -> Result<Vec<(u32, f32)>> {
             _ => vec![service.token(&token)?],
         };
         biases.extend(tokens.into_iter().map(|token| (token, bias)));
+        if biases.len() > MAX_BIASES {
+            return Err(token.error(format!("may name {MAX_BIASES} tokens at most")));
+        }
     }
     Ok(biases)
 }

@@ -69,7 +69,7 @@ impl Request {
         check_answers(prompts.len() * controls.choices)?;
         prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
 
-        // A request with more answers than there are places waits until it can have them all.
+        // A request with more answers than there are places takes them all.
         let places = (prompts.len() * controls.choices).min(service.sequences + service.offer.queue);
         let full = |_| {
             Kind::Busy.error("the queue is full; try again, or start the server with a larger --max-queue")

@@ -4,7 +4,6 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use kvern_base::{failure, log};
 use kvern_engine::Engine;
@@ -33,6 +32,7 @@ impl Server {
         if !address.ip().is_loopback() && access.keys.is_empty() {
             log::warn!("anyone who can reach {address} may use the model; --api-key prevents that");
         }
+        log::debug!("listening on {address}");
         let shared = Arc::new(Shared::new(access, limits, address));
         let connections = http::accept(listener, shared.clone());
         let http = thread::Builder::new().name("http".into()).spawn(move || {
@@ -74,7 +74,7 @@ impl Server {
 async fn drain(mut signals: Signals, shared: Arc<Shared>, service: Arc<Service>) {
     signals.next().await;
     shared.phase.send_replace(Phase::Draining);
-    let limit: Duration = shared.limits.drain;
+    let limit = shared.limits.drain;
     log::info!("stopping; answers under way have {} seconds to finish", limit.as_secs());
     let every_place = service.places.acquire_many((service.sequences + service.offer.queue) as u32);
     tokio::select! {

@@ -121,8 +121,8 @@ mod tests {
 
     #[test]
     fn flags_we_lack_are_sorted_by_effect() {
-        let out = translated("run --mlock --prio -1 --mlock --jinja --mirostat 0 M --lora a -j {}");
-        assert_eq!(out, ("run M".into(), "--mlock --prio".into(), "--lora -j".into()));
+        let out = translated("run --mlock --prio -1 --mlock --jinja --mirostat 0 M --lora a -mu b");
+        assert_eq!(out, ("run M".into(), "--mlock --prio".into(), "--lora -mu".into()));
     }
 
     #[test]

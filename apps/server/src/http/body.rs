@@ -40,7 +40,10 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
             }
             if let Ok((bytes, share)) = &mut body {
                 match take(chunk.len()) {
-                    Ok(more) => (bytes.extend_from_slice(&chunk), share.merge(more)).0,
+                    Ok(more) => {
+                        share.merge(more);
+                        bytes.extend_from_slice(&chunk);
+                    }
                     Err(error) => body = Err(error),
                 }
             }

@@ -10,10 +10,27 @@ use crate::service::Service;
 
 const AS_WRITTEN: DecodeOptions = DecodeOptions { show_control: true, starts_text: true };
 
+/// Also takes vLLM's `prompt` or `messages`, by which its router learns what each replica has cached.
 pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let add_bos = fields.get_or_default("add_special")?;
+    fields.skip(&["model"]);
     let parse_special = fields.get("parse_special")?.unwrap_or(true);
-    let tokens = service.tokens(fields.need("content")?, EncodeOptions { add_bos, parse_special })?;
+    let tokens = if fields.peek("messages").is_some() {
+        service.render(&chat::conversation(fields, service)?)?.tokens
+    } else if let Some(prompt) = fields.take("prompt") {
+        let add_bos = fields.get("add_special_tokens")?.unwrap_or(true);
+        service.tokens(prompt, EncodeOptions { add_bos, parse_special })?
+    } else {
+        let add_bos = fields.get_or_default("add_special")?;
+        return listed(
+            service.tokens(fields.need("content")?, EncodeOptions { add_bos, parse_special })?,
+            fields,
+            service,
+        );
+    };
+    Ok(json!({ "tokens": tokens, "count": tokens.len(), "max_model_len": service.context }))
+}
+
+fn listed(tokens: Vec<u32>, fields: &mut Fields, service: &Service) -> Result<Value> {
     if !fields.get_or_default::<bool>("with_pieces")? {
         return Ok(json!({ "tokens": tokens }));
     }

@@ -49,12 +49,17 @@ impl Served {
     }
 
     pub fn in_folder(folder: Folder, flags: &str) -> Self {
+        Self::until(" at http://", folder, flags)
+    }
+
+    /// Waits for the line of the log that has the address after `label`.
+    pub fn until(label: &str, folder: Folder, flags: &str) -> Self {
         let mut call = folder.kvern(&format!("serve M --port 0 -t 1 {flags}"));
         let process = call.0.stderr(File::create(folder.path("log")).unwrap()).spawn().unwrap();
         let mut served = Self { process, address: String::new(), folder };
         let port = eventually(|| {
             assert!(served.process.try_wait().unwrap().is_none(), "{}", served.log());
-            Some(served.log().split_once(" at http://")?.1.split_once('\n')?.0.rsplit_once(':')?.1.to_owned())
+            Some(served.log().split_once(label)?.1.split_once('\n')?.0.rsplit_once(':')?.1.to_owned())
         });
         served.address = format!("127.0.0.1:{port}");
         served

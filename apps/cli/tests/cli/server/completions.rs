@@ -138,7 +138,10 @@ fn a_conversation_reaches_the_prompt_whole_and_a_last_answer_is_continued() {
     assert_eq!(server.whole("/apply-template", &body)["prompt"], prompt);
     // Read as a control token, the user's marker would be nine tokens shorter.
     let parsed = server.whole("/tokenize", &json!({ "content": prompt }))["tokens"].as_array().unwrap().len();
-    assert_eq!(reply["usage"]["prompt_tokens"], parsed + 9);
+    assert_eq!(
+        [&reply["usage"]["prompt_tokens"], &server.whole("/tokenize", &body)["count"]],
+        [parsed + 9; 2]
+    );
 }
 
 #[test]

@@ -84,6 +84,19 @@ fn a_stream_that_waits_shows_life_and_a_full_queue_says_so() {
 
 #[cfg(unix)]
 #[test]
+fn a_server_that_is_loading_says_so() {
+    let folder = crate::call::Folder::with(&random());
+    let pipe = folder.path("template");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let server = Served::until("listening on ", folder, "-v --chat-template-file template");
+    assert_eq!(server.get("/health").error(503, "Loading")["type"], "unavailable_error");
+    server.post(CHAT, &asking(CHAT, "Hi", json!({}))).error(503, "Loading");
+    std::fs::write(pipe, "{{ messages[0].content }}").unwrap();
+    client::eventually(|| (server.get("/health").status == 200).then_some(()));
+}
+
+#[cfg(unix)]
+#[test]
 fn sigterm_lets_answers_finish_for_a_time_and_gives_every_stream_an_ending() {
     let mut server = Served::new(&endless(), "-np 4 --drain-timeout 3");
     let start = |route, more| server.start(route, &asking(route, "\n", more));

@@ -25,14 +25,14 @@ pub struct Responses {
 impl Protocol for Responses {
     fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
         let mut fixed = Map::new();
-        for (name, default) in [
+        for (name, value) in [
             ("id", json!(format!("resp_{}", new_id()))),
             ("object", json!("response")),
             ("created_at", json!(now())),
             ("model", json!(service.offer.name)),
             ("store", json!(false)),
         ] {
-            fixed.insert(name.into(), default);
+            fixed.insert(name.into(), value);
         }
         let defaults =
             [("tools", json!([])), ("tool_choice", json!("auto")), ("parallel_tool_calls", json!(true))];
