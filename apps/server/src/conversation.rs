@@ -8,7 +8,7 @@ use crate::fields::{Field, Fields};
 use crate::service::Service;
 use crate::{Error, Kind, Result};
 
-const MAX_TOOLS: usize = 1024;
+const MAX_TOOLS: usize = 1000;
 
 pub struct Conversation {
     pub messages: Vec<Message>,
