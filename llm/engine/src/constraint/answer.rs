@@ -3,14 +3,12 @@
 use kvern_text::{AnswerFormat, CallFormat, ChatOptions, ReasoningFormat, Start, Tool, ToolChoice};
 
 use super::arguments::Arguments;
+use super::calls::Calls;
 use super::lark::{Lark, quoted};
-use super::markers::{ANY, GAP, pattern, split_marker, without};
+use super::markers::{ANY, GAP, split_marker, without};
 use super::{Grammar, Refusable};
 
 const MAX_TOOLS: usize = 1000;
-
-/// Llama 3 may write this token, which gives no text, ahead of a call that has no marker.
-const CALL_HINT: &str = "<|python_tag|>";
 
 pub(super) struct Answer<'a> {
     format: &'a AnswerFormat,
@@ -51,16 +49,11 @@ impl<'a> Answer<'a> {
             }
             _ => {}
         }
-        let formats = if tools.is_empty() {
-            0
-        } else if must_call {
-            1
-        } else {
-            format.calls.len()
-        };
+        // The model is asked for the first format, and may fall back on another.
+        let formats = if must_call { 1 } else { format.calls.len() };
+        let calls = if tools.is_empty() { &[] } else { &format.calls[..formats] };
         let parallel_calls = options.parallel_calls && !matches!(choice, ToolChoice::Named(_));
-        let answer =
-            Self { format, tools, calls: &format.calls[..formats], must_call, parallel_calls, content };
+        let answer = Self { format, tools, calls, must_call, parallel_calls, content };
         Ok((answer.has_tools() || content.is_some()).then_some(answer))
     }
 
@@ -70,7 +63,10 @@ impl<'a> Answer<'a> {
 
     /// Adds its rules, and returns the expression that matches it.
     pub fn write(&self, lark: &mut Lark, arguments: &mut Arguments) -> Refusable<String> {
-        let calls = self.calls.iter().map(|format| self.calls_in(format, lark, arguments));
+        let calls = self
+            .calls
+            .iter()
+            .map(|format| Calls::new(format, &self.tools, self.parallel_calls, arguments, lark));
         let calls = calls.collect::<Refusable<Vec<_>>>()?;
         // It is compiled even if only a call may come, so that a fault in it is always reported.
         let content =
@@ -92,7 +88,7 @@ impl<'a> Answer<'a> {
     fn text_or_calls(&self, calls: &[Calls], content: Option<String>, lark: &mut Lark) -> String {
         let AnswerFormat { reasoning, start, .. } = *self.format;
         let has_text = self.is_free() || start == Start::Content;
-        let text = self.free_text(lark);
+        let text = self.free_text(calls, lark);
         let mut choices = Vec::new();
         for calls in calls {
             for &first in calls.format.first {
@@ -102,7 +98,7 @@ impl<'a> Answer<'a> {
                         choices.push(format!("{} {}", lark.spelled_after(GAP, first), calls.named))
                     }
                     (false, _) if start == Start::Content => {}
-                    (false, _) => choices.push(self.unmarked(first, calls, lark)),
+                    (false, _) => choices.push(calls.unmarked(first, self.content.is_some(), lark)),
                 }
             }
         }
@@ -137,11 +133,10 @@ impl<'a> Answer<'a> {
         let inside = self.message(reasoning.close, &answer, lark);
         let mut choices = vec![format!("{} {inside}", lark.spelled(reasoning.open))];
         if let Some(content) = content.or(self.is_free().then(|| inside.clone())) {
-            choices.push(format!("{} {content}", any_of(reasoning.content, lark)));
+            choices.push(format!("{} {content}", lark.any_of(reasoning.content)));
         }
-        choices.extend(
-            calls.iter().map(|calls| format!("{} {}", any_of(calls.format.first, lark), calls.named)),
-        );
+        choices
+            .extend(calls.iter().map(|calls| format!("{} {}", lark.any_of(calls.format.first), calls.named)));
         lark.define(&answer, &choices.join(" | "));
         if matches!(self.format.start, Start::Reasoning | Start::Content) { inside } else { answer }
     }
@@ -155,18 +150,15 @@ impl<'a> Answer<'a> {
     }
 
     /// The terminal for text that opens neither reasoning nor a call.
-    fn free_text(&self, lark: &mut Lark) -> String {
+    fn free_text(&self, calls: &[Calls], lark: &mut Lark) -> String {
         let mut markers = Vec::new();
         let mut starts = Vec::new();
-        for format in self.calls {
-            for &first in format.first {
+        for calls in calls {
+            for &first in calls.format.first {
                 if is_marked(first) {
                     markers.push(split_marker(first).0);
                 } else if self.format.start != Start::Content {
-                    let names: Vec<String> = self.tools.iter().map(|tool| quoted(&tool.name)).collect();
-                    let end: String =
-                        format.after_name.iter().flat_map(|after| after.chars()).take(1).collect();
-                    starts.push(format!("{} ({}) {}", pattern(first), names.join(" | "), quoted(&end)));
+                    starts.push(calls.telling_start(first));
                 }
             }
         }
@@ -178,89 +170,9 @@ impl<'a> Answer<'a> {
         }
         lark.terminal(&text)
     }
-
-    /// Calls that start like ordinary text, with `first`.
-    fn unmarked(&self, first: &str, calls: &Calls, lark: &mut Lark) -> String {
-        let mut choices = Vec::new();
-        for (tool, rest) in self.tools.iter().zip(&calls.arguments) {
-            for after in calls.format.after_name {
-                // The lexer must cut this as it cuts the content, or one of them would win before they differ.
-                let start = if self.content.is_some() {
-                    let parts = json_parts(&format!("{first}{}{after}", tool.name));
-                    let space = lark.terminal("\" \"?");
-                    format!("({})", parts.join(&format!(" {space} ")) + " " + &space)
-                } else {
-                    let [first, after] = [first, after].map(|spelling| lark.terminal(&pattern(spelling)));
-                    lark.terminal(&format!("{GAP} {first} {} {after}", quoted(&tool.name)))
-                };
-                choices.push(format!("{start} {rest}"));
-            }
-        }
-        let hint = lark.vocabulary.marker(CALL_HINT).map(|id| format!("<[{id}]>? ")).unwrap_or_default();
-        format!("{hint}{} {}", lark.choice(choices), calls.later)
-    }
-
-    fn calls_in(
-        &self,
-        format: &'a CallFormat,
-        lark: &mut Lark,
-        arguments: &mut Arguments,
-    ) -> Refusable<Calls<'a>> {
-        // The other spellings without an id are slips that the parser forgives.
-        let endings = format.after_arguments.iter().enumerate();
-        let endings: Vec<&str> =
-            endings.filter(|(at, end)| *at == 0 || end.contains('*')).map(|(_, end)| *end).collect();
-        let (opening, ending) = (any_of(format.after_name, lark), any_of(&endings, lark));
-        let rests = self
-            .tools
-            .iter()
-            .map(|tool| Ok(format!("{} {ending}", arguments.write(tool, format.arguments, lark)?)));
-        let rests = rests.collect::<Refusable<Vec<_>>>()?;
-        let call = self
-            .tools
-            .iter()
-            .zip(&rests)
-            .map(|(tool, rest)| format!("{} {opening} {rest}", quoted(&tool.name)));
-        let call = lark.choice(call);
-
-        let next = format.next.first().filter(|_| self.parallel_calls);
-        let more = next
-            .map(|next| format!("({} {call})*", lark.spelled_after(GAP, next.trim_start())))
-            .unwrap_or_default();
-        let later = format!(
-            "{more} {} {}",
-            format.close.first().map(|close| lark.spelled_after(GAP, close)).unwrap_or_default(),
-            lark.terminal(GAP)
-        );
-        Ok(Calls { format, named: format!("{call} {later}"), arguments: rests, later })
-    }
 }
 
-/// Expressions for the calls of one format.
-struct Calls<'a> {
-    format: &'a CallFormat,
-    /// From the first call's name to the end of the answer.
-    named: String,
-    /// For each tool, from its arguments to the end of its call.
-    arguments: Vec<String>,
-    /// From the end of the first call to the end of the answer.
-    later: String,
-}
-
+/// Whether the opening of a call has a marker, and so is no ordinary text.
 fn is_marked(first: &str) -> bool {
     first.starts_with(['<', '['])
-}
-
-fn any_of(spellings: &[&str], lark: &mut Lark) -> String {
-    let choices: Vec<String> = spellings.iter().map(|spelling| lark.spelled(spelling)).collect();
-    lark.choice(choices)
-}
-
-/// The strings and the marks of a stretch of JSON, each as a terminal.
-fn json_parts(json: &str) -> Vec<String> {
-    let parts = json.split('"').enumerate().flat_map(|(at, part)| match at % 2 {
-        0 => part.matches(|mark| mark != ' ').map(quoted).collect(),
-        _ => vec![quoted(&format!("\"{part}\""))],
-    });
-    parts.collect()
 }

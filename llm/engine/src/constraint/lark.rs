@@ -61,3 +61,13 @@ impl<'v> Lark<'v> {
 pub(super) fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\x7f', r"\u007f")
 }
+
+/// An expression that matches from `least` to `most` of `expression` in a row.
+pub(super) fn repeated(expression: &str, least: u32, most: Option<u32>) -> String {
+    match (least, most) {
+        (_, Some(0)) => quoted(""),
+        (1, Some(1)) => expression.into(),
+        (_, Some(most)) => format!("({expression}){{{least},{most}}}"),
+        (_, None) => format!("({expression}){{{least},}}"),
+    }
+}

@@ -44,6 +44,11 @@ impl Lark<'_> {
         self.spelled_after(&quoted(""), spelling)
     }
 
+    pub fn any_of(&mut self, spellings: &[&str]) -> String {
+        let choices: Vec<String> = spellings.iter().map(|spelling| self.spelled(spelling)).collect();
+        self.choice(choices)
+    }
+
     /// Matches `before`, which is part of a terminal, and then `spelling`.
     pub fn spelled_after(&mut self, before: &str, spelling: &str) -> String {
         let token = spelling.match_indices(['<', '[']).find_map(|(start, _)| {

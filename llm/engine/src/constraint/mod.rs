@@ -3,6 +3,7 @@
 mod allowance;
 mod answer;
 mod arguments;
+mod calls;
 mod gbnf;
 mod lark;
 mod markers;

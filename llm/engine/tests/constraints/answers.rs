@@ -103,6 +103,16 @@ fn a_call_without_a_marker_is_told_from_json_content() {
 }
 
 #[test]
+fn a_model_may_fall_back_on_its_own_format_unless_it_must_call() {
+    let mut chat = Chat::new(CallFormat::HERMES);
+    chat.format.calls.push(CallFormat::MISTRAL);
+    let own = r#"[TOOL_CALLS]add[ARGS]{"n":1}"#;
+    chat.check(&[CALL, own], &[&own.replace('1', "null")]);
+    chat.options.tool_choice = ToolChoice::Required;
+    chat.check(&[CALL], &[own]);
+}
+
+#[test]
 fn an_answer_may_be_a_row_of_messages() {
     let mut chat = Chat::new(CallFormat::HARMONY);
     let [thought, remark] =
@@ -158,6 +168,8 @@ fn properties_come_in_any_order_unless_the_tool_is_strict() {
         &[r#"{"x":1,"m":{"y":[{},"z"]},"a":null}"#],
         &[r#"{"a":1}"#, r#"{"x":null}"#],
     );
+    let single = json!({"properties": {"a": {"type": "array", "maxItems": 1}}});
+    check_arguments(vec![tool("f", single)], &[r#"{"a":[1]}"#, r#"{"a":[]}"#], &[r#"{"a":[1,2]}"#]);
     let wide: Map<_, _> = (0..100).map(|key| (key.to_string(), json!({}))).collect();
     let wide = json!({"properties": wide, "required": ["99"]});
     check_arguments(vec![tool("f", wide)], &[r#"{"98":1,"99":1,"0":1}"#], &[r#"{"98":1}"#]);

@@ -3,6 +3,7 @@
 //! llguidance knows only JSON, with properties in the schema's order. That suits a strict tool's JSON. But a
 //! model that is merely offered a tool writes them in any order, and would lose those that it had passed.
 
+mod containers;
 mod scalars;
 mod values;
 
@@ -29,6 +30,8 @@ pub(super) enum Detail {
 
 pub(super) struct Arguments {
     detail: Detail,
+    /// Two formats may share a style.
+    written: Vec<(ArgumentStyle, Vec<String>)>,
     /// The values in the schemas that have been enforced.
     values: usize,
     /// For each tool, the keywords that are not enforced.
@@ -39,14 +42,32 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub fn new(detail: Detail) -> Self {
-        Self { detail, values: 0, lacking: BTreeMap::new(), tried: HashMap::new() }
+        Self { detail, written: Vec::new(), values: 0, lacking: BTreeMap::new(), tried: HashMap::new() }
     }
 
-    /// Adds the rules for the arguments of `tool`, and returns the expression that matches them.
-    pub fn write(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> Refusable<String> {
-        let written =
-            if tool.strict { self.strict(tool, style, lark) } else { Ok(self.lenient(tool, style, lark)) };
-        written.map_err(|reason| format!("in the strict tool {:?}, {reason}", tool.name))
+    /// Adds the rules for the arguments of each of `tools`, which are the same on every call, and returns the
+    /// expressions that match them.
+    pub fn write(
+        &mut self,
+        tools: &[&Tool],
+        style: ArgumentStyle,
+        lark: &mut Lark,
+    ) -> Refusable<Vec<String>> {
+        if let Some((_, written)) = self.written.iter().find(|(known, _)| *known == style) {
+            return Ok(written.clone());
+        }
+        self.values = 0;
+        let mut written = Vec::new();
+        for tool in tools {
+            let named = |reason| format!("in the strict tool {:?}, {reason}", tool.name);
+            written.push(if tool.strict {
+                self.strict(tool, style, lark).map_err(named)?
+            } else {
+                self.lenient(tool, style, lark)
+            });
+        }
+        self.written.push((style, written.clone()));
+        Ok(written)
     }
 
     /// A line for each tool whose schema is not enforced in full.

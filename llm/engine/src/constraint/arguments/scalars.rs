@@ -6,12 +6,9 @@ use llguidance::regex_to_lark;
 use serde_json::{Value, json};
 
 use super::values::Values;
-use crate::constraint::lark::quoted;
+use crate::constraint::lark::{quoted, repeated};
 use crate::constraint::markers::{split_marker, without};
 use crate::constraint::schema;
-
-/// A key of JSON. With no `\u`, it cannot be a listed key in disguise.
-pub(super) const JSON_KEY: &str = r#"/"([^"\\\x00-\x1f]|\\["\\nrt])*"/"#;
 
 /// A bound on a length is lowered to this, which no answer reaches.
 const MAX_LENGTH: u64 = 1_000_000;
@@ -46,10 +43,7 @@ impl Values<'_, '_> {
         let mut limits = Vec::new();
         match self.bounds(schema, "minLength", "maxLength") {
             (0, None) => {}
-            (least, most) => limits.push(format!(
-                "/(?s:.{{{least},{}}})/",
-                most.map(|most| most.to_string()).unwrap_or_default()
-            )),
+            (least, most) => limits.push(repeated("/(?s:.)/", least, most)),
         }
         // A terminal matches the whole text, whereas a pattern without both anchors may match a part.
         let pattern =
@@ -86,13 +80,13 @@ impl Values<'_, '_> {
     }
 
     /// The least and the most that two keywords allow.
-    pub fn bounds(&mut self, schema: &Value, min: &'static str, max: &'static str) -> (u64, Option<u64>) {
+    pub fn bounds(&mut self, schema: &Value, min: &'static str, max: &'static str) -> (u32, Option<u32>) {
         let most = schema[max].as_u64().map(|most| most.min(MAX_LENGTH));
         let least = schema[min].as_u64().filter(|&least| least <= most.unwrap_or(MAX_LENGTH));
         for (keyword, bound) in [(min, least), (max, most)] {
             self.lacking.extend(schema.get(keyword).filter(|_| bound.is_none()).map(|_| keyword));
         }
-        (least.unwrap_or(0), most)
+        (least.unwrap_or(0) as u32, most.map(|most| most as u32))
     }
 
     /// Text that fits all of `limits`, between the markers of a bare string.

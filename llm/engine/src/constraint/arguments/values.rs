@@ -1,12 +1,12 @@
-//! Writes the rules for what a schema accepts, with an object's properties in any order.
+//! Writes the rules for what a schema accepts, and notes the keywords that they do not enforce.
 
 use std::collections::{BTreeSet, HashMap};
 
-use kvern_text::{ArgumentStyle, Tags};
+use kvern_text::ArgumentStyle;
 use serde_json::Value;
 
-use crate::constraint::lark::{Lark, quoted};
-use crate::constraint::schema::{self, SPACE};
+use crate::constraint::lark::Lark;
+use crate::constraint::schema;
 
 /// Keywords that rule out values of one type, and are enforced where that type is written out.
 const TYPED: &[&str] = &[
@@ -54,12 +54,6 @@ const LACKING: &[&str] = &[
 
 const TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 
-/// A rule's parameter has a bit for each of this many properties. Any more may be repeated.
-const MAX_TRACKED: usize = 64;
-
-/// A key that no quotes surround.
-const BARE_KEY: &str = r#"/[^\s<>:,{}\[\]"]+/"#;
-
 pub(super) struct Values<'a, 'v> {
     root: &'a Value,
     pub lark: &'a mut Lark<'v>,
@@ -89,7 +83,7 @@ impl<'a, 'v> Values<'a, 'v> {
     }
 
     /// In the tagged style, a value includes the tag that ends it.
-    fn value(&mut self, schema: &'a Value, style: ArgumentStyle) -> String {
+    pub fn value(&mut self, schema: &'a Value, style: ArgumentStyle) -> String {
         if let Some(reference) = schema["$ref"].as_str()
             && let Some(target) = schema::target(self.root, reference)
         {
@@ -173,108 +167,6 @@ impl<'a, 'v> Values<'a, 'v> {
     pub fn ended(&mut self, value: &str, style: ArgumentStyle) -> String {
         let ArgumentStyle::Tagged(tags) = style else { return value.into() };
         format!("{value} {}", self.lark.spelled(tags.after_value))
-    }
-
-    fn array(&mut self, schema: &'a Value, style: ArgumentStyle) -> String {
-        let is_tuple = schema["prefixItems"].is_array() || schema["items"].is_array();
-        if schema["items"].is_array() {
-            self.lacking.insert("items");
-        }
-        let item = self.value(if is_tuple { &Value::Null } else { &schema["items"] }, style);
-        let [open, comma, close] = ["[", ",", "]"].map(|mark| self.mark(mark));
-        let (least, most) = self.bounds(schema, "minItems", "maxItems");
-        let more = most.map(|most| most.saturating_sub(1).to_string()).unwrap_or_default();
-        let items = format!("({item} ({comma} {item}){{{},{more}}})", least.saturating_sub(1));
-        match (least, most) {
-            (_, Some(0)) => format!("{open} {close}"),
-            (0, _) => format!("{open} {items}? {close}"),
-            _ => format!("{open} {items} {close}"),
-        }
-    }
-
-    /// Unless the schema says otherwise, an object takes other properties only if it lists none.
-    fn object(&mut self, schema: &'a Value, takes_none: bool, style: ArgumentStyle) -> String {
-        let required: Vec<&str> =
-            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        let listed =
-            schema["properties"].as_object().into_iter().flatten().filter(|(_, value)| *value != false);
-        let listed: Vec<&str> = listed.map(|(key, _)| key.as_str()).collect();
-        let mut seen = BTreeSet::new();
-        let mut keys: Vec<&str> = required.into_iter().filter(|key| seen.insert(*key)).collect();
-        let required = keys.len();
-        keys.extend(listed.iter().filter(|key| seen.insert(**key)));
-        if required > MAX_TRACKED {
-            self.lacking.insert("required");
-        }
-
-        let others = &schema["additionalProperties"];
-        let has_patterns = schema["patternProperties"].is_object();
-        let is_open =
-            has_patterns || if others.is_null() { listed.is_empty() && !takes_none } else { others != false };
-        let others = if has_patterns { &Value::Null } else { others };
-        let spell = |key: &str| {
-            quoted(&if style == ArgumentStyle::Json { Value::from(key).to_string() } else { key.into() })
-        };
-        let member = |key| self.member(&spell(key), schema["properties"].get(key).unwrap_or(others), style);
-        let mut members: Vec<String> = keys.iter().copied().map(member).collect();
-        let tracked = members.len().min(MAX_TRACKED);
-        if is_open {
-            let any = if style == ArgumentStyle::Json { super::scalars::JSON_KEY } else { BARE_KEY };
-            let taken = keys
-                .iter()
-                .copied()
-                .chain(schema["properties"].as_object().into_iter().flatten().map(|(key, _)| &**key));
-            let taken: Vec<String> = taken.map(spell).chain([quoted("")]).collect();
-            let key = self.lark.terminal(&format!("{any} & ~({})", taken.join(" | ")));
-            members.push(self.member(&key, others, style));
-        }
-
-        let [open, comma, close] = match style {
-            ArgumentStyle::Tagged(_) => ["", "", ""].map(quoted),
-            _ => ["{", ",", "}"].map(|mark| self.mark(mark)),
-        };
-        let members = self.in_any_order(&members, tracked, required.min(tracked), &comma);
-        format!("{open} {members}{} {close}", if required == 0 { "?" } else { "" })
-    }
-
-    fn member(&mut self, key: &str, schema: &'a Value, style: ArgumentStyle) -> String {
-        let value = self.value(schema, style);
-        match style {
-            ArgumentStyle::Tagged(Tags { before_key, before_value, .. }) => {
-                format!("{} {key} {} {value}", self.lark.spelled(before_key), self.lark.spelled(before_value))
-            }
-            _ => format!("{key} {} {value}", self.mark(":")),
-        }
-    }
-
-    /// One or more of `members`. The first `tracked` come once at most, and the first `required` must.
-    fn in_any_order(&mut self, members: &[String], tracked: usize, required: usize, comma: &str) -> String {
-        if tracked == 0 {
-            let member = self.lark.choice(members.iter().cloned());
-            return if members.is_empty() { member } else { format!("({member} ({comma} {member})*)") };
-        }
-        // The parameter of these two rules has a bit set for each member that has been written.
-        let (some, rest) = (self.lark.declare(), self.lark.declare());
-        let choices = members.iter().enumerate().map(|(bit, member)| match bit < tracked {
-            true => format!("{member} {rest}::set_bit({bit}) %if bit_clear({bit})"),
-            false => format!("{member} {rest}::_"),
-        });
-        self.lark.define(&format!("{some}::_"), &choices.collect::<Vec<_>>().join(" | "));
-        let may_end = if required == 0 { String::new() } else { format!("%if is_ones([0:{required}])") };
-        let may_go_on =
-            if members.len() > tracked { String::new() } else { format!("%if not(is_ones([0:{tracked}]))") };
-        self.lark.define(&format!("{rest}::_"), &format!("\"\" {may_end} | {comma} {some}::_ {may_go_on}"));
-        self.lark.choice([format!("{some}::0x0")])
-    }
-
-    /// A mark of JSON, with the white space that may lie inside it.
-    fn mark(&mut self, mark: &str) -> String {
-        let [before, after] = if "]}".contains(mark) {
-            [format!("/{SPACE}/?"), String::new()]
-        } else {
-            [String::new(), format!("/{SPACE}/?")]
-        };
-        self.lark.terminal(&format!("{before} {} {after}", quoted(mark)))
     }
 
     /// Notes the keywords of `schema` that rule out values, apart from those that are `enforced`.

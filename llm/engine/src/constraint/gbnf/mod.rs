@@ -6,7 +6,7 @@
 
 mod parse;
 
-use super::lark::{Lark, quoted};
+use super::lark::{Lark, quoted, repeated};
 use super::{MAX_BYTES, Refusable};
 use parse::{Atom, Item, Rule};
 
@@ -32,12 +32,7 @@ pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
             Atom::Tokens(ids) => format!("<[{ids}]>"),
             Atom::Rule(rule) => names[*rule].clone(),
         };
-        match (least, most) {
-            (_, Some(0)) => quoted(""),
-            (1, Some(1)) => atom,
-            (_, Some(most)) => format!("({atom}){{{least},{most}}}"),
-            (_, None) => format!("({atom}){{{least},}}"),
-        }
+        repeated(&atom, *least, *most)
     };
     let sequence = |items: &Vec<Item>| match &items[..] {
         [] => quoted(""),
@@ -55,11 +50,11 @@ fn loop_instead_of_recursing(rules: &mut Vec<Rule>, rule: usize) {
     if !rules[rule].iter().any(recurses) || rules[rule].iter().all(recurses) {
         return;
     }
-    let (mut repeated, last): (Rule, Rule) = std::mem::take(&mut rules[rule]).into_iter().partition(recurses);
-    repeated.iter_mut().for_each(|items| drop(items.pop()));
+    let (mut looping, last): (Rule, Rule) = std::mem::take(&mut rules[rule]).into_iter().partition(recurses);
+    looping.iter_mut().for_each(|items| drop(items.pop()));
     let repeats = Item { atom: Atom::Rule(rules.len()), least: 0, most: None };
     rules[rule] = vec![vec![repeats, Item::once(Atom::Rule(rules.len() + 1))]];
-    rules.extend([repeated, last]);
+    rules.extend([looping, last]);
 }
 
 /// Whether a rule reaches neither a cycle nor a token.
