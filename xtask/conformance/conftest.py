@@ -1,15 +1,17 @@
 """What several checks share, each made once: the C library, and models made by outside programs alone."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+import clients
 import smollm_gguf
 import tiny
 from programs import llama, run
+from servers import serve
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +34,21 @@ def smollm(smollm_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Cal
         return path
 
     return file
+
+
+@pytest.fixture(scope="session")
+def smollm_url(smollm: Callable[[str], Path]) -> Iterator[str]:
+    with serve(smollm("F16"), *clients.FLAGS, "--api-key", clients.KEY) as server:
+        yield server.url
+
+
+@pytest.fixture(scope="session")
+def thinker_url(smollm: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """A server whose answers are all reasoning."""
+    template = tmp_path_factory.mktemp("thinker") / "template.jinja"
+    template.write_text(clients.THINKING_TEMPLATE)
+    with serve(smollm("F16"), *clients.FLAGS, "--chat-template-file", template) as server:
+        yield server.url
 
 
 @pytest.fixture(scope="session")

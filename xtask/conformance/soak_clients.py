@@ -21,7 +21,7 @@ class Route(NamedTuple):
     prompt: str
     # Patterns for the last event of a whole stream, and for the name of its count of tokens.
     ending: bytes
-    count: bytes
+    counter: bytes
 
 
 ROUTES = [
@@ -56,7 +56,7 @@ def valid(rng: random.Random) -> Request:
     body = fields(route, shared + text(rng, 600))
     body |= {"max_tokens": length, "ignore_eos": True, "stream": streams}
     body |= {"temperature": rng.choice([0, 0.8]), "stream_options": {"include_usage": True}}
-    if route.count == b"completion_tokens" and rng.random() < 0.2:
+    if route.counter == b"completion_tokens" and rng.random() < 0.2:
         body["n"] = rng.randint(2, 3)
     if route.path == "/v1/completions" and rng.random() < 0.2:
         body |= {"echo": True, "logprobs": 2}
@@ -106,19 +106,20 @@ class Clients:
             self.longest_wait = max(self.longest_wait, time.monotonic() - start)
 
     async def ask(self, request: Request, rng: random.Random) -> str:
-        response = None
-        try:
-            while (response := await self.session.post(request.route.path, data=request.body)).status == 429:
-                await response.read()
-                self.outcomes["retried after 429"] += 1
-                response = None
-                await asyncio.sleep(rng.random())
-            async with response:
-                return self.judge(request, response.status, await response.read())
-        except aiohttp.ClientError as error:
-            if self.is_stopping and response is None:
-                return "not connected in shutdown"
-            return self.fault(request, repr(error))
+        while True:
+            status = None
+            try:
+                async with self.session.post(request.route.path, data=request.body) as response:
+                    status = response.status
+                    reply = await response.read()
+            except aiohttp.ClientError as error:
+                if self.is_stopping and status is None:
+                    return "not connected in shutdown"
+                return self.fault(request, repr(error))
+            if status != 429:
+                return self.judge(request, status, reply)
+            self.outcomes["retried after 429"] += 1
+            await asyncio.sleep(rng.random())
 
     def judge(self, request: Request, status: int, reply: bytes) -> str:
         last = reply.removesuffix(b"\n\n").rpartition(b"\n\n")[2]
@@ -131,7 +132,7 @@ class Clients:
             return "refused as bad"
         if request.streams and not (reply.endswith(b"\n\n") and re.search(request.route.ending, last)):
             return self.fault(request, f"a stream with no ending: {last[-200:]!r}")
-        counts = re.findall(rb'"%s":(\d+)' % request.route.count, reply)[-1:]
+        counts = re.findall(rb'"%s":(\d+)' % request.route.counter, reply)[-1:]
         if counts != [b"%d" % request.tokens]:
             return self.fault(request, f"{counts} tokens in place of {request.tokens}")
         return "completed"
