@@ -8,6 +8,7 @@ SIGTERM under a new load.
 import asyncio
 import random
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -50,21 +51,24 @@ class Soak:
 
     async def load(self, seconds: int) -> None:
         running, start = self.start_clients(), time.monotonic()
-        minute, filled, memory = min(60, seconds / 3), float("inf"), []
+        minute, filled = min(60, seconds / 3), float("inf")
+        memory: dict[int, list[float]] = {}
         while (elapsed := time.monotonic() - start) < seconds and not running.done():
             # An answer is pre-empted only when no page is left.
             if self.server.metrics()["preemptions_total"]:
                 filled = min(filled, elapsed)
-            if elapsed >= 2 * minute:
-                memory.append(resident_mib(self.server))
+            # Requests in flight move single samples by several percent, so sixths of a minute are compared.
+            if (sixth := int(6 * elapsed / minute)) >= 11:
+                memory.setdefault(sixth, []).append(resident_mib(self.server))
             await asyncio.sleep(0.25)
         self.clients.go_on = False
         await running
         self.check(f"the pool was full after {filled:.1f} s", holds=filled <= minute)
-        growth = max(memory) / memory[0] - 1
+        first, *later = map(statistics.median, memory.values())
+        growth, peak = max(later) / first - 1, max(map(max, memory.values()))
         self.check(
-            f"resident memory: {memory[0]:.1f} MiB after {2 * minute:.0f} s, then at most {growth:.1%} more, "
-            f"and {memory[-1]:.1f} MiB at the end",
+            f"resident memory: {first:.1f} MiB at {2 * minute:.0f} s, then at most {growth:+.1%} "
+            f"(medians of {minute / 6:.1f} s; the highest sample was {peak:.1f} MiB)",
             holds=growth < GROWTH,
         )
 
