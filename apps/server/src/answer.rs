@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kvern_engine::{Event, Finish, Score, Stats};
 use kvern_text::{AnswerParser, Part};
 
 use crate::Result;
-use crate::service::{Service, now};
+use crate::service::Service;
 
 pub struct Answer {
     pub service: Arc<Service>,
-    pub created: u64,
+    pub created: i64,
     /// What follows each protocol's prefix in the ids of this answer and its blocks.
     pub id: String,
     pub prompts: Vec<Vec<u32>>,
@@ -81,7 +82,7 @@ pub struct Usage {
 
 impl Answer {
     pub fn new(service: Arc<Service>, prompts: Vec<Vec<u32>>, choices: Vec<Choice>) -> Self {
-        Self { service, created: now(), id: new_id(), prompts, choices }
+        Self { service, created: Timestamp::now().as_second(), id: new_id(), prompts, choices }
     }
 
     pub fn model(&self) -> &str {

@@ -1,8 +1,8 @@
 //! The model that is served, and what requests need of it besides the engine.
 
 use std::sync::{Arc, mpsc};
-use std::time::SystemTime;
 
+use jiff::Timestamp;
 use kvern_engine::{Constraints, Engine, Grammar, Sampling};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
@@ -47,7 +47,7 @@ pub struct Service {
     pub constraints: Constraints<'static>,
     pub context: usize,
     pub sequences: usize,
-    pub started: u64,
+    pub started: Timestamp,
     /// One for each answer that may be running or waiting.
     pub places: Arc<Semaphore>,
     pub orders: mpsc::Sender<Order>,
@@ -60,7 +60,7 @@ impl Service {
             constraints: Constraints::new(offer.model),
             context: engine.context(),
             sequences: engine.sequences(),
-            started: now(),
+            started: Timestamp::now(),
             places: Arc::new(Semaphore::new(engine.sequences() + offer.queue)),
             offer,
             orders,
@@ -115,9 +115,4 @@ impl Service {
             "prompt is too long: it has {bytes} bytes, and {limit} is the most for a context of {context} tokens"
         )))
     }
-}
-
-/// Seconds since 1970.
-pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
 }

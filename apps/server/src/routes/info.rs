@@ -82,10 +82,12 @@ fn describe(service: &Service) -> Value {
     json!({
         "id": name,
         "object": "model",
-        "created": service.started,
+        "created": service.started.as_second(),
         "owned_by": "kvern",
         "type": "model",
         "display_name": name,
+        "created_at": format!("{:.0}", service.started),
+        "lifecycle": "active",
         "max_model_len": service.context,
         "meta": {
             "n_ctx": service.context,

@@ -3,6 +3,7 @@
 mod request;
 mod tools;
 
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::answer::{Answer, BlockKind, Change, Ending, Update, Usage, new_id};
@@ -11,7 +12,7 @@ use crate::error::Dialect;
 use crate::fields::Fields;
 use crate::reply::{Frames, Protocol};
 use crate::request::{Input, Request};
-use crate::service::{Service, now};
+use crate::service::Service;
 use crate::{Error, Result};
 use tools::{Tools, custom_input};
 
@@ -28,7 +29,7 @@ impl Protocol for Responses {
         for (name, value) in [
             ("id", json!(format!("resp_{}", new_id()))),
             ("object", json!("response")),
-            ("created_at", json!(now())),
+            ("created_at", json!(Timestamp::now().as_second())),
             ("model", json!(service.offer.name)),
             ("store", json!(false)),
         ] {
