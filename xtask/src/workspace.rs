@@ -44,6 +44,11 @@ pub fn run(command: &mut Command) -> Result {
 /// The standard output of a command that must succeed. Its messages are shown only if it fails.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
+    // Build scripts watch what Cargo says of this crate, so passing that on would rebuild their crates.
+    let is_ours = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        command.env_remove(name);
+    }
     let output = command.output().map_err(|error| format!("cannot start {program}: {error}"))?;
     if !output.status.success() {
         eprint!("{}", String::from_utf8_lossy(&output.stderr));

@@ -12,6 +12,7 @@ mod error;
 mod fields;
 mod http;
 mod metrics;
+mod queue;
 mod reply;
 mod request;
 mod routes;

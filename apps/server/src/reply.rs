@@ -13,13 +13,14 @@ use futures_util::stream;
 use kvern_base::log;
 use kvern_engine::Event;
 use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::answer::{Answer, Update, Usage};
 use crate::error::Dialect;
 use crate::fields::Fields;
 use crate::http::{Shared, json_response};
+use crate::queue::Places;
 use crate::request::Request;
 use crate::service::Service;
 use crate::{Error, Kind, Result};
@@ -76,7 +77,7 @@ impl Frames {
 pub struct Pending {
     pub answer: Answer,
     pub events: mpsc::UnboundedReceiver<(usize, Event)>,
-    pub _places: OwnedSemaphorePermit,
+    pub _places: Places,
 }
 
 impl Pending {

@@ -26,7 +26,7 @@ pub struct Request {
 }
 
 pub enum Input {
-    Chat(Conversation),
+    Chat(Box<Conversation>),
     /// Each is continued as it is.
     Prompts(Vec<Vec<u32>>),
 }
@@ -69,12 +69,7 @@ impl Request {
         check_answers(prompts.len() * controls.choices)?;
         prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
 
-        // A request with more answers than there are places takes them all.
-        let places = (prompts.len() * controls.choices).min(service.sequences + service.offer.queue);
-        let full = |_| {
-            Kind::Busy.error("the queue is full; try again, or start the server with a larger --max-queue")
-        };
-        let places = service.places.clone().try_acquire_many_owned(places as u32).map_err(full)?;
+        let places = service.queue.join(prompts.len() * controls.choices)?;
 
         let decoder =
             Decoder::new(DecodeOptions { show_control: false, starts_text }).showing(controls.shown);

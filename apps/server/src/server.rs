@@ -76,9 +76,8 @@ async fn drain(mut signals: Signals, shared: Arc<Shared>, service: Arc<Service>)
     shared.phase.send_replace(Phase::Draining);
     let limit = shared.limits.drain;
     log::info!("stopping; answers under way have {} seconds to finish", limit.as_secs());
-    let every_place = service.places.acquire_many((service.sequences + service.offer.queue) as u32);
     tokio::select! {
-        _ = timeout(limit, every_place) => {}
+        _ = timeout(limit, service.queue.emptied()) => {}
         () = signals.next() => {}
     }
     shared.phase.send_replace(Phase::Stopped);

@@ -7,11 +7,11 @@ use kvern_engine::{Constraints, Engine, Grammar, Sampling};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 use crate::conversation::Conversation;
 use crate::fields::Field;
 use crate::metrics::Metrics;
+use crate::queue::Queue;
 use crate::worker::Order;
 use crate::{Kind, Result};
 
@@ -48,8 +48,7 @@ pub struct Service {
     pub context: usize,
     pub sequences: usize,
     pub started: Timestamp,
-    /// One for each answer that may be running or waiting.
-    pub places: Arc<Semaphore>,
+    pub queue: Queue,
     pub orders: mpsc::Sender<Order>,
     pub metrics: Arc<Metrics>,
 }
@@ -61,7 +60,7 @@ impl Service {
             context: engine.context(),
             sequences: engine.sequences(),
             started: Timestamp::now(),
-            places: Arc::new(Semaphore::new(engine.sequences() + offer.queue)),
+            queue: Queue::new(engine.sequences() + offer.queue),
             offer,
             orders,
             metrics,

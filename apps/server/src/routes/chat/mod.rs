@@ -33,7 +33,7 @@ impl Protocol for Chat {
         fields.refuse("modalities", json!(["text"]))?;
         let envelope = Envelope::read(fields, "chatcmpl", ["chat.completion", "chat.completion.chunk"])?;
         Ok((
-            Request { input: Input::Chat(conversation(fields, service)?), controls },
+            Request { input: Input::Chat(conversation(fields, service)?.into()), controls },
             Self { envelope, has_logprobs },
         ))
     }

@@ -34,7 +34,7 @@ impl Protocol for Messages {
         controls.constrain(response_format(output.object("format")?)?)?;
         controls.constrain(response_format(fields.object("output_format")?)?)?;
         fields.skip(&["cache_control"]);
-        Ok((Request { input: Input::Chat(conversation), controls }, Self))
+        Ok((Request { input: Input::Chat(conversation.into()), controls }, Self))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {

@@ -49,7 +49,7 @@ impl Protocol for Responses {
         fields.refuse("top_logprobs", 0)?;
         fields.skip(&["include", "stream_options", "truncation"]);
         let (conversation, tools) = request::conversation(fields, service)?;
-        Ok((Request { input: Input::Chat(conversation), controls }, Self { fixed, tools, events: 0 }))
+        Ok((Request { input: Input::Chat(conversation.into()), controls }, Self { fixed, tools, events: 0 }))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {
