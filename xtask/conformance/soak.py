@@ -1,8 +1,8 @@
 """Loads a server with more than its KV pool and queue can hold, for `cargo xtask soak`.
 
-The pool must fill in the first minute, and memory must stay level after the second; in a run of under three
-minutes, these are thirds of it. Then the clients finish, every page must have come back, and the server gets
-SIGTERM under a new load.
+The pool must fill in the first minute, and memory must stay level after the second, so a shorter run says
+nothing of memory. Then the clients finish, every page must have come back, and the server gets SIGTERM
+under a new load.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ from servers import Server, serve
 from soak_clients import CONTEXT, Clients
 
 CLIENTS, DRAIN, GROWTH = 64, 1, 0.05
+# In seconds: when memory must have stopped growing, and the span of each of its medians.
+SETTLED, WINDOW = 120, 10
 FLAGS = ["-c", str(CONTEXT), "--kv-pool", "3072", "--max-queue", "32", "--drain-timeout", str(DRAIN)]
 # A reply that is silent for this many seconds counts as lost.
 SILENCE = 300
@@ -51,24 +53,28 @@ class Soak:
 
     async def load(self, seconds: int) -> None:
         running, start = self.start_clients(), time.monotonic()
-        minute, filled = min(60, seconds / 3), float("inf")
+        filled = float("inf")
         memory: dict[int, list[float]] = {}
         while (elapsed := time.monotonic() - start) < seconds and not running.done():
             # An answer is pre-empted only when no page is left.
             if self.server.metrics()["preemptions_total"]:
                 filled = min(filled, elapsed)
-            # Requests in flight move single samples by several percent, so sixths of a minute are compared.
-            if (sixth := int(6 * elapsed / minute)) >= 11:
-                memory.setdefault(sixth, []).append(resident_mib(self.server))
+            # Requests in flight move single samples by several percent, so medians are compared.
+            if elapsed >= SETTLED - WINDOW:
+                memory.setdefault(int(elapsed / WINDOW), []).append(resident_mib(self.server))
             await asyncio.sleep(0.25)
         self.clients.go_on = False
         await running
-        self.check(f"the pool was full after {filled:.1f} s", holds=filled <= minute)
+        self.check(f"the pool was full after {filled:.1f} s", holds=filled <= 60)
+        if seconds > SETTLED:
+            self.check_memory(memory)
+
+    def check_memory(self, memory: dict[int, list[float]]) -> None:
         first, *later = map(statistics.median, memory.values())
         growth, peak = max(later) / first - 1, max(map(max, memory.values()))
         self.check(
-            f"resident memory: {first:.1f} MiB at {2 * minute:.0f} s, then at most {growth:+.1%} "
-            f"(medians of {minute / 6:.1f} s; the highest sample was {peak:.1f} MiB)",
+            f"resident memory: {first:.1f} MiB at {SETTLED} s, then at most {growth:+.1%} "
+            f"(medians of {WINDOW} s; the highest sample was {peak:.1f} MiB)",
             holds=growth < GROWTH,
         )
 

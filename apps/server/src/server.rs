@@ -26,7 +26,10 @@ pub struct Server {
 impl Server {
     /// Starts to listen, on a thread of its own.
     pub fn bind(address: impl ToSocketAddrs, access: Access, limits: Limits) -> io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = runtime::Builder::new_current_thread()
+            .max_blocking_threads(http::PREPARERS)
+            .enable_all()
+            .build()?;
         let listener = runtime.block_on(TcpListener::bind(&*Vec::from_iter(address.to_socket_addrs()?)))?;
         let (address, handle) = (listener.local_addr()?, runtime.handle().clone());
         if !address.ip().is_loopback() && access.keys.is_empty() {

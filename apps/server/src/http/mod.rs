@@ -25,7 +25,7 @@ pub use access::Access;
 pub use connections::accept;
 
 /// How many requests are parsed and tokenized at once, which bounds the memory that takes.
-const PREPARERS: usize = 4;
+pub const PREPARERS: usize = 4;
 /// How many bodies of the largest size may be in memory at once.
 const BODIES: usize = 8;
 

@@ -33,7 +33,7 @@ impl Envelope {
     }
 
     pub fn send(&self, answer: &Answer, choice: Value, out: &mut Frames) {
-        let mut chunk = self.around(answer, self.objects[1], json!([choice]));
+        let mut chunk = self.around(answer, self.objects[1], vec![choice].into());
         if answer.is_complete() && !self.streams_usage {
             chunk["timings"] = timings(&answer.choices[0].stats);
         }
@@ -51,7 +51,11 @@ impl Envelope {
 
     fn around(&self, answer: &Answer, object: &str, choices: Value) -> Value {
         let id = format!("{}-{}", self.prefix, answer.id);
-        json!({ "id": id, "object": object, "created": answer.created, "model": answer.model(), "choices": choices })
+        let mut reply =
+            json!({ "id": id, "object": object, "created": answer.created, "model": answer.model() });
+        // `json!` would copy them, and with scores they can be megabytes.
+        reply["choices"] = choices;
+        reply
     }
 }
 
