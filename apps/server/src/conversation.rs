@@ -9,6 +9,8 @@ use crate::service::Service;
 use crate::{Error, Kind, Result};
 
 const MAX_TOOLS: usize = 1000;
+/// About what a template writes around a message, a call or a tool.
+const MARKUP_BYTES: usize = 24;
 
 pub struct Conversation {
     pub messages: Vec<Message>,
@@ -193,17 +195,14 @@ impl Conversation {
 
     /// About how much text the prompt will have.
     pub fn bytes(&self) -> usize {
-        let calls = self.messages.iter().flat_map(|message| &message.calls);
-        let variables = Value::from(self.options.variables.clone()).to_string().len();
-        (self.messages.iter().map(|message| message.content.len() + message.reasoning.len()))
-            .chain(calls.map(|call| call.name.len() + call.arguments.len()))
-            .chain(
-                self.options
-                    .tools
-                    .iter()
-                    .map(|tool| tool.description.len() + tool.parameters.to_string().len()),
-            )
-            .fold(variables, usize::saturating_add)
+        let Self { messages, options, .. } = self;
+        let texts = messages.iter().map(|message| message.content.len() + message.reasoning.len());
+        let calls = messages.iter().flat_map(|message| &message.calls);
+        let calls = calls.map(|call| call.name.len() + call.arguments.len());
+        let tools =
+            options.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len());
+        let variables = Value::from(options.variables.clone()).to_string().len();
+        texts.chain(calls).chain(tools).map(|bytes| bytes + MARKUP_BYTES).sum::<usize>() + variables
     }
 }
 

@@ -111,7 +111,7 @@ impl Service {
             return Ok(());
         }
         Err(Kind::TextTooLong.error(format!(
-            "prompt is too long: it has {bytes} bytes, and {limit} is the most for a context of {context} tokens"
+            "prompt is too long: it has about {bytes} bytes, and a context of {context} tokens takes {limit} at most"
         )))
     }
 }

@@ -18,7 +18,7 @@ use crate::routes;
 
 /// More connections than this wait in the system's backlog.
 const MAX_CONNECTIONS: usize = 4096;
-/// The most bytes that a connection buffers, which bounds a request's headers.
+/// A connection buffers up to twice this, which bounds a request's headers.
 const MAX_BUFFER: usize = 64 << 10;
 /// The time that clients have to take the endings of their streams.
 const FAREWELL: Duration = Duration::from_secs(2);

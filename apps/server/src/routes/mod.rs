@@ -48,7 +48,7 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .route("/apply-template", plain(tokens::apply_template))
         .route("/props", get(info::props))
         .route("/metrics", get(info::metrics))
-        .route("/", get(page::index))
+        .route("/", get(page::file))
         .route("/page/{name}", get(page::file))
         .fallback(not_found)
         .method_not_allowed_fallback(wrong_method)

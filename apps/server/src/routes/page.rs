@@ -1,7 +1,6 @@
 //! The chat page, which is embedded in the binary.
 
-use axum::extract::Path;
-use axum::http::header;
+use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::{Kind, Result};
@@ -34,11 +33,8 @@ const FILES: &[(&str, &str)] = embed![
 /// The browser itself keeps the page from loading anything from elsewhere, and others from framing it.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub async fn index() -> Result<Response> {
-    file(Path("index.html".into())).await
-}
-
-pub async fn file(Path(name): Path<String>) -> Result<Response> {
+pub async fn file(uri: Uri) -> Result<Response> {
+    let name = uri.path().strip_prefix("/page/").unwrap_or("index.html");
     let found = FILES.iter().find(|(known, _)| *known == name);
     let &(_, text) = found.ok_or_else(|| Kind::NotFound.error("the page has no such file"))?;
     let kind = match name.rsplit('.').next() {

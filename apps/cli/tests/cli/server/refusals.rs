@@ -29,6 +29,9 @@ fn a_body_that_is_no_request_is_refused() {
         assert_eq!((&error["code"], &error["type"]), (&json!(status), &json!("invalid_request_error")));
     }
     server.whole(COMPLETIONS, &json!({ "prompt": "[\\\"[".repeat(150), "max_tokens": 1 }));
+    let turns = vec![json!({ "role": "user", "content": "" }); 100_000];
+    server.post(CHAT, &json!({ "messages": turns })).error(413, "prompt is too long");
+    server.get("/page/%ff").error(404, "no such file");
     server.post("/detokenize", &json!({ "tokens": [4_294_967_298_u64] })).error(400, "tokens[0]");
 }
 
