@@ -125,10 +125,10 @@ impl Answer {
             Event::Token { token, text, score } => {
                 choice.tokens.push(token);
                 choice.scores.extend(score);
-                choice
-                    .parser
-                    .as_mut()
-                    .map_or_else(|| vec![Part::Text(text.clone())], |parser| parser.push(&text))
+                match &mut choice.parser {
+                    Some(parser) => parser.push(&text),
+                    None => vec![Part::Text(text)],
+                }
             }
             Event::Finished { stats, stop } => {
                 (choice.stats, choice.stop) = (stats, stop);

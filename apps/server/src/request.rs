@@ -76,8 +76,7 @@ impl Request {
         let (sender, events) = mpsc::unbounded_channel();
         let (mut jobs, mut choices) = (Vec::new(), Vec::new());
         for prompt in &prompts {
-            let whole = DecodeOptions { show_control: true, starts_text: true };
-            log::debug!("prompt: {:?}", service.tokenizer().decode(prompt, whole));
+            log::debug!("prompt: {:?}", service.tokenizer().decode(prompt, DecodeOptions::WHOLE));
             for choice in 0..controls.choices {
                 let seed = controls.sampling.seed.map(|seed| seed.wrapping_add(choice as u64));
                 let mut sampler =

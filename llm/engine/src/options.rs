@@ -14,8 +14,6 @@ use crate::pages::PAGE_LEN;
 const MAX_CONTEXT: usize = 1 << 24;
 /// The most tokens in a step.
 const MAX_CHUNK: usize = 1 << 16;
-/// The most tokens in the whole cache, whose slots are numbered in `i32`.
-const MAX_SLOTS: usize = 1 << 30;
 
 /// The sizes and types that an [`Engine`](crate::Engine) is built for. Only the types affect its logits.
 #[derive(Clone, Debug)]
@@ -48,6 +46,9 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The most tokens in the whole cache, whose slots are numbered in `i32`.
+    pub const MAX_POOL: usize = 1 << 30;
+
     /// The graph that an engine with these options runs.
     pub fn graph(&self, model: &Model) -> Result<Graph, Error> {
         Ok(model.graph(&self.resolve(model)?.1)?)
@@ -62,14 +63,14 @@ impl Options {
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
         let Self { chunk, sequences, outputs, key_type, value_type, .. } = *self;
         let trained = model.config().context_length;
-        let pool = self.pool.unwrap_or(MAX_SLOTS);
-        check_range("the KV pool", pool, 1, MAX_SLOTS)?;
+        let pool = self.pool.unwrap_or(Self::MAX_POOL);
+        check_range("the KV pool", pool, 1, Self::MAX_POOL)?;
         let context = self.context.unwrap_or(trained.min(MAX_CONTEXT).min(pool));
         check_range("the context", context, 1, MAX_CONTEXT)?;
         check_range("the context, which must fit the KV pool,", context, 1, pool)?;
         let pages_per_sequence = context.div_ceil(PAGE_LEN);
         check_range("the number of tokens in a step", chunk, 1, MAX_CHUNK)?;
-        check_range("the number of sequences", sequences, 1, MAX_SLOTS / PAGE_LEN / pages_per_sequence)?;
+        check_range("the number of sequences", sequences, 1, Self::MAX_POOL / PAGE_LEN / pages_per_sequence)?;
         check_range("the number of outputs", outputs, 1, MAX_CHUNK)?;
         if let Some(dtype) =
             [key_type, value_type].into_iter().find(|t| !matches!(t, DType::F16 | DType::F32))

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings};
 use kvern_quant::DType;
+use kvern_text::ChatTemplate;
 
 use crate::keys::Keys;
 use crate::{architectures, rope, weights};
@@ -18,9 +19,6 @@ use crate::{architectures, rope, weights};
 pub const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
 
 const MERGES: [&str; 8] = ["Ġ t", "h e", "Ġt he", "i n", "e r", "Ġ a", "o n", "r e"];
-
-const CHAT_TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
-    <|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
 /// What to make. The default has two layers of F32 with widths that every block format can hold.
 #[derive(Clone, Debug)]
@@ -162,7 +160,7 @@ impl TinyModel {
         metadata.insert("tokenizer.ggml.eos_token_id", 2_u32);
         metadata.insert("tokenizer.ggml.add_bos_token", false);
         if self.chat_template {
-            metadata.insert("tokenizer.chat_template", CHAT_TEMPLATE);
+            metadata.insert("tokenizer.chat_template", ChatTemplate::CHATML);
         }
         metadata
     }

@@ -12,6 +12,11 @@ pub struct DecodeOptions {
     pub starts_text: bool,
 }
 
+impl DecodeOptions {
+    /// A whole text as it was written, with its control tokens.
+    pub const WHOLE: Self = Self { show_control: true, starts_text: true };
+}
+
 /// Decodes a stream of tokens, holding back a character until all of its bytes have come.
 ///
 /// The pieces add up to what [`Tokenizer::decode`] gives. Bytes that are not UTF-8 become U+FFFD.

@@ -130,7 +130,7 @@ impl Model {
         let vocabulary = tokenizer.len().max(self.vocabulary());
         match tokens.iter().find(|&&token| token as usize >= vocabulary) {
             Some(&token) => Err(engine_error(kvern_engine::Error::UnknownToken { token, vocabulary })),
-            None => Ok(tokenizer.decode(tokens, DecodeOptions { show_control: true, starts_text: true })),
+            None => Ok(tokenizer.decode(tokens, DecodeOptions::WHOLE)),
         }
     }
 

@@ -69,10 +69,7 @@ impl Inspect {
     pub fn run(&self) -> Result {
         let checkpoint = self.model.checkpoint()?;
         if self.graphviz {
-            let (key_type, value_type) = (self.cache_type_k, self.cache_type_v);
-            let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
-            let options = Options { context, key_type, value_type, ..Options::default() };
-            return print(&graphviz(&options.graph(&Model::new(checkpoint)?)?));
+            return print(&graphviz(&self.options().graph(&Model::new(checkpoint)?)?));
         }
         let report = Report {
             metadata: checkpoint.metadata().clone(),
@@ -84,11 +81,15 @@ impl Inspect {
         print(&if self.json { format!("{:#}\n", report.json()) } else { report.text(self.tensors) })
     }
 
+    fn options(&self) -> Options {
+        let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
+        Options { context, key_type: self.cache_type_k, value_type: self.cache_type_v, ..Options::default() }
+    }
+
     fn memory(&self, model: &Model) -> Memory {
         let config = model.config();
         let weights = Tally::of(model.tensors()).bytes;
-        let (key_type, value_type) = (self.cache_type_k, self.cache_type_v);
-        let kv_per_token = Options { key_type, value_type, ..Options::default() }.bytes_a_token(model) as u64;
+        let kv_per_token = self.options().bytes_a_token(model) as u64;
         let context = if self.ctx_size == 0 { config.context_length } else { self.ctx_size } as u64;
         let kv_full = kv_per_token.saturating_mul(context);
         Memory { weights, kv_per_token, context, kv_full, total: weights.saturating_add(kv_full) }

@@ -77,7 +77,7 @@ impl Completions {
         let (mut echo, mut columns) = (String::new(), Columns::default());
         self.cursors.resize(answer.choices.len(), None);
         let cursor = self.cursors[index].get_or_insert_with(|| {
-            let decoder = Decoder::new(DecodeOptions { show_control: true, starts_text: true });
+            let decoder = Decoder::new(DecodeOptions::WHOLE);
             let mut cursor = Cursor { decoder, characters: 0 };
             for (position, &token) in answer.prompt_of(index).iter().enumerate() {
                 let score = position.checked_sub(1).and_then(|position| choice.prompt_scores.get(position));

@@ -8,8 +8,6 @@ use crate::Result;
 use crate::fields::Fields;
 use crate::service::Service;
 
-const AS_WRITTEN: DecodeOptions = DecodeOptions { show_control: true, starts_text: true };
-
 /// Also takes vLLM's `prompt` or `messages`, by which its router learns what each replica has cached.
 pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
     fields.skip(&["model"]);
@@ -44,7 +42,7 @@ fn listed(tokens: Vec<u32>, fields: &mut Fields, service: &Service) -> Result<Va
 pub fn detokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
     let tokens: Vec<_> =
         fields.need("tokens")?.list()?.map(|id| service.token(&id)).collect::<Result<_>>()?;
-    Ok(json!({ "content": service.tokenizer().decode(&tokens, AS_WRITTEN) }))
+    Ok(json!({ "content": service.tokenizer().decode(&tokens, DecodeOptions::WHOLE) }))
 }
 
 pub fn apply_template(fields: &mut Fields, service: &Service) -> Result<Value> {
@@ -52,5 +50,7 @@ pub fn apply_template(fields: &mut Fields, service: &Service) -> Result<Value> {
         (service.render(&chat::conversation(fields, service)?)?.tokens, service.tokenizer());
     // A completion of this text would add BOS again.
     let added = tokenizer.with_bos(Vec::new());
-    Ok(json!({ "prompt": tokenizer.decode(tokens.strip_prefix(&added[..]).unwrap_or(&tokens), AS_WRITTEN) }))
+    Ok(
+        json!({ "prompt": tokenizer.decode(tokens.strip_prefix(&added[..]).unwrap_or(&tokens), DecodeOptions::WHOLE) }),
+    )
 }

@@ -54,6 +54,10 @@ pub struct ChatTemplate {
 }
 
 impl ChatTemplate {
+    /// The source of a plain ChatML template.
+    pub const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
+    <|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
     /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
         Ok(Self {

@@ -64,8 +64,7 @@ impl Format<'_> {
                 grammar.as_ref().map(|grammar| constraints.compile(grammar)).transpose()?,
             ),
         };
-        let whole = DecodeOptions { show_control: true, starts_text: true };
-        log::debug!("prompt: {:?}", tokenizer.decode(&tokens, whole));
+        log::debug!("prompt: {:?}", tokenizer.decode(&tokens, DecodeOptions::WHOLE));
         log::debug!("tokens: {tokens:?}");
         Ok(Prompt { tokens, constraint })
     }

@@ -23,9 +23,6 @@ const SEQUENCES: usize = 16;
 /// The fewest rows of logits in a step, so that a prompt is scored at the speed that it is read.
 const OUTPUTS: usize = 64;
 
-const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
-    <|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-
 /// Serve OpenAI's, Anthropic's and llama.cpp's routes, and a chat page
 #[derive(Args)]
 #[command(after_help = EXAMPLE)]
@@ -92,7 +89,7 @@ impl Serve {
             log::warn!(
                 "the model has no chat template, so chats use ChatML; --chat-template-file gives another"
             );
-            ChatTemplate::new(CHATML)
+            ChatTemplate::new(ChatTemplate::CHATML)
         })?;
         let offer = Offer {
             model,

@@ -6,14 +6,13 @@ use sysinfo::System;
 
 /// A pool is never smaller than this, or than the context that was asked for.
 const LEAST_TOKENS: usize = 4096;
-const MOST_TOKENS: usize = 1 << 30;
 
 /// Half of the memory that the weights will leave, but no more than every sequence could fill.
 pub fn default_size(model: &Model, options: &Options) -> usize {
     let weights: u64 = model.tensors().map(|tensor| tensor.data.len() as u64).sum();
     let affordable = free_memory().saturating_sub(weights) / 2 / options.bytes_a_token(model) as u64;
     let useful = options.context.unwrap_or(model.config().context_length).saturating_mul(options.sequences);
-    useful.min(affordable as usize).max(options.context.unwrap_or(0)).clamp(LEAST_TOKENS, MOST_TOKENS)
+    useful.min(affordable as usize).max(options.context.unwrap_or(0)).clamp(LEAST_TOKENS, Options::MAX_POOL)
 }
 
 /// What the system can spare, within any container's limit.
