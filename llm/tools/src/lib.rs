@@ -1,16 +1,21 @@
 //! Measures a model: its [`perplexity`] on a text, and its speed with [`bench`](mod@bench).
+//! Makes GGUF files: [`convert`] plans a [`Rewrite`], which streams the tensors.
 //!
 //! This crate is internal to kvern and has no stable interface.
 
 #![forbid(unsafe_code)]
 
 pub mod bench;
+pub mod convert;
+mod names;
 pub mod perplexity;
+mod rewrite;
 mod samples;
 
+pub use rewrite::{Planned, Rewrite};
 pub use samples::Samples;
 
-/// Why a measurement failed.
+/// Why a measurement failed, or a file was not made.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The text does not fill one chunk.
@@ -37,6 +42,21 @@ pub enum Error {
         /// The size of the reference's.
         reference: usize,
     },
+    /// A tensor, and what is wrong with it.
+    #[error("tensor {} {}", .0.escape_debug(), .1)]
+    Tensor(String, String),
+    /// Tensors cannot be given this type.
+    #[error("kvern cannot write {0} tensors")]
+    Unwritable(kvern_quant::DType),
+    /// The caller stopped the work.
+    #[error("interrupted; nothing was written")]
+    Stopped,
+    /// The output could not be written.
+    #[error(transparent)]
+    Write(#[from] std::io::Error),
+    /// A file could not be read or replaced.
+    #[error(transparent)]
+    File(#[from] kvern_files::Error),
     /// The model could not be run.
     #[error(transparent)]
     Engine(#[from] kvern_engine::Error),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod convert;
 mod devices;
 mod inspect;
 mod perplexity;
@@ -21,6 +22,7 @@ pub enum Command {
     Perplexity(perplexity::Perplexity),
     Tokenize(tokenize::Tokenize),
     Inspect(inspect::Inspect),
+    Convert(convert::Convert),
     Devices(devices::Devices),
     Check(check::Check),
 }
@@ -34,6 +36,7 @@ impl Command {
             Self::Perplexity(command) => command.run(),
             Self::Tokenize(command) => command.run(),
             Self::Inspect(command) => command.run(),
+            Self::Convert(command) => command.run(),
             Self::Devices(command) => command.run(),
             Self::Check(command) => command.run(),
         }

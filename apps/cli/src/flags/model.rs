@@ -1,7 +1,7 @@
 //! The flags that name a model.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::ProgressBar;
@@ -11,7 +11,7 @@ use kvern_models::{Checkpoint, Hub, Model, Progress, RopeOverrides, Source};
 use crate::outcome::{Failure, Result};
 use crate::progress;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     /// A GGUF file, a safetensors folder, or a hub name: owner/name[:TAG]
@@ -34,6 +34,11 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
+    /// The local path of a model, for a command that has none of these flags.
+    pub fn find(name: &Path) -> Result<PathBuf> {
+        Self::default().locate(&Source::PathOrName(name.into()))
+    }
+
     /// The one model that was named, checked and ready to run.
     pub fn open(&self, rope: &RopeOverrides) -> Result<Model> {
         runnable(self.checkpoint()?, rope)

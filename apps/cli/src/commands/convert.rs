@@ -1,0 +1,65 @@
+//! `kvern convert`: from safetensors to GGUF.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use itertools::Itertools;
+use kvern_models::Model;
+use kvern_quant::DType;
+use kvern_tools::convert;
+
+use crate::flags::ModelFlags;
+use crate::making::{WriteFlags, spare_inputs};
+use crate::outcome::{Failure, Result};
+
+const EXAMPLE: &str = "Example:
+  kvern convert HuggingFaceTB/SmolLM2-135M-Instruct smol-F16.gguf --type f16";
+
+/// Write a safetensors model as GGUF
+#[derive(Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Convert {
+    /// A safetensors folder, or a hub name: owner/name
+    model: PathBuf,
+    /// The GGUF file to write
+    #[arg(required_unless_present = "outfile")]
+    out: Option<PathBuf>,
+    #[arg(long, conflicts_with = "out", hide = true)]
+    outfile: Option<PathBuf>,
+    /// The matrices' type: f32, f16, bf16, q8_0, or auto for the model's own 16 bits
+    #[arg(long = "type", alias = "outtype", value_name = "TYPE", value_parser = matrix_type)]
+    #[arg(default_value = "auto")]
+    dtype: MatrixType,
+    /// The name to record, in place of the folder's
+    #[arg(long, value_name = "NAME")]
+    model_name: Option<String>,
+    #[command(flatten)]
+    write: WriteFlags,
+}
+
+#[derive(Clone)]
+struct MatrixType(Option<DType>);
+
+fn matrix_type(text: &str) -> std::result::Result<MatrixType, String> {
+    let types = convert::TYPES.map(|row| row.0);
+    match DType::from_name(text).filter(|dtype| types.contains(dtype)) {
+        None if text != "auto" => {
+            Err(format!("expected auto, {}; kvern quantize makes the rest", types.iter().format(", ")))
+        }
+        dtype => Ok(MatrixType(dtype)),
+    }
+}
+
+impl Convert {
+    pub fn run(&self) -> Result {
+        let out = self.out.as_ref().or(self.outfile.as_ref());
+        let out = out.ok_or_else(|| Failure::Usage("name the file to write".into()))?;
+        let path = ModelFlags::find(&self.model)?;
+        spare_inputs(out, [&path])?;
+        let model = Model::open(&path)?;
+        let named = self.model.canonicalize().unwrap_or_else(|_| self.model.clone());
+        let name = named.file_name().unwrap_or_default().to_string_lossy();
+        let rewrite = convert::plan(&model, self.dtype.0, self.model_name.as_deref().unwrap_or(&name))?;
+        self.write.write(&rewrite, out)
+    }
+}

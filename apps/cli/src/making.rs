@@ -1,0 +1,82 @@
+//! What the commands that make files share.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::Args;
+use indicatif::HumanBytes;
+use itertools::Itertools;
+use kvern_base::log;
+use kvern_devices::DeviceOptions;
+use kvern_files::ShardName;
+use kvern_tools::{Planned, Rewrite};
+
+use crate::flags::values::{Limit, threads};
+use crate::outcome::{Failure, Result, print};
+use crate::progress;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Args)]
+pub struct WriteFlags {
+    /// Threads; -1 is as many as the process may use
+    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
+    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
+    pub threads: Limit,
+    /// Show each tensor's type and the size, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl WriteFlags {
+    /// Writes the file behind a progress bar, and prints what it holds.
+    pub fn write(&self, rewrite: &Rewrite, out: &Path) -> Result {
+        let tensors = rewrite.tensors();
+        let total = tensors.iter().map(Planned::bytes).sum::<usize>() as u64;
+        if self.dry_run {
+            for Planned { name, shape, dtype, .. } in tensors {
+                print(&format!("{:36} {dtype:7} {shape:?}\n", name.escape_debug().to_string()))?;
+            }
+        } else {
+            // Stopping in good order removes the unfinished file.
+            if let Err(error) = ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)) {
+                log::debug!("Ctrl-C will leave an unfinished file: {error}");
+            }
+            let bar = progress::downloading(&out.display().to_string(), 0, total);
+            rewrite.write(out, DeviceOptions { threads: self.threads.0 }.thread_count(), |bytes| {
+                bar.inc(bytes as u64);
+                if INTERRUPTED.load(Ordering::Relaxed) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            })?;
+        }
+        let counts = tensors.iter().map(|tensor| tensor.dtype).sorted().dedup_with_count();
+        let counts = counts.map(|(count, dtype)| format!("{count} {dtype}")).join(", ");
+        print(&format!("{}: {} of tensors: {counts}\n", out.display(), HumanBytes(total)))
+    }
+}
+
+/// Refuses an output that is one of `inputs`, another shard of one, or part of a folder's model.
+pub fn spare_inputs<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result {
+    let Ok(target) = out.canonicalize() else { return Ok(()) };
+    let mut parts = inputs.into_iter().flat_map(|input| parts(input));
+    if parts.any(|part| part.canonicalize().is_ok_and(|part| part == target)) {
+        return Err(Failure::Usage(format!("{} is an input: name another file to write", out.display())));
+    }
+    Ok(())
+}
+
+fn parts(input: &Path) -> Vec<PathBuf> {
+    if let Ok(entries) = fs::read_dir(input) {
+        let paths = entries.flatten().map(|entry| entry.path());
+        return paths.filter(|path| path.extension().is_none_or(|ending| ending != "gguf")).collect();
+    }
+    match input.file_name().and_then(|name| ShardName::parse(name.to_str()?)) {
+        Some(shard) => shard.set().map(|name| input.with_file_name(name)).collect(),
+        None => vec![input.to_owned()],
+    }
+}

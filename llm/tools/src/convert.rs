@@ -1,0 +1,74 @@
+//! Writes a model as one GGUF file, with the types that llama.cpp's converter would choose.
+
+use kvern_files::{Metadata, Value};
+use kvern_models::Model;
+use kvern_quant::DType;
+
+use crate::rewrite::{Planned, Rewrite, stored};
+use crate::{Error, names};
+
+/// The types that matrices can take, each with its `general.file_type`.
+pub const TYPES: [(DType, u32); 4] = [(DType::F32, 0), (DType::F16, 1), (DType::BF16, 32), (DType::Q8_0, 7)];
+/// The `general.file_type` of a model whose experts are MXFP4.
+const MXFP4_EXPERTS: u32 = 38;
+
+/// Plans the file. Matrices take `dtype`, which is one of [`TYPES`], or else the model's own 16-bit type.
+/// A model with no name takes `name`.
+pub fn plan<'a>(model: &'a Model, dtype: Option<DType>, name: &str) -> Result<Rewrite<'a>, Error> {
+    let is_bf16 = || model.tensors().any(|entry| entry.shape.len() > 1 && entry.dtype() == Some(DType::BF16));
+    let wanted = dtype.unwrap_or_else(|| if is_bf16() { DType::BF16 } else { DType::F16 });
+    let mut file_type = TYPES.iter().find(|row| row.0 == wanted).ok_or(Error::Unwritable(wanted))?.1;
+
+    let mut tensors = Vec::new();
+    for entry in model.tensors() {
+        // A tensor may be rearranged each time it is asked for, which plain floats can be spared.
+        let held = match entry.dtype().filter(|dtype| !dtype.is_quantised()) {
+            Some(dtype) => dtype,
+            None => stored(model, &entry.name)?.dtype,
+        };
+        let dtype = if held.name() == "MXFP4" {
+            file_type = MXFP4_EXPERTS;
+            held
+        } else if !names::is_roundable(&entry.name, &entry.shape) {
+            DType::F32
+        } else if entry.shape.last().is_some_and(|row| row.is_multiple_of(wanted.block_len())) {
+            wanted
+        } else {
+            DType::F16
+        };
+        tensors.push(Planned { name: &entry.name, shape: &entry.shape, dtype });
+    }
+
+    let mut metadata = with_strict_widths(model.metadata(), model.config().architecture);
+    let parameters = tensors.iter().map(Planned::len).sum();
+    for (key, value) in [("type", "model"), ("name", name), ("size_label", &size_label(parameters))] {
+        let key = format!("general.{key}");
+        if metadata.value(&key).is_none() {
+            metadata.insert(key, value);
+        }
+    }
+    Ok(Rewrite::new(model, metadata, file_type, tensors))
+}
+
+/// llama.cpp reads a model's counts only as `u32`, and its other numbers only as `f32`.
+fn with_strict_widths(metadata: &Metadata, architecture: &str) -> Metadata {
+    let mut strict = Metadata::default();
+    for (key, value) in metadata.iter() {
+        let is_read = key.starts_with(architecture) || key.starts_with("tokenizer.ggml.");
+        let value = match (value, value.as_integer().map(u32::try_from)) {
+            (&Value::F64(number), _) if is_read => Value::F32(number as f32),
+            (_, Some(Ok(count))) if is_read => Value::U32(count),
+            _ => value.clone(),
+        };
+        strict.insert(key, value);
+    }
+    strict
+}
+
+/// A count of parameters as model names give it, such as `135M` or `1.2B`.
+fn size_label(parameters: usize) -> String {
+    let units = [(1e12, 'T'), (1e9, 'B'), (1e6, 'M')];
+    let (size, unit) = units.into_iter().find(|unit| parameters as f64 >= unit.0).unwrap_or((1e3, 'K'));
+    let count = parameters as f64 / size;
+    format!("{count:.*}{unit}", usize::from(count < 9.95))
+}

@@ -1,0 +1,147 @@
+//! Streams tensors into a new GGUF file, changing their types on the way.
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Mutex;
+use std::{panic, thread};
+
+use kvern_files::{GgufWriter, Metadata, StoredTensor, TensorSource, replace_file};
+use kvern_quant::DType;
+
+use crate::{Error, names};
+
+/// The version of ggml's block formats.
+const QUANTIZATION_VERSION: u32 = 2;
+/// About how many values a thread takes at a time. They stay in its cache.
+const PIECE_LEN: usize = 1 << 14;
+/// The largest finite F16. Block formats keep their scales and minimums in that type.
+const F16_MAX: f32 = 65504.0;
+
+/// A tensor of the file to be written.
+pub struct Planned<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// Its dimensions, in NumPy order.
+    pub shape: &'a [usize],
+    /// The type that it takes.
+    pub dtype: DType,
+}
+
+/// A file to be written, with every choice made and no weight read.
+pub struct Rewrite<'a> {
+    source: &'a dyn TensorSource,
+    metadata: Metadata,
+    tensors: Vec<Planned<'a>>,
+}
+
+impl Planned<'_> {
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The size of its data.
+    pub fn bytes(&self) -> usize {
+        self.len() / self.dtype.block_len() * self.dtype.block_bytes()
+    }
+}
+
+impl<'a> Rewrite<'a> {
+    pub(crate) fn new(
+        source: &'a dyn TensorSource,
+        mut metadata: Metadata,
+        file_type: u32,
+        mut tensors: Vec<Planned<'a>>,
+    ) -> Self {
+        metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
+        metadata.insert("general.file_type", file_type);
+        for key in ["split.no", "split.count", "split.tensors.count"] {
+            metadata.remove(key);
+        }
+        tensors.sort_by_key(|tensor| (names::layer(tensor.name), tensor.name));
+        Self { source, metadata, tensors }
+    }
+
+    /// The tensors, in the file's order.
+    pub fn tensors(&self) -> &[Planned<'a>] {
+        &self.tensors
+    }
+
+    /// Writes the file aside, and renames it to `path`. `progress` is told how many more bytes of tensors
+    /// are done, and may stop the work. After a failure, an old file at `path` is whole.
+    pub fn write(
+        &self,
+        path: &Path,
+        threads: usize,
+        mut progress: impl FnMut(usize) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let mut cause = None;
+        let replaced = replace_file(path, |out| match self.stream(out, threads, &mut progress) {
+            Ok(()) => Ok(()),
+            Err(Error::Write(error)) => Err(error),
+            Err(other) => Err(io::Error::other(cause.insert(other).to_string())),
+        });
+        cause.map_or_else(|| Ok(replaced?), Err)
+    }
+
+    fn stream(
+        &self,
+        out: impl Write,
+        threads: usize,
+        mut progress: impl FnMut(usize) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let table = self.tensors.iter().map(|tensor| (tensor.name, tensor.dtype, tensor.shape));
+        let mut writer = GgufWriter::new(out, &self.metadata, table)?;
+        let mut encoded = Vec::new();
+        for planned in &self.tensors {
+            let source = stored(self.source, planned.name)?;
+            encoded.resize(planned.bytes(), 0);
+            let size = |dtype: DType| PIECE_LEN / dtype.block_len() * dtype.block_bytes();
+            let pieces = source.data.chunks(size(source.dtype)).zip(encoded.chunks_mut(size(planned.dtype)));
+            share(pieces, threads, |(from, to)| recode(planned, source.dtype, from, to))?;
+            source.data.release();
+            writer.write_tensor(&encoded)?;
+            if progress(encoded.len()).is_break() {
+                return Err(Error::Stopped);
+            }
+        }
+        Ok(writer.finish().map(drop)?)
+    }
+}
+
+pub(crate) fn stored(source: &dyn TensorSource, name: &str) -> Result<StoredTensor, Error> {
+    source.tensor(name).ok_or_else(|| Error::Tensor(name.into(), "has a type that kvern cannot read".into()))
+}
+
+fn recode(planned: &Planned, held: DType, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
+    let values = held.decode_to_vec(from);
+    let limit = if planned.dtype == DType::F16 || planned.dtype.is_quantised() { F16_MAX } else { f32::MAX };
+    if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > limit) {
+        let why = if value.is_finite() { format!(", too much for {}", planned.dtype) } else { String::new() };
+        return Err(Error::Tensor(planned.name.into(), format!("holds {value}{why}")));
+    }
+    if held == planned.dtype {
+        to.copy_from_slice(from)
+    } else {
+        planned.dtype.encode(&values, to)
+    }
+    Ok(())
+}
+
+/// Shares `pieces` among threads.
+fn share<T>(
+    pieces: impl ExactSizeIterator<Item = T> + Send,
+    threads: usize,
+    work: impl Fn(T) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let helpers = threads.min(pieces.len()).saturating_sub(1);
+    let pieces = Mutex::new(pieces);
+    let drain = || std::iter::from_fn(|| pieces.lock().ok()?.next()).try_for_each(&work);
+    thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(drain)).collect();
+        drain()?;
+        helpers
+            .into_iter()
+            .try_for_each(|helper| helper.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    })
+}
