@@ -42,10 +42,17 @@ dtypes! {
     I32 = 26, formats::scalar::I32, "Indices and positions.";
     Q8_0 = 8, formats::q8_0::CODEC, "32 signed bytes and a scale.";
     Q4_0 = 2, formats::q4_0::CODEC, "32 four-bit values and a scale.";
+    Q4_1 = 3, formats::q4_1::CODEC, "32 four-bit values, a scale and a minimum.";
     Q5_0 = 6, formats::q5_0::CODEC, "32 five-bit values and a scale.";
+    Q5_1 = 7, formats::q5_1::CODEC, "32 five-bit values, a scale and a minimum.";
+    Q2_K = 10, formats::q2_k::CODEC, "256 two-bit values, with a scale and a minimum for each 16.";
+    Q3_K = 11, formats::q3_k::CODEC, "256 three-bit values, with a scale for each 16.";
     Q4_K = 12, formats::q4_k::CODEC, "256 four-bit values, with a scale and a minimum for each 32.";
     Q5_K = 13, formats::q5_k::CODEC, "256 five-bit values, with a scale and a minimum for each 32.";
     Q6_K = 14, formats::q6_k::CODEC, "256 six-bit values, with a scale for each 16.";
+    MXFP4 = 39, formats::mxfp4::CODEC, "32 four-bit floats and a power of two.";
+    IQ4_NL = 20, formats::iq4_nl::CODEC, "32 unevenly spaced four-bit values and a scale.";
+    IQ4_XS = 23, formats::iq4_xs::CODEC, "256 unevenly spaced four-bit values, with a scale for each 32.";
 }
 
 impl DType {

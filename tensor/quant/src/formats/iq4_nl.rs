@@ -1,0 +1,15 @@
+//! IQ4_NL: a scale, then 32 nibbles that pick from unevenly spaced values.
+
+use super::{BitPlane, Codec, codec, read_scale};
+
+pub(crate) const CODEC: Codec = codec!(32 values in 18 bytes, decode, |_, _| unimplemented!());
+
+/// What each nibble stands for, as Iwan Kawrakow chose for ggml.
+pub const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// The indices into [`VALUES`].
+pub const NIBBLES: BitPlane = BitPlane { start: 2, width: 4, stride: 16 };
+
+fn decode(block: &[u8; 18], values: &mut [f32; 32]) {
+    let scale = read_scale(block, 0);
+    *values = std::array::from_fn(|i| scale * f32::from(VALUES[NIBBLES.get(block, i) as usize]));
+}
