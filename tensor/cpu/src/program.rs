@@ -9,7 +9,7 @@ use kvern_graph::{Graph, Node, Op, ValueId};
 use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_computed_indices};
 
 use crate::kernels::{
-    Run, adamw, attention, cast, matmul, product, recurrent, rows, scatter, spatial, write_rows,
+    Run, adamw, attention, cast, matmul, product, recurrent, rows, scatter, spatial, weighted_sum, write_rows,
 };
 use crate::lowering::{Kernel, Patterns};
 use crate::memory::{Area, Memory, States};
@@ -61,8 +61,10 @@ impl<I: Isa> Program for Loaded<I> {
             let pool = &mut *lock(&self.pool);
             let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {
-                Kernel::Products(activation) => product::compute(run, nodes, activation, scratch),
-                Kernel::Plain => compute(run, &nodes[0], &mut self.states, scratch),
+                Kernel::Products => product::compute(run, nodes, scratch),
+                Kernel::Experts => product::experts::compute(run, nodes, scratch),
+                Kernel::WeightedSum => weighted_sum::compute(run, &nodes[0], &nodes[1]),
+                Kernel::Plain => compute(run, &nodes[0], &mut self.states),
             }
             watch.verdict(graph)
         })
@@ -73,19 +75,18 @@ impl<I: Isa> Program for Loaded<I> {
     }
 }
 
-fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States, scratch: Area) {
+fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States) {
     match node.op {
         Op::Copy if cast::is_needed(run.graph, node) => cast::compute(run, node),
         Op::ScatterAdd => scatter::compute(run, node),
-        Op::ExpertLinear => product::experts::compute(run, node, scratch),
         Op::Matmul => matmul::compute(run, node),
         Op::Im2col(window) | Op::Col2im(window) | Op::Pool(_, window) | Op::Unpool(window) => {
             spatial::compute(run, node, window)
         }
         Op::WriteRows => write_rows::compute(run, node, states),
         Op::PagedAttention { scale, soft_cap } => attention::compute(run, node, scale, soft_cap, states),
-        Op::CausalConv => recurrent::causal_conv(run, node),
-        Op::DeltaRule => recurrent::delta_rule(run, node),
+        Op::CausalConv => recurrent::conv::compute(run, node),
+        Op::DeltaRule => recurrent::delta::compute(run, node),
         Op::AdamW(settings) => adamw::compute(run, node, settings),
         _ => rows::compute(run, node),
     }

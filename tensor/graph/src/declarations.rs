@@ -53,13 +53,19 @@ impl Builder {
         self.attempt("variable", || self.state(name, DType::F32, shape.into(), StateKind::Variable))
     }
 
-    /// Declares `F16` or `F32` state, `[page, head, slot, head_dim]`, for [`Tensor::paged_attention`].
+    /// Declares state, `[page, head, slot, head_dim]`, for [`Tensor::paged_attention`]. Its type is `F32`,
+    /// `F16`, or, if `head_dim` is a multiple of 32, `Q8_0` or `Q4_0`.
     /// The slots of a page are a multiple of 32, so that kernels can read whole vectors of them.
     #[track_caller]
     pub fn pages(&self, name: &str, dtype: DType, shape: [usize; 4]) -> Tensor<'_> {
         self.attempt("pages", || {
-            require!(matches!(dtype, DType::F16 | DType::F32), "{name} is {dtype}, not F16 or F32");
-            let slots = shape[2];
+            let known = matches!(dtype, DType::F32 | DType::F16 | DType::Q8_0 | DType::Q4_0);
+            require!(known, "{name} is {dtype}, not F32, F16, Q8_0 or Q4_0");
+            let ([_, _, slots, head_dim], block) = (shape, dtype.block_len());
+            require!(
+                head_dim.is_multiple_of(block),
+                "{name} cannot be {dtype}: its heads have {head_dim} elements, not a multiple of {block}"
+            );
             require!(slots.is_multiple_of(32), "a page of {name} has {slots} slots, not a multiple of 32");
             self.state(name, dtype, shape.into(), StateKind::Pages)
         })

@@ -138,7 +138,8 @@ impl Shape {
     }
 
     /// This shape with another length on one axis.
-    pub(crate) fn with(&self, axis: usize, dim: impl Into<Dim>) -> Shape {
+    #[doc(hidden)]
+    pub fn with(&self, axis: usize, dim: impl Into<Dim>) -> Shape {
         let mut shape = self.clone();
         shape[axis] = dim.into();
         shape

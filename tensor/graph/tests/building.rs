@@ -1,7 +1,7 @@
 //! What the builder accepts, and how it reports mistakes.
 
 use kvern_graph::{Activation, Builder, Op, Optimizer, PageMap, Pairing, Rotation, Sgd, Sliding, Tensor};
-use kvern_quant::DType::{F16, F32, I32, Q4_K};
+use kvern_quant::DType::{F16, F32, I32, Q4_K, Q8_0};
 
 fn mistake(build: impl FnOnce(&Builder)) -> String {
     let g = Builder::new();
@@ -67,6 +67,12 @@ fn a_replaced_version_of_state_cannot_be_read() {
 #[test]
 fn impossible_declarations_are_mistakes() {
     assert!(mistake(|g| _ = g.weight("w", Q4_K, [4, 100])).contains("not whole blocks of Q4_K"));
+    assert!(mistake(|g| _ = g.pages("k", Q4_K, [1, 1, 32, 256])).contains("not F32, F16, Q8_0 or Q4_0"));
+    let message = mistake(|g| _ = g.pages("k", Q8_0, [1, 1, 32, 80]));
+    assert!(
+        message.contains("k cannot be Q8_0: its heads have 80 elements, not a multiple of 32"),
+        "{message}"
+    );
     assert!(mistake(|g| _ = g.weight("w", F32, [usize::MAX, 7])).contains("too large"));
     assert!(mistake(|g| _ = g.input("x", F32, [1; 7])).contains("1 to 6 axes"));
     assert!(mistake(|g| _ = g.input("x", F32, [3]).slice(0, 2..4)).contains("no part of axis 0"));

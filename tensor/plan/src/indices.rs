@@ -1,5 +1,7 @@
 //! Checks indices before they are used, so that no kernel can be sent out of bounds.
 
+use std::mem;
+
 use kvern_graph::{Dim, Graph, Node, Op, Origin, Slot, ValueId, View};
 
 use crate::{Error, Input};
@@ -11,6 +13,12 @@ enum Rule {
     /// Each span names one of these sequences and a part of this many positions.
     Spans {
         sequences: Dim,
+        pages: Dim,
+        page_len: usize,
+    },
+    /// The entries of a page table that the spans in this input reach are below this many pages.
+    Reached {
+        spans: usize,
         pages: Dim,
         page_len: usize,
     },
@@ -27,8 +35,8 @@ pub(crate) struct IndexChecks {
 impl IndexChecks {
     pub fn new(graph: &Graph, inputs: &[ValueId]) -> Self {
         let mut rules = Vec::new();
-        for (view, rule) in graph.nodes().iter().flat_map(imposed) {
-            let Some(position) = inputs.iter().position(|&input| input == view.value) else { continue };
+        for (view, rule) in graph.nodes().iter().flat_map(|node| imposed(node, inputs)) {
+            let Some(position) = position(view, inputs) else { continue };
             let entry = (position, view.clone(), rule);
             if !rules.contains(&entry) {
                 rules.push(entry);
@@ -38,8 +46,12 @@ impl IndexChecks {
     }
 
     pub fn check(&mut self, graph: &Graph, counts: &[usize], inputs: &[Input]) -> Result<(), String> {
+        let given = |position: usize| match inputs[position] {
+            Input::I32(indices) => indices,
+            Input::F32(_) => unreachable!("types were checked first"),
+        };
         for (position, view, rule) in &self.rules {
-            let Input::I32(indices) = inputs[*position] else { unreachable!("types were checked first") };
+            let indices = given(*position);
             let problem = match *rule {
                 Rule::Below(limit) => stray(view, limit, counts, indices),
                 Rule::Distinct => repeat(&mut self.sorted, indices.iter().map(|&slot| (slot, 0))),
@@ -51,6 +63,10 @@ impl IndexChecks {
                     indices.as_chunks().0.iter().find(|span| !fits(span)).map(|span| {
                         format!("holds {span:?}, which is no span of {sequences} sequences of {positions} positions")
                     })
+                }
+                Rule::Reached { spans, pages, page_len } => {
+                    let entries = reached(given(spans).as_chunks().0, view.shape[1].max(), page_len);
+                    outside(entries.map(|at| indices[at]), pages.at(counts))
                 }
                 Rule::Moves(slots) => wrong_move(&mut self.sorted, indices.as_chunks().0, slots),
             };
@@ -81,14 +97,23 @@ pub fn check_computed_indices<'a>(
     }
 }
 
-fn imposed(node: &Node) -> Vec<(&View, Rule)> {
+fn position(view: &View, inputs: &[ValueId]) -> Option<usize> {
+    inputs.iter().position(|&input| input == view.value)
+}
+
+/// In the order in which they must be checked.
+fn imposed<'a>(node: &'a Node, inputs: &[ValueId]) -> Vec<(&'a View, Rule)> {
     let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis];
     let rules = match node.op {
         Op::WriteRows => vec![(2, Rule::Below(dim(0, 0) * dim(0, 2).max())), (2, Rule::Distinct)],
-        Op::PagedAttention { .. } => vec![
-            (3, Rule::Spans { sequences: dim(4, 0), pages: dim(4, 1), page_len: dim(1, 2).max() }),
-            (4, Rule::Below(dim(1, 0))),
-        ],
+        Op::PagedAttention { .. } => {
+            let spans = position(&node.inputs[3], inputs).expect("the builder requires an input");
+            let page_len = dim(1, 2).max();
+            vec![
+                (3, Rule::Spans { sequences: dim(4, 0), pages: dim(4, 1), page_len }),
+                (4, Rule::Reached { spans, pages: dim(1, 0), page_len }),
+            ]
+        }
         Op::CausalConv | Op::DeltaRule => vec![(1, Rule::Moves(dim(0, 0).max()))],
         _ => return Vec::from_iter(node.picks().map(|(view, limit)| (view, Rule::Below(limit)))),
     };
@@ -100,9 +125,23 @@ fn below(index: i32, limit: usize) -> bool {
 }
 
 fn stray(view: &View, limit: Dim, counts: &[usize], elements: &[i32]) -> Option<String> {
-    let limit = limit.at(counts);
-    let stray = view.positions(counts).map(|at| elements[at]).find(|&index| !below(index, limit));
+    outside(view.positions(counts).map(|at| elements[at]), limit.at(counts))
+}
+
+fn outside(mut indices: impl Iterator<Item = i32>, limit: usize) -> Option<String> {
+    let stray = indices.find(|&index| !below(index, limit));
     stray.map(|index| format!("holds {index}, which is outside 0..{limit}"))
+}
+
+/// The positions in a page table that each span reaches and the span before it does not.
+fn reached(spans: &[[i32; 3]], row_len: usize, page_len: usize) -> impl Iterator<Item = usize> {
+    let mut before = 0..0;
+    spans.iter().flat_map(move |span| {
+        let [sequence, start, end] = span.map(|field| field as usize);
+        let [first, end] = [start / page_len, end.div_ceil(page_len)].map(|page| sequence * row_len + page);
+        let known = mem::replace(&mut before, first..end);
+        (first..end.min(known.start)).chain(first.max(known.end)..end)
+    })
 }
 
 /// Sorts slots, each with its writer, and describes one that is there twice.

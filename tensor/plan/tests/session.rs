@@ -78,7 +78,7 @@ fn wrong_calls_are_refused_by_name() {
         (2, I32(&[0, 0, 1, 1, 0, 2]), "spans holds [1, 0, 2]"),
         (2, I32(&[0, 0, 1, 0, 0, 65]), "spans holds [0, 0, 65]"),
         (2, I32(&[0, 1, 1, 0, 0, 2]), "spans holds [0, 1, 1]"),
-        (3, I32(&[0, 2]), "pages holds 2"),
+        (3, I32(&[2, 0]), "pages holds 2"),
     ];
     for (position, input, expected) in wrong {
         let mut inputs = good;
@@ -89,6 +89,18 @@ fn wrong_calls_are_refused_by_name() {
     assert!(session.submit(&[3], &good).unwrap_err().to_string().contains("above its maximum of 2"));
     session.submit(&[2], &good).unwrap();
     assert!(session.output("z").unwrap_err().to_string().contains("no output z"));
+}
+
+#[test]
+fn only_the_pages_that_spans_reach_are_checked() {
+    let mut session = attention(&[1.0, 3.0, 8.0]).unwrap();
+    let mut submit = |spans: [[i32; 3]; 2], pages: [i32; 2]| {
+        session.submit(&[2], &[I32(&[0, 1]), I32(&[0, 1]), I32(spans.as_flattened()), I32(&pages)]).is_ok()
+    };
+    let (first, second, both) = ([0, 0, 32], [0, 32, 64], [0, 31, 33]);
+    assert!(submit([first, first], [0, 9]) && submit([second, second], [-1, 0]));
+    assert!(!submit([first, both], [0, 9]) && !submit([second, both], [-1, 0]));
+    assert!(!submit([first, second], [0, 9]) && !submit([second, first], [-1, 0]));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! Each fixed chunk of positions gets its own softmax, and chunks are folded from left to right. So the
 //! result for a token depends on nothing but its span, and slots outside it never reach a sum.
 
+use std::iter::successors;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
@@ -11,6 +12,7 @@ use kvern_quant::DType;
 
 use super::elementwise::update;
 use super::floats::{self, FloatProduct};
+use super::page_blocks::{self, Line};
 use super::{Run, rowwise};
 use crate::formats::{BAND, F16, F32};
 use crate::memory::{Area, Pages, States};
@@ -77,8 +79,18 @@ impl<I: Isa> Attention<'_, I> {
         let (head, padded_dim) =
             (tile.columns().start / tile.columns().len(), value_dim.next_multiple_of(BAND));
         let (spans, rows) = (&self.spans[tile.rows()], tile.rows().len() * self.group);
-        let [queries, scores, mixed, totals, parts, wholes] =
-            workspace.buffers([key_dim, CHUNK, padded_dim, padded_dim, 2, 2].map(|len| rows * len));
+        let [query_len, score_len, total_len, softmax_len] =
+            [key_dim, CHUNK, padded_dim, 2].map(|len| rows * len);
+        let [queries, scores, mixed, totals, parts, wholes, lines] = workspace.buffers([
+            query_len,
+            score_len,
+            total_len,
+            total_len,
+            softmax_len,
+            softmax_len,
+            BAND * BAND,
+        ]);
+        let lines = lines.as_chunks_mut().0;
         let (parts, wholes): (&mut [Softmax], &mut [Softmax]) =
             (cast_slice_mut(parts), cast_slice_mut(wholes));
 
@@ -92,11 +104,9 @@ impl<I: Isa> Attention<'_, I> {
             *whole = sink.map_or([f32::NEG_INFINITY, 0.0], |sink| [sink, 1.0]);
         }
 
-        let all = spans.iter().map(|span| visible(span, 0..usize::MAX));
-        let all = all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).expect("a tile has a token");
-        for first in (all.start / CHUNK * CHUNK..all.end).step_by(CHUNK) {
-            let chunk = first..all.end.min(first + CHUNK);
-            self.score(head, spans, chunk.clone(), queries, scores);
+        for chunk in successors(next_chunk(spans, 0), |chunk| next_chunk(spans, chunk.start + CHUNK)) {
+            let first = chunk.start;
+            self.score(head, spans, chunk.clone(), queries, scores, lines);
             for (row, scores) in scores.chunks_mut(CHUNK).enumerate() {
                 let seen = visible(&spans[row / self.group], chunk.clone());
                 let scores = &mut scores[seen.start - first..seen.end - first];
@@ -105,7 +115,7 @@ impl<I: Isa> Attention<'_, I> {
                 }
                 parts[row] = rowwise::exponentiate(self.isa, scores);
             }
-            self.mix(head, spans, chunk.clone(), scores, mixed);
+            self.mix(head, spans, chunk.clone(), scores, mixed, lines);
             for (row, (total, mixed)) in
                 totals.chunks_mut(padded_dim).zip(mixed.chunks(padded_dim)).enumerate()
             {
@@ -132,6 +142,7 @@ impl<I: Isa> Attention<'_, I> {
         chunk: Range<usize>,
         queries: &[f32],
         scores: &mut [f32],
+        lines: &mut [Line],
     ) {
         let (keys, dim) = (self.keys, self.keys.head_dim);
         for first in chunk.clone().step_by(BAND) {
@@ -146,13 +157,21 @@ impl<I: Isa> Attention<'_, I> {
                     sums_stride: CHUNK,
                     fresh: true,
                 };
-                self.multiply(keys, product);
+                self.multiply(keys, product, lines);
             });
         }
     }
 
     /// The sums of the values that each token sees in the chunk, times their weights.
-    fn mix(&self, head: usize, spans: &[[i32; 3]], chunk: Range<usize>, weights: &[f32], mixed: &mut [f32]) {
+    fn mix(
+        &self,
+        head: usize,
+        spans: &[[i32; 3]],
+        chunk: Range<usize>,
+        weights: &[f32],
+        mixed: &mut [f32],
+        lines: &mut [Line],
+    ) {
         let (values, bands) = (self.values, self.values.head_dim.div_ceil(BAND));
         mixed.fill(0.0);
         for first in chunk.clone().step_by(BAND) {
@@ -170,7 +189,7 @@ impl<I: Isa> Attention<'_, I> {
                         sums_stride: bands * BAND,
                         fresh: false,
                     };
-                    self.multiply(values, product);
+                    self.multiply(values, product, lines);
                 }
             });
         }
@@ -195,12 +214,32 @@ impl<I: Isa> Attention<'_, I> {
         }
     }
 
-    fn multiply(&self, pages: &Pages, product: FloatProduct) {
+    /// Quantised pages are widened into `lines` on the way.
+    fn multiply(&self, pages: &Pages, product: FloatProduct, lines: &mut [Line]) {
         match pages.dtype {
+            DType::F32 => floats::multiply::<I, F32>(self.isa, product),
             DType::F16 => floats::multiply::<I, F16>(self.isa, product),
-            _ => floats::multiply::<I, F32>(self.isa, product),
+            dtype => {
+                for (index, blocks) in product.band.chunks(BAND * dtype.block_bytes()).enumerate() {
+                    let part = FloatProduct {
+                        left: &product.left[index * BAND..],
+                        band: page_blocks::widen(self.isa, pages, blocks, lines),
+                        sums: product.sums,
+                        fresh: product.fresh && index == 0,
+                        ..product
+                    };
+                    floats::multiply::<I, F32>(self.isa, part);
+                }
+            }
         }
     }
+}
+
+/// The first chunk from position `from` on that a span reaches, up to the last position that one covers.
+fn next_chunk(spans: &[[i32; 3]], from: usize) -> Option<Range<usize>> {
+    let seen = || spans.iter().map(|span| visible(span, from..usize::MAX)).filter(|seen| !seen.is_empty());
+    let first = seen().map(|seen| seen.start).min()? / CHUNK * CHUNK;
+    Some(first..seen().map(|seen| seen.end).max()?.min(first + CHUNK))
 }
 
 /// The part of `positions` that a span covers.

@@ -6,6 +6,7 @@ pub mod cast;
 mod elementwise;
 mod floats;
 pub mod matmul;
+mod page_blocks;
 pub mod product;
 pub mod recurrent;
 pub mod rows;
@@ -13,6 +14,7 @@ mod rowwise;
 pub mod scatter;
 pub mod spatial;
 mod strided;
+pub mod weighted_sum;
 pub mod write_rows;
 
 use kvern_graph::Graph;

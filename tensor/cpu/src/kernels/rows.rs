@@ -18,6 +18,8 @@ use crate::watch::Probe;
 
 /// Rows that may be cut are handled in pieces this long, which stay in the first-level cache.
 const PIECE: usize = 1 << 11;
+/// The rows that are folded one after another before their result joins the others'.
+pub const FOLD_BLOCK: usize = 256;
 
 pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
     let (graph, counts, output) = (run.graph, run.counts, node.output());
@@ -169,7 +171,6 @@ impl<I: Isa> Kernel<'_, I> {
 
     /// Folds an axis other than the last, in blocks, so that a long sum stays accurate.
     fn fold_rows(&self, kind: Reduce, at: &Axes, x: &mut [f32], [block, buffer]: [&mut [f32]; 2]) {
-        const BLOCK: usize = 256;
         let (source, len) = (&self.operands[0], self.operands[0].lens[self.axis]);
         let (function, start) = match kind {
             Reduce::Sum | Reduce::Mean => (Binary::Add, 0.0),
@@ -177,9 +178,9 @@ impl<I: Isa> Kernel<'_, I> {
             Reduce::Min => (Binary::Min, f32::INFINITY),
         };
         x.fill(start);
-        for first in (0..len).step_by(BLOCK) {
+        for first in (0..len).step_by(FOLD_BLOCK) {
             block.fill(start);
-            for index in first..len.min(first + BLOCK) {
+            for index in first..len.min(first + FOLD_BLOCK) {
                 elementwise::binary(
                     self.isa,
                     function,

@@ -5,7 +5,7 @@ use half::{f16, slice::HalfFloatSliceExt};
 use kvern_graph::Node;
 use kvern_quant::DType;
 
-use super::{GRAIN, Run};
+use super::{GRAIN, Run, page_blocks};
 use crate::formats::BAND;
 use crate::memory::{Role, States};
 use crate::pool::Tiling;
@@ -20,24 +20,32 @@ pub fn compute<I>(run: &mut Run<I>, node: &Node, states: &mut States) {
     let (row_len, probe) = (heads * head_bytes, run.watch.on(node));
     let tiling = Tiling { row_len, tile: [pages.memory.len() / row_len, heads_per_task * head_bytes] };
     run.pool.for_each_tile(&mut pages.memory, tiling, |mut tile, workspace| {
-        let [halves, widened] = workspace.buffers([head_dim; 2]);
-        let halves: &mut [f16] = &mut cast_slice_mut(halves)[..head_dim];
+        let [encoded, widened] = workspace.buffers([head_dim; 2]);
+        let encoded = &mut cast_slice_mut(encoded)[..head_dim / dtype.block_len() * dtype.block_bytes()];
         let first = tile.columns().start / head_bytes;
         for (row, &slot) in rows.chunks_exact(heads * head_dim).zip(slots) {
             let (page, slot) = (slot as usize / page_len, slot as usize % page_len);
             for (head, bytes) in (first..).zip(tile.row(page).chunks_exact_mut(head_bytes)) {
-                let mut values = &row[head * head_dim..][..head_dim];
-                if dtype == DType::F16 {
-                    halves.convert_from_f32_slice(values);
-                    store(role, page_len, slot, halves, bytes);
-                    if probe.is_on() {
-                        halves.convert_to_f32_slice(widened);
-                        values = widened;
+                let values = &row[head * head_dim..][..head_dim];
+                match dtype {
+                    DType::F32 => store(role, page_len, slot, values, bytes),
+                    DType::F16 => {
+                        let halves: &mut [f16] = cast_slice_mut(encoded);
+                        halves.convert_from_f32_slice(values);
+                        store(role, page_len, slot, halves, bytes);
                     }
-                } else {
-                    store(role, page_len, slot, values, bytes);
+                    _ => {
+                        dtype.encode(values, encoded);
+                        page_blocks::store(role, dtype, page_len, slot, encoded, bytes);
+                    }
                 }
-                probe.scan(((page * heads + head) * page_len + slot) * head_dim, values);
+                let position = ((page * heads + head) * page_len + slot) * head_dim;
+                if probe.is_on() && dtype != DType::F32 {
+                    dtype.decode(encoded, widened);
+                    probe.scan(position, widened);
+                } else {
+                    probe.scan(position, values);
+                }
             }
         }
     });

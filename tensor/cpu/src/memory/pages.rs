@@ -14,7 +14,7 @@ use crate::formats::BAND;
 /// What attention reads a state as, which decides the order inside one head of one page.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// `[band of slots][dimension][slot]`.
+    /// `[band of slots][dimension][slot]`. Of quantised blocks, the scale and each byte take a dimension's place.
     Keys,
     /// `[band of dimensions][slot][dimension]`, the last band padded with zeros.
     Values,
@@ -29,6 +29,8 @@ pub struct Pages {
     pub head_dim: usize,
     /// The size of one head of one page.
     pub head_bytes: usize,
+    /// The size of a band's width of elements.
+    line_bytes: usize,
 }
 
 impl Pages {
@@ -42,10 +44,14 @@ impl Pages {
         self.lines(page, head, band * self.page_len + slots.start..band * self.page_len + slots.end)
     }
 
+    /// The distance from a head of one page to that of the next.
+    pub fn page_bytes(&self) -> usize {
+        self.heads * self.head_bytes
+    }
+
     fn lines(&self, page: usize, head: usize, lines: Range<usize>) -> &[u8] {
-        let (start, line_bytes) =
-            ((page * self.heads + head) * self.head_bytes, BAND * self.dtype.block_bytes());
-        &self.memory[start + lines.start * line_bytes..start + lines.end * line_bytes]
+        let start = page * self.page_bytes() + head * self.head_bytes;
+        &self.memory[start + lines.start * self.line_bytes..start + lines.end * self.line_bytes]
     }
 }
 
@@ -69,11 +75,12 @@ impl States {
                 (true, false) => (Role::Keys, head_dim),
                 (false, _) => (Role::Values, head_dim.next_multiple_of(BAND)),
             };
-            let head_bytes = page_len * stored_dim * value.dtype.block_bytes();
+            let line_bytes = BAND / value.dtype.block_len() * value.dtype.block_bytes();
+            let head_bytes = page_len * stored_dim / BAND * line_bytes;
             let memory = mapping::reserve(pages * heads * head_bytes, &value.name)?;
             states.insert(
                 id,
-                Pages { memory, role, dtype: value.dtype, heads, page_len, head_dim, head_bytes },
+                Pages { memory, role, dtype: value.dtype, heads, page_len, head_dim, head_bytes, line_bytes },
             );
         }
         Ok(Self(states))

@@ -28,6 +28,30 @@ fn tiles_cover_a_matrix_once() {
 }
 
 #[test]
+fn groups_cover_a_matrix_once() {
+    for threads in [1, 2, 5] {
+        let mut pool = Pool::new(threads).unwrap();
+        for (rows, row_len, step) in [(0, 4, 1), (1, 1, 3), (37, 50, 7), (300, 3, 1)] {
+            let (mut matrix, mut memory) = (vec![0; rows * row_len], vec![9; Groups::memory_len(rows)]);
+            let key = |row: usize| row * row % 11;
+            let groups = Groups::new(rows, key, 5, &mut memory);
+            for _ in 0..200 {
+                pool.for_each_group(&mut matrix, [row_len, step], &groups, |mut tile, _| {
+                    assert!(tile.height() <= 5 && tile.columns().start.is_multiple_of(step));
+                    for member in 0..tile.height() {
+                        let row = tile.row_of(member);
+                        assert_eq!(tile.key(), key(row));
+                        let indices = tile.columns().map(|column| row * row_len + column);
+                        tile.row(member).iter_mut().zip(indices).for_each(|(cell, index)| *cell += index + 1);
+                    }
+                });
+            }
+            assert!(matrix.iter().enumerate().all(|(index, &cell)| cell == 200 * (index + 1)));
+        }
+    }
+}
+
+#[test]
 fn idle_workers_sleep_and_wake() {
     let mut pool = Pool::new(3).unwrap();
     thread::sleep(50 * PATIENCE);

@@ -1,4 +1,4 @@
-//! The one way that threads write: each task gets its own rectangle of a matrix.
+//! The usual way that threads write: each task gets its own rectangle of a matrix.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -25,7 +25,7 @@ pub struct Tile<'a, T> {
 
 /// The first element of a matrix.
 #[derive(Clone, Copy)]
-struct Origin<T>(*mut T);
+pub(super) struct Origin<T>(pub *mut T);
 
 // SAFETY: threads reach the elements only through tiles, which never overlap.
 unsafe impl<T: Send> Sync for Origin<T> {}
@@ -52,6 +52,18 @@ impl<T> Tile<'_, T> {
         let start = self.start(row);
         // SAFETY: the rectangle lies in a matrix that is borrowed exclusively, and no other tile overlaps it.
         unsafe { slice::from_raw_parts_mut(self.origin.0.add(start), self.columns.len()) }
+    }
+
+    /// Copies this tile's part of one row to another, or to itself.
+    pub fn copy_row(&mut self, from: usize, to: usize)
+    where
+        T: Copy,
+    {
+        assert!(self.rows.contains(&from) && self.rows.contains(&to));
+        // SAFETY: both parts lie in the rectangle, to which this tile has the sole right.
+        unsafe {
+            self.origin.0.add(self.start(from)).copy_to(self.origin.0.add(self.start(to)), self.columns.len())
+        }
     }
 }
 

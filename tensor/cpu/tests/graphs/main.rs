@@ -1,6 +1,7 @@
 //! Whole graphs on the CPU.
 
 mod arbitrary;
+mod batches;
 mod gradients;
 mod numbers;
 mod products;

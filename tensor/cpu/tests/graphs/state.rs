@@ -88,30 +88,48 @@ fn a_missing_parameter_or_a_misshapen_variable_is_named() {
 fn recurrent() -> Graph {
     let g = Builder::new();
     let rows = g.count("rows", 12);
-    let (x, moves) = (g.input("x", DType::F32, (rows, 40)), g.input("moves", DType::I32, (rows, 2)));
+    let (x, moves) = (g.input("x", DType::F32, (rows, 64)), g.input("moves", DType::I32, (rows, 2)));
     let (x, _) =
-        x.causal_conv(g.weight("taps", DType::F32, [40, 4]), g.variable("history", [3, 3, 40]), moves);
-    let (heads, gate) = (x.reshape((rows, 2, 20)), x.slice(1, 0..2).sigmoid());
+        x.causal_conv(g.weight("taps", DType::F32, [64, 4]), g.variable("history", [3, 3, 64]), moves);
+    let (heads, gate) = (x.reshape((rows, 2, 32)), x.slice(1, 0..2).sigmoid());
     g.output(
         "y",
-        heads.delta_rule(heads, heads.cos(), [-gate, gate], g.variable("memory", [3, 2, 20, 20]), moves).0,
+        heads.delta_rule(heads, heads.cos(), [-gate, gate], g.variable("memory", [3, 2, 32, 32]), moves).0,
     );
     g.finish().unwrap()
 }
 
 #[test]
 fn how_a_sequence_is_cut_into_runs_changes_no_bit() {
-    let (x, mut session) = (noise(1, 12 * 40), load(&cpu(2), &recurrent(), true));
+    let (x, mut session) = (noise(1, 12 * 64), load(&cpu(2), &recurrent(), true));
     let [whole, fives, ones] = [12, 5, 1].map(|rows| {
         let run = |(index, x): (usize, &[f32])| {
-            let mut moves = vec![NONE; x.len() / 20];
-            (moves[0], moves[x.len() / 20 - 1]) = (if index == 0 { Slot::EMPTY } else { 1 }, 1);
-            session.submit(&[x.len() / 40], &[F32(x), I32(&moves)]).unwrap();
+            let mut moves = vec![NONE; x.len() / 32];
+            (moves[0], moves[x.len() / 32 - 1]) = (if index == 0 { Slot::EMPTY } else { 1 }, 1);
+            session.submit(&[x.len() / 64], &[F32(x), I32(&moves)]).unwrap();
             bits(session.output("y").unwrap())
         };
-        x.chunks(rows * 40).enumerate().flat_map(run).collect::<Vec<_>>()
+        x.chunks(rows * 64).enumerate().flat_map(run).collect::<Vec<_>>()
     });
     assert!(fives == whole && ones == whole);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn slots_take_memory_only_once_they_are_used() {
+    const SLOTS: usize = 1 << 14;
+    let g = Builder::new();
+    let (x, moves) = (g.full([1, 16, 128], 0.05), g.input("moves", DType::I32, [1, 2]));
+    let memory = g.variable("memory", [SLOTS, 16, 128, 128]);
+    g.output("y", x.delta_rule(x, x, [g.full([1, 16], -0.1), g.full([1, 16], 0.5)], memory, moves).0);
+    let mut session = load(&cpu(2), &g.finish().unwrap(), true);
+    for moves in [[Slot::EMPTY, 7], [7, SLOTS as i32 - 1]] {
+        session.submit(&[], &[I32(&moves)]).unwrap();
+    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
+    // Other tests share the process, so the bound is a quarter of the 16 GiB that the slots span.
+    assert!(resident.trim().parse::<usize>().unwrap() < 4 << 20, "{resident} KiB");
 }
 
 #[test]
@@ -125,7 +143,7 @@ fn wrong_slots_are_refused() {
         ([0, 1, 1, NONE], "load the slot 1, which another saves"),
     ];
     for (moves, expected) in wrong {
-        let message = session.submit(&[2], &[F32(&[0.0; 80]), I32(&moves)]).unwrap_err().to_string();
+        let message = session.submit(&[2], &[F32(&[0.0; 128]), I32(&moves)]).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
     session.submit(&[0], &[F32(&[]), I32(&[])]).unwrap();

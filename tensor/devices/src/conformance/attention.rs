@@ -14,6 +14,8 @@ pub struct Attention {
     pub page_len: usize,
     /// The most positions that a token sees.
     pub window: usize,
+    /// Whether a token sees none after itself.
+    pub causal: bool,
     /// Whether scores have a soft cap, and heads have sinks.
     pub capped: bool,
     /// For each sequence, how many tokens come before those that have queries, and how many those are.
@@ -21,16 +23,18 @@ pub struct Attention {
 }
 
 impl Attention {
-    /// Every slot that no token sees holds NaN, so a kernel fails if it merely gives one no weight.
-    pub fn build(self, d: &Draft, dtype: DType) -> Tensor<'_> {
+    /// Every slot that no token sees holds NaN, so a kernel fails if it merely gives one no weight, and the
+    /// table names no page that none sees. Two sets of queries read the keys and values, which have these types.
+    pub fn build<'g>(self, d: &'g Draft, [key_type, value_type]: [DType; 2]) -> Tensor<'g> {
         let longest = self.sequences.iter().map(|(old, new)| old + new).max().unwrap_or(1);
         let (pages_each, sequences) = (longest.div_ceil(self.page_len), self.sequences.len());
         let (table, positions) = (d.shuffled(sequences * pages_each), pages_each * self.page_len);
 
         let (mut spans, mut seen) = (Vec::new(), vec![false; sequences * positions]);
         for (sequence, &(old, new)) in self.sequences.iter().enumerate() {
-            for end in old + 1..=old + new {
-                let start = end.saturating_sub(self.window);
+            for position in old..old + new {
+                let start = (position + 1).saturating_sub(self.window);
+                let end = if self.causal { position + 1 } else { old + new };
                 seen[sequence * positions..][start..end].fill(true);
                 spans.extend([sequence, start, end].map(|field| field as i32));
             }
@@ -39,20 +43,25 @@ impl Attention {
         let slots = table.iter().flat_map(|page| page * page_len..(page + 1) * page_len).collect();
         let (written, tokens) = (d.count(seen.len()), d.count(spans.len() / 3));
         let slots = d.indices([written], slots);
-        let [keys, values] = [self.key_dim, self.value_dim].map(|dim| {
+        let [keys, values] = [(self.key_dim, key_type), (self.value_dim, value_type)].map(|(dim, dtype)| {
             let element = |at: usize| if seen[at / dim / self.kv_heads] { d.random() } else { f32::NAN };
             let pages = d.builder.pages(&d.name(), dtype, [table.len(), self.kv_heads, self.page_len, dim]);
             pages.write_rows(d.floats((written, self.kv_heads, dim), element), slots)
         });
+        let entries = table.iter().zip(seen.chunks(self.page_len));
+        let table = entries.map(|(&page, seen)| if seen.contains(&true) { page } else { i32::MAX }).collect();
         let (spans, page_table) = (d.indices((tokens, 3), spans), d.indices([sequences, pages_each], table));
         let plain = Scoring::new(0.3);
         let scoring =
             if self.capped { plain.soft_cap(4.0).sinks(d.noise([self.heads]) + 4.0) } else { plain };
-        d.noise((tokens, self.heads, self.key_dim)).paged_attention(
-            keys,
-            values,
-            PageMap { spans, page_table },
-            scoring,
-        )
+        let attend = |heads: usize, scoring: Scoring<'g>| {
+            d.noise((tokens, heads, self.key_dim)).paged_attention(
+                keys,
+                values,
+                PageMap { spans, page_table },
+                scoring,
+            )
+        };
+        attend(self.heads, scoring).concat(attend(self.kv_heads, plain), 1)
     }
 }

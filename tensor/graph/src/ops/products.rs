@@ -67,7 +67,7 @@ impl Tensor<'_> {
                 x == wanted || x == wanted.with(1, 1),
                 "{x} does not fit weights {w} and experts {picks}"
             );
-            let operands = [self.float().broadcast(wanted.clone()), weights, experts.unsqueeze(2)];
+            let operands = [self.dense().broadcast(wanted.clone()), weights, experts.unsqueeze(2)];
             self.builder.compute(Op::ExpertLinear, &operands, wanted.with(2, w[1]))
         })
     }

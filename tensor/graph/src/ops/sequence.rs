@@ -9,6 +9,7 @@ pub struct PageMap<'g> {
     /// `[rows, 3]`: a row of the page table, the first visible position and one past the last.
     pub spans: Tensor<'g>,
     /// `[sequences, pages]`: position `p` of a sequence is slot `p % page_len` of its entry `p / page_len`.
+    /// An entry that no span reaches may hold anything.
     pub page_table: Tensor<'g>,
 }
 

@@ -1,65 +1,87 @@
-//! Products whose rows each pick their matrix. Rows are sorted by expert, so that each matrix is read once.
+//! Products whose rows each pick their matrix. Rows are grouped by expert, so that each matrix is read once.
+//!
+//! The input is rounded once, however many experts read it. A task collects its group's rounded rows, and
+//! writes each result straight to its place.
 
 use bytemuck::cast_slice_mut;
-use kvern_graph::{Graph, Node};
+use kvern_graph::{Graph, Node, View};
 
-use super::{Matrix, Product, Routines};
-use crate::kernels::strided::{Grid, LAST, Operand};
-use crate::kernels::{GRAIN, Run};
+use super::Routines;
+use super::band::{self, Left, Product};
+use super::scheme::CHUNK;
+use crate::formats::BAND;
+use crate::kernels::Run;
 use crate::memory::Area;
-use crate::pool::Tiling;
+use crate::pool::Groups;
 use crate::simd::{Isa, VECTOR_BYTES};
-use crate::watch::Probe;
 
-/// The bytes of the sorted rows with their experts, of each row's place among those, of one expert's
-/// inputs, of their rounded form, and of the sorted results.
-pub fn scratch_parts<I: Isa>(graph: &Graph, node: &Node) -> [usize; 5] {
-    let (rows, weights) = (node.inputs[2].shape.max_len(), &graph[node.inputs[1].value]);
-    let [columns, width] = [1, 2].map(|axis| weights.shape[axis].max());
-    let rounded = Routines::<I>::of(weights.dtype).scratch_bytes(rows, width);
-    [rows * size_of::<[usize; 2]>(), rows * size_of::<usize>(), rows * width * 4, rounded, rows * columns * 4]
-        .map(|bytes| bytes.next_multiple_of(VECTOR_BYTES))
+/// The bytes that grouping takes, and those of the rounded input.
+pub fn scratch_parts<I: Isa>(graph: &Graph, node: &Node) -> [usize; 2] {
+    let (x, routines) = (&node.inputs[0], Routines::<I>::of(graph[node.inputs[1].value].dtype));
+    let rows = node.inputs[2].shape.max_len();
+    [
+        Groups::memory_len(rows) * size_of::<usize>(),
+        routines.scratch_bytes(rows / readers(x), x.shape[2].max()),
+    ]
+    .map(|bytes| bytes.next_multiple_of(VECTOR_BYTES))
 }
 
-pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, scratch: Area) {
-    let (isa, graph, counts, probe) = (run.isa, run.graph, run.counts, run.watch.on(node));
-    let (weights, grid) = (&graph[node.inputs[1].value], Grid::new(&node.inputs[0].shape, counts));
-    let (rows, width, row_len) = (grid.rows(), grid.lens[LAST], weights.shape[1].max());
-    let ([mut scratch, results], memory) = run.memory.write_all([scratch, Area::Value(node.output())]);
-    let [order, places, inputs, rounded, sorted] = scratch_parts::<I>(graph, node)
-        .map(|bytes| scratch.split_off_mut(..bytes).expect("the step asked for it"));
-    let [x, experts] = [0, 2].map(|operand| Operand::new(graph, memory, &node.inputs[operand], counts));
+/// How many consecutive rows of the result come from one row of the input.
+fn readers(x: &View) -> usize {
+    if x.strides[1] == 0 { x.shape[1].max() } else { 1 }
+}
 
-    let order: &mut [[usize; 2]] = &mut cast_slice_mut(order)[..rows];
-    order.iter_mut().enumerate().for_each(|(row, entry)| *entry = [experts.index(&grid.row_index(row)), row]);
-    order.sort_unstable();
-    let places: &mut [usize] = cast_slice_mut(places);
-    order.iter().enumerate().for_each(|(place, &[_, row])| places[row] = place);
+/// `nodes` are one product, or one or two with the same input and experts and then their GLU.
+pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
+    let (isa, graph, watch) = (run.isa, run.graph, run.watch);
+    let [x, weights, experts] = &nodes[0].inputs[..] else {
+        unreachable!("the builder gives three operands")
+    };
+    let (rows, picks, width) = (experts.shape.len_at(run.counts), x.shape[1].max(), x.shape[2].max());
+    let (routines, readers) = (&Routines::of(graph[weights.value].dtype), readers(x));
+    let ([scratch, results], memory) =
+        run.memory.write_all([scratch, Area::Value(nodes[nodes.len() - 1].output())]);
+    let (order, rounded) = scratch.split_at_mut(scratch_parts::<I>(graph, &nodes[0])[0]);
 
-    let (routines, packed) = (Routines::of(weights.dtype), memory.weights.packed(node.inputs[1].value));
-    let (sorted, matrix_bytes): (&mut [f32], _) =
-        (cast_slice_mut(sorted), packed.len() / weights.shape[0].max());
-    for group in order.chunk_by(|a, b| a[0] == b[0]) {
-        let ([expert, first_row], inputs) = (group[0], &mut cast_slice_mut(inputs)[..group.len() * width]);
-        run.pool.for_each_tile(inputs, whole_rows(width), |mut tile, _| {
-            tile.rows().for_each(|index| x.copy(&grid.row_index(group[index][1]), tile.row(index)));
-        });
-        let input = routines.prepare(isa, run.pool, inputs, width, rounded);
-        let product = Product { isa, routines: &routines, input, shape: [group.len(), width], row_len };
-        let matrix = Matrix { bands: &packed[expert * matrix_bytes..][..matrix_bytes], probe: Probe::OFF };
-        product.multiply(run.pool, matrix, None, &mut sorted[places[first_row] * row_len..]);
-    }
-    run.pool.for_each_tile(
-        &mut cast_slice_mut(results)[..rows * row_len],
-        whole_rows(row_len),
-        |mut tile, _| {
-            tile.rows()
-                .for_each(|row| tile.row(row).copy_from_slice(&sorted[places[row] * row_len..][..row_len]));
-            probe.scan_tile(&mut tile);
+    let indices = &memory.indices(experts.value)[experts.offset..];
+    let expert =
+        |row: usize| indices[row / picks * experts.strides[0] + row % picks * experts.strides[1]] as usize;
+    let groups = Groups::new(rows, expert, routines.tokens_per_task, cast_slice_mut(order));
+    let (tokens, floats) = (rows / readers, &memory.floats(x.value)[x.offset..]);
+    let prepared = routines.prepare(isa, run.pool, &floats[..tokens * width], width, rounded);
+    // That is `[chunk][token]`, where floats have but one chunk.
+    let (chunks, row_bytes) = match &routines.rounding {
+        Some(rounding) => (width.div_ceil(CHUNK), rounding.bytes(1, width)),
+        None => (1, width * size_of::<f32>()),
+    };
+    let (size, product) =
+        (row_bytes / chunks, Product::new(isa, routines, graph, memory.weights, watch, nodes));
+
+    run.pool.for_each_group(
+        cast_slice_mut(results),
+        [product.row_len, BAND],
+        &groups,
+        |mut tile, workspace| {
+            let (height, len) = (tile.height(), tile.height() * BAND);
+            let [input, panel, sums, up_sums] =
+                workspace.buffers([height * row_bytes / size_of::<f32>(), routines.panel_len, len, len]);
+            let input: &mut [u8] = cast_slice_mut(input);
+            for (index, part) in input.chunks_exact_mut(size).enumerate() {
+                let (chunk, token) = (index / height, tile.row_of(index % height) / readers);
+                part.copy_from_slice(&prepared[(chunk * tokens + token) * size..][..size]);
+            }
+            for (index, column) in tile.columns().step_by(BAND).enumerate() {
+                let left = Left {
+                    input,
+                    shape: [height, width],
+                    tokens: 0..height,
+                    row_of: &|member| tile.row_of(member),
+                };
+                product.multiply(&left, tile.key(), column, [panel, sums, up_sums]);
+                for (member, sums) in sums.as_chunks().0.iter().enumerate() {
+                    band::store(sums, &mut tile.row(member)[index * BAND..]);
+                }
+            }
         },
     );
-}
-
-fn whole_rows(row_len: usize) -> Tiling {
-    Tiling { row_len, tile: [GRAIN.div_ceil(row_len), row_len] }
 }

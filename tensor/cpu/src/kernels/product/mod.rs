@@ -1,5 +1,6 @@
 //! Products with packed weights. A task is one band of a weight times a block of tokens.
 
+mod band;
 pub mod experts;
 mod quantised;
 mod rounding;
@@ -10,16 +11,16 @@ mod tile;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use kvern_graph::{Activation, Node};
+use kvern_graph::{Node, Op};
 use kvern_quant::DType;
 
+use super::Run;
 use super::floats::{self, FloatProduct};
-use super::{Run, elementwise};
 use crate::formats::{BAND, Float, with_format};
 use crate::memory::Area;
 use crate::pool::{Pool, Tiling};
 use crate::simd::Isa;
-use crate::watch::Probe;
+use band::{Left, Product};
 use rounding::Rounding;
 
 /// The product routines of one type of weight.
@@ -87,92 +88,31 @@ fn multiply_floats<I: Isa, F: Float>(
     floats::multiply::<I, F>(isa, product);
 }
 
-/// Computes linear nodes that share their input and their type of weight. If there is an `activation`, they
-/// are two, whose results are not stored, and the third node is their GLU.
-pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], activation: Option<Activation>, scratch: Area) {
+/// Computes linear nodes that share their input and their type of weight. The last node may be a GLU of the
+/// others' results, which are then not stored.
+pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
     let (isa, graph, counts, watch) = (run.isa, run.graph, run.counts, run.watch);
     let (x, routines) = (&nodes[0].inputs[0], &Routines::of(graph[nodes[0].inputs[1].value].dtype));
     let shape = [0, 1].map(|axis| x.shape[axis].at(counts));
     let (rounded, memory) = run.memory.write(scratch);
     routines.prepare(isa, run.pool, memory.dense(x, counts), shape[1], rounded);
-    for fused in nodes.chunks(if activation.is_some() { 3 } else { 1 }) {
-        let last = &fused[fused.len() - 1];
-        let (results, memory) = run.memory.write(Area::Value(last.output()));
+    let gated = matches!(nodes[nodes.len() - 1].op, Op::Glu(_));
+    for fused in nodes.chunks(if gated { nodes.len() } else { 1 }) {
+        let (results, memory) = run.memory.write(Area::Value(fused[fused.len() - 1].output()));
         let input = if routines.rounding.is_some() {
             memory.bytes(scratch)
         } else {
             cast_slice(memory.dense(x, counts))
         };
-        let matrix = |node: &Node| Matrix {
-            bands: memory.weights.packed(node.inputs[1].value),
-            probe: watch.on(node),
-        };
-        let gating =
-            activation.map(|activation| Gating { activation, up: matrix(&fused[1]), probe: watch.on(last) });
-        let product = Product { isa, routines, input, shape, row_len: graph[last.output()].shape[1].max() };
-        product.multiply(run.pool, matrix(&fused[0]), gating, cast_slice_mut(results));
-    }
-}
-
-/// A packed matrix, and what checks the products with it.
-#[derive(Clone, Copy)]
-struct Matrix<'a> {
-    bands: &'a [u8],
-    probe: Probe<'a>,
-}
-
-/// What turns a product into a GLU.
-#[derive(Clone, Copy)]
-struct Gating<'a> {
-    activation: Activation,
-    up: Matrix<'a>,
-    probe: Probe<'a>,
-}
-
-/// The left operand, ready for weights of one type.
-struct Product<'a, I> {
-    isa: I,
-    routines: &'a Routines<I>,
-    input: &'a [u8],
-    shape: [usize; 2],
-    /// The results for each token.
-    row_len: usize,
-}
-
-impl<I: Isa> Product<'_, I> {
-    fn multiply(&self, pool: &mut Pool, matrix: Matrix, gating: Option<Gating>, results: &mut [f32]) {
-        let &Self { isa, routines, input, shape, row_len } = self;
-        let band_bytes = matrix.bands.len() / row_len.div_ceil(BAND);
-        let tiling = Tiling { row_len, tile: [routines.tokens_per_task, BAND] };
-        pool.for_each_tile(&mut results[..shape[0] * row_len], tiling, |mut tile, workspace| {
-            let (index, len) = (tile.columns().start / BAND, tile.rows().len() * BAND);
+        let product = Product::new(isa, routines, graph, memory.weights, watch, fused);
+        let tiling = Tiling { row_len: product.row_len, tile: [routines.tokens_per_task, BAND] };
+        let results = &mut cast_slice_mut(results)[..shape[0] * product.row_len];
+        run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
+            let (tokens, len) = (tile.rows(), tile.rows().len() * BAND);
             let [panel, sums, up_sums] = workspace.buffers([routines.panel_len, len, len]);
-            let check = |probe: Probe, sums: &[f32]| {
-                if probe.is_on() {
-                    let rows = tile.rows().zip(sums.chunks(BAND));
-                    rows.for_each(|(token, sums)| {
-                        probe.scan(tile.start(token), &sums[..tile.columns().len()])
-                    });
-                }
-            };
-            let mut multiply = |Matrix { bands, probe }: Matrix, sums: &mut [f32]| {
-                let band = &bands[index * band_bytes..][..band_bytes];
-                (routines.multiply)(isa, Task { band, input, shape, tokens: tile.rows(), sums, panel });
-                check(probe, sums);
-            };
-            multiply(matrix, sums);
-            if let Some(Gating { activation, up, probe }) = gating {
-                multiply(up, up_sums);
-                elementwise::glu(isa, activation, sums, up_sums);
-                check(probe, sums);
-            }
-            for (token, sums) in tile.rows().zip(sums.as_chunks::<BAND>().0) {
-                let row = tile.row(token);
-                match row.first_chunk_mut() {
-                    Some(whole_band) => *whole_band = *sums,
-                    None => row.copy_from_slice(&sums[..row.len()]),
-                }
-            }
+            let left = Left { input, shape, tokens: tokens.clone(), row_of: &|index| tokens.start + index };
+            product.multiply(&left, 0, tile.columns().start, [panel, sums, up_sums]);
+            tokens.zip(sums.as_chunks().0).for_each(|(token, sums)| band::store(sums, tile.row(token)));
         });
     }
 }

@@ -1,5 +1,6 @@
 //! The list of checks. Sizes are awkward on purpose: they leave a remainder in every tile and block.
 
+mod experts;
 mod products;
 mod rows;
 mod sequences;
@@ -22,6 +23,7 @@ pub fn cases() -> Vec<Case> {
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
         list.weights(dtype);
     }
+    list.experts();
     list.matmul();
     list.spatial();
     list.attention();

@@ -1,12 +1,13 @@
 //! Ops on pages and on recurrent state.
 
 use kvern_graph::{Slot, Tensor};
-use kvern_quant::DType;
+use kvern_quant::DType::{F16, F32, Q4_0, Q8_0};
 
 use super::{Draft, List};
 use crate::conformance::attention::Attention;
 
-const ROWS: usize = 9;
+const ROWS: usize = 10;
+const SLOTS: usize = 6;
 
 impl List {
     pub fn attention(&mut self) {
@@ -17,6 +18,7 @@ impl List {
             value_dim: 64,
             page_len: 32,
             window: usize::MAX,
+            causal: true,
             capped: false,
             sequences: &[(0, 70)],
         };
@@ -29,42 +31,63 @@ impl List {
             ),
             ("a soft cap and sinks", Attention { capped: true, sequences: &[(0, 3), (250, 9)], ..prompt }),
             ("a window", Attention { window: 37, sequences: &[(270, 40), (520, 1)], ..prompt }),
+            ("later rows", Attention { causal: false, sequences: &[(0, 41), (0, 5)], ..prompt }),
             (
-                "odd heads",
+                "long heads",
                 Attention {
-                    heads: 7,
                     kv_heads: 1,
-                    key_dim: 21,
-                    value_dim: 40,
-                    page_len: 96,
-                    sequences: &[(250, 13)],
+                    key_dim: 512,
+                    value_dim: 256,
+                    page_len: 64,
+                    sequences: &[(67, 3)],
                     ..prompt
                 },
             ),
         ];
         for (name, shape) in shapes {
-            for dtype in [DType::F16, DType::F32] {
-                self.add(format!("paged_attention {dtype}, {name}"), move |d| shape.build(d, dtype));
+            for dtype in [F16, F32, Q8_0, Q4_0] {
+                self.add(format!("paged_attention {dtype}, {name}"), move |d| shape.build(d, [dtype; 2]));
             }
+        }
+        let odd = Attention {
+            heads: 7,
+            kv_heads: 1,
+            key_dim: 21,
+            value_dim: 40,
+            page_len: 96,
+            sequences: &[(250, 13)],
+            ..prompt
+        };
+        for (types, shape) in [
+            ([F16, F32], odd),
+            ([F32, F16], odd),
+            ([Q8_0, F16], Attention { key_dim: 96, ..odd }),
+            ([F16, Q4_0], Attention { value_dim: 96, ..odd }),
+        ] {
+            self.add(format!("paged_attention {} and {}, odd heads", types[0], types[1]), move |d| {
+                shape.build(d, types)
+            });
         }
     }
 
     pub fn recurrent(&mut self) {
         self.add("causal_conv", |d| {
-            let (slots, history) = (moves(d), d.parameter(&[5, 3, 601]));
+            let (slots, history) = (moves(d), d.parameter(&[SLOTS, 3, 601]));
             with_state(d.noise((slots.shape()[0], 601)).causal_conv(d.noise([601, 4]), history, slots))
         });
-        self.add("delta_rule", |d| {
-            let (slots, memory) = (moves(d), d.parameter(&[5, 6, 21, 37]));
-            let rows = slots.shape()[0];
-            let [queries, keys] = [(); 2].map(|()| d.noise((rows, 2, 21)) * 0.1);
-            let gates = [-d.noise((rows, 6)).abs() * 0.2, d.noise((rows, 6)).sigmoid()];
-            with_state(queries.delta_rule(keys, d.noise((rows, 6, 37)), gates, memory, slots))
-        });
+        for (name, width) in [("delta_rule", 37), ("delta_rule, whole vectors", 64)] {
+            self.add(name, move |d| {
+                let (slots, memory) = (moves(d), d.parameter(&[SLOTS, 6, 21, width]));
+                let rows = slots.shape()[0];
+                let [queries, keys] = [(); 2].map(|()| d.noise((rows, 2, 21)) * 0.1);
+                let gates = [-d.noise((rows, 6)).abs() * 0.2, d.noise((rows, 6)).sigmoid()];
+                with_state(queries.delta_rule(keys, d.noise((rows, 6, width)), gates, memory, slots))
+            });
+        }
     }
 }
 
-/// Sequences that resume a slot, start afresh and fork, with a checkpoint on the way.
+/// Sequences that resume a slot, start afresh, fork and stay in one slot, with a checkpoint on the way.
 fn moves(d: &Draft) -> Tensor<'_> {
     const NONE: i32 = Slot::NONE;
     let moves: [[i32; 2]; ROWS] = [
@@ -77,6 +100,7 @@ fn moves(d: &Draft) -> Tensor<'_> {
         [NONE, 4],
         [1, 3],
         [1, NONE],
+        [5, 5],
     ];
     d.indices((d.count(ROWS), 2), moves.concat())
 }
