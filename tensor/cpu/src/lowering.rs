@@ -4,6 +4,7 @@ use kvern_graph::{Binary, Graph, Node, Op, Reduce, View};
 use kvern_plan::{Limits, Lowering, Step};
 
 use crate::formats::BAND;
+use crate::kernels::attention;
 use crate::kernels::product::{Routines, experts};
 use crate::kernels::rows::FOLD_BLOCK;
 use crate::simd::{Isa, VECTOR_BYTES};
@@ -65,6 +66,7 @@ impl<I: Isa> Lowering for Patterns<I> {
                     (alike(graph, nodes), experts::scratch_parts::<I>(graph, &nodes[0]).iter().sum());
                 step(Kernel::Experts, if is_gated(graph, nodes, count) { count + 1 } else { 1 }, bytes)
             }
+            Op::PagedAttention { .. } => step(Kernel::Plain, 1, attention::scratch_bytes(&nodes[0])),
             Op::Binary(Binary::Mul) if is_weighted_sum(graph, nodes) => step(Kernel::WeightedSum, 2, 0),
             _ => step(Kernel::Plain, 1, 0),
         }

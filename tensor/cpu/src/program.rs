@@ -64,7 +64,7 @@ impl<I: Isa> Program for Loaded<I> {
                 Kernel::Products => product::compute(run, nodes, scratch),
                 Kernel::Experts => product::experts::compute(run, nodes, scratch),
                 Kernel::WeightedSum => weighted_sum::compute(run, &nodes[0], &nodes[1]),
-                Kernel::Plain => compute(run, &nodes[0], &mut self.states),
+                Kernel::Plain => compute(run, &nodes[0], &mut self.states, scratch),
             }
             watch.verdict(graph)
         })
@@ -75,7 +75,7 @@ impl<I: Isa> Program for Loaded<I> {
     }
 }
 
-fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States) {
+fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States, scratch: Area) {
     match node.op {
         Op::Copy if cast::is_needed(run.graph, node) => cast::compute(run, node),
         Op::ScatterAdd => scatter::compute(run, node),
@@ -84,7 +84,9 @@ fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States) {
             spatial::compute(run, node, window)
         }
         Op::WriteRows => write_rows::compute(run, node, states),
-        Op::PagedAttention { scale, soft_cap } => attention::compute(run, node, scale, soft_cap, states),
+        Op::PagedAttention { scale, soft_cap } => {
+            attention::compute(run, node, scale, soft_cap, states, scratch)
+        }
         Op::CausalConv => recurrent::conv::compute(run, node),
         Op::DeltaRule => recurrent::delta::compute(run, node),
         Op::AdamW(settings) => adamw::compute(run, node, settings),

@@ -7,7 +7,7 @@ use kvern_quant::DType;
 
 use crate::formats::BAND;
 use crate::memory::{Pages, Role};
-use crate::simd::{Isa, LANES, load, request, vectorised};
+use crate::simd::{Isa, LANES, load, prefetch, vectorised};
 
 const SCALE_BYTES: usize = 2;
 
@@ -34,33 +34,31 @@ pub fn store(role: Role, dtype: DType, page_len: usize, slot: usize, blocks: &[u
 /// Widens up to [`BAND`] blocks to as many lines, and returns the bytes of those.
 pub fn widen<'a, I: Isa>(isa: I, pages: &Pages, blocks: &[u8], lines: &'a mut [Line]) -> &'a [u8] {
     let lines = &mut lines[..blocks.len() / pages.dtype.block_bytes()];
-    // A sequence's next page is usually the next in memory.
-    let ahead = pages.page_bytes();
     vectorised!(isa, {
         match (pages.role, pages.dtype) {
             (Role::Keys, DType::Q8_0) => {
                 let (scales, levels) = split_keys(isa, blocks);
                 for (line, bytes) in lines.iter_mut().zip(levels) {
-                    request(bytes, ahead);
+                    prefetch(bytes, 0);
                     *line = scaled(*bytes, scales, signed);
                 }
             }
             (Role::Keys, _) => {
                 let ((scales, levels), (lows, highs)) = (split_keys(isa, blocks), lines.split_at_mut(LANES));
                 for ((low, high), bytes) in lows.iter_mut().zip(highs).zip(levels) {
-                    request(bytes, ahead);
+                    prefetch(bytes, 0);
                     (*low, *high) = (scaled(*bytes, scales, low_nibble), scaled(*bytes, scales, high_nibble));
                 }
             }
             (Role::Values, DType::Q8_0) => {
                 for (line, block) in lines.iter_mut().zip(blocks.as_chunks::<{ SCALE_BYTES + BAND }>().0) {
-                    request(block, ahead);
+                    prefetch(block, 0);
                     *line = scaled(load(block, SCALE_BYTES), cast([scale(isa, block); 2]), signed);
                 }
             }
             (Role::Values, _) => {
                 for (line, block) in lines.iter_mut().zip(blocks.as_chunks::<{ SCALE_BYTES + LANES }>().0) {
-                    request(block, ahead);
+                    prefetch(block, 0);
                     let (bytes, scales) = (load(block, SCALE_BYTES), scale(isa, block));
                     *line = cast([scaled(bytes, scales, low_nibble), scaled(bytes, scales, high_nibble)]);
                 }

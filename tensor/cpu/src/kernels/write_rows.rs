@@ -17,15 +17,15 @@ pub fn compute<I>(run: &mut Run<I>, node: &Node, states: &mut States) {
     let memory = run.memory.read();
     let (rows, slots) = (memory.dense(&node.inputs[1], run.counts), memory.indices(node.inputs[2].value));
     let (head_bytes, heads_per_task) = (pages.head_bytes, if rows.len() < GRAIN { heads } else { 1 });
-    let (row_len, probe) = (heads * head_bytes, run.watch.on(node));
-    let tiling = Tiling { row_len, tile: [pages.memory.len() / row_len, heads_per_task * head_bytes] };
+    let (row_len, probe) = (pages.pages * head_bytes, run.watch.on(node));
+    let tiling = Tiling { row_len, tile: [heads_per_task, row_len] };
     run.pool.for_each_tile(&mut pages.memory, tiling, |mut tile, workspace| {
         let [encoded, widened] = workspace.buffers([head_dim; 2]);
         let encoded = &mut cast_slice_mut(encoded)[..head_dim / dtype.block_len() * dtype.block_bytes()];
-        let first = tile.columns().start / head_bytes;
         for (row, &slot) in rows.chunks_exact(heads * head_dim).zip(slots) {
             let (page, slot) = (slot as usize / page_len, slot as usize % page_len);
-            for (head, bytes) in (first..).zip(tile.row(page).chunks_exact_mut(head_bytes)) {
+            for head in tile.rows() {
+                let bytes = &mut tile.row(head)[page * head_bytes..][..head_bytes];
                 let values = &row[head * head_dim..][..head_dim];
                 match dtype {
                     DType::F32 => store(role, page_len, slot, values, bytes),

@@ -21,10 +21,12 @@ pub enum Role {
 }
 
 pub struct Pages {
+    /// `[head][page]`. A sequence's pages tend to follow one another, so a head's are read as one stream.
     pub memory: MmapMut,
     pub role: Role,
     pub dtype: DType,
     pub heads: usize,
+    pub pages: usize,
     pub page_len: usize,
     pub head_dim: usize,
     /// The size of one head of one page.
@@ -44,13 +46,8 @@ impl Pages {
         self.lines(page, head, band * self.page_len + slots.start..band * self.page_len + slots.end)
     }
 
-    /// The distance from a head of one page to that of the next.
-    pub fn page_bytes(&self) -> usize {
-        self.heads * self.head_bytes
-    }
-
     fn lines(&self, page: usize, head: usize, lines: Range<usize>) -> &[u8] {
-        let start = page * self.page_bytes() + head * self.head_bytes;
+        let start = (head * self.pages + page) * self.head_bytes;
         &self.memory[start + lines.start * self.line_bytes..start + lines.end * self.line_bytes]
     }
 }
@@ -80,7 +77,17 @@ impl States {
             let memory = mapping::reserve(pages * heads * head_bytes, &value.name)?;
             states.insert(
                 id,
-                Pages { memory, role, dtype: value.dtype, heads, page_len, head_dim, head_bytes, line_bytes },
+                Pages {
+                    memory,
+                    role,
+                    dtype: value.dtype,
+                    heads,
+                    pages,
+                    page_len,
+                    head_dim,
+                    head_bytes,
+                    line_bytes,
+                },
             );
         }
         Ok(Self(states))

@@ -67,7 +67,7 @@ fn how_a_sequence_is_cut_changes_no_bit_of_attention_over_quantised_pages() {
         let [whole, cut, single] = [TOKENS, 37, 1].map(|len| {
             let mut session = load(&cpu(2), &graph, true);
             let batch = |(x, slots): (&[f32], &[i32])| {
-                let spans: Vec<i32> = slots.iter().flat_map(|&at| [0, 0.max(at - 40), at + 1]).collect();
+                let spans: Vec<i32> = slots.iter().flat_map(|&at| [0, 0.max(at - 280), at + 1]).collect();
                 session.submit(&[slots.len()], &[F32(x), I32(slots), I32(&spans), I32(&pages)]).unwrap();
                 bits(session.output("y").unwrap())
             };

@@ -31,6 +31,17 @@ impl List {
             ),
             ("a soft cap and sinks", Attention { capped: true, sequences: &[(0, 3), (250, 9)], ..prompt }),
             ("a window", Attention { window: 37, sequences: &[(270, 40), (520, 1)], ..prompt }),
+            (
+                "decoding in a window",
+                Attention {
+                    heads: 2,
+                    kv_heads: 1,
+                    window: 530,
+                    capped: true,
+                    sequences: &[(800, 1)],
+                    ..prompt
+                },
+            ),
             ("later rows", Attention { causal: false, sequences: &[(0, 41), (0, 5)], ..prompt }),
             (
                 "long heads",

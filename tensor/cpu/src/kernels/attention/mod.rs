@@ -1,0 +1,203 @@
+//! Attention over pages. A task is a few tokens' query heads that share one KV head, as one matrix.
+//!
+//! Each fixed chunk of positions gets its own softmax, and chunks are folded from left to right. So the
+//! result for a token depends on nothing but its span, and slots outside it never reach a sum.
+
+mod chunk;
+
+use std::iter::successors;
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+use kvern_graph::Node;
+
+use super::Run;
+use crate::formats::BAND;
+use crate::memory::{Area, Pages, States};
+use crate::pool::{Pool, Tile, Tiling, Workspace};
+use crate::simd::{Isa, math, vectorised};
+
+/// The positions in a chunk.
+const CHUNK: usize = 256;
+/// The most tokens in a task.
+const TOKENS: usize = 6;
+
+/// The state of one row's softmax: the largest score, and the sum of the weights relative to it.
+type Softmax = [f32; 2];
+
+/// The length of what a chunk gives for one row.
+fn partial_len(value_dim: usize) -> usize {
+    value_dim.next_multiple_of(BAND) + size_of::<Softmax>() / size_of::<f32>()
+}
+
+/// Room for what every chunk of one token gives.
+pub fn scratch_bytes(node: &Node) -> usize {
+    let len = |operand: usize, axis: usize| node.inputs[operand].shape[axis].max();
+    (len(4, 1) * len(1, 2)).div_ceil(CHUNK) * len(0, 1) * partial_len(len(2, 3)) * size_of::<f32>()
+}
+
+pub fn compute<I: Isa>(
+    run: &mut Run<I>,
+    node: &Node,
+    scale: f32,
+    soft_cap: Option<f32>,
+    states: &States,
+    scratch: Area,
+) {
+    let [queries, keys, values, spans, table, sinks @ ..] = &node.inputs[..] else {
+        unreachable!("the builder gives five or six")
+    };
+    let [keys, values] = [keys, values].map(|state| &states.0[&run.graph.owner(state.value)]);
+    let (tokens, heads) = (queries.shape[0].at(run.counts), queries.shape[1].max());
+    let ([results, scratch], memory) = run.memory.write_all([Area::Value(node.output()), scratch]);
+    let attention = Attention {
+        isa: run.isa,
+        scale,
+        soft_cap,
+        sinks: sinks.first().map(|sinks| memory.dense(sinks, run.counts)),
+        queries: memory.dense(queries, run.counts),
+        group: heads / keys.heads,
+        padded_dim: values.head_dim.next_multiple_of(BAND),
+        keys,
+        values,
+        spans: memory.indices(spans.value).as_chunks().0,
+        page_table: memory.indices(table.value),
+        pages_per_sequence: table.shape[1].max(),
+    };
+    let uneven = tokens == 1 && !keys.heads.is_multiple_of(run.pool.threads());
+    let partials = if uneven { attention.share_chunks(run.pool, cast_slice_mut(scratch)) } else { None };
+    let height = (tokens * keys.heads / (4 * run.pool.threads())).clamp(1, TOKENS);
+    let tiling =
+        Tiling { row_len: heads * values.head_dim, tile: [height, attention.group * values.head_dim] };
+    let results = &mut cast_slice_mut(results)[..tokens * tiling.row_len];
+    let probe = run.watch.on(node);
+    run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
+        attention.task(&mut tile, partials, workspace);
+        probe.scan_tile(&mut tile);
+    });
+}
+
+struct Attention<'a, I> {
+    isa: I,
+    scale: f32,
+    soft_cap: Option<f32>,
+    sinks: Option<&'a [f32]>,
+    queries: &'a [f32],
+    /// The query heads that share a KV head.
+    group: usize,
+    /// The length of a value, in whole bands.
+    padded_dim: usize,
+    keys: &'a Pages,
+    values: &'a Pages,
+    spans: &'a [[i32; 3]],
+    page_table: &'a [i32],
+    pages_per_sequence: usize,
+}
+
+impl<I: Isa> Attention<'_, I> {
+    /// One token has too few heads to keep the threads busy, so they take its chunks, if it has several.
+    /// Returns what those give, as `[head][chunk]`.
+    fn share_chunks<'s>(&self, pool: &mut Pool, scratch: &'s mut [f32]) -> Option<&'s [f32]> {
+        let (spans, seen) = (&self.spans[..1], visible(&self.spans[0], 0..usize::MAX));
+        let (first, len) = (seen.start / CHUNK, self.group * partial_len(self.values.head_dim));
+        let chunks = Some(seen.end.div_ceil(CHUNK) - first).filter(|&chunks| chunks > 1)?;
+        let partials = &mut scratch[..self.keys.heads * chunks * len];
+        pool.for_each_tile(
+            partials,
+            Tiling { row_len: chunks * len, tile: [1, len] },
+            |mut tile, workspace| {
+                let (head, start) = (tile.rows().start, (first + tile.columns().start / len) * CHUNK);
+                let [queries, scores, lines] = workspace.buffers(self.buffer_lens(1));
+                self.scale_queries(head, 0..1, queries);
+                self.attend(
+                    head,
+                    spans,
+                    start..seen.end.min(start + CHUNK),
+                    [queries, scores, lines],
+                    tile.row(head),
+                );
+            },
+        );
+        Some(partials)
+    }
+
+    /// Folds the chunks of a tile, and computes each first unless `partials` has them all.
+    fn task(&self, tile: &mut Tile<f32>, partials: Option<&[f32]>, workspace: &mut Workspace) {
+        let (value_dim, padded_dim) = (self.values.head_dim, self.padded_dim);
+        let (head, spans) = (tile.columns().start / tile.columns().len(), &self.spans[tile.rows()]);
+        let (rows, [query_len, score_len, line_len]) =
+            (spans.len() * self.group, self.buffer_lens(spans.len()));
+        let [queries, scores, lines, partial, totals, wholes] = workspace.buffers([
+            query_len,
+            score_len,
+            line_len,
+            rows * partial_len(value_dim),
+            rows * padded_dim,
+            rows * 2,
+        ]);
+        let wholes: &mut [Softmax] = cast_slice_mut(wholes);
+
+        self.scale_queries(head, tile.rows(), queries);
+        totals.fill(0.0);
+        for (row, whole) in wholes.iter_mut().enumerate() {
+            let sink = self.sinks.map(|sinks| sinks[head * self.group + row % self.group]);
+            *whole = sink.map_or([f32::NEG_INFINITY, 0.0], |sink| [sink, 1.0]);
+        }
+
+        let chunks = successors(next_chunk(spans, 0), |chunk| next_chunk(spans, chunk.start + CHUNK));
+        for (index, chunk) in chunks.enumerate() {
+            let partial = match partials {
+                Some(all) => {
+                    &all[head * all.len() / self.keys.heads + index * partial.len()..][..partial.len()]
+                }
+                None => {
+                    self.attend(head, spans, chunk.clone(), [queries, scores, lines], partial);
+                    &*partial
+                }
+            };
+            let (mixed, parts) = partial.split_at(rows * padded_dim);
+            for (row, (total, mixed)) in
+                totals.chunks_mut(padded_dim).zip(mixed.chunks(padded_dim)).enumerate()
+            {
+                if !visible(&spans[row / self.group], chunk.clone()).is_empty() {
+                    vectorised!(
+                        self.isa,
+                        fold::<I>(&mut wholes[row], total, parts.as_chunks().0[row], mixed)
+                    );
+                }
+            }
+        }
+
+        let mut finished = totals.chunks(padded_dim).zip(wholes);
+        for token in tile.rows() {
+            for (result, (total, [_, sum])) in tile.row(token).chunks_mut(value_dim).zip(&mut finished) {
+                let share = sum.recip();
+                result.iter_mut().zip(total).for_each(|(result, total)| *result = total * share);
+            }
+        }
+    }
+}
+
+/// The first chunk from position `from` on that a span reaches, up to the last position that one covers.
+fn next_chunk(spans: &[[i32; 3]], from: usize) -> Option<Range<usize>> {
+    let seen = || spans.iter().map(|span| visible(span, from..usize::MAX)).filter(|seen| !seen.is_empty());
+    let first = seen().map(|seen| seen.start).min()? / CHUNK * CHUNK;
+    Some(first..seen().map(|seen| seen.end).max()?.min(first + CHUNK))
+}
+
+/// The part of `positions` that a span covers.
+fn visible(&[_, start, end]: &[i32; 3], positions: Range<usize>) -> Range<usize> {
+    let [start, end] = [start, end].map(|at| (at as usize).clamp(positions.start, positions.end));
+    start..end
+}
+
+/// Adds a chunk to what came before it.
+#[inline(always)]
+fn fold<I: Isa>(whole: &mut Softmax, total: &mut [f32], part: Softmax, mixed: &[f32]) {
+    let peak = whole[0].max(part[0]);
+    let (old, new) = (math::exp::<I>(whole[0] - peak), math::exp::<I>(part[0] - peak));
+    *whole = [peak, math::mul_add::<I>(whole[1], old, part[1] * new)];
+    for (total, mixed) in total.iter_mut().zip(mixed) {
+        *total = math::mul_add::<I>(*total, old, mixed * new);
+    }
+}
