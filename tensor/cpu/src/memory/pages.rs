@@ -14,21 +14,25 @@ use crate::formats::BAND;
 /// What attention reads a state as, which decides the order inside one head of one page.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// `[band of slots][dimension][slot]`.
+    /// `[band of slots][dimension][slot]`. Of quantised blocks, the scale and each byte take a dimension's place.
     Keys,
     /// `[band of dimensions][slot][dimension]`, the last band padded with zeros.
     Values,
 }
 
 pub struct Pages {
+    /// `[head][page]`. A sequence's pages tend to follow one another, so a head's are read as one stream.
     pub memory: MmapMut,
     pub role: Role,
     pub dtype: DType,
     pub heads: usize,
+    pub pages: usize,
     pub page_len: usize,
     pub head_dim: usize,
     /// The size of one head of one page.
     pub head_bytes: usize,
+    /// The size of a band's width of elements.
+    line_bytes: usize,
 }
 
 impl Pages {
@@ -43,9 +47,8 @@ impl Pages {
     }
 
     fn lines(&self, page: usize, head: usize, lines: Range<usize>) -> &[u8] {
-        let (start, line_bytes) =
-            ((page * self.heads + head) * self.head_bytes, BAND * self.dtype.block_bytes());
-        &self.memory[start + lines.start * line_bytes..start + lines.end * line_bytes]
+        let start = (head * self.pages + page) * self.head_bytes;
+        &self.memory[start + lines.start * self.line_bytes..start + lines.end * self.line_bytes]
     }
 }
 
@@ -69,11 +72,22 @@ impl States {
                 (true, false) => (Role::Keys, head_dim),
                 (false, _) => (Role::Values, head_dim.next_multiple_of(BAND)),
             };
-            let head_bytes = page_len * stored_dim * value.dtype.block_bytes();
+            let line_bytes = BAND / value.dtype.block_len() * value.dtype.block_bytes();
+            let head_bytes = page_len * stored_dim / BAND * line_bytes;
             let memory = mapping::reserve(pages * heads * head_bytes, &value.name)?;
             states.insert(
                 id,
-                Pages { memory, role, dtype: value.dtype, heads, page_len, head_dim, head_bytes },
+                Pages {
+                    memory,
+                    role,
+                    dtype: value.dtype,
+                    heads,
+                    pages,
+                    page_len,
+                    head_dim,
+                    head_bytes,
+                    line_bytes,
+                },
             );
         }
         Ok(Self(states))
