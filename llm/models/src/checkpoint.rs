@@ -49,9 +49,10 @@ impl Checkpoint {
         }
     }
 
-    /// Every tensor as it is stored, under GGUF's name if the architecture is known.
+    /// Every tensor, in GGUF's terms if the architecture is known. An imported one's data is as it is stored,
+    /// so it may be of another size.
     pub fn tensors(&self) -> impl ExactSizeIterator<Item = &TensorEntry> {
-        self.weights.entries.values()
+        self.weights.tensors.values().map(|tensor| &tensor.entry)
     }
 
     /// Builds the tokenizer and nothing else.

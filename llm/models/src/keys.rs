@@ -1,12 +1,12 @@
 //! Reading the metadata keys under an architecture's prefix, each within its range.
 
-use kvern_files::{FromValue, KeyError, Metadata};
+use kvern_files::{FromValue, KeyError, Metadata, Value};
 
 /// The keys `ARCHITECTURE.*` of a model.
 #[derive(Clone, Copy)]
 pub(crate) struct Keys<'a> {
     pub metadata: &'a Metadata,
-    pub architecture: &'a str,
+    pub architecture: &'static str,
 }
 
 impl<'a> Keys<'a> {
@@ -27,6 +27,28 @@ impl<'a> Keys<'a> {
     pub fn count(self, key: &str, max: usize, default: Option<usize>) -> Result<usize, KeyError> {
         let count = self.get(key)?.or(default).filter(|count| (1..=max).contains(count));
         count.ok_or_else(|| self.invalid(key, format!("from 1 to {max}")))
+    }
+
+    /// A count for each layer, from a list or from one number for all.
+    pub fn counts(self, key: &str, layers: usize, max: usize, default: Option<usize>) -> Result<Vec<usize>, KeyError> {
+        if !matches!(self.metadata.value(&self.name(key)), Some(Value::Array(_))) {
+            return Ok(vec![self.count(key, max, default)?; layers]);
+        }
+        let counts = self.each_layer(key, layers)?.filter(|counts| counts.iter().all(|n| (1..=max).contains(n)));
+        counts.ok_or_else(|| self.invalid(key, format!("from 1 to {max} for each layer")))
+    }
+
+    /// A list with an entry for each layer. Those for draft layers may follow, and are dropped.
+    pub fn each_layer<T: for<'b> FromValue<'b>>(self, key: &str, layers: usize) -> Result<Option<Vec<T>>, KeyError> {
+        match self.get::<Vec<T>>(key)? {
+            Some(list) if list.len() < layers => Err(self.invalid(key, format!("a list for {layers} layers"))),
+            list => Ok(list.map(|list| list.into_iter().take(layers).collect())),
+        }
+    }
+
+    /// As [`positive`](Self::positive), for a key in which 0 means absent.
+    pub fn positive_unless_zero(self, key: &str) -> Result<Option<f32>, KeyError> {
+        if self.get(key)? == Some(0.0_f32) { Ok(None) } else { self.positive(key) }
     }
 
     /// A finite number above zero, if the key is present.

@@ -6,20 +6,10 @@
 //!
 //! ```
 //! use kvern_models::{GraphLimits, Model, testing::TinyModel};
-//! use kvern_quant::DType;
 //!
 //! let folder = tempfile::tempdir()?;
 //! let model = Model::open(TinyModel::default().write_in(folder.path()))?;
-//! let graph = model.graph(&GraphLimits {
-//!     tokens: 64,
-//!     sequences: 1,
-//!     outputs: 1,
-//!     pages: 4,
-//!     pages_per_sequence: 4,
-//!     page_len: 32,
-//!     key_type: DType::F16,
-//!     value_type: DType::F16,
-//! })?;
+//! let graph = model.graph(&GraphLimits::ONE_PAGE)?;
 //! assert_eq!(graph.outputs()[0].0, "logits");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -41,8 +31,8 @@ pub mod testing;
 mod weights;
 
 pub use checkpoint::Checkpoint;
-pub use config::Config;
-pub use decoder::GraphLimits;
+pub use config::{CacheSizes, Config, Pooling};
+pub use decoder::{GraphLimits, Readout};
 pub use error::Error;
 pub use hub::{Hub, LocateError, Progress, Source};
 pub use model::Model;

@@ -7,8 +7,7 @@ use kvern_graph::{BuildError, Graph};
 use kvern_text::{ChatTemplate, Tokenizer};
 
 use crate::error::{Fault, invalid};
-use crate::keys::Keys;
-use crate::{Checkpoint, Config, Error, GraphLimits, architectures, decoder, rope};
+use crate::{Checkpoint, Config, Error, GraphLimits, architectures, Pooling, decoder};
 
 /// A decoder's description, its tokenizer and its mapped weights.
 pub struct Model {
@@ -37,7 +36,7 @@ impl Model {
         self.checkpoint.metadata()
     }
 
-    /// Every tensor as it is stored.
+    /// Every tensor's name, type and shape. [`TensorSource::tensor`] gives the data.
     pub fn tensors(&self) -> impl ExactSizeIterator<Item = &TensorEntry> {
         self.checkpoint.tensors()
     }
@@ -60,7 +59,8 @@ impl Model {
 
     /// Builds the graph for batches within `limits`. Its weights are found in this model.
     ///
-    /// Its counts are `tokens`, `sequences` and `outputs`, and its output is `logits`, `[outputs, vocabulary]`.
+    /// Its counts are `tokens`, `sequences` and `outputs`, and its one output is `logits`, which has a row
+    /// for each of those, of the kind that the limits ask for.
     /// Its inputs, all `I32`, are in this order:
     ///
     /// | Input | Shape | Holds |
@@ -70,9 +70,12 @@ impl Model {
     /// | `slots` | `[tokens]` | Where each is cached: `page * page_len + slot` |
     /// | `spans` | `[tokens, 3]` | Its row of the page table, its first visible index and one past its last |
     /// | `page_table` | `[sequences, pages_per_sequence]` | Each sequence's pages |
-    /// | `output_rows` | `[outputs]` | The tokens whose logits are wanted |
+    /// | `output_rows` | `[outputs]` | The tokens whose results are wanted |
+    /// | `sliding_slots`, `sliding_spans`, `sliding_page_table` | As above | If there is a window: the sliding layers' own pages |
+    /// | `state_slots` | `[tokens, 2]` | If there is recurrent state: see [`Slot`](kvern_graph::Slot) |
+    /// | `segments` | `[tokens]` | If there are segments: the one that each token is in |
     pub fn graph(&self, limits: &GraphLimits) -> Result<Graph, BuildError> {
-        decoder::graph(&self.config, &self.checkpoint.weights, limits)
+        decoder::graph(&self.config, &|name| self.checkpoint.weights.dtype(name), limits)
     }
 }
 
@@ -85,7 +88,7 @@ impl TensorSource for Model {
 
 fn check(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
     checkpoint.model_fault.take().map_or(Ok(()), Err)?;
-    if checkpoint.weights.entries.is_empty() {
+    if checkpoint.weights.tensors.is_empty() {
         return invalid!("the file holds no tensors, only metadata such as a vocabulary");
     }
     if let Some(kind @ ("adapter" | "imatrix")) = checkpoint.metadata.get("general.type")? {
@@ -93,19 +96,22 @@ fn check(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
     }
     let architecture = architectures::find(checkpoint.metadata.require("general.architecture")?)?;
     let tokenizer = checkpoint.take_tokenizer()?;
-    let Checkpoint { metadata, weights, .. } = &*checkpoint;
-    let mut config = (architecture.describe)(Keys { metadata, architecture: architecture.name })?;
+    let (mut config, weights) = (architecture.config(&checkpoint.metadata)?, &mut checkpoint.weights);
 
     // Fine-tuning often adds a padding token and gives it no embedding.
-    if let Some((_, &[rows, _])) = weights.describe("token_embd.weight")
+    if let Some(&[rows, _]) = weights.tensors.get("token_embd.weight").map(|table| &*table.entry.shape)
         && (1..config.vocabulary).contains(&rows)
         && (rows..config.vocabulary).all(|id| tokenizer.is_control(id as u32))
     {
         config.vocabulary = rows;
     }
+    // Files name labels that have no head, and have heads that name no labels and no pooling.
+    config.labels = if weights.has("cls.output.weight") { config.labels.max(1) } else { 0 };
+    config.pooling = config.pooling.or((config.labels > 0).then_some(Pooling::Rank));
+
     weights.check(&config)?;
-    if let Some(divisors) = weights.tensor(rope::DIVISORS) {
-        config.rope.divide(&divisors.dtype.decode_to_vec(&divisors.data))?;
+    if let Some(rope) = &mut config.full.rope {
+        rope.divide(|name| weights.tensor(name).map(|tensor| tensor.dtype.decode_to_vec(&tensor.data)))?;
     }
     Ok((config, tokenizer))
 }

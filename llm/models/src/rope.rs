@@ -3,7 +3,6 @@
 use std::f64::consts::TAU;
 
 use kvern_files::Metadata;
-use kvern_graph::Pairing;
 
 use crate::config::MAX_CONTEXT;
 use crate::error::{Fault, invalid, unsupported};
@@ -11,86 +10,111 @@ use crate::keys::Keys;
 
 /// The optional tensor that holds a divisor for each frequency, as Llama 3's scaling needs.
 pub(crate) const DIVISORS: &str = "rope_freqs.weight";
+/// LongRoPE's divisors for a context within the original one, and for a longer one.
+pub(crate) const SHORT_DIVISORS: &str = "rope_factors_short.weight";
+pub(crate) const LONG_DIVISORS: &str = "rope_factors_long.weight";
 pub(crate) const DEFAULT_BASE: f32 = 10_000.0;
 
-const BASE: &str = "rope.freq_base";
-const KIND: &str = "rope.scaling.type";
-const FACTOR: &str = "rope.scaling.factor";
-const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
+pub(crate) const BASE: &str = "rope.freq_base";
+pub(crate) const KIND: &str = "rope.scaling.type";
+pub(crate) const FACTOR: &str = "rope.scaling.factor";
+pub(crate) const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rope {
     /// Radians a position, for each pair of a head that turns.
-    pub frequencies: Vec<f32>,
+    frequencies: Vec<f32>,
+    /// The frequencies for a context longer than `original_context`, if they differ.
+    long_frequencies: Option<Vec<f32>>,
+    original_context: usize,
     /// What turned queries and keys are multiplied by.
     pub magnitude: f32,
-    pub pairing: Pairing,
 }
 
 impl Rope {
-    pub fn read(keys: Keys, head_dim: usize, context_length: usize, pairing: Pairing) -> Result<Self, Fault> {
-        let dims = keys.count("rope.dimension_count", head_dim, Some(head_dim))?;
-        if !dims.is_multiple_of(2) {
-            return Err(keys.invalid("rope.dimension_count", "even").into());
-        }
-        let base = keys.positive(BASE)?.unwrap_or(DEFAULT_BASE);
-        if base <= 1.0 {
-            return Err(keys.invalid(BASE, "greater than 1").into());
-        }
-        let (base, factor) = (f64::from(base), scaling_factor(keys)?);
+    pub fn read(keys: Keys, head_dim: usize, context_length: usize, yarn_truncates: bool) -> Result<Self, Fault> {
+        let (dims, base) = dims_and_base(keys, "", head_dim)?;
+        // Early files have the second key.
+        let factor = keys.positive_unless_zero(FACTOR)?.or(keys.positive_unless_zero("rope.scale_linear")?);
+        let factor = f64::from(factor.unwrap_or(1.0));
+        let original_context = keys.count(ORIGINAL_CONTEXT, MAX_CONTEXT, Some(context_length))?;
         let mut magnitude = keys.positive("rope.scaling.attn_factor")?.unwrap_or(1.0);
 
         // How far each pair moves from its own frequency (0) to the one slowed by `factor` (1).
         let slowed = match keys.get(KIND)?.unwrap_or("linear") {
-            "none" => vec![0.0; dims / 2],
+            "none" | "longrope" => vec![0.0; dims / 2],
             "linear" => vec![1.0; dims / 2],
             "yarn" => {
-                let given = keys.positive("rope.scaling.yarn_attn_factor")?;
-                magnitude *= given.unwrap_or(yarn_magnitude(factor, 1.0) as f32);
-                yarn_ramp(keys, dims, base, context_length)?
+                let cancelled = keys.positive_unless_zero("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
+                let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, cancelled.into());
+                magnitude *= keys.positive("rope.scaling.yarn_attn_factor")?.unwrap_or(usual as f32);
+                let truncates = keys.get("rope.scaling.yarn_truncate")?.unwrap_or(yarn_truncates);
+                yarn_ramp(keys, dims, base, original_context, truncates)?
             }
             other => return unsupported!("the RoPE scaling type {other:?}"),
         };
         let scale = |(frequency, slowed): (f64, f64)| (frequency * (1.0 - slowed + slowed / factor)) as f32;
-        Ok(Self { frequencies: frequencies(base, dims).zip(slowed).map(scale).collect(), magnitude, pairing })
+        let frequencies = frequencies(base, dims).zip(slowed).map(scale).collect();
+        Ok(Self { frequencies, long_frequencies: None, original_context, magnitude })
     }
 
-    /// Applies the contents of [`DIVISORS`].
-    pub fn divide(&mut self, divisors: &[f32]) -> Result<(), Fault> {
-        for (frequency, divisor) in self.frequencies.iter_mut().zip(divisors) {
-            if divisor.is_nan() || *divisor <= 0.0 {
-                return invalid!("tensor {DIVISORS} holds {divisor}, but must hold positive numbers");
+    /// The unscaled RoPE that some models give their sliding layers.
+    pub fn read_local(keys: Keys, head_dim: usize) -> Result<Self, Fault> {
+        let (dims, base) = dims_and_base(keys, "_swa", head_dim)?;
+        let frequencies = frequencies(base, dims).map(|frequency| frequency as f32).collect();
+        Ok(Self { frequencies, long_frequencies: None, original_context: MAX_CONTEXT, magnitude: 1.0 })
+    }
+
+    /// The frequencies for sequences of up to `context` tokens. They cannot change as one grows, since its
+    /// cached keys are already turned.
+    pub fn frequencies(&self, context: usize) -> &[f32] {
+        self.long_frequencies.as_ref().filter(|_| context > self.original_context).unwrap_or(&self.frequencies)
+    }
+
+    /// Applies the divisors that `tensor` finds by name.
+    pub fn divide(&mut self, tensor: impl Fn(&str) -> Option<Vec<f32>>) -> Result<(), Fault> {
+        let divided = |frequencies: &[f32], name: &str| {
+            let Some(divisors) = tensor(name) else { return Ok(None) };
+            if let Some(divisor) = divisors.iter().find(|divisor| divisor.is_nan() || **divisor <= 0.0) {
+                return invalid!("tensor {name} holds {divisor}, but must hold positive numbers");
             }
-            *frequency /= divisor;
-        }
+            Ok(Some(frequencies.iter().zip(divisors).map(|(frequency, by)| frequency / by).collect::<Vec<_>>()))
+        };
+        let common = divided(&self.frequencies, DIVISORS)?.unwrap_or_else(|| self.frequencies.clone());
+        self.long_frequencies = divided(&common, LONG_DIVISORS)?;
+        self.frequencies = divided(&common, SHORT_DIVISORS)?.unwrap_or(common);
         Ok(())
     }
+}
+
+fn dims_and_base(keys: Keys, suffix: &str, head_dim: usize) -> Result<(usize, f64), Fault> {
+    let [dims_key, base_key] = ["rope.dimension_count", BASE].map(|key| format!("{key}{suffix}"));
+    let dims = keys.count(&dims_key, head_dim, Some(head_dim))?;
+    if !dims.is_multiple_of(2) {
+        return Err(keys.invalid(&dims_key, "even").into());
+    }
+    let base = keys.positive(&base_key)?.unwrap_or(DEFAULT_BASE);
+    if base <= 1.0 {
+        return Err(keys.invalid(&base_key, "greater than 1").into());
+    }
+    Ok((dims, base.into()))
 }
 
 fn frequencies(base: f64, dims: usize) -> impl Iterator<Item = f64> {
     (0..dims / 2).map(move |pair| base.powf(-2.0 * pair as f64 / dims as f64))
 }
 
-fn scaling_factor(keys: Keys) -> Result<f64, Fault> {
-    // Early files have the second key, and some write 0 for "not scaled".
-    for key in [FACTOR, "rope.scale_linear"] {
-        if keys.get(key)? != Some(0.0_f32)
-            && let Some(factor) = keys.positive(key)?
-        {
-            return Ok(factor.into());
-        }
-    }
-    Ok(1.0)
-}
-
 /// YaRN (Peng et al., 2023) keeps the pairs that turn often within the original context, slows those that
 /// turn less than once, and blends the ones between.
-fn yarn_ramp(keys: Keys, dims: usize, base: f64, context_length: usize) -> Result<Vec<f64>, Fault> {
-    let original = keys.count(ORIGINAL_CONTEXT, MAX_CONTEXT, Some(context_length))? as f64;
-    let pair_with = |turns: f32| dims as f64 * (original / (f64::from(turns) * TAU)).ln() / (2.0 * base.ln());
-    let first = pair_with(keys.positive("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0)).floor().max(0.0);
-    let last = pair_with(keys.positive("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0)).ceil();
-    let length = (last.min(dims as f64 - 1.0) - first).max(0.001);
+fn yarn_ramp(keys: Keys, dims: usize, base: f64, original: usize, truncates: bool) -> Result<Vec<f64>, Fault> {
+    let pair_with = |key: &str, default: f32| -> Result<f64, Fault> {
+        let turns = f64::from(keys.positive(key)?.unwrap_or(default));
+        Ok(dims as f64 * (original as f64 / (turns * TAU)).ln() / (2.0 * base.ln()))
+    };
+    let first = pair_with("rope.scaling.yarn_beta_fast", 32.0)?.max(0.0);
+    let last = pair_with("rope.scaling.yarn_beta_slow", 1.0)?.min(dims as f64 - 1.0);
+    let (first, last) = if truncates { (first.floor(), last.ceil()) } else { (first, last) };
+    let length = (last - first).max(0.001);
     Ok((0..dims / 2).map(|pair| ((pair as f64 - first) / length).clamp(0.0, 1.0)).collect())
 }
 

@@ -1,4 +1,4 @@
-//! Tiny llama models with seeded random weights, for tests.
+//! Tiny models with seeded random weights, for tests.
 //!
 //! The weights are sharp: attention is peaked and logits are spread, so a mistake in positions, heads or
 //! the cache changes the result by much more than rounding does.
@@ -8,21 +8,25 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings};
+use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings, Value};
 use kvern_quant::DType;
 use kvern_text::ChatTemplate;
 
-use crate::keys::Keys;
-use crate::{architectures, rope, weights};
+use crate::{Pooling, architectures, decoder, rope};
 
 /// The control tokens, which take the first ids. The 256 bytes follow, then a few merged tokens.
 pub const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
+
+/// The window of the architectures that have one.
+pub const WINDOW: u32 = 48;
 
 const MERGES: [&str; 8] = ["Ġ t", "h e", "Ġt he", "i n", "e r", "Ġ a", "o n", "r e"];
 
 /// What to make. The default has two layers of F32 with widths that every block format can hold.
 #[derive(Clone, Debug)]
 pub struct TinyModel {
+    /// The value of `general.architecture`. Layers take turns where it has two kinds, the full one second.
+    pub architecture: &'static str,
     /// Chooses the weights. Models that differ only in `dtype` round the same numbers.
     pub seed: u64,
     /// The type of the matrices.
@@ -54,6 +58,7 @@ pub struct TinyModel {
 impl Default for TinyModel {
     fn default() -> Self {
         Self {
+            architecture: "llama",
             seed: 0,
             dtype: DType::F32,
             layers: 2,
@@ -94,27 +99,30 @@ impl TinyModel {
     /// If the sizes are not those of a valid model.
     pub fn contents(&self) -> Contents {
         let metadata = self.metadata();
-        let describe = architectures::find("llama").expect("llama is registered").describe;
-        let config = describe(Keys { metadata: &metadata, architecture: "llama" }).expect("valid sizes");
-        let included = |name: &str| match name {
-            rope::DIVISORS => false,
+        let config = architectures::find(self.architecture).and_then(|found| found.config(&metadata));
+        let has = |name: &str| match name {
             "output.weight" => !self.tied,
-            _ => self.biases || !name.ends_with(".bias"),
+            "cls.weight" => true,
+            _ => name.ends_with("scale") || name.ends_with("scale.weight") || self.biases && name.ends_with(".bias"),
         };
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let wanted = weights::wanted(&config).into_iter().filter(|wanted| included(&wanted.name));
-        let tensors = wanted.map(|wanted| {
-            let tensor = self.tensor(&wanted.name, wanted.shape, &mut random);
-            (wanted.name, tensor)
+        let wanted = decoder::tensors(&config.expect("valid keys"), has).expect("valid sizes");
+        let tensors = wanted.into_iter().map(|(name, shape)| {
+            let tensor = self.tensor(&name, shape, &mut random);
+            (name, tensor)
         });
         Contents { metadata, tensors: tensors.collect() }
     }
 
     fn tensor(&self, name: &str, shape: Vec<usize>, random: &mut fastrand::Rng) -> StoredTensor {
         // Uniform weights within ±√(3 / inputs) keep a vector's variance.
+        let spread = |inputs: usize| 1.5 * (3.0 / inputs as f32).sqrt();
         let (dtype, centre, spread) = match *shape {
-            [_, inputs] => (self.dtype, 0.0, 1.5 * (3.0 / inputs as f32).sqrt()),
             _ if name.ends_with(".bias") => (DType::F32, 0.0, 0.5),
+            // A recurrent state decays by this, slowly enough to outlast a page.
+            _ if name.ends_with("ssm_a") => (DType::F32, -0.05, 0.04),
+            [.., _, inputs] if self.dtype.bytes_for(inputs).is_some() && !name.contains("conv1d") => (self.dtype, 0.0, spread(inputs)),
+            [.., _, inputs] => (DType::F32, 0.0, spread(inputs)),
             _ => (DType::F32, 1.0, 0.5),
         };
         let values = (0..shape.iter().product()).map(|_| centre + spread * (2.0 * random.f32() - 1.0));
@@ -126,9 +134,41 @@ impl TinyModel {
         StoredTensor { dtype, shape, data: data.into() }
     }
 
+    /// The keys that switch on what is particular to the architecture.
+    fn own_keys(&self) -> Vec<(&'static str, Value)> {
+        let is = |names: &[&str]| names.contains(&self.architecture);
+        let mut keys: Vec<(_, Value)> = if is(&["gpt2", "bert"]) {
+            vec![("attention.layer_norm_epsilon", 1e-5_f32.into())]
+        } else {
+            vec![("attention.layer_norm_rms_epsilon", 1e-5_f32.into()), (rope::BASE, rope::DEFAULT_BASE.into())]
+        };
+        let mut add = |names: &[&str], counts: &[(&'static str, u32)]| {
+            keys.extend(counts.iter().filter(|_| is(names)).map(|&(key, count)| (key, count.into())));
+        };
+        let window = [("attention.sliding_window", WINDOW), ("attention.sliding_window_pattern", 2)];
+        add(&["gemma2", "gemma3", "gemma4", "gpt-oss"], &window);
+        add(&["qwen3moe", "qwen35moe", "gpt-oss"], &[("expert_count", 6), ("expert_used_count", 2)]);
+        add(&["qwen35moe"], &[("expert_shared_feed_forward_length", self.ffn_width)]);
+        add(&["gemma4"], &[("embedding_length_per_layer_input", 32), ("attention.shared_kv_layers", self.layers - 2.min(self.layers))]);
+        add(&["bert"], &[("pooling_type", Pooling::Mean as u32)]);
+        let delta = [
+            ("full_attention_interval", 2),
+            ("ssm.conv_kernel", 4),
+            ("ssm.group_count", self.kv_heads),
+            ("ssm.time_step_rank", self.heads),
+            ("ssm.state_size", self.head_dim),
+            ("ssm.inner_size", self.heads * self.head_dim),
+        ];
+        add(&["qwen35", "qwen35moe"], &delta);
+        if is(&["bert"]) {
+            keys.push(("classifier.output_labels", Strings::from_iter(["relevance"]).into()));
+        }
+        keys
+    }
+
     fn metadata(&self) -> Metadata {
         let mut metadata = Metadata::default();
-        metadata.insert("general.architecture", "llama");
+        metadata.insert("general.architecture", self.architecture);
         metadata.insert("general.name", "Tiny");
         for (key, count) in [
             ("block_count", self.layers),
@@ -141,10 +181,14 @@ impl TinyModel {
             ("attention.value_length", self.head_dim),
             ("rope.dimension_count", self.head_dim),
         ] {
-            metadata.insert(format!("llama.{key}"), count);
+            metadata.insert(format!("{}.{key}", self.architecture), count);
         }
-        metadata.insert("llama.attention.layer_norm_rms_epsilon", 1e-5_f32);
-        metadata.insert("llama.rope.freq_base", rope::DEFAULT_BASE);
+        for (key, value) in self.own_keys() {
+            metadata.insert(format!("{}.{key}", self.architecture), value);
+        }
+        if self.architecture == "bert" {
+            metadata.insert("tokenizer.ggml.token_type_count", 2_u32);
+        }
 
         let merged = MERGES.map(|merge| merge.replace(' ', ""));
         let tokens: Strings =

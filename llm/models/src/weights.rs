@@ -1,132 +1,119 @@
 //! A model's tensors under GGUF's names, and the check that they are the ones its decoder needs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use kvern_files::{StoredTensor, TensorEntry, TensorSource};
 use kvern_quant::DType;
 
 use crate::error::{Fault, invalid, unsupported};
-use crate::import::Transform;
-use crate::{Config, rope};
+use crate::import::Imported;
+use crate::{Config, decoder, rope};
 
 /// Encoders for images and sound, and their projectors, which text never passes through.
 const OTHER_MODALITIES: &[&str] = &["v.", "a.", "mm."];
+/// What a layer that shares another's cache has no use for, though files often hold it.
+const CACHE_WRITERS: &[&str] = &["attn_k.weight", "attn_v.weight", "attn_k_norm.weight"];
 
 #[derive(Default)]
 pub(crate) struct Weights {
-    pub entries: IndexMap<String, TensorEntry>,
-    /// What turns an imported tensor's data into GGUF's convention.
-    pub transforms: HashMap<String, Transform>,
-}
-
-/// A tensor that the decoder reads.
-pub(crate) struct Wanted {
-    pub name: String,
-    pub shape: Vec<usize>,
-    pub required: bool,
-}
-
-/// Every tensor that a decoder of these sizes can use.
-pub(crate) fn wanted(config: &Config) -> Vec<Wanted> {
-    let &Config { width, ffn_width, vocabulary, .. } = config;
-    let (queries, keys) = (config.heads * config.head_dim, config.kv_heads * config.head_dim);
-    let mut list = Vec::new();
-    let mut want = |name: &str, shape: &[usize], required| {
-        list.push(Wanted { name: name.into(), shape: shape.into(), required });
-    };
-
-    want("token_embd.weight", &[vocabulary, width], true);
-    want(rope::DIVISORS, &[config.rope.frequencies.len()], false);
-    for layer in 0..config.layers {
-        for norm in ["attn_norm", "ffn_norm"] {
-            want(&format!("blk.{layer}.{norm}.weight"), &[width], true);
-        }
-        for (linear, outputs, inputs) in [
-            ("attn_q", queries, width),
-            ("attn_k", keys, width),
-            ("attn_v", keys, width),
-            ("attn_output", width, queries),
-            ("ffn_gate", ffn_width, width),
-            ("ffn_up", ffn_width, width),
-            ("ffn_down", width, ffn_width),
-        ] {
-            want(&format!("blk.{layer}.{linear}.weight"), &[outputs, inputs], true);
-            want(&format!("blk.{layer}.{linear}.bias"), &[outputs], false);
-        }
-    }
-    want("output_norm.weight", &[width], true);
-    want("output.weight", &[vocabulary, width], false);
-    list
+    pub tensors: IndexMap<String, Imported>,
 }
 
 impl Weights {
     pub fn new(entries: impl IntoIterator<Item = TensorEntry>) -> Self {
-        Self {
-            entries: entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(),
-            ..Self::default()
-        }
+        Self { tensors: entries.into_iter().map(|entry| (entry.name.clone(), entry.into())).collect() }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    pub fn insert(&mut self, name: &str, mut tensor: Imported) -> Option<Imported> {
+        tensor.entry.name = name.into();
+        self.tensors.insert(name.into(), tensor)
     }
 
     /// Checks every name, type and shape, without reading any data.
-    pub fn check(&self, config: &Config) -> Result<(), Fault> {
-        let wanted = wanted(config);
-        let known: HashSet<&str> = wanted.iter().map(|tensor| tensor.name.as_str()).collect();
-        let sizes = format!("{}'s sizes and vocabulary", config.architecture);
-        for Wanted { name, shape, required } in &wanted {
-            match self.entries.get(name) {
-                None if *required => return invalid!("tensor {name} is missing"),
-                None => {}
-                Some(entry) if matches!(entry.dtype(), None | Some(DType::I32)) => {
-                    return unsupported!("the tensor type {} (in {name})", entry.type_name.escape_debug());
-                }
-                Some(entry) if entry.shape != *shape => {
-                    return invalid!(
-                        "tensor {name} has the shape {:?}, but {sizes} need {shape:?}",
-                        entry.shape
-                    );
-                }
-                Some(_) => {}
-            }
+    pub fn check(&mut self, config: &Config) -> Result<(), Fault> {
+        let layers: HashSet<usize> = self.tensors.keys().filter_map(|name| Some(in_layer(name)?.0)).collect();
+        if let Some(layer) = (0..config.layers.len()).find(|layer| !layers.contains(layer)) {
+            let key = format!("{}.block_count", config.architecture);
+            return invalid!("the tensors blk.{layer}.* are missing, though {key} counts that layer");
         }
-        match self.entries.keys().find(|name| !known.contains(name.as_str()) && !is_harmless(name, config)) {
+        let wanted = self.wanted(config)?;
+        for (name, shape) in &wanted {
+            let Some(Imported { entry, .. }) = self.tensors.get_mut(name) else {
+                return invalid!("tensor {name} is missing");
+            };
+            if matches!(entry.dtype(), None | Some(DType::I32)) {
+                return unsupported!("the tensor type {} (in {name})", entry.type_name.escape_debug());
+            }
+            // GGUF's writers differ on whether a matrix of one row keeps its first axis.
+            let significant = |shape: &[usize]| shape.iter().copied().skip_while(|&len| len == 1).collect::<Vec<_>>();
+            if significant(&entry.shape) != significant(shape) {
+                let sizes = format!("{}'s sizes and vocabulary", config.architecture);
+                return invalid!("tensor {name} has the shape {:?}, but {sizes} need {shape:?}", entry.shape);
+            }
+            entry.shape.clone_from(shape);
+        }
+        let known: HashSet<&String> = wanted.iter().map(|(name, _)| name).collect();
+        match self.tensors.keys().find(|name| !known.contains(name) && !is_harmless(name, config)) {
             Some(name) => invalid!(
                 "tensor {} has no place in a {} model of {} layers, and ignoring it could change the result",
                 name.escape_debug(),
                 config.architecture,
-                config.layers
+                config.layers.len()
             ),
             None => Ok(()),
         }
     }
 
-    /// The type and shape that [`tensor`](TensorSource::tensor) gives, without the work.
-    pub fn describe(&self, name: &str) -> Option<(DType, &[usize])> {
-        let entry = self.entries.get(name)?;
-        // Vectors are widened once, at loading, so that no run has to.
-        Some((if entry.shape.len() == 1 { DType::F32 } else { entry.dtype()? }, &entry.shape))
+    fn wanted(&self, config: &Config) -> Result<Vec<(String, Vec<usize>)>, Fault> {
+        let mut wanted = decoder::tensors(config, |name| self.has(name))
+            .or_else(|error| invalid!("the model's sizes cannot be run: {}", error.cause()))?;
+        if let Some(rope) = &config.full.rope {
+            let long = self.has(rope::LONG_DIVISORS) || self.has(rope::SHORT_DIVISORS);
+            let divisors = [(rope::DIVISORS, self.has(rope::DIVISORS)), (rope::SHORT_DIVISORS, long), (rope::LONG_DIVISORS, long)];
+            let needed = divisors.into_iter().filter(|&(_, needed)| needed);
+            wanted.extend(needed.map(|(name, _)| (name.into(), vec![rope.frequencies(0).len()])));
+        }
+        Ok(wanted)
+    }
+
+    /// The type that [`tensor`](TensorSource::tensor) gives, without the work.
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        let entry = &self.tensors.get(name)?.entry;
+        // What no product reads is widened once, at loading, so that no run has to.
+        let is_small = entry.shape.len() == 1 || name.ends_with(".bias") || name.ends_with("conv1d.weight");
+        if is_small { Some(DType::F32) } else { entry.dtype() }
     }
 }
 
 impl TensorSource for Weights {
     fn tensor(&self, name: &str) -> Option<StoredTensor> {
-        let mut tensor = self.entries.get(name)?.stored()?;
-        let (dtype, _) = self.describe(name)?;
+        let (mut tensor, dtype) = (self.tensors.get(name)?.read()?, self.dtype(name)?);
         if dtype != tensor.dtype {
             tensor.data = dtype.encode_to_vec(&tensor.dtype.decode_to_vec(&tensor.data)).into();
             tensor.dtype = dtype;
-        }
-        if let Some(transform) = self.transforms.get(name) {
-            transform.apply(&mut tensor);
         }
         Some(tensor)
     }
 }
 
+/// A tensor's layer, and its name within that.
+fn in_layer(name: &str) -> Option<(usize, &str)> {
+    let (layer, rest) = name.strip_prefix("blk.")?.split_once('.')?;
+    Some((layer.parse().ok()?, rest))
+}
+
 /// Whether a tensor that the decoder does not read leaves the logits as they are.
 fn is_harmless(name: &str, config: &Config) -> bool {
-    let layer = name.strip_prefix("blk.").and_then(|rest| rest.split('.').next()?.parse().ok());
-    let drafts = config.layers..config.layers + config.draft_layers;
-    layer.is_some_and(|layer| drafts.contains(&layer))
-        || OTHER_MODALITIES.iter().any(|prefix| name.starts_with(prefix))
+    let Some((index, name)) = in_layer(name) else {
+        return OTHER_MODALITIES.iter().any(|prefix| name.starts_with(prefix));
+    };
+    match config.layers.get(index) {
+        Some(layer) => !layer.owns_cache && CACHE_WRITERS.contains(&name),
+        None => index < config.layers.len() + config.draft_layers,
+    }
 }

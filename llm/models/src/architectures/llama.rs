@@ -1,50 +1,54 @@
-//! Llama, and the many models of its shape: Mistral, SmolLM2, TinyLlama, Yi and others.
+//! Llama, and the many models of its shape: Mistral, Mixtral, SmolLM2, TinyLlama, Yi and others.
 
-use kvern_graph::{Activation, Pairing};
+use kvern_graph::Pairing;
 
-use super::Architecture;
+use super::{Architecture, common};
 use crate::Config;
-use crate::import::{Change, Class, ImportTable};
+use crate::config::Design;
+use crate::error::Fault;
+use crate::import::{Class, ImportTable, Imported, Json, Row, head_dim, same};
 
-const NAME: &str = "llama";
+pub(super) const DESIGN: Design = Design { pairing: Some(Pairing::Adjacent), ..Design::PLAIN };
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
-    name: NAME,
-    describe: |keys| Config::read(NAME, keys, Activation::Silu, Pairing::Adjacent),
+    name: "llama",
+    describe: |keys| Config::read(keys, DESIGN),
     import: ImportTable {
         classes: &[
             Class {
-                name: "LlamaForCausalLM",
+                names: &["LlamaForCausalLM"],
                 model_type: "llama",
-                defaults: &[("max_position_embeddings", 2048)],
+                defaults: r#"{"max_position_embeddings": 2048, "attention_bias": false, "mlp_bias": false}"#,
             },
             Class {
-                name: "MistralForCausalLM",
+                names: &["MistralForCausalLM", "Mistral3ForConditionalGeneration"],
                 model_type: "mistral",
-                defaults: &[
-                    ("max_position_embeddings", 131_072),
-                    ("num_key_value_heads", 8),
-                    ("sliding_window", 4096),
-                ],
+                defaults: r#"{"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096}"#,
+            },
+            Class {
+                names: &["MixtralForCausalLM"],
+                model_type: "mixtral",
+                defaults: r#"{"max_position_embeddings": 131072, "num_key_value_heads": 8, "rms_norm_eps": 1e-5,
+                    "rope_theta": 1e6, "num_experts": 8, "num_experts_per_tok": 2}"#,
             },
         ],
-        modules: &[
-            ("model.embed_tokens", "token_embd", Change::None),
-            ("model.norm", "output_norm", Change::None),
-            ("lm_head", "output", Change::None),
-        ],
-        layer_prefix: "model.layers.",
-        layer_modules: &[
-            ("input_layernorm", "attn_norm", Change::None),
-            ("self_attn.q_proj", "attn_q", Change::PairRotaryRows),
-            ("self_attn.k_proj", "attn_k", Change::PairRotaryRows),
-            ("self_attn.v_proj", "attn_v", Change::None),
-            ("self_attn.o_proj", "attn_output", Change::None),
-            ("post_attention_layernorm", "ffn_norm", Change::None),
-            ("mlp.gate_proj", "ffn_gate", Change::None),
-            ("mlp.up_proj", "ffn_up", Change::None),
-            ("mlp.down_proj", "ffn_down", Change::None),
-        ],
-        dropped_endings: &[".rotary_emb.inv_freq"],
+        tensors: &[PAIRED, MIXTRAL, common::EXPERTS, common::DECODER],
+        keys: common::keys,
     },
 };
+
+pub(super) const PAIRED: &[Row] =
+    &[("layers.#.self_attn.q_proj", "attn_q", pair_rows), ("layers.#.self_attn.k_proj", "attn_k", pair_rows)];
+
+const MIXTRAL: &[Row] = &[
+    ("layers.#.block_sparse_moe.gate", "ffn_gate_inp", same),
+    ("layers.#.block_sparse_moe.experts.w1", "ffn_gate_exps", same),
+    ("layers.#.block_sparse_moe.experts.w3", "ffn_up_exps", same),
+    ("layers.#.block_sparse_moe.experts.w2", "ffn_down_exps", same),
+];
+
+/// transformers turns row `i` of a head with row `i + dim / 2`; GGUF stores each pair together.
+fn pair_rows(tensor: Imported, config: &Json) -> Result<Imported, Fault> {
+    let (rows, dim) = (tensor.len(0)?, head_dim(config)?);
+    tensor.select(0, (0..rows).map(|row| row / dim * dim + row % dim / 2 + row % 2 * dim / 2))
+}

@@ -3,7 +3,7 @@
 use kvern_files::ShardName;
 
 use super::error::Fault;
-use crate::import::{CONFIG, INDEX, TEXT_FILES, TOKENIZER, WEIGHTS};
+use crate::import::{CONFIG, INDEX, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS};
 
 const DEFAULT_TAG: &str = "Q4_K_M";
 
@@ -52,7 +52,8 @@ fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
     if let Some(missing) = [CONFIG, TOKENIZER].into_iter().find(|name| !has(name)) {
         return Err(Fault::Lacks(missing.into()));
     }
-    Ok(Choice::Safetensors(TEXT_FILES.into_iter().filter(|name| has(name)).chain([weights]).collect()))
+    let texts = TEXT_FILES.into_iter().chain(POOLING_FILES).filter(|name| has(name));
+    Ok(Choice::Safetensors(texts.chain([weights]).collect()))
 }
 
 /// The one model with a tag. `UD-` counts only where there are models both with and without it.

@@ -18,7 +18,7 @@ pub(super) fn read_text(folder: &Path, name: &str) -> Result<Option<String>, Fau
 }
 
 /// A JSON object, in which `null` means absent.
-pub(super) struct Json {
+pub(crate) struct Json {
     /// Where the object is, for messages.
     place: String,
     fields: Map<String, Value>,
@@ -36,6 +36,17 @@ impl Json {
     /// Gives a value to a key that the file leaves out altogether.
     pub fn assume(&mut self, key: &str, value: impl Into<Value>) {
         self.fields.entry(key).or_insert(value.into());
+    }
+
+    /// As [`assume`](Self::assume), for each key of a JSON object in this crate's source.
+    pub fn assume_all(&mut self, defaults: &'static str) {
+        let defaults: Map<_, _> = serde_json::from_str(defaults).expect("a class's defaults are an object");
+        defaults.into_iter().for_each(|(key, value)| self.assume(&key, value));
+    }
+
+    /// What stands in for a nested object that is absent.
+    pub fn empty(&self) -> Self {
+        Self { place: self.place.clone(), fields: Map::new() }
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Fault> {

@@ -1,8 +1,12 @@
 //! Reading a safetensors folder as the GGUF file that it would convert to.
 
-mod config;
+mod assemble;
+mod importer;
 mod json;
+mod pooling;
+mod rope;
 mod table;
+mod tensor;
 
 use std::path::Path;
 
@@ -12,8 +16,12 @@ use kvern_text::TokenizerFiles;
 use crate::error::{Fault, invalid};
 use crate::weights::Weights;
 use crate::{Checkpoint, Error};
-use json::{Json, read_text};
-pub(crate) use table::{Change, Class, ImportTable, Transform};
+pub(crate) use importer::{Importer, head_dim};
+pub(crate) use json::Json;
+use json::read_text;
+pub(crate) use pooling::POOLING_FILES;
+pub(crate) use table::{Class, ImportTable, Row, plus_one, same};
+pub(crate) use tensor::Imported;
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
@@ -21,7 +29,7 @@ pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 const GENERATION: &str = "generation_config.json";
 
-/// Every file that is read, apart from the weights.
+/// The files that every model's keys come from.
 pub(crate) const TEXT_FILES: [&str; 5] =
     [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja"];
 
@@ -42,18 +50,19 @@ pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
         (_, index) if index.exists() => Some(Safetensors::open_index(index)?),
         _ => None,
     };
-    let mut metadata = Metadata::default();
-    let (weights, model_fault) = match import_model(path, file.as_ref(), &mut metadata) {
+    let [mut metadata, mut vocabulary] = <[Metadata; 2]>::default();
+    let tokenizer_fault = import_tokenizer(path, &mut vocabulary).err();
+    let (weights, model_fault) = match import_model(path, file.as_ref(), &vocabulary, &mut metadata) {
         Ok(weights) => (weights, None),
         Err(fault) => (Weights::new(file.iter().flat_map(Safetensors::tensors).cloned()), Some(fault)),
     };
-    let tokenizer_fault = import_tokenizer(path, &mut metadata).err();
+    vocabulary.iter().for_each(|(key, value)| _ = metadata.insert(key, value.clone()));
     Ok(Checkpoint { path: path.to_owned(), metadata, weights, model_fault, tokenizer_fault })
 }
 
-fn import_model(path: &Path, file: Option<&Safetensors>, metadata: &mut Metadata) -> Result<Weights, Fault> {
-    let mut config = Json::read(path, CONFIG)?.ok_or_else(|| lacks(path, CONFIG))?;
-    let weights = config::import(&mut config, file.ok_or_else(|| lacks(path, WEIGHTS))?, metadata)?;
+fn import_model(path: &Path, file: Option<&Safetensors>, vocabulary: &Metadata, metadata: &mut Metadata) -> Result<Weights, Fault> {
+    let config = Json::read(path, CONFIG)?.ok_or_else(|| lacks(path, CONFIG))?;
+    let weights = importer::import(path, config, file.ok_or_else(|| lacks(path, WEIGHTS))?, vocabulary, metadata)?;
     if let Some(generation) = Json::read(path, GENERATION)? {
         if let Some(top_k) = generation.get::<i32>("top_k")? {
             metadata.insert("general.sampling.top_k", top_k);

@@ -1,93 +1,99 @@
-//! Import tables: how an architecture's tensors in transformers become GGUF's.
+//! Import tables: how an architecture's configuration and tensors in transformers become GGUF's.
 
-use kvern_files::{StoredTensor, TensorEntry};
+use kvern_files::TensorEntry;
 
+use super::assemble::assemble;
+use super::{Imported, Importer, Json};
 use crate::error::{Fault, invalid};
 use crate::weights::Weights;
 
-/// A module's name in transformers, its name in GGUF, and what happens to its weight and bias.
-type Module = (&'static str, &'static str, Change);
+/// What wraps a text model, in any order and number.
+const WRAPPERS: &[&str] = &["model.", "language_model.", "transformer.", "bert.", "roberta."];
+/// What text never passes through: other senses' encoders, draft layers, and the heads of pretraining.
+const DROPPED_STARTS: &[&str] =
+    &["vision_", "visual.", "audio_", "embed_vision.", "embed_audio.", "multi_modal_projector.", "mtp.", "cls."];
+/// Buffers that were saved with the weights, but follow from the configuration.
+const DROPPED_ENDINGS: &[&str] = &[".rotary_emb.inv_freq", ".position_ids", ".attn.bias", ".attn.masked_bias"];
+
+/// What happens to a tensor, given `config.json`.
+pub(crate) type Change = fn(Imported, &Json) -> Result<Imported, Fault>;
+
+/// A name in transformers, its name in GGUF, and the change. It names a tensor, or a module and so its weight
+/// and bias. `#` stands for a layer's number, which GGUF's name then follows.
+pub(crate) type Row = (&'static str, &'static str, Change);
 
 pub(crate) struct ImportTable {
     pub classes: &'static [Class],
-    pub modules: &'static [Module],
-    /// What comes before a layer's number.
-    pub layer_prefix: &'static str,
-    pub layer_modules: &'static [Module],
-    /// Buffers that were saved with the weights, but follow from the configuration.
-    pub dropped_endings: &'static [&'static str],
+    /// A tensor is given by each row that names it in the first list that does.
+    pub tensors: &'static [&'static [Row]],
+    /// Writes the keys, and the tensors that follow from the configuration.
+    pub keys: fn(&mut Importer) -> Result<(), Fault>,
 }
 
-/// A model class of transformers.
+/// The classes of transformers that share a configuration.
 pub(crate) struct Class {
-    pub name: &'static str,
+    pub names: &'static [&'static str],
     pub model_type: &'static str,
-    /// What transformers assumes when `config.json` leaves a key out.
-    pub defaults: &'static [(&'static str, u32)],
+    /// As a JSON object, what transformers assumes when `config.json` leaves a key out.
+    pub defaults: &'static str,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Change {
-    None,
-    /// transformers turns row `i` of a head with row `i + head_dim / 2`; GGUF stores each pair together.
-    PairRotaryRows,
+/// The [`Change`] that is none.
+pub(crate) fn same(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+    Ok(tensor)
 }
 
-/// A [`Change`] with the sizes that it needs.
-pub(crate) enum Transform {
-    PairRotaryRows { head_dim: usize },
-}
-
-impl Transform {
-    /// The tensor's shape has been checked against the model's sizes.
-    pub fn apply(&self, tensor: &mut StoredTensor) {
-        let &Self::PairRotaryRows { head_dim } = self;
-        let row_bytes = tensor.data.len() / tensor.shape[0];
-        let mut paired = Vec::with_capacity(tensor.data.len());
-        for head in tensor.data.chunks(head_dim * row_bytes) {
-            let (first, second) = head.split_at(head.len() / 2);
-            for (a, b) in first.chunks(row_bytes).zip(second.chunks(row_bytes)) {
-                paired.extend_from_slice(a);
-                paired.extend_from_slice(b);
-            }
-        }
-        tensor.data.release();
-        tensor.data = paired.into();
-    }
+/// The [`Change`] for a norm that multiplies by one more than its weight.
+pub(crate) fn plus_one(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+    tensor.map(|weight| weight + 1.0)
 }
 
 impl ImportTable {
-    /// Renames the tensors, and notes the transforms that will apply when they are read.
-    pub(super) fn import<'a>(
-        &self,
-        entries: impl Iterator<Item = &'a TensorEntry>,
-        head_dim: usize,
-    ) -> Result<Weights, Fault> {
+    /// Renames the tensors, and notes the changes that will apply when they are read.
+    pub(super) fn weights<'a>(&self, entries: impl Iterator<Item = &'a TensorEntry>, config: &Json) -> Result<Weights, Fault> {
+        let is_dropped = |name: &str| {
+            DROPPED_STARTS.iter().any(|start| unwrapped(name).starts_with(start))
+                || DROPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        };
         let mut weights = Weights::default();
-        for entry in entries.filter(|entry| !self.dropped_endings.iter().any(|end| entry.name.ends_with(end)))
-        {
-            let Some((name, change)) = self.rename(&entry.name) else {
-                let name = entry.name.escape_debug();
-                return invalid!("tensor {name} is unknown, and ignoring it could change the result");
+        for tensor in assemble(entries.filter(|entry| !is_dropped(&entry.name)))? {
+            let (name, shown) = (unwrapped(&tensor.entry.name), tensor.entry.name.escape_debug());
+            let mut lists = self.tensors.iter().map(|rows| renamed(rows, name));
+            let Some(found) = lists.find(|found| !found.is_empty()) else {
+                return invalid!("tensor {shown} is unknown, and ignoring it could change the result");
             };
-            if let Change::PairRotaryRows = change {
-                weights.transforms.insert(name.clone(), Transform::PairRotaryRows { head_dim });
+            for (name, change) in found {
+                if weights.insert(&name, change(tensor.clone(), config)?).is_some() {
+                    return invalid!("tensor {shown} is {name}, and so is another");
+                }
             }
-            weights.entries.insert(name.clone(), TensorEntry { name, ..entry.clone() });
         }
         Ok(weights)
     }
+}
 
-    fn rename(&self, name: &str) -> Option<(String, Change)> {
-        let (module, parameter) = name.rsplit_once('.')?;
-        let (table, prefix, module) = match module.strip_prefix(self.layer_prefix) {
-            Some(rest) => {
-                let (layer, module) = rest.split_once('.')?;
-                (self.layer_modules, format!("blk.{layer}."), module)
-            }
-            None => (self.modules, String::new(), module),
-        };
-        let &(_, renamed, change) = table.iter().find(|row| row.0 == module)?;
-        Some((format!("{prefix}{renamed}.{parameter}"), change))
+fn unwrapped(mut name: &str) -> &str {
+    while let Some(inner) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
+        name = inner;
     }
+    name
+}
+
+fn renamed(rows: &[Row], name: &str) -> Vec<(String, Change)> {
+    let layer = name.split('.').find(|part| part.parse::<usize>().is_ok());
+    let rename = |&(from, to, change): &Row| {
+        let (from, to) = match layer {
+            Some(layer) if from.contains('#') => (from.replace('#', layer), format!("blk.{layer}.{to}")),
+            _ => (from.to_owned(), to.to_owned()),
+        };
+        let parameter = match name.strip_prefix(&from)? {
+            // TensorFlow's names live on in early BERT checkpoints.
+            ".gamma" => ".weight",
+            ".beta" => ".bias",
+            parameter @ ("" | ".weight" | ".bias") => parameter,
+            _ => return None,
+        };
+        Some((to + parameter, change))
+    };
+    rows.iter().filter_map(rename).collect()
 }

@@ -1,0 +1,81 @@
+//! Qwen 3: a norm on each query and key head. It comes dense, with experts, and as an embedder and a reranker.
+
+use kvern_files::Strings;
+
+use super::{Architecture, common, qwen2};
+use crate::config::Design;
+use crate::error::{Fault, invalid};
+use crate::import::{Class, ImportTable, Importer};
+use crate::{Config, Pooling};
+
+const DESIGN: Design = Design { head_norms: true, ..Design::PLAIN };
+
+pub(super) const DENSE: Architecture = Architecture {
+    name: "qwen3",
+    describe: |keys| Config::read(keys, DESIGN),
+    import: ImportTable {
+        classes: &[Class {
+            names: &["Qwen3ForCausalLM", "Qwen3Model"],
+            model_type: "qwen3",
+            defaults: r#"{"max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128,
+                "use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 28}"#,
+        }],
+        tensors: &[common::HEAD_NORMS, common::DECODER],
+        keys: |importer| {
+            qwen2::keys(importer)?;
+            if is_reranker(importer) { add_ranking_head(importer) } else { Ok(()) }
+        },
+    },
+};
+
+pub(super) const EXPERTS: Architecture = Architecture {
+    name: "qwen3moe",
+    describe: DENSE.describe,
+    import: ImportTable {
+        classes: &[Class {
+            names: &["Qwen3MoeForCausalLM"],
+            model_type: "qwen3_moe",
+            defaults: r#"{"max_position_embeddings": 32768, "num_key_value_heads": 4, "use_sliding_window": false,
+                "sliding_window": 4096, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+                "norm_topk_prob": false}"#,
+        }],
+        tensors: &[common::HEAD_NORMS, common::EXPERTS, common::DECODER],
+        keys: |importer| {
+            common::keys(importer)?;
+            importer.copy::<bool>(&[("norm_topk_prob", "expert_weights_norm")])
+        },
+    },
+};
+
+/// The prompt that the reranker was trained on, from its model card.
+const RERANK_TEMPLATE: &str = "<|im_start|>system\nJudge whether the Document meets the requirements based on the \
+    Query and the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n\
+    <Instruct>: Given a web search query, retrieve relevant passages that answer the query\n<Query>: {query}\n\
+    <Document>: {document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
+
+/// Only its name tells the reranker from a model for chat. In the hub's cache that is two folders up.
+fn is_reranker(importer: &Importer) -> bool {
+    const NAME: &str = "qwen3-reranker";
+    let folder = std::path::absolute(importer.folder).unwrap_or_default();
+    let card = kvern_files::read_text(folder.join("README.md")).unwrap_or_default();
+    let is_cached = folder.parent().is_some_and(|parent| parent.ends_with("snapshots"));
+    let name = folder.iter().nth_back(if is_cached { 2 } else { 0 }).unwrap_or_default();
+    name.to_string_lossy().to_lowercase().contains(NAME) || card.to_lowercase().contains(&format!("# {NAME}"))
+}
+
+/// The reranker's head is the rows that give the logits of its two answers.
+fn add_ranking_head(importer: &mut Importer) -> Result<(), Fault> {
+    const LABELS: [&str; 2] = ["yes", "no"];
+    let tokens: &Strings = importer.vocabulary.require("tokenizer.ggml.tokens")?;
+    let [Some(yes), Some(no)] = LABELS.map(|label| tokens.iter().position(|token| token == label)) else {
+        return invalid!("a reranker's vocabulary must have the tokens {LABELS:?}");
+    };
+    let tensors = &mut importer.weights.tensors;
+    if let Some(head) = tensors.shift_remove("output.weight").or(tensors.get("token_embd.weight").cloned()) {
+        importer.weights.insert("cls.output.weight", head.select(0, [yes, no])?);
+    }
+    importer.set("pooling_type", Pooling::Rank as u32);
+    importer.set("classifier.output_labels", Strings::from_iter(LABELS));
+    importer.metadata.insert("tokenizer.chat_template.rerank", RERANK_TEMPLATE);
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! From transformers' `config.json` to GGUF's keys.
+
+use std::fmt::Debug;
+use std::path::Path;
+
+use kvern_files::{Metadata, Safetensors, Value};
+use serde::de::DeserializeOwned;
+
+use super::json::Json;
+use crate::architectures::{self, Architecture};
+use crate::config::{MAX_CONTEXT, MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
+use crate::error::{Fault, invalid, unsupported};
+use crate::weights::Weights;
+
+/// Required counts: the key in `config.json`, the key in GGUF and the limit.
+const COUNTS: &[(&str, &str, usize)] = &[
+    ("num_hidden_layers", "block_count", MAX_LAYERS),
+    ("max_position_embeddings", "context_length", MAX_CONTEXT),
+    ("hidden_size", "embedding_length", MAX_WIDTH),
+    ("num_attention_heads", "attention.head_count", MAX_HEADS),
+];
+
+/// Optional counts, which are checked under their GGUF keys. Of two for one key, the later wins.
+const OPTIONAL_COUNTS: &[(&str, &str)] = &[
+    ("intermediate_size", "feed_forward_length"),
+    ("num_key_value_heads", "attention.head_count_kv"),
+    ("num_experts", "expert_count"),
+    ("num_local_experts", "expert_count"),
+    ("num_experts_per_tok", "expert_used_count"),
+    ("moe_intermediate_size", "expert_feed_forward_length"),
+];
+
+/// A flag in `config.json`, and the ending of tensors that are present exactly when it is set.
+const BIASES: &[(&str, &str)] = &[("attention_bias", ".attn_q.bias"), ("mlp_bias", ".ffn_up.bias")];
+
+/// A folder whose tensors have their GGUF names, and whose keys are being written.
+pub(crate) struct Importer<'a> {
+    pub folder: &'a Path,
+    /// The text model's configuration, with its class's defaults.
+    pub config: Json,
+    /// The tokenizer's keys.
+    pub vocabulary: &'a Metadata,
+    pub metadata: &'a mut Metadata,
+    pub weights: Weights,
+    architecture: &'static str,
+}
+
+/// Adds a model's keys to `metadata`, and returns its tensors in GGUF's terms.
+pub(super) fn import(
+    folder: &Path,
+    config: Json,
+    file: &Safetensors,
+    vocabulary: &Metadata,
+    metadata: &mut Metadata,
+) -> Result<Weights, Fault> {
+    if let Some(model_type) = config.get::<String>("model_type")? {
+        metadata.insert("general.architecture", model_type);
+    }
+    refuse_quantised(&config)?;
+    let (architecture, config) = recognise(config)?;
+    metadata.insert("general.architecture", architecture.name);
+    let weights = architecture.import.weights(file.tensors(), &config)?;
+    let mut importer = Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
+    (architecture.import.keys)(&mut importer)?;
+    importer.pooling()?;
+    importer.settle_head()?;
+    importer.check_biases()?;
+    Ok(importer.weights)
+}
+
+/// Finds the architecture, and the text model's configuration with its class's defaults.
+fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
+    let name = match config.get::<Vec<String>>("architectures")?.and_then(|names| names.into_iter().next()) {
+        Some(name) => name,
+        None => config.require("model_type")?,
+    };
+    let text = config.object("text_config")?;
+    let text_type: Option<String> = text.as_ref().map_or(Ok(None), |text| text.get("model_type"))?;
+    let classes = || {
+        architectures::ALL.iter().flat_map(|found| found.import.classes.iter().map(move |class| (found, class)))
+    };
+    let (architecture, class) = classes()
+        .filter(|(_, class)| text_type.as_ref().is_none_or(|text_type| text_type == class.model_type))
+        .find(|(_, class)| class.model_type == name || class.names.iter().any(|known| known.eq_ignore_ascii_case(&name)))
+        .ok_or_else(|| architectures::unknown(&name, classes().map(|(_, class)| class.names[0])))?;
+
+    const TIED: &str = "tie_word_embeddings";
+    let tied: Option<bool> = config.get(TIED)?;
+    let mut config = text.unwrap_or(config);
+    tied.into_iter().for_each(|tied| config.assume(TIED, tied));
+    config.assume_all(class.defaults);
+    Ok((architecture, config))
+}
+
+fn refuse_quantised(config: &Json) -> Result<(), Fault> {
+    // The second is where older releases of MLX put it.
+    for key in ["quantization_config", "quantization"] {
+        let Some(quantisation) = config.object(key)? else { continue };
+        let method = quantisation.get::<String>("quant_method")?;
+        if method.as_deref() != Some("mxfp4") {
+            let method = method.map(|method| format!(" {method:?}")).unwrap_or_default();
+            return unsupported!("the{method} quantisation in config.json's {key}");
+        }
+    }
+    Ok(())
+}
+
+/// The length of a head.
+pub(crate) fn head_dim(config: &Json) -> Result<usize, Fault> {
+    let shared = config.count("hidden_size", MAX_WIDTH)? / config.count("num_attention_heads", MAX_HEADS)?;
+    let head_dim = config.get("head_dim")?.unwrap_or(shared as usize);
+    if !(head_dim.is_multiple_of(2) && (2..=MAX_HEAD_DIM).contains(&head_dim)) {
+        return invalid!("config.json: head_dim is {head_dim}, but must be even and from 2 to {MAX_HEAD_DIM}");
+    }
+    Ok(head_dim)
+}
+
+impl Importer<'_> {
+    /// Writes a key under the architecture's prefix.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.metadata.insert(format!("{}.{key}", self.architecture), value);
+    }
+
+    /// Writes those keys of `config.json` that are present under their GGUF names.
+    pub fn copy<T: DeserializeOwned + Into<Value>>(&mut self, keys: &[(&str, &str)]) -> Result<(), Fault> {
+        for (from, to) in keys {
+            if let Some(value) = self.config.get::<T>(from)? {
+                self.set(to, value);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a setting that GGUF has no key for, unless it has the usual value.
+    pub fn expect<T: DeserializeOwned + PartialEq + Debug>(&self, key: &str, usual: T) -> Result<(), Fault> {
+        match self.config.get::<T>(key)? {
+            Some(other) if other != usual => unsupported!("{key} set to {other:?} in config.json"),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn layers(&self) -> Result<usize, Fault> {
+        Ok(self.config.count("num_hidden_layers", MAX_LAYERS)? as usize)
+    }
+
+    /// The keys that every architecture has.
+    pub fn sizes(&mut self) -> Result<(), Fault> {
+        for &(from, to, max) in COUNTS {
+            self.set(to, self.config.count(from, max)?);
+        }
+        self.copy::<u32>(OPTIONAL_COUNTS)?;
+        self.copy::<String>(&[("hidden_act", "hidden_activation"), ("hidden_activation", "hidden_activation")])
+    }
+
+    /// The keys of a decoder with RMS norms, apart from those of its RoPE.
+    pub fn decoder(&mut self) -> Result<(), Fault> {
+        self.sizes()?;
+        self.expect("rope_interleaved", false)?;
+        self.expect("is_causal", true)?;
+        self.set("attention.layer_norm_rms_epsilon", self.config.get("rms_norm_eps")?.unwrap_or(1e-6_f32));
+        self.head_lengths("", head_dim(&self.config)?);
+        if self.config.get("use_sliding_window")? != Some(false) {
+            self.copy::<u32>(&[("sliding_window", "attention.sliding_window")])?;
+            if let Some(pattern) = self.layers_of_type("sliding_attention")?.filter(|_| self.has("attention.sliding_window")) {
+                self.set("attention.sliding_window_pattern", pattern);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn head_lengths(&mut self, suffix: &str, dim: usize) {
+        for key in ["attention.key_length", "attention.value_length", "rope.dimension_count"] {
+            self.set(&format!("{key}{suffix}"), dim as u32);
+        }
+    }
+
+    /// Which layers are of this type, if `config.json` lists them. The others must attend to everything.
+    pub fn layers_of_type(&self, wanted: &str) -> Result<Option<Vec<bool>>, Fault> {
+        let Some(types) = self.config.get::<Vec<String>>("layer_types")? else { return Ok(None) };
+        if types.len() != self.layers()? {
+            return invalid!("config.json: layer_types has {} entries for {} layers", types.len(), self.layers()?);
+        }
+        match types.iter().find(|&kind| kind != wanted && kind != "full_attention") {
+            Some(other) => unsupported!("layers of the type {other:?}"),
+            None => Ok(Some(types.iter().map(|kind| kind == wanted).collect())),
+        }
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.metadata.value(&format!("{}.{key}", self.architecture)).is_some()
+    }
+
+    /// GGUF ties the head to the embeddings by leaving it out; transformers says so, and may save either one.
+    fn settle_head(&mut self) -> Result<(), Fault> {
+        if self.config.get("tie_word_embeddings")? != Some(true) {
+            if !self.weights.has("output.weight") && !self.has("pooling_type") {
+                return invalid!("tensor lm_head.weight is missing, and config.json does not set tie_word_embeddings");
+            }
+        } else if !self.weights.has("token_embd.weight")
+            && let Some(head) = self.weights.tensors.shift_remove("output.weight")
+        {
+            self.weights.insert("token_embd.weight", head);
+        }
+        Ok(())
+    }
+
+    fn check_biases(&self) -> Result<(), Fault> {
+        for (flag, ending) in BIASES {
+            match (self.config.get(flag)?, self.weights.tensors.keys().any(|name| name.ends_with(ending))) {
+                (Some(true), false) => return invalid!("config.json sets {flag}, but the weights have no such bias"),
+                (Some(false), true) => return invalid!("config.json does not set {flag}, but the weights have that bias"),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! A tensor on its way from transformers' conventions to GGUF's. Its data changes only when it is read.
+
+use std::sync::Arc;
+
+use kvern_files::{StoredTensor, TensorEntry};
+use kvern_quant::DType;
+
+use crate::error::{Fault, invalid};
+
+type Step = Arc<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Imported {
+    /// The type and shape that it ends with, and the data that it starts from.
+    pub entry: TensorEntry,
+    steps: Vec<Step>,
+}
+
+impl From<TensorEntry> for Imported {
+    fn from(entry: TensorEntry) -> Self {
+        Self { entry, steps: Vec::new() }
+    }
+}
+
+impl Imported {
+    pub fn vector(values: &[f32]) -> Self {
+        let (type_name, data) = (DType::F32.to_string(), DType::F32.encode_to_vec(values).into());
+        TensorEntry { name: String::new(), type_name, shape: vec![values.len()], data }.into()
+    }
+
+    /// Takes the steps, unless the type is unknown.
+    pub fn read(&self) -> Option<StoredTensor> {
+        let mut tensor = self.entry.stored()?;
+        for step in &self.steps {
+            let changed = step(&tensor.data).into();
+            std::mem::replace(&mut tensor.data, changed).release();
+        }
+        Some(tensor)
+    }
+
+    /// Adds a step, after which the data must fit the entry's type and shape.
+    pub fn then(mut self, step: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static) -> Self {
+        self.steps.push(Arc::new(step));
+        self
+    }
+
+    /// The length of an axis.
+    pub fn len(&self, axis: usize) -> Result<usize, Fault> {
+        self.entry.shape.get(axis).copied().ok_or_else(|| self.misfit())
+    }
+
+    /// The error for a shape that the configuration does not lead to.
+    pub fn misfit(&self) -> Fault {
+        let TensorEntry { name, shape, .. } = &self.entry;
+        Fault::Invalid(format!("tensor {} has the shape {shape:?}, which does not fit config.json", name.escape_debug()))
+    }
+
+    /// The entries of an axis that `order` names. The elements of a block cannot be parted.
+    pub fn select(mut self, axis: usize, order: impl IntoIterator<Item = usize>) -> Result<Self, Fault> {
+        let (len, order): (_, Vec<usize>) = (self.len(axis)?, order.into_iter().collect());
+        if order.is_empty() || order.iter().any(|&index| index >= len) {
+            return Err(self.misfit());
+        }
+        let entry_bytes = self.bytes_for(self.entry.shape[axis + 1..].iter().product())?;
+        self.entry.shape[axis] = order.len();
+        Ok(self.then(move |data| {
+            let mut selected = Vec::with_capacity(data.len() / len * order.len());
+            for entries in data.chunks(len * entry_bytes) {
+                order.iter().for_each(|index| selected.extend_from_slice(&entries[index * entry_bytes..][..entry_bytes]));
+            }
+            selected
+        }))
+    }
+
+    /// The last two axes swapped. A vector stays as it is.
+    pub fn transpose(mut self) -> Result<Self, Fault> {
+        let [.., rows, columns] = *self.entry.shape else { return Ok(self) };
+        let (size, rank) = (self.bytes_for(1)?, self.entry.shape.len());
+        self.entry.shape.swap(rank - 2, rank - 1);
+        Ok(self.then(move |data| match size {
+            2 => transposed::<2>(data, rows, columns),
+            _ => transposed::<4>(data, rows, columns),
+        }))
+    }
+
+    /// A function of each element, as `F32`.
+    pub fn map(mut self, function: fn(f32) -> f32) -> Result<Self, Fault> {
+        let dtype = self.dtype()?;
+        self.entry.type_name = DType::F32.to_string();
+        Ok(self.then(move |data| {
+            DType::F32.encode_to_vec(&dtype.decode_to_vec(data).into_iter().map(function).collect::<Vec<_>>())
+        }))
+    }
+
+    fn dtype(&self) -> Result<DType, Fault> {
+        let TensorEntry { name, type_name, .. } = &self.entry;
+        match self.entry.dtype() {
+            None | Some(DType::I32) => Err(Fault::Unsupported(format!(
+                "the tensor type {} (in {})",
+                type_name.escape_debug(),
+                name.escape_debug()
+            ))),
+            Some(_) if self.entry.shape.contains(&0) => invalid!("tensor {} is empty", name.escape_debug()),
+            Some(dtype) => Ok(dtype),
+        }
+    }
+
+    fn bytes_for(&self, elements: usize) -> Result<usize, Fault> {
+        self.dtype()?.bytes_for(elements).ok_or_else(|| self.misfit())
+    }
+}
+
+/// Each matrix of elements of `SIZE` bytes, transposed.
+fn transposed<const SIZE: usize>(data: &[u8], rows: usize, columns: usize) -> Vec<u8> {
+    /// The rows that are read side by side, so that writes fill whole cache lines.
+    const BAND: usize = 32;
+    let mut result = vec![0; data.len()];
+    let (from, to) = (data.as_chunks::<SIZE>().0, result.as_chunks_mut::<SIZE>().0);
+    for (from, to) in from.chunks(rows * columns).zip(to.chunks_mut(rows * columns)) {
+        for first in (0..rows).step_by(BAND) {
+            for column in 0..columns {
+                (first..rows.min(first + BAND)).for_each(|row| to[column * rows + row] = from[row * columns + column]);
+            }
+        }
+    }
+    result
+}
