@@ -177,6 +177,10 @@ typedef struct {
   const kvern_device *device;
   // Jinja text to use in place of the model's chat template, or NULL.
   const char *chat_template;
+  // How keys are cached: KVERN_F16, KVERN_F32, KVERN_Q8_0 or KVERN_Q4_0.
+  kvern_dtype key_type;
+  // How values are cached.
+  kvern_dtype value_type;
 } kvern_model_options;
 
 // An amount added to a token's logit. Minus infinity rules the token out.

@@ -8,6 +8,7 @@ use std::sync::RwLock;
 use kvern::{Model, ModelOptions};
 
 use crate::device::kvern_device;
+use crate::dtype::{KVERN_F16, element_type, kvern_dtype};
 use crate::handle::{create, free, handle, read};
 use crate::pointers::{self, Buffer, array, file_path, optional_text, store};
 use crate::sized::{self, Growing};
@@ -32,12 +33,23 @@ pub struct kvern_model_options {
     pub device: *const kvern_device,
     /// Jinja text to use in place of the model's chat template, or NULL.
     pub chat_template: *const c_char,
+    /// How keys are cached: KVERN_F16, KVERN_F32, KVERN_Q8_0 or KVERN_Q4_0.
+    pub key_type: kvern_dtype,
+    /// How values are cached.
+    pub value_type: kvern_dtype,
 }
 
-// SAFETY: it has only integers and pointers, from its size to a pointer.
+// SAFETY: it has only integers and pointers, from its size to two types, which fill a word.
 unsafe impl Growing for kvern_model_options {
-    const DEFAULT: Self =
-        Self { size: 0, offline: 0, context: 0, device: ptr::null(), chat_template: ptr::null() };
+    const DEFAULT: Self = Self {
+        size: 0,
+        offline: 0,
+        context: 0,
+        device: ptr::null(),
+        chat_template: ptr::null(),
+        key_type: KVERN_F16,
+        value_type: KVERN_F16,
+    };
 }
 
 /// Sets the defaults: `kvern_model_options_init(&options, sizeof options)`.
@@ -61,7 +73,8 @@ pub unsafe extern "C" fn kvern_model_load(
     // SAFETY: by the header's rules.
     create(model, || unsafe {
         let given = sized::read(options, "options")?;
-        let mut options = ModelOptions::new().offline(given.offline != 0);
+        let (keys, values) = (element_type(given.key_type)?, element_type(given.value_type)?);
+        let mut options = ModelOptions::new().offline(given.offline != 0).cache_types(keys, values);
         if given.context > 0 {
             options = options.context(given.context);
         }

@@ -24,6 +24,7 @@ pub struct Metrics {
     running: Gauge,
     waiting: Gauge,
     pages: Family<[(&'static str, &'static str); 1], Gauge>,
+    state_bytes: Gauge,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -50,6 +51,7 @@ impl Metrics {
             running: add(all, "requests_processing", "Answers under way"),
             waiting: add(all, "requests_deferred", "Answers in the queue"),
             pages: add(all, "kv_pages", "Pages of the KV pool by state"),
+            state_bytes: add(all, "state_bytes", "Memory in windows, recurrent state and their checkpoints"),
             first_token,
             registry,
         }
@@ -72,10 +74,11 @@ impl Metrics {
         self.predicted_seconds.inc_by(stats.decoding.time.as_secs_f64());
     }
 
-    pub fn show(&self, Load { running, waiting, pages, preemptions }: Load) {
+    pub fn show(&self, Load { running, waiting, pages, state_bytes, preemptions }: Load) {
         for (state, count) in [("used", pages.used), ("cached", pages.cached), ("free", pages.free)] {
             self.pages.get_or_create(&[("state", state)]).set(count as i64);
         }
+        self.state_bytes.set(state_bytes as i64);
         self.running.set(running as i64);
         self.waiting.set(waiting as i64);
         self.preemptions.inner().store(preemptions, Ordering::Relaxed);

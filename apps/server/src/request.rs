@@ -50,6 +50,7 @@ impl Request {
     pub fn submit(self, service: &Arc<Service>) -> Result<Pending> {
         let Self { input, mut controls } = self;
         let grammar = controls.grammar.as_ref().or(service.offer.grammar.as_ref());
+        let mut settled = None;
         let (prompts, constraint, format, starts_text) = match input {
             Input::Prompts(prompts) => (
                 prompts,
@@ -63,6 +64,7 @@ impl Request {
                 let constraint = service.constraints.for_answer(&prompt.format, options, grammar)?;
                 let starts_text = prompt.format.start != Start::Content;
                 controls.shown.extend(prompt.format.markers(service.tokenizer()));
+                settled = Some(prompt.settled);
                 (vec![prompt.tokens], constraint, Some(prompt.format), starts_text)
             }
         };
@@ -83,6 +85,7 @@ impl Request {
                     Sampler::new(Sampling { seed, ..controls.sampling.clone() }, service.offer.model)?;
                 sampler.constrain(constraint.clone());
                 let job = Job {
+                    settled,
                     max_tokens: controls.max_tokens,
                     decoder: decoder.clone(),
                     stop: StopFilter::new(&controls.stop),

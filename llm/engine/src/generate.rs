@@ -12,12 +12,20 @@ use crate::{Engine, Error, Feed, Rows, Sampler, SequenceId, Stats};
 pub struct Request<'a> {
     /// The whole prompt, including any part that the sequence already holds.
     pub prompt: &'a [u32],
+    /// How much of it the next prompt is likely to begin with, if not all: in a chat, what precedes the
+    /// generation prompt. Sliding and recurrent layers keep a checkpoint there.
+    pub settled: Option<usize>,
     /// The most tokens to generate. The context caps it.
     pub max_tokens: Option<usize>,
     /// Strings that end the answer and are left out of it.
     pub stop: &'a [String],
     /// How tokens become text.
     pub decode: DecodeOptions,
+}
+
+/// Where a prompt wants its checkpoint. That is before its last token, so that it can be answered again.
+pub(crate) fn checkpoint_len(prompt: &[u32], settled: Option<usize>) -> usize {
+    settled.unwrap_or(usize::MAX).min(prompt.len() - 1)
 }
 
 /// An answer in the making. Each [`advance`](Self::advance) is one step of the model; to cancel, drop it.
@@ -33,9 +41,10 @@ impl Generation {
     pub fn start(
         engine: &mut Engine,
         sequence: SequenceId,
-        Request { prompt, max_tokens, stop, decode }: Request,
+        Request { prompt, settled, max_tokens, stop, decode }: Request,
     ) -> Result<Self, Error> {
         let cached = prompt.len() - engine.reuse_prefix(sequence, prompt)?.len();
+        engine.checkpoint_at(sequence, checkpoint_len(prompt, settled));
         let (decoder, stop) = (Decoder::new(decode), StopFilter::new(stop));
         let mut transcript = Transcript::new(prompt.to_vec(), max_tokens, engine.context(), decoder, stop);
         transcript.tokens.reserve(transcript.limit.0);

@@ -36,6 +36,7 @@ mod replay;
 mod sampling;
 mod scheduler;
 mod scores;
+mod trail;
 mod transcript;
 
 pub use batch::{Feed, Rows};

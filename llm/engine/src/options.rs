@@ -2,13 +2,14 @@
 
 use kvern_base::log;
 use kvern_graph::Graph;
-use kvern_models::{GraphLimits, Model};
+use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::Profile;
 use kvern_quant::DType;
 
 use crate::Error;
 use crate::error::check_range;
 use crate::pages::PAGE_LEN;
+use crate::trail::TrailSizes;
 
 /// The longest context. Past it, positions are not exact as `f32`.
 const MAX_CONTEXT: usize = 1 << 24;
@@ -29,9 +30,13 @@ pub struct Options {
     pub pool: Option<usize>,
     /// The most rows of logits from a step.
     pub outputs: usize,
-    /// How keys are cached: `F16` or `F32`.
+    /// What a row of a step's output is.
+    pub readout: Readout,
+    /// The memory for checkpoints of sliding and recurrent layers. It is raised to hold two.
+    pub checkpoint_bytes: usize,
+    /// How keys are cached: one of [`Self::CACHE_TYPES`].
     pub key_type: DType,
-    /// How values are cached: `F16` or `F32`.
+    /// How values are cached: one of [`Self::CACHE_TYPES`].
     pub value_type: DType,
     /// Where the time of each step is recorded.
     pub profile: Option<Profile>,
@@ -39,29 +44,57 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (key_type, value_type) = (DType::F16, DType::F16);
-        let (context, pool, profile) = Default::default();
-        Self { context, chunk: 512, sequences: 1, pool, outputs: 1, key_type, value_type, profile }
+        Self {
+            context: None,
+            chunk: 512,
+            sequences: 1,
+            pool: None,
+            outputs: 1,
+            readout: Readout::Logits,
+            checkpoint_bytes: 256 << 20,
+            key_type: DType::F16,
+            value_type: DType::F16,
+            profile: None,
+        }
     }
 }
 
 impl Options {
     /// The most tokens in the whole cache, whose slots are numbered in `i32`.
     pub const MAX_POOL: usize = 1 << 30;
+    /// The types that keys and values can be cached as.
+    pub const CACHE_TYPES: [DType; 4] = [DType::F16, DType::F32, DType::Q8_0, DType::Q4_0];
 
     /// The graph that an engine with these options runs.
     pub fn graph(&self, model: &Model) -> Result<Graph, Error> {
         Ok(model.graph(&self.resolve(model)?.1)?)
     }
 
-    /// The memory that each token held takes in the cache.
+    /// The memory that each token held takes in the layers that see all tokens.
     pub fn bytes_a_token(&self, model: &Model) -> usize {
-        model.config().keys_per_token() * (self.key_type.block_bytes() + self.value_type.block_bytes())
+        self.pair_bytes(model.config().cache().full_keys)
+    }
+
+    /// The most memory that windows, recurrent state and their checkpoints take, however many tokens are held.
+    pub fn state_bytes(&self, model: &Model) -> usize {
+        let context = self.context.unwrap_or(model.config().context_length);
+        let sizes = TrailSizes::new(model.config(), self, context);
+        // Counts that an engine would refuse must not overflow first.
+        sizes.open_bytes(self.sequences.min(MAX_CHUNK), self.chunk.min(MAX_CHUNK)) + sizes.budget
+    }
+
+    /// The memory of this many elements of keys, and as many of values.
+    pub(crate) fn pair_bytes(&self, elements: usize) -> usize {
+        let bytes = |dtype: DType| elements.div_ceil(dtype.block_len()) * dtype.block_bytes();
+        bytes(self.key_type) + bytes(self.value_type)
     }
 
     /// The context, and the limits of the graph.
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
-        let Self { chunk, sequences, outputs, key_type, value_type, .. } = *self;
+        let Self { chunk, sequences, outputs, readout, key_type, value_type, .. } = *self;
+        if matches!(readout, Readout::Logits) && !model.config().generates() {
+            return Err(Error::NotGenerative(model.config().architecture));
+        }
         let trained = model.config().context_length;
         let pool = self.pool.unwrap_or(Self::MAX_POOL);
         check_range("the KV pool", pool, 1, Self::MAX_POOL)?;
@@ -72,15 +105,17 @@ impl Options {
         check_range("the number of tokens in a step", chunk, 1, MAX_CHUNK)?;
         check_range("the number of sequences", sequences, 1, Self::MAX_POOL / PAGE_LEN / pages_per_sequence)?;
         check_range("the number of outputs", outputs, 1, MAX_CHUNK)?;
-        if let Some(dtype) =
-            [key_type, value_type].into_iter().find(|t| !matches!(t, DType::F16 | DType::F32))
-        {
+        if let Some(dtype) = [key_type, value_type].into_iter().find(|t| !Self::CACHE_TYPES.contains(t)) {
             return Err(Error::CacheType(dtype));
         }
         if context > trained {
             log::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
         }
         let tokens = chunk.min(context * sequences);
+        // The search for a first NaN runs one sequence more.
+        let trails = TrailSizes::new(model.config(), self, context);
+        let sliding_pages = trails.pages(sequences + 1, tokens);
+        check_range("the number of tokens in all windows", sliding_pages * PAGE_LEN, 0, Self::MAX_POOL)?;
         let limits = GraphLimits {
             tokens,
             sequences,
@@ -88,6 +123,9 @@ impl Options {
             pages: self.pool.map_or(pages_per_sequence * sequences, |tokens| tokens.div_ceil(PAGE_LEN)),
             pages_per_sequence,
             page_len: PAGE_LEN,
+            sliding_pages,
+            state_slots: trails.slots(sequences + 1, tokens),
+            readout,
             key_type,
             value_type,
         };

@@ -6,6 +6,11 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 /// Tokens in a page.
 pub(crate) const PAGE_LEN: usize = 32;
 
+/// The most of `len` tokens that fill whole pages.
+pub(crate) fn last_boundary(len: usize) -> usize {
+    len - len % PAGE_LEN
+}
+
 /// What the pages of the cache are doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PageCounts {
@@ -107,9 +112,21 @@ impl PagePool {
         while self.next_key(table, tokens).is_some_and(|key| self.adopt_page(table, &key)) {}
     }
 
+    /// How many tokens the shared pages of `table` would hold after [`Self::adopt`].
+    pub fn reach(&self, table: &Table, tokens: &[u32]) -> usize {
+        let mut after = self.last_serial(table);
+        let found = tokens.as_chunks().0.iter().skip(table.shared).map_while(|&tokens| {
+            self.index.get(&Key { after, tokens }).map(|page| after = self.shared[page].serial)
+        });
+        (table.shared + found.count()) * PAGE_LEN
+    }
+
+    fn last_serial(&self, table: &Table) -> u64 {
+        table.pages[..table.shared].last().map_or(ROOT, |page| self.shared[page].serial)
+    }
+
     fn next_key(&self, table: &Table, tokens: &[u32]) -> Option<Key> {
-        let after = table.pages[..table.shared].last().map_or(ROOT, |page| self.shared[page].serial);
-        Some(Key { after, tokens: *tokens.as_chunks().0.get(table.shared)? })
+        Some(Key { after: self.last_serial(table), tokens: *tokens.as_chunks().0.get(table.shared)? })
     }
 
     fn adopt_page(&mut self, table: &mut Table, key: &Key) -> bool {

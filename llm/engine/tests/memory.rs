@@ -19,13 +19,37 @@ fn resident() -> f64 {
 
 #[test]
 fn the_cache_grows_with_the_tokens_held_and_never_with_the_context() {
+    full_layers_take_what_their_tokens_need();
+    ["gemma3", "qwen35"].into_iter().for_each(other_layers_take_nothing_more_for_more_tokens);
+}
+
+fn other_layers_take_nothing_more_for_more_tokens(architecture: &'static str) {
+    let folder = tempfile::tempdir().unwrap();
+    let tiny =
+        TinyModel { architecture, layers: 12, width: 32, ffn_width: 32, kv_heads: 4, ..TinyModel::default() };
+    let model = Model::open(tiny.write_in(folder.path())).unwrap();
+    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(1) }).unwrap();
+    let options = Options { chunk: 64, key_type: DType::F32, value_type: DType::F32, ..Options::default() };
+    let at_first = resident();
+    let mut engine = Engine::new(&model, &*backend, &options).unwrap();
+    let sequence = engine.open().unwrap();
+    engine.feed(sequence, &[7; 256]).unwrap();
+    let begun = resident();
+    assert!(begun - at_first < 24.0, "{architecture} took {} MiB before any checkpoint", begun - at_first);
+
+    engine.feed(sequence, &[7; 768]).unwrap();
+    let beyond_pages = resident() - begun - (768 * options.bytes_a_token(&model)) as f64 / MIB;
+    assert!(beyond_pages < 1.0, "{architecture} took {beyond_pages} MiB beyond its full pages");
+}
+
+fn full_layers_take_what_their_tokens_need() {
     let folder = tempfile::tempdir().unwrap();
     let sizes = TinyModel { layers: 16, width: 32, ffn_width: 32, kv_heads: 4, ..TinyModel::default() };
     let model = Model::open(TinyModel { context_length: 1 << 17, ..sizes }.write_in(folder.path())).unwrap();
     let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(1) }).unwrap();
     let options = Options { chunk: 64, key_type: DType::F32, value_type: DType::F32, ..Options::default() };
     let tokens = [7; 512];
-    let held = (tokens.len() * model.config().keys_per_token() * 2 * size_of::<f32>()) as f64 / MIB;
+    let held = (tokens.len() * options.bytes_a_token(&model)) as f64 / MIB;
     assert_eq!(held, 16.0);
 
     // The whole context would take 4 GiB.

@@ -49,13 +49,13 @@ pub fn measure(
 ) -> Result<Samples, Error> {
     let mut runner = Runner { engine, sequences: Vec::new(), rng: fastrand::Rng::with_seed(0) };
     for _ in 0..test.sequences {
-        runner.sequences.push(runner.engine.open()?);
+        let lead_in = runner.random(test.depth);
+        runner.sequences.push((runner.engine.open()?, lead_in));
     }
-    runner.run(0, test.depth, 0)?;
-    runner.run(test.depth, test.prompt, test.generate.min(1))?;
+    runner.run(test.prompt, test.generate.min(1))?;
     let mut rates = Samples::default();
     for _ in 0..repetitions {
-        let seconds = runner.run(test.depth, test.prompt, test.generate)?;
+        let seconds = runner.run(test.prompt, test.generate)?;
         rates.push(((test.prompt + test.generate) * test.sequences) as f64 / seconds);
         progress();
     }
@@ -64,26 +64,36 @@ pub fn measure(
 
 struct Runner<'e> {
     engine: &'e mut Engine,
-    sequences: Vec<SequenceId>,
+    /// Each with the tokens that it holds before the clock starts.
+    sequences: Vec<(SequenceId, Vec<u32>)>,
     rng: fastrand::Rng,
 }
 
 impl Runner<'_> {
-    /// Cuts each sequence back to `depth`, extends it, and returns the seconds that took.
-    fn run(&mut self, depth: usize, prompt: usize, generate: usize) -> Result<f64, Error> {
-        let Self { engine, sequences, rng } = self;
-        sequences.iter().for_each(|&sequence| engine.truncate(sequence, depth));
-        let vocabulary = engine.vocabulary() as u32;
-        let mut random = |count| -> Vec<u32> { (0..count).map(|_| rng.u32(..vocabulary)).collect() };
-        let prompts: Vec<_> = sequences.iter().map(|_| random(prompt)).collect();
-        let generated = random(generate * sequences.len());
+    fn random(&mut self, len: usize) -> Vec<u32> {
+        (0..len).map(|_| self.rng.u32(..self.engine.vocabulary() as u32)).collect()
+    }
+
+    /// Brings each sequence back to its lead-in, extends it, and returns the seconds that the extension took.
+    fn run(&mut self, prompt: usize, generate: usize) -> Result<f64, Error> {
+        let prompts: Vec<_> = (0..self.sequences.len()).map(|_| self.random(prompt)).collect();
+        let generated = self.random(generate * self.sequences.len());
+        let Self { engine, sequences, .. } = self;
+        for &(sequence, ref lead_in) in &*sequences {
+            // Sliding and recurrent layers may go back further than they are asked to.
+            engine.truncate(sequence, lead_in.len());
+            engine.checkpoint_at(sequence, lead_in.len());
+            if let missing @ [_, ..] = &lead_in[engine.tokens(sequence).len()..] {
+                engine.feed(sequence, missing)?;
+            }
+        }
         let feeds = generated.chunks(1).zip(sequences.iter().cycle());
         let feeds: Vec<_> =
-            feeds.map(|(tokens, &sequence)| Feed { sequence, tokens, logits: Rows::Last }).collect();
+            feeds.map(|(tokens, &(sequence, _))| Feed { sequence, tokens, logits: Rows::Last }).collect();
         let chunk = engine.chunk();
 
         let started = Instant::now();
-        for (&sequence, prompt) in sequences.iter().zip(&prompts).filter(|_| prompt > 0) {
+        for (&(sequence, _), prompt) in sequences.iter().zip(&prompts).filter(|_| prompt > 0) {
             engine.feed(sequence, prompt)?;
         }
         for step in feeds.chunks(sequences.len().max(1)).flat_map(|round| round.chunks(chunk)) {
@@ -95,6 +105,6 @@ impl Runner<'_> {
 
 impl Drop for Runner<'_> {
     fn drop(&mut self) {
-        self.sequences.iter().for_each(|&sequence| self.engine.close(sequence));
+        self.sequences.iter().for_each(|&(sequence, _)| self.engine.close(sequence));
     }
 }

@@ -20,6 +20,7 @@ fn engine_error(error: kvern_engine::Error) -> Error {
         Graph(_) => ErrorKind::Graph,
         ContextExceeded { .. } => ErrorKind::ContextExceeded,
         NotFinite { .. } => ErrorKind::NotFinite,
+        NotGenerative(_) => ErrorKind::File,
         Batch(_) => ErrorKind::Internal,
         EmptyPrompt
         | UnknownToken { .. }

@@ -6,10 +6,10 @@ use std::path::Path;
 use kvern_base::log;
 use kvern_engine::{Engine, Generation, Options, Request, Sampler, Sampling, SequenceId};
 use kvern_models::{Hub, Progress, Source};
-use kvern_text::{ChatTemplate, DecodeOptions, EncodeOptions};
+use kvern_text::{ChatPrompt, ChatTemplate, DecodeOptions, EncodeOptions};
 
 use super::{Answer, GenerateOptions, Message, engine_error};
-use crate::{Device, Error, Profile, Result};
+use crate::{DType, Device, Error, Profile, Result};
 
 /// How to load a [`Model`].
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,7 @@ use crate::{Device, Error, Profile, Result};
 pub struct ModelOptions {
     device: Option<Device>,
     context: Option<usize>,
+    cache_types: Option<(DType, DType)>,
     offline: bool,
     chat_template: Option<String>,
 }
@@ -37,6 +38,12 @@ impl ModelOptions {
         Self { context: Some(tokens), ..self }
     }
 
+    /// Caches keys and values as these types: `F16`, which is the default, `F32`, `Q8_0` or `Q4_0`.
+    /// The last two save memory, and change the logits a little.
+    pub fn cache_types(self, keys: DType, values: DType) -> Self {
+        Self { cache_types: Some((keys, values)), ..self }
+    }
+
     /// Looks a hub name up only among earlier downloads, as `HF_HUB_OFFLINE=1` does.
     pub fn offline(self, offline: bool) -> Self {
         Self { offline, ..self }
@@ -51,6 +58,7 @@ impl ModelOptions {
 /// A language model on a device, which writes one answer at a time.
 ///
 /// It keeps the tokens of its latest answer and prompt, and computes only what a new prompt adds to them.
+/// With sliding or recurrent layers, a prompt that departs from them resumes near the end of an earlier prompt.
 ///
 /// ```
 /// use kvern::{GenerateOptions, Message, Model};
@@ -89,7 +97,10 @@ impl Model {
         let files = open(source.as_ref(), options.offline)?;
         let template = given.map_or_else(|| own_template(&files), Ok);
         let recommended = Sampling::from_metadata(files.metadata()).map_err(Error::file)?;
-        let sizes = Options { context: options.context, ..Options::default() };
+        let mut sizes = Options { context: options.context, ..Options::default() };
+        if let Some(types) = options.cache_types {
+            (sizes.key_type, sizes.value_type) = types;
+        }
         let mut engine = Engine::new(&files, &*device.0, &sizes).map_err(engine_error)?;
         Ok(Self { sequence: engine.open().map_err(engine_error)?, files, template, recommended, engine })
     }
@@ -117,11 +128,7 @@ impl Model {
 
     /// The tokens that [`chat`](Self::chat) starts from. Only the template can make control tokens.
     pub fn tokenize_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Vec<u32>> {
-        let template = self.template.as_ref().map_err(Error::clone)?;
-        if messages.is_empty() {
-            return Err(Error::argument("the conversation has no messages"));
-        }
-        template.encode(self.files.tokenizer(), messages, &options.for_template()).map_err(Error::argument)
+        Ok(self.chat_prompt(messages, options)?.tokens)
     }
 
     /// The text of tokens, with control tokens spelled out. Bytes that are not UTF-8 become U+FFFD.
@@ -136,8 +143,8 @@ impl Model {
 
     /// Starts the model's next turn in a conversation.
     pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Answer<'_>> {
-        let prompt = self.tokenize_chat(messages, options)?;
-        self.start(&prompt, options, DecodeOptions { show_control: false, starts_text: true })
+        let ChatPrompt { tokens, settled, .. } = self.chat_prompt(messages, options)?;
+        self.start(&tokens, Some(settled), options, DecodeOptions { show_control: false, starts_text: true })
     }
 
     /// Starts to continue a text, with no chat template.
@@ -147,7 +154,7 @@ impl Model {
 
     /// Starts to continue exactly these tokens.
     pub fn generate(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Answer<'_>> {
-        self.start(prompt, options, DecodeOptions::default())
+        self.start(prompt, None, options, DecodeOptions::default())
     }
 
     /// Records later answers in `profile`, or with `None` stops recording.
@@ -155,14 +162,24 @@ impl Model {
         self.engine.diagnostics().profile = profile.map(|profile| profile.0.clone());
     }
 
+    fn chat_prompt(&self, messages: &[Message], options: &GenerateOptions) -> Result<ChatPrompt> {
+        let template = self.template.as_ref().map_err(Error::clone)?;
+        if messages.is_empty() {
+            return Err(Error::argument("the conversation has no messages"));
+        }
+        template.prompt(self.files.tokenizer(), messages, &options.for_template()).map_err(Error::argument)
+    }
+
     fn start(
         &mut self,
         prompt: &[u32],
+        settled: Option<usize>,
         options: &GenerateOptions,
         decode: DecodeOptions,
     ) -> Result<Answer<'_>> {
         let sampler = Sampler::new(options.over(&self.recommended)?, &self.files).map_err(engine_error)?;
-        let request = Request { prompt, max_tokens: options.max_tokens, stop: &options.stop, decode };
+        let request =
+            Request { prompt, settled, max_tokens: options.max_tokens, stop: &options.stop, decode };
         let generation = Generation::start(&mut self.engine, self.sequence, request).map_err(engine_error)?;
         Ok(Answer {
             engine: &mut self.engine,

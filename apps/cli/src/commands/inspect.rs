@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use itertools::Itertools;
 use kvern_engine::Options;
 use kvern_files::{Metadata, TensorEntry, Value};
-use kvern_models::Model;
+use kvern_models::{Model, Readout};
 use kvern_plan::graphviz;
 use kvern_quant::DType;
 use serde::Serialize;
@@ -38,7 +38,7 @@ pub struct Inspect {
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
     ctx_size: usize,
-    /// How keys would be cached: f16 or f32 [-ctk]
+    /// How keys would be cached: f16, f32, q8_0 or q4_0 [-ctk]
     #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
     cache_type_k: DType,
     /// How values would be cached [-ctv]
@@ -55,6 +55,8 @@ struct Memory {
     kv_per_token: u64,
     context: u64,
     kv_full: u64,
+    /// The most for windows, recurrent state and their checkpoints.
+    state: u64,
     total: u64,
 }
 
@@ -69,7 +71,9 @@ impl Inspect {
     pub fn run(&self) -> Result {
         let checkpoint = self.model.checkpoint()?;
         if self.graphviz {
-            return print(&graphviz(&self.options().graph(&Model::new(checkpoint)?)?));
+            let model = Model::new(checkpoint)?;
+            let readout = if model.config().generates() { Readout::Logits } else { Readout::Hidden };
+            return print(&graphviz(&Options { readout, ..self.options() }.graph(&model)?));
         }
         let report = Report {
             metadata: checkpoint.metadata().clone(),
@@ -92,7 +96,9 @@ impl Inspect {
         let kv_per_token = self.options().bytes_a_token(model) as u64;
         let context = if self.ctx_size == 0 { config.context_length } else { self.ctx_size } as u64;
         let kv_full = kv_per_token.saturating_mul(context);
-        Memory { weights, kv_per_token, context, kv_full, total: weights.saturating_add(kv_full) }
+        let state = self.options().state_bytes(model) as u64;
+        let total = weights.saturating_add(kv_full).saturating_add(state);
+        Memory { weights, kv_per_token, context, kv_full, state, total }
     }
 }
 
@@ -136,13 +142,16 @@ impl Report {
         });
         sections.push(markdown(&["type", "tensors", "params", "size", "bits a weight"], &rows.collect_vec()));
         sections.push(match &self.memory {
-            Ok(Memory { weights, kv_per_token, context, kv_full, total }) => {
-                let rows = [
+            Ok(Memory { weights, kv_per_token, context, kv_full, state, total }) => {
+                let mut rows = vec![
                     ["weights".to_owned(), size(*weights)],
                     ["KV cache, for each token held".to_owned(), size(*kv_per_token)],
                     [format!("KV cache, for {context} tokens"), size(*kv_full)],
-                    [format!("both, for {context} tokens"), size(*total)],
                 ];
+                if *state > 0 {
+                    rows.push(["windows, recurrent state and checkpoints, at most".to_owned(), size(*state)]);
+                }
+                rows.push([format!("all, for {context} tokens"), size(*total)]);
                 markdown(&["memory", "size"], &rows)
             }
             Err(cause) => format!("kvern cannot run this: {cause}\n"),

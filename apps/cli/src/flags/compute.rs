@@ -52,7 +52,7 @@ pub struct ComputeFlags {
     ubatch_size: usize,
     #[arg(short, long, value_parser = positive, hide = true)]
     batch_size: Option<usize>,
-    /// How keys are cached: f16 or f32 [-ctk]
+    /// How keys are cached: f16, f32, q8_0 or q4_0 [-ctk]
     #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
     cache_type_k: DType,
     /// How values are cached [-ctv]

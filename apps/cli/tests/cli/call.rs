@@ -124,7 +124,7 @@ impl Printed {
         self.err.lines().filter_map(|line| line.strip_prefix(start)).collect()
     }
 
-    fn details<T: serde::de::DeserializeOwned>(&self, label: &str) -> Vec<T> {
+    pub fn details<T: serde::de::DeserializeOwned>(&self, label: &str) -> Vec<T> {
         self.lines_with(label).iter().map(|detail| serde_json::from_str(detail).unwrap()).collect()
     }
 

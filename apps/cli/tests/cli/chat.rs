@@ -1,7 +1,7 @@
 //! The chat's history and commands, driven through standard input.
 
 use crate::call::{Folder, Printed};
-use crate::models::{chatml, greedy_answer, random, saying};
+use crate::models::{OPENING_LEN, chatml, forgetful, greedy_answer, random, saying};
 
 const ANSWER: (&str, &str) = ("assistant", "Yes.");
 
@@ -38,6 +38,22 @@ fn a_cached_answer_is_the_cold_one() {
     let folder = Folder::with(&random());
     let printed = folder.kvern("run M -i -n 12 --temp 0 --ignore-eos").input("quern\n/regen\n").succeeds();
     assert_eq!(printed.out, greedy_answer(&folder, "M").repeat(2));
+}
+
+#[test]
+fn a_sliding_or_recurrent_model_reads_again_only_the_last_answer_and_a_page() {
+    for model in forgetful() {
+        let lines = format!("{}\n{}\n/regen\nthree\n", "1".repeat(99), "2".repeat(45));
+        let printed =
+            Folder::with(&model).kvern("run M -v -i -n 40 --temp 0 --ignore-eos").input(lines).succeeds();
+        let prompts: Vec<Vec<u32>> = printed.details("debug: tokens: ");
+        let reports = printed.lines_with("[prompt: ");
+        assert_eq!((prompts.len(), reports.len()), (4, 4));
+        for (previous, report) in prompts.iter().zip(&reports[1..]) {
+            let cached: usize = report.split(' ').nth(3).unwrap().parse().expect(report);
+            assert!(cached + 31 >= previous.len() - OPENING_LEN, "{report}");
+        }
+    }
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         ("run M -p hi --temp hot", "--temp"),
         ("run M -p hi --top-p 7", "from 0 to 1"),
         ("run M -p hi -n -5", "--predict"),
-        ("run M -p hi -ctk q8_0", "f16 or f32"),
+        ("run M -p hi -ctk q5_0", "f16, f32, q8_0 or q4_0"),
         ("run M -p hi --device abacus", "cpu"),
         ("bench M -p 0 -n 0", "nothing to time"),
         ("perplexity M", "--file"),

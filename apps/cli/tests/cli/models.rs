@@ -3,6 +3,7 @@
 use kvern_files::{Strings, Value};
 use kvern_models::testing::{CONTROL_TOKENS, Contents, TinyModel};
 use kvern_quant::DType;
+use kvern_text::ChatTemplate;
 
 use crate::call::Folder;
 
@@ -14,6 +15,18 @@ pub const GREEDY: &str = "-p quern -n 12 --temp 0 --ignore-eos";
 
 pub fn random() -> Contents {
     TinyModel::default().contents()
+}
+
+/// The tokens in the generation prompt of a [`forgetful`] model, which are more than a page.
+pub const OPENING_LEN: usize = 51;
+
+/// A sliding and a recurrent model. Their template opens an answer with text that it leaves out of later prompts.
+pub fn forgetful() -> [Contents; 2] {
+    let template = ChatTemplate::CHATML.replace("{% endif %}", &format!("{}{{% endif %}}", "7".repeat(40)));
+    ["gemma3", "qwen35"].map(|architecture| {
+        let model = TinyModel { architecture, ..TinyModel::default() }.contents();
+        with_key(model, "tokenizer.chat_template", template.as_str())
+    })
 }
 
 pub fn greedy_answer(folder: &Folder, model: &str) -> String {

@@ -5,7 +5,7 @@ use kvern_quant::DType;
 use serde_json::{Value, json};
 
 use crate::call::{Call, Folder};
-use crate::models::{BOS, TURN_END, bytes, random, saying, scale, with_key};
+use crate::models::{BOS, TURN_END, bytes, forgetful, random, saying, scale, with_key};
 
 fn parsed(call: Call) -> Value {
     call.succeeds().out.parse().unwrap()
@@ -81,6 +81,35 @@ fn inspect_gives_the_real_types_and_the_memory_needed() {
     // Two layers, each with two heads of 64, at 4 bytes a key and 2 a value.
     assert_eq!(report["memory"]["kv_full"], 100 * 2 * 2 * 64 * (4 + 2));
     assert!(folder.kvern("inspect M --tensors").succeeds().out.contains("blk.1.ffn_down.weight"));
+}
+
+#[test]
+fn inspect_counts_the_blocks_of_a_quantised_cache() {
+    let report =
+        parsed(Folder::with(&TinyModel::default().contents()).kvern("inspect M --json -ctk q8_0 -ctv q4_0"));
+    // Two layers, each with two heads of two blocks.
+    assert_eq!([&report["memory"]["kv_per_token"], &report["memory"]["state"]], [2 * 2 * 2 * (34 + 18), 0]);
+}
+
+#[test]
+fn inspect_counts_windows_and_recurrent_state_once_whatever_the_context() {
+    for model in forgetful() {
+        let folder = Folder::with(&model);
+        let [short, long] = [100, 1000].map(|tokens| {
+            parsed(folder.kvern(&format!("inspect M --json -c {tokens}")))["memory"]["state"]
+                .as_u64()
+                .unwrap()
+        });
+        assert!(short > 0 && long == short);
+    }
+}
+
+#[test]
+fn commands_that_need_logits_refuse_an_encoder() {
+    let folder = Folder::with(&TinyModel { architecture: "bert", ..TinyModel::default() }.contents());
+    for call in ["run M -q -p hi", "perplexity M -c 8 -f text", "bench M -p 4 -n 0"] {
+        folder.write("text", "0123456789").kvern(call).fails(&["kvern embed"]);
+    }
 }
 
 #[test]

@@ -1,17 +1,19 @@
 //! A loaded model, the sequences in its KV cache, and the step that extends them.
 
+mod checks;
 mod sharing;
 
 use std::slice::ChunksExact;
 
 use kvern_base::log;
-use kvern_models::{GraphLimits, Model};
+use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
-use crate::batch::{Batch, Feed, Rows};
-use crate::error::{check_range, check_tokens};
+use crate::batch::{Batch, Feed, Placement, Rows};
+use crate::error::check_range;
 use crate::pages::{PAGE_LEN, PagePool, Table};
 use crate::replay::Replay;
+use crate::trail::{Checkpoints, Trail, TrailPool, TrailSizes};
 use crate::{Error, FirstFault, Options};
 
 /// Names an open sequence of one [`Engine`]. Using it after [`Engine::close`] panics.
@@ -21,7 +23,18 @@ pub struct SequenceId(u64);
 struct Sequence {
     id: SequenceId,
     tokens: Vec<u32>,
+    second_segment: usize,
     table: Table,
+    trail: Trail,
+    /// The boundaries at which it is to leave checkpoints, in order.
+    marks: Vec<usize>,
+}
+
+impl Sequence {
+    fn placement(&self) -> Placement<'_> {
+        let Self { tokens, second_segment, table, trail, .. } = self;
+        Placement { start: tokens.len(), second_segment: *second_segment, pages: &table.pages, trail }
+    }
 }
 
 /// A model on a back end, with its KV cache.
@@ -31,7 +44,11 @@ pub struct Engine {
     limits: GraphLimits,
     context: usize,
     vocabulary: usize,
+    /// The length of a row of a step's output.
+    row_len: usize,
     pool: PagePool,
+    trails: TrailPool,
+    checkpoints: Checkpoints,
     sequences: Vec<Sequence>,
     opened: u64,
 }
@@ -45,13 +62,21 @@ impl Engine {
         log::debug!("keys are cached as {key_type}, and values as {value_type}");
         let mut session = Session::new(backend, model.graph(&limits)?, model)?;
         session.diagnostics().profile.clone_from(&options.profile);
+        let config = model.config();
         Ok(Self {
             session,
-            batch: Batch::new(&limits),
+            batch: Batch::new(config, &limits),
             pool: PagePool::new(limits.pages),
+            trails: TrailPool::new(TrailSizes::new(config, options, context), &limits),
+            checkpoints: Checkpoints::default(),
             limits,
             context,
-            vocabulary: model.config().vocabulary,
+            vocabulary: config.vocabulary,
+            row_len: match options.readout {
+                Readout::Logits => config.vocabulary,
+                Readout::Hidden => config.width,
+                Readout::Ranks => config.labels,
+            },
             sequences: Vec::new(),
             opened: 0,
         })
@@ -94,14 +119,9 @@ impl Engine {
         let id = SequenceId(self.opened);
         let tokens = Vec::with_capacity(self.context);
         let table = Table::with_capacity(self.limits.pages_per_sequence);
-        self.sequences.push(Sequence { id, tokens, table });
+        let (trail, marks) = (self.trails.trail(), Vec::new());
+        self.sequences.push(Sequence { id, tokens, second_segment: usize::MAX, table, trail, marks });
         Ok(id)
-    }
-
-    /// Ends a sequence and frees its pages.
-    pub fn close(&mut self, id: SequenceId) {
-        self.truncate(id, 0);
-        self.sequences.swap_remove(self.index(id));
     }
 
     /// The tokens that a sequence holds.
@@ -109,22 +129,10 @@ impl Engine {
         &self.sequences[self.index(id)].tokens
     }
 
-    /// Forgets all but the first `len` tokens of a sequence, or fewer if that would cut a shared page.
-    pub fn truncate(&mut self, id: SequenceId, len: usize) {
+    /// Puts a sequence's tokens from position `at` in the second segment, as for the second text of a pair.
+    pub(crate) fn start_second_segment(&mut self, id: SequenceId, at: usize) {
         let index = self.index(id);
-        let Sequence { tokens, table, .. } = &mut self.sequences[index];
-        tokens.truncate(if len < table.shared_tokens() { len - len % PAGE_LEN } else { len });
-        self.pool.fit(table, tokens.len());
-    }
-
-    /// Keeps as much of a sequence as `prompt` begins with, and returns the rest of `prompt`.
-    ///
-    /// That is at least its last token, since logits are not cached. A refusal changes nothing.
-    pub fn reuse_prefix<'p>(&mut self, id: SequenceId, prompt: &'p [u32]) -> Result<&'p [u32], Error> {
-        self.check_prompt(prompt)?;
-        let reusable = &prompt[..prompt.len() - 1];
-        self.truncate(id, self.tokens(id).iter().zip(reusable).take_while(|(held, new)| held == new).count());
-        Ok(&prompt[self.tokens(id).len()..])
+        self.sequences[index].second_segment = at;
     }
 
     /// Appends any number of tokens to a sequence, a chunk at a time, and returns the logits of the last.
@@ -141,8 +149,8 @@ impl Engine {
     /// Runs the model once over tokens of several sequences, each named at most once, and returns
     /// the rows of logits asked for, in order. After an error, every sequence is as it was.
     pub fn step(&mut self, feeds: &[Feed]) -> Result<ChunksExact<'_, f32>, Error> {
-        let vocabulary = self.vocabulary;
-        Ok(self.run(feeds)?.chunks_exact(vocabulary))
+        let row_len = self.row_len;
+        Ok(self.run(feeds)?.chunks_exact(row_len))
     }
 
     fn run(&mut self, feeds: &[Feed]) -> Result<&[f32], Error> {
@@ -150,9 +158,11 @@ impl Engine {
         self.batch.clear();
         for feed in feeds {
             let index = self.index(feed.sequence);
-            let Sequence { tokens, table, .. } = &mut self.sequences[index];
-            self.pool.fit(table, tokens.len() + feed.tokens.len());
-            self.batch.push(feed, tokens.len(), &table.pages);
+            let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
+            let end = tokens.len() + feed.tokens.len();
+            self.pool.fit(table, end);
+            self.trails.extend(trail, tokens.len(), end, marks);
+            self.batch.push(feed, self.sequences[index].placement());
         }
         let outcome = match self.compute() {
             Ok(true) => Ok(()),
@@ -161,11 +171,19 @@ impl Engine {
             }
             Err(error) => Err(error.into()),
         };
-        for Sequence { id, tokens, table } in &mut self.sequences {
-            if let Some(feed) = feeds.iter().find(|feed| outcome.is_ok() && feed.sequence == *id) {
+        for feed in feeds {
+            let index = self.index(feed.sequence);
+            let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
+            let start = tokens.len();
+            if outcome.is_ok() {
                 tokens.extend_from_slice(feed.tokens);
             }
+            // A mark before the step is one that the sequence leapt over, to a later checkpoint.
+            for mark in marks.extract_if(.., |mark| *mark <= tokens.len()).filter(|&mark| mark > start) {
+                self.checkpoints.keep(&mut self.trails, &tokens[..mark], trail);
+            }
             self.pool.fit(table, tokens.len());
+            self.trails.settle(trail, tokens.len());
         }
         outcome?;
         Ok(self.session.output("logits")?)
@@ -180,48 +198,14 @@ impl Engine {
 
     fn first_fault(&mut self, feeds: &[Feed]) -> Option<FirstFault> {
         log::debug!("running the tokens again with the numeric checks on");
+        // The replay takes the room that the step had.
+        self.sequences.iter_mut().for_each(|each| self.trails.settle(&mut each.trail, each.tokens.len()));
         feeds.iter().find_map(|feed| {
-            let Sequence { tokens, table, .. } = &self.sequences[self.index(feed.sequence)];
-            let mut replay =
-                Replay { session: &mut self.session, batch: &mut self.batch, chunk: self.limits.tokens };
-            replay.first_fault(tokens, &table.pages, feed)
+            let sequence = &self.sequences[self.index(feed.sequence)];
+            let Self { session, batch, trails, limits, .. } = self;
+            let mut replay = Replay { session, batch, trails, chunk: limits.tokens };
+            replay.first_fault(&sequence.tokens, sequence.placement(), feed)
         })
-    }
-
-    fn check_batch(&self, feeds: &[Feed]) -> Result<(), Error> {
-        for (index, feed) in feeds.iter().enumerate() {
-            if feed.tokens.is_empty() {
-                return Err(Error::Batch("a feed has no tokens"));
-            }
-            if feed.output_rows().end > feed.tokens.len() {
-                return Err(Error::Batch("a feed asks for logits beyond its tokens"));
-            }
-            if feeds[..index].iter().any(|earlier| earlier.sequence == feed.sequence) {
-                return Err(Error::Batch("two feeds name one sequence"));
-            }
-            self.check_fit(self.tokens(feed.sequence).len(), feed.tokens)?;
-        }
-        let new_pages = |feed: &Feed| {
-            self.pages_to_hold(feed.sequence, self.tokens(feed.sequence).len() + feed.tokens.len())
-        };
-        if feeds.iter().map(new_pages).sum::<usize>() + self.pages().used > self.limits.pages {
-            return Err(Error::CacheFull);
-        }
-        let tokens = feeds.iter().map(|feed| feed.tokens.len()).sum();
-        let outputs = feeds.iter().map(|feed| feed.output_rows().len()).sum();
-        check_range("the number of tokens in a step", tokens, 1, self.limits.tokens)?;
-        check_range("the number of outputs", outputs, 0, self.limits.outputs)
-    }
-
-    pub(crate) fn check_prompt(&self, prompt: &[u32]) -> Result<(), Error> {
-        if prompt.is_empty() { Err(Error::EmptyPrompt) } else { self.check_fit(0, prompt) }
-    }
-
-    fn check_fit(&self, held: usize, tokens: &[u32]) -> Result<(), Error> {
-        if held + tokens.len() > self.context {
-            return Err(Error::ContextExceeded { tokens: held + tokens.len(), context: self.context });
-        }
-        check_tokens(tokens.iter().copied(), self.vocabulary)
     }
 
     fn index(&self, id: SequenceId) -> usize {

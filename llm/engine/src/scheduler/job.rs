@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use kvern_text::{Decoder, StopFilter};
 
+use crate::generate::checkpoint_len;
 use crate::transcript::Transcript;
 use crate::{Error, Sampler, Score, Stats};
 
@@ -12,6 +13,8 @@ use crate::{Error, Sampler, Score, Stats};
 pub struct Job<'m> {
     /// The whole prompt.
     pub prompt: Vec<u32>,
+    /// As in [`Request::settled`](crate::Request::settled).
+    pub settled: Option<usize>,
     /// The most tokens to generate. The context caps it.
     pub max_tokens: Option<usize>,
     /// Chooses them.
@@ -31,8 +34,18 @@ pub struct Job<'m> {
 impl<'m> Job<'m> {
     /// A job with no limit, stop strings or scores.
     pub fn new(prompt: Vec<u32>, sampler: Sampler<'m>) -> Self {
-        let (max_tokens, decoder, stop, logprobs, scores_prompt) = Default::default();
-        Self { prompt, max_tokens, sampler, decoder, stop, logprobs, scores_prompt, reuses_cache: true }
+        let (settled, max_tokens, decoder, stop, logprobs, scores_prompt) = Default::default();
+        Self {
+            prompt,
+            settled,
+            max_tokens,
+            sampler,
+            decoder,
+            stop,
+            logprobs,
+            scores_prompt,
+            reuses_cache: true,
+        }
     }
 }
 
@@ -75,6 +88,7 @@ pub(super) struct Task<'m, L> {
     pub transcript: Transcript,
     pub listener: L,
     pub has_ended: bool,
+    pub checkpoint_len: usize,
     sampler: Sampler<'m>,
     logprobs: Option<usize>,
     reuses_cache: bool,
@@ -89,14 +103,26 @@ pub(super) struct Task<'m, L> {
 
 impl<'m, L: Listener> Task<'m, L> {
     pub fn new(job: Job<'m>, listener: L, context: usize) -> Self {
-        let Job { prompt, max_tokens, sampler, decoder, stop, logprobs, scores_prompt, reuses_cache } = job;
+        let Job {
+            prompt,
+            settled,
+            max_tokens,
+            sampler,
+            decoder,
+            stop,
+            logprobs,
+            scores_prompt,
+            reuses_cache,
+        } = job;
         let (prompt_len, scored) = (prompt.len(), logprobs.filter(|_| scores_prompt).map(|_| 0));
+        let checkpoint_len = checkpoint_len(&prompt, settled);
         let transcript = Transcript::new(prompt, max_tokens, context, decoder, stop);
         let (has_ended, reached, since) = Default::default();
         Self {
             transcript,
             listener,
             has_ended,
+            checkpoint_len,
             sampler,
             logprobs,
             reuses_cache,

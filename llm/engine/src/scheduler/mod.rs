@@ -4,7 +4,7 @@
 //! front of the queue, so the oldest always makes progress.
 
 mod job;
-mod pace;
+pub(crate) mod pace;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -25,6 +25,8 @@ pub struct Load {
     pub waiting: usize,
     /// The pages of the cache.
     pub pages: PageCounts,
+    /// The memory in use for windows, recurrent state and their checkpoints.
+    pub state_bytes: usize,
     /// How often a job has lost its pages to older ones.
     pub preemptions: u64,
 }
@@ -63,6 +65,11 @@ impl<'m, L: Listener> Scheduler<'m, L> {
         }
     }
 
+    /// The engine that runs the jobs.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
     /// Whether every job has ended.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.waiting.is_empty()
@@ -71,7 +78,8 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     /// The counts of jobs and pages.
     pub fn load(&self) -> Load {
         let (running, waiting) = (self.running.len(), self.waiting.len());
-        Load { running, waiting, pages: self.engine.pages(), preemptions: self.preemptions }
+        let (pages, state_bytes) = (self.engine.pages(), self.engine.state_bytes());
+        Load { running, waiting, pages, state_bytes, preemptions: self.preemptions }
     }
 
     /// Runs the model once, and tells each job's listener what came of it.
@@ -134,7 +142,9 @@ impl<'m, L: Listener> Scheduler<'m, L> {
             if !self.has_room(self.running.len() - 1) {
                 return self.requeue_youngest();
             }
-            self.running.last_mut().expect("it was just added").1.found(found);
+            let (_, task) = self.running.last_mut().expect("it was just added");
+            task.found(found);
+            self.engine.checkpoint_at(sequence, task.checkpoint_len);
         }
     }
 
@@ -147,13 +157,12 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     /// A token for each answer under way, and then what time allows of the prompts.
     fn divide_step(&mut self) -> Vec<Share> {
         self.steps += 1;
-        let pending = |job: usize| self.running[job].1.transcript.tokens.len() - self.held(job);
         let (streams, mut prompts): (Vec<_>, Vec<_>) =
-            (0..self.running.len()).partition(|&job| pending(job) == 1);
-        prompts.retain(|&job| !self.awaits_page(job));
+            (0..self.running.len()).partition(|&job| self.pending(job) == 1);
+        prompts.retain(|&job| !self.awaits_older(job));
         // The oldest and the shortest take turns to go first, so neither kind starves the other.
         if self.steps.is_multiple_of(2) {
-            prompts.sort_by_key(|&job| pending(job));
+            prompts.sort_by_key(|&job| self.pending(job));
         }
         let mut tokens = self
             .engine
@@ -168,11 +177,20 @@ impl<'m, L: Listener> Scheduler<'m, L> {
         shares.collect()
     }
 
-    /// Whether an older job will compute this one's next page, as with several choices for one prompt.
-    fn awaits_page(&self, job: usize) -> bool {
-        let end = (self.held(job) / PAGE_LEN + 1) * PAGE_LEN;
-        let Some(prefix) = self.running[job].1.reusable().get(..end) else { return false };
-        self.running[..job].iter().any(|(_, older)| older.transcript.tokens.starts_with(prefix))
+    /// Whether an older job has yet to compute pages that this one needs, as with several choices for one prompt.
+    /// Any such job is asked for a checkpoint where the two part.
+    fn awaits_older(&mut self, job: usize) -> bool {
+        let (wanted, _) = self.running[job].1.reusable().as_chunks::<PAGE_LEN>();
+        let mut awaits = false;
+        for (older, (sequence, task)) in self.running[..job].iter().enumerate() {
+            let pairs = wanted.iter().zip(task.transcript.tokens.as_chunks::<PAGE_LEN>().0);
+            let common = pairs.take_while(|(ours, theirs)| ours == theirs).count() * PAGE_LEN;
+            if common > self.held(job).max(self.held(older)) {
+                self.engine.checkpoint_at(*sequence, common);
+                awaits = true;
+            }
+        }
+        awaits
     }
 
     fn compute(&mut self, shares: &[Share]) -> Result<(), Error> {
@@ -190,6 +208,10 @@ impl<'m, L: Listener> Scheduler<'m, L> {
         }
         shares.iter().for_each(|share| self.engine.share(self.running[share.job].0));
         Ok(())
+    }
+
+    fn pending(&self, job: usize) -> usize {
+        self.running[job].1.transcript.tokens.len() - self.held(job)
     }
 
     fn held(&self, job: usize) -> usize {

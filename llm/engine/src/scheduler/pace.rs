@@ -11,7 +11,7 @@ const ALONE: Duration = Duration::from_secs(1);
 
 /// The speed of the latest step that had enough tokens to show it.
 #[derive(Default)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     tokens_a_second: f64,
 }
 

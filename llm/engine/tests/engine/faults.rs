@@ -1,11 +1,10 @@
 //! Where the engine says that NaN logits began.
 
 use kvern_engine::{Engine, Error, Feed, FirstFault, Options, Rows};
-use kvern_models::Model;
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
 
-use crate::{on_cpu, open};
+use crate::{CACHES, POISONED, on_cpu, open, poisoned, random_tokens, small};
 
 fn first_fault<T>(outcome: Result<T, Error>) -> FirstFault {
     match outcome.err() {
@@ -37,15 +36,11 @@ fn a_nan_in_any_weight_is_traced_to_its_product() {
 
 #[test]
 fn a_nan_that_lay_in_the_cache_is_found_and_harms_no_other_sequence() {
-    const POISONED: u32 = 9;
-    let (tiny, folder) = (TinyModel::default(), tempfile::tempdir().unwrap());
-    let (mut contents, path) = (tiny.contents(), folder.path().join("model.gguf"));
-    let table = &mut contents.tensors["token_embd.weight"];
-    let mut embeddings = DType::F32.decode_to_vec(&table.data);
-    embeddings[(POISONED * tiny.width + 77) as usize] = f32::NAN;
-    table.data = DType::F32.encode_to_vec(&embeddings).into();
-    contents.write(&path);
-    let model = Model::open(path).unwrap();
+    CACHES.into_iter().for_each(find_nan_in_cache);
+}
+
+fn find_nan_in_cache(architecture: &'static str) {
+    let (model, _folder) = poisoned(&small(architecture), 37);
     let start = || {
         let mut engine =
             on_cpu(&model, 2, &Options { chunk: 16, sequences: 2, outputs: 2, ..Options::default() });
@@ -64,8 +59,31 @@ fn a_nan_that_lay_in_the_cache_is_found_and_harms_no_other_sequence() {
     let feeds = [sound, damaged].map(|sequence| Feed { sequence, tokens: &[6], logits: Rows::Last });
     let FirstFault { positions, number } = first_fault(engine.step(&feeds));
     assert_eq!((positions, number.op, &*number.tensor), (16..32, "gather", "token_embd"));
-    assert_eq!(number.index, [5, 77]);
+    assert_eq!(number.index, [5, 37]);
 
     let next = |(mut engine, sound): (Engine, _)| engine.feed(sound, &[7]).unwrap().to_vec();
     assert_eq!(next((engine, sound)), next(start()));
+}
+
+#[test]
+fn a_step_that_fails_leaves_its_sequence_as_it_was() {
+    for architecture in CACHES {
+        let (model, _folder) = poisoned(&small(architecture), 0);
+        let tokens: Vec<_> =
+            random_tokens(&model, 1, 200).iter().map(|&token| token.max(POISONED + 1)).collect();
+        let [after_failure, undisturbed] = [true, false].map(|fails| {
+            let mut engine = on_cpu(&model, 1, &Options { checkpoint_bytes: 0, ..Options::default() });
+            let sequence = engine.open().unwrap();
+            engine.feed(sequence, &tokens[..110]).unwrap();
+            engine.checkpoint_at(sequence, 160);
+            if fails {
+                assert_eq!(first_fault(engine.feed(sequence, &[POISONED; 100])).positions, 110..210);
+            }
+            let (bytes, logits) =
+                (engine.state_bytes(), engine.feed(sequence, &tokens[110..]).unwrap().to_vec());
+            engine.truncate(sequence, 160);
+            (bytes, logits, engine.feed(sequence, &[5]).unwrap().to_vec())
+        });
+        assert_eq!(after_failure, undisturbed, "{architecture}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The engine on tiny random models.
 
+mod checkpoints;
 mod faults;
 mod generation;
 mod repeatability;
@@ -11,7 +12,30 @@ use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Engine, Feed, Options, Rows, SequenceId};
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
+use kvern_quant::DType;
 use tempfile::TempDir;
+
+/// An architecture with sliding layers, and one with recurrent layers.
+const FORGETFUL: [&str; 2] = ["gpt-oss", "qwen35"];
+/// One architecture for each kind of cache.
+const CACHES: [&str; 3] = ["llama", FORGETFUL[0], FORGETFUL[1]];
+/// The token whose embedding has a NaN in a [`poisoned`] model.
+const POISONED: u32 = 9;
+
+fn small(architecture: &'static str) -> TinyModel {
+    TinyModel { architecture, width: 64, ffn_width: 64, head_dim: 16, ..TinyModel::default() }
+}
+
+fn poisoned(tiny: &TinyModel, column: u32) -> (Model, TempDir) {
+    let (mut contents, folder) = (tiny.contents(), tempfile::tempdir().unwrap());
+    let table = &mut contents.tensors["token_embd.weight"];
+    let mut embeddings = DType::F32.decode_to_vec(&table.data);
+    embeddings[(POISONED * tiny.width + column) as usize] = f32::NAN;
+    table.data = DType::F32.encode_to_vec(&embeddings).into();
+    let path = folder.path().join("model.gguf");
+    contents.write(&path);
+    (Model::open(path).unwrap(), folder)
+}
 
 /// A model, and the folder that holds its file.
 fn open(tiny: &TinyModel) -> (Model, TempDir) {

@@ -35,8 +35,8 @@ fn batched(engine: &mut Engine, prompt: &[u32], other: &[u32]) -> Vec<f32> {
     all
 }
 
-fn repeats(dtype: DType, cache: DType) {
-    let (model, _folder) = open(&TinyModel { dtype, ..TinyModel::default() });
+fn repeats(architecture: &'static str, dtype: DType, cache: DType) {
+    let (model, _folder) = open(&TinyModel { architecture, dtype, ..TinyModel::default() });
     let (prompt, other) = (random_tokens(&model, 1, PROMPT_LEN), random_tokens(&model, 2, PROMPT_LEN));
     let vocabulary = model.config().vocabulary;
     let mut engine = on_cpu(&model, 1, &options(cache));
@@ -50,7 +50,10 @@ fn repeats(dtype: DType, cache: DType) {
             assert_eq!(logits.len(), expected.len());
             let differs = logits.iter().zip(expected).position(|(a, b)| a.to_bits() != b.to_bits());
             let token = differs.map(|index| first_token + index / vocabulary);
-            assert_eq!(token, None, "{dtype} weights, {cache} cache, {threads} threads, {how}");
+            assert_eq!(
+                token, None,
+                "{architecture}, {dtype} weights, {cache} cache, {threads} threads, {how}"
+            );
         };
         let mut engine = on_cpu(&model, threads, &options(cache));
         check("batched", &batched(&mut engine, &prompt, &other), 0);
@@ -62,18 +65,40 @@ fn repeats(dtype: DType, cache: DType) {
         }
 
         engine.truncate(sequence, 0);
+        engine.checkpoint_at(sequence, 301);
         engine.feed(sequence, &[&prompt[..301], &other[..400]].concat()).unwrap();
-        let rest = engine.reuse_prefix(sequence, &prompt).unwrap();
-        check("cached", &all_logits(&mut engine, sequence, rest, 512), 301);
-        let rest = engine.reuse_prefix(sequence, &prompt).unwrap();
-        check("fully cached", engine.feed(sequence, rest).unwrap(), PROMPT_LEN - 1);
+        for (how, common) in [("cached", 301), ("fully cached", PROMPT_LEN - 1)] {
+            let rest = engine.reuse_prefix(sequence, &prompt).unwrap();
+            let held = if engine.state_bytes() > 0 { common / 32 * 32 } else { common };
+            check(how, &all_logits(&mut engine, sequence, rest, 512), held);
+        }
     }
 }
 
 #[test]
 fn an_f32_cache_gives_the_same_bits() {
-    repeats(DType::F32, DType::F32);
-    repeats(DType::Q4_K, DType::F32);
+    repeats("llama", DType::F32, DType::F32);
+    repeats("llama", DType::Q4_K, DType::F32);
+}
+
+#[test]
+fn a_sliding_model_gives_the_same_bits() {
+    repeats("gemma3", DType::Q8_0, DType::F16);
+}
+
+#[test]
+fn a_recurrent_model_gives_the_same_bits() {
+    repeats("qwen35", DType::Q8_0, DType::F16);
+}
+
+#[test]
+fn a_mixture_of_experts_gives_the_same_bits() {
+    repeats("qwen3moe", DType::Q8_0, DType::F16);
+}
+
+#[test]
+fn sliding_layers_with_sinks_and_experts_give_the_same_bits() {
+    repeats("gpt-oss", DType::Q4_0, DType::F16);
 }
 
 /// The root mean square of the differences from the reference interpreter, as a share of the logits'.
@@ -97,7 +122,7 @@ macro_rules! for_each_weight_type {
 
             #[test]
             fn gives_the_same_bits() {
-                repeats(DType::$dtype, DType::F16);
+                repeats("llama", DType::$dtype, DType::F16);
             }
 
             #[test]

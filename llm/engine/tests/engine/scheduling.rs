@@ -5,14 +5,8 @@ use std::rc::Rc;
 
 use kvern_engine::{Error, Event, Job, Listener, Options, Sampler, Sampling, Scheduler, Score, Stats};
 use kvern_models::Model;
-use kvern_models::testing::TinyModel;
-use kvern_quant::DType;
 
-use crate::{on_cpu, open, random_tokens};
-
-fn small() -> TinyModel {
-    TinyModel { width: 64, ffn_width: 64, head_dim: 16, ..TinyModel::default() }
-}
+use crate::{CACHES, FORGETFUL, POISONED, on_cpu, open, poisoned, random_tokens, small};
 
 /// Has left once the test drops its copy.
 #[derive(Clone, Default)]
@@ -46,12 +40,19 @@ impl Events {
     }
 }
 
+fn options(sequences: usize, pool: usize) -> Options {
+    Options { chunk: 48, sequences, outputs: 8, pool: Some(pool), ..Options::default() }
+}
+
 struct Rig<'m>(Scheduler<'m, Events>);
 
 impl<'m> Rig<'m> {
     fn new(model: &'m Model, sequences: usize, pool: usize) -> Self {
-        let options = Options { chunk: 48, sequences, outputs: 8, pool: Some(pool), ..Options::default() };
-        Self(Scheduler::new(on_cpu(model, 1, &options)))
+        Self::with(model, &options(sequences, pool))
+    }
+
+    fn with(model: &'m Model, options: &Options) -> Self {
+        Self(Scheduler::new(on_cpu(model, 1, options)))
     }
 
     fn submit(&mut self, job: Job<'m>) -> Events {
@@ -82,7 +83,18 @@ fn job<'m>(model: &'m Model, prompt: &[u32], max_tokens: usize, seed: u64) -> Jo
 
 #[test]
 fn an_answer_is_the_same_alone_batched_cached_and_preempted() {
-    let (model, _folder) = open(&small());
+    compare_with_cold_runs("llama", 0);
+}
+
+#[test]
+fn so_is_that_of_a_sliding_or_recurrent_model_with_few_checkpoints_or_many() {
+    for architecture in FORGETFUL {
+        [0, usize::MAX].into_iter().for_each(|budget| compare_with_cold_runs(architecture, budget));
+    }
+}
+
+fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize) {
+    let (model, _folder) = open(&small(architecture));
     let mut rng = fastrand::Rng::with_seed(5);
     let stems = [1, 2].map(|seed| random_tokens(&model, seed, 100));
     let wishes: Vec<_> = (0..40)
@@ -93,16 +105,19 @@ fn an_answer_is_the_same_alone_batched_cached_and_preempted() {
         })
         .collect();
     let job = |&(ref prompt, max_tokens, seed, scores_prompt, reuses_cache): &(Vec<_>, _, _, _, _)| Job {
+        settled: prompt.len().checked_sub(seed as usize),
         scores_prompt,
         reuses_cache,
         ..job(&model, prompt, max_tokens, seed)
     };
 
-    let (mut rig, mut all) = (Rig::new(&model, 6, 320), Vec::new());
+    let options = Options { checkpoint_bytes, ..options(6, 320) };
+    let (mut rig, mut all) = (Rig::with(&model, &options), Vec::new());
     for wish in &wishes {
         all.push(rig.submit(job(wish)));
         let leaves = rig.submit(job(rng.choice(&wishes).unwrap()));
         (0..rng.usize(..30)).for_each(|_| rig.0.step());
+        assert!(rig.0.load().state_bytes <= options.state_bytes(&model));
         drop(leaves);
     }
     rig.finish();
@@ -118,18 +133,67 @@ fn an_answer_is_the_same_alone_batched_cached_and_preempted() {
 
 #[test]
 fn choices_share_their_prompt_even_with_too_few_sequences() {
-    let (model, _folder) = open(&small());
-    let (mut rig, prompt) = (Rig::new(&model, 3, 1024), random_tokens(&model, 1, 200));
-    let choices = [0, 1, 2, 3, 4].map(|seed| rig.submit(job(&model, &prompt, 9, seed)));
-    rig.finish();
-    assert_eq!(choices.each_ref().map(|events| events.stats().cached), [0, 192, 192, 192, 192]);
-    assert_ne!(choices[0].scores(), choices[1].scores());
-    assert_eq!(rig.0.load().pages.cached, 6);
+    for architecture in CACHES {
+        let (model, _folder) = open(&small(architecture));
+        let mut rig = Rig::with(&model, &Options { checkpoint_bytes: 0, ..options(3, 1024) });
+        let prompt = random_tokens(&model, 1, 200);
+        let choices = [0, 1, 2, 3, 4].map(|seed| rig.submit(job(&model, &prompt, 30, seed)));
+        rig.finish();
+        assert_eq!(choices.each_ref().map(|events| events.stats().cached), [0, 192, 192, 192, 192]);
+        assert_ne!(choices[0].scores(), choices[1].scores());
+        assert_eq!(rig.0.load().pages.cached, 6 + 5);
+    }
+}
+
+#[test]
+fn common_instructions_get_a_checkpoint_once_two_prompts_have_parted_there() {
+    for architecture in FORGETFUL {
+        let (model, _folder) = open(&small(architecture));
+        let prompt = |seed| [random_tokens(&model, 0, 100), random_tokens(&model, seed, 70)].concat();
+        let mut rig = Rig::new(&model, 2, 1024);
+        let in_turn = [1, 2, 3].map(|seed| rig.run(job(&model, &prompt(seed), 1, 0)).stats().cached);
+        assert_eq!(in_turn, [0, 0, 96]);
+
+        let mut rig = Rig::new(&model, 2, 1024);
+        let at_once = [1, 2].map(|seed| rig.submit(job(&model, &prompt(seed), 1, 0)));
+        rig.finish();
+        assert_eq!(at_once.map(|events| events.stats().cached), [0, 96]);
+    }
+}
+
+#[test]
+fn a_turn_resumes_after_the_last_answer_or_if_that_was_rewritten_before_it() {
+    for architecture in FORGETFUL {
+        let (model, _folder) = open(&small(architecture));
+        let (mut rig, prompt) = (Rig::new(&model, 1, 1024), random_tokens(&model, 1, 100));
+        let answer = rig.run(Job { settled: Some(90), ..job(&model, &prompt, 70, 0) }).scores();
+        let kept = prompt.iter().copied().chain(answer.iter().map(|score| score.actual.token)).collect();
+        let rewritten = [&prompt[..90], &[7; 80]].concat();
+        let cached = [kept, rewritten].map(|next| rig.run(job(&model, &next, 1, 0)).stats().cached);
+        assert_eq!(cached, [160, 64]);
+    }
+}
+
+#[test]
+fn a_preempted_job_does_not_read_its_prompt_again() {
+    for architecture in CACHES {
+        let (model, _folder) = open(&small(architecture));
+        let mut rig = Rig::new(&model, 2, 864);
+        let older = rig.submit(job(&model, &[5], 150, 0));
+        let younger = rig.submit(job(&model, &random_tokens(&model, 1, 650), 150, 0));
+        while older.scores().len() < 150 {
+            rig.0.step();
+        }
+        let written = younger.scores().len();
+        // At 48 tokens a step, these are enough for the answer so far, and far too few for the prompt.
+        (0..5).for_each(|_| rig.0.step());
+        assert!(rig.0.load().preemptions > 0 && younger.scores().len() > written, "{architecture}");
+    }
 }
 
 #[test]
 fn a_long_prompt_holds_up_neither_a_stream_nor_a_short_prompt() {
-    let (model, _folder) = open(&small());
+    let (model, _folder) = open(&small("llama"));
     let mut rig = Rig::new(&model, 3, 2048);
     let stream = rig.submit(job(&model, &[5], 99, 0));
     let long = rig.submit(job(&model, &random_tokens(&model, 1, 900), 1, 0));
@@ -140,19 +204,21 @@ fn a_long_prompt_holds_up_neither_a_stream_nor_a_short_prompt() {
 
 #[test]
 fn a_cancelled_prompt_stops_at_once_and_stays_cached() {
-    let (model, _folder) = open(&small());
-    let (mut rig, prompt) = (Rig::new(&model, 1, 1024), random_tokens(&model, 1, 500));
-    let (running, queued) = (rig.submit(job(&model, &prompt, 9, 0)), rig.submit(job(&model, &[7], 9, 0)));
-    rig.0.step();
-    drop((running, queued));
-    rig.0.step();
-    assert!(rig.0.is_idle());
-    assert_eq!(rig.run(job(&model, &prompt, 9, 0)).stats().cached, 32);
+    for architecture in CACHES {
+        let (model, _folder) = open(&small(architecture));
+        let (mut rig, prompt) = (Rig::new(&model, 1, 1024), random_tokens(&model, 1, 500));
+        let (running, queued) = (rig.submit(job(&model, &prompt, 9, 0)), rig.submit(job(&model, &[7], 9, 0)));
+        rig.0.step();
+        drop((running, queued));
+        rig.0.step();
+        assert!(rig.0.is_idle());
+        assert_eq!(rig.run(job(&model, &prompt, 9, 0)).stats().cached, 32);
+    }
 }
 
 #[test]
 fn a_prompts_scores_are_those_that_wrote_it() {
-    let (model, _folder) = open(&small());
+    let (model, _folder) = open(&small("llama"));
     let mut rig = Rig::new(&model, 2, 1024);
     let written = rig.run(job(&model, &[5], 70, 0)).scores();
     let prompt: Vec<_> = [5].into_iter().chain(written.iter().map(|score| score.actual.token)).collect();
@@ -161,15 +227,7 @@ fn a_prompts_scores_are_those_that_wrote_it() {
 
 #[test]
 fn a_job_that_fails_harms_no_other() {
-    const POISONED: u32 = 9;
-    let (mut contents, file) = (small().contents(), tempfile::NamedTempFile::new().unwrap());
-    let table = &mut contents.tensors["token_embd.weight"];
-    let mut embeddings = DType::F32.decode_to_vec(&table.data);
-    embeddings[(POISONED * small().width) as usize] = f32::NAN;
-    table.data = DType::F32.encode_to_vec(&embeddings).into();
-    contents.write(file.path());
-    let model = Model::open(file.path()).unwrap();
-
+    let (model, _folder) = poisoned(&small("llama"), 0);
     let mut rig = Rig::new(&model, 4, 64);
     let jobs = [&[POISONED][..], &[], &[5; 65], &[5]].map(|prompt| rig.submit(job(&model, prompt, 2, 0)));
     rig.finish();

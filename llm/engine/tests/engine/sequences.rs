@@ -5,7 +5,7 @@ use kvern_models::testing::TinyModel;
 use kvern_plan::Reference;
 use kvern_quant::DType;
 
-use crate::{on_cpu, open, random_tokens};
+use crate::{CACHES, on_cpu, open, random_tokens};
 
 #[test]
 fn a_prompt_longer_than_the_context_is_refused_and_loses_nothing() {
@@ -69,7 +69,7 @@ fn options_out_of_range_are_refused() {
         (Options { context: Some(usize::MAX), ..Options::default() }, "the context"),
         (Options { chunk: 0, ..Options::default() }, "in a step"),
         (Options { sequences: usize::MAX, ..Options::default() }, "sequences"),
-        (Options { value_type: DType::Q8_0, ..Options::default() }, "Q8_0"),
+        (Options { value_type: DType::Q5_0, ..Options::default() }, "Q5_0"),
     ] {
         let message = Engine::new(&model, &Reference, &options).err().unwrap().to_string();
         assert!(message.contains(cause), "{message}");
@@ -77,8 +77,19 @@ fn options_out_of_range_are_refused() {
 }
 
 #[test]
+fn an_encoder_has_no_logits() {
+    let (model, _folder) = open(&TinyModel { architecture: "bert", ..TinyModel::default() });
+    let message = Engine::new(&model, &Reference, &Options::default()).err().unwrap().to_string();
+    assert!(message.contains("kvern embed"), "{message}");
+}
+
+#[test]
 fn decoding_allocates_nothing() {
-    let (model, _folder) = open(&TinyModel { dtype: DType::Q4_K, ..TinyModel::default() });
+    CACHES.into_iter().for_each(count_allocations);
+}
+
+fn count_allocations(architecture: &'static str) {
+    let (model, _folder) = open(&TinyModel { architecture, dtype: DType::Q4_K, ..TinyModel::default() });
     let mut engine = on_cpu(&model, 1, &Options::default());
     let sequence = engine.open().unwrap();
     engine.feed(sequence, &[5]).unwrap();
@@ -87,7 +98,7 @@ fn decoding_allocates_nothing() {
             engine.feed(sequence, &[6]).unwrap();
         }
     });
-    assert_eq!(counted.count_total, 0);
+    assert_eq!(counted.count_total, 0, "{architecture}");
 }
 
 #[test]

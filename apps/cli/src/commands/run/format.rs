@@ -43,6 +43,8 @@ pub struct Format<'m> {
 /// What the model reads, and what its answer is held to.
 pub struct Prompt {
     pub tokens: Vec<u32>,
+    /// Where a template's generation prompt starts.
+    pub settled: Option<usize>,
     pub constraint: Option<Constraint>,
 }
 
@@ -54,19 +56,24 @@ impl Format<'_> {
 
     pub fn prompt(&self, messages: &[Message]) -> Result<Prompt> {
         let Self { tokenizer, options, constraints, grammar, .. } = self;
-        let (tokens, constraint) = match &self.template {
+        let (tokens, settled, constraint) = match &self.template {
             Some(template) => {
                 let prompt = template.prompt(tokenizer, messages, options)?;
-                (prompt.tokens, constraints.for_answer(&prompt.format, options, grammar.as_ref())?)
+                (
+                    prompt.tokens,
+                    Some(prompt.settled),
+                    constraints.for_answer(&prompt.format, options, grammar.as_ref())?,
+                )
             }
             None => (
                 tokenizer.encode(&joined(messages), EncodeOptions { add_bos: true, parse_special: true }),
+                None,
                 grammar.as_ref().map(|grammar| constraints.compile(grammar)).transpose()?,
             ),
         };
         log::debug!("prompt: {:?}", tokenizer.decode(&tokens, DecodeOptions::WHOLE));
         log::debug!("tokens: {tokens:?}");
-        Ok(Prompt { tokens, constraint })
+        Ok(Prompt { tokens, settled, constraint })
     }
 }
 

@@ -104,6 +104,7 @@ impl Run {
         let engine = Engine::new(&model, &*backend, &Options { context, profile, ..self.compute.options() })?;
         let request = Request {
             prompt: &[],
+            settled: None,
             max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
             stop: &stop,
             decode: DecodeOptions { show_control: self.special, starts_text: format.has_turns() },

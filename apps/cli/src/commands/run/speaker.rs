@@ -43,8 +43,8 @@ impl<'a> Speaker<'a> {
     pub fn answer(&mut self, prompt: Prompt, cancelled: impl Fn() -> bool) -> Result<String> {
         let Self { engine, sequence, sampler, request, .. } = self;
         sampler.constrain(prompt.constraint);
-        let prompt = &prompt.tokens;
-        let mut generation = Generation::start(engine, *sequence, Request { prompt, ..*request })?;
+        let (prompt, settled) = (&prompt.tokens, prompt.settled);
+        let mut generation = Generation::start(engine, *sequence, Request { prompt, settled, ..*request })?;
         let uncached = prompt.len() - generation.stats().cached;
         let mut bar = (uncached > engine.chunk()).then(|| progress::counting("Reading", uncached, "tokens"));
         let mut answer = String::new();

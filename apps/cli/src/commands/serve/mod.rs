@@ -41,6 +41,9 @@ pub struct Serve {
     /// Tokens cached over all sequences [default: from free memory]
     #[arg(long, value_name = "N", value_parser = positive, help_heading = "Capacity")]
     kv_pool: Option<usize>,
+    /// Memory for checkpoints of sliding and recurrent layers [-cram]
+    #[arg(long, alias = "cram", value_name = "MIB", value_parser = limit, help_heading = "Capacity")]
+    cache_ram: Option<Limit>,
     /// Answers computed at once [default: 16] [-np]
     #[arg(long, alias = "np", value_name = "N", value_parser = limit)]
     #[arg(env = "LLAMA_ARG_N_PARALLEL", hide_env = true, help_heading = "Capacity")]
@@ -109,9 +112,14 @@ impl Serve {
     fn engine_options(&self, model: &Model) -> Options {
         let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(SEQUENCES);
         let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
-        let options =
-            Options { context, sequences, outputs: sequences.max(OUTPUTS), ..self.compute.options() };
-        let pool = self.kv_pool.unwrap_or_else(|| pool::default_size(model, &options));
+        let room = pool::Room::beside(model);
+        let checkpoint_bytes = match self.cache_ram {
+            Some(Limit(mebibytes)) => mebibytes.unwrap_or(usize::MAX).saturating_mul(1 << 20),
+            None => room.checkpoint_bytes(),
+        };
+        let outputs = sequences.max(OUTPUTS);
+        let options = Options { context, sequences, outputs, checkpoint_bytes, ..self.compute.options() };
+        let pool = self.kv_pool.unwrap_or_else(|| room.pool(model, &options));
         let trained = model.config().context_length;
         if context.is_none() && pool < trained {
             log::info!("the KV pool limits the context to {pool} of the model's {trained} tokens");

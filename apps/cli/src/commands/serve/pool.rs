@@ -1,4 +1,4 @@
-//! The size of the KV pool when no flag gives it.
+//! The sizes of the KV pool and of the checkpoints, when no flags give them.
 
 use kvern_engine::Options;
 use kvern_models::Model;
@@ -7,12 +7,28 @@ use sysinfo::System;
 /// A pool is never smaller than this, or than the context that was asked for.
 const LEAST_TOKENS: usize = 4096;
 
-/// Half of the memory that the weights will leave, but no more than every sequence could fill.
-pub fn default_size(model: &Model, options: &Options) -> usize {
-    let weights: u64 = model.tensors().map(|tensor| tensor.data.len() as u64).sum();
-    let affordable = free_memory().saturating_sub(weights) / 2 / options.bytes_a_token(model) as u64;
-    let useful = options.context.unwrap_or(model.config().context_length).saturating_mul(options.sequences);
-    useful.min(affordable as usize).max(options.context.unwrap_or(0)).clamp(LEAST_TOKENS, Options::MAX_POOL)
+/// The memory for the cache: half of what the weights will leave.
+pub struct Room(usize);
+
+impl Room {
+    pub fn beside(model: &Model) -> Self {
+        let weights: u64 = model.tensors().map(|tensor| tensor.data.len() as u64).sum();
+        Self((free_memory().saturating_sub(weights) / 2) as usize)
+    }
+
+    pub fn checkpoint_bytes(&self) -> usize {
+        self.0 / 4
+    }
+
+    /// The tokens that fit beside any windows and recurrent state, but no more than every sequence could fill.
+    pub fn pool(&self, model: &Model, options: &Options) -> usize {
+        // State reaches its most only when every sequence is long, so it does not get to starve the pool.
+        let bytes = self.0 - options.state_bytes(model).min(self.0 / 2);
+        let affordable = bytes.checked_div(options.bytes_a_token(model)).unwrap_or(usize::MAX);
+        let useful =
+            options.context.unwrap_or(model.config().context_length).saturating_mul(options.sequences);
+        useful.min(affordable).max(options.context.unwrap_or(0)).clamp(LEAST_TOKENS, Options::MAX_POOL)
+    }
 }
 
 /// What the system can spare, within any container's limit.

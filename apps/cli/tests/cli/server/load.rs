@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::models::{endless, random};
+use crate::models::{OPENING_LEN, endless, forgetful, random};
 
 const USED_PAGES: &str = r#"kv_pages{state="used"}"#;
 
@@ -36,6 +36,31 @@ fn requests_that_do_not_fit_together_all_finish_as_they_would_alone() {
         }
     }
     server.await_metric(USED_PAGES, 0);
+}
+
+#[test]
+fn a_sliding_or_recurrent_model_reads_again_only_the_last_answer_and_a_page() {
+    for model in forgetful() {
+        let (server, cold) = (Served::new(&model, "-cram 0"), Served::new(&model, ""));
+        let (mut messages, mut settled) = (Vec::new(), 0);
+        for turn in 1..4 {
+            messages.push(json!({ "role": "user", "content": turn.to_string().repeat(75) }));
+            let mut body = json!({ "messages": messages, "max_tokens": 40, "ignore_eos": true, "logprobs": true, "seed": 1 });
+            let reply = server.whole(CHAT, &body);
+            let count = |pointer| reply.pointer(pointer).unwrap().as_u64().unwrap() as usize;
+            assert!(
+                count("/usage/prompt_tokens_details/cached_tokens") + 31 >= settled,
+                "{}",
+                reply["usage"]
+            );
+            settled = count("/usage/prompt_tokens") - OPENING_LEN;
+
+            body["cache_prompt"] = false.into();
+            assert_eq!(reply["choices"], cold.whole(CHAT, &body)["choices"]);
+            messages.push(reply["choices"][0]["message"].clone());
+        }
+        assert!(server.metric("state_bytes") > 0.0);
+    }
 }
 
 #[test]
