@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use kvern_engine::{Load, Stats};
+use kvern_engine::{Load, Stats, Timing};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -68,10 +68,15 @@ impl Metrics {
     }
 
     pub fn count_answer(&self, stats: &Stats) {
-        self.prompt_tokens.inc_by(stats.prompt.tokens as u64);
+        self.count_reading(stats.prompt);
         self.cached_tokens.inc_by(stats.cached as u64);
-        self.prompt_seconds.inc_by(stats.prompt.time.as_secs_f64());
         self.predicted_seconds.inc_by(stats.decoding.time.as_secs_f64());
+    }
+
+    /// Counts the tokens of a prompt, or of passages.
+    pub fn count_reading(&self, Timing { tokens, time }: Timing) {
+        self.prompt_tokens.inc_by(tokens as u64);
+        self.prompt_seconds.inc_by(time.as_secs_f64());
     }
 
     pub fn show(&self, Load { running, waiting, pages, state_bytes, preemptions }: Load) {

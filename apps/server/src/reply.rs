@@ -23,7 +23,7 @@ use crate::http::{Shared, json_response};
 use crate::queue::Places;
 use crate::request::Request;
 use crate::service::Service;
-use crate::{Error, Kind, Result};
+use crate::{Error, Result};
 
 /// The translation between one protocol and the internal request and answer.
 pub trait Protocol: Sized + Send + 'static {
@@ -82,12 +82,7 @@ pub struct Pending {
 
 impl Pending {
     async fn next(&mut self, shared: &Shared) -> Result<Update> {
-        let event = tokio::select! {
-            event = self.events.recv() => event,
-            () = shared.stopped() => None,
-        };
-        let (choice, event) = event
-            .ok_or_else(|| Kind::Unavailable.error("the server stopped before the answer was complete"))?;
+        let (choice, event) = shared.receive(&mut self.events).await?;
         let update = self.answer.apply(choice, event)?;
         if self.answer.is_complete() {
             let Usage { prompt, cached, generated } = self.answer.usage();
@@ -101,6 +96,9 @@ impl Pending {
 /// The handler of a route that generates.
 pub async fn generate<P: Protocol>(State(shared): State<Arc<Shared>>, http: HttpRequest) -> Result<Response> {
     let prepare = |fields: &mut Fields, service: &Arc<Service>| {
+        if service.recipe.is_some() {
+            return Err(service.lacks("generation"));
+        }
         let (request, protocol) = P::read(fields, service)?;
         Ok((request.controls.streams, protocol, request.submit(service)))
     };

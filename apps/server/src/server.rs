@@ -6,14 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use kvern_base::{failure, log};
-use kvern_engine::Engine;
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::time::timeout;
 
 use crate::http::{self, Access, Limits, Phase, Shared};
 use crate::service::{Offer, Service};
-use crate::worker::{self, Order};
+use crate::worker::{Order, Worker};
 
 /// A server that is listening. Until [`serve`](Self::serve), it answers that the model is loading.
 pub struct Server {
@@ -49,19 +48,19 @@ impl Server {
     ///
     /// # Panics
     /// After an internal failure of the engine, once every stream has had its ending.
-    pub fn serve(self, offer: Offer, engine: Engine) -> io::Result<()> {
+    pub fn serve(self, offer: Offer, worker: Worker) -> io::Result<()> {
         let Self { address, shared, runtime, http } = self;
         let (orders, inbox) = mpsc::channel();
         let signals = {
             let _context = runtime.enter();
             Signals::new()?
         };
-        let service = Arc::new(Service::new(offer, &engine, orders, shared.metrics.clone()));
+        let service = Arc::new(Service::new(offer, &worker, orders, shared.metrics.clone()));
         log::info!("serving {} at http://{address}", service.offer.name);
         shared.phase.send_replace(Phase::Ready(service.clone()));
         runtime.spawn(drain(signals, shared.clone(), service));
 
-        let outcome = failure::catch(|| worker::work(engine, &inbox, &shared.metrics));
+        let outcome = failure::catch(|| worker.work(&inbox, &shared.metrics));
         shared.phase.send_replace(Phase::Stopped);
         _ = http.join();
         outcome.map_err(|message| std::panic::resume_unwind(Box::new(message)))

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
-use kvern_engine::{Constraints, Engine, Grammar, Sampling};
+use kvern_engine::{Constraints, Grammar, Recipe, Sampling};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
 use serde_json::Value;
@@ -12,8 +12,8 @@ use crate::conversation::Conversation;
 use crate::fields::Field;
 use crate::metrics::Metrics;
 use crate::queue::Queue;
-use crate::worker::Order;
-use crate::{Kind, Result};
+use crate::worker::{Order, Worker};
+use crate::{Error, Kind, Result};
 
 /// No prompt that people write has more bytes than this to a token, so a longer text is not worth tokenizing.
 const BYTES_A_TOKEN: usize = 32;
@@ -40,11 +40,15 @@ pub struct Offer {
     pub inlines_reasoning: bool,
     /// How many answers may wait, besides those that the engine runs.
     pub queue: usize,
+    /// Whether a request for embeddings may hold token ids.
+    pub embeds_token_ids: bool,
 }
 
 pub struct Service {
     pub offer: Offer,
     pub constraints: Constraints<'static>,
+    /// How passages become vectors, if the server does that in place of generating.
+    pub recipe: Option<Recipe<'static>>,
     pub context: usize,
     pub sequences: usize,
     pub started: Timestamp,
@@ -54,8 +58,10 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(offer: Offer, engine: &Engine, orders: mpsc::Sender<Order>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(offer: Offer, worker: &Worker, orders: mpsc::Sender<Order>, metrics: Arc<Metrics>) -> Self {
+        let engine = worker.engine();
         Self {
+            recipe: worker.recipe(),
             constraints: Constraints::new(offer.model),
             context: engine.context(),
             sequences: engine.sequences(),
@@ -65,6 +71,19 @@ impl Service {
             orders,
             metrics,
         }
+    }
+
+    /// The refusal of a kind of work that this server does not do.
+    pub fn lacks(&self, work: &str) -> Error {
+        let does = match self.recipe {
+            None => "generates text; to do otherwise, start it with --embeddings or --reranking".into(),
+            Some(recipe) if recipe.gives_relevance() => "ranks documents, at /v1/rerank".into(),
+            Some(recipe) if recipe.ranks() => {
+                format!("has a classifier of {} labels, whose scores kvern embed shows", recipe.dimensions())
+            }
+            Some(_) => "gives embeddings, at /v1/embeddings".into(),
+        };
+        Kind::Unsupported.error(format!("this server does not support {work}: it {does}"))
     }
 
     pub fn tokenizer(&self) -> &'static Tokenizer {

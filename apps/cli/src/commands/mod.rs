@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod convert;
 mod devices;
+mod embed;
 mod inspect;
 mod perplexity;
 mod run;
@@ -21,6 +22,7 @@ pub enum Command {
     Bench(bench::Bench),
     Perplexity(perplexity::Perplexity),
     Tokenize(tokenize::Tokenize),
+    Embed(embed::Embed),
     Inspect(inspect::Inspect),
     Convert(convert::Convert),
     Devices(devices::Devices),
@@ -35,6 +37,7 @@ impl Command {
             Self::Bench(command) => command.run(),
             Self::Perplexity(command) => command.run(),
             Self::Tokenize(command) => command.run(),
+            Self::Embed(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Convert(command) => command.run(),
             Self::Devices(command) => command.run(),

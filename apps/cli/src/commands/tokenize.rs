@@ -5,8 +5,7 @@ use itertools::Itertools;
 use kvern_text::{EncodeOptions, Tokenizer};
 
 use crate::flags::{ModelFlags, TextFlags};
-use crate::input;
-use crate::outcome::{Failure, Result, print};
+use crate::outcome::{Result, print};
 
 /// Show the tokens of a text, from -p, -f or standard input
 #[derive(Args)]
@@ -32,18 +31,8 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn run(&self) -> Result {
-        if self.text.prompt.is_some() && self.text.file.is_some() {
-            return Err(Failure::Usage("give the text with -p or with -f, not both".into()));
-        }
         let tokenizer = self.model.checkpoint()?.into_tokenizer()?;
-        let text = match (&self.text.prompt, &self.text.file) {
-            (Some(text), _) => self.text.literal(text)?,
-            (None, Some(path)) => input::read_file(path)?,
-            (None, None) => {
-                input::await_stdin("waiting for text on standard input");
-                input::read_stdin()?
-            }
-        };
+        let text = self.text.read()?;
         let options = EncodeOptions { add_bos: !self.no_bos, parse_special: !self.no_parse_special };
         let ids = tokenizer.encode(&text, options);
         if self.ids {

@@ -66,7 +66,7 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \
          --mmproj-url --spec-* --draft* *-draft -md -hfd -hfrd -ngld -devd -td -tbd -cd -ctkd -ctvd -otd \
          -ncmoed -Cd -Crd -Cbd --threads-http --slot-save-path -sps --slot-prompt-similarity \
-         --sleep-idle-seconds --pooling --webui-config* --ui-config*",
+         --sleep-idle-seconds --webui-config* --ui-config*",
         Value,
         Harmless,
         "",
@@ -88,7 +88,8 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
          --grp-attn-w --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
          --model-url -dr --docker-repo --ppl-stride --ppl-output-type --kl-divergence-base \
-         --save-all-logits --ssl-key-file --ssl-cert-file --api-prefix --path --models-*",
+         --save-all-logits --ssl-key-file --ssl-cert-file --api-prefix --path --models-* --pooling \
+         --attention --embd-normalize",
         Value,
         Output,
         "",

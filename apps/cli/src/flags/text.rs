@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use crate::input;
-use crate::outcome::Result;
+use crate::outcome::{Failure, Result};
 
 #[derive(Args)]
 pub struct TextFlags {
@@ -23,6 +23,19 @@ pub struct TextFlags {
 }
 
 impl TextFlags {
+    /// The text of -p, of -f or else of standard input.
+    pub fn read(&self) -> Result<String> {
+        match (&self.prompt, &self.file) {
+            (Some(_), Some(_)) => Err(Failure::Usage("give the text with -p or with -f, not both".into())),
+            (Some(text), None) => self.literal(text),
+            (None, Some(path)) => input::read_file(path),
+            (None, None) => {
+                input::await_stdin("waiting for text on standard input");
+                input::read_stdin()
+            }
+        }
+    }
+
     /// The text that a flag's value stands for.
     pub fn literal(&self, value: &str) -> Result<String> {
         if self.no_escape { Ok(value.to_owned()) } else { input::unescape(value) }

@@ -4,6 +4,7 @@ mod call;
 mod chat;
 mod constraints;
 mod diagnostics;
+mod embed;
 mod files;
 mod flags;
 mod generation;

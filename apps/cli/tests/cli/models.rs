@@ -90,3 +90,8 @@ pub fn chatml(turns: &[(&str, &str)]) -> String {
     let turns = turns.iter().map(|(role, text)| format!("<|im_start|>{role}\n{text}<|im_end|>\n"));
     turns.collect::<String>() + "<|im_start|>assistant\n"
 }
+
+/// A BERT with a ranking head, and a context of 64 tokens.
+pub fn encoder() -> Contents {
+    TinyModel { architecture: "bert", context_length: 64, ..TinyModel::default() }.contents()
+}

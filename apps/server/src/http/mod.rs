@@ -13,8 +13,8 @@ use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use kvern_base::log;
-use serde_json::Value;
-use tokio::sync::{Semaphore, watch};
+use serde::Serialize;
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::error::Dialect;
 use crate::fields::{Fields, ignore};
@@ -86,6 +86,15 @@ impl Shared {
         _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Stopped)).await;
     }
 
+    /// The next message from the thread that runs the model, unless the server stops first.
+    pub async fn receive<T>(&self, messages: &mut mpsc::UnboundedReceiver<T>) -> Result<T> {
+        let message = tokio::select! {
+            message = messages.recv() => message,
+            () = self.stopped() => None,
+        };
+        message.ok_or_else(|| Kind::Unavailable.error("the server stopped before the answer was complete"))
+    }
+
     /// Reads a request's JSON and passes it to `work`, on a thread where that holds up no stream.
     pub async fn with_fields<T: Send + 'static>(
         &self,
@@ -95,17 +104,23 @@ impl Shared {
         let body = body::receive(request, self).await?;
         let turn = self.preparers.clone().acquire_owned().await;
         let service = self.service()?;
-        let task = tokio::task::spawn_blocking(move || {
+        let task = blocking(move || {
             let (_turn, mut fields) = (turn, body.parse()?);
             work(&mut fields, &service).inspect(|_| fields.finish())
         });
         task.await
-            .unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
     }
 }
 
-pub fn json_response(body: &Value) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+/// Runs `work` on another thread than the one that speaks HTTP.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
+}
+
+pub fn json_response(body: &impl Serialize) -> Response {
+    let text = serde_json::to_string(body).expect("a reply's keys are strings");
+    ([(header::CONTENT_TYPE, "application/json")], text).into_response()
 }
 
 /// Checks who is asking, and puts any error in the envelope that its route's clients read.

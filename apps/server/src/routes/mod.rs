@@ -2,11 +2,13 @@
 
 mod chat;
 mod completions;
+mod embeddings;
 mod info;
 mod messages;
 mod native;
 mod openai;
 mod page;
+mod rerank;
 mod responses;
 mod tokens;
 
@@ -15,11 +17,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{Method, Uri};
-use axum::routing::{MethodRouter, any, get, post};
+use axum::routing::{MethodRouter, get, post};
 use serde_json::Value;
 
 use crate::fields::Fields;
 use crate::http::{Shared, guard, json_response};
+use crate::passages::pool;
 use crate::reply::generate;
 use crate::service::Service;
 use crate::{Error, Kind, Result};
@@ -34,14 +37,16 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .route("/models", get(info::models))
         .route("/models/{*id}", get(info::model))
         .route("/health", get(info::health))
-        .route("/embeddings", any(no_encoders))
-        .route("/rerank", any(no_encoders));
+        .route("/embeddings", post(pool::<embeddings::Embeddings>))
+        .route("/rerank", post(pool::<rerank::Rerank>))
+        .route("/reranking", post(pool::<rerank::Rerank>));
     Router::new()
         .nest("/v1", versioned.clone())
         .merge(versioned)
         .route("/v1/completions", post(generate::<completions::Completions>))
         .route("/completion", post(generate::<native::Completion>))
         .route("/completions", post(generate::<native::Completion>))
+        .route("/embedding", post(pool::<embeddings::Embeddings>))
         .route("/infill", post(generate::<native::Infill>))
         .route("/tokenize", plain(tokens::tokenize))
         .route("/detokenize", plain(tokens::detokenize))
@@ -74,8 +79,4 @@ async fn not_found(uri: Uri) -> Error {
 
 async fn wrong_method(method: Method) -> Error {
     Kind::WrongMethod.error(format!("this route does not take {method}"))
-}
-
-async fn no_encoders() -> Error {
-    Kind::Unsupported.error("kvern runs no embedding or reranking models")
 }

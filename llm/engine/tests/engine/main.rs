@@ -1,6 +1,7 @@
 //! The engine on tiny random models.
 
 mod checkpoints;
+mod embedding;
 mod faults;
 mod generation;
 mod repeatability;

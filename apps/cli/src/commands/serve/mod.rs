@@ -4,15 +4,16 @@ mod network;
 mod pool;
 
 use clap::Args;
+use clap::builder::FalseyValueParser;
 use kvern_base::log;
-use kvern_engine::{Constraints, Engine, Options, Sampler, Sampling};
-use kvern_models::Model;
+use kvern_engine::{Constraints, Embedder, Engine, Options, Recipe, Sampler, Sampling};
+use kvern_models::{Model, Pooling};
 use kvern_plan::Profile;
-use kvern_server::Offer;
+use kvern_server::{Offer, Worker};
 use kvern_text::ChatTemplate;
 
 use crate::flags::values::{Limit, count, limit, positive};
-use crate::flags::{ComputeFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TemplateFlags};
+use crate::flags::{ComputeFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags, TemplateFlags};
 use crate::outcome::{Failure, Result};
 use network::NetworkFlags;
 
@@ -55,6 +56,15 @@ pub struct Serve {
     #[arg(short = 'n', long, alias = "n-predict", value_name = "N", value_parser = limit)]
     #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true, help_heading = "Capacity")]
     predict: Option<Limit>,
+    /// Serve embeddings, and no text, from a model that could generate
+    #[arg(long, alias = "embedding", env = "LLAMA_ARG_EMBEDDINGS", hide_env = true, help_heading = "Embeddings")]
+    #[arg(value_parser = FalseyValueParser::new())]
+    embeddings: bool,
+    #[command(flatten, next_help_heading = "Embeddings")]
+    pooling: PoolingFlags,
+    /// Take token ids for embeddings, trusting that they are this model's
+    #[arg(long)]
+    allow_token_ids: bool,
     #[command(flatten, next_help_heading = "Chats")]
     template: TemplateFlags,
     /// none leaves reasoning in the text, in <think> tags
@@ -83,15 +93,23 @@ impl Serve {
         // Requests on several threads borrow the model for as long as the process lives.
         let model: &Model = Box::leak(Box::new(self.model.open(&self.compute.rope())?));
 
+        let pooling = self.pooling.pooling();
+        let embeds = self.embeddings || pooling == Some(Pooling::Rank) || !model.config().generates();
+        if !embeds && pooling.is_some() {
+            log::warn!("--pooling has no effect without --embeddings");
+        }
+        let recipe = embeds.then(|| Recipe::new(model, pooling)).transpose()?;
         let sampling = self.sampling.over(Sampling::from_metadata(model.metadata())?)?;
         Sampler::new(sampling.clone(), model)?;
         if let Some(grammar) = &grammar {
             Constraints::new(model).compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
         }
         let template = self.template.template(model)?.map(Ok).unwrap_or_else(|| {
-            log::warn!(
-                "the model has no chat template, so chats use ChatML; --chat-template-file gives another"
-            );
+            if !embeds {
+                log::warn!(
+                    "the model has no chat template, so chats use ChatML; --chat-template-file gives another"
+                );
+            }
             ChatTemplate::new(ChatTemplate::CHATML)
         })?;
         let offer = Offer {
@@ -104,13 +122,18 @@ impl Serve {
             grammar,
             inlines_reasoning: self.reasoning_format == "none",
             queue: self.max_queue,
+            embeds_token_ids: self.allow_token_ids,
         };
-        let engine = Engine::new(model, &*backend, &Options { profile, ..self.engine_options(model) })?;
-        Ok(server.serve(offer, engine)?)
+        let options = |sequences| Options { profile, ..self.engine_options(model, sequences) };
+        let worker = match recipe {
+            Some(recipe) => Worker::embedding(Embedder::new(recipe, &*backend, &options(Recipe::SEQUENCES))?),
+            None => Worker::generating(Engine::new(model, &*backend, &options(SEQUENCES))?),
+        };
+        Ok(server.serve(offer, worker)?)
     }
 
-    fn engine_options(&self, model: &Model) -> Options {
-        let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(SEQUENCES);
+    fn engine_options(&self, model: &Model, default_sequences: usize) -> Options {
+        let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(default_sequences);
         let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
         let room = pool::Room::beside(model);
         let checkpoint_bytes = match self.cache_ram {

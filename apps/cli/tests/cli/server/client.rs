@@ -114,6 +114,14 @@ impl Served {
             .unwrap()
     }
 
+    /// Sends SIGTERM, and waits until the server is draining.
+    #[cfg(unix)]
+    pub fn terminate(&self) {
+        let kill = std::process::Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]).status();
+        assert!(kill.unwrap().success());
+        eventually(|| (self.get("/health").status == 503).then_some(()));
+    }
+
     pub fn metric(&self, name: &str) -> f64 {
         let (metrics, start) = (self.get("/metrics").body, format!("kvern_{name} "));
         metrics

@@ -133,10 +133,7 @@ fn sigterm_lets_answers_finish_for_a_time_and_gives_every_stream_an_ending() {
         (ROUTES.map(|route| start(route, json!({ "stream": true }))), start(CHAT, json!({})));
     server.await_metric("requests_deferred", 7);
 
-    let kill =
-        std::process::Command::new("sh").args(["-c", &format!("kill {}", server.process.id())]).status();
-    assert!(kill.unwrap().success());
-    client::eventually(|| (server.get("/health").status == 503).then_some(()));
+    server.terminate();
     assert_eq!(start(CHAT, json!({})).finish().error(503, "stopping")["type"], "unavailable_error");
     drop(blockers);
     assert_eq!(short.finish().json(200)["content"], "ab");

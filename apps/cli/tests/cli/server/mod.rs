@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod client;
 mod completions;
+mod embeddings;
 mod load;
 mod refusals;
 

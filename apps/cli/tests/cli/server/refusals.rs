@@ -73,7 +73,6 @@ fn a_wrong_field_is_named() {
     assert_eq!(server.post(MESSAGES, &json!({})).json(400)["type"], "error");
     assert_eq!(server.get("/v2/chat").error(404, "/v2/chat")["type"], "not_found_error");
     server.get(CHAT).error(405, "GET");
-    server.post("/v1/embeddings", &json!({ "input": "Hi" })).error(501, "embedding");
 }
 
 #[test]
