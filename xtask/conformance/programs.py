@@ -12,6 +12,8 @@ Argument = str | Path
 Record = Callable[[str, object], None]
 
 KVERN = Path(os.environ["KVERN_BINARY"])
+# conda-forge's programs are beside this Python. A native build does the long sweeps many times sooner.
+LLAMA_CPP = Path(os.environ.get("KVERN_LLAMA_CPP", Path(sys.executable).parent))
 TOOLS = Path(__file__).parents[1] / "tools"
 QUESTION = "What is the capital of France?"
 CONTEXT, CHUNKS = 512, 4
@@ -44,8 +46,8 @@ def kvern(*arguments: Argument, stdin: str = "") -> str:
 
 
 def llama(program: str, *arguments: Argument) -> str:
-    """All that one of llama.cpp's programs prints. They are installed beside this Python."""
-    result = run(Path(sys.executable).with_name(f"llama-{program}"), *arguments)
+    """All that one of llama.cpp's programs prints."""
+    result = run(LLAMA_CPP / f"llama-{program}", *arguments)
     return (result.stdout + result.stderr).decode(errors="replace")
 
 

@@ -8,28 +8,19 @@ from pathlib import Path
 import pytest
 
 import tiny
-from programs import Record, kvern, perplexity, scoring
-
-BAND = 0.002
+from programs import Record, kvern
+from tiny import BAND
 
 
 @pytest.fixture(scope="module")
 def expected(tiny_folder: Path) -> dict[int, float]:
-    return tiny.perplexities(tiny_folder)
+    return tiny.perplexities(tiny.load(tiny_folder), tiny_folder)
 
 
 @pytest.fixture
 def error(expected: dict[int, float], record_property: Record) -> Callable[[Path], float]:
-    """How far kvern's perplexity is from that of transformers, as a fraction.
-
-    It is the worst over several lengths of text, since a wrong model's errors can cancel in one mean.
-    """
-
-    def score(model: Path, chunks: int) -> float:
-        return perplexity(kvern("perplexity", *scoring(model, chunks), "-ctk", "f32", "-ctv", "f32"))
-
     def worst(model: Path) -> float:
-        fraction = max(abs(score(model, chunks) / theirs - 1) for chunks, theirs in expected.items())
+        fraction = tiny.distance(kvern, model, expected)
         record_property("distance from transformers", f"{fraction:.5%}")
         return fraction
 

@@ -98,7 +98,7 @@ pub(crate) fn tensors(config: &Config, has: impl Fn(&str) -> bool) -> Result<Vec
     let heads = [(Readout::Logits, config.causal), (Readout::Ranks, config.labels > 0)];
     let heads: Vec<_> = heads.into_iter().filter_map(|(head, exists)| exists.then_some(head)).collect();
     let graph = build(config, &|name| has(name).then_some(DType::F32), &limits, &heads)?;
-    let weights = graph.values().iter().filter(|value| value.origin == Origin::Weight);
+    let weights = graph.values().map(|(_, value)| value).filter(|value| value.origin == Origin::Weight);
     Ok(weights.map(|value| (value.name.clone(), value.shape.iter().map(|dim| dim.max()).collect())).collect())
 }
 

@@ -3,11 +3,11 @@
 use std::fs;
 
 use kvern_files::{StoredTensor, Strings, Value};
-use kvern_models::testing::{Contents, TinyModel};
+use kvern_models::testing::Contents;
 use kvern_models::{Checkpoint, Model};
 use kvern_quant::DType;
 
-use crate::{assert_refused, distance, edited, logits, ones, open, tiny};
+use crate::{assert_refused, edited, logits, ones, open, tiny};
 
 fn with_key(key: &str, value: impl Into<Value>) -> impl FnOnce(&mut Contents) {
     move |contents| drop(contents.metadata.insert(key, value))
@@ -62,17 +62,6 @@ fn a_file_without_a_head_uses_its_embeddings() {
 }
 
 #[test]
-fn every_tensor_reaches_the_logits() {
-    let whole = TinyModel { biases: true, ..tiny() }.contents();
-    let expected = logits(open(&whole));
-    for (name, tensor) in &whole.tensors {
-        let mut changed = whole.clone();
-        changed.tensors[name] = ones(&tensor.shape);
-        assert!(distance(&logits(open(&changed)), &expected) > 0.01, "{name}");
-    }
-}
-
-#[test]
 fn only_control_tokens_may_lack_an_embedding() {
     let with_token = |kind: i32| {
         edited(|Contents { metadata, .. }| {
@@ -99,7 +88,7 @@ fn a_wrong_key_is_named() {
         ("llama.context_length", u64::MAX.into(), "18446744073709551615"),
         ("llama.attention.head_count", 0_u32.into(), "0"),
         ("llama.attention.head_count_kv", 3_u32.into(), "3, but must be a divisor of the 4 heads"),
-        ("llama.attention.head_count_kv", vec![2_u32, 1].into(), "[u32; 2]"),
+        ("llama.attention.head_count_kv", vec![2_u32].into(), "[u32; 1], but must be a list for 2 layers"),
         ("llama.attention.layer_norm_rms_epsilon", f32::NAN.into(), "NaN"),
         ("llama.rope.dimension_count", 7_u32.into(), "7, but must be even"),
         ("llama.rope.dimension_count", 18_u32.into(), "18, but must be from 1 to 16"),
@@ -122,13 +111,13 @@ fn what_kvern_lacks_is_refused_by_name() {
         ("general.architecture", "clip".into(), "image projector"),
         ("general.type", "adapter".into(), "an adapter for a model"),
         ("tokenizer.ggml.pre", "nonesuch".into(), "pre-tokenizer \"nonesuch\""),
-        ("llama.expert_count", 8_u32.into(), "a mixture of experts (llama.expert_count is 8)"),
+        ("llama.expert_group_count", 8_u32.into(), "groups of experts (llama.expert_group_count is 8)"),
         ("llama.logit_scale", 0.5_f32.into(), "scaled logits"),
-        ("llama.attention.sliding_window", 128_u32.into(), "a sliding window"),
+        ("llama.attention.rope_pattern", vec![true, false].into(), "layers without RoPE"),
         ("llama.attention.causal", false.into(), "bidirectional attention"),
         ("llama.attention.value_length", 8_u32.into(), "a value_length of 8"),
-        ("llama.hidden_activation", "gelu".into(), "the activation \"gelu\""),
-        ("llama.rope.scaling.type", "longrope".into(), "the RoPE scaling type \"longrope\""),
+        ("llama.hidden_activation", "relu2".into(), "the activation \"relu2\""),
+        ("llama.rope.scaling.type", "dynamic".into(), "the RoPE scaling type \"dynamic\""),
     ];
     for (key, value, expected) in cases {
         assert_refused(edited(with_key(key, value)), expected);
@@ -153,16 +142,16 @@ fn a_wrong_tensor_is_named() {
 
 #[test]
 fn a_type_without_a_decoder_is_named_with_its_tensor() {
-    const IQ4_NL: u8 = 20;
+    const Q8_1: u8 = 9;
     let folder = tempfile::tempdir().unwrap();
     let path = tiny().write_in(folder.path());
     let mut bytes = fs::read(&path).unwrap();
     let name = b"blk.0.attn_v.weight";
     let row = bytes.windows(name.len()).position(|window| window == name).unwrap();
     // The type follows the rank and two dimensions.
-    bytes[row + name.len() + 20] = IQ4_NL;
+    bytes[row + name.len() + 20] = Q8_1;
     fs::write(&path, bytes).unwrap();
-    assert_refused(Model::open(path), "the tensor type IQ4_NL (in blk.0.attn_v.weight)");
+    assert_refused(Model::open(path), "the tensor type Q8_1 (in blk.0.attn_v.weight)");
 }
 
 #[test]

@@ -77,15 +77,15 @@ fn the_other_files_give_sampling_endings_and_the_template() {
 #[test]
 fn a_wrong_or_unsupported_configuration_is_named() {
     for (changes, expected) in [
-        (json!({ "architectures": ["GPT2LMHeadModel"] }), "unknown architecture \"GPT2LMHeadModel\""),
+        (json!({ "architectures": ["MambaForCausalLM"] }), "unknown architecture \"MambaForCausalLM\""),
         (json!({ "num_attention_heads": 0 }), "config.json: num_attention_heads is 0"),
         (json!({ "num_hidden_layers": "two" }), "config.json: num_hidden_layers: invalid type"),
         (json!({ "hidden_size": null }), "config.json: the key hidden_size is missing"),
         (json!({ "head_dim": 15 }), "head_dim is 15"),
         (json!({ "intermediate_size": 64 }), "tensor blk.0.ffn_gate.weight has the shape [48, 32]"),
         (json!({ "attention_bias": true }), "sets attention_bias, but the weights have no such bias"),
-        (json!({ "hidden_act": "relu" }), "the activation \"relu\""),
-        (json!({ "sliding_window": 8 }), "a sliding window"),
+        (json!({ "hidden_act": "relu2" }), "the activation \"relu2\""),
+        (json!({ "sliding_window": 8, "layer_types": ["mamba", "mamba"] }), "layers of the type \"mamba\""),
         (json!({ "quantization_config": { "quant_method": "awq" } }), "the \"awq\" quantisation"),
         (json!({ "partial_rotary_factor": 0.5 }), "a partial_rotary_factor of 0.5"),
         (json!({ "rope_scaling": { "type": "dynamic", "factor": 2 } }), "RoPE scaling type \"dynamic\""),

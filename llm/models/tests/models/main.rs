@@ -1,5 +1,6 @@
 //! Opening models from GGUF and safetensors, and running them on the reference interpreter.
 
+mod families;
 mod folder;
 mod gguf;
 mod import;
@@ -7,8 +8,9 @@ mod mutations;
 mod rope;
 
 use kvern_files::StoredTensor;
+use kvern_graph::Slot;
 use kvern_models::testing::{Contents, TinyModel};
-use kvern_models::{Error, GraphLimits, Model};
+use kvern_models::{Error, GraphLimits, Model, Readout};
 use kvern_plan::{Input, Reference, Session};
 use kvern_quant::DType;
 
@@ -40,31 +42,28 @@ fn open(contents: &Contents) -> Result<Model, Error> {
     Model::open(folder.path().join("tiny.gguf"))
 }
 
-const LIMITS: GraphLimits = GraphLimits {
-    tokens: TOKENS,
-    sequences: 1,
-    outputs: TOKENS,
-    pages: 1,
-    pages_per_sequence: 1,
-    page_len: TOKENS.next_multiple_of(32),
-    key_type: DType::F32,
-    value_type: DType::F32,
-};
-
-/// Every row of logits for one fixed text. Its positions are spread out, so that slow frequencies count.
+/// Every output row for one fixed text. Its positions are spread out, so that slow frequencies count.
 fn logits(model: Result<Model, Error>) -> Vec<f32> {
     let model = model.unwrap();
-    let rows = || 0..TOKENS as i32;
-    let inputs: [Vec<i32>; 6] = [
-        rows().map(|row| row * 11).collect(),
-        rows().map(|row| row * 9).collect(),
-        rows().collect(),
-        rows().flat_map(|row| [0, 0, row + 1]).collect(),
-        vec![0],
-        rows().collect(),
-    ];
-    let mut session = Session::new(&Reference, model.graph(&LIMITS).unwrap(), &model).unwrap();
-    session.submit(&[TOKENS, 1, TOKENS], &inputs.each_ref().map(|input| Input::I32(input))).unwrap();
+    let config = model.config();
+    let each_row = |value: &dyn Fn(i32) -> Vec<i32>| (0..TOKENS as i32).flat_map(value).collect::<Vec<_>>();
+    let group = |window: usize| {
+        let span = |row: i32| vec![0, (row + 1 - window as i32).max(0), row + 1];
+        [each_row(&|row| vec![row]), each_row(&span), vec![0]]
+    };
+    let mut inputs = vec![each_row(&|row| vec![row * 11]), each_row(&|row| vec![row * 9])];
+    inputs.extend(group(TOKENS));
+    inputs.push(each_row(&|row| vec![row]));
+    inputs.extend(config.window.into_iter().flat_map(group));
+    if config.cache().state_bytes > 0 {
+        inputs.push(each_row(&|row| vec![if row == 0 { Slot::EMPTY } else { Slot::NONE }, Slot::NONE]));
+    }
+    inputs.extend((config.segments > 0).then(|| each_row(&|row| vec![row % 2])));
+
+    let readout = if config.labels > 0 { Readout::Ranks } else { Readout::Logits };
+    let graph = model.graph(&GraphLimits { readout, ..GraphLimits::ONE_PAGE }).unwrap();
+    let mut session = Session::new(&Reference, graph, &model).unwrap();
+    session.submit(&[TOKENS, 1, TOKENS], &Vec::from_iter(inputs.iter().map(|input| Input::I32(input)))).unwrap();
     let logits = session.output("logits").unwrap();
     assert!(logits.iter().all(|logit| logit.is_finite()));
     logits.to_vec()

@@ -3,19 +3,20 @@
 use std::fs;
 
 use fastrand::Rng;
-use kvern_models::{Error, Model};
+use kvern_models::testing::TinyModel;
+use kvern_models::{Error, GraphLimits, Model};
 use kvern_plan::{Reference, Session};
 use serde_json::json;
 
 use crate::folder::Folder;
-use crate::{LIMITS, tiny};
+use crate::tiny;
 
 const ROUNDS: u64 = 400;
 
 fn survives(open_mutant: impl Fn(&mut Rng) -> Result<Model, Error>) {
     let mut loaded = 0;
     for model in (0..ROUNDS).filter_map(|seed| open_mutant(&mut Rng::with_seed(seed)).ok()) {
-        Session::new(&Reference, model.graph(&LIMITS).unwrap(), &model).unwrap();
+        Session::new(&Reference, model.graph(&GraphLimits::ONE_PAGE).unwrap(), &model).unwrap();
         loaded += 1;
     }
     assert!((ROUNDS / 50..ROUNDS * 9 / 10).contains(&loaded), "{loaded} loaded: only one outcome is tested");
@@ -24,16 +25,19 @@ fn survives(open_mutant: impl Fn(&mut Rng) -> Result<Model, Error>) {
 #[test]
 fn a_gguf_header_survives() {
     let folder = tempfile::tempdir().unwrap();
-    let path = tiny().write_in(folder.path());
-    let whole = fs::read(&path).unwrap();
-    let header_len =
-        whole.len() - tiny().contents().tensors.values().map(|tensor| tensor.data.len()).sum::<usize>();
-    survives(|random| {
-        let mut bytes = whole.clone();
-        bytes[random.usize(..header_len)] = random.choice([0, 1, 2, 4, 8, b'1', 0x7f, 0xff]).unwrap();
-        fs::write(&path, bytes).unwrap();
-        Model::open(&path)
-    });
+    let path = folder.path().join("tiny.gguf");
+    for architecture in ["llama", "qwen35moe", "gemma4", "gpt-oss", "bert"] {
+        let contents = TinyModel { architecture, ..tiny() }.contents();
+        contents.write(&path);
+        let whole = fs::read(&path).unwrap();
+        let header_len = whole.len() - contents.tensors.values().map(|tensor| tensor.data.len()).sum::<usize>();
+        survives(|random| {
+            let mut bytes = whole.clone();
+            bytes[random.usize(..header_len)] = random.choice([0, 1, 2, 4, 8, b'1', 0x7f, 0xff]).unwrap();
+            fs::write(&path, bytes).unwrap();
+            Model::open(&path)
+        });
+    }
 }
 
 #[test]
