@@ -571,7 +571,8 @@ kvern_tensor kvern_graph_parameter(kvern_graph *graph, const char *name, const k
 // Declares KVERN_F32 state that starts as zeros, unless the weights have a tensor of this name.
 kvern_tensor kvern_graph_variable(kvern_graph *graph, const char *name, const kvern_dim *shape, size_t rank);
 
-// Declares KVERN_F16 or KVERN_F32 state for kvern_paged_attention. `page_len` is a multiple of 32.
+// Declares state for kvern_paged_attention: KVERN_F32, KVERN_F16 or, if `head_dim` is a multiple of 32,
+// KVERN_Q8_0 or KVERN_Q4_0. `page_len` is a multiple of 32.
 kvern_tensor kvern_graph_pages(kvern_graph *graph,
                                const char *name,
                                kvern_dtype dtype,

@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Write a mixture of experts or a gated-delta model of about 1B parameters, with random weights in Q4_K_M.
+
+    synth_qwen.py qwen3moe experts.gguf    # 10 layers, each using 8 of 64 experts
+    synth_qwen.py qwen35 delta.gguf        # The shape of Qwen3.5-0.8B
+
+Norms are small, so a token's embedding outweighs what the layers add, and tokens spread over all experts.
+"""
+
+import argparse
+
+import numpy as np
+from gguf import GGMLQuantizationType as T
+from gguf import GGUFWriter
+
+from synth_gguf import add_vocabulary, random_matrix
+
+WIDTH = 1024
+
+
+class Model(GGUFWriter):
+    def __init__(self, path: str, architecture: str, layers: int, vocabulary: int) -> None:
+        super().__init__(path, architecture)
+        self.rng = np.random.default_rng(0)
+        self.layers = layers
+        self.add_context_length(32768)
+        self.add_embedding_length(WIDTH)
+        self.add_block_count(layers)
+        self.add_layer_norm_rms_eps(1e-6)
+        self.add_rope_freq_base(1e6)
+        add_vocabulary(self, vocabulary)
+        self.matrix("token_embd", vocabulary, WIDTH, kind=T.Q6_K)
+        self.norm("output_norm")
+
+    def matrix(self, name: str, *shape: int, kind: T = T.Q4_K) -> None:
+        rows = random_matrix(self.rng, int(np.prod(shape[:-1])), shape[-1], kind)
+        self.add_tensor(f"{name}.weight", rows.reshape(*shape[:-1], -1), raw_dtype=kind)
+
+    def floats(self, name: str, *shape: int, deviation: float) -> None:
+        self.add_tensor(name, self.rng.standard_normal(shape, np.float32) * deviation)
+
+    def norm(self, name: str, width: int = WIDTH) -> None:
+        self.add_tensor(f"{name}.weight", np.full(width, 0.02, np.float32))
+
+    def sensitive(self, layer: int) -> T:
+        eighth = self.layers // 8
+        wider = layer < eighth or layer >= 7 * self.layers // 8 or (layer - eighth) % 3 == 2
+        return T.Q6_K if wider else T.Q4_K
+
+    def heads(self, heads: int, kv_heads: int, head: int) -> None:
+        self.add_head_count(heads)
+        self.add_head_count_kv(kv_heads)
+        self.add_key_length(head)
+        self.add_value_length(head)
+
+    def attention(self, i: int, heads: int, kv_heads: int, head: int, gated: bool) -> None:
+        self.matrix(f"blk.{i}.attn_q", heads * head * (2 if gated else 1), WIDTH)
+        self.matrix(f"blk.{i}.attn_k", kv_heads * head, WIDTH)
+        self.matrix(f"blk.{i}.attn_v", kv_heads * head, WIDTH, kind=self.sensitive(i))
+        self.matrix(f"blk.{i}.attn_output", WIDTH, heads * head)
+        self.norm(f"blk.{i}.attn_q_norm", head)
+        self.norm(f"blk.{i}.attn_k_norm", head)
+
+
+def mixture(path: str) -> Model:
+    model = Model(path, "qwen3moe", layers=10, vocabulary=49152)
+    heads, experts, used, ffn = (16, 4, 64), 64, 8, 512
+    model.heads(*heads)
+    model.add_feed_forward_length(used * ffn)
+    model.add_expert_count(experts)
+    model.add_expert_used_count(used)
+    model.add_expert_feed_forward_length(ffn)
+    for i in range(model.layers):
+        model.norm(f"blk.{i}.attn_norm")
+        model.attention(i, *heads, gated=False)
+        model.norm(f"blk.{i}.ffn_norm")
+        model.floats(f"blk.{i}.ffn_gate_inp.weight", experts, WIDTH, deviation=1.0)
+        model.matrix(f"blk.{i}.ffn_gate_exps", experts, ffn, WIDTH)
+        model.matrix(f"blk.{i}.ffn_up_exps", experts, ffn, WIDTH)
+        model.matrix(f"blk.{i}.ffn_down_exps", experts, WIDTH, ffn, kind=model.sensitive(i))
+    return model
+
+
+def gated_delta(path: str) -> Model:
+    model = Model(path, "qwen35", layers=24, vocabulary=248320)
+    heads, delta_heads, state, taps, interval, ffn = (8, 2, 256), 16, 128, 4, 4, 3584
+    inner = delta_heads * state
+    model.heads(*heads)
+    model.add_feed_forward_length(ffn)
+    model.add_rope_dimension_count(64)
+    model.add_rope_dimension_sections([11, 11, 10, 0])
+    model.add_ssm_conv_kernel(taps)
+    model.add_ssm_state_size(state)
+    model.add_ssm_group_count(delta_heads)
+    model.add_ssm_time_step_rank(delta_heads)
+    model.add_ssm_inner_size(inner)
+    model.add_full_attention_interval(interval)
+    for i in range(model.layers):
+        model.norm(f"blk.{i}.attn_norm")
+        if (i + 1) % interval == 0:
+            model.attention(i, *heads, gated=True)
+        else:
+            model.matrix(f"blk.{i}.attn_qkv", 3 * inner, WIDTH, kind=model.sensitive(i))
+            model.matrix(f"blk.{i}.attn_gate", inner, WIDTH)
+            model.matrix(f"blk.{i}.ssm_beta", delta_heads, WIDTH)
+            model.matrix(f"blk.{i}.ssm_alpha", delta_heads, WIDTH)
+            model.floats(f"blk.{i}.ssm_conv1d.weight", 3 * inner, taps, deviation=0.5)
+            model.floats(f"blk.{i}.ssm_dt.bias", delta_heads, deviation=1.0)
+            model.add_tensor(f"blk.{i}.ssm_a", np.full(delta_heads, -0.1, np.float32))
+            model.norm(f"blk.{i}.ssm_norm", state)
+            model.matrix(f"blk.{i}.ssm_out", WIDTH, inner)
+        model.norm(f"blk.{i}.post_attention_norm")
+        model.matrix(f"blk.{i}.ffn_gate", ffn, WIDTH)
+        model.matrix(f"blk.{i}.ffn_up", ffn, WIDTH)
+        model.matrix(f"blk.{i}.ffn_down", WIDTH, ffn, kind=model.sensitive(i))
+    return model
+
+
+if __name__ == "__main__":
+    builders = {"qwen3moe": mixture, "qwen35": gated_delta}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("architecture", choices=builders)
+    parser.add_argument("output")
+    args = parser.parse_args()
+    written = builders[args.architecture](args.output)
+    written.write_header_to_file()
+    written.write_kv_data_to_file()
+    written.write_tensors_to_file()
+    written.close()
