@@ -1,0 +1,127 @@
+"""Embeddings and rankings are those of transformers: from safetensors, and from the converted file.
+
+llama.cpp reads that file too, which shows that its conventions are the published ones.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import openai
+import pytest
+
+from clients import MODEL, openai_client, user
+from encoders import ENCODERS, MINILM, MS_MARCO, Encoder, Vectors
+from programs import Argument, Record, kvern, llama
+from servers import serve
+
+BAND = 0.002
+QUERY = "How many people live in Berlin?"
+TEXTS = [
+    "Berlin has a population of 3,520,031 registered inhabitants.",
+    "New York City is famous for the Metropolitan Museum of Art.",
+    "rye",
+    "Où est le café? ÉCOLE, naïve; 世界 (ok)",
+    " ".join(f"Mill {n} grinds rye for the people." for n in range(12)),
+]
+EXACT: list[Argument] = ["-ctk", "f32", "-ctv", "f32", "--embd-normalize", "-1"]
+
+Find = Callable[[str], Encoder]
+
+
+@pytest.fixture(scope="module")
+def find(tmp_path_factory: pytest.TempPathFactory) -> Find:
+    return cache(lambda name: ENCODERS[name](tmp_path_factory.mktemp("encoder")))
+
+
+def inputs(encoder: Encoder) -> list[Argument]:
+    lines = [f"{QUERY}\t{text}" if encoder.ranks else text for text in TEXTS]
+    return ["-p", "\n".join(lines), "--embd-output-format", "array"]
+
+
+def ours(encoder: Encoder, model: Path, *flags: Argument) -> Vectors:
+    return np.array(json.loads(kvern("embed", model, *inputs(encoder), *flags)))
+
+
+def theirs(encoder: Encoder, model: Path) -> Vectors:
+    pooling = ["--pooling", "rank"] if encoder.ranks else []
+    output = llama("embedding", "-m", model, *inputs(encoder), *EXACT, *pooling, "-fa", "off", "--no-warmup")
+    return np.array(json.loads(re.findall(r"(?m)^\[\[.*\]\]$", output)[0]))
+
+
+def distance(found: Vectors, expected: Vectors) -> float:
+    """The largest error of a row, as a fraction of a row's usual length. Of labels, the first counts."""
+    errors = np.linalg.norm(found[:, : expected.shape[1]] - expected, axis=1)
+    return float(errors.max() / np.linalg.norm(expected, axis=1).mean())
+
+
+def least_cosine(found: Vectors, expected: Vectors) -> float:
+    lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
+    return float(((found * expected).sum(axis=1) / lengths).min())
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_both_sides(name: str, find: Find, tmp_path: Path, record_property: Record) -> None:
+    encoder, file = find(name), tmp_path / "model.gguf"
+    kvern("convert", encoder.folder, file, "--type", "f32")
+    expected = encoder.expected(QUERY, TEXTS)
+    # llama.cpp gives a document the segment of its query.
+    unsegmented = encoder.expected(QUERY, TEXTS, segments=False) if encoder.output == "score" else expected
+    distances = {
+        "safetensors": distance(ours(encoder, encoder.folder, *EXACT), expected),
+        "GGUF": distance(ours(encoder, file, *EXACT), expected),
+        "llama.cpp": distance(theirs(encoder, file), unsegmented),
+    }
+    record_property("distance from transformers", {side: f"{d:.4%}" for side, d in distances.items()})
+    assert max(distances.values()) < BAND
+
+
+def test_wrong_pooling_or_segments_would_fail(find: Find) -> None:
+    embedder, ranker = find("bert"), find("bert-ranker")
+    first_tokens = ours(embedder, embedder.folder, *EXACT, "--pooling", "cls")
+    assert distance(first_tokens, embedder.expected(QUERY, TEXTS)) > 10 * BAND
+    assert distance(ours(ranker, ranker.folder), ranker.expected(QUERY, TEXTS, segments=False)) > 10 * BAND
+
+
+def test_openais_client(find: Find, tmp_path: Path, record_property: Record) -> None:
+    """With the default types: F16 in the converted file and in the cache."""
+    encoder, file = find("minilm"), tmp_path / "model.gguf"
+    expected = encoder.expected(QUERY, TEXTS)
+    kvern("convert", encoder.folder, file, "--type", "f16")
+    with serve(MINILM) as server:
+        # The client's own types do not allow for the base64 that it asks for.
+        client, strict = openai_client(server.url, strict=False), openai_client(server.url)
+        reply = client.embeddings.create(model=MODEL, input=TEXTS)
+        floats = strict.embeddings.create(model=MODEL, input=TEXTS[1], encoding_format="float")
+        short = client.embeddings.create(model=MODEL, input=TEXTS[1], dimensions=64)
+        with pytest.raises(openai.BadRequestError, match=r"602 tokens.*512"):
+            client.embeddings.create(model=MODEL, input="the " * 600)
+        with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length"):
+            client.embeddings.create(model=MODEL, input=[[9906, 1917]])
+        with pytest.raises(openai.InternalServerError, match="/v1/embeddings"):
+            client.chat.completions.create(model=MODEL, messages=user())
+
+    served = np.array([item.embedding for item in reply.data])
+    cosines = [
+        least_cosine(found, expected) for found in [served, ours(encoder, file), theirs(encoder, file)]
+    ]
+    record_property("least cosine of the server, GGUF and llama.cpp", [f"{c:.7f}" for c in cosines])
+    assert min(cosines) > 0.9999
+    assert np.allclose(np.linalg.norm(served, axis=1), 1)
+    assert np.array_equal(np.float32(floats.data[0].embedding), served[1])
+    assert np.allclose(short.data[0].embedding, served[1, :64] / np.linalg.norm(served[1, :64]))
+    assert floats.usage.prompt_tokens == 14
+
+
+def test_the_rerank_route(find: Find) -> None:
+    expected = find("ms-marco").expected(QUERY, TEXTS)[:, 0]
+    with serve(MS_MARCO) as server, closing(server.connect()) as connection:
+        connection.request("POST", "/v1/rerank", json.dumps({"query": QUERY, "documents": TEXTS, "top_n": 3}))
+        results = json.load(connection.getresponse())["results"]
+    best = list(np.argsort(-expected)[:3])
+    assert [result["index"] for result in results] == best
+    assert np.allclose([result["relevance_score"] for result in results], expected[best], rtol=BAND)
