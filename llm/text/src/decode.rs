@@ -8,7 +8,7 @@ pub struct DecodeOptions {
     /// Writes control tokens out. Otherwise they give no text.
     pub show_control: bool,
     /// The tokens start a text, as an answer in a chat does, and continue none. So the space that a
-    /// SentencePiece tokenizer puts before the first word is left out.
+    /// SentencePiece or WordPiece tokenizer puts before the first word is left out.
     pub starts_text: bool,
 }
 

@@ -119,6 +119,8 @@ impl<'t> Sampler<'t> {
             let ends = (0..vocabulary as u32).filter(|&token| tokenizer.ends_generation(token));
             sampling.logit_bias.extend(ends.map(|token| (token, f32::NEG_INFINITY)));
         }
+        let suppressed = tokenizer.suppressed().iter().filter(|&&token| (token as usize) < vocabulary);
+        sampling.logit_bias.extend(suppressed.map(|&token| (token, f32::NEG_INFINITY)));
         // `Rng::new` would make a handle for the thread, which leaks on the main thread of a C program.
         let rng = fastrand::Rng::with_seed(sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())));
         let (adjusted, scratch, candidates) = Default::default();

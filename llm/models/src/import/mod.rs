@@ -81,6 +81,7 @@ fn import_tokenizer(path: &Path, metadata: &mut Metadata) -> Result<(), Fault> {
         tokenizer: &tokenizer,
         tokenizer_config: tokenizer_config.as_deref(),
         chat_template: template.as_deref(),
+        processor_template: None,
         model_config: config.as_deref(),
         generation_config: generation.as_deref(),
     };

@@ -2,7 +2,6 @@
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
-use super::vocabulary::{Kind, Vocabulary};
 use crate::{Error, Result};
 
 pub struct AddedTokens {
@@ -11,9 +10,9 @@ pub struct AddedTokens {
 }
 
 impl AddedTokens {
-    pub fn new(vocabulary: &Vocabulary, wanted: impl Fn(Kind) -> bool) -> Result<Self> {
-        let tokens = vocabulary.ids_where(wanted).filter_map(|id| Some((id, vocabulary.spelling(id)?)));
-        let (ids, spellings): (Vec<u32>, Vec<&str>) = tokens.filter(|(_, text)| !text.is_empty()).unzip();
+    pub fn new<T: AsRef<[u8]>>(tokens: impl Iterator<Item = (u32, T)>) -> Result<Self> {
+        let (ids, spellings): (Vec<u32>, Vec<T>) =
+            tokens.filter(|(_, text)| !text.as_ref().is_empty()).unzip();
         let automaton = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))

@@ -25,7 +25,7 @@ pub const FAMILIES: &[Family] = &[
         add_bos: true,
         ..PLAIN
     },
-    Family { names: &["smaug-bpe", "dbrx"], patterns: &[LLAMA_3], ..PLAIN },
+    Family { names: &["dbrx", "smaug-bpe"], patterns: &[LLAMA_3], ..PLAIN },
     Family { names: &["qwen2", "deepseek-r1-qwen"], patterns: &[QWEN_2], nfc: true, ..PLAIN },
     Family { names: &["qwen35"], patterns: &[QWEN_3_5], nfc: true, ..PLAIN },
     Family {

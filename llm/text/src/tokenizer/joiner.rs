@@ -1,4 +1,4 @@
-//! The loop that both kinds of tokenizer share: join neighbouring symbols, best pair first.
+//! The loop that both kinds of BPE share: join neighbouring symbols, best pair first.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -1,14 +1,20 @@
-//! From text to token ids. Special tokens are found first, and one of two algorithms does the rest.
+//! From text to token ids. Special tokens are found first, and one of four algorithms does the rest.
 
 mod added;
+mod algorithm;
 mod byte_level;
+mod character_map;
 pub mod families;
+mod frame;
 mod infill;
 mod joiner;
 mod lookup;
 mod merges;
 pub mod sentence_piece;
+pub mod spaces;
+mod unigram;
 pub mod vocabulary;
+pub mod word_piece;
 pub mod words;
 
 use std::borrow::Cow;
@@ -17,23 +23,26 @@ use kvern_base::log;
 use kvern_files::Metadata;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use crate::{DecodeOptions, Decoder, Error, Result, keys};
+use crate::{DecodeOptions, Decoder, Result, keys};
 use added::AddedTokens;
-use byte_level::ByteLevel;
+use algorithm::Algorithm;
+use frame::Frame;
 pub use infill::Infill;
-use sentence_piece::{Prefix, SentencePiece};
+use spaces::SPACE;
 use vocabulary::{Kind, Vocabulary, token_ids};
 
 /// How text becomes tokens. By default it is plain text, with nothing added.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EncodeOptions {
-    /// Starts with BOS if the model wants one, unless the text itself does.
+    /// Starts with BOS and ends with EOS where the model wants them and the text lacks them. For BERT they
+    /// are `[CLS]` and `[SEP]`.
     pub add_bos: bool,
     /// Reads a control token's spelling, such as `<|im_end|>`, as that token.
     pub parse_special: bool,
 }
 
-/// A model's byte-level BPE or SentencePiece tokenizer. Encoding takes n log n time for any text.
+/// A model's tokenizer: byte-level BPE, SentencePiece's BPE, Unigram or WordPiece. Encoding takes at most
+/// n log n time for any text.
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     algorithm: Algorithm,
@@ -43,13 +52,11 @@ pub struct Tokenizer {
     strip_left: Vec<u32>,
     strip_right: Vec<u32>,
     nfc: bool,
-    adds_bos: bool,
+    /// Whether runs of spaces are user-defined tokens, as in Gemma. They must then match runs of `▁` too.
+    has_space_runs: bool,
+    frame: Frame,
     infill: Option<Infill>,
-}
-
-enum Algorithm {
-    ByteLevel(Box<ByteLevel>),
-    SentencePiece(SentencePiece),
+    suppressed: Vec<u32>,
 }
 
 /// The result of encoding so far.
@@ -65,21 +72,8 @@ impl Tokenizer {
     pub fn from_metadata(metadata: &Metadata) -> Result<Self> {
         let model: &str = metadata.require(keys::MODEL)?;
         let vocabulary = Vocabulary::from_metadata(metadata)?;
-        let (algorithm, nfc, add_bos) = match model {
-            keys::BYTE_LEVEL => {
-                let algorithm = ByteLevel::from_metadata(metadata, &vocabulary)?;
-                let family = algorithm.family;
-                (Algorithm::ByteLevel(Box::new(algorithm)), family.nfc, family.add_bos)
-            }
-            keys::SENTENCE_PIECE => {
-                (Algorithm::SentencePiece(SentencePiece::from_metadata(metadata, &vocabulary)?), false, true)
-            }
-            _ => return Err(Error::Unsupported(format!("the tokenizer {model:?} ({})", keys::MODEL))),
-        };
-        let adds_bos = metadata.get(keys::ADD_BOS)?.unwrap_or(add_bos && vocabulary.bos.is_some());
-        if adds_bos && vocabulary.bos.is_none() {
-            return Err(metadata.invalid(keys::BOS, format!("a token, as {} is set", keys::ADD_BOS)).into());
-        }
+        let algorithm = Algorithm::from_metadata(metadata, &vocabulary)?;
+        let nfc = matches!(&algorithm, Algorithm::ByteLevel(algorithm) if algorithm.family.nfc);
         let mut strip_left = token_ids(metadata, keys::STRIP_LEFT, vocabulary.len())?;
         let mut strip_right = token_ids(metadata, keys::STRIP_RIGHT, vocabulary.len())?;
         if model == keys::SENTENCE_PIECE && metadata.value(keys::STRIP_RIGHT).is_none() {
@@ -87,27 +81,61 @@ impl Tokenizer {
         }
         strip_left.sort_unstable();
         strip_right.sort_unstable();
+        let suppressed: Vec<i64> = metadata.get(keys::SUPPRESSED)?.unwrap_or_default();
+        let suppressed = suppressed.into_iter().filter(|id| (0..vocabulary.len() as i64).contains(id));
         Ok(Self {
-            controls: AddedTokens::new(&vocabulary, Kind::is_control)?,
-            user_defined: AddedTokens::new(&vocabulary, |kind| kind == Kind::UserDefined)?,
+            suppressed: suppressed.map(|id| id as u32).collect(),
+            controls: AddedTokens::new(vocabulary.tokens_where(Kind::is_control))?,
+            user_defined: AddedTokens::new(vocabulary.tokens_where(|kind| kind == Kind::UserDefined))?,
+            has_space_runs: model == keys::SENTENCE_PIECE && vocabulary.find_text("  ").is_some(),
+            frame: Frame::from_metadata(metadata, &vocabulary, &algorithm)?,
             nfc: metadata.get(keys::NFC)?.unwrap_or(nfc),
             infill: Infill::from_metadata(metadata, &vocabulary)?,
             vocabulary,
             algorithm,
             strip_left,
             strip_right,
-            adds_bos,
         })
     }
 
     /// The tokens of `text`. Bytes that the vocabulary cannot spell are left out, with a warning.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
-        let ids = if options.parse_special {
+        let mut ids = if options.parse_special {
             self.encode_parts(self.split_at_controls(text))
         } else {
             self.encode_parts([(text, None)])
         };
-        if options.add_bos { self.with_bos(ids) } else { ids }
+        if options.add_bos {
+            ids = self.with_bos(ids);
+            let text = &ids[usize::from(self.adds_bos())..];
+            ids.extend(self.frame.end.filter(|end| text.last() != Some(end)));
+        }
+        ids
+    }
+
+    /// Two plain texts as one input, such as a reranker's query and document, and the index at which the second
+    /// segment starts. A prompt from `tokenizer.chat_template.rerank` is all one segment.
+    pub fn encode_pair(&self, first: &str, second: &str) -> (Vec<u32>, usize) {
+        let Frame { start, end, separator, template } = &self.frame;
+        if let Some(template) = template {
+            let fill = |text: &str| {
+                let around_queries = text.split("{query}").map(|text| text.replace("{document}", second));
+                around_queries.collect::<Vec<_>>().join(first)
+            };
+            let ids = self.encode_parts(self.split_at_controls(template).map(|(text, id)| (fill(text), id)));
+            let len = ids.len();
+            return (ids, len);
+        }
+        let [first, second] = [first, second].map(|text| self.encode(text, EncodeOptions::default()));
+        let mut ids: Vec<u32> = start.iter().chain(&first).chain(end).chain(separator).copied().collect();
+        let boundary = ids.len();
+        ids.extend(second.iter().chain(end));
+        (ids, boundary)
+    }
+
+    /// Stops adding EOS to texts. Fine-tunes often keep that setting from training, and it would end a prompt.
+    pub fn leave_texts_open(&mut self) {
+        self.frame.end = None;
     }
 
     /// The text of `ids`. For a stream, use a [`Decoder`].
@@ -119,18 +147,7 @@ impl Tokenizer {
     /// The bytes of one token, which may be part of a character. A control token gives its spelling,
     /// and an unused one or an id past the vocabulary gives nothing.
     pub fn token_bytes(&self, id: u32) -> Vec<u8> {
-        let spelling = self.spelling(id).unwrap_or_default();
-        match (self.vocabulary.kind(id), &self.algorithm) {
-            (Kind::Unused, _) => Vec::new(),
-            (Kind::Control | Kind::Unknown, _) | (Kind::UserDefined, Algorithm::ByteLevel(_)) => {
-                spelling.into()
-            }
-            (_, Algorithm::ByteLevel(_)) => byte_level::bytes(spelling),
-            (_, Algorithm::SentencePiece(_)) => match sentence_piece::byte(spelling) {
-                Some(byte) => vec![byte],
-                None => spelling.replace(sentence_piece::SPACE, " ").into(),
-            },
-        }
+        self.algorithm.bytes(self.spelling(id).unwrap_or_default(), self.vocabulary.kind(id))
     }
 
     /// A token as the vocabulary writes it, such as `Ġthe` or `▁the`.
@@ -156,12 +173,17 @@ impl Tokenizer {
 
     /// Whether the model wants every text to start with [`Self::bos`], which then exists.
     pub fn adds_bos(&self) -> bool {
-        self.adds_bos
+        self.frame.start.is_some()
     }
 
     /// Whether the model has finished when it gives this token.
     pub fn ends_generation(&self, id: u32) -> bool {
         self.vocabulary.endings.contains(&id)
+    }
+
+    /// The tokens that the model must never write, such as Gemma 4's ends of images and sounds.
+    pub fn suppressed(&self) -> &[u32] {
+        &self.suppressed
     }
 
     /// Whether a token marks structure and is no text.
@@ -175,7 +197,7 @@ impl Tokenizer {
     }
 
     pub(crate) fn adds_space(&self) -> bool {
-        matches!(&self.algorithm, Algorithm::SentencePiece(algorithm) if algorithm.prefix != Prefix::Never)
+        self.algorithm.adds_space()
     }
 
     /// Each stretch of `text` with the control token that follows it.
@@ -193,7 +215,8 @@ impl Tokenizer {
     ) -> Vec<u32> {
         let mut out = Encoding::default();
         for (text, control) in parts {
-            for (text, user_defined) in self.user_defined.split(text.as_ref()) {
+            let spaced = self.has_space_runs.then(|| text.as_ref().replace(SPACE, " "));
+            for (text, user_defined) in self.user_defined.split(spaced.as_deref().unwrap_or(text.as_ref())) {
                 self.encode_stretch(text, user_defined.or(control), &mut out);
             }
         }
@@ -212,25 +235,27 @@ impl Tokenizer {
         }
         let text =
             if self.nfc && !is_nfc(text) { Cow::Owned(text.nfc().collect()) } else { Cow::Borrowed(text) };
-        match &self.algorithm {
-            _ if text.is_empty() => {}
-            Algorithm::ByteLevel(algorithm) => algorithm.encode(&self.vocabulary, &text, out),
-            Algorithm::SentencePiece(algorithm) => algorithm.encode(&self.vocabulary, &text, out),
+        if !text.is_empty() {
+            self.algorithm.encode(&self.vocabulary, &text, out);
         }
         out.ids.extend(next);
     }
 
     /// Starts `ids` with BOS if the model wants one and they lack it.
     pub fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
-        if let Some(bos) = self.bos().filter(|bos| self.adds_bos && ids.first() != Some(bos)) {
+        if let Some(bos) = self.frame.start.filter(|bos| ids.first() != Some(bos)) {
             ids.insert(0, bos);
         }
         ids
     }
 }
 
-/// Phi-3's turn markers swallow the line end that its template writes after them. GGUF does not say so.
+/// Phi-3's added tokens swallow the white space after them, such as its template's line ends. GGUF does not say so.
 fn phi_3_markers(vocabulary: &Vocabulary) -> Vec<u32> {
     let markers = ["<|placeholder1|>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
-    markers.iter().map(|marker| vocabulary.find(marker)).collect::<Option<_>>().unwrap_or_default()
+    if markers.iter().any(|marker| vocabulary.find(marker).is_none()) {
+        return Vec::new();
+    }
+    let added = vocabulary.tokens_where(|kind| matches!(kind, Kind::Control | Kind::UserDefined));
+    added.filter(|(_, token)| !["<unk>", "<s>", "<|endoftext|>"].contains(token)).map(|(id, _)| id).collect()
 }

@@ -1,31 +1,20 @@
-//! SentencePiece's BPE, as in Llama 2: spaces become `▁`, the whole text is merged at once, and what has
-//! no token falls back to bytes.
+//! SentencePiece's BPE, as in Llama 2 and Gemma: spaces become `▁`, the whole text is merged at once, and
+//! what has no token falls back to bytes.
 
 use kvern_files::Metadata;
 
 use super::Encoding;
 use super::joiner::Joiner;
 use super::merges::Merges;
+use super::spaces::Prefix;
 use super::vocabulary::{Vocabulary, per_token};
 use crate::{Result, keys};
-
-pub const SPACE: &str = "▁";
-
-/// Which stretches of text, between special tokens, get a space in front.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Prefix {
-    Never,
-    Each,
-    /// Hugging Face's `Metaspace`, which leaves alone a stretch that starts with a space.
-    EachWithout,
-    FirstWithout,
-}
 
 /// What decides the order of merging.
 enum Order {
     /// A rank for each token, from its score.
     Scores(Vec<u32>),
-    /// An imported tokenizer's merges, which also settle ties as Hugging Face does.
+    /// The merges of Gemma 4 or an imported tokenizer, which also settle ties as Hugging Face does.
     Merges(Merges),
 }
 
@@ -37,17 +26,12 @@ pub struct SentencePiece {
 
 impl SentencePiece {
     pub fn from_metadata(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self> {
-        let prefix = match (metadata.get(keys::PREPEND_SCHEME)?, metadata.get(keys::ADD_SPACE_PREFIX)?) {
-            (Some("never"), _) | (None, Some(false)) => Prefix::Never,
-            (Some("always"), _) => Prefix::EachWithout,
-            (Some("first"), _) => Prefix::FirstWithout,
-            (Some(_), _) => {
-                return Err(metadata.invalid(keys::PREPEND_SCHEME, "always, first or never").into());
-            }
-            (None, _) => Prefix::Each,
-        };
+        // Gemma 4's scores are all alike.
+        let is_gemma_4 = metadata.get(keys::MODEL)? == Some(keys::GEMMA_4);
+        let has_merges = is_gemma_4 || metadata.value(keys::MERGES).is_some();
+        let prefix = Prefix::from_metadata(metadata, if is_gemma_4 { Prefix::Never } else { Prefix::Each })?;
         let order = match per_token::<f32>(metadata, keys::SCORES, vocabulary.len())? {
-            _ if metadata.value(keys::MERGES).is_some() => Order::Merges(Merges::from_metadata(metadata)?),
+            _ if has_merges => Order::Merges(Merges::from_metadata(metadata)?),
             Some(scores) if !scores.iter().any(|score| score.is_nan()) => {
                 Order::Scores(scores.into_iter().map(rank_of_score).collect())
             }
@@ -58,16 +42,7 @@ impl SentencePiece {
     }
 
     pub fn encode(&self, vocabulary: &Vocabulary, text: &str, out: &mut Encoding) {
-        let mut text = text.replace(' ', SPACE);
-        let needs_space = match self.prefix {
-            Prefix::Never => false,
-            Prefix::Each => true,
-            Prefix::EachWithout => !text.starts_with(SPACE),
-            Prefix::FirstWithout => !text.starts_with(SPACE) && out.ids.is_empty(),
-        };
-        if needs_space {
-            text.insert_str(0, SPACE);
-        }
+        let text = self.prefix.spell(text, out.ids.is_empty());
         let mut joiner = Joiner::default();
         let symbols: Vec<&str> = match &self.order {
             Order::Merges(merges) => joiner.symbols(&text, merges.ranking(vocabulary)).collect(),

@@ -55,6 +55,7 @@ const ENDINGS: &[&str] = &[
     "<|return|>",
     "<|call|>",
     "<end_of_turn>",
+    "<eos>",
     "<turn|>",
     "<|tool_response>",
     "<｜end▁of▁sentence｜>",
@@ -96,36 +97,38 @@ impl Vocabulary {
             endings: vec![],
         };
 
-        // The oldest SentencePiece files leave these three to convention.
-        let id = |key, usual| -> Result<_> {
+        // The oldest files leave these three to convention.
+        let id = |keys: &[&str], usual| -> Result<_> {
             let usual = vocabulary.find(usual).filter(|&id| vocabulary.kind(id).is_control());
-            Ok(token_id(metadata, key, len)?.or(usual))
+            let named = keys.iter().find_map(|key| token_id(metadata, key, len).transpose());
+            Ok(named.transpose()?.or(usual))
         };
-        let named = (id(keys::BOS, "<s>")?, id(keys::EOS, "</s>")?, id(keys::UNKNOWN, "<unk>")?);
-        (vocabulary.bos, vocabulary.eos, vocabulary.unknown) = named;
+        (vocabulary.bos, vocabulary.eos, vocabulary.unknown) = match metadata.require(keys::MODEL)? {
+            keys::WORD_PIECE => (
+                id(&[keys::CLS, keys::BOS], "[CLS]")?,
+                id(&[keys::SEPARATOR, keys::EOS], "[SEP]")?,
+                id(&[keys::UNKNOWN], "[UNK]")?,
+            ),
+            _ => (id(&[keys::BOS], "<s>")?, id(&[keys::EOS], "</s>")?, id(&[keys::UNKNOWN], "<unk>")?),
+        };
 
         let mut endings = token_ids(metadata, keys::EOS_LIST, len)?;
         endings.extend(vocabulary.eos);
         for key in [keys::EOT, keys::EOM] {
             endings.extend(token_id(metadata, key, len)?);
         }
-        endings.extend(vocabulary.endings_by_name());
+        endings.extend(ENDINGS.iter().filter_map(|name| vocabulary.find(name)));
         // Converters often miss the kind of these. An ordinary word that serves as an ending stays one.
         for &id in endings.iter().chain(&vocabulary.bos) {
             if tokens[id as usize].starts_with('<') || vocabulary.kind(id) == Kind::UserDefined {
                 vocabulary.kinds[id as usize] = Kind::Control;
             }
         }
-        Ok(Self { endings, ..vocabulary })
-    }
-
-    fn endings_by_name(&self) -> impl Iterator<Item = u32> {
         // In gpt-oss, `<|end|>` only closes one of the several messages that make up an answer.
-        let is_gpt_oss = self.find("<|return|>").is_some() && self.find("<|call|>").is_some();
-        ENDINGS
-            .iter()
-            .filter(move |&&name| !(is_gpt_oss && name == "<|end|>"))
-            .filter_map(|name| self.find(name))
+        if vocabulary.find("<|return|>").is_some() && vocabulary.find("<|call|>").is_some() {
+            endings.retain(|&id| &tokens[id as usize] != "<|end|>");
+        }
+        Ok(Self { endings, ..vocabulary })
     }
 
     pub fn len(&self) -> usize {
@@ -137,8 +140,10 @@ impl Vocabulary {
         self.kinds.get(id as usize).copied().unwrap_or(Kind::Unused)
     }
 
-    pub fn ids_where(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = u32> {
-        self.kinds.iter().zip(0..).filter(move |(kind, _)| wanted(**kind)).map(|(_, id)| id)
+    /// The ids and spellings of the tokens of some kinds.
+    pub fn tokens_where(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (u32, &str)> {
+        let ids = self.kinds.iter().zip(0..).filter(move |(kind, _)| wanted(**kind));
+        ids.filter_map(|(_, id)| Some((id, self.spelling(id)?)))
     }
 
     pub fn spelling(&self, id: u32) -> Option<&str> {

@@ -90,7 +90,7 @@ fn pre_tokenizers_are_recognised_however_they_are_spelled() {
     for (patterns, name) in [
         (&[][..], "gpt-2"),
         (&[QWEN], "qwen2"),
-        (&[&QWEN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")], "llama-bpe"),
+        (&[&QWEN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")], "dbrx"),
         (&[r"\p{N}{1,3}", "[一-龥\u{3040}-ゟ゠-ヿ]+", deepseek_v3], "deepseek-v3"),
     ] {
         let mut file = byte_level_file();
@@ -147,7 +147,7 @@ fn imported_scores_give_the_order_of_the_merges() {
 #[test]
 fn what_is_not_supported_or_not_valid_is_named() {
     for (pointer, value, cause) in [
-        ("/model", json!({ "type": "Unigram", "vocab": [["a", 0.0]] }), "the Unigram model"),
+        ("/model", json!({ "type": "WordLevel", "vocab": { "a": 0 } }), "the WordLevel model"),
         ("/normalizer/type", json!("Lowercase"), "Lowercase"),
         ("/pre_tokenizer", splitting_at(&["x+"]), "x+"),
         ("/pre_tokenizer/pretokenizers/0", json!({ "type": "Whitespace" }), "Whitespace"),

@@ -41,7 +41,7 @@ fn template(case: &Json) -> ChatTemplate {
 #[test]
 #[ignore = "needs KVERN_TEST_DATA"]
 fn vocabularies_give_the_published_ids() {
-    for name in ["gpt-2", "deepseek-coder", "llama-spm", "phi-3"] {
+    for name in ["gpt-2", "deepseek-coder", "llama-spm", "phi-3", "bert-bge"] {
         let tokenizer = vocabulary(name);
         let [texts, lists] =
             ["inp", "out"].map(|suffix| read(&format!("vocab/ggml-vocab-{name}.gguf.{suffix}")));
@@ -50,7 +50,10 @@ fn vocabularies_give_the_published_ids() {
         for (text, list) in texts.into_iter().zip(lists.lines()) {
             let ids: Vec<u32> = list.split_whitespace().map(|id| id.parse().unwrap()).collect();
             assert_eq!(tokenizer.encode(text, PLAIN), ids, "{name}: {text:?}");
-            assert_eq!(tokenizer.decode(&ids, DecodeOptions { starts_text: true, ..SHOWN }), text, "{name}");
+            // WordPiece loses case and spacing.
+            if name != "bert-bge" {
+                assert_eq!(tokenizer.decode(&ids, DecodeOptions::WHOLE), text, "{name}");
+            }
         }
     }
 }

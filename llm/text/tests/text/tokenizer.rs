@@ -131,7 +131,7 @@ fn a_damaged_vocabulary_is_refused_with_the_key() {
     let (bpe, spm) = (byte_level("gpt-2", &[]), sentence_piece(&[]));
     let cases: [(&Metadata, &str, Option<Value>, &str); 15] = [
         (&bpe, "model", None, "missing"),
-        (&bpe, "model", Some("bert".into()), "\"bert\""),
+        (&bpe, "model", Some("rwkv".into()), "\"rwkv\""),
         (&bpe, "pre", None, "missing"),
         (&bpe, "pre", Some("nonesuch".into()), "pre-tokenizer \"nonesuch\""),
         (&bpe, "tokens", None, "missing"),
