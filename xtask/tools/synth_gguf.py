@@ -6,13 +6,15 @@ like the published ones, in this project and in llama.cpp alike. Their text is n
 
     pip install gguf numpy
     synth_gguf.py llama-1b Q4_K_M llama-1b-Q4_K_M.gguf
+    synth_gguf.py llama-1b IQ2_XS short-IQ2_XS.gguf --pure --layers 2
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGUFWriter, TokenType
+from gguf import GGML_QUANT_SIZES, GGUFWriter, TokenType, dequantize, quantize
 from gguf import GGMLQuantizationType as T
 
 
@@ -32,27 +34,25 @@ SHAPES = {
     "llama-8b": Shape(4096, 32, 32, 8, 14336, 128256, tied=False),  # Llama 3.1 8B
     "toy": Shape(128, 2, 4, 2, 256, 2048, tied=False),  # So that a server's own work shows
 }
-BASE_TYPE = {"F16": T.F16, "Q8_0": T.Q8_0, "Q4_0": T.Q4_0, "Q4_K_M": T.Q4_K}
+DEVIATION = 0.02
 
-# Byte offset and value of each f16 scale in a block, for weights of deviation near 0.02.
-SCALES = {
-    T.Q8_0: [(0, 2.7e-4)],
-    T.Q4_0: [(0, 4.3e-3)],
-    T.Q4_K: [(0, 7.7e-5), (2, 7.5 * 7.7e-5)],
-    T.Q6_K: [(208, 1.5e-5)],
-}
+
+@cache
+def likely_blocks(kind: T) -> np.ndarray:
+    """Of many random blocks, those whose values have about the mean and deviation of real weights."""
+    block_len, block_bytes = GGML_QUANT_SIZES[kind]
+    blocks = np.random.default_rng(0).integers(256, size=(2**24 // block_len, block_bytes), dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        values = dequantize(blocks, kind)
+        likely = (abs(values.std(1) - DEVIATION) < DEVIATION / 2) & (abs(values.mean(1)) < DEVIATION / 4)
+    return np.asarray(blocks[likely])
 
 
 def random_matrix(rng: np.random.Generator, rows: int, cols: int, kind: T) -> np.ndarray:
-    if kind == T.F16:
-        return (rng.standard_normal((rows, cols), np.float32) * 0.02).astype(np.float16)
-    block_len, block_bytes = GGML_QUANT_SIZES[kind]
-    count = rows * cols // block_len
-    blocks = np.frombuffer(bytearray(rng.bytes(count * block_bytes)), np.uint8).reshape(count, -1)
-    for offset, value in SCALES[kind]:
-        signs = rng.choice([-1, 1], count) if len(SCALES[kind]) == 1 else np.ones(count)
-        blocks[:, offset : offset + 2] = (signs * value).astype(np.float16)[:, None].view(np.uint8)
-    return blocks.reshape(rows, -1)
+    block_len, _ = GGML_QUANT_SIZES[kind]
+    if block_len == 1:
+        return quantize(rng.standard_normal((rows, cols), np.float32) * DEVIATION, kind)
+    return rng.choice(likely_blocks(kind), rows * cols // block_len).reshape(rows, -1)
 
 
 def add_vocabulary(writer: GGUFWriter, size: int) -> None:
@@ -67,9 +67,9 @@ def add_vocabulary(writer: GGUFWriter, size: int) -> None:
     writer.add_eos_token_id(2)
 
 
-def write(shape: Shape, mix: str, path: str) -> None:
+def write(shape: Shape, mix: str, pure: bool, path: str) -> None:
     rng = np.random.default_rng(0)
-    base = BASE_TYPE[mix]
+    base = T.Q4_K if mix == "Q4_K_M" else T[mix]
     head = shape.width // shape.heads
     writer = GGUFWriter(path, "llama")
     writer.add_context_length(32768)
@@ -89,12 +89,12 @@ def write(shape: Shape, mix: str, path: str) -> None:
     def norm(name: str) -> None:
         writer.add_tensor(f"{name}.weight", np.ones(shape.width, np.float32))
 
-    output_type = T.Q6_K if mix.startswith("Q4") else base
+    output_type = base if pure or mix in ("F32", "F16", "BF16", "Q8_0") else T.Q6_K
     matrix("token_embd", shape.vocab, shape.width, output_type if shape.tied else base)
     eighth = shape.layers // 8
     for i in range(shape.layers):
         wider = mix == "Q4_K_M" and (i < eighth or i >= 7 * eighth or (i - eighth) % 3 == 2)
-        sensitive = T.Q6_K if wider else base
+        sensitive = T.Q6_K if wider and not pure else base
         norm(f"blk.{i}.attn_norm")
         matrix(f"blk.{i}.attn_q", shape.width, shape.width)
         matrix(f"blk.{i}.attn_k", shape.kv_heads * head, shape.width)
@@ -117,7 +117,10 @@ def write(shape: Shape, mix: str, path: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("mix", choices=BASE_TYPE)
+    parser.add_argument("mix", choices=["Q4_K_M", *T.__members__], metavar="mix", help="Q4_K_M, or any type")
     parser.add_argument("output")
+    parser.add_argument("--pure", action="store_true", help="use no wider type for the output layer")
+    parser.add_argument("--layers", type=int, help="how many, if not the shape's own")
     args = parser.parse_args()
-    write(SHAPES[args.shape], args.mix, args.output)
+    shape = SHAPES[args.shape]
+    write(replace(shape, layers=args.layers or shape.layers), args.mix, args.pure, args.output)

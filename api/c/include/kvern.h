@@ -265,8 +265,20 @@ typedef struct {
 // Blocks of 32 four-bit values.
 #define KVERN_Q4_0 2
 
+// Blocks of 32 four-bit values above a minimum.
+#define KVERN_Q4_1 3
+
 // Blocks of 32 five-bit values.
 #define KVERN_Q5_0 6
+
+// Blocks of 32 five-bit values above a minimum.
+#define KVERN_Q5_1 7
+
+// Blocks of 256 two-bit values.
+#define KVERN_Q2_K 10
+
+// Blocks of 256 three-bit values.
+#define KVERN_Q3_K 11
 
 // Blocks of 256 four-bit values.
 #define KVERN_Q4_K 12
@@ -276,6 +288,36 @@ typedef struct {
 
 // Blocks of 256 six-bit values.
 #define KVERN_Q6_K 14
+
+// Blocks of 32 four-bit floats.
+#define KVERN_MXFP4 39
+
+// Blocks of 32 unevenly spaced four-bit values.
+#define KVERN_IQ4_NL 20
+
+// Blocks of 256 unevenly spaced four-bit values.
+#define KVERN_IQ4_XS 23
+
+// Blocks of 256 values from a grid, at 3.44 bits each.
+#define KVERN_IQ3_S 21
+
+// Blocks of 256 values from a grid, at 3.06 bits each.
+#define KVERN_IQ3_XXS 18
+
+// Blocks of 256 values from a grid, at 2.56 bits each.
+#define KVERN_IQ2_S 22
+
+// Blocks of 256 values from a grid, at 2.31 bits each.
+#define KVERN_IQ2_XS 17
+
+// Blocks of 256 values from a grid, at 2.06 bits each.
+#define KVERN_IQ2_XXS 16
+
+// Blocks of 256 values from a grid, at 1.75 bits each.
+#define KVERN_IQ1_M 29
+
+// Blocks of 256 values from a grid, at 1.56 bits each.
+#define KVERN_IQ1_S 19
 
 // The magnitude.
 #define KVERN_UNARY_ABS 1

@@ -53,6 +53,13 @@ dtypes! {
     MXFP4 = 39, formats::mxfp4::CODEC, "32 four-bit floats and a power of two.";
     IQ4_NL = 20, formats::iq4_nl::CODEC, "32 unevenly spaced four-bit values and a scale.";
     IQ4_XS = 23, formats::iq4_xs::CODEC, "256 unevenly spaced four-bit values, with a scale for each 32.";
+    IQ3_S = 21, formats::codebook::table::IQ3_S_CODEC, "256 values from a grid, at 3.44 bits each.";
+    IQ3_XXS = 18, formats::codebook::table::IQ3_XXS_CODEC, "256 values from a grid, at 3.06 bits each.";
+    IQ2_S = 22, formats::codebook::table::IQ2_S_CODEC, "256 values from a grid, at 2.56 bits each.";
+    IQ2_XS = 17, formats::codebook::table::IQ2_XS_CODEC, "256 values from a grid, at 2.31 bits each.";
+    IQ2_XXS = 16, formats::codebook::table::IQ2_XXS_CODEC, "256 values from a grid, at 2.06 bits each.";
+    IQ1_M = 29, formats::codebook::table::IQ1_M_CODEC, "256 values from a grid, at 1.75 bits each.";
+    IQ1_S = 19, formats::codebook::table::IQ1_S_CODEC, "256 values from a grid, at 1.56 bits each.";
 }
 
 impl DType {

@@ -67,7 +67,7 @@ fn an_unknown_tensor_type_is_named_with_its_tensor() {
     let name_at = file.windows(NAME.len()).position(|bytes| bytes == NAME.as_bytes()).unwrap();
     // The rank and two dimensions come between the name and the type.
     let type_at = name_at + NAME.len() + 4 + 2 * 8;
-    for (id, name) in [(20, "IQ4_NL"), (200, "200")] {
+    for (id, name) in [(9, "Q8_1"), (200, "200")] {
         file[type_at] = id;
         folder.write("M", &file).kvern(RUN).fails(&[name, NAME]);
     }

@@ -153,16 +153,16 @@ fn a_wrong_tensor_is_named() {
 
 #[test]
 fn a_type_without_a_decoder_is_named_with_its_tensor() {
-    const IQ4_NL: u8 = 20;
+    const Q8_1: u8 = 9;
     let folder = tempfile::tempdir().unwrap();
     let path = tiny().write_in(folder.path());
     let mut bytes = fs::read(&path).unwrap();
     let name = b"blk.0.attn_v.weight";
     let row = bytes.windows(name.len()).position(|window| window == name).unwrap();
     // The type follows the rank and two dimensions.
-    bytes[row + name.len() + 20] = IQ4_NL;
+    bytes[row + name.len() + 20] = Q8_1;
     fs::write(&path, bytes).unwrap();
-    assert_refused(Model::open(path), "the tensor type IQ4_NL (in blk.0.attn_v.weight)");
+    assert_refused(Model::open(path), "the tensor type Q8_1 (in blk.0.attn_v.weight)");
 }
 
 #[test]

@@ -16,12 +16,12 @@ pub trait Float: Layout {
 }
 
 macro_rules! float {
-    ($name:ident, $bits:ty, $halves:expr, |$isa:pat_param, $lanes:ident| $widen:expr) => {
+    ($name:ident, $bits:ty, $narrow:expr, |$isa:pat_param, $lanes:ident| $widen:expr) => {
         pub struct $name;
 
         impl Layout for $name {
             const DTYPE: DType = DType::$name;
-            const HALVES: Range<usize> = $halves;
+            const NARROW: Range<usize> = $narrow;
         }
 
         impl Float for $name {

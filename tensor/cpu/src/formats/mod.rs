@@ -1,28 +1,42 @@
 //! How each type of weight is packed, and how a kernel reads the packed form.
 //!
 //! Weights are packed in bands of [`BAND`] rows. A band has the layout of one row, with each field
-//! repeated for all its rows. Fields are 32-bit words, except `f16` and `bf16` numbers. So one vector
+//! repeated for all its rows. Fields are 32-bit words, except floats that are narrower. So one vector
 //! load gives four neighbouring columns of a strip of [`LANES`] rows, already in their lanes.
 
+mod codebook;
+pub mod families;
 mod floats;
+mod iq4_nl;
+mod iq4_xs;
+mod mxfp4;
 mod packing;
+mod q2_k;
+mod q3_k;
 mod q4_0;
+mod q4_1;
 mod q4_k;
 mod q5_0;
+mod q5_1;
 mod q5_k;
 mod q6_k;
 mod q8_0;
+mod strip;
 mod sub_scales;
 
 use std::ops::Range;
 
-use kvern_quant::{BitPlane, DType};
+use kvern_quant::DType;
 
+pub use codebook::{IQ1M, IQ1S, IQ2S, IQ2XS, IQ2XXS, IQ3S, IQ3XXS};
 pub use floats::{BF16, F16, F32, Float};
 pub use packing::Packer;
-pub use {q4_0::Q4_0, q4_k::Q4K, q5_0::Q5_0, q5_k::Q5K, q6_k::Q6K, q8_0::Q8_0};
+pub use strip::Strip;
+pub use {iq4_nl::IQ4NL, iq4_xs::IQ4XS, mxfp4::MXFP4, q2_k::Q2K, q3_k::Q3K, q4_k::Q4K, q5_k::Q5K, q6_k::Q6K};
+pub use {q4_0::Q4_0, q4_1::Q4_1, q5_0::Q5_0, q5_1::Q5_1, q8_0::Q8_0};
 
-use crate::simd::{Isa, LANES, VECTOR_BYTES, load};
+use crate::simd::{Isa, LANES};
+use families::Family;
 
 /// The strips in a band.
 pub const STRIPS: usize = 2;
@@ -32,7 +46,11 @@ pub const BAND: usize = STRIPS * LANES;
 /// The table of formats: evaluates one of two expressions, with `F` standing for a type's format.
 macro_rules! with_format {
     ($dtype:expr, |$f:ident| float => $float:expr, quantised => $quantised:expr) => {
-        $crate::formats::with_format!($dtype, $f, [F32 F16 BF16] $float, [Q8_0 Q4_0 Q5_0 Q4K Q5K Q6K] $quantised)
+        $crate::formats::with_format!($dtype, $f,
+            [F32 F16 BF16] $float,
+            [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K MXFP4 IQ4NL IQ4XS] $quantised,
+            [IQ3S IQ3XXS IQ2S IQ2XS IQ2XXS IQ1M IQ1S] $quantised
+        )
     };
     ($dtype:expr, $f:ident, $([$($format:ident)*] $body:expr),*) => {
         match $dtype {
@@ -49,8 +67,10 @@ pub(crate) use with_format;
 /// What packing needs to know of a type.
 pub trait Layout: 'static {
     const DTYPE: DType;
-    /// The bytes of a block that are 16-bit numbers.
-    const HALVES: Range<usize>;
+    /// The bytes of a block that are not words.
+    const NARROW: Range<usize>;
+    /// The size of each field among those.
+    const NARROW_BYTES: usize = 2;
 
     /// The word at byte `_at` of a block, with its bits in the order that kernels want.
     #[inline(always)]
@@ -65,20 +85,24 @@ pub trait Layout: 'static {
 }
 
 /// A type whose values are `scale * sub_scale * (level - CENTRE) - minimum_scale * minimum`.
-/// The scale is the first of its halves, and the minimum's scale the second.
+/// If a block is one group, its minimum is -1.
 pub trait Quantised: Layout {
-    /// The width of a level.
-    const BITS: usize;
-    /// The level that means zero. A format that has 0 here has minimums instead.
+    type Family: Family;
+    /// The level that means zero; 0 if there are minimums.
     const CENTRE: i32;
-    /// The columns that share a sub-scale and a minimum; a whole block if there are none.
-    const GROUP: usize = 32;
+    const UNPACKING: Unpacking = Unpacking::ForOneToken;
 
     /// The levels of columns `4 * quad..4 * quad + 4`, as unsigned bytes.
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints;
 
-    /// The sub-scales of groups `4 * quad..4 * quad + 4`, as signed bytes.
-    fn sub_scales<I: Isa>(_strip: Strip<I>, _quad: usize) -> I::Ints {
+    /// The levels of eight columns, the `index`th of a slice of 32.
+    #[inline(always)]
+    fn octet<I: Isa>(strip: Strip<I>, slice: usize, index: usize) -> [I::Ints; 2] {
+        [Self::levels(strip, 8 * slice + 2 * index), Self::levels(strip, 8 * slice + 2 * index + 1)]
+    }
+
+    /// A group's sub-scale, as an [`Isa::multiplier`].
+    fn sub_scale<I: Isa>(_strip: Strip<I>, _group: usize) -> I::Ints {
         unreachable!("{} has no sub-scales", Self::DTYPE)
     }
 
@@ -86,44 +110,21 @@ pub trait Quantised: Layout {
     fn minimums<I: Isa>(_strip: Strip<I>, _quad: usize) -> I::Ints {
         unreachable!("{} has no minimums", Self::DTYPE)
     }
+
+    /// Scale 0 is the levels', and 1 the minimums'.
+    #[inline(always)]
+    fn scale<I: Isa>(strip: Strip<I>, index: usize) -> I::Floats {
+        strip.half(Self::NARROW.start + 2 * index)
+    }
 }
 
-/// One block of one strip. Fields are named by their position in the file's block.
+/// When a format is unpacked in registers, not into a panel. Each such kernel is the format's own, and
+/// takes seconds to compile.
 #[derive(Clone, Copy)]
-pub struct Strip<'a, I> {
-    pub isa: I,
-    /// The block of the whole band.
-    pub block: &'a [u8],
-    pub index: usize,
-}
-
-impl<I: Isa> Strip<'_, I> {
-    #[inline(always)]
-    pub fn half(self, at: usize) -> I::Floats {
-        self.isa.f16_to_floats(load(self.block, at * BAND + self.index * VECTOR_BYTES / 2))
-    }
-
-    #[inline(always)]
-    fn word(self, at: usize) -> I::Ints {
-        load(self.block, at * BAND + self.index * VECTOR_BYTES)
-    }
-
-    /// `width` bits of each byte of a word, from bit `shift` up.
-    #[inline(always)]
-    fn bits(self, at: usize, shift: usize, width: usize) -> I::Ints {
-        self.isa.and(self.isa.shift_right(self.word(at), shift), self.isa.splat_byte((1 << width) - 1))
-    }
-
-    /// What a plane holds of four columns.
-    #[inline(always)]
-    fn plane(self, plane: BitPlane, quad: usize) -> I::Ints {
-        let (at, shift) = plane.locate(4 * quad);
-        self.bits(at, shift, plane.width)
-    }
-
-    /// Bytes from their low four bits and those above.
-    #[inline(always)]
-    fn join(self, low: I::Ints, high: I::Ints) -> I::Ints {
-        self.isa.xor(low, self.isa.shift_left(high, 4))
-    }
+pub enum Unpacking {
+    /// Look-ups cost so much that they are never repeated for another token.
+    Never,
+    ForOneToken,
+    /// For the commonest types, where small batches are worth a kernel too.
+    ForFewTokens,
 }

@@ -30,8 +30,8 @@ impl Packer {
 /// Calls `visit` with the position in a block of each word.
 #[inline(always)]
 fn for_each_word<F: Layout>(mut visit: impl FnMut(usize)) {
-    let words = (const { F::DTYPE.block_bytes() } - F::HALVES.len()) / 4;
-    let first = if F::HALVES.start == 0 { F::HALVES.end } else { 0 };
+    let words = (const { F::DTYPE.block_bytes() } - F::NARROW.len()) / 4;
+    let first = if F::NARROW.start == 0 { F::NARROW.end } else { 0 };
     (0..words).for_each(|word| visit(first + 4 * word));
 }
 
@@ -42,8 +42,9 @@ fn pack_band<F: Layout>(rows: &[u8], band: &mut [u8]) {
         for (source, row) in rows.chunks_exact(row_bytes).zip(0..BAND) {
             let blocks = source[span * span_bytes..].chunks_exact(block_bytes);
             for (block, packed) in blocks.zip(packed_span.chunks_exact_mut(BAND * block_bytes)) {
-                for at in F::HALVES.step_by(2) {
-                    packed[at * BAND + 2 * row..][..2].copy_from_slice(&block[at..][..2]);
+                for at in F::NARROW.step_by(F::NARROW_BYTES) {
+                    packed[at * BAND + F::NARROW_BYTES * row..][..F::NARROW_BYTES]
+                        .copy_from_slice(&block[at..][..F::NARROW_BYTES]);
                 }
                 for_each_word::<F>(|at| {
                     let word = F::reorder(at, load(block, at));
@@ -62,8 +63,9 @@ fn decode_row<F: Layout>(bands: &[u8], row: usize, values: &mut [f32]) {
     for values in values.chunks_mut(SPAN_BYTES / block_bytes * block_len) {
         let span = &mut [0; SPAN_BYTES][..values.len() / block_len * block_bytes];
         for (block, packed) in span.chunks_exact_mut(block_bytes).zip(&mut packed_blocks) {
-            for at in F::HALVES.step_by(2) {
-                block[at..][..2].copy_from_slice(&packed[at * BAND + 2 * row..][..2]);
+            for at in F::NARROW.step_by(F::NARROW_BYTES) {
+                block[at..][..F::NARROW_BYTES]
+                    .copy_from_slice(&packed[at * BAND + F::NARROW_BYTES * row..][..F::NARROW_BYTES]);
             }
             for_each_word::<F>(|at| {
                 let word = F::restore(at, load(packed, at * BAND + 4 * row));

@@ -4,19 +4,20 @@ use std::ops::Range;
 
 use kvern_quant::{DType, formats::q4_k::NIBBLES};
 
-use super::{Layout, Quantised, Strip, sub_scales::six_bit_header};
+use super::{Layout, Quantised, Strip, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
 pub struct Q4K;
 
 impl Layout for Q4K {
     const DTYPE: DType = DType::Q4_K;
-    const HALVES: Range<usize> = 0..4;
+    const NARROW: Range<usize> = 0..4;
 }
 
 impl Quantised for Q4K {
-    const BITS: usize = 4;
+    type Family = FromMinimum<256, 32, 15>;
     const CENTRE: i32 = 0;
+    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

@@ -5,23 +5,24 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q5_k::{HIGH, LOW};
 
-use super::{Layout, Quantised, Strip, sub_scales::six_bit_header};
+use super::{Layout, Quantised, Strip, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
 pub struct Q5K;
 
 impl Layout for Q5K {
     const DTYPE: DType = DType::Q5_K;
-    const HALVES: Range<usize> = 0..4;
+    const NARROW: Range<usize> = 0..4;
 }
 
 impl Quantised for Q5K {
-    const BITS: usize = 5;
+    type Family = FromMinimum<256, 32, 31>;
     const CENTRE: i32 = 0;
+    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.join(strip.plane(LOW, quad), strip.plane(HIGH, quad))
+        strip.planes(LOW, HIGH, quad)
     }
 
     six_bit_header!();

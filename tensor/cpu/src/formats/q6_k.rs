@@ -5,28 +5,28 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q6_k::{HIGH, LOW, SCALE, SUB_SCALES};
 
-use super::{Layout, Quantised, Strip};
+use super::{Layout, Quantised, Strip, Unpacking, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q6K;
 
 impl Layout for Q6K {
     const DTYPE: DType = DType::Q6_K;
-    const HALVES: Range<usize> = SCALE..SCALE + 2;
+    const NARROW: Range<usize> = SCALE..SCALE + 2;
 }
 
 impl Quantised for Q6K {
-    const BITS: usize = 6;
+    type Family = Centred<256, 16, 32>;
     const CENTRE: i32 = 32;
-    const GROUP: usize = 16;
+    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.join(strip.plane(LOW, quad), strip.plane(HIGH, quad))
+        strip.planes(LOW, HIGH, quad)
     }
 
     #[inline(always)]
-    fn sub_scales<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.word(SUB_SCALES + 4 * quad)
+    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
+        strip.isa.multiplier(strip.word(SUB_SCALES + group / 4 * 4), group % 4)
     }
 }

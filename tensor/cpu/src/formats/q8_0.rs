@@ -4,19 +4,20 @@ use std::ops::Range;
 
 use kvern_quant::DType;
 
-use super::{Layout, Quantised, Strip};
+use super::{Layout, Quantised, Strip, Unpacking, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q8_0;
 
 impl Layout for Q8_0 {
     const DTYPE: DType = DType::Q8_0;
-    const HALVES: Range<usize> = 0..2;
+    const NARROW: Range<usize> = 0..2;
 }
 
 impl Quantised for Q8_0 {
-    const BITS: usize = 8;
+    type Family = Centred<32, 32, 128>;
     const CENTRE: i32 = 128;
+    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

@@ -9,7 +9,7 @@ pub fn six_bits<I: Isa>(strip: Strip<I>, quad: usize, start: usize, shift: usize
     if quad == 0 {
         strip.bits(start, 0, 6)
     } else {
-        strip.join(strip.bits(12, shift, 4), strip.bits(start, 6, 2))
+        strip.join(strip.bits(12, shift, 4), 4, strip.bits(start, 6, 2))
     }
 }
 
@@ -17,8 +17,8 @@ pub fn six_bits<I: Isa>(strip: Strip<I>, quad: usize, start: usize, shift: usize
 macro_rules! six_bit_header {
     () => {
         #[inline(always)]
-        fn sub_scales<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-            super::sub_scales::six_bits(strip, quad, 4, 0)
+        fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
+            strip.isa.multiplier(super::sub_scales::six_bits(strip, group / 4, 4, 0), group % 4)
         }
 
         #[inline(always)]

@@ -44,6 +44,14 @@ impl Isa for Avx512 {
         unsafe { enabled(work) }
     }
 
+    #[inline(always)]
+    fn gather(self, table: &[u32], indices: __m512i) -> __m512i {
+        assert!(table.len().is_power_of_two());
+        let indices = self.and(indices, self.splat_int((table.len() - 1) as i32));
+        // SAFETY: `self` proves that the processor has this instruction, and the mask keeps it within the table.
+        unsafe { _mm512_i32gather_epi32::<4>(indices, table.as_ptr().cast()) }
+    }
+
     intrinsics! {
         fn f16_to_floats(halves: [u16; LANES]) -> __m512 {
             _mm512_cvtph_ps(cast(halves))
@@ -74,6 +82,12 @@ impl Isa for Avx512 {
         }
         fn shift_right(a: __m512i, bits: usize) -> __m512i {
             _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32))
+        }
+        fn mul_ints(a: __m512i, b: __m512i) -> __m512i {
+            _mm512_mullo_epi32(a, b)
+        }
+        fn look_up(table: [u8; 16], indices: __m512i) -> __m512i {
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
         }
         fn dot(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
             pin(_mm512_dpbusd_epi32(sum, unsigned, signed))

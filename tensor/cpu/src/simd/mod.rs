@@ -53,6 +53,12 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn shift_left(self, a: Self::Ints, bits: usize) -> Self::Ints;
     fn shift_right(self, a: Self::Ints, bits: usize) -> Self::Ints;
+    /// The low 32 bits of each lane's product.
+    fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// The byte of `table` that each byte picks. All are below 16.
+    fn look_up(self, table: [u8; 16], indices: Self::Ints) -> Self::Ints;
+    /// The word of `table` that each lane picks. Its length is a power of two, at which indices wrap.
+    fn gather(self, table: &[u32], indices: Self::Ints) -> Self::Ints;
 
     /// A running sum, plus the four products of each lane's bytes. Narrow sums wrap.
     fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;

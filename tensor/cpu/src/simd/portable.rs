@@ -1,7 +1,7 @@
 //! The 128-bit vectors that every processor of a target has, such as SSE2's and NEON's.
 
 use bytemuck::cast;
-use wide::{f32x16, i16x32, i32x16, u16x32, u32x16};
+use wide::{f32x16, i16x32, i32x16, u8x16, u16x32, u32x16};
 
 use super::{Isa, LANES};
 
@@ -24,6 +24,18 @@ impl Isa for Portable {
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         work()
+    }
+
+    // SSE2 has no shuffle of bytes, and its stand-in is too long to repeat.
+    #[cfg_attr(target_arch = "x86_64", inline(never))]
+    #[cfg_attr(not(target_arch = "x86_64"), inline(always))]
+    fn look_up(self, table: [u8; 16], indices: i32x16) -> i32x16 {
+        cast(cast::<_, [u8x16; 4]>(indices).map(|indices| u8x16::from_array(table).shuffle(indices)))
+    }
+
+    #[inline(never)]
+    fn gather(self, table: &[u32], indices: i32x16) -> i32x16 {
+        cast(indices.to_array().map(|index| table[index as usize & (table.len() - 1)]))
     }
 
     inlined! {
@@ -60,6 +72,9 @@ impl Isa for Portable {
         }
         fn shift_right(self, a: i32x16, bits: usize) -> i32x16 {
             cast(cast::<_, u32x16>(a) >> bits as u32)
+        }
+        fn mul_ints(self, a: i32x16, b: i32x16) -> i32x16 {
+            a * b
         }
         fn dot(self, sum: i32x16, unsigned: i32x16, signed: i32x16) -> i32x16 {
             let (sum, unsigned, signed): (i16x32, u16x32, i16x32) = (cast(sum), cast(unsigned), cast(signed));

@@ -117,9 +117,9 @@ fn the_writer_refuses_to_make_a_damaged_file() {
 
 #[test]
 fn a_type_without_a_decoder_is_still_listed() {
-    let gguf = open(&file(&[], &[row("t", &[32, 2], 20, 0)], 36)).unwrap();
+    let gguf = open(&file(&[], &[row("t", &[32, 2], 9, 0)], 80)).unwrap();
     let entry = gguf.tensors().next().unwrap();
-    assert_eq!((&*entry.type_name, entry.data.len()), ("IQ4_NL", 36));
+    assert_eq!((&*entry.type_name, entry.data.len()), ("Q8_1", 80));
     assert!(gguf.tensor("t").is_none());
 }
 

@@ -1,5 +1,6 @@
 //! One file a format, and the arithmetic that formats share.
 
+pub mod codebook;
 pub mod iq4_nl;
 pub mod iq4_xs;
 pub mod mxfp4;

@@ -3,19 +3,24 @@
 use bytemuck::cast_slice_mut;
 
 use super::scheme::{CHUNK, PEAK, Scheme};
-use crate::formats::Quantised;
+use crate::formats::{Quantised, families::Family};
 use crate::kernels::GRAIN;
 use crate::pool::{Pool, Tiling};
 use crate::simd::{Isa, math, vectorised};
 
 pub struct Rounding<I> {
     chunk_words: usize,
-    round_chunk: fn(I, &[f32], &mut [i32]),
+    centre: i32,
+    round_chunk: fn(I, i32, &[f32], &mut [i32]),
 }
 
 impl<I: Isa> Rounding<I> {
     pub fn new<F: Quantised>() -> Self {
-        Self { chunk_words: Scheme::<I, F>::CHUNK_WORDS, round_chunk: round_chunk::<I, F> }
+        Self {
+            chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
+            centre: F::CENTRE,
+            round_chunk: round_chunk::<I, F::Family>,
+        }
     }
 
     /// The size of the rounded form.
@@ -31,42 +36,49 @@ impl<I: Isa> Rounding<I> {
             let tokens = tile.columns().start / words..tile.columns().end / words;
             for (index, token) in tokens.enumerate() {
                 for (chunk, values) in values[token * width..][..width].chunks(CHUNK).enumerate() {
-                    (self.round_chunk)(isa, values, &mut tile.row(chunk)[index * words..][..words]);
+                    (self.round_chunk)(
+                        isa,
+                        self.centre,
+                        values,
+                        &mut tile.row(chunk)[index * words..][..words],
+                    );
                 }
             }
         });
     }
 }
 
-fn round_chunk<I: Isa, F: Quantised>(isa: I, values: &[f32], records: &mut [i32]) {
+fn round_chunk<I: Isa, K: Family>(isa: I, centre: i32, values: &[f32], records: &mut [i32]) {
     vectorised!(isa, {
-        let records = records.chunks_exact_mut(Scheme::<I, F>::RECORD_WORDS);
-        for (block, record) in values.chunks_exact(Scheme::<I, F>::BLOCK_LEN).zip(records) {
-            round_block::<I, F>(block, record);
+        let records = records.chunks_exact_mut(Scheme::<I, K>::RECORD_WORDS);
+        for (block, record) in values.chunks_exact(K::BLOCK_LEN).zip(records) {
+            round_block::<I, K>(centre, block, record);
         }
     });
 }
 
 #[inline(always)]
-fn round_block<I: Isa, F: Quantised>(values: &[f32], record: &mut [i32]) {
+fn round_block<I: Isa, K: Family>(centre: i32, values: &[f32], record: &mut [i32]) {
     // As integers, magnitudes keep their order and NaN ranks highest, so it reaches the scale.
     let largest = f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())));
     let factor = if largest > 1e-30 { PEAK as f32 / largest } else { 0.0 };
-    let (header, quads) = record.split_at_mut(1 + Scheme::<I, F>::CORRECTIONS);
+    let (header, quads) = record.split_at_mut(1 + Scheme::<I, K>::CORRECTIONS);
     for (byte, &value) in cast_slice_mut::<i32, u8>(quads).iter_mut().zip(values) {
         *byte = math::mul_add::<I>(value, factor, math::ROUNDER).to_bits() as u8;
     }
     header[0] = (largest / PEAK as f32).to_bits() as i32;
     for (index, correction) in header[1..].iter_mut().enumerate() {
-        *correction = if Scheme::<I, F>::HAS_MINIMUMS {
+        *correction = if const { K::HAS_MINIMUMS && Scheme::<I, K>::GROUPS == 1 } {
+            (half_sums(quads).iter().sum::<i32>() as f32).to_bits() as i32
+        } else if const { K::HAS_MINIMUMS } {
             let [first, second] = [0, 2].map(|step| {
-                let group = Scheme::<I, F>::paired_group(index) + step;
-                half_sums(&quads[group * F::GROUP / 4..][..F::GROUP / 4]).iter().sum::<i32>()
+                let group = Scheme::<I, K>::paired_group(index) + step;
+                half_sums(&quads[group * K::GROUP / 4..][..K::GROUP / 4]).iter().sum::<i32>()
             });
             join_halves(-first, -second)
         } else {
-            let run = &quads[Scheme::<I, F>::first_quad(index)..][..Scheme::<I, F>::RUN_LEN];
-            let [low, high] = half_sums(run).map(|sum| -Scheme::<I, F>::centre(index) * sum);
+            let run = &quads[Scheme::<I, K>::first_quad(index)..][..Scheme::<I, K>::RUN_LEN];
+            let [low, high] = half_sums(run).map(|sum| -Scheme::<I, K>::centre(centre, index) * sum);
             if I::NARROW_SUMS { join_halves(low, high) } else { low + high }
         };
     }

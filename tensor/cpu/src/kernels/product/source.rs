@@ -2,30 +2,25 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::{bytes_of, cast};
+use bytemuck::{Pod, bytes_of};
 
 use super::scheme::Scheme;
-use crate::formats::{BAND, Quantised, STRIPS, Strip};
-use crate::simd::{Isa, VECTOR_BYTES, load, prefetch};
+use crate::formats::{BAND, Quantised, STRIPS, Strip, Unpacking, families::Family};
+use crate::simd::{Isa, VECTOR_BYTES, load, prefetch, unrolled, vectorised};
 
-/// One vector of an unpacked block.
-#[derive(Clone, Copy)]
-pub enum Part {
-    /// The bytes for one dot product of a run.
-    Levels { run: usize, step: usize },
-    /// A group's sub-scale.
-    Multiplier { group: usize },
-    /// A pair of groups' minimums, in the halves of each lane.
-    Minimums { pair: usize },
-    /// The bits of an `f32` scale: 0 is the levels', and 1 the minimums'.
-    Scale { index: usize },
-}
-
+/// The vectors of an unpacked block.
 pub trait Source<I: Isa> {
     const BLOCK_BYTES: usize;
+    const UNPACKS: bool;
 
-    /// A part of a block, for one of the band's strips.
-    fn part(isa: I, block: &[u8], strip: usize, part: Part) -> I::Ints;
+    /// The bytes for one dot product of a run.
+    fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints;
+    /// A group's sub-scale, as a multiplier.
+    fn sub_scale(strip: Strip<I>, group: usize) -> I::Ints;
+    /// A pair of groups' minimums, in the halves of each lane.
+    fn minimums(strip: Strip<I>, pair: usize) -> I::Ints;
+    /// Scale 0 is the levels', and 1 the minimums'.
+    fn scale(strip: Strip<I>, index: usize) -> I::Floats;
 
     /// Asks for one step's share of the bytes that are needed soon.
     #[inline(always)]
@@ -37,96 +32,148 @@ pub struct Packed<I, F>(PhantomData<(I, F)>);
 
 impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     const BLOCK_BYTES: usize = BAND * F::DTYPE.block_bytes();
+    const UNPACKS: bool = true;
 
     #[inline(always)]
-    fn part(isa: I, block: &[u8], strip: usize, part: Part) -> I::Ints {
-        let strip = Strip { isa, block, index: strip };
-        match part {
-            Part::Levels { run, step } => {
-                let levels = F::levels(strip, Scheme::<I, F>::first_quad(run) + step);
-                match Scheme::<I, F>::NIBBLES {
-                    true => isa.and(isa.shift_right(levels, 4 - run % 2 * 4), isa.splat_byte(15)),
-                    false => levels,
-                }
-            }
-            Part::Multiplier { group } => isa.multiplier(F::sub_scales(strip, group / 4), group % 4),
-            Part::Minimums { pair } => isa
-                .and(isa.shift_right(F::minimums(strip, pair / 2), pair % 2 * 8), isa.splat_int(0x00ff_00ff)),
-            Part::Scale { index } => cast(strip.half(F::HALVES.start + 2 * index)),
-        }
+    fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints {
+        let levels = F::levels(strip, Scheme::<I, F::Family>::first_quad(run) + step);
+        if const { Scheme::<I, F::Family>::NIBBLES } { nibbles(strip.isa, levels, run) } else { levels }
+    }
+
+    #[inline(always)]
+    fn sub_scale(strip: Strip<I>, group: usize) -> I::Ints {
+        F::sub_scale(strip, group)
+    }
+
+    #[inline(always)]
+    fn minimums(strip: Strip<I>, pair: usize) -> I::Ints {
+        let isa = strip.isa;
+        isa.and(isa.shift_right(F::minimums(strip, pair / 2), pair % 2 * 8), isa.splat_int(0x00ff_00ff))
+    }
+
+    #[inline(always)]
+    fn scale(strip: Strip<I>, index: usize) -> I::Floats {
+        F::scale(strip, index)
     }
 
     #[inline(always)]
     fn look_ahead(block: &[u8], run: usize, step: usize) {
-        let share = Self::BLOCK_BYTES / Scheme::<I, F>::RUNS;
-        let (lines, steps) = (share.div_ceil(VECTOR_BYTES), Scheme::<I, F>::RUN_LEN);
+        let share = Self::BLOCK_BYTES / Scheme::<I, F::Family>::RUNS;
+        let (lines, steps) = (share.div_ceil(VECTOR_BYTES), Scheme::<I, F::Family>::RUN_LEN);
         for line in step * lines / steps..(step + 1) * lines / steps {
             prefetch(block, run * share + line * VECTOR_BYTES);
         }
     }
 }
 
-/// Unpacked blocks of `WIDTH` strips, as `[block][part][strip]`.
-pub struct Panel<I, F, const WIDTH: usize>(PhantomData<(I, F)>);
+/// The half of each level that a run sums.
+#[inline(always)]
+fn nibbles<I: Isa>(isa: I, levels: I::Ints, run: usize) -> I::Ints {
+    isa.and(isa.shift_right(levels, 4 - run % 2 * 4), isa.splat_byte(15))
+}
 
-impl<I: Isa, F: Quantised, const WIDTH: usize> Panel<I, F, WIDTH> {
-    const LEVELS: usize = Scheme::<I, F>::RUNS * Scheme::<I, F>::RUN_LEN;
-    const MULTIPLIERS: usize = if Scheme::<I, F>::GROUPS > 1 { Scheme::<I, F>::GROUPS } else { 0 };
-    const SCALES: usize = if Scheme::<I, F>::HAS_MINIMUMS { 2 } else { 1 };
+/// Unpacked blocks of `WIDTH` strips, as `[block][vector][strip]`.
+pub struct Panel<I, K, const WIDTH: usize>(PhantomData<(I, K)>);
+
+impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
+    /// A block's levels come first. These are the first vectors of its other parts.
+    const SUB_SCALES: usize = Scheme::<I, K>::RUNS * Scheme::<I, K>::RUN_LEN;
+    const MINIMUMS: usize =
+        Self::SUB_SCALES + if Scheme::<I, K>::GROUPS > 1 { Scheme::<I, K>::GROUPS } else { 0 };
+    const SCALES: usize = Self::MINIMUMS + Scheme::<I, K>::PAIRS;
+    const END: usize = Self::SCALES + if K::HAS_MINIMUMS { 2 } else { 1 };
 
     /// Unpacks the blocks, and returns the part of the panel that holds them.
-    #[inline(always)]
-    pub fn fill<'p>(isa: I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8] {
-        // This changes nothing, but spares each load a bounds check.
-        let first_strip = first_strip.min(STRIPS - WIDTH);
-        let blocks = blocks.chunks_exact(Packed::<I, F>::BLOCK_BYTES);
-        let panel = &mut panel[..blocks.len() * Self::BLOCK_BYTES];
-        for (block, unpacked) in blocks.zip(panel.chunks_exact_mut(Self::BLOCK_BYTES)) {
-            for run in 0..Scheme::<I, F>::RUNS {
-                for step in 0..Scheme::<I, F>::RUN_LEN {
-                    Packed::<I, F>::look_ahead(block, run, step);
-                    Self::store(isa, first_strip, block, Part::Levels { run, step }, unpacked);
+    pub fn fill<'p, F: Quantised<Family = K>>(
+        isa: I,
+        first_strip: usize,
+        blocks: &[u8],
+        panel: &'p mut [u8],
+    ) -> &'p [u8] {
+        let len = blocks.len() / Packed::<I, F>::BLOCK_BYTES * Self::BLOCK_BYTES;
+        vectorised!(isa, {
+            // This changes nothing, but spares each load a bounds check.
+            let first_strip = first_strip.min(STRIPS - WIDTH);
+            let blocks = blocks.chunks_exact(Packed::<I, F>::BLOCK_BYTES);
+            for (block, unpacked) in blocks.zip(panel.chunks_exact_mut(Self::BLOCK_BYTES)) {
+                for index in first_strip..first_strip + WIDTH {
+                    Self::fill_strip::<F>(Strip { isa, block, index }, unpacked);
                 }
             }
-            for group in 0..Self::MULTIPLIERS {
-                Self::store(isa, first_strip, block, Part::Multiplier { group }, unpacked);
-            }
-            for pair in 0..Scheme::<I, F>::PAIRS {
-                Self::store(isa, first_strip, block, Part::Minimums { pair }, unpacked);
-            }
-            for index in 0..Self::SCALES {
-                Self::store(isa, first_strip, block, Part::Scale { index }, unpacked);
-            }
-        }
-        panel
+        });
+        &panel[..len]
     }
 
     #[inline(always)]
-    fn store(isa: I, first_strip: usize, block: &[u8], part: Part, unpacked: &mut [u8]) {
-        for strip in 0..WIDTH {
-            let vector = Packed::<I, F>::part(isa, block, first_strip + strip, part);
-            unpacked[Self::position(strip, part)..][..VECTOR_BYTES].copy_from_slice(bytes_of(&vector));
+    fn fill_strip<F: Quantised<Family = K>>(strip: Strip<I>, unpacked: &mut [u8]) {
+        for slice in 0..K::BLOCK_LEN / 32 {
+            let share = Packed::<I, F>::BLOCK_BYTES / (K::BLOCK_LEN / 32 * STRIPS);
+            for line in 0..share.div_ceil(VECTOR_BYTES) {
+                prefetch(strip.block, (slice * STRIPS + strip.index) * share + line * VECTOR_BYTES);
+            }
+            unrolled!(if { I::UNROLLS && matches!(F::UNPACKING, Unpacking::Never) }, for index in 0..{ 4 } {
+                let [first, second] = F::octet(strip, slice, index);
+                Self::store_levels(unpacked, strip, slice, 2 * index, first);
+                Self::store_levels(unpacked, strip, slice, 2 * index + 1, second);
+            });
+            if const { Scheme::<I, K>::GROUPS > 1 } {
+                for part in 0..32 / K::GROUP {
+                    let group = slice * (32 / K::GROUP) + part;
+                    Self::store(unpacked, strip, Self::SUB_SCALES + group, F::sub_scale(strip, group));
+                }
+            }
+        }
+        for pair in 0..Scheme::<I, K>::PAIRS {
+            Self::store(unpacked, strip, Self::MINIMUMS + pair, Packed::<I, F>::minimums(strip, pair));
+        }
+        for index in 0..Self::END - Self::SCALES {
+            Self::store(unpacked, strip, Self::SCALES + index, F::scale(strip, index));
         }
     }
 
     #[inline(always)]
-    fn position(strip: usize, part: Part) -> usize {
-        let index = match part {
-            Part::Levels { run, step } => run * Scheme::<I, F>::RUN_LEN + step,
-            Part::Multiplier { group } => Self::LEVELS + group,
-            Part::Minimums { pair } => Self::LEVELS + Self::MULTIPLIERS + pair,
-            Part::Scale { index } => Self::LEVELS + Self::MULTIPLIERS + Scheme::<I, F>::PAIRS + index,
-        };
-        (index * WIDTH + strip % WIDTH) * VECTOR_BYTES
+    fn store_levels(unpacked: &mut [u8], strip: Strip<I>, slice: usize, quad: usize, levels: I::Ints) {
+        if const { Scheme::<I, K>::NIBBLES } {
+            // A run is then a slice long.
+            Self::store(unpacked, strip, 16 * slice + quad, nibbles(strip.isa, levels, 0));
+            Self::store(unpacked, strip, 16 * slice + 8 + quad, nibbles(strip.isa, levels, 1));
+        } else {
+            Self::store(unpacked, strip, 8 * slice + quad, levels);
+        }
+    }
+
+    #[inline(always)]
+    fn store(unpacked: &mut [u8], strip: Strip<I>, index: usize, vector: impl Pod) {
+        unpacked[Self::position(strip, index)..][..VECTOR_BYTES].copy_from_slice(bytes_of(&vector));
+    }
+
+    #[inline(always)]
+    fn position(strip: Strip<I>, index: usize) -> usize {
+        (index * WIDTH + strip.index % WIDTH) * VECTOR_BYTES
     }
 }
 
-impl<I: Isa, F: Quantised, const WIDTH: usize> Source<I> for Panel<I, F, WIDTH> {
-    const BLOCK_BYTES: usize =
-        (Self::LEVELS + Self::MULTIPLIERS + Scheme::<I, F>::PAIRS + Self::SCALES) * WIDTH * VECTOR_BYTES;
+impl<I: Isa, K: Family, const WIDTH: usize> Source<I> for Panel<I, K, WIDTH> {
+    const BLOCK_BYTES: usize = Self::END * WIDTH * VECTOR_BYTES;
+    const UNPACKS: bool = false;
 
     #[inline(always)]
-    fn part(_: I, block: &[u8], strip: usize, part: Part) -> I::Ints {
-        load(block, Self::position(strip, part))
+    fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints {
+        load(strip.block, Self::position(strip, run * Scheme::<I, K>::RUN_LEN + step))
+    }
+
+    #[inline(always)]
+    fn sub_scale(strip: Strip<I>, group: usize) -> I::Ints {
+        load(strip.block, Self::position(strip, Self::SUB_SCALES + group))
+    }
+
+    #[inline(always)]
+    fn minimums(strip: Strip<I>, pair: usize) -> I::Ints {
+        load(strip.block, Self::position(strip, Self::MINIMUMS + pair))
+    }
+
+    #[inline(always)]
+    fn scale(strip: Strip<I>, index: usize) -> I::Floats {
+        load(strip.block, Self::position(strip, Self::SCALES + index))
     }
 }

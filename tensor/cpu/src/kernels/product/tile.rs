@@ -8,30 +8,30 @@ use std::marker::PhantomData;
 use bytemuck::cast;
 
 use super::scheme::Scheme;
-use super::source::{Part, Source};
-use crate::formats::Quantised;
+use super::source::Source;
+use crate::formats::{Strip, families::Family};
 use crate::simd::{Isa, unrolled};
 
-pub struct Tile<'a, I, F, S, const TOKENS: usize, const WIDTH: usize> {
+pub struct Tile<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
     isa: I,
     block: &'a [u8],
     first_strip: usize,
     /// From the first token's record to the end of the last's.
     records: &'a [i32],
-    kinds: PhantomData<(F, S)>,
+    kinds: PhantomData<(K, S)>,
 }
 
-impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
-    Tile<'a, I, F, S, TOKENS, WIDTH>
+impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
+    Tile<'a, I, K, S, TOKENS, WIDTH>
 {
     /// One token does little but unpack, which is cheaper when positions and shifts are constants.
-    const UNROLLS_RUNS: bool = I::UNROLLS && (TOKENS == 1 || Scheme::<I, F>::GROUPS == 1);
+    const UNROLLS_RUNS: bool = I::UNROLLS && (TOKENS == 1 && S::UNPACKS || Scheme::<I, K>::GROUPS == 1);
 
     /// The tile for block `index` of the tokens' chunk.
     #[inline(always)]
     pub fn new(isa: I, block: &'a [u8], first_strip: usize, chunk: &'a [i32], index: usize) -> Self {
-        let words = Scheme::<I, F>::RECORD_WORDS;
-        let records = &chunk[index * words..][..(TOKENS - 1) * Scheme::<I, F>::CHUNK_WORDS + words];
+        let words = Scheme::<I, K>::RECORD_WORDS;
+        let records = &chunk[index * words..][..(TOKENS - 1) * Scheme::<I, K>::CHUNK_WORDS + words];
         Self { isa, block, first_strip, records, kinds: PhantomData }
     }
 
@@ -39,17 +39,16 @@ impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: u
     pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS]) {
         let isa = self.isa;
         let mut totals = [[isa.splat_int(0); WIDTH]; TOKENS];
-        unrolled!(if { Self::UNROLLS_RUNS }, for run in 0..{ Scheme::<I, F>::RUNS } {
+        unrolled!(if { Self::UNROLLS_RUNS }, for run in 0..{ Scheme::<I, K>::RUNS } {
             self.add_run(run, &mut totals);
         });
         for strip in 0..WIDTH {
-            let scale = cast(self.part(strip, Part::Scale { index: 0 }));
+            let scale = S::scale(self.strip(strip), 0);
             for token in 0..TOKENS {
                 let mut product = isa.mul(isa.ints_to_floats(totals[token][strip]), scale);
-                if const { Scheme::<I, F>::HAS_MINIMUMS } {
-                    let minimum_scale = cast(self.part(strip, Part::Scale { index: 1 }));
+                if const { K::HAS_MINIMUMS } {
                     product =
-                        isa.mul_add(isa.ints_to_floats(self.offsets(token, strip)), minimum_scale, product);
+                        isa.mul_add(self.offsets(token, strip), S::scale(self.strip(strip), 1), product);
                 }
                 results[token][strip] =
                     isa.mul_add(product, cast(self.word(token, 0)), results[token][strip]);
@@ -61,12 +60,12 @@ impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: u
     fn add_run(&self, run: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS]) {
         let isa = self.isa;
         let mut sums = [[isa.splat_int(0); WIDTH]; TOKENS];
-        if const { !Scheme::<I, F>::HAS_MINIMUMS } {
+        if const { !K::HAS_MINIMUMS } {
             for token in 0..TOKENS {
                 sums[token] = [self.word(token, 1 + run); WIDTH];
             }
         }
-        unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, F>::RUN_LEN } {
+        unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, K>::RUN_LEN } {
             self.add_quad(run, step, &mut sums);
         });
         for strip in 0..WIDTH {
@@ -85,9 +84,9 @@ impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: u
     #[inline(always)]
     fn add_quad(&self, run: usize, step: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
         S::look_ahead(self.block, run, step);
-        let position = 1 + Scheme::<I, F>::CORRECTIONS + Scheme::<I, F>::first_quad(run) + step;
+        let position = 1 + Scheme::<I, K>::CORRECTIONS + Scheme::<I, K>::first_quad(run) + step;
         for strip in 0..WIDTH {
-            let levels = self.part(strip, Part::Levels { run, step });
+            let levels = S::levels(self.strip(strip), run, step);
             for token in 0..TOKENS {
                 sums[token][strip] = self.isa.dot(sums[token][strip], levels, self.word(token, position));
             }
@@ -97,9 +96,13 @@ impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: u
     /// What a run's levels stand for, unless that is 1.
     #[inline(always)]
     fn multiplier(&self, strip: usize, run: usize) -> Option<I::Ints> {
-        if const { Scheme::<I, F>::GROUPS > 1 } {
-            Some(self.part(strip, Part::Multiplier { group: Scheme::<I, F>::group(run) }))
-        } else if Scheme::<I, F>::NIBBLES && run == 0 {
+        let high_nibbles = Scheme::<I, K>::NIBBLES && run.is_multiple_of(2);
+        if const { Scheme::<I, K>::GROUPS > 1 } {
+            let sub_scale = S::sub_scale(self.strip(strip), Scheme::<I, K>::group(run));
+            // Both halves move at once, so the upper one must lose what the lower pushes into it.
+            let times_16 = self.isa.and(self.isa.shift_left(sub_scale, 4), self.isa.splat_int(!0x000f_0000));
+            Some(if high_nibbles { times_16 } else { sub_scale })
+        } else if high_nibbles {
             Some(self.isa.splat_int(0x0010_0010))
         } else {
             None
@@ -108,26 +111,26 @@ impl<'a, I: Isa, F: Quantised, S: Source<I>, const TOKENS: usize, const WIDTH: u
 
     /// Minus the sum of each group's activations times its minimum.
     #[inline(always)]
-    fn offsets(&self, token: usize, strip: usize) -> I::Ints {
-        let mut total = self.isa.splat_int(0);
-        for pair in 0..Scheme::<I, F>::PAIRS {
-            total = self.isa.dot_halves(
-                total,
-                self.part(strip, Part::Minimums { pair }),
-                self.word(token, 1 + pair),
-            );
+    fn offsets(&self, token: usize, strip: usize) -> I::Floats {
+        if const { Scheme::<I, K>::GROUPS == 1 } {
+            return cast(self.word(token, 1));
         }
-        total
+        let mut total = self.isa.splat_int(0);
+        for pair in 0..Scheme::<I, K>::PAIRS {
+            total =
+                self.isa.dot_halves(total, S::minimums(self.strip(strip), pair), self.word(token, 1 + pair));
+        }
+        self.isa.ints_to_floats(total)
     }
 
     #[inline(always)]
-    fn part(&self, strip: usize, part: Part) -> I::Ints {
-        S::part(self.isa, self.block, self.first_strip + strip, part)
+    fn strip(&self, strip: usize) -> Strip<'a, I> {
+        Strip { isa: self.isa, block: self.block, index: self.first_strip + strip }
     }
 
     /// A word of a token's record, in every lane.
     #[inline(always)]
     fn word(&self, token: usize, index: usize) -> I::Ints {
-        self.isa.splat_int(self.records[token * Scheme::<I, F>::CHUNK_WORDS + index])
+        self.isa.splat_int(self.records[token * Scheme::<I, K>::CHUNK_WORDS + index])
     }
 }

@@ -1,0 +1,26 @@
+//! IQ4_NL, whose nibbles pick levels that span a byte.
+
+use std::ops::Range;
+
+use kvern_quant::DType;
+use kvern_quant::formats::iq4_nl::{NIBBLES, VALUES};
+
+use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
+use crate::simd::Isa;
+
+pub struct IQ4NL;
+
+impl Layout for IQ4NL {
+    const DTYPE: DType = DType::IQ4_NL;
+    const NARROW: Range<usize> = 0..2;
+}
+
+impl Quantised for IQ4NL {
+    type Family = Centred<32, 32, 128>;
+    const CENTRE: i32 = 128;
+
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.isa.look_up(const { levels_of(VALUES, Self::CENTRE) }, strip.plane(NIBBLES, quad))
+    }
+}

@@ -1,0 +1,36 @@
+//! MXFP4, whose nibbles pick small levels, and whose scale is a byte.
+
+use std::ops::Range;
+
+use kvern_quant::DType;
+use kvern_quant::formats::mxfp4::{NIBBLES, VALUES, scale};
+
+use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
+use crate::simd::{Isa, LANES};
+
+pub struct MXFP4;
+
+impl Layout for MXFP4 {
+    const DTYPE: DType = DType::MXFP4;
+    const NARROW: Range<usize> = 0..1;
+    const NARROW_BYTES: usize = 1;
+}
+
+impl Quantised for MXFP4 {
+    type Family = Centred<32, 32, 16>;
+    const CENTRE: i32 = 16;
+
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.isa.look_up(const { levels_of(VALUES, Self::CENTRE) }, strip.plane(NIBBLES, quad))
+    }
+
+    #[inline(always)]
+    fn scale<I: Isa>(strip: Strip<I>, _: usize) -> I::Floats {
+        let (exponents, mut scales): ([u8; LANES], _) = (strip.field(0), [0.0; LANES]);
+        for lane in 0..LANES {
+            scales[lane] = scale(exponents[lane]);
+        }
+        bytemuck::cast(scales)
+    }
+}

@@ -1,0 +1,36 @@
+//! Q2_K, whose levels are bit pairs, and whose sub-scales and minimums are nibbles.
+
+use std::ops::Range;
+
+use kvern_quant::DType;
+use kvern_quant::formats::q2_k::{GROUPS, PAIRS, SCALES};
+
+use super::{Layout, Quantised, Strip, families::FromMinimum};
+use crate::simd::Isa;
+
+pub struct Q2K;
+
+impl Layout for Q2K {
+    const DTYPE: DType = DType::Q2_K;
+    const NARROW: Range<usize> = SCALES..SCALES + 4;
+}
+
+impl Quantised for Q2K {
+    type Family = FromMinimum<256, 16, 3>;
+    const CENTRE: i32 = 0;
+
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.plane(PAIRS, quad)
+    }
+
+    #[inline(always)]
+    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
+        strip.isa.multiplier(strip.plane(GROUPS, group / 4), group % 4)
+    }
+
+    #[inline(always)]
+    fn minimums<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.plane(GROUPS, 4 + quad)
+    }
+}

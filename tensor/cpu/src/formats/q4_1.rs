@@ -1,0 +1,26 @@
+//! Q4_1, whose levels are nibbles.
+
+use std::ops::Range;
+
+use kvern_quant::DType;
+use kvern_quant::formats::q4_1::NIBBLES;
+
+use super::{Layout, Quantised, Strip, families::FromMinimum};
+use crate::simd::Isa;
+
+pub struct Q4_1;
+
+impl Layout for Q4_1 {
+    const DTYPE: DType = DType::Q4_1;
+    const NARROW: Range<usize> = 0..4;
+}
+
+impl Quantised for Q4_1 {
+    type Family = FromMinimum<32, 32, 31>;
+    const CENTRE: i32 = 0;
+
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        strip.plane(NIBBLES, quad)
+    }
+}

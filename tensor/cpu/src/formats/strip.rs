@@ -1,0 +1,74 @@
+//! Reads the fields of 16 rows at once.
+
+use kvern_quant::BitPlane;
+
+use super::BAND;
+use crate::simd::{Isa, LANES, load};
+
+/// One block of one strip. Fields are named by their position in the file's block.
+#[derive(Clone, Copy)]
+pub struct Strip<'a, I> {
+    pub isa: I,
+    /// The block of the whole band.
+    pub block: &'a [u8],
+    pub index: usize,
+}
+
+impl<I: Isa> Strip<'_, I> {
+    /// Each row's field.
+    #[inline(always)]
+    pub(super) fn field<T: bytemuck::Pod>(self, at: usize) -> T {
+        load(self.block, at * BAND + self.index * size_of::<T>())
+    }
+
+    #[inline(always)]
+    pub(super) fn half(self, at: usize) -> I::Floats {
+        self.isa.f16_to_floats(self.field::<[u16; LANES]>(at))
+    }
+
+    #[inline(always)]
+    pub(super) fn word(self, at: usize) -> I::Ints {
+        self.field(at)
+    }
+
+    /// `width` bits of each byte of a word, from bit `shift` up.
+    #[inline(always)]
+    pub(super) fn bits(self, at: usize, shift: usize, width: usize) -> I::Ints {
+        self.isa.and(self.isa.shift_right(self.word(at), shift), self.isa.splat_byte((1 << width) - 1))
+    }
+
+    /// `width` bits of each lane, from bit `shift` up.
+    #[inline(always)]
+    pub(super) fn lane_bits(self, lanes: I::Ints, shift: usize, width: usize) -> I::Ints {
+        self.isa.and(self.isa.shift_right(lanes, shift), self.isa.splat_int((1 << width) - 1))
+    }
+
+    /// What a plane holds of four columns.
+    #[inline(always)]
+    pub(super) fn plane(self, plane: BitPlane, quad: usize) -> I::Ints {
+        let (at, shift) = plane.locate(4 * quad);
+        self.bits(at, shift, plane.width)
+    }
+
+    /// What a plane of low bits and one of those above hold of four columns.
+    #[inline(always)]
+    pub(super) fn planes(self, low: BitPlane, high: BitPlane, quad: usize) -> I::Ints {
+        self.join(self.plane(low, quad), low.width, self.plane(high, quad))
+    }
+
+    /// Numbers from their low `width` bits and those above.
+    #[inline(always)]
+    pub(super) fn join(self, low: I::Ints, width: usize, high: I::Ints) -> I::Ints {
+        self.isa.xor(low, self.isa.shift_left(high, width))
+    }
+}
+
+/// The table for [`Isa::look_up`] that gives each value as a level.
+pub const fn levels_of(values: [i8; 16], centre: i32) -> [u8; 16] {
+    let (mut levels, mut index) = ([0; 16], 0);
+    while index < 16 {
+        levels[index] = (values[index] as i32 + centre) as u8;
+        index += 1;
+    }
+    levels
+}
