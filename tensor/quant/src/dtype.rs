@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::fit::Effort;
 use crate::formats::{self, Codec};
 
 /// One row a type: its name, its id in GGUF, its codec and its description.
@@ -113,9 +114,33 @@ impl DType {
     /// # Panics
     /// If `bytes` does not have room for exactly `values.len()` elements.
     pub fn encode(self, values: &[f32], bytes: &mut [u8]) {
+        self.encode_with(Effort::Plain, values, bytes);
+    }
+
+    /// Encodes whole blocks, searching for the scales that give the least squared error. `importance` says
+    /// how much each value's error counts, beside the others of its block; it is finite and not negative.
+    ///
+    /// ```
+    /// use kvern_quant::DType;
+    ///
+    /// let values: Vec<f32> = (0..32).map(|i| (i as f32).sin()).collect();
+    /// let importance: Vec<f32> = (0..32).map(|i| if i == 3 { 1000.0 } else { 1.0 }).collect();
+    /// let mut bytes = [0; 18];
+    /// DType::Q4_0.quantise(&values, Some(&importance), &mut bytes);
+    /// assert!((DType::Q4_0.decode_to_vec(&bytes)[3] - values[3]).abs() < 0.01);
+    /// ```
+    ///
+    /// # Panics
+    /// If `importance` or `bytes` is not for exactly `values.len()` elements.
+    pub fn quantise(self, values: &[f32], importance: Option<&[f32]>, bytes: &mut [u8]) {
+        assert!(importance.is_none_or(|all| all.len() == values.len()), "importance of the wrong size");
+        self.encode_with(Effort::Search(importance), values, bytes);
+    }
+
+    fn encode_with(self, effort: Effort, values: &[f32], bytes: &mut [u8]) {
         assert_eq!(self.bytes_for(values.len()), Some(bytes.len()), "{self} data of the wrong size");
         bytes.fill(0);
-        (self.codec().encode)(values, bytes);
+        (self.codec().encode)(values, effort, bytes);
     }
 
     /// [`decode`](Self::decode) into a new vector.

@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod dtype;
+mod fit;
 pub mod formats;
 
 pub use dtype::DType;

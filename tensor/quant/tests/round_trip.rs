@@ -7,11 +7,16 @@ fn each_format_keeps_the_precision_of_its_bits() {
     let mut rng = fastrand::Rng::with_seed(1);
     let values: Vec<f32> = (0..4096).map(|_| rng.f32() * 2.0 - 1.0).collect();
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
-        let bits = (dtype.block_bytes() * 8 / dtype.block_len()).min(8);
+        let named = dtype.name().chars().find_map(|letter| letter.to_digit(10));
+        // Four-bit floats are as coarse as three bits near their largest.
+        let bits =
+            if dtype == DType::MXFP4 { 3 } else { named.filter(|_| dtype.is_quantised()).unwrap_or(8) };
         let decoded = dtype.decode_to_vec(&dtype.encode_to_vec(&values));
         let squares: f32 = values.iter().zip(&decoded).map(|(a, b)| (a - b) * (a - b)).sum();
         let (error, step) = ((squares / 4096.0).sqrt(), 2.0 / (1 << bits) as f32);
-        assert!(error < 0.4 * step, "{dtype}: error {error}, step {step}");
+        // Codebooks are made for bell-shaped values, not even ones.
+        let share = if dtype.name().starts_with("IQ") && bits < 4 { 0.55 } else { 0.4 };
+        assert!(error < share * step, "{dtype}: error {error}, step {step}");
     }
 }
 

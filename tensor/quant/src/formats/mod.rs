@@ -19,16 +19,24 @@ mod sub_scales;
 
 use half::f16;
 
+use crate::fit::Effort;
+
 /// A format's sizes, and its functions over any number of blocks. `encode` is given zeroed bytes.
 pub(crate) struct Codec {
     pub block_len: usize,
     pub block_bytes: usize,
     pub decode: fn(&[u8], &mut [f32]),
-    pub encode: fn(&[f32], &mut [u8]),
+    pub encode: fn(&[f32], Effort, &mut [u8]),
 }
 
-/// Makes a [`Codec`] from two functions over one block.
+/// Makes a [`Codec`] from a decoder of one block, and either an encoder of one or a grid and a packer.
 macro_rules! codec {
+    ($len:literal values in $bytes:literal bytes, $decode:expr, $grid:expr, $pack:expr) => {
+        $crate::formats::Codec {
+            encode: |values, effort, bytes| $grid.encode::<$bytes>(values, effort, bytes, $pack),
+            ..codec!($len values in $bytes bytes, $decode, |_, _| {})
+        }
+    };
     ($len:literal values in $bytes:literal bytes, $decode:expr, $encode:expr) => {
         $crate::formats::Codec {
             block_len: $len,
@@ -37,7 +45,7 @@ macro_rules! codec {
                 let decode: fn(&[u8; $bytes], &mut [f32; $len]) = $decode;
                 bytes.as_chunks().0.iter().zip(values.as_chunks_mut().0).for_each(|(b, v)| decode(b, v));
             },
-            encode: |values, bytes| {
+            encode: |values, _, bytes| {
                 let encode: fn(&[f32; $len], &mut [u8; $bytes]) = $encode;
                 values.as_chunks().0.iter().zip(bytes.as_chunks_mut().0).for_each(|(v, b)| encode(v, b));
             },
@@ -50,14 +58,12 @@ fn read_scale(block: &[u8], at: usize) -> f32 {
     f16::from_le_bytes([block[at], block[at + 1]]).to_f32()
 }
 
-/// Stores `scale` in half precision and returns the value that a decoder will see.
-fn write_scale(block: &mut [u8], at: usize, scale: f32) -> f32 {
+fn write_scale(block: &mut [u8], at: usize, scale: f32) {
     block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-    read_scale(block, at)
 }
 
 /// The value of largest magnitude, with its sign.
-fn extreme(values: &[f32]) -> f32 {
+pub(crate) fn extreme(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |best, &value| if value.abs() > best.abs() { value } else { best })
 }
 
@@ -95,5 +101,19 @@ impl BitPlane {
     fn set(self, block: &mut [u8], element: usize, bits: i32) {
         let (byte, shift) = self.locate(element);
         block[byte] |= ((bits & ((1 << self.width) - 1)) << shift) as u8;
+    }
+
+    /// Stores the `bits` of each of `numbers`, which fill the plane.
+    #[inline(always)]
+    fn fill(self, block: &mut [u8], numbers: &[i8], bits: impl Fn(i8) -> i8) {
+        let (layers, mask) = (8 / self.width, (1 << self.width) - 1);
+        let rows = block[self.start..].chunks_exact_mut(self.stride);
+        for (bytes, numbers) in rows.zip(numbers.chunks_exact(layers * self.stride)) {
+            for (index, byte) in bytes.iter_mut().enumerate() {
+                let field =
+                    |layer| (bits(numbers[layer * self.stride + index]) as u8 & mask) << (layer * self.width);
+                *byte = (0..layers).fold(0, |byte, layer| byte | field(layer));
+            }
+        }
     }
 }

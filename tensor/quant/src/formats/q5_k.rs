@@ -1,8 +1,16 @@
 //! Q5_K: a header of scales and minimums, 256 fifth bits, then 256 nibbles.
 
 use super::{BitPlane, Codec, codec, sub_scales::Groups};
+use crate::fit::{Based, Fit, Grid};
 
-pub(crate) const CODEC: Codec = codec!(256 values in 176 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(256 values in 176 bytes, decode, GRID, pack);
+const GRID: Grid<Based> = Grid {
+    levels: Based(31),
+    group_len: 32,
+    sub_scales: Some((0, 63)),
+    reach: (1.25, 0.75),
+    tries: (24, 48),
+};
 
 /// The bits of each level above the fourth.
 pub const HIGH: BitPlane = BitPlane { start: 16, width: 1, stride: 32 };
@@ -14,11 +22,8 @@ fn decode(block: &[u8; 176], values: &mut [f32; 256]) {
     *values = std::array::from_fn(|i| groups.value(i, HIGH.get(block, i) << 4 | LOW.get(block, i)));
 }
 
-fn encode(values: &[f32; 256], block: &mut [u8; 176]) {
-    let groups = Groups::fit(values, 31, block);
-    for (i, &value) in values.iter().enumerate() {
-        let level = groups.level(i, value, 31);
-        HIGH.set(block, i, level >> 4);
-        LOW.set(block, i, level);
-    }
+fn pack(fit: &Fit, block: &mut [u8; 176]) {
+    Groups::write(fit, block);
+    HIGH.fill(block, fit.levels, |level| level >> 4);
+    LOW.fill(block, fit.levels, |level| level);
 }

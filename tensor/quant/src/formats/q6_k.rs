@@ -3,9 +3,17 @@
 
 use std::array::from_fn;
 
-use super::{BitPlane, Codec, codec, extreme, nearest, read_scale, write_scale};
+use super::{BitPlane, Codec, codec, read_scale, write_scale};
+use crate::fit::{Centred, Fit, Grid};
 
-pub(crate) const CODEC: Codec = codec!(256 values in 210 bytes, decode, encode);
+pub(crate) const CODEC: Codec = codec!(256 values in 210 bytes, decode, GRID, pack);
+const GRID: Grid<Centred> = Grid {
+    levels: Centred(-32, 31),
+    group_len: 16,
+    sub_scales: Some((-128, 127)),
+    reach: (8.0, 1.0),
+    tries: (16, 24),
+};
 
 /// The low four bits of each level.
 pub const LOW: BitPlane = BitPlane { start: 0, width: 4, stride: 64 };
@@ -26,16 +34,9 @@ fn decode(block: &[u8; 210], values: &mut [f32; 256]) {
     *values = from_fn(|i| steps[i / 16] * ((HIGH.get(block, i) << 4 | LOW.get(block, i)) - 32) as f32);
 }
 
-fn encode(values: &[f32; 256], block: &mut [u8; 210]) {
-    let wanted: [f32; 16] = from_fn(|group| extreme(&values[group * 16..][..16]) / -32.0);
-    let scale = write_scale(block, SCALE, extreme(&wanted) / -128.0);
-    for (group, step) in wanted.into_iter().enumerate() {
-        block[SUB_SCALES + group] = nearest(step, scale, -128, 127) as u8;
-    }
-    let steps = steps(block);
-    for (i, &value) in values.iter().enumerate() {
-        let level = nearest(value, steps[i / 16], -32, 31) + 32;
-        HIGH.set(block, i, level >> 4);
-        LOW.set(block, i, level);
-    }
+fn pack(fit: &Fit, block: &mut [u8; 210]) {
+    write_scale(block, SCALE, fit.scale);
+    block[SUB_SCALES..].iter_mut().zip(fit.sub_scales).for_each(|(byte, &sub_scale)| *byte = sub_scale as u8);
+    HIGH.fill(block, fit.levels, |level| (level + 32) >> 4);
+    LOW.fill(block, fit.levels, |level| level);
 }

@@ -2,7 +2,8 @@
 
 use std::array::from_fn;
 
-use super::{extreme, nearest, read_scale, write_scale};
+use super::{read_scale, write_scale};
+use crate::fit::Fit;
 
 /// Each group's values are `step * level - drop`.
 pub struct Groups {
@@ -24,27 +25,19 @@ impl Groups {
         }
     }
 
-    /// Writes a header under which levels `0..=top` span each group's values.
-    pub fn fit(values: &[f32; 256], top: i32, block: &mut [u8]) -> Self {
-        let group = |index: usize| values[index * 32..][..32].iter().copied();
-        let drops: [f32; 8] = from_fn(|g| -group(g).fold(0.0, f32::min));
-        let steps: [f32; 8] = from_fn(|g| (group(g).fold(0.0, f32::max) + drops[g]) / top as f32);
-        for (wanted, at, start, shift) in [(steps, 0, 4, 0), (drops, 2, 8, 4)] {
-            let scale = write_scale(block, at, extreme(&wanted) / 63.0);
-            let fields = wanted.map(|value| nearest(value, scale, 0, 63) as u8);
-            for g in 0..4 {
-                block[start + g] = fields[g] | (fields[g + 4] >> 4 << 6);
-                block[12 + g] |= (fields[g + 4] & 15) << shift;
+    pub fn write(fit: &Fit, block: &mut [u8]) {
+        write_scale(block, 0, fit.scale);
+        write_scale(block, 2, fit.min_scale);
+        for (fields, start, shift) in [(fit.sub_scales, 4, 0), (fit.minimums, 8, 4)] {
+            for group in 0..4 {
+                let (early, late) = (fields[group] as u8, fields[group + 4] as u8);
+                block[start + group] = early | (late >> 4 << 6);
+                block[12 + group] |= (late & 15) << shift;
             }
         }
-        Self::read(block)
     }
 
     pub fn value(&self, element: usize, level: i32) -> f32 {
         self.step[element / 32] * level as f32 - self.drop[element / 32]
-    }
-
-    pub fn level(&self, element: usize, value: f32, top: i32) -> i32 {
-        nearest(value + self.drop[element / 32], self.step[element / 32], 0, top)
     }
 }
