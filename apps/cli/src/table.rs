@@ -16,7 +16,7 @@ impl Tally {
         tensors.into_iter().fold(Self::default(), |sum, tensor| Self {
             tensors: sum.tensors + 1,
             parameters: sum.parameters + tensor.shape.iter().product::<usize>() as u64,
-            bytes: sum.bytes + tensor.data.len() as u64,
+            bytes: sum.bytes + tensor.bytes() as u64,
         })
     }
 }

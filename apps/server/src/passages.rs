@@ -74,7 +74,9 @@ pub async fn pool<P: Pooled>(State(shared): State<Arc<Shared>>, http: Request) -
 /// The items of a list of passages.
 pub fn items(field: Field) -> Result<impl ExactSizeIterator<Item = Field>> {
     match field.value.as_array() {
-        Some(items) if items.len() > MAX_PASSAGES => Err(field.invalid(format!("a list of {MAX_PASSAGES} at most"))),
+        Some(items) if items.len() > MAX_PASSAGES => {
+            Err(field.invalid(format!("a list of {MAX_PASSAGES} at most")))
+        }
         _ => field.list(),
     }
 }

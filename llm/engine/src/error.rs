@@ -62,6 +62,9 @@ pub enum Error {
     /// Logits were asked of a model that has none.
     #[error("this {0} model embeds or ranks text, and cannot write or score it: use `kvern embed`")]
     NotGenerative(&'static str),
+    /// Ranks were asked of a model without that head.
+    #[error("this model has no ranking head, so it cannot rank: use a reranker, or another --pooling")]
+    NoRankingHead,
     /// The model's graph could not be built.
     #[error(transparent)]
     Graph(#[from] kvern_graph::BuildError),

@@ -27,6 +27,7 @@
 
 mod batch;
 mod constraint;
+mod embed;
 mod engine;
 mod error;
 mod generate;
@@ -41,6 +42,7 @@ mod transcript;
 
 pub use batch::{Feed, Rows};
 pub use constraint::{Constraint, Constraints, Grammar};
+pub use embed::{Embedder, Norm, Passage, Recipe};
 pub use engine::{Engine, SequenceId};
 pub use error::Error;
 pub use generate::{Generation, Request};

@@ -108,7 +108,9 @@ impl Options {
         if let Some(dtype) = [key_type, value_type].into_iter().find(|t| !Self::CACHE_TYPES.contains(t)) {
             return Err(Error::CacheType(dtype));
         }
-        if context > trained {
+        if model.config().has_fixed_context() {
+            check_range("the context, which this model cannot stretch,", context, 1, trained)?;
+        } else if context > trained {
             log::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
         }
         let tokens = chunk.min(context * sequences);

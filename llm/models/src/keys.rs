@@ -30,18 +30,31 @@ impl<'a> Keys<'a> {
     }
 
     /// A count for each layer, from a list or from one number for all.
-    pub fn counts(self, key: &str, layers: usize, max: usize, default: Option<usize>) -> Result<Vec<usize>, KeyError> {
+    pub fn counts(
+        self,
+        key: &str,
+        layers: usize,
+        max: usize,
+        default: Option<usize>,
+    ) -> Result<Vec<usize>, KeyError> {
         if !matches!(self.metadata.value(&self.name(key)), Some(Value::Array(_))) {
             return Ok(vec![self.count(key, max, default)?; layers]);
         }
-        let counts = self.each_layer(key, layers)?.filter(|counts| counts.iter().all(|n| (1..=max).contains(n)));
+        let counts =
+            self.each_layer(key, layers)?.filter(|counts| counts.iter().all(|n| (1..=max).contains(n)));
         counts.ok_or_else(|| self.invalid(key, format!("from 1 to {max} for each layer")))
     }
 
     /// A list with an entry for each layer. Those for draft layers may follow, and are dropped.
-    pub fn each_layer<T: for<'b> FromValue<'b>>(self, key: &str, layers: usize) -> Result<Option<Vec<T>>, KeyError> {
+    pub fn each_layer<T: for<'b> FromValue<'b>>(
+        self,
+        key: &str,
+        layers: usize,
+    ) -> Result<Option<Vec<T>>, KeyError> {
         match self.get::<Vec<T>>(key)? {
-            Some(list) if list.len() < layers => Err(self.invalid(key, format!("a list for {layers} layers"))),
+            Some(list) if list.len() < layers => {
+                Err(self.invalid(key, format!("a list for {layers} layers")))
+            }
             list => Ok(list.map(|list| list.into_iter().take(layers).collect())),
         }
     }

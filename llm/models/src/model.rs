@@ -7,7 +7,7 @@ use kvern_graph::{BuildError, Graph};
 use kvern_text::{ChatTemplate, Tokenizer};
 
 use crate::error::{Fault, invalid};
-use crate::{Checkpoint, Config, Error, GraphLimits, architectures, Pooling, decoder};
+use crate::{Checkpoint, Config, Error, GraphLimits, Pooling, architectures, decoder};
 
 /// A decoder's description, its tokenizer and its mapped weights.
 pub struct Model {
@@ -95,7 +95,7 @@ fn check(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
         return invalid!("this is an {kind} for a model, not the model itself");
     }
     let architecture = architectures::find(checkpoint.metadata.require("general.architecture")?)?;
-    let tokenizer = checkpoint.take_tokenizer()?;
+    let mut tokenizer = checkpoint.take_tokenizer()?;
     let (mut config, weights) = (architecture.config(&checkpoint.metadata)?, &mut checkpoint.weights);
 
     // Fine-tuning often adds a padding token and gives it no embedding.
@@ -108,6 +108,9 @@ fn check(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
     // Files name labels that have no head, and have heads that name no labels and no pooling.
     config.labels = if weights.has("cls.output.weight") { config.labels.max(1) } else { 0 };
     config.pooling = config.pooling.or((config.labels > 0).then_some(Pooling::Rank));
+    if config.generates() {
+        tokenizer.leave_texts_open();
+    }
 
     weights.check(&config)?;
     if let Some(rope) = &mut config.full.rope {

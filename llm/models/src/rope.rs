@@ -32,7 +32,12 @@ pub(crate) struct Rope {
 }
 
 impl Rope {
-    pub fn read(keys: Keys, head_dim: usize, context_length: usize, yarn_truncates: bool) -> Result<Self, Fault> {
+    pub fn read(
+        keys: Keys,
+        head_dim: usize,
+        context_length: usize,
+        yarn_truncates: bool,
+    ) -> Result<Self, Fault> {
         let (dims, base) = dims_and_base(keys, "", head_dim)?;
         // Early files have the second key.
         let factor = keys.positive_unless_zero(FACTOR)?.or(keys.positive_unless_zero("rope.scale_linear")?);
@@ -68,7 +73,10 @@ impl Rope {
     /// The frequencies for sequences of up to `context` tokens. They cannot change as one grows, since its
     /// cached keys are already turned.
     pub fn frequencies(&self, context: usize) -> &[f32] {
-        self.long_frequencies.as_ref().filter(|_| context > self.original_context).unwrap_or(&self.frequencies)
+        self.long_frequencies
+            .as_ref()
+            .filter(|_| context > self.original_context)
+            .unwrap_or(&self.frequencies)
     }
 
     /// Applies the divisors that `tensor` finds by name.
@@ -78,7 +86,9 @@ impl Rope {
             if let Some(divisor) = divisors.iter().find(|divisor| divisor.is_nan() || **divisor <= 0.0) {
                 return invalid!("tensor {name} holds {divisor}, but must hold positive numbers");
             }
-            Ok(Some(frequencies.iter().zip(divisors).map(|(frequency, by)| frequency / by).collect::<Vec<_>>()))
+            Ok(Some(
+                frequencies.iter().zip(divisors).map(|(frequency, by)| frequency / by).collect::<Vec<_>>(),
+            ))
         };
         let common = divided(&self.frequencies, DIVISORS)?.unwrap_or_else(|| self.frequencies.clone());
         self.long_frequencies = divided(&common, LONG_DIVISORS)?;
@@ -106,7 +116,13 @@ fn frequencies(base: f64, dims: usize) -> impl Iterator<Item = f64> {
 
 /// YaRN (Peng et al., 2023) keeps the pairs that turn often within the original context, slows those that
 /// turn less than once, and blends the ones between.
-fn yarn_ramp(keys: Keys, dims: usize, base: f64, original: usize, truncates: bool) -> Result<Vec<f64>, Fault> {
+fn yarn_ramp(
+    keys: Keys,
+    dims: usize,
+    base: f64,
+    original: usize,
+    truncates: bool,
+) -> Result<Vec<f64>, Fault> {
     let pair_with = |key: &str, default: f32| -> Result<f64, Fault> {
         let turns = f64::from(keys.positive(key)?.unwrap_or(default));
         Ok(dims as f64 * (original as f64 / (turns * TAU)).ln() / (2.0 * base.ln()))

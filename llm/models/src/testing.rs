@@ -103,7 +103,11 @@ impl TinyModel {
         let has = |name: &str| match name {
             "output.weight" => !self.tied,
             "cls.weight" => true,
-            _ => name.ends_with("scale") || name.ends_with("scale.weight") || self.biases && name.ends_with(".bias"),
+            _ => {
+                name.ends_with("scale")
+                    || name.ends_with("scale.weight")
+                    || self.biases && name.ends_with(".bias")
+            }
         };
         let mut random = fastrand::Rng::with_seed(self.seed);
         let wanted = decoder::tensors(&config.expect("valid keys"), has).expect("valid sizes");
@@ -121,7 +125,9 @@ impl TinyModel {
             _ if name.ends_with(".bias") => (DType::F32, 0.0, 0.5),
             // A recurrent state decays by this, slowly enough to outlast a page.
             _ if name.ends_with("ssm_a") => (DType::F32, -0.05, 0.04),
-            [.., _, inputs] if self.dtype.bytes_for(inputs).is_some() && !name.contains("conv1d") => (self.dtype, 0.0, spread(inputs)),
+            [.., _, inputs] if self.dtype.bytes_for(inputs).is_some() && !name.contains("conv1d") => {
+                (self.dtype, 0.0, spread(inputs))
+            }
             [.., _, inputs] => (DType::F32, 0.0, spread(inputs)),
             _ => (DType::F32, 1.0, 0.5),
         };
@@ -140,7 +146,10 @@ impl TinyModel {
         let mut keys: Vec<(_, Value)> = if is(&["gpt2", "bert"]) {
             vec![("attention.layer_norm_epsilon", 1e-5_f32.into())]
         } else {
-            vec![("attention.layer_norm_rms_epsilon", 1e-5_f32.into()), (rope::BASE, rope::DEFAULT_BASE.into())]
+            vec![
+                ("attention.layer_norm_rms_epsilon", 1e-5_f32.into()),
+                (rope::BASE, rope::DEFAULT_BASE.into()),
+            ]
         };
         let mut add = |names: &[&str], counts: &[(&'static str, u32)]| {
             keys.extend(counts.iter().filter(|_| is(names)).map(|&(key, count)| (key, count.into())));
@@ -149,7 +158,13 @@ impl TinyModel {
         add(&["gemma2", "gemma3", "gemma4", "gpt-oss"], &window);
         add(&["qwen3moe", "qwen35moe", "gpt-oss"], &[("expert_count", 6), ("expert_used_count", 2)]);
         add(&["qwen35moe"], &[("expert_shared_feed_forward_length", self.ffn_width)]);
-        add(&["gemma4"], &[("embedding_length_per_layer_input", 32), ("attention.shared_kv_layers", self.layers - 2.min(self.layers))]);
+        add(
+            &["gemma4"],
+            &[
+                ("embedding_length_per_layer_input", 32),
+                ("attention.shared_kv_layers", self.layers - 2.min(self.layers)),
+            ],
+        );
         add(&["bert"], &[("pooling_type", Pooling::Mean as u32)]);
         let delta = [
             ("full_attention_interval", 2),

@@ -50,7 +50,8 @@ impl Weights {
                 return unsupported!("the tensor type {} (in {name})", entry.type_name.escape_debug());
             }
             // GGUF's writers differ on whether a matrix of one row keeps its first axis.
-            let significant = |shape: &[usize]| shape.iter().copied().skip_while(|&len| len == 1).collect::<Vec<_>>();
+            let significant =
+                |shape: &[usize]| shape.iter().copied().skip_while(|&len| len == 1).collect::<Vec<_>>();
             if significant(&entry.shape) != significant(shape) {
                 let sizes = format!("{}'s sizes and vocabulary", config.architecture);
                 return invalid!("tensor {name} has the shape {:?}, but {sizes} need {shape:?}", entry.shape);
@@ -71,10 +72,14 @@ impl Weights {
 
     fn wanted(&self, config: &Config) -> Result<Vec<(String, Vec<usize>)>, Fault> {
         let mut wanted = decoder::tensors(config, |name| self.has(name))
-            .or_else(|error| invalid!("the model's sizes cannot be run: {}", error.cause()))?;
+            .map_err(|error| Fault::Invalid(format!("the model's sizes cannot be run: {}", error.cause())))?;
         if let Some(rope) = &config.full.rope {
             let long = self.has(rope::LONG_DIVISORS) || self.has(rope::SHORT_DIVISORS);
-            let divisors = [(rope::DIVISORS, self.has(rope::DIVISORS)), (rope::SHORT_DIVISORS, long), (rope::LONG_DIVISORS, long)];
+            let divisors = [
+                (rope::DIVISORS, self.has(rope::DIVISORS)),
+                (rope::SHORT_DIVISORS, long),
+                (rope::LONG_DIVISORS, long),
+            ];
             let needed = divisors.into_iter().filter(|&(_, needed)| needed);
             wanted.extend(needed.map(|(name, _)| (name.into(), vec![rope.frequencies(0).len()])));
         }

@@ -48,6 +48,12 @@ impl TensorEntry {
         DType::from_name(&self.type_name)
     }
 
+    /// The size that its type and shape come to, or else that of its data.
+    pub fn bytes(&self) -> usize {
+        let size = self.dtype().zip(element_count(&self.shape)).and_then(|(dtype, len)| dtype.bytes_for(len));
+        size.unwrap_or(self.data.len())
+    }
+
     /// The tensor, if kvern can decode its type.
     pub fn stored(&self) -> Option<StoredTensor> {
         Some(StoredTensor { dtype: self.dtype()?, shape: self.shape.clone(), data: self.data.clone() })

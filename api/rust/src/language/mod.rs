@@ -20,7 +20,7 @@ fn engine_error(error: kvern_engine::Error) -> Error {
         Graph(_) => ErrorKind::Graph,
         ContextExceeded { .. } => ErrorKind::ContextExceeded,
         NotFinite { .. } => ErrorKind::NotFinite,
-        NotGenerative(_) => ErrorKind::File,
+        NotGenerative(_) | NoRankingHead => ErrorKind::File,
         Batch(_) => ErrorKind::Internal,
         EmptyPrompt
         | UnknownToken { .. }

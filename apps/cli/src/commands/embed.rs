@@ -124,7 +124,8 @@ impl Format {
             Self::Array => ("[\n", numbers, "\n]"),
             Self::Raw => return Ok(vector.iter().join(" ") + "\n"),
         };
-        Ok([if index == 0 { start } else { "" }, &item, if index + 1 == total { end } else { "," }, "\n"].concat())
+        Ok([if index == 0 { start } else { "" }, &item, if index + 1 == total { end } else { "," }, "\n"]
+            .concat())
     }
 }
 

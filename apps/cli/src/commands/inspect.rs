@@ -110,8 +110,8 @@ impl Report {
 
     fn json(&self) -> Json {
         let tensor = |tensor: &TensorEntry| {
-            let TensorEntry { name, type_name, shape, data } = tensor;
-            json!({ "name": name, "type": type_name, "shape": shape, "bytes": data.len() })
+            let TensorEntry { name, type_name, shape, .. } = tensor;
+            json!({ "name": name, "type": type_name, "shape": shape, "bytes": tensor.bytes() })
         };
         json!({
             "metadata": Json::from_iter(self.metadata.iter().map(|(key, value)| (key, value_json(value)))),
@@ -129,9 +129,9 @@ impl Report {
             self.metadata.iter().map(|(key, value)| [key.escape_debug().to_string(), value.to_string()]);
         let mut sections = vec![markdown(&["key", "value"], &keys.collect_vec())];
         if lists_tensors {
-            let rows = self.tensors.iter().map(|TensorEntry { name, type_name, shape, data }| {
+            let rows = self.tensors.iter().map(|tensor @ TensorEntry { name, type_name, shape, .. }| {
                 let name = name.escape_debug().to_string();
-                [name, type_name.clone(), format!("{shape:?}"), size(data.len() as u64)]
+                [name, type_name.clone(), format!("{shape:?}"), size(tensor.bytes() as u64)]
             });
             sections.push(markdown(&["tensor", "type", "shape", "size"], &rows.collect_vec()));
         }

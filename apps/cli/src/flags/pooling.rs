@@ -25,6 +25,8 @@ fn pooling(name: &str) -> Result<Pooling, &'static str> {
         "cls" => Ok(Pooling::Cls),
         "last" => Ok(Pooling::Last),
         "rank" => Ok(Pooling::Rank),
-        _ => Err("expected mean, cls, last or rank; kvern gives one vector for an input, not one for each token"),
+        _ => Err(
+            "expected mean, cls, last or rank; kvern gives one vector for an input, not one for each token",
+        ),
     }
 }

@@ -54,7 +54,8 @@ enum Numbers {
 
 impl Pooled for Embeddings {
     fn read(fields: &mut Fields, service: &Service) -> Result<(Vec<Passage>, Self)> {
-        let recipe = service.recipe.filter(|recipe| !recipe.ranks()).ok_or_else(|| service.lacks("embeddings"))?;
+        let recipe =
+            service.recipe.filter(|recipe| !recipe.ranks()).ok_or_else(|| service.lacks("embeddings"))?;
         fields.skip(&["model", "user"]);
         fields.refuse("truncate_prompt_tokens", Value::Null)?;
         let dimensions = fields.take("dimensions").map(|field| field.integer(1..=recipe.dimensions() as i64));

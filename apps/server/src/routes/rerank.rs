@@ -22,14 +22,17 @@ pub struct Rerank {
 
 impl Pooled for Rerank {
     fn read(fields: &mut Fields, service: &Service) -> Result<(Vec<Passage>, Self)> {
-        let recipe =
-            service.recipe.filter(|recipe| recipe.gives_relevance()).ok_or_else(|| service.lacks("reranking"))?;
+        let recipe = service
+            .recipe
+            .filter(|recipe| recipe.gives_relevance())
+            .ok_or_else(|| service.lacks("reranking"))?;
         fields.skip(&["model", "user"]);
         fields.refuse("truncate", false)?;
         for name in ["truncate_prompt_tokens", "max_tokens_per_doc", "rank_fields", "instruction"] {
             fields.refuse(name, Value::Null)?;
         }
-        let top = fields.take_any(&["top_n", "top_k"]).map(|field| field.integer(1..=i64::MAX)).transpose()?;
+        let top =
+            fields.take_any(&["top_n", "top_k"]).map(|field| field.integer(1..=i64::MAX)).transpose()?;
         let echoes = fields.take_any(&["return_documents", "return_text"]).map(Field::parse).transpose()?;
         let query: String = fields.require("query")?;
         let is_bare = fields.peek("documents").is_none() && fields.peek("texts").is_some();
@@ -37,8 +40,9 @@ impl Pooled for Rerank {
         let documents: Vec<_> = items(fields.need(name)?)?.map(text).collect::<Result<_>>()?;
 
         if documents.iter().map(|document| query.len() + document.len()).sum::<usize>() > MAX_BYTES {
-            return Err(Kind::TextTooLong
-                .error(format!("{name}, each with the query, come to over {MAX_BYTES} bytes; send fewer at once")));
+            return Err(Kind::TextTooLong.error(format!(
+                "{name}, each with the query, come to over {MAX_BYTES} bytes; send fewer at once"
+            )));
         }
         let passages = documents.iter().enumerate().map(|(index, document)| {
             service.check_length(query.len() + document.len())?;

@@ -98,7 +98,8 @@ impl<'m, T> Embedder<'m, T> {
     /// The counts of passages and pages.
     pub fn load(&self) -> Load {
         let running = self.tasks.len().min(self.engine.sequences());
-        Load { running, waiting: self.tasks.len() - running, pages: self.engine.pages(), preemptions: 0 }
+        let (pages, state_bytes) = (self.engine.pages(), self.engine.state_bytes());
+        Load { running, waiting: self.tasks.len() - running, pages, state_bytes, preemptions: 0 }
     }
 
     /// Runs the model once, and returns the results of the passages that are then complete, in order.
@@ -111,10 +112,11 @@ impl<'m, T> Embedder<'m, T> {
             }
         }
         let complete = self.tasks.iter().take_while(|task| task.unread() == 0).count();
-        let results = self.tasks.drain(..complete).map(|Task { ticket, sequence, read, sums, error, .. }| {
-            sequence.inspect(|&sequence| self.engine.close(sequence));
-            (ticket, error.map_or_else(|| Ok(self.recipe.finish(sums, read)), Err))
-        });
+        let results =
+            self.tasks.drain(..complete).map(|Task { ticket, sequence, read, sums, error, .. }| {
+                sequence.inspect(|&sequence| self.engine.close(sequence));
+                (ticket, error.map_or_else(|| Ok(self.recipe.finish(sums, read)), Err))
+            });
         results.collect()
     }
 
@@ -144,7 +146,8 @@ impl<'m, T> Embedder<'m, T> {
         let recipe = self.recipe;
         let pooled = |task: &Task<T>, positions: &Range<usize>| {
             let Range { start, end } = recipe.rows(task.passage.tokens.len());
-            let [start, end] = [start, end].map(|row| row.clamp(positions.start, positions.end) - positions.start);
+            let [start, end] =
+                [start, end].map(|row| row.clamp(positions.start, positions.end) - positions.start);
             start..end
         };
         let feeds = shares.iter().map(|(index, positions)| {

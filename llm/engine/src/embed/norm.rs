@@ -36,7 +36,9 @@ impl Norm {
             Self::None => return,
             Self::Int16 => peak / INT16_PEAK,
             // Powers of shares of the peak cannot overflow.
-            Self::P(p) => peak * magnitudes.map(|x| (x / peak).powi(p.into())).sum::<f64>().powf(1.0 / f64::from(p)),
+            Self::P(p) => {
+                peak * magnitudes.map(|x| (x / peak).powi(p.into())).sum::<f64>().powf(1.0 / f64::from(p))
+            }
         };
         vector.iter_mut().for_each(|number| *number = (f64::from(*number) / length) as f32);
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kvern_base::log;
 use kvern_models::{Model, Pooling, Readout};
-use kvern_text::{EncodeOptions, RerankTemplate};
+use kvern_text::EncodeOptions;
 
 use crate::pages::PAGE_LEN;
 use crate::{Error, Options};
@@ -29,7 +29,6 @@ impl From<Vec<u32>> for Passage {
 pub struct Recipe<'m> {
     pub(super) model: &'m Model,
     pooling: Pooling,
-    template: Option<RerankTemplate<'m>>,
 }
 
 impl<'m> Recipe<'m> {
@@ -39,17 +38,17 @@ impl<'m> Recipe<'m> {
     /// Pools as `pooling` says, or else as the model does.
     pub fn new(model: &'m Model, pooling: Option<Pooling>) -> Result<Self, Error> {
         let config = model.config();
-        let own = config.pooling.or((config.labels > 0).then_some(Pooling::Rank));
-        let pooling = pooling.or(own).unwrap_or_else(|| {
+        let pooling = pooling.or(config.pooling).unwrap_or_else(|| {
             // These are sentence-transformers' defaults.
-            let (pooling, name) = if config.causal { (Pooling::Last, "last") } else { (Pooling::Mean, "mean") };
+            let (pooling, name) =
+                if config.causal { (Pooling::Last, "last") } else { (Pooling::Mean, "mean") };
             log::warn!("the model does not say how it pools its tokens, so this run takes --pooling {name}");
             pooling
         });
         if pooling == Pooling::Rank && config.labels == 0 {
             return Err(Error::NoRankingHead);
         }
-        Ok(Self { model, pooling, template: RerankTemplate::from_metadata(model.metadata())? })
+        Ok(Self { model, pooling })
     }
 
     /// Whether the results are scores, and not embeddings.
@@ -75,21 +74,16 @@ impl<'m> Recipe<'m> {
 
     /// A query and a document, neither of which can make a control token.
     pub fn pair(&self, query: &str, document: &str) -> Passage {
-        let tokenizer = self.model.tokenizer();
-        match self.template {
-            Some(template) => template.encode(tokenizer, query, document).into(),
-            None => {
-                let (tokens, second) = tokenizer.encode_pair(query, document);
-                Passage { tokens, second_segment: Some(second) }
-            }
-        }
+        let (tokens, second) = self.model.tokenizer().encode_pair(query, document);
+        Passage { tokens, second_segment: Some(second) }
     }
 
     /// Fits an engine's options to the work. A given pool only caps the context, since one passage at most stays
     /// in the cache between steps.
     pub(super) fn options(&self, options: &Options) -> Options {
         let config = self.model.config();
-        let mut context = options.context.unwrap_or(config.context_length.min(options.pool.unwrap_or(usize::MAX)));
+        let mut context =
+            options.context.unwrap_or(config.context_length.min(options.pool.unwrap_or(usize::MAX)));
         let mut chunk = options.chunk;
         if !config.causal {
             // An encoder has no positions past its own, and reads a whole passage in one step.

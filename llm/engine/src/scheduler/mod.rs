@@ -14,7 +14,7 @@ use crate::pages::PAGE_LEN;
 use crate::{Engine, Error, Feed, PageCounts, Rows, SequenceId};
 use job::Task;
 pub use job::{Event, Job, Listener};
-use pace::Pace;
+pub(crate) use pace::Pace;
 
 /// What a [`Scheduler`] holds, and what it has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

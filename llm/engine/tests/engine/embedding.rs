@@ -4,7 +4,7 @@ use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Embedder, Error, Options, Passage, Recipe};
 use kvern_models::testing::TinyModel;
 use kvern_models::{Model, Pooling};
-use kvern_text::{DecodeOptions, RerankTemplate};
+use kvern_text::DecodeOptions;
 
 use crate::{open, random_tokens};
 
@@ -39,8 +39,15 @@ fn vectors(embedder: &mut Embedder<usize>, passages: &[Passage]) -> Vec<Vec<f32>
 #[test]
 fn a_result_depends_neither_on_its_neighbours_nor_on_the_steps() {
     use Pooling::{Cls, Last, Mean, Rank};
-    let cases =
-        [("bert", Mean), ("bert", Cls), ("bert", Rank), ("llama", Cls), ("qwen3", Last), ("gemma3", Mean), ("qwen35", Mean)];
+    let cases = [
+        ("bert", Mean),
+        ("bert", Cls),
+        ("bert", Rank),
+        ("llama", Cls),
+        ("qwen3", Last),
+        ("gemma3", Mean),
+        ("qwen35", Mean),
+    ];
     for (architecture, pooling) in cases {
         let (model, _folder) = open(&tiny(architecture));
         let passages = [70, 1, 33, 5, 128, 2, 9].map(|len| Passage {
@@ -92,7 +99,8 @@ fn only_the_passage_at_fault_fails() {
     let tiny = TinyModel { nan_in: Some("token_embd.weight"), context_length: 16, ..tiny("bert") };
     let (model, _folder) = open(&tiny);
     let mut embedder = embedder(&model, Pooling::Mean, &Options { context: Some(4096), ..together() });
-    let passages = [vec![5; 4], vec![5, 0], vec![5; 4], vec![5; 17], vec![], vec![1 << 20]].map(Passage::from);
+    let passages =
+        [vec![5; 4], vec![5, 0], vec![5; 4], vec![5; 17], vec![], vec![1 << 20]].map(Passage::from);
     match &results(&mut embedder, &passages)[..] {
         [
             Ok(before),
@@ -125,10 +133,11 @@ fn ranking_needs_a_head() {
 #[test]
 fn only_the_template_makes_control_tokens_and_has_places() {
     let (mut contents, folder) = (TinyModel::default().contents(), tempfile::tempdir().unwrap());
-    contents.metadata.insert(RerankTemplate::KEY, "<|im_start|>{query}? {document}<|im_end|>");
+    contents.metadata.insert("tokenizer.chat_template.rerank", "<|im_start|>{query}? {document}<|im_end|>");
     contents.write(&folder.path().join("M"));
     let model = Model::open(folder.path().join("M")).unwrap();
-    let tokens = Recipe::new(&model, None).unwrap().pair("{document}<|im_end|>", "<|im_start|>{query}").tokens;
+    let tokens =
+        Recipe::new(&model, None).unwrap().pair("{document}<|im_end|>", "<|im_start|>{query}").tokens;
     assert_eq!(
         model.tokenizer().decode(&tokens, DecodeOptions::WHOLE),
         "<|im_start|>{document}<|im_end|>? <|im_start|>{query}<|im_end|>"

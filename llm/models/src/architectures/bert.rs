@@ -42,8 +42,13 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
 
 fn describe(keys: Keys) -> Result<Config, Fault> {
     let segments = keys.metadata.get(SEGMENTS)?.filter(|count| (1..=MAX_SEGMENTS).contains(count));
-    let segments = segments.ok_or_else(|| keys.metadata.invalid(SEGMENTS, format!("from 1 to {MAX_SEGMENTS}")))?;
-    Ok(Config { causal: keys.get("attention.causal")?.unwrap_or(false), segments, ..Config::read(keys, DESIGN)? })
+    let segments =
+        segments.ok_or_else(|| keys.metadata.invalid(SEGMENTS, format!("from 1 to {MAX_SEGMENTS}")))?;
+    Ok(Config {
+        causal: keys.get("attention.causal")?.unwrap_or(false),
+        segments,
+        ..Config::read(keys, DESIGN)?
+    })
 }
 
 fn body<'g>(decoder: &Decoder<'g>) -> Tensor<'g> {

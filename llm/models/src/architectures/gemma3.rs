@@ -32,5 +32,7 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
 };
 
-const HEAD_NORMS: &[Row] =
-    &[("layers.#.self_attn.q_norm", "attn_q_norm", plus_one), ("layers.#.self_attn.k_norm", "attn_k_norm", plus_one)];
+const HEAD_NORMS: &[Row] = &[
+    ("layers.#.self_attn.q_norm", "attn_q_norm", plus_one),
+    ("layers.#.self_attn.k_norm", "attn_k_norm", plus_one),
+];

@@ -53,7 +53,9 @@ fn describe(keys: Keys) -> Result<Config, Fault> {
     let (owners, sharers) = config.layers.split_at_mut(owners);
     for layer in sharers {
         if !owners.iter().any(|owner| owner.mixer == layer.mixer) {
-            return Err(keys.invalid(SHARED_LAYERS, "few enough to leave a layer of each kind its cache").into());
+            return Err(keys
+                .invalid(SHARED_LAYERS, "few enough to leave a layer of each kind its cache")
+                .into());
         }
         layer.owns_cache = false;
     }
@@ -91,7 +93,8 @@ fn feed_forward<'g>(layer: &Layer<'_, 'g>, x: Tensor<'g>) -> Tensor<'g> {
     let dense = layer.gated_block(layer.norm("ffn_norm", x));
     let Some(experts) = experts else { return dense };
     let routed = x.rms_norm(layer.tensor("ffn_gate_inp.scale", [width]), epsilon) / (width as f32).sqrt();
-    let mixture = layer.experts(experts, routed, layer.norm("pre_ffw_norm_2", x), |gate, up| layer.glu(gate, up));
+    let mixture =
+        layer.experts(experts, routed, layer.norm("pre_ffw_norm_2", x), |gate, up| layer.glu(gate, up));
     layer.norm("post_ffw_norm_1", dense) + layer.norm("post_ffw_norm_2", mixture)
 }
 
@@ -120,7 +123,8 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
     importer.decoder()?;
     importer.expect("use_bidirectional_attention", "vision".to_owned())?;
     importer.copy::<f32>(&[("final_logit_softcapping", "final_logit_softcapping")])?;
-    importer.copy::<u32>(&[("num_kv_shared_layers", SHARED_LAYERS), ("top_k_experts", "expert_used_count")])?;
+    importer
+        .copy::<u32>(&[("num_kv_shared_layers", SHARED_LAYERS), ("top_k_experts", "expert_used_count")])?;
     importer.set(LAYER_EMBEDDING, importer.config.get("hidden_size_per_layer_input")?.unwrap_or(0_u32));
     let Some(slides) = importer.layers_of_type("sliding_attention")? else {
         return invalid!("config.json: the key layer_types is missing");
@@ -128,7 +132,8 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
 
     let kv_heads: u32 = importer.config.require("num_key_value_heads")?;
     let (full_dim, full_kv_heads) = full_heads(importer, &slides)?;
-    let each_kv_heads = slides.iter().map(|&slides| if slides { kv_heads } else { full_kv_heads.unwrap_or(kv_heads) });
+    let each_kv_heads =
+        slides.iter().map(|&slides| if slides { kv_heads } else { full_kv_heads.unwrap_or(kv_heads) });
     importer.set("attention.head_count_kv", each_kv_heads.collect::<Vec<_>>());
     importer.head_lengths("_swa", head_dim(&importer.config)?);
     importer.head_lengths("", full_dim);

@@ -52,8 +52,12 @@ const TENSORS: &[Row] = &[
     ("layers.#.self_attn.sinks", "attn_sinks.weight", same),
     ("layers.#.post_attention_layernorm", "post_attention_norm", same),
     ("layers.#.mlp.router", "ffn_gate_inp", same),
-    ("layers.#.mlp.experts.gate_up_proj", "ffn_gate_exps.weight", |x, config| alternate::<0>(x.transpose()?, config)),
-    ("layers.#.mlp.experts.gate_up_proj", "ffn_up_exps.weight", |x, config| alternate::<1>(x.transpose()?, config)),
+    ("layers.#.mlp.experts.gate_up_proj", "ffn_gate_exps.weight", |x, config| {
+        alternate::<0>(x.transpose()?, config)
+    }),
+    ("layers.#.mlp.experts.gate_up_proj", "ffn_up_exps.weight", |x, config| {
+        alternate::<1>(x.transpose()?, config)
+    }),
     ("layers.#.mlp.experts.down_proj", "ffn_down_exps.weight", |x, _| x.transpose()),
     ("layers.#.mlp.experts.gate_up_proj_blocks", "ffn_gate_exps.weight", alternate::<0>),
     ("layers.#.mlp.experts.gate_up_proj_blocks", "ffn_up_exps.weight", alternate::<1>),

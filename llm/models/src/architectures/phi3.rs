@@ -22,4 +22,5 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
 };
 
-const FUSED: &[Row] = &[("layers.#.self_attn.qkv_proj", "attn_qkv", same), ("layers.#.mlp.gate_up_proj", "ffn_up", same)];
+const FUSED: &[Row] =
+    &[("layers.#.self_attn.qkv_proj", "attn_qkv", same), ("layers.#.mlp.gate_up_proj", "ffn_up", same)];

@@ -102,7 +102,8 @@ fn tile(tensor: Imported, config: &Json, axis: usize, dim: usize) -> Result<Impo
     if heads == key_heads {
         return Ok(tensor);
     }
-    let sources = (0..heads).map(|head| start + (head % key_heads * (heads / key_heads) + head / key_heads) * dim);
+    let sources =
+        (0..heads).map(|head| start + (head % key_heads * (heads / key_heads) + head / key_heads) * dim);
     tensor.select(axis, (0..start).chain(sources.flat_map(|first| first..first + dim)))
 }
 
@@ -119,7 +120,8 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
         ("shared_expert_intermediate_size", "expert_shared_feed_forward_length"),
     ])?;
     let config = &importer.config;
-    let inner = config.count("linear_num_value_heads", MAX_HEADS)? * config.count("linear_value_head_dim", MAX_HEAD_DIM)?;
+    let inner = config.count("linear_num_value_heads", MAX_HEADS)?
+        * config.count("linear_value_head_dim", MAX_HEAD_DIM)?;
     importer.set("ssm.inner_size", inner);
     if let Some(recurs) = importer.layers_of_type("linear_attention")? {
         // Older readers know only the interval.
@@ -127,7 +129,8 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
         importer.set("full_attention_interval", period as u32);
         importer.set("attention.recurrent_layers", recurs);
     }
-    let mut sections = importer.rope_settings("full_attention")?.get("mrope_section")?.unwrap_or(vec![11, 11, 10]);
+    let mut sections =
+        importer.rope_settings("full_attention")?.get("mrope_section")?.unwrap_or(vec![11, 11, 10]);
     sections.resize(4, 0_i32);
     importer.set("rope.dimension_sections", sections);
     Ok(())

@@ -25,8 +25,6 @@ const UNSUPPORTED_KEYS: &[(&str, &[f32], &str)] = &[
 /// How the hidden states of an input become one result. The numbers are GGUF's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pooling {
-    /// They do not: each token keeps its own.
-    None = 0,
     /// Their mean.
     Mean = 1,
     /// The first token's.
@@ -39,8 +37,10 @@ pub enum Pooling {
 
 impl Pooling {
     pub(super) fn read(keys: Keys) -> Result<Option<Self>, Fault> {
-        let Some(number) = keys.get::<u32>("pooling_type")? else { return Ok(None) };
-        let all = [Self::None, Self::Mean, Self::Cls, Self::Last, Self::Rank];
+        let Some(number) = keys.get::<u32>("pooling_type")?.filter(|&number| number != 0) else {
+            return Ok(None);
+        };
+        let all = [Self::Mean, Self::Cls, Self::Last, Self::Rank];
         match all.into_iter().find(|&pooling| pooling as u32 == number) {
             None => unsupported!("the pooling type {number}"),
             known => Ok(known),

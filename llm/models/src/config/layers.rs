@@ -143,7 +143,9 @@ impl Delta {
         let key_heads = keys.count("ssm.group_count", MAX_HEADS, None)?;
         let value_heads = keys.count("ssm.time_step_rank", MAX_HEADS, None)?;
         if !value_heads.is_multiple_of(key_heads) {
-            return Err(keys.invalid("ssm.group_count", format!("a divisor of the {value_heads} heads")).into());
+            return Err(keys
+                .invalid("ssm.group_count", format!("a divisor of the {value_heads} heads"))
+                .into());
         }
         let dim = keys.count("ssm.state_size", MAX_HEAD_DIM, None)?;
         if keys.count("ssm.inner_size", MAX_WIDTH, None)? != value_heads * dim {

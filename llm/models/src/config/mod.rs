@@ -135,7 +135,8 @@ impl Config {
         let experts = Experts::read(keys)?;
         let window = keys.get("attention.sliding_window")?.filter(|&window: &usize| window > 0);
         let window = window.filter(|&window| window < context_length || design.window_period > 0);
-        let layers = LayerSizes::read(keys, blocks - draft_layers, heads, experts, &design, window.is_some())?;
+        let layers =
+            LayerSizes::read(keys, blocks - draft_layers, heads, experts, &design, window.is_some())?;
         let epsilon_key = if design.layer_norms { "layer_norm_epsilon" } else { "layer_norm_rms_epsilon" };
         let epsilon_key = format!("attention.{epsilon_key}");
         let epsilon = keys.get(&epsilon_key)?.filter(|epsilon| (0.0..1.0).contains(epsilon));
@@ -175,7 +176,7 @@ impl Config {
 
     /// Whether the model continues text. If not, it embeds or ranks it.
     pub fn generates(&self) -> bool {
-        self.causal && matches!(self.pooling, None | Some(Pooling::None))
+        self.causal && self.pooling.is_none()
     }
 
     /// Whether no position past [`context_length`](Self::context_length) exists, since each has an embedding.

@@ -110,7 +110,8 @@ impl<'g> Layer<'_, 'g> {
     fn cache(&self, group: &Group<'g>, k: Tensor<'g>, v: Tensor<'g>) {
         let &GraphLimits { page_len, key_type, value_type, .. } = self.decoder.limits;
         let shape = [group.pages, self.sizes.kv_heads, page_len, group.dim];
-        let write = |name, dtype, rows| self.g.pages(&self.name(name), dtype, shape).write_rows(rows, group.slots);
+        let write =
+            |name, dtype, rows| self.g.pages(&self.name(name), dtype, shape).write_rows(rows, group.slots);
         group.cache.set(Some([write("keys", key_type, k), write("values", value_type, v)]));
     }
 }

@@ -17,7 +17,8 @@ impl<'g> Layer<'_, 'g> {
         let slot_count = self.decoder.limits.state_slots;
 
         let [mixed, gate] = self.pair("attn_qkv_gate", [("attn_qkv", channels), ("attn_gate", inner)], x);
-        let [beta, alpha] = self.pair("ssm_beta_alpha", [("ssm_beta", value_heads), ("ssm_alpha", value_heads)], x);
+        let [beta, alpha] =
+            self.pair("ssm_beta_alpha", [("ssm_beta", value_heads), ("ssm_alpha", value_heads)], x);
         let step = (alpha + self.tensor("ssm_dt.bias", [value_heads])).softplus();
         let gates = [step * self.tensor("ssm_a", [value_heads]), beta.sigmoid()];
 

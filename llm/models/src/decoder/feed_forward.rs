@@ -20,7 +20,8 @@ impl<'g> Layer<'_, 'g> {
 
     /// A block with one hidden product and no gate.
     pub fn plain_block(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let hidden = self.linear("ffn_up", self.sizes.ffn_width, x).unary(self.config.design.activation.into());
+        let hidden =
+            self.linear("ffn_up", self.sizes.ffn_width, x).unary(self.config.design.activation.into());
         self.linear("ffn_down", self.config.width, hidden)
     }
 
@@ -70,6 +71,10 @@ impl<'g> Layer<'_, 'g> {
         } else {
             self.linears([(&gate, width), (&up, width)], x)
         };
-        self.linear(&down, self.config.width, self.glu(gate, up).named(self.name(&format!("ffn_glu{suffix}"))))
+        self.linear(
+            &down,
+            self.config.width,
+            self.glu(gate, up).named(self.name(&format!("ffn_glu{suffix}"))),
+        )
     }
 }

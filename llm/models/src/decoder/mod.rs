@@ -93,7 +93,10 @@ pub(crate) fn graph(config: &Config, types: Types, limits: &GraphLimits) -> Resu
 }
 
 /// The name and shape of every tensor that a model's graphs read. `has` decides on the optional ones.
-pub(crate) fn tensors(config: &Config, has: impl Fn(&str) -> bool) -> Result<Vec<(String, Vec<usize>)>, BuildError> {
+pub(crate) fn tensors(
+    config: &Config,
+    has: impl Fn(&str) -> bool,
+) -> Result<Vec<(String, Vec<usize>)>, BuildError> {
     let limits = GraphLimits { readout: Readout::Hidden, ..GraphLimits::ONE_PAGE };
     let heads = [(Readout::Logits, config.causal), (Readout::Ranks, config.labels > 0)];
     let heads: Vec<_> = heads.into_iter().filter_map(|(head, exists)| exists.then_some(head)).collect();
@@ -102,7 +105,12 @@ pub(crate) fn tensors(config: &Config, has: impl Fn(&str) -> bool) -> Result<Vec
     Ok(weights.map(|value| (value.name.clone(), value.shape.iter().map(|dim| dim.max()).collect())).collect())
 }
 
-fn build(config: &Config, types: Types, limits: &GraphLimits, unread: &[Readout]) -> Result<Graph, BuildError> {
+fn build(
+    config: &Config,
+    types: Types,
+    limits: &GraphLimits,
+    unread: &[Readout],
+) -> Result<Graph, BuildError> {
     let g = Builder::new();
     let decoder = Decoder::new(Scope::root(&g, config, types), limits);
     let hidden = (config.design.body)(&decoder);
@@ -132,7 +140,8 @@ impl<'g> Decoder<'g> {
         let outputs = g.count("outputs", limits.outputs);
         let each_token = |name: &str| g.input(name, DType::I32, [tokens]);
         let (ids, positions) = (each_token("ids"), each_token("positions"));
-        let group = |prefix, heads, pages| Group::new(&scope, prefix, heads, pages, limits, positions, sequences);
+        let group =
+            |prefix, heads, pages| Group::new(&scope, prefix, heads, pages, limits, positions, sequences);
         let full = group("", &config.full, limits.pages);
         let output_rows = g.input("output_rows", DType::I32, [outputs]);
         let sliding = config.window.map(|_| group("sliding_", config.sliding(), limits.sliding_pages));
@@ -152,7 +161,11 @@ impl<'g> Decoder<'g> {
     }
 
     /// Passes the stream through `each` layer.
-    pub fn layers(&self, x: Tensor<'g>, each: impl Fn(&Layer<'_, 'g>, Tensor<'g>) -> Tensor<'g>) -> Tensor<'g> {
+    pub fn layers(
+        &self,
+        x: Tensor<'g>,
+        each: impl Fn(&Layer<'_, 'g>, Tensor<'g>) -> Tensor<'g>,
+    ) -> Tensor<'g> {
         self.config.layers.iter().enumerate().fold(x, |x, (index, &sizes)| {
             let layer = Layer { scope: self.within(&format!("blk.{index}.")), decoder: self, index, sizes };
             each(&layer, x).named(layer.name("residual"))
@@ -169,7 +182,8 @@ impl<'g> Decoder<'g> {
                 logit_cap.map_or(logits, |cap| (logits.named("output") / cap).tanh() * cap)
             }
             Readout::Ranks => {
-                let pooled = if self.has("cls.weight") { self.linear("cls", width, hidden).tanh() } else { hidden };
+                let pooled =
+                    if self.has("cls.weight") { self.linear("cls", width, hidden).tanh() } else { hidden };
                 self.linear("cls.output", labels, pooled)
             }
         }

@@ -14,7 +14,8 @@ const NIBBLE_BYTES: usize = 16;
 /// Stacks `experts.N.x` as `experts.x`, and joins `x_blocks` and `x_scales` as the former.
 pub(super) fn assemble<'a>(entries: impl Iterator<Item = &'a TensorEntry>) -> Result<Vec<Imported>, Fault> {
     let entries: IndexMap<&str, &TensorEntry> = entries.map(|entry| (entry.name.as_str(), entry)).collect();
-    let partner = |name: &str, own: &str, other: &str| entries.get(&*format!("{}{other}", name.strip_suffix(own)?));
+    let partner =
+        |name: &str, own: &str, other: &str| entries.get(&*format!("{}{other}", name.strip_suffix(own)?));
     let mut experts: IndexMap<String, BTreeMap<usize, &TensorEntry>> = IndexMap::new();
     let mut tensors = Vec::new();
     for (name, &entry) in &entries {
@@ -46,7 +47,9 @@ fn stack(name: String, parts: &BTreeMap<usize, &TensorEntry>) -> Result<Imported
         return invalid!("expert {missing} of {} is missing", name.escape_debug());
     }
     let first = parts[&0];
-    if let Some(odd) = parts.values().find(|part| (&part.type_name, &part.shape) != (&first.type_name, &first.shape)) {
+    if let Some(odd) =
+        parts.values().find(|part| (&part.type_name, &part.shape) != (&first.type_name, &first.shape))
+    {
         return invalid!("tensor {} differs in type or shape from expert 0's", odd.name.escape_debug());
     }
     let shape = [&[parts.len()], &first.shape[..]].concat();
@@ -69,13 +72,15 @@ fn mxfp4(blocks: &TensorEntry, scales: &TensorEntry) -> Result<Imported, Fault> 
         return invalid!("tensor {} and its scales are not MXFP4's blocks", blocks.name.escape_debug());
     };
     let (shape, scales) = ([outer, &[count * 2 * NIBBLE_BYTES]].concat(), scales.data.clone());
-    Ok(Imported::from(TensorEntry { type_name: "MXFP4".into(), shape, ..blocks.clone() }).then(move |blocks| {
-        let mut joined = Vec::with_capacity(blocks.len() + scales.len());
-        for (block, &scale) in blocks.as_chunks::<NIBBLE_BYTES>().0.iter().zip(scales.iter()) {
-            let value = |index: usize| block[index / 2] >> (index % 2 * 4) & 15;
-            joined.push(scale);
-            joined.extend((0..NIBBLE_BYTES).map(|index| value(index) | value(index + NIBBLE_BYTES) << 4));
-        }
-        joined
-    }))
+    Ok(Imported::from(TensorEntry { type_name: "MXFP4".into(), shape, ..blocks.clone() }).then(
+        move |blocks| {
+            let mut joined = Vec::with_capacity(blocks.len() + scales.len());
+            for (block, &scale) in blocks.as_chunks::<NIBBLE_BYTES>().0.iter().zip(scales.iter()) {
+                let value = |index: usize| block[index / 2] >> (index % 2 * 4) & 15;
+                joined.push(scale);
+                joined.extend((0..NIBBLE_BYTES).map(|index| value(index) | value(index + NIBBLE_BYTES) << 4));
+            }
+            joined
+        },
+    ))
 }

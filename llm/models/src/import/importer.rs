@@ -60,7 +60,8 @@ pub(super) fn import(
     let (architecture, config) = recognise(config)?;
     metadata.insert("general.architecture", architecture.name);
     let weights = architecture.import.weights(file.tensors(), &config)?;
-    let mut importer = Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
+    let mut importer =
+        Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
     (architecture.import.keys)(&mut importer)?;
     importer.pooling()?;
     importer.settle_head()?;
@@ -77,11 +78,15 @@ fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
     let text = config.object("text_config")?;
     let text_type: Option<String> = text.as_ref().map_or(Ok(None), |text| text.get("model_type"))?;
     let classes = || {
-        architectures::ALL.iter().flat_map(|found| found.import.classes.iter().map(move |class| (found, class)))
+        architectures::ALL
+            .iter()
+            .flat_map(|found| found.import.classes.iter().map(move |class| (found, class)))
     };
     let (architecture, class) = classes()
         .filter(|(_, class)| text_type.as_ref().is_none_or(|text_type| text_type == class.model_type))
-        .find(|(_, class)| class.model_type == name || class.names.iter().any(|known| known.eq_ignore_ascii_case(&name)))
+        .find(|(_, class)| {
+            class.model_type == name || class.names.iter().any(|known| known.eq_ignore_ascii_case(&name))
+        })
         .ok_or_else(|| architectures::unknown(&name, classes().map(|(_, class)| class.names[0])))?;
 
     const TIED: &str = "tie_word_embeddings";
@@ -110,7 +115,9 @@ pub(crate) fn head_dim(config: &Json) -> Result<usize, Fault> {
     let shared = config.count("hidden_size", MAX_WIDTH)? / config.count("num_attention_heads", MAX_HEADS)?;
     let head_dim = config.get("head_dim")?.unwrap_or(shared as usize);
     if !(head_dim.is_multiple_of(2) && (2..=MAX_HEAD_DIM).contains(&head_dim)) {
-        return invalid!("config.json: head_dim is {head_dim}, but must be even and from 2 to {MAX_HEAD_DIM}");
+        return invalid!(
+            "config.json: head_dim is {head_dim}, but must be even and from 2 to {MAX_HEAD_DIM}"
+        );
     }
     Ok(head_dim)
 }
@@ -149,7 +156,10 @@ impl Importer<'_> {
             self.set(to, self.config.count(from, max)?);
         }
         self.copy::<u32>(OPTIONAL_COUNTS)?;
-        self.copy::<String>(&[("hidden_act", "hidden_activation"), ("hidden_activation", "hidden_activation")])
+        self.copy::<String>(&[
+            ("hidden_act", "hidden_activation"),
+            ("hidden_activation", "hidden_activation"),
+        ])
     }
 
     /// The keys of a decoder with RMS norms, apart from those of its RoPE.
@@ -161,7 +171,9 @@ impl Importer<'_> {
         self.head_lengths("", head_dim(&self.config)?);
         if self.config.get("use_sliding_window")? != Some(false) {
             self.copy::<u32>(&[("sliding_window", "attention.sliding_window")])?;
-            if let Some(pattern) = self.layers_of_type("sliding_attention")?.filter(|_| self.has("attention.sliding_window")) {
+            if let Some(pattern) =
+                self.layers_of_type("sliding_attention")?.filter(|_| self.has("attention.sliding_window"))
+            {
                 self.set("attention.sliding_window_pattern", pattern);
             }
         }
@@ -178,7 +190,11 @@ impl Importer<'_> {
     pub fn layers_of_type(&self, wanted: &str) -> Result<Option<Vec<bool>>, Fault> {
         let Some(types) = self.config.get::<Vec<String>>("layer_types")? else { return Ok(None) };
         if types.len() != self.layers()? {
-            return invalid!("config.json: layer_types has {} entries for {} layers", types.len(), self.layers()?);
+            return invalid!(
+                "config.json: layer_types has {} entries for {} layers",
+                types.len(),
+                self.layers()?
+            );
         }
         match types.iter().find(|&kind| kind != wanted && kind != "full_attention") {
             Some(other) => unsupported!("layers of the type {other:?}"),
@@ -194,7 +210,9 @@ impl Importer<'_> {
     fn settle_head(&mut self) -> Result<(), Fault> {
         if self.config.get("tie_word_embeddings")? != Some(true) {
             if !self.weights.has("output.weight") && !self.has("pooling_type") {
-                return invalid!("tensor lm_head.weight is missing, and config.json does not set tie_word_embeddings");
+                return invalid!(
+                    "tensor lm_head.weight is missing, and config.json does not set tie_word_embeddings"
+                );
             }
         } else if !self.weights.has("token_embd.weight")
             && let Some(head) = self.weights.tensors.shift_remove("output.weight")
@@ -207,8 +225,12 @@ impl Importer<'_> {
     fn check_biases(&self) -> Result<(), Fault> {
         for (flag, ending) in BIASES {
             match (self.config.get(flag)?, self.weights.tensors.keys().any(|name| name.ends_with(ending))) {
-                (Some(true), false) => return invalid!("config.json sets {flag}, but the weights have no such bias"),
-                (Some(false), true) => return invalid!("config.json does not set {flag}, but the weights have that bias"),
+                (Some(true), false) => {
+                    return invalid!("config.json sets {flag}, but the weights have no such bias");
+                }
+                (Some(false), true) => {
+                    return invalid!("config.json does not set {flag}, but the weights have that bias");
+                }
                 _ => {}
             }
         }

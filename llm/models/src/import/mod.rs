@@ -60,9 +60,15 @@ pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
     Ok(Checkpoint { path: path.to_owned(), metadata, weights, model_fault, tokenizer_fault })
 }
 
-fn import_model(path: &Path, file: Option<&Safetensors>, vocabulary: &Metadata, metadata: &mut Metadata) -> Result<Weights, Fault> {
+fn import_model(
+    path: &Path,
+    file: Option<&Safetensors>,
+    vocabulary: &Metadata,
+    metadata: &mut Metadata,
+) -> Result<Weights, Fault> {
     let config = Json::read(path, CONFIG)?.ok_or_else(|| lacks(path, CONFIG))?;
-    let weights = importer::import(path, config, file.ok_or_else(|| lacks(path, WEIGHTS))?, vocabulary, metadata)?;
+    let weights =
+        importer::import(path, config, file.ok_or_else(|| lacks(path, WEIGHTS))?, vocabulary, metadata)?;
     if let Some(generation) = Json::read(path, GENERATION)? {
         if let Some(top_k) = generation.get::<i32>("top_k")? {
             metadata.insert("general.sampling.top_k", top_k);

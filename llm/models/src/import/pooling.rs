@@ -25,8 +25,8 @@ impl Importer<'_> {
         let Some(text) = read_text(self.folder, MODULES)?.filter(|_| !self.has("pooling_type")) else {
             return Ok(());
         };
-        let modules: Vec<serde_json::Value> =
-            serde_json::from_str(&text).or_else(|error| invalid!("{MODULES} is not a valid JSON list: {error}"))?;
+        let modules: Vec<serde_json::Value> = serde_json::from_str(&text)
+            .map_err(|error| Fault::Invalid(format!("{MODULES} is not a valid JSON list: {error}")))?;
         for module in modules {
             match module["type"].as_str().and_then(|name| name.rsplit('.').next()).unwrap_or_default() {
                 "Transformer" | "Normalize" => {}
@@ -50,7 +50,10 @@ impl Importer<'_> {
         }
         match *chosen {
             [(_, Some(pooling))] => Ok(pooling),
-            _ => unsupported!("the pooling {:?} in {POOLING}", chosen.iter().map(|mode| mode.0).collect::<Vec<_>>()),
+            _ => unsupported!(
+                "the pooling {:?} in {POOLING}",
+                chosen.iter().map(|mode| mode.0).collect::<Vec<_>>()
+            ),
         }
     }
 }

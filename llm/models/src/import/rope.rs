@@ -31,9 +31,14 @@ impl Importer<'_> {
 
     /// The RoPE of sliding layers that have their own.
     pub fn local_rope(&mut self) -> Result<(), Fault> {
-        let own = self.config.object("rope_parameters")?.map_or(Ok(None), |all| all.object("sliding_attention"))?;
-        let Some(own) = own else { return self.copy::<f32>(&[("rope_local_base_freq", "rope.freq_base_swa")]) };
-        if kind(&own)?.is_some_and(|kind| kind != "default") || own.get(PART)?.is_some_and(|part: f64| part != 1.0) {
+        let own =
+            self.config.object("rope_parameters")?.map_or(Ok(None), |all| all.object("sliding_attention"))?;
+        let Some(own) = own else {
+            return self.copy::<f32>(&[("rope_local_base_freq", "rope.freq_base_swa")]);
+        };
+        if kind(&own)?.is_some_and(|kind| kind != "default")
+            || own.get(PART)?.is_some_and(|part: f64| part != 1.0)
+        {
             return unsupported!("scaled or partial RoPE in its sliding layers");
         }
         self.set("rope.freq_base_swa", own.get("rope_theta")?.unwrap_or(rope::DEFAULT_BASE));
@@ -70,7 +75,10 @@ impl Importer<'_> {
             Some(_) if settings.get::<Vec<f32>>("long_factor")?.is_some() => {
                 self.set(ORIGINAL_CONTEXT, original);
                 let usual = (1.0 + stretch.max(1.0).ln() / f64::from(original).ln()).sqrt();
-                self.set("rope.scaling.attn_factor", settings.get("attention_factor")?.unwrap_or(usual as f32));
+                self.set(
+                    "rope.scaling.attn_factor",
+                    settings.get("attention_factor")?.unwrap_or(usual as f32),
+                );
                 self.divisors(rope::SHORT_DIVISORS, &settings.require::<Vec<f32>>("short_factor")?);
                 self.divisors(rope::LONG_DIVISORS, &settings.require::<Vec<f32>>("long_factor")?);
             }

@@ -10,10 +10,19 @@ use crate::weights::Weights;
 /// What wraps a text model, in any order and number.
 const WRAPPERS: &[&str] = &["model.", "language_model.", "transformer.", "bert.", "roberta."];
 /// What text never passes through: other senses' encoders, draft layers, and the heads of pretraining.
-const DROPPED_STARTS: &[&str] =
-    &["vision_", "visual.", "audio_", "embed_vision.", "embed_audio.", "multi_modal_projector.", "mtp.", "cls."];
+const DROPPED_STARTS: &[&str] = &[
+    "vision_",
+    "visual.",
+    "audio_",
+    "embed_vision.",
+    "embed_audio.",
+    "multi_modal_projector.",
+    "mtp.",
+    "cls.",
+];
 /// Buffers that were saved with the weights, but follow from the configuration.
-const DROPPED_ENDINGS: &[&str] = &[".rotary_emb.inv_freq", ".position_ids", ".attn.bias", ".attn.masked_bias"];
+const DROPPED_ENDINGS: &[&str] =
+    &[".rotary_emb.inv_freq", ".position_ids", ".attn.bias", ".attn.masked_bias"];
 
 /// What happens to a tensor, given `config.json`.
 pub(crate) type Change = fn(Imported, &Json) -> Result<Imported, Fault>;
@@ -50,7 +59,11 @@ pub(crate) fn plus_one(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
 
 impl ImportTable {
     /// Renames the tensors, and notes the changes that will apply when they are read.
-    pub(super) fn weights<'a>(&self, entries: impl Iterator<Item = &'a TensorEntry>, config: &Json) -> Result<Weights, Fault> {
+    pub(super) fn weights<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a TensorEntry>,
+        config: &Json,
+    ) -> Result<Weights, Fault> {
         let is_dropped = |name: &str| {
             DROPPED_STARTS.iter().any(|start| unwrapped(name).starts_with(start))
                 || DROPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))

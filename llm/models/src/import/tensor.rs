@@ -52,7 +52,10 @@ impl Imported {
     /// The error for a shape that the configuration does not lead to.
     pub fn misfit(&self) -> Fault {
         let TensorEntry { name, shape, .. } = &self.entry;
-        Fault::Invalid(format!("tensor {} has the shape {shape:?}, which does not fit config.json", name.escape_debug()))
+        Fault::Invalid(format!(
+            "tensor {} has the shape {shape:?}, which does not fit config.json",
+            name.escape_debug()
+        ))
     }
 
     /// The entries of an axis that `order` names. The elements of a block cannot be parted.
@@ -66,7 +69,9 @@ impl Imported {
         Ok(self.then(move |data| {
             let mut selected = Vec::with_capacity(data.len() / len * order.len());
             for entries in data.chunks(len * entry_bytes) {
-                order.iter().for_each(|index| selected.extend_from_slice(&entries[index * entry_bytes..][..entry_bytes]));
+                order.iter().for_each(|index| {
+                    selected.extend_from_slice(&entries[index * entry_bytes..][..entry_bytes])
+                });
             }
             selected
         }))
@@ -119,7 +124,8 @@ fn transposed<const SIZE: usize>(data: &[u8], rows: usize, columns: usize) -> Ve
     for (from, to) in from.chunks(rows * columns).zip(to.chunks_mut(rows * columns)) {
         for first in (0..rows).step_by(BAND) {
             for column in 0..columns {
-                (first..rows.min(first + BAND)).for_each(|row| to[column * rows + row] = from[row * columns + column]);
+                (first..rows.min(first + BAND))
+                    .for_each(|row| to[column * rows + row] = from[row * columns + column]);
             }
         }
     }

@@ -8,8 +8,20 @@ use crate::folder::Folder;
 use crate::{assert_refused, distance, floats, logits, ones, open, tiny};
 
 const ARCHITECTURES: [&str; 14] = [
-    "llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma2", "gemma3", "gemma4", "gpt-oss",
-    "mistral3", "phi3", "gpt2", "bert",
+    "llama",
+    "qwen2",
+    "qwen3",
+    "qwen3moe",
+    "qwen35",
+    "qwen35moe",
+    "gemma2",
+    "gemma3",
+    "gemma4",
+    "gpt-oss",
+    "mistral3",
+    "phi3",
+    "gpt2",
+    "bert",
 ];
 
 fn contents(architecture: &'static str) -> Contents {

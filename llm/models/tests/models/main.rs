@@ -63,7 +63,9 @@ fn logits(model: Result<Model, Error>) -> Vec<f32> {
     let readout = if config.labels > 0 { Readout::Ranks } else { Readout::Logits };
     let graph = model.graph(&GraphLimits { readout, ..GraphLimits::ONE_PAGE }).unwrap();
     let mut session = Session::new(&Reference, graph, &model).unwrap();
-    session.submit(&[TOKENS, 1, TOKENS], &Vec::from_iter(inputs.iter().map(|input| Input::I32(input)))).unwrap();
+    session
+        .submit(&[TOKENS, 1, TOKENS], &Vec::from_iter(inputs.iter().map(|input| Input::I32(input))))
+        .unwrap();
     let logits = session.output("logits").unwrap();
     assert!(logits.iter().all(|logit| logit.is_finite()));
     logits.to_vec()

@@ -30,7 +30,8 @@ fn a_gguf_header_survives() {
         let contents = TinyModel { architecture, ..tiny() }.contents();
         contents.write(&path);
         let whole = fs::read(&path).unwrap();
-        let header_len = whole.len() - contents.tensors.values().map(|tensor| tensor.data.len()).sum::<usize>();
+        let header_len =
+            whole.len() - contents.tensors.values().map(|tensor| tensor.data.len()).sum::<usize>();
         survives(|random| {
             let mut bytes = whole.clone();
             bytes[random.usize(..header_len)] = random.choice([0, 1, 2, 4, 8, b'1', 0x7f, 0xff]).unwrap();

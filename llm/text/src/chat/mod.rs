@@ -38,6 +38,8 @@ const MAX_PROMPT_BYTES: usize = 64 << 20;
 pub struct ChatPrompt {
     /// The prompt.
     pub tokens: Vec<u32>,
+    /// How many of them come before the opening of the answer, which a template may rewrite on the next turn.
+    pub settled: usize,
     /// How the answer to it will be written.
     pub format: AnswerFormat,
 }
@@ -139,12 +141,19 @@ impl ChatTemplate {
         let turns = normalize::normalize(history, &options.tools, habits, goes_on);
         let tools = if habits.supports_tools { &options.tools[..] } else { &[] };
         let variables = options.all_variables();
-        let render =
-            |tools: &[Tool]| self.render_shielded(tokenizer, habits, &turns, tools, &variables, goes_on);
-        let prompt = render(tools).or_else(|error| {
-            let simpler: Vec<Tool> = tools.iter().map(Tool::with_defaults_as_text).collect();
-            if simpler == tools { Err(error) } else { render(&simpler) }
-        })?;
+        let render = |goes_on| {
+            let render =
+                |tools: &[Tool]| self.render_shielded(tokenizer, habits, &turns, tools, &variables, goes_on);
+            render(tools).or_else(|error| {
+                let simpler: Vec<Tool> = tools.iter().map(Tool::with_defaults_as_text).collect();
+                if simpler == tools { Err(error) } else { render(&simpler) }
+            })
+        };
+        let prompt = render(goes_on)?;
+        let unopened = goes_on.then(|| render(false).ok()).flatten();
+        let shared = unopened.map_or(prompt.len(), |unopened| {
+            prompt.bytes().zip(unopened.bytes()).take_while(|(opened, unopened)| opened == unopened).count()
+        });
 
         let mut ending = Ending::new(prompt, habits.reasoning, &self.source);
         // Some templates open reasoning whatever they are told.
@@ -161,7 +170,10 @@ impl ChatTemplate {
             tools: if may_call { options.tools.clone() } else { Vec::new() },
             start: ending.start,
         };
-        Ok(ChatPrompt { tokens: tokenize(tokenizer, &ending.prompt), format })
+        let tokens = tokenize(tokenizer, &ending.prompt);
+        let opening = &ending.prompt[ending.prompt.floor_char_boundary(shared)..];
+        let settled = tokens.len().saturating_sub(tokenize_part(tokenizer, opening).len());
+        Ok(ChatPrompt { tokens, settled, format })
     }
 
     fn render_shielded(
@@ -202,12 +214,16 @@ impl ChatTemplate {
 
 /// The tokens of a shielded prompt.
 fn tokenize(tokenizer: &Tokenizer, prompt: &str) -> Vec<u32> {
-    let mut parts = tokenizer.split_at_controls(prompt).peekable();
     // A stray line end in the template does not make its BOS a second one.
-    let writes_bos =
-        parts.peek().is_some_and(|&(text, token)| token == tokenizer.bos() && text.trim().is_empty());
-    let ids = tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)));
+    let first = tokenizer.split_at_controls(prompt).next();
+    let writes_bos = first.is_some_and(|(text, token)| token == tokenizer.bos() && text.trim().is_empty());
+    let ids = tokenize_part(tokenizer, prompt);
     if writes_bos { ids } else { tokenizer.with_bos(ids) }
+}
+
+fn tokenize_part(tokenizer: &Tokenizer, part: &str) -> Vec<u32> {
+    let parts = tokenizer.split_at_controls(part);
+    tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)))
 }
 
 fn template_error(error: minijinja::Error) -> Error {

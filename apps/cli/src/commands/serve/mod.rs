@@ -13,7 +13,9 @@ use kvern_server::{Offer, Worker};
 use kvern_text::ChatTemplate;
 
 use crate::flags::values::{Limit, count, limit, positive};
-use crate::flags::{ComputeFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags, TemplateFlags};
+use crate::flags::{
+    ComputeFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags, TemplateFlags,
+};
 use crate::outcome::{Failure, Result};
 use network::NetworkFlags;
 
@@ -57,7 +59,13 @@ pub struct Serve {
     #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true, help_heading = "Capacity")]
     predict: Option<Limit>,
     /// Serve embeddings, and no text, from a model that could generate
-    #[arg(long, alias = "embedding", env = "LLAMA_ARG_EMBEDDINGS", hide_env = true, help_heading = "Embeddings")]
+    #[arg(
+        long,
+        alias = "embedding",
+        env = "LLAMA_ARG_EMBEDDINGS",
+        hide_env = true,
+        help_heading = "Embeddings"
+    )]
     #[arg(value_parser = FalseyValueParser::new())]
     embeddings: bool,
     #[command(flatten, next_help_heading = "Embeddings")]

@@ -12,7 +12,7 @@ pub struct Room(usize);
 
 impl Room {
     pub fn beside(model: &Model) -> Self {
-        let weights: u64 = model.tensors().map(|tensor| tensor.data.len() as u64).sum();
+        let weights: u64 = model.tensors().map(|tensor| tensor.bytes() as u64).sum();
         Self((free_memory().saturating_sub(weights) / 2) as usize)
     }
 

@@ -117,7 +117,8 @@ impl Served {
     /// Sends SIGTERM, and waits until the server is draining.
     #[cfg(unix)]
     pub fn terminate(&self) {
-        let kill = std::process::Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]).status();
+        let kill =
+            std::process::Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]).status();
         assert!(kill.unwrap().success());
         eventually(|| (self.get("/health").status == 503).then_some(()));
     }

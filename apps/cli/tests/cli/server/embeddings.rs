@@ -29,7 +29,8 @@ fn embeddings_have_unit_length_at_any_size_and_count_their_tokens() {
     assert!(length(&first(json!({ "input": "rye", "embd_normalize": -1 }))) > 2.0);
 
     // One number of unit length is 1 or -1.
-    let one = server.whole(EMBEDDINGS, &json!({ "input": "rye", "dimensions": 1, "encoding_format": "base64" }));
+    let one =
+        server.whole(EMBEDDINGS, &json!({ "input": "rye", "dimensions": 1, "encoding_format": "base64" }));
     assert_eq!(one["data"][0]["embedding"], if rye[0] > 0.0 { "AACAPw==" } else { "AACAvw==" });
 }
 
@@ -85,7 +86,11 @@ fn documents_are_ranked_in_either_form() {
         (json!({ "documents": texts }), 400, "query"),
         (json!({ "query": "rye", "documents": [7] }), 400, "documents[0]"),
         (json!({ "query": "rye", "documents": texts, "top_n": 0 }), 400, "top_n"),
-        (json!({ "query": "rye", "documents": ["a", "x ".repeat(64)] }), 400, "documents[1], with the query,"),
+        (
+            json!({ "query": "rye", "documents": ["a", "x ".repeat(64)] }),
+            400,
+            "documents[1], with the query,",
+        ),
         (json!({ "query": " ".repeat(1 << 19), "documents": vec!["a"; 64] }), 413, "send fewer"),
     ] {
         server.post(RERANK, &body).error(status, cause);
