@@ -12,7 +12,7 @@ fn the_variable_alone_traces_the_steps() {
     let (brief, full) = (traced("1"), traced("2"));
     let steps = brief.lines_with("step ");
     assert_eq!((brief.out.as_str(), &steps), ("Yes.\n", &full.lines_with("step ")));
-    for text in [": rms_norm blk.0.attn_norm", ": rope blk.0.rope_k (concurrent)", ": linear logits"] {
+    for text in [": rms_norm blk.0.ffn_norm", ": rope blk.0.attn_k_rope (concurrent)", ": linear logits"] {
         assert_eq!(steps.iter().filter(|step| step.ends_with(text)).count(), 5, "{text} in {}", brief.err);
     }
     assert!(!brief.err.contains("strides") && full.err.contains("from blk.0.attn_q.weight: F32 ["));

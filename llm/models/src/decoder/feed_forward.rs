@@ -61,7 +61,7 @@ impl<'g> Layer<'_, 'g> {
         let shares = shares.unsqueeze(2);
         let scales = self.optional("ffn_down_exps.scale", [count]);
         let shares = scales.map_or(shares, |scales| shares * scales.unsqueeze(1).gather(picks));
-        (results * shares).sum(1).named(self.name("ffn_experts"))
+        (results * shares).sum(1).named(self.name("ffn_experts")).squeeze(1)
     }
 
     fn gated(&self, suffix: &str, width: usize, x: Tensor<'g>) -> Tensor<'g> {

@@ -105,7 +105,7 @@ fn a_server_refuses_the_work_that_it_does_not_do_and_says_what_it_does() {
     generator.post(RERANK, &body).error(501, "--reranking");
     Served::new(&random(), "--embeddings").post(RERANK, &body).error(501, EMBEDDINGS);
 
-    let ranker = Served::new(&encoder(), "");
+    let ranker = Served::new(&encoder(), "--reranking");
     for route in ROUTES.into_iter().chain([EMBEDDINGS]) {
         ranker.post(route, &asking(route, "Hi", json!({ "stream": true }))).error(501, RERANK);
     }
