@@ -82,10 +82,7 @@ def write_json(path: Path, value: object) -> None:
 def save(folder: Path, output: Output, kind: type, config: object) -> Encoder:
     """Write sharp random weights, and for an embedder the files of sentence-transformers."""
     torch.manual_seed(0)
-    model = kind(config)
-    for parameter in model.parameters():
-        parameter.data += tiny.NOISE * torch.randn_like(parameter)
-    model.to(torch.bfloat16).save_pretrained(folder)
+    tiny.sharpened(kind(config)).to(torch.bfloat16).save_pretrained(folder)
     encoder = Encoder(folder, output)
     if not encoder.ranks:
         modules = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]

@@ -79,3 +79,7 @@ def perplexity(output: str) -> float:
 
 def divergence(output: str) -> float:
     return figure("Mean +KLD:", output)
+
+
+def percentages(fractions: dict[str, float]) -> str:
+    return ", ".join(f"{name} {fraction:.4%}" for name, fraction in fractions.items())

@@ -14,7 +14,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import tiny
 from families import FAMILIES, Family, Settings
-from programs import Record, kvern, llama
+from programs import Record, kvern, llama, percentages
 from tiny import BAND
 
 CHUNKS = 2
@@ -39,10 +39,6 @@ def distances(folder: Path, file: Path, expected: dict[int, float], *, peer: boo
     return {name: tiny.distance(program, model, expected) for name, (program, model) in sides.items()}
 
 
-def listed(fractions: dict[str, float]) -> str:
-    return ", ".join(f"{name} {fraction:.4%}" for name, fraction in fractions.items())
-
-
 def mistaken(source: Path, copy: Path, mistake: Settings) -> Path:
     shutil.copytree(source, copy, dirs_exist_ok=True)
     config = json.loads((source / "config.json").read_bytes())
@@ -53,7 +49,7 @@ def mistaken(source: Path, copy: Path, mistake: Settings) -> Path:
 
 def test_both_sides(sample: Sample, tmp_path: Path, record_property: Record) -> None:
     found = distances(sample.folder, tmp_path / "F32.gguf", sample.expected, peer=sample.family.in_llama_cpp)
-    record_property("distance from transformers:", listed(found))
+    record_property("distance from transformers:", percentages(found))
     assert max(found.values()) < BAND
 
 
@@ -78,7 +74,7 @@ def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path: Path, record_property: Reco
     tiny.write_tokenizer(folder)
     save_file(tensors, folder / "model.safetensors")
     found = distances(folder, tmp_path / "MXFP4.gguf", tiny.perplexities(model, folder, CHUNKS), peer=True)
-    record_property("distance from transformers:", listed(found))
+    record_property("distance from transformers:", percentages(found))
     assert max(found.values()) < 0.015
 
 
@@ -86,5 +82,5 @@ def test_the_real_gpt2(tmp_path: Path, record_property: Record) -> None:
     folder = Path(snapshot_download("openai-community/gpt2", allow_patterns=["*.json", "model.safetensors"]))
     expected = tiny.perplexities(AutoModelForCausalLM.from_pretrained(folder), folder, 1)
     found = distances(folder, tmp_path / "F32.gguf", expected, peer=True)
-    record_property("distance from transformers:", listed(found))
+    record_property("distance from transformers:", percentages(found))
     assert max(found.values()) < BAND

@@ -14,12 +14,13 @@ import numpy as np
 import openai
 import pytest
 
+import tiny
 from clients import MODEL, openai_client, user
 from encoders import ENCODERS, MINILM, MS_MARCO, Encoder, Vectors
-from programs import Argument, Record, kvern, llama
+from programs import Argument, Record, kvern, llama, percentages
 from servers import serve
+from tiny import BAND
 
-BAND = 0.002
 QUERY = "How many people live in Berlin?"
 TEXTS = [
     "Berlin has a population of 3,520,031 registered inhabitants.",
@@ -28,7 +29,7 @@ TEXTS = [
     "Où est le café? ÉCOLE, naïve; 世界 (ok)",
     " ".join(f"Mill {n} grinds rye for the people." for n in range(12)),
 ]
-EXACT: list[Argument] = ["-ctk", "f32", "-ctv", "f32", "--embd-normalize", "-1"]
+EXACT: list[Argument] = [*tiny.EXACT, "--embd-normalize", "-1"]
 
 Find = Callable[[str], Encoder]
 
@@ -48,9 +49,12 @@ def ours(encoder: Encoder, model: Path, *flags: Argument) -> Vectors:
 
 
 def theirs(encoder: Encoder, model: Path) -> Vectors:
-    pooling = ["--pooling", "rank"] if encoder.ranks else []
-    output = llama("embedding", "-m", model, *inputs(encoder), *EXACT, *pooling, "-fa", "off", "--no-warmup")
-    return np.array(json.loads(re.findall(r"(?m)^\[\[.*\]\]$", output)[0]))
+    # It reads all the texts in one batch.
+    flags = [*EXACT, *(["--pooling", "rank"] if encoder.ranks else []), "-c", "2048", "--no-warmup"]
+    output = llama("embedding", "-m", model, *inputs(encoder), *flags)
+    # After a text's scores it prints whatever lies behind them, which need not be JSON.
+    rows = re.findall(r"(?m)^\[\[(.*)\]\]$", output)[0].split("],[")
+    return np.array([[float(number) for number in row.split(",")] for row in rows])
 
 
 def distance(found: Vectors, expected: Vectors) -> float:
@@ -76,7 +80,7 @@ def test_both_sides(name: str, find: Find, tmp_path: Path, record_property: Reco
         "GGUF": distance(ours(encoder, file, *EXACT), expected),
         "llama.cpp": distance(theirs(encoder, file), unsegmented),
     }
-    record_property("distance from transformers", {side: f"{d:.4%}" for side, d in distances.items()})
+    record_property("distance from transformers:", percentages(distances))
     assert max(distances.values()) < BAND
 
 

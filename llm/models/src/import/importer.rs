@@ -33,6 +33,8 @@ const OPTIONAL_COUNTS: &[(&str, &str)] = &[
 /// A flag in `config.json`, and the ending of tensors that are present exactly when it is set.
 const BIASES: &[(&str, &str)] = &[("attention_bias", ".attn_q.bias"), ("mlp_bias", ".ffn_up.bias")];
 
+const TIED: &str = "tie_word_embeddings";
+
 /// A folder whose tensors have their GGUF names, and whose keys are being written.
 pub(crate) struct Importer<'a> {
     pub folder: &'a Path,
@@ -89,10 +91,10 @@ fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
         })
         .ok_or_else(|| architectures::unknown(&name, classes().map(|(_, class)| class.names[0])))?;
 
-    const TIED: &str = "tie_word_embeddings";
-    let tied: Option<bool> = config.get(TIED)?;
+    let outer: Option<bool> = config.get(TIED)?;
     let mut config = text.unwrap_or(config);
-    tied.into_iter().for_each(|tied| config.assume(TIED, tied));
+    // Either the wrapper or its text model may tie the head.
+    outer.max(config.get(TIED)?).into_iter().for_each(|tied| config.replace(TIED, tied));
     config.assume_all(class.defaults);
     Ok((architecture, config))
 }
@@ -208,7 +210,7 @@ impl Importer<'_> {
 
     /// GGUF ties the head to the embeddings by leaving it out; transformers says so, and may save either one.
     fn settle_head(&mut self) -> Result<(), Fault> {
-        if self.config.get("tie_word_embeddings")? != Some(true) {
+        if self.config.get(TIED)? != Some(true) {
             if !self.weights.has("output.weight") && !self.has("pooling_type") {
                 return invalid!(
                     "tensor lm_head.weight is missing, and config.json does not set tie_word_embeddings"

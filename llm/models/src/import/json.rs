@@ -33,6 +33,10 @@ impl Json {
         }
     }
 
+    pub fn replace(&mut self, key: &str, value: impl Into<Value>) {
+        self.fields.insert(key.into(), value.into());
+    }
+
     /// Gives a value to a key that the file leaves out altogether.
     pub fn assume(&mut self, key: &str, value: impl Into<Value>) {
         self.fields.entry(key).or_insert(value.into());

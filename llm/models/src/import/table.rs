@@ -100,10 +100,12 @@ fn renamed(rows: &[Row], name: &str) -> Vec<(String, Change)> {
             _ => (from.to_owned(), to.to_owned()),
         };
         let parameter = match name.strip_prefix(&from)? {
+            "" => "",
+            _ if to.ends_with(".weight") => return None,
             // TensorFlow's names live on in early BERT checkpoints.
             ".gamma" => ".weight",
             ".beta" => ".bias",
-            parameter @ ("" | ".weight" | ".bias") => parameter,
+            parameter @ (".weight" | ".bias") => parameter,
             _ => return None,
         };
         Some((to + parameter, change))
