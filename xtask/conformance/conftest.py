@@ -6,11 +6,12 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from huggingface_hub import snapshot_download
 
 import clients
 import smollm_gguf
 import tiny
-from programs import llama, run
+from programs import kvern, llama, run
 from servers import serve
 
 
@@ -32,6 +33,22 @@ def smollm(smollm_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Cal
         else:
             llama("quantize", file("F16"), path, mix)
         return path
+
+    return file
+
+
+@pytest.fixture(scope="session")
+def floats(smollm: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
+    """A real model in F16. SmolLM2's rows fall back from most types, and GPT-2's take them all."""
+    gpt2 = tmp_path_factory.mktemp("gpt2") / "F16.gguf"
+
+    @cache
+    def file(name: str) -> Path:
+        if name == "smollm":
+            return smollm("F16")
+        folder = snapshot_download("openai-community/gpt2", allow_patterns=["*.json", "model.safetensors"])
+        kvern("convert", folder, gpt2, "--type", "f16")
+        return gpt2
 
     return file
 

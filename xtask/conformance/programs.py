@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 Argument = str | Path
@@ -17,6 +18,8 @@ LLAMA_CPP = Path(os.environ.get("KVERN_LLAMA_CPP", Path(sys.executable).parent))
 TOOLS = Path(__file__).parents[1] / "tools"
 QUESTION = "What is the capital of France?"
 CONTEXT, CHUNKS = 512, 4
+# The scored chunks end before this character, so no importance comes from them.
+HELD_OUT = 12_000
 
 # Both programs take settings from variables, which would change what is judged.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
@@ -63,6 +66,15 @@ def answer(model: Argument, *flags: Argument, prompt: str = QUESTION) -> str:
 def scoring(model: Path, chunks: int = CHUNKS) -> list[Argument]:
     """The flags with which both programs score the test text."""
     return ["-m", model, "-f", data("perplexity.txt"), "-c", str(CONTEXT), "--chunks", str(chunks)]
+
+
+@cache
+def imatrix(model: Path, program: Callable[..., str], chunks: int) -> list[Argument]:
+    """The flags for the importance matrix that a program collects."""
+    text, matrix = model.with_suffix(".txt"), model.with_suffix(f".{program.__name__}-{chunks}.gguf")
+    text.write_text(data("perplexity.txt").read_text()[HELD_OUT:])
+    program("imatrix", "-m", model, "-f", text, "-o", matrix, "--chunks", str(chunks), "--no-ppl")
+    return ["--imatrix", matrix]
 
 
 def figure(label: str, output: str) -> float:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from programs import data, divergence, figure, llama, perplexity, scoring
+from programs import LLAMA_CPP, data, divergence, figure, llama, perplexity, scoring
 
 KEPT = Path(sys.prefix, "verdicts")
 
@@ -31,6 +31,19 @@ def against(model: Path, wide: Path) -> list[float]:
     return kept("widened", model, ask)
 
 
+def from_floats(model: Path, floats: Path) -> float:
+    """The mean KL divergence from `floats`, which the model was quantised from."""
+
+    def ask() -> list[float]:
+        logits = floats.with_suffix(".logits")
+        if not logits.exists():
+            llama("perplexity", *scoring(floats), "--kl-divergence-base", logits)
+        flags = ["--kl-divergence-base", str(logits), "--kl-divergence"]
+        return [divergence(score(model, "Maximum KLD", *flags))]
+
+    return kept("quantised", model, ask)[0]
+
+
 def score(model: Path, ending: str, *flags: str) -> str:
     """What llama-perplexity prints, up to `ending` at least.
 
@@ -44,8 +57,8 @@ def score(model: Path, ending: str, *flags: str) -> str:
 
 
 def kept(question: str, model: Path, ask: Callable[[], list[float]]) -> list[float]:
-    """The figures from `ask`, which runs again when the model, the text, the flags or this file change."""
-    key = hashlib.sha256(f"{question} {scoring(Path())}".encode())
+    """The figures from `ask`, which runs again when the model, text, flags, build or this file change."""
+    key = hashlib.sha256(f"{question} {LLAMA_CPP} {scoring(Path())}".encode())
     for source in (model, data("perplexity.txt"), Path(__file__)):
         key.update(source.read_bytes())
     path = KEPT / key.hexdigest()

@@ -19,7 +19,7 @@ use crate::progress;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct WriteFlags {
     /// Threads; -1 is as many as the process may use
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
@@ -58,6 +58,13 @@ impl WriteFlags {
         let counts = counts.map(|(count, dtype)| format!("{count} {dtype}")).join(", ");
         print(&format!("{}: {} of tensors: {counts}\n", out.display(), HumanBytes(total)))
     }
+}
+
+/// What to call a model that has no name of its own.
+pub fn model_name(input: &Path) -> String {
+    let named = if input.is_dir() { input.canonicalize().ok() } else { None };
+    let name = named.as_deref().unwrap_or(input).file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(".gguf").into()
 }
 
 /// Refuses an output that is one of `inputs`, another shard of one, or part of a folder's model.

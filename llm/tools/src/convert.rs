@@ -4,29 +4,26 @@ use kvern_files::{Metadata, Value};
 use kvern_models::Model;
 use kvern_quant::DType;
 
-use crate::rewrite::{Planned, Rewrite, stored};
+use crate::quantize::Mix;
+use crate::rewrite::{Planned, Rewrite, held_type};
 use crate::{Error, names};
 
-/// The types that matrices can take, each with its `general.file_type`.
-pub const TYPES: [(DType, u32); 4] = [(DType::F32, 0), (DType::F16, 1), (DType::BF16, 32), (DType::Q8_0, 7)];
+/// The types that matrices can take.
+pub const TYPES: [Mix; 4] = [Mix::F32, Mix::F16, Mix::BF16, Mix::Q8_0];
 /// The `general.file_type` of a model whose experts are MXFP4.
 const MXFP4_EXPERTS: u32 = 38;
 
-/// Plans the file. Matrices take `dtype`, which is one of [`TYPES`], or else the model's own 16-bit type.
+/// Plans the file. Matrices take `mix`, which is one of [`TYPES`], or else the model's own 16-bit type.
 /// A model with no name takes `name`.
-pub fn plan<'a>(model: &'a Model, dtype: Option<DType>, name: &str) -> Result<Rewrite<'a>, Error> {
+pub fn plan<'a>(model: &'a Model, mix: Option<Mix>, name: &str) -> Result<Rewrite<'a>, Error> {
     let is_bf16 = || model.tensors().any(|entry| entry.shape.len() > 1 && entry.dtype() == Some(DType::BF16));
-    let wanted = dtype.unwrap_or_else(|| if is_bf16() { DType::BF16 } else { DType::F16 });
-    let mut file_type = TYPES.iter().find(|row| row.0 == wanted).ok_or(Error::Unwritable(wanted))?.1;
+    let mix = mix.unwrap_or_else(|| if is_bf16() { Mix::BF16 } else { Mix::F16 });
+    let (wanted, mut file_type) = (mix.usual(), mix.file_type());
 
     let mut tensors = Vec::new();
     for entry in model.tensors() {
-        // A tensor may be rearranged each time it is asked for, which plain floats can be spared.
-        let held = match entry.dtype().filter(|dtype| !dtype.is_quantised()) {
-            Some(dtype) => dtype,
-            None => stored(model, &entry.name)?.dtype,
-        };
-        let dtype = if held.name() == "MXFP4" {
+        let held = held_type(entry)?;
+        let dtype = if held == DType::MXFP4 {
             file_type = MXFP4_EXPERTS;
             held
         } else if !names::is_roundable(&entry.name, &entry.shape) {
@@ -36,9 +33,13 @@ pub fn plan<'a>(model: &'a Model, dtype: Option<DType>, name: &str) -> Result<Re
         } else {
             DType::F16
         };
-        tensors.push(Planned { name: &entry.name, shape: &entry.shape, dtype });
+        tensors.push(Planned { name: &entry.name, shape: &entry.shape, dtype, importance: None });
     }
+    Ok(Rewrite::new(model, metadata(model, &tensors, name), file_type, tensors))
+}
 
+/// The model's keys, with a name and a size if it has none.
+pub(crate) fn metadata(model: &Model, tensors: &[Planned], name: &str) -> Metadata {
     let mut metadata = with_strict_widths(model.metadata(), model.config().architecture);
     let parameters = tensors.iter().map(Planned::len).sum();
     for (key, value) in [("type", "model"), ("name", name), ("size_label", &size_label(parameters))] {
@@ -47,7 +48,7 @@ pub fn plan<'a>(model: &'a Model, dtype: Option<DType>, name: &str) -> Result<Re
             metadata.insert(key, value);
         }
     }
-    Ok(Rewrite::new(model, metadata, file_type, tensors))
+    metadata
 }
 
 /// llama.cpp reads a model's counts only as `u32`, and its other numbers only as `f32`.

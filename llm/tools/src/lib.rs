@@ -1,5 +1,6 @@
 //! Measures a model: its [`perplexity`] on a text, and its speed with [`bench`](mod@bench).
-//! Makes GGUF files: [`convert`] plans a [`Rewrite`], which streams the tensors.
+//! Makes GGUF files: [`convert`] and [`quantize`] plan a [`Rewrite`], which streams the tensors, and
+//! [`imatrix`] measures which weights count most.
 //!
 //! This crate is internal to kvern and has no stable interface.
 
@@ -7,8 +8,10 @@
 
 pub mod bench;
 pub mod convert;
+pub mod imatrix;
 mod names;
 pub mod perplexity;
+pub mod quantize;
 mod rewrite;
 mod samples;
 
@@ -48,6 +51,15 @@ pub enum Error {
     /// Tensors cannot be given this type.
     #[error("kvern cannot write {0} tensors")]
     Unwritable(kvern_quant::DType),
+    /// A pattern for tensors' names, and what is wrong with it.
+    #[error("the pattern {0:?} {1}")]
+    Pattern(String, &'static str),
+    /// A file, and why it is no importance matrix.
+    #[error("cannot read the importance matrix {}: {}", .0.display(), .1)]
+    Imatrix(std::path::PathBuf, String),
+    /// How an importance matrix does not fit the model.
+    #[error("the importance matrix is for another model: {0}")]
+    OtherModel(String),
     /// The caller stopped the work.
     #[error("interrupted; nothing was written")]
     Stopped,

@@ -4,7 +4,7 @@
 //! starts from an empty cache, and its first half only gives context to its second.
 
 use kvern_engine::{Engine, Feed, Rows, SequenceId};
-use kvern_text::Tokenizer;
+use kvern_text::{EncodeOptions, Tokenizer};
 
 use crate::Error;
 
@@ -43,10 +43,14 @@ impl Score {
 
 /// Tokenizes `text` into chunks of `context` tokens. If the model wants BOS, it replaces each one's first.
 pub fn chunks(tokenizer: &Tokenizer, text: &str, context: usize) -> Result<Vec<Vec<u32>>, Error> {
+    cut(tokenizer, &tokenizer.encode(text, EncodeOptions { add_bos: true, parse_special: false }), context)
+}
+
+/// As [`chunks`], for a text that is tokens already.
+pub fn cut(tokenizer: &Tokenizer, tokens: &[u32], context: usize) -> Result<Vec<Vec<u32>>, Error> {
     if context < MIN_CONTEXT {
         return Err(Error::ShortContext { context, least: MIN_CONTEXT });
     }
-    let tokens = tokenizer.encode(text, kvern_text::EncodeOptions { add_bos: true, parse_special: false });
     if tokens.len() < context {
         return Err(Error::ShortText { tokens: tokens.len(), context });
     }

@@ -1,12 +1,12 @@
 //! Streams tensors into a new GGUF file, changing their types on the way.
 
 use std::io::{self, Write};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 use std::sync::Mutex;
-use std::{panic, thread};
+use std::{mem, panic, thread};
 
-use kvern_files::{GgufWriter, Metadata, StoredTensor, TensorSource, replace_file};
+use kvern_files::{GgufWriter, Metadata, TensorEntry, TensorSource, replace_file};
 use kvern_quant::DType;
 
 use crate::{Error, names};
@@ -26,6 +26,8 @@ pub struct Planned<'a> {
     pub shape: &'a [usize],
     /// The type that it takes.
     pub dtype: DType,
+    /// How much each column of each of its matrices counts.
+    pub(crate) importance: Option<Vec<f32>>,
 }
 
 /// A file to be written, with every choice made and no weight read.
@@ -43,6 +45,18 @@ impl Planned<'_> {
     /// The size of its data.
     pub fn bytes(&self) -> usize {
         self.len() / self.dtype.block_len() * self.dtype.block_bytes()
+    }
+
+    /// The importance of each of these elements.
+    fn importance_of(&self, elements: Range<usize>) -> Option<Vec<f32>> {
+        let (columns, &[.., rows, row_len]) = (self.importance.as_ref()?, self.shape) else { return None };
+        let mut importance = Vec::with_capacity(elements.len());
+        while importance.len() < elements.len() {
+            let at = elements.start + importance.len();
+            let rest = &columns[at / row_len / rows * row_len..][at % row_len..row_len];
+            importance.extend_from_slice(&rest[..rest.len().min(elements.end - at)]);
+        }
+        Some(importance)
     }
 }
 
@@ -92,46 +106,60 @@ impl<'a> Rewrite<'a> {
     ) -> Result<(), Error> {
         let table = self.tensors.iter().map(|tensor| (tensor.name, tensor.dtype, tensor.shape));
         let mut writer = GgufWriter::new(out, &self.metadata, table)?;
-        let mut encoded = Vec::new();
+        let (mut encoded, mut waiting) = (Vec::new(), None::<Vec<u8>>);
         for planned in &self.tensors {
-            let source = stored(self.source, planned.name)?;
+            let source = self.source.tensor(planned.name).ok_or_else(|| unreadable(planned.name))?;
             encoded.resize(planned.bytes(), 0);
             let size = |dtype: DType| PIECE_LEN / dtype.block_len() * dtype.block_bytes();
             let pieces = source.data.chunks(size(source.dtype)).zip(encoded.chunks_mut(size(planned.dtype)));
-            share(pieces, threads, |(from, to)| recode(planned, source.dtype, from, to))?;
+            let write_previous = || waiting.iter().try_for_each(|data| Ok(writer.write_tensor(data)?));
+            share(pieces.enumerate(), threads, write_previous, |(index, (from, to))| {
+                recode(planned, index * PIECE_LEN, source.dtype, from, to)
+            })?;
             source.data.release();
-            writer.write_tensor(&encoded)?;
             if progress(encoded.len()).is_break() {
                 return Err(Error::Stopped);
             }
+            mem::swap(&mut encoded, waiting.get_or_insert_default());
         }
+        waiting.iter().try_for_each(|data| writer.write_tensor(data))?;
         Ok(writer.finish().map(drop)?)
     }
 }
 
-pub(crate) fn stored(source: &dyn TensorSource, name: &str) -> Result<StoredTensor, Error> {
-    source.tensor(name).ok_or_else(|| Error::Tensor(name.into(), "has a type that kvern cannot read".into()))
+/// The type that a model holds a tensor in.
+pub(crate) fn held_type(entry: &TensorEntry) -> Result<DType, Error> {
+    entry.dtype().ok_or_else(|| unreadable(&entry.name))
 }
 
-fn recode(planned: &Planned, held: DType, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
+fn unreadable(name: &str) -> Error {
+    Error::Tensor(name.into(), "has a type that kvern cannot read".into())
+}
+
+/// Gives the piece of a tensor from element `start` its new type.
+fn recode(planned: &Planned, start: usize, held: DType, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
     let values = held.decode_to_vec(from);
     let limit = if planned.dtype == DType::F16 || planned.dtype.is_quantised() { F16_MAX } else { f32::MAX };
-    if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > limit) {
+    // Compared as bits, a NaN is the largest magnitude, and the loop compiles to vector code.
+    let largest = values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max);
+    if largest > limit.to_bits() {
+        let value = f32::from_bits(largest);
         let why = if value.is_finite() { format!(", too much for {}", planned.dtype) } else { String::new() };
         return Err(Error::Tensor(planned.name.into(), format!("holds {value}{why}")));
     }
     if held == planned.dtype {
         to.copy_from_slice(from)
     } else {
-        planned.dtype.encode(&values, to)
+        planned.dtype.quantise(&values, planned.importance_of(start..start + values.len()).as_deref(), to)
     }
     Ok(())
 }
 
-/// Shares `pieces` among threads.
+/// Shares `pieces` among threads. This one joins in after it has done `chore`.
 fn share<T>(
     pieces: impl ExactSizeIterator<Item = T> + Send,
     threads: usize,
+    chore: impl FnOnce() -> Result<(), Error>,
     work: impl Fn(T) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
     let helpers = threads.min(pieces.len()).saturating_sub(1);
@@ -139,6 +167,7 @@ fn share<T>(
     let drain = || std::iter::from_fn(|| pieces.lock().ok()?.next()).try_for_each(&work);
     thread::scope(|scope| {
         let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(drain)).collect();
+        chore()?;
         drain()?;
         helpers
             .into_iter()

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::Itertools;
 use kvern_models::Model;
-use kvern_quant::DType;
 use kvern_tools::convert;
+use kvern_tools::quantize::Mix;
 
 use crate::flags::ModelFlags;
-use crate::making::{WriteFlags, spare_inputs};
+use crate::making::{WriteFlags, model_name, spare_inputs};
 use crate::outcome::{Failure, Result};
 
 const EXAMPLE: &str = "Example:
@@ -38,15 +38,15 @@ pub struct Convert {
 }
 
 #[derive(Clone)]
-struct MatrixType(Option<DType>);
+struct MatrixType(Option<Mix>);
 
 fn matrix_type(text: &str) -> std::result::Result<MatrixType, String> {
-    let types = convert::TYPES.map(|row| row.0);
-    match DType::from_name(text).filter(|dtype| types.contains(dtype)) {
-        None if text != "auto" => {
-            Err(format!("expected auto, {}; kvern quantize makes the rest", types.iter().format(", ")))
-        }
-        dtype => Ok(MatrixType(dtype)),
+    match text.parse().ok().filter(|mix| convert::TYPES.contains(mix)) {
+        None if text != "auto" => Err(format!(
+            "expected auto, {}; kvern quantize makes the rest",
+            convert::TYPES.iter().format(", ")
+        )),
+        mix => Ok(MatrixType(mix)),
     }
 }
 
@@ -57,9 +57,8 @@ impl Convert {
         let path = ModelFlags::find(&self.model)?;
         spare_inputs(out, [&path])?;
         let model = Model::open(&path)?;
-        let named = self.model.canonicalize().unwrap_or_else(|_| self.model.clone());
-        let name = named.file_name().unwrap_or_default().to_string_lossy();
-        let rewrite = convert::plan(&model, self.dtype.0, self.model_name.as_deref().unwrap_or(&name))?;
+        let name = self.model_name.clone().unwrap_or_else(|| model_name(&self.model));
+        let rewrite = convert::plan(&model, self.dtype.0, &name)?;
         self.write.write(&rewrite, out)
     }
 }

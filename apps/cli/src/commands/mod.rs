@@ -5,8 +5,10 @@ mod check;
 mod convert;
 mod devices;
 mod embed;
+mod imatrix;
 mod inspect;
 mod perplexity;
+mod quantize;
 mod run;
 mod serve;
 mod tokenize;
@@ -25,6 +27,8 @@ pub enum Command {
     Embed(embed::Embed),
     Inspect(inspect::Inspect),
     Convert(convert::Convert),
+    Quantize(quantize::Quantize),
+    Imatrix(imatrix::Collect),
     Devices(devices::Devices),
     Check(check::Check),
 }
@@ -40,6 +44,8 @@ impl Command {
             Self::Embed(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Convert(command) => command.run(),
+            Self::Quantize(command) => command.run(),
+            Self::Imatrix(command) => command.run(),
             Self::Devices(command) => command.run(),
             Self::Check(command) => command.run(),
         }

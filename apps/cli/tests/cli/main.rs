@@ -9,6 +9,7 @@ mod files;
 mod flags;
 mod generation;
 mod hub;
+mod making;
 mod messages;
 mod models;
 mod pipes;

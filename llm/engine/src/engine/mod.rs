@@ -74,7 +74,7 @@ impl Engine {
             vocabulary: config.vocabulary,
             row_len: match options.readout {
                 Readout::Logits => config.vocabulary,
-                Readout::Hidden => config.width,
+                Readout::Hidden | Readout::Tallies => config.width,
                 Readout::Ranks => config.labels,
             },
             sequences: Vec::new(),
@@ -151,6 +151,15 @@ impl Engine {
     pub fn step(&mut self, feeds: &[Feed]) -> Result<ChunksExact<'_, f32>, Error> {
         let row_len = self.row_len;
         Ok(self.run(feeds)?.chunks_exact(row_len))
+    }
+
+    /// Visits what the latest step tallied, by name. Only [`Readout::Tallies`] gives any.
+    pub fn tallies(&mut self, mut visit: impl FnMut(&str, &[f32])) -> Result<(), Error> {
+        let outputs = self.session.graph().outputs().to_vec();
+        for (name, _) in outputs.iter().filter(|(name, _)| name != "logits") {
+            visit(name, self.session.output(name)?);
+        }
+        Ok(())
     }
 
     fn run(&mut self, feeds: &[Feed]) -> Result<&[f32], Error> {

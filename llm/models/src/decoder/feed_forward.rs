@@ -44,6 +44,7 @@ impl<'g> Layer<'_, 'g> {
     ) -> Tensor<'g> {
         let (shares, picks) = self.linear("ffn_gate_inp", count, routed).route(used, normalized);
         let product = |name: &str, outputs: usize, x: Tensor<'g>| {
+            self.tally_experts(name, x, picks, count);
             x.expert_linear(self.weight(name, [count, outputs, columns(x)]), picks).named(self.name(name))
         };
         let biased = |name: &str, product: Tensor<'g>| {

@@ -8,6 +8,7 @@ mod attention;
 mod delta;
 mod feed_forward;
 mod scope;
+mod tallies;
 
 use kvern_graph::{BuildError, Builder, Graph, Origin, Tensor};
 use kvern_quant::DType;
@@ -70,6 +71,9 @@ pub enum Readout {
     Hidden,
     /// A raw score for each of the ranking head's labels.
     Ranks,
+    /// The last hidden state. The graph also outputs what an importance matrix holds: as `WEIGHT.in_sum2`, the
+    /// sums of the squares of each product's inputs, and for experts, as `WEIGHT.counts`, the rows that each took.
+    Tallies,
 }
 
 /// The part of a graph that leads from the tokens to the last hidden states of the output rows.
@@ -112,7 +116,7 @@ fn build(
     unread: &[Readout],
 ) -> Result<Graph, BuildError> {
     let g = Builder::new();
-    let decoder = Decoder::new(Scope::root(&g, config, types), limits);
+    let decoder = Decoder::new(Scope::root(&g, config, types, limits.readout == Readout::Tallies), limits);
     let hidden = (config.design.body)(&decoder);
     unread.iter().for_each(|&readout| _ = decoder.read_out(readout, hidden));
     g.output("logits", decoder.read_out(limits.readout, hidden).named("logits"));
@@ -174,11 +178,17 @@ impl<'g> Decoder<'g> {
 
     fn read_out(&self, readout: Readout, hidden: Tensor<'g>) -> Tensor<'g> {
         let &Config { vocabulary, width, labels, logit_cap, .. } = self.config;
+        let head = if self.has("output.weight") { "output" } else { "token_embd" };
         match readout {
             Readout::Hidden => hidden,
+            Readout::Tallies => {
+                if self.config.causal {
+                    self.tally(head, hidden);
+                }
+                hidden
+            }
             Readout::Logits => {
-                let head = if self.has("output.weight") { "output.weight" } else { "token_embd.weight" };
-                let logits = hidden.linear(self.tensor(head, [vocabulary, width]));
+                let logits = hidden.linear(self.weight(head, [vocabulary, width]));
                 logit_cap.map_or(logits, |cap| (logits.named("output") / cap).tanh() * cap)
             }
             Readout::Ranks => {

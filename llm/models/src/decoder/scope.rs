@@ -12,11 +12,13 @@ pub(crate) struct Scope<'g> {
     pub config: &'g Config,
     types: Types<'g>,
     prefix: String,
+    /// Whether products tally their inputs.
+    pub(super) tallies: bool,
 }
 
 impl<'g> Scope<'g> {
-    pub(super) fn root(g: &'g Builder, config: &'g Config, types: Types<'g>) -> Self {
-        Self { g, config, types, prefix: String::new() }
+    pub(super) fn root(g: &'g Builder, config: &'g Config, types: Types<'g>, tallies: bool) -> Self {
+        Self { g, config, types, prefix: String::new(), tallies }
     }
 
     pub(super) fn within(&self, prefix: &str) -> Self {
@@ -79,6 +81,7 @@ impl<'g> Scope<'g> {
 
     /// As [`linear`](Self::linear), with all the products before any bias.
     pub fn linears<const N: usize>(&self, weights: [(&str, usize); N], x: Tensor<'g>) -> [Tensor<'g>; N] {
+        weights.iter().for_each(|(name, _)| self.tally(name, x));
         let products = weights.map(|(name, outputs)| {
             (name, outputs, x.linear(self.weight(name, [outputs, columns(x)])).named(self.name(name)))
         });
