@@ -13,7 +13,7 @@ def test_random_blocks(weight_type: str) -> None:
     kind = GGMLQuantizationType[weight_type]
     _, block_bytes = GGML_QUANT_SIZES[kind]
     blocks = np.random.default_rng(0).bytes(4096 * block_bytes)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         expected = dequantize(np.frombuffer(blocks, np.uint8), kind)
     decoded = run(os.environ["KVERN_XTASK"], "decode", weight_type, stdin=blocks).stdout
     np.testing.assert_array_equal(np.frombuffer(decoded, "<f4"), expected, strict=True)
