@@ -8,10 +8,10 @@ use kvern_plan::{Backend, Diagnostics, Error, Input, Program, Reference};
 
 #[test]
 fn the_cpu_agrees_with_the_reference() {
-    let mut failures = Vec::new();
+    let (cases, mut failures) = (cases(), Vec::new());
     for set in InstructionSet::supported() {
         let cpu = Cpu::new(2, set).unwrap();
-        for case in cases() {
+        for case in &cases {
             let outcome = case.check(&cpu).unwrap();
             if !outcome.passed() {
                 failures.push(format!("{}: {}: {}", set.name(), case.name(), outcome.error));

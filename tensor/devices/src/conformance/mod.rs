@@ -4,6 +4,7 @@ mod attention;
 mod cases;
 mod sample;
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use kvern_plan::{Backend, Error, Reference};
@@ -15,6 +16,8 @@ use sample::Sample;
 pub struct Case {
     name: String,
     build: Box<dyn Fn() -> Result<Sample, Error> + Send + Sync>,
+    /// The reference's result, which takes far longer than a back end's.
+    expected: OnceLock<Vec<f32>>,
 }
 
 /// How a back end did on a [`Case`].
@@ -42,10 +45,14 @@ impl Case {
 
     /// Compares `backend` with the reference.
     pub fn check(&self, backend: &dyn Backend) -> Result<Outcome, Error> {
-        let (found, expected) = (self.result(backend)?, self.result(&Reference)?);
+        let found = self.result(backend)?;
+        let expected = match self.expected.get() {
+            Some(expected) => expected,
+            None => self.result(&Reference).map(|result| self.expected.get_or_init(|| result))?,
+        };
         let largest = expected.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
         // A total order ranks NaN above every number, so that it fails.
-        let worst = found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
+        let worst = found.iter().zip(expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
         Ok(Outcome { error: worst.unwrap_or(0.0) / largest })
     }
 

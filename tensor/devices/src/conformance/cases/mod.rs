@@ -39,7 +39,8 @@ struct List(Vec<Case>);
 
 impl List {
     fn add(&mut self, name: impl Into<String>, build: impl Fn(&Draft) -> Tensor<'_> + Send + Sync + 'static) {
-        self.0.push(Case { name: name.into(), build: Box::new(move || Sample::new(&build)) });
+        let build = Box::new(move || Sample::new(&build));
+        self.0.push(Case { name: name.into(), build, expected: Default::default() });
     }
 
     /// Checks an op on the caller's input, on a strided view, and on a value whose memory it may take.
