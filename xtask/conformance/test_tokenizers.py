@@ -1,39 +1,30 @@
 """kvern gives the ids that each vocabulary's maker does, from tokenizer.json and from GGUF."""
 
 import json
-import random
 import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from dashscope.tokenizers import qwen_tokenizer
 from gguf import GGUFWriter
+from huggingface_hub import hf_hub_download
 from llama_models.llama3.tokenizer import Tokenizer as Llama3
 from llama_models.llama4.tokenizer import Tokenizer as Llama4
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import LlamaTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.integrations.mistral.tokenizer import MistralConverter
 
 import smollm_gguf
 import tiny
-from programs import data, kvern, llama
-
-# Where patterns differ: case, contractions, kinds of digit and space, marks, and scripts with no spaces.
-FRAGMENTS = [
-    *"aZ'1.,/-_$ \t\r\n",
-    *["the", "The", "HTTPServer", "'s", "'LL", "'\u017f", "123", "4567", "  ", "\r\n", "\n\n", "...", "://"],
-    *["é", "e\u0301", "\u0301", "ǅ", "ʰ", "ß", "İ", "½", "²", "Ⅷ", "٣", "\u212b", "\u1100\u1161"],
-    *["\u00a0", "\u0085", "\u2028", "\u3000", "\u200b", "\u200d", "\ufeff", "\x0b", "\x1f", "\x7f"],
-    *["歪", "中文", "。", "ぁカー", "한글", "Привет", "مرحبا", "हिन्दी", "ไทย", "🦀", "👍🏽", "\U000e0041"],
-]
+from programs import data
+from tokenizer_cases import check, llama_cpp_ids, published_texts, texts, tokenize
 
 
 @dataclass(frozen=True)
@@ -43,7 +34,7 @@ class Vocabulary:
     separator: str
     """A control token."""
     pre_tokenizer: str | None
-    """Its name in GGUF, if it is byte-level."""
+    """Its name in GGUF, if it is to be read from such a file too."""
 
 
 def meta(maker: type[Llama3 | Llama4], folder: str, pattern: str, pre_tokenizer: str) -> Vocabulary:
@@ -68,6 +59,27 @@ def tekken() -> Vocabulary:
     path = str(files("mistral_common") / "data/tekken_240911.json")
     encode = partial(Tekkenizer.from_file(path).encode, bos=False, eos=False)
     return Vocabulary(encode, MistralConverter(path).converted(), "[INST]", "tekken")
+
+
+def tekken_thousands() -> Vocabulary:
+    """Tekken's newer pattern, on a vocabulary with tokens of several digits."""
+    pattern = json.loads((files("mistral_common") / "data/tekken_240911.json").read_bytes())["config"][
+        "pattern"
+    ]
+    pattern = pattern.replace(r"|\p{N}|", r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|")
+    tokenizer = Tokenizer(models.BPE())
+    byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = byte_level
+    tokenizer.train_from_iterator([text for text in texts() if len(text) < 1000], tiny.trainer(2000))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(Regex(pattern), "isolated"), byte_level]
+    )
+    return hugging_face(tokenizer, tiny.CONTROL, None)
+
+
+def gpt_2() -> Vocabulary:
+    tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    return hugging_face(tokenizer, "<|endoftext|>", "gpt-2")
 
 
 def hugging_face(tokenizer: Tokenizer, separator: str, pre_tokenizer: str | None) -> Vocabulary:
@@ -97,30 +109,14 @@ VOCABULARIES: dict[str, Callable[[Path], Vocabulary]] = {
     "llama4": lambda _: meta(Llama4, "llama4", Llama4.O200K_PATTERN, "llama4"),
     "qwen": lambda _: qwen(),
     "tekken": lambda _: tekken(),
+    "tekken-num3": lambda _: tekken_thousands(),
+    "gpt2": lambda _: gpt_2(),
     "smollm": lambda _: smollm(),
     "mistral": mistral,
 }
 
 
-def published_texts(name: str) -> list[str]:
-    cases = data(f"vocab/ggml-vocab-{name}.gguf.inp").read_bytes().decode()
-    return cases.split("\n__ggml_vocab_test__\n")[:-1]
-
-
-def texts() -> list[str]:
-    """The published cases, prose, long runs, and seeded mixtures of the fragments."""
-    seeded = random.Random(0)
-    mixtures = ["".join(seeded.choices(FRAGMENTS, k=seeded.randint(1, 12))) for _ in range(5000)]
-    runs = [character * 3001 for character in "A 1\n"]
-    return [*published_texts("gpt-2"), data("perplexity.txt").read_text(), *runs, *mixtures]
-
-
-def tokenize(model: Path, text: str, *flags: str) -> list[int]:
-    ids: list[int] = json.loads(kvern("tokenize", model, "--ids", "--no-bos", *flags, stdin=text))
-    return ids
-
-
-@pytest.mark.parametrize("name", ["gpt-2", "deepseek-coder", "llama-spm", "phi-3"])
+@pytest.mark.parametrize("name", ["gpt-2", "deepseek-coder", "llama-spm", "phi-3", "bert-bge"])
 def test_published_cases(name: str) -> None:
     model = data(f"vocab/ggml-vocab-{name}.gguf")
     lines = data(f"vocab/ggml-vocab-{name}.gguf.out").read_text().splitlines()
@@ -135,18 +131,6 @@ def write_gguf(folder: Path, pre_tokenizer: str) -> Path:
     smollm_gguf.add_vocabulary(writer, folder, pre_tokenizer)
     smollm_gguf.finish(writer)
     return path
-
-
-def apart(ids: list[int]) -> list[list[int]]:
-    """The ids of each text, where a control token stands before every one. Nothing merges across it."""
-    starts = [place for place, token in enumerate(ids) if token == ids[0]]
-    return [ids[start + 1 : end] for start, end in pairwise([*starts, len(ids)])]
-
-
-def check(model: Path, separator: str, cases: list[str], expected: list[list[int]]) -> None:
-    ids = apart(tokenize(model, separator.join(["", *cases])))
-    for text, ours, theirs in zip(cases, ids, expected, strict=True):
-        assert ours == theirs, f"{model.name}: {text[:200]!a}"
 
 
 @pytest.mark.parametrize("name", VOCABULARIES)
@@ -175,7 +159,5 @@ def test_other_families_cut_words_as_llama_cpp_does(family: str, tmp_path: Path)
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.train_from_iterator(cases, tiny.trainer(4000))
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    model, text = write_gguf(tmp_path, family), tmp_path / "text"
-    text.write_bytes(separator.join(["", *cases]).encode())
-    output = llama("tokenize", "-m", model, "-f", text, "--ids", "--no-escape", "--log-disable")
-    check(model, separator, cases, apart(json.loads(output.splitlines()[0])))
+    model = write_gguf(tmp_path, family)
+    check(model, separator, cases, llama_cpp_ids(model, separator, cases))

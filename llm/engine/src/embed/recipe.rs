@@ -69,7 +69,10 @@ impl<'m> Recipe<'m> {
 
     /// A text, in which a control token's spelling is that token, as it is for transformers.
     pub fn text(&self, text: &str) -> Passage {
-        self.model.tokenizer().encode(text, EncodeOptions { add_bos: true, parse_special: true }).into()
+        let tokenizer = self.model.tokenizer();
+        tokenizer
+            .with_eos(tokenizer.encode(text, EncodeOptions { add_bos: true, parse_special: true }))
+            .into()
     }
 
     /// A query and a document, neither of which can make a control token.

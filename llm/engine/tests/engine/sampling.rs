@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kvern_engine::{Error, Penalties, Sampler, Sampling};
 use kvern_files::Metadata;
+use kvern_models::Model;
 use kvern_models::testing::TinyModel;
 
 use crate::open;
@@ -45,6 +46,20 @@ fn a_seed_fixes_the_draws() {
     let with = |seed| draws(Sampling { seed: Some(seed), ..Sampling::default() }, &[0.5, 0.5], &[]).unwrap();
     assert_eq!(with(1), with(1));
     assert_ne!(with(1), with(2));
+}
+
+#[test]
+fn no_bias_brings_back_a_token_that_the_model_suppresses() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut contents) = (folder.path().join("tiny.gguf"), TinyModel::default().contents());
+    contents.metadata.insert("tokenizer.ggml.suppress_tokens", vec![10_i32, -1, 99_999]);
+    contents.write(&path);
+    let model = Model::open(path).unwrap();
+    let mut logits = vec![0.0; model.config().vocabulary];
+    (logits[10], logits[11]) = (2.0, 1.0);
+    let sampling =
+        Sampling { temperature: 0.0, logit_bias: vec![(10, f32::INFINITY)], ..Sampling::default() };
+    assert_eq!(Sampler::new(sampling, &model).unwrap().sample(&logits, &[]).unwrap(), 11);
 }
 
 #[test]

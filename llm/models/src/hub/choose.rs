@@ -3,7 +3,7 @@
 use kvern_files::ShardName;
 
 use super::error::Fault;
-use crate::import::{CONFIG, INDEX, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS};
+use crate::import::{ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS};
 
 const DEFAULT_TAG: &str = "Q4_K_M";
 
@@ -49,10 +49,13 @@ pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
 fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
     let weights = [WEIGHTS, INDEX].into_iter().find(|name| has(name));
     let weights = weights.ok_or_else(|| Fault::Lacks(format!("GGUF model and no {WEIGHTS}")))?;
-    if let Some(missing) = [CONFIG, TOKENIZER].into_iter().find(|name| !has(name)) {
+    let pieces: &[_] = if !has(TOKENIZER) && has(PIECES) { &[PIECES, ADDED_PIECES] } else { &[] };
+    if let Some(missing) = [CONFIG, pieces.first().unwrap_or(&TOKENIZER)].into_iter().find(|name| !has(name))
+    {
         return Err(Fault::Lacks(missing.into()));
     }
-    let texts = TEXT_FILES.into_iter().chain(POOLING_FILES).filter(|name| has(name));
+    let texts =
+        TEXT_FILES.into_iter().chain(pieces.iter().copied()).chain(POOLING_FILES).filter(|name| has(name));
     Ok(Choice::Safetensors(texts.chain([weights]).collect()))
 }
 
@@ -174,9 +177,12 @@ mod tests {
 
     #[test]
     fn a_repository_without_gguf_models_gives_safetensors() {
-        let files = "model.safetensors tokenizer.json config.json pytorch_model.bin mmproj.gguf";
+        let files =
+            "model.safetensors tokenizer.json config.json tokenizer.model pytorch_model.bin mmproj.gguf";
         assert_eq!(chosen(files, None, None), "config.json tokenizer.json model.safetensors");
         assert_eq!(chosen(FILES, None, Some("model.safetensors")), chosen(files, None, None));
+        let older = "config.json tokenizer.model added_tokens.json model.safetensors";
+        assert_eq!(chosen(older, None, None), older);
         assert!(chosen(files, Some("Q4_0"), None).contains("give the name alone"));
         assert!(chosen("config.json model.safetensors", None, None).ends_with("no tokenizer.json"));
         assert!(chosen("config.json pytorch_model.bin", None, None).ends_with("no model.safetensors"));

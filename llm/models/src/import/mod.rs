@@ -7,31 +7,26 @@ mod pooling;
 mod rope;
 mod table;
 mod tensor;
+mod tokenizer;
 
 use std::path::Path;
 
 use kvern_files::{Metadata, Safetensors};
-use kvern_text::TokenizerFiles;
 
-use crate::error::{Fault, invalid};
+use crate::error::Fault;
 use crate::weights::Weights;
 use crate::{Checkpoint, Error};
 pub(crate) use importer::{Importer, head_dim};
 pub(crate) use json::Json;
-use json::read_text;
 pub(crate) use pooling::POOLING_FILES;
 pub(crate) use table::{Class, ImportTable, Row, plus_one, same};
 pub(crate) use tensor::Imported;
+pub(crate) use tokenizer::{ADDED_PIECES, PIECES, TEXT_FILES, TOKENIZER};
 
 pub(crate) const CONFIG: &str = "config.json";
-pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 const GENERATION: &str = "generation_config.json";
-
-/// The files that every model's keys come from.
-pub(crate) const TEXT_FILES: [&str; 5] =
-    [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja"];
 
 /// A number in `generation_config.json`, and its name under `general.sampling`.
 const SAMPLING: &[(&str, &str)] = &[
@@ -42,7 +37,7 @@ const SAMPLING: &[(&str, &str)] = &[
 ];
 
 pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
-    if !path.join(CONFIG).exists() && !path.join(TOKENIZER).exists() {
+    if ![CONFIG, TOKENIZER, PIECES].iter().any(|name| path.join(name).exists()) {
         return Err(lacks(path, CONFIG).at(path));
     }
     let file = match (path.join(WEIGHTS), path.join(INDEX)) {
@@ -51,7 +46,7 @@ pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
         _ => None,
     };
     let [mut metadata, mut vocabulary] = <[Metadata; 2]>::default();
-    let tokenizer_fault = import_tokenizer(path, &mut vocabulary).err();
+    let tokenizer_fault = tokenizer::import(path, &mut vocabulary).err();
     let (weights, model_fault) = match import_model(path, file.as_ref(), &vocabulary, &mut metadata) {
         Ok(weights) => (weights, None),
         Err(fault) => (Weights::new(file.iter().flat_map(Safetensors::tensors).cloned()), Some(fault)),
@@ -80,27 +75,6 @@ fn import_model(
         }
     }
     Ok(weights)
-}
-
-fn import_tokenizer(path: &Path, metadata: &mut Metadata) -> Result<(), Fault> {
-    let [config, generation, tokenizer, tokenizer_config, template] =
-        TEXT_FILES.map(|name| read_text(path, name));
-    let Some(tokenizer) = tokenizer? else {
-        return invalid!(
-            "the folder has no {TOKENIZER}; transformers writes one with the tokenizer's save_pretrained"
-        );
-    };
-    let (config, generation, tokenizer_config, template) =
-        (config?, generation?, tokenizer_config?, template?);
-    let files = TokenizerFiles {
-        tokenizer: &tokenizer,
-        tokenizer_config: tokenizer_config.as_deref(),
-        chat_template: template.as_deref(),
-        processor_template: None,
-        model_config: config.as_deref(),
-        generation_config: generation.as_deref(),
-    };
-    Ok(kvern_text::import_tokenizer(&files, metadata)?)
 }
 
 /// Says that a file is missing, and what the folder holds in its place.

@@ -10,7 +10,7 @@ use crate::tokenizer::vocabulary::{Kind, MAX_TOKENS, looks_like_a_marker};
 use crate::tokenizer::word_piece::LONGEST_WORD;
 use crate::{Error, Result};
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct TokenizerFile<'a> {
     #[serde(default)]
     pub added_tokens: Vec<AddedToken>,
@@ -25,15 +25,15 @@ pub struct TokenizerFile<'a> {
 }
 
 /// The fields of every kind of model.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Model<'a> {
     #[serde(rename = "type")]
     name: Option<String>,
     #[serde(borrow)]
     pub vocab: Tokens<'a>,
-    merges: Option<Vec<Merge<'a>>>,
+    pub merges: Option<Vec<Merge<'a>>>,
     unk_token: Option<String>,
-    unk_id: Option<u32>,
+    pub unk_id: Option<u32>,
     #[serde(default)]
     pub ignore_merges: bool,
     #[serde(default)]
@@ -55,11 +55,17 @@ pub enum ModelKind {
 #[serde(default)]
 pub struct AddedToken {
     pub id: u32,
-    content: String,
-    special: bool,
-    single_word: bool,
+    pub content: String,
+    pub special: bool,
+    pub single_word: bool,
     pub lstrip: bool,
     pub rstrip: bool,
+}
+
+impl AddedToken {
+    pub fn new(content: &str, special: bool) -> Self {
+        Self { content: content.into(), special, ..Self::default() }
+    }
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(file: &'static str, text: &'a str) -> Result<T> {
@@ -104,11 +110,19 @@ impl TokenizerFile<'_> {
                 model.max_input_chars_per_word.is_some_and(|max| max != LONGEST_WORD),
             ),
             ("byte_fallback", model.byte_fallback && kind == ModelKind::Unigram),
-            ("single_word", self.added_tokens.iter().any(|token| token.single_word)),
         ];
         match options.iter().find(|(_, used)| *used) {
             Some((name, _)) => Err(unsupported(format_args!("the option {name}"))),
-            None => Ok(kind),
+            None => self.check_added_tokens().map(|()| kind),
+        }
+    }
+
+    pub fn check_added_tokens(&self) -> Result<()> {
+        match self.added_tokens.iter().find(|token| token.single_word) {
+            Some(token) => {
+                Err(Error::Unsupported(format!("the option single_word of the token {:?}", token.content)))
+            }
+            None => Ok(()),
         }
     }
 

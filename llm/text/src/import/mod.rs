@@ -2,7 +2,9 @@
 
 mod borrowed;
 mod file;
+mod pieces;
 mod pipeline;
+mod protobuf;
 mod special;
 mod tokens;
 
@@ -10,13 +12,16 @@ use kvern_files::{Metadata, Strings};
 use serde_json::Value as Json;
 
 use crate::{Result, keys};
-use file::TokenizerFile;
 
-/// The text of the files in a model's folder that describe its tokenizer.
+/// The contents of the files in a model's folder that describe its tokenizer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TokenizerFiles<'a> {
     /// `tokenizer.json`.
     pub tokenizer: &'a str,
+    /// SentencePiece's `tokenizer.model`. If it is given, it is read in place of `tokenizer.json`.
+    pub sentence_piece: Option<&'a [u8]>,
+    /// `added_tokens.json`, which goes with `tokenizer.model`.
+    pub added_tokens: Option<&'a str>,
     /// `tokenizer_config.json`: the special tokens, and often the chat template.
     pub tokenizer_config: Option<&'a str>,
     /// `chat_template.jinja`, which wins over a template in `tokenizer_config.json`.
@@ -34,18 +39,25 @@ pub struct TokenizerFiles<'a> {
 /// A model, normalizer, pre-tokenizer or option that would give other ids is refused by name.
 pub fn import_tokenizer(files: &TokenizerFiles, metadata: &mut Metadata) -> Result<()> {
     let parse = |name, text: Option<&str>| text.map_or(Ok(Json::Null), |text| file::parse(name, text));
-    let file: TokenizerFile = file::parse("tokenizer.json", files.tokenizer)?;
     let config = parse("tokenizer_config.json", files.tokenizer_config)?;
     let processor = parse("chat_template.json", files.processor_template)?;
     let model = parse("config.json", files.model_config)?;
     let generation = parse("generation_config.json", files.generation_config)?;
 
-    let name = pipeline::import(&file, &config, metadata)?;
+    let (name, file) = if let Some(bytes) = files.sentence_piece {
+        (keys::SENTENCE_PIECE, pieces::import(bytes, files.added_tokens, &config, metadata)?)
+    } else {
+        let file = file::parse("tokenizer.json", files.tokenizer)?;
+        (pipeline::import(&file, &config, metadata)?, file)
+    };
     metadata.insert(keys::MODEL, name);
     let len = tokens::import(&file, name, vocabulary_size(&model), metadata)?;
     special::import(&file, &config, &[&generation, &model, &model["text_config"]], len, metadata)?;
     if name == keys::GEMMA_4 {
         metadata.insert(keys::ADD_BOS, true);
+    } else if files.sentence_piece.is_some() && config["add_bos_token"].is_null() {
+        // Every reader then adds one.
+        metadata.remove(keys::ADD_BOS);
     }
     let suppressed =
         generation["suppress_tokens"].as_array().into_iter().flatten().filter_map(special::number);

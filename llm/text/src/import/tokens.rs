@@ -9,6 +9,9 @@ use crate::tokenizer::spaces::SPACE;
 use crate::tokenizer::vocabulary::Kind;
 use crate::{Result, keys};
 
+/// What llama.cpp's converter gives a token that SentencePiece did not score.
+const ADDED_SCORE: f32 = -1000.0;
+
 /// Gemma 4's marks within an answer. llama.cpp's parsers see them only if they are not control tokens.
 const GEMMA_4_VISIBLE: &[&str] = &[
     "<|channel>",
@@ -29,12 +32,11 @@ pub fn import(
 ) -> Result<usize> {
     let is_sentence_piece = [keys::SENTENCE_PIECE, keys::GEMMA_4].contains(&model);
     let mut tokens = file.tokens(size.unwrap_or(0), is_sentence_piece)?;
-    let mut scores = file.model.vocab.scores.clone();
-    if model == keys::UNIGRAM {
-        scores.resize(tokens.len(), 0.0);
-    } else if model != keys::WORD_PIECE {
-        scores = import_merges(file, tokens.len(), metadata)?;
-    }
+    let mut scores = match file.model.merges {
+        Some(_) => import_merges(file, tokens.len(), metadata)?,
+        None => file.model.vocab.scores.clone(),
+    };
+    scores.resize(tokens.len(), ADDED_SCORE);
 
     // Gemma 3's image token, and the padding token of many fine-tunes, have no embedding.
     let is_spare = |token: &Option<(&str, Kind)>| token.is_none_or(|(_, kind)| kind == Kind::Control);

@@ -4,15 +4,21 @@ use kvern_files::Metadata;
 
 use super::algorithm::Algorithm;
 use super::vocabulary::{Vocabulary, token_id};
+use super::{EncodeOptions, Tokenizer};
 use crate::{Result, keys};
+
+const QUERY: &str = "{query}";
+const DOCUMENT: &str = "{document}";
 
 pub struct Frame {
     pub start: Option<u32>,
-    pub end: Option<u32>,
+    end: Option<u32>,
+    /// Whether texts are prompts, which go without their end.
+    pub is_open: bool,
     /// Follows the end of a pair's first text.
-    pub separator: Option<u32>,
+    separator: Option<u32>,
     /// A reranker's prompt, with `{query}` and `{document}` in it, which frames a pair in place of those.
-    pub template: Option<String>,
+    template: Option<String>,
 }
 
 impl Frame {
@@ -35,6 +41,10 @@ impl Frame {
             Algorithm::SentencePiece(_) => _ = add_bos.get_or_insert(vocabulary.bos.is_some()),
             // Of these only XLM-RoBERTa has a separator, and its older files lack the switches.
             Algorithm::Unigram(_) => {
+                // llama.cpp's converter denies BOS where `tokenizer_config.json` does not name it.
+                if metadata.get("general.architecture")? == Some("bert") && vocabulary.find("<s>").is_some() {
+                    add_bos = Some(true);
+                }
                 add_bos.get_or_insert(separator.is_some() && vocabulary.bos.is_some());
                 add_eos.get_or_insert(vocabulary.eos.is_some());
                 add_separator.get_or_insert(separator.is_some());
@@ -51,11 +61,61 @@ impl Frame {
             }
             _ => Ok(None),
         };
+        let template: Option<&str> = metadata.get(keys::RERANK_TEMPLATE)?;
+        if template.is_some_and(|template| !template.contains(QUERY) || !template.contains(DOCUMENT)) {
+            return Err(metadata
+                .invalid(keys::RERANK_TEMPLATE, format!("a text that has {QUERY} and {DOCUMENT}"))
+                .into());
+        }
         Ok(Self {
             start: wanted(add_bos, vocabulary.bos, keys::BOS)?,
             end: wanted(add_eos, vocabulary.eos, keys::EOS)?,
+            is_open: false,
             separator: wanted(add_separator, separator.or(vocabulary.eos), keys::SEPARATOR)?,
-            template: metadata.get::<&str>(keys::RERANK_TEMPLATE)?.map(String::from),
+            template: template.map(String::from),
         })
+    }
+}
+
+impl Tokenizer {
+    /// Starts `ids` with BOS if the model wants one and they lack it.
+    pub fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
+        if let Some(bos) = self.frame.start.filter(|bos| ids.first() != Some(bos)) {
+            ids.insert(0, bos);
+        }
+        ids
+    }
+
+    /// Ends `ids` with EOS if the model wants one after a whole text and they lack it.
+    pub fn with_eos(&self, mut ids: Vec<u32>) -> Vec<u32> {
+        // BOS and EOS may be the same token.
+        let text = ids.get(usize::from(self.adds_bos())..).unwrap_or_default();
+        ids.extend(self.frame.end.filter(|end| text.last() != Some(end)));
+        ids
+    }
+
+    /// Two plain texts as one input, such as a reranker's query and document, and the index at which the second
+    /// segment starts. A prompt from `tokenizer.chat_template.rerank` is all one segment.
+    pub fn encode_pair(&self, first: &str, second: &str) -> (Vec<u32>, usize) {
+        let Frame { start, end, separator, template, .. } = &self.frame;
+        if let Some(template) = template {
+            let fill = |text: &str| {
+                let around_queries = text.split(QUERY).map(|text| text.replace(DOCUMENT, second));
+                around_queries.collect::<Vec<_>>().join(first)
+            };
+            let ids = self.encode_parts(self.split_at_controls(template).map(|(text, id)| (fill(text), id)));
+            let len = ids.len();
+            return (ids, len);
+        }
+        let [first, second] = [first, second].map(|text| self.encode(text, EncodeOptions::default()));
+        let mut ids: Vec<u32> = start.iter().chain(&first).chain(end).chain(separator).copied().collect();
+        let boundary = ids.len();
+        ids.extend(second.iter().chain(end));
+        (ids, boundary)
+    }
+
+    /// Stops [`Self::encode`] adding EOS. Fine-tunes often keep that setting from training, and it would end a prompt.
+    pub fn leave_texts_open(&mut self) {
+        self.frame.is_open = true;
     }
 }

@@ -100,42 +100,16 @@ impl Tokenizer {
 
     /// The tokens of `text`. Bytes that the vocabulary cannot spell are left out, with a warning.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
-        let mut ids = if options.parse_special {
+        let ids = if options.parse_special {
             self.encode_parts(self.split_at_controls(text))
         } else {
             self.encode_parts([(text, None)])
         };
-        if options.add_bos {
-            ids = self.with_bos(ids);
-            let text = &ids[usize::from(self.adds_bos())..];
-            ids.extend(self.frame.end.filter(|end| text.last() != Some(end)));
+        match options.add_bos {
+            true if self.frame.is_open => self.with_bos(ids),
+            true => self.with_eos(self.with_bos(ids)),
+            false => ids,
         }
-        ids
-    }
-
-    /// Two plain texts as one input, such as a reranker's query and document, and the index at which the second
-    /// segment starts. A prompt from `tokenizer.chat_template.rerank` is all one segment.
-    pub fn encode_pair(&self, first: &str, second: &str) -> (Vec<u32>, usize) {
-        let Frame { start, end, separator, template } = &self.frame;
-        if let Some(template) = template {
-            let fill = |text: &str| {
-                let around_queries = text.split("{query}").map(|text| text.replace("{document}", second));
-                around_queries.collect::<Vec<_>>().join(first)
-            };
-            let ids = self.encode_parts(self.split_at_controls(template).map(|(text, id)| (fill(text), id)));
-            let len = ids.len();
-            return (ids, len);
-        }
-        let [first, second] = [first, second].map(|text| self.encode(text, EncodeOptions::default()));
-        let mut ids: Vec<u32> = start.iter().chain(&first).chain(end).chain(separator).copied().collect();
-        let boundary = ids.len();
-        ids.extend(second.iter().chain(end));
-        (ids, boundary)
-    }
-
-    /// Stops adding EOS to texts. Fine-tunes often keep that setting from training, and it would end a prompt.
-    pub fn leave_texts_open(&mut self) {
-        self.frame.end = None;
     }
 
     /// The text of `ids`. For a stream, use a [`Decoder`].
@@ -239,14 +213,6 @@ impl Tokenizer {
             self.algorithm.encode(&self.vocabulary, &text, out);
         }
         out.ids.extend(next);
-    }
-
-    /// Starts `ids` with BOS if the model wants one and they lack it.
-    pub fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
-        if let Some(bos) = self.frame.start.filter(|bos| ids.first() != Some(bos)) {
-            ids.insert(0, bos);
-        }
-        ids
     }
 }
 

@@ -23,7 +23,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn from_number(number: i32) -> Option<Self> {
+    pub fn from_number(number: i32) -> Option<Self> {
         use Kind::*;
         [Normal, Unknown, Control, UserDefined, Unused, Byte].into_iter().find(|&kind| kind as i32 == number)
     }
@@ -33,12 +33,12 @@ impl Kind {
     }
 }
 
-/// Whether an added token is spelled like `<|user|>`. DeepSeek and many fine-tunes do not call their turn
-/// markers special, so a message could forge one.
+/// Whether an added token is spelled like `<|user|>`, or like Gemma 4's `<|channel>` and `<channel|>`. Many files
+/// do not call such markers special, so a message could forge one.
 pub fn looks_like_a_marker(spelling: &str) -> bool {
-    [("<|", "|>"), ("<｜", "｜>")]
-        .iter()
-        .any(|(open, close)| spelling.starts_with(open) && spelling.ends_with(close))
+    let inside = spelling.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
+    let bars = ['|', '｜'];
+    inside.is_some_and(|inside| inside.starts_with(bars) || inside.ends_with(bars))
 }
 
 /// Tokens that end a turn or a text, though many files do not say so.

@@ -1,16 +1,24 @@
 //! The pre-tokenizer, which cuts text into the words that merges may not cross.
 
+use regex_automata::Input;
 use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson::WhichCaptures;
 use regex_automata::util::syntax;
-use regex_automata::{Input, PatternID};
 
 /// How most patterns end: a run of white space leaves its last character to the word that follows.
 /// An automaton cannot look ahead, so the run becomes a second pattern whose match is then shortened.
 const WHITE_SPACE_TAIL: &str = r"|\s+(?!\S)|\s+";
 
-fn without_look_ahead(pattern: &str) -> Vec<&str> {
-    pattern.strip_suffix(WHITE_SPACE_TAIL).map_or_else(|| vec![pattern], |head| vec![head, r"\s+"])
+/// Digits in threes, counted from the right. A whole number becomes a third pattern, whose match is then cut.
+const THOUSANDS: &str = r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}";
+/// The places of those two among a stage's patterns.
+const WHITE_SPACE: usize = 1;
+const NUMBER: usize = 2;
+
+fn without_look_ahead(pattern: &str) -> Vec<String> {
+    let Some(head) = pattern.strip_suffix(WHITE_SPACE_TAIL) else { return vec![pattern.into()] };
+    let number = head.contains(THOUSANDS).then(|| r"\p{N}+".into());
+    [head.replace(THOUSANDS, ""), r"\s+".into()].into_iter().chain(number).collect()
 }
 
 /// Whether two patterns are the same but for their spelling, such as `\n` against a line feed.
@@ -45,13 +53,28 @@ impl WordSplitter {
 fn cut<'a>(stage: &Regex, mut text: &'a str, words: &mut Vec<&'a str>) {
     while let Some(found) = stage.search(&Input::new(text)) {
         let mut word = &text[found.range()];
-        if found.pattern() != PatternID::ZERO && found.end() < text.len() {
+        if found.pattern().as_usize() == WHITE_SPACE && found.end() < text.len() {
             word = word.char_indices().skip(1).last().map_or(word, |(last, _)| &word[..last]);
         }
-        words.extend([&text[..found.start()], word].into_iter().filter(|piece| !piece.is_empty()));
+        words.extend(Some(&text[..found.start()]).filter(|between| !between.is_empty()));
+        if found.pattern().as_usize() == NUMBER {
+            cut_into_thousands(word, words);
+        } else {
+            words.push(word);
+        }
         text = &text[found.start() + word.len()..];
     }
     words.extend(Some(text).filter(|rest| !rest.is_empty()));
+}
+
+fn cut_into_thousands<'a>(mut number: &'a str, words: &mut Vec<&'a str>) {
+    let first = words.len();
+    while !number.is_empty() {
+        let start = number.char_indices().nth_back(2).map_or(0, |(start, _)| start);
+        words.push(&number[start..]);
+        number = &number[..start];
+    }
+    words[first..].reverse();
 }
 
 #[cfg(test)]

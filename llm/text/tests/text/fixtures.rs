@@ -5,6 +5,7 @@ use kvern_text::{DecodeOptions, EncodeOptions, Tokenizer};
 
 pub const PLAIN: EncodeOptions = EncodeOptions { add_bos: false, parse_special: false };
 pub const SPECIAL: EncodeOptions = EncodeOptions { add_bos: false, parse_special: true };
+pub const FRAMED: EncodeOptions = EncodeOptions { add_bos: true, parse_special: true };
 pub const SHOWN: DecodeOptions = DecodeOptions { show_control: true, starts_text: false };
 
 /// GPT-2's letters for the bytes, in order of byte.
@@ -17,7 +18,7 @@ pub fn byte_letters() -> Vec<String> {
     (0..=255).map(letter).map(String::from).collect()
 }
 
-fn with_tokens(model: &str, groups: &[(i32, Vec<String>)]) -> Metadata {
+pub fn with_tokens(model: &str, groups: &[(i32, Vec<String>)]) -> Metadata {
     let mut metadata = Metadata::default();
     metadata.insert("tokenizer.ggml.model", model);
     metadata
@@ -27,7 +28,7 @@ fn with_tokens(model: &str, groups: &[(i32, Vec<String>)]) -> Metadata {
     metadata
 }
 
-fn owned(strings: &[&str]) -> Vec<String> {
+pub fn owned(strings: &[&str]) -> Vec<String> {
     strings.iter().map(|string| string.to_string()).collect()
 }
 

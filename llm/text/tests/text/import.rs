@@ -1,13 +1,12 @@
 //! Hugging Face's files, turned into GGUF keys.
 
 use kvern_files::Metadata;
-use kvern_text::{EncodeOptions, Error, TokenizerFiles, import_tokenizer};
+use kvern_text::{Error, TokenizerFiles, import_tokenizer};
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;
 
 const QWEN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const WITH_BOS: EncodeOptions = EncodeOptions { add_bos: true, parse_special: true };
 
 fn vocabulary(tokens: impl IntoIterator<Item = String>) -> Json {
     tokens.into_iter().zip(0..).collect()
@@ -54,7 +53,7 @@ fn sentence_piece_file() -> Json {
     })
 }
 
-fn import(tokenizer: &Json, others: TokenizerFiles) -> Result<Metadata, Error> {
+pub fn import(tokenizer: &Json, others: TokenizerFiles) -> Result<Metadata, Error> {
     let mut metadata = Metadata::default();
     import_tokenizer(&TokenizerFiles { tokenizer: &tokenizer.to_string(), ..others }, &mut metadata)?;
     Ok(metadata)
@@ -65,7 +64,7 @@ fn a_byte_level_file_keeps_its_normalizer_and_added_tokens() {
     let mut file = byte_level_file();
     let metadata = import(&file, TokenizerFiles::default()).unwrap();
     assert_eq!(
-        pieces(&metadata, "abe\u{301}<eos> a [M] <｜User｜>", WITH_BOS),
+        pieces(&metadata, "abe\u{301}<eos> a [M] <｜User｜>", FRAMED),
         "ab Ã© <eos> Ġ a [M] <｜User｜>"
     );
     let tokenizer = build(&metadata);
@@ -124,9 +123,39 @@ fn the_other_files_give_endings_padding_and_the_template() {
 }
 
 #[test]
+fn the_vocabulary_is_fitted_to_the_embeddings() {
+    let len = |model_config| {
+        let others = TokenizerFiles { model_config: Some(model_config), ..Default::default() };
+        build(&import(&byte_level_file(), others).unwrap()).len()
+    };
+    assert_eq!(len(r#"{ "vocab_size": 270, "text_config": { "vocab_size": 280 } }"#), 280);
+    assert_eq!(len(r#"{ "text_config": { "model_type": "gemma3_text" } }"#), 262_208);
+    // Only control tokens may go, since no text becomes one.
+    assert_eq!([len(r#"{ "vocab_size": 260 }"#), len(r#"{ "vocab_size": 259 }"#)], [260, 263]);
+}
+
+#[test]
+fn gemma_4_has_its_own_conventions_and_tokens_that_it_never_writes() {
+    let mut file = sentence_piece_file();
+    let added = [(8, "<|turn>"), (9, "<turn|>"), (10, "<|channel>"), (11, "<image|>")];
+    let added = added.map(|(id, content)| json!({ "id": id, "content": content, "special": true }));
+    file["added_tokens"].as_array_mut().unwrap().extend(added);
+    file["normalizer"] = file["normalizer"]["normalizers"][1].clone();
+    let generation_config = Some(r#"{ "suppress_tokens": [11, 5000] }"#);
+    let metadata = import(&file, TokenizerFiles { generation_config, ..Default::default() }).unwrap();
+    assert_eq!(metadata.require::<&str>("tokenizer.ggml.model").unwrap(), "gemma4");
+    assert_eq!(metadata.require::<Vec<i32>>("tokenizer.ggml.token_type").unwrap()[8..], [3, 3, 4, 3]);
+    assert_eq!(pieces(&metadata, "ab a<|channel>", FRAMED), "<s> ab ▁a <|channel>");
+    let tokenizer = build(&metadata);
+    assert!(!tokenizer.encode("<|channel>", PLAIN).contains(&10));
+    assert!(tokenizer.ends_generation(9));
+    assert_eq!(tokenizer.suppressed(), [11]);
+}
+
+#[test]
 fn a_sentence_piece_file_keeps_its_rule_for_the_first_space() {
     let mut file = sentence_piece_file();
-    let cut = |file: &Json, text| pieces(&import(file, TokenizerFiles::default()).unwrap(), text, WITH_BOS);
+    let cut = |file: &Json, text| pieces(&import(file, TokenizerFiles::default()).unwrap(), text, FRAMED);
     assert_eq!(cut(&file, "ab!??"), "<s> ▁ ab <0x21> <unk>");
     assert_eq!(cut(&file, " a<s>a"), "<s> ▁ ▁a <s> ▁a");
     file["normalizer"] = Json::Null;

@@ -3,8 +3,10 @@
 mod answers;
 mod chat;
 mod conversations;
+mod encoders;
 mod fixtures;
 mod import;
+mod pieces;
 mod published;
 mod streaming;
 mod tokenizer;

@@ -5,11 +5,12 @@ use kvern_text::{DecodeOptions, EncodeOptions, Tokenizer};
 
 use crate::fixtures::*;
 
-const FAMILIES: [&str; 10] = [
+const FAMILIES: [&str; 11] = [
     "llama-bpe",
     "qwen2",
     "qwen35",
     "tekken",
+    "tekken-num3",
     "gpt-2",
     "gpt-4o",
     "smollm",
@@ -36,6 +37,7 @@ fn families_differ_where_their_makers_do() {
     assert_eq!(cut("gpt-2", "1111"), "11 11");
     assert_eq!(cut("llama-bpe", "1111"), "11 1 1");
     assert_eq!(cut("deepseek-r1-qwen", "1111"), "1 1 1 1");
+    assert_eq!(cut("tekken-num3", "1111 11111"), "1 11 1 Ġ 11 11 1");
     assert_eq!(cut("llama-bpe", "whole"), "whole");
     assert_eq!(cut("qwen2", "whole"), "w h o l e");
     assert_eq!(cut("qwen2", "e\u{301}"), cut("qwen2", "é"));

@@ -1,0 +1,54 @@
+//! The files of a folder that make its tokenizer.
+
+use std::fs;
+use std::path::Path;
+
+use kvern_files::Metadata;
+use kvern_text::TokenizerFiles;
+
+use super::json::read_text;
+use super::{CONFIG, GENERATION};
+use crate::error::{Fault, invalid};
+
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
+/// SentencePiece's own file, which is read only if there is no [`TOKENIZER`].
+pub(crate) const PIECES: &str = "tokenizer.model";
+pub(crate) const ADDED_PIECES: &str = "added_tokens.json";
+
+/// The text files that every model's keys come from.
+pub(crate) const TEXT_FILES: [&str; 6] =
+    [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja", "chat_template.json"];
+
+pub(super) fn import(folder: &Path, metadata: &mut Metadata) -> Result<(), Fault> {
+    let [config, generation, tokenizer, tokenizer_config, template, processor_template] =
+        TEXT_FILES.map(|name| read_text(folder, name));
+    let tokenizer = tokenizer?;
+    let (pieces, added_pieces) = match tokenizer {
+        Some(_) => (None, None),
+        None => (Some(read_pieces(folder)?), read_text(folder, ADDED_PIECES)?),
+    };
+    let [config, generation, tokenizer_config, template, processor_template] =
+        [config?, generation?, tokenizer_config?, template?, processor_template?];
+    let files = TokenizerFiles {
+        tokenizer: tokenizer.as_deref().unwrap_or_default(),
+        sentence_piece: pieces.as_deref(),
+        added_tokens: added_pieces.as_deref(),
+        tokenizer_config: tokenizer_config.as_deref(),
+        chat_template: template.as_deref(),
+        processor_template: processor_template.as_deref(),
+        model_config: config.as_deref(),
+        generation_config: generation.as_deref(),
+    };
+    Ok(kvern_text::import_tokenizer(&files, metadata)?)
+}
+
+fn read_pieces(folder: &Path) -> Result<Vec<u8>, Fault> {
+    let path = folder.join(PIECES);
+    if !path.is_file() {
+        return invalid!(
+            "the folder has no {TOKENIZER} or {PIECES}; transformers writes the first with the tokenizer's \
+             save_pretrained"
+        );
+    }
+    fs::read(path).map_err(|error| Fault::Invalid(format!("{PIECES}: {error}")))
+}
