@@ -14,6 +14,7 @@ pub mod perplexity;
 pub mod quantize;
 mod rewrite;
 mod samples;
+mod write_behind;
 
 pub use rewrite::{Planned, Rewrite};
 pub use samples::Samples;

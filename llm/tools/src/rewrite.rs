@@ -9,6 +9,7 @@ use std::{mem, panic, thread};
 use kvern_files::{GgufWriter, Metadata, TensorEntry, TensorSource, replace_file};
 use kvern_quant::DType;
 
+use crate::write_behind::while_syncing;
 use crate::{Error, names};
 
 /// The version of ggml's block formats.
@@ -90,10 +91,12 @@ impl<'a> Rewrite<'a> {
         mut progress: impl FnMut(usize) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let mut cause = None;
-        let replaced = replace_file(path, |out| match self.stream(out, threads, &mut progress) {
-            Ok(()) => Ok(()),
-            Err(Error::Write(error)) => Err(error),
-            Err(other) => Err(io::Error::other(cause.insert(other).to_string())),
+        let replaced = replace_file(path, |out| {
+            while_syncing(&out.get_ref().try_clone()?, || match self.stream(out, threads, &mut progress) {
+                Ok(()) => Ok(()),
+                Err(Error::Write(error)) => Err(error),
+                Err(other) => Err(io::Error::other(cause.insert(other).to_string())),
+            })
         });
         cause.map_or_else(|| Ok(replaced?), Err)
     }
