@@ -1,17 +1,17 @@
 //! The IQ1, IQ2 and IQ3 formats, read as their [`Codebook`]s describe them.
 //!
-//! A grid's entry is one word with a nibble for each column. So one gather serves eight columns of a strip
-//! (four in IQ3), their signs join them all at once, and a look-up turns nibbles into levels.
+//! A grid's entry is one word with a nibble for each column, and two entries fit in the same word. So a
+//! block's entries are gathered in pairs, eight columns get their signs at once, and nibbles pick levels.
 
 use std::ops::Range;
 
 use bytemuck::cast;
 use kvern_quant::DType;
-use kvern_quant::formats::codebook::{Codebook, Field, table};
+use kvern_quant::formats::codebook::{Codebook, Field, SLICE, table};
 
 use super::families::{Centred, Family};
 use super::{Layout, Quantised, Strip, Unpacking, strip::levels_of};
-use crate::simd::{Isa, LANES};
+use crate::simd::{Isa, LANES, gather_pairs, unrolled};
 
 pub trait Described: Layout {
     type Family: Family;
@@ -49,23 +49,19 @@ impl<F: Described> Quantised for F {
     type Family = <F as Described>::Family;
     const CENTRE: i32 = <F as Described>::Family::REACH;
     const UNPACKING: Unpacking = Unpacking::Never;
+    const TABLE: Option<[u8; 16]> = Some(levels_of(F::FORMAT.values(), Self::CENTRE));
 
-    #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        Self::octet(strip, quad / 8, quad / 2 % 4)[quad % 2]
+    fn levels<I: Isa>(_: Strip<I>, _: usize) -> I::Ints {
+        unreachable!("{} is unpacked a block at a time", Self::DTYPE)
     }
 
     #[inline(always)]
-    fn octet<I: Isa>(strip: Strip<I>, slice: usize, index: usize) -> [I::Ints; 2] {
-        let entries = if const { F::FORMAT.grid.width == 8 } {
-            entry::<I, F>(strip, slice, index)
+    fn each_quad<I: Isa>(strip: Strip<I>, take: impl FnMut(usize, I::Ints)) {
+        if const { F::FORMAT.grid.width == 8 } {
+            unpack::<I, F, 2, 4>(strip, take);
         } else {
-            strip.join(entry::<I, F>(strip, slice, 2 * index), 4, entry::<I, F>(strip, slice, 2 * index + 1))
-        };
-        let (isa, levels) = (strip.isa, const { levels_of(F::FORMAT.values(), Self::CENTRE) });
-        let codes = isa.xor(entries, signs::<I, F>(strip, slice, index));
-        let (nibbles, upper) = (isa.splat_byte(15), isa.shift_right(codes, 4));
-        [isa.look_up(levels, isa.and(codes, nibbles)), isa.look_up(levels, isa.and(upper, nibbles))]
+            unpack::<I, F, 4, 16>(strip, take);
+        }
     }
 
     #[inline(always)]
@@ -97,31 +93,63 @@ fn item<I: Isa, F: Described>(strip: Strip<I>, field: Field, slice: usize, item:
     strip.lane_bits(strip.isa.shift_right(word, start % 32), offset % 32, field.width)
 }
 
+/// A slice has `PAIRS` pairs of entries. `FACTOR` moves the second of a pair to the bits that the first
+/// leaves free: half of each nibble if it has eight columns, and half of each byte if it has four.
 #[inline(always)]
-fn entry<I: Isa, F: Described>(strip: Strip<I>, slice: usize, entry: usize) -> I::Ints {
-    let mut index = item::<I, F>(strip, F::FORMAT.low, slice, entry);
-    if let Some(high) = F::FORMAT.high {
-        index = strip.join(index, F::FORMAT.low.width, item::<I, F>(strip, high, slice, entry));
+fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
+    strip: Strip<I>,
+    mut take: impl FnMut(usize, I::Ints),
+) {
+    let (isa, nibbles) = (strip.isa, strip.isa.splat_byte(15));
+    let mut pairs = [[isa.splat_int(0); PAIRS]; 256 / SLICE];
+    gather_pairs::<I, FACTOR, PAIRS>(
+        isa,
+        F::FORMAT.grid.entries,
+        &mut pairs,
+        #[inline(always)]
+        |slice, pair| {
+            strip.join(index::<I, F>(strip, slice, 2 * pair), 16, index::<I, F>(strip, slice, 2 * pair + 1))
+        },
+    );
+    for (slice, pairs) in pairs.iter().enumerate() {
+        unrolled!(if { I::UNROLLS }, for octet in 0..{ 4 } {
+            let mut digits = pairs[octet * PAIRS / 4];
+            if PAIRS == 2 {
+                digits = isa.and(isa.shift_right(digits, octet % 2 * 2), isa.splat_byte(0x33));
+            }
+            let codes = isa.xor(digits, signs::<I, F>(strip, slice, octet));
+            take(8 * slice + 2 * octet, isa.and(codes, nibbles));
+            take(8 * slice + 2 * octet + 1, isa.and(isa.shift_right(codes, 4), nibbles));
+        });
     }
-    strip.isa.gather(F::FORMAT.grid.entries, index)
 }
 
-/// Eight columns' signs, each in the lowest bit of its nibble.
 #[inline(always)]
-fn signs<I: Isa, F: Described>(strip: Strip<I>, slice: usize, index: usize) -> I::Ints {
-    let (isa, stored) = (strip.isa, item::<I, F>(strip, F::FORMAT.signs, slice, index));
-    let every_nibble = isa.splat_byte(0x11);
-    if const { F::FORMAT.signs.width == 1 } {
-        return isa.mul_ints(stored, every_nibble);
+fn index<I: Isa, F: Described>(strip: Strip<I>, slice: usize, entry: usize) -> I::Ints {
+    let low = item::<I, F>(strip, F::FORMAT.low, slice, entry);
+    match F::FORMAT.high {
+        Some(high) => strip.join(low, F::FORMAT.low.width, item::<I, F>(strip, high, slice, entry)),
+        None => low,
     }
-    // The product holds seven bits at shifts of 0, 7, 14 and 21, one of which is right for each.
-    let copies = isa.mul_ints(isa.and(stored, isa.splat_int(127)), isa.splat_int(0x0020_4081));
-    let seven = isa.and(copies, every_nibble);
-    // This product's top nibble counts them.
+}
+
+/// Eight columns' signs, each in the highest bit of its nibble.
+#[inline(always)]
+fn signs<I: Isa, F: Described>(strip: Strip<I>, slice: usize, octet: usize) -> I::Ints {
+    let (isa, stored) = (strip.isa, item::<I, F>(strip, F::FORMAT.signs, slice, octet));
+    let highest = isa.splat_byte(0x88);
+    if const { F::FORMAT.signs.width == 1 } {
+        // Less one, a clear bit is all ones.
+        return isa.xor(isa.and(isa.add(stored, isa.splat_int(-1)), highest), highest);
+    }
+    // The product holds seven bits at shifts of 3, 10, 17 and 24, one of which is right for each.
+    let seven =
+        isa.and(isa.mul_ints(isa.and(stored, isa.splat_int(127)), isa.splat_int(0x0102_0408)), highest);
     let eighth = if const { F::FORMAT.signs.width == 7 } {
-        isa.mul_ints(seven, every_nibble)
+        // This product's highest bit is their parity.
+        isa.mul_ints(seven, isa.splat_byte(0x11))
     } else {
-        isa.shift_left(stored, 21)
+        isa.shift_left(stored, 24)
     };
-    isa.xor(seven, isa.and(eighth, isa.splat_int(1 << 28)))
+    isa.xor(seven, isa.and(eighth, isa.splat_int(i32::MIN)))
 }

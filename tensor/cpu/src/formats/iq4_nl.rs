@@ -18,9 +18,10 @@ impl Layout for IQ4NL {
 impl Quantised for IQ4NL {
     type Family = Centred<32, 32, 128>;
     const CENTRE: i32 = 128;
+    const TABLE: Option<[u8; 16]> = Some(levels_of(VALUES, Self::CENTRE));
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.isa.look_up(const { levels_of(VALUES, Self::CENTRE) }, strip.plane(NIBBLES, quad))
+        strip.plane(NIBBLES, quad)
     }
 }

@@ -91,14 +91,20 @@ pub trait Quantised: Layout {
     /// The level that means zero; 0 if there are minimums.
     const CENTRE: i32;
     const UNPACKING: Unpacking = Unpacking::ForOneToken;
+    /// The level that each nibble picks, if the format stores indices.
+    const TABLE: Option<[u8; 16]> = None;
 
-    /// The levels of columns `4 * quad..4 * quad + 4`, as unsigned bytes.
+    /// The levels of columns `4 * quad..4 * quad + 4`, or their indices, as unsigned bytes.
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints;
 
-    /// The levels of eight columns, the `index`th of a slice of 32.
+    /// Gives `take` each quad of a block with its [`levels`](Self::levels).
     #[inline(always)]
-    fn octet<I: Isa>(strip: Strip<I>, slice: usize, index: usize) -> [I::Ints; 2] {
-        [Self::levels(strip, 8 * slice + 2 * index), Self::levels(strip, 8 * slice + 2 * index + 1)]
+    fn each_quad<I: Isa>(strip: Strip<I>, mut take: impl FnMut(usize, I::Ints)) {
+        for slice in 0..Self::Family::BLOCK_LEN / 32 {
+            for quad in 0..8 {
+                take(8 * slice + quad, Self::levels(strip, 8 * slice + quad));
+            }
+        }
     }
 
     /// A group's sub-scale, as an [`Isa::multiplier`].

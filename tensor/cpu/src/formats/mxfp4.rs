@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kvern_quant::DType;
-use kvern_quant::formats::mxfp4::{NIBBLES, VALUES, scale};
+use kvern_quant::formats::mxfp4::{NIBBLES, VALUES};
 
 use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
 use crate::simd::{Isa, LANES};
@@ -19,18 +19,21 @@ impl Layout for MXFP4 {
 impl Quantised for MXFP4 {
     type Family = Centred<32, 32, 16>;
     const CENTRE: i32 = 16;
+    const TABLE: Option<[u8; 16]> = Some(levels_of(VALUES, Self::CENTRE));
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.isa.look_up(const { levels_of(VALUES, Self::CENTRE) }, strip.plane(NIBBLES, quad))
+        strip.plane(NIBBLES, quad)
     }
 
     #[inline(always)]
     fn scale<I: Isa>(strip: Strip<I>, _: usize) -> I::Floats {
-        let (exponents, mut scales): ([u8; LANES], _) = (strip.field(0), [0.0; LANES]);
+        let (isa, exponents) = (strip.isa, strip.field::<[u8; LANES]>(0));
+        let mut powers = [0; LANES];
         for lane in 0..LANES {
-            scales[lane] = scale(exponents[lane]);
+            // An exponent of 0 means 2^-127, which is not a normal number.
+            powers[lane] = (u32::from(exponents[lane]) << 23).max(1 << 22);
         }
-        bytemuck::cast(scales)
+        isa.mul(bytemuck::cast(powers), isa.splat(0.5))
     }
 }

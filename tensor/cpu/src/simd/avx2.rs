@@ -1,7 +1,6 @@
 //! AVX2 with FMA and F16C: a vector is two registers.
 
 use std::arch::{asm, x86_64::*};
-use std::ptr::read_volatile;
 
 use bytemuck::cast;
 
@@ -35,19 +34,6 @@ fn pin(mut sum: __m256i) -> __m256i {
     sum
 }
 
-/// Eight words of a table. Single loads beat the gather instruction on AMD's processors, and on Intel's
-/// that have its microcode fix. The indices are read back from memory, which is cheaper than from lanes.
-///
-/// # Safety
-/// The indices must lie within the table.
-#[inline]
-#[target_feature(enable = "avx2")]
-unsafe fn load_each(table: &[u32], indices: &[u32]) -> __m256i {
-    // SAFETY: a reference is valid for reads, and the caller vouches for the index.
-    let word = |lane: usize| unsafe { *table.get_unchecked(read_volatile(&indices[lane]) as usize) as i32 };
-    _mm256_setr_epi32(word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7))
-}
-
 impl Isa for Avx2 {
     type Floats = [__m256; 2];
     type Ints = [__m256i; 2];
@@ -62,15 +48,6 @@ impl Isa for Avx2 {
         }
         // SAFETY: `self` proves that the processor has these features.
         unsafe { enabled(work) }
-    }
-
-    #[inline(always)]
-    fn gather(self, table: &[u32], indices: Self::Ints) -> Self::Ints {
-        assert!(table.len().is_power_of_two());
-        let indices: [u32; LANES] = cast(self.and(indices, self.splat_int((table.len() - 1) as i32)));
-        let (low, high) = indices.split_at(LANES / 2);
-        // SAFETY: `self` proves that the processor has AVX2, and the mask keeps indices within the table.
-        unsafe { [load_each(table, low), load_each(table, high)] }
     }
 
     intrinsics! {

@@ -44,14 +44,6 @@ impl Isa for Avx512 {
         unsafe { enabled(work) }
     }
 
-    #[inline(always)]
-    fn gather(self, table: &[u32], indices: __m512i) -> __m512i {
-        assert!(table.len().is_power_of_two());
-        let indices = self.and(indices, self.splat_int((table.len() - 1) as i32));
-        // SAFETY: `self` proves that the processor has this instruction, and the mask keeps it within the table.
-        unsafe { _mm512_i32gather_epi32::<4>(indices, table.as_ptr().cast()) }
-    }
-
     intrinsics! {
         fn f16_to_floats(halves: [u16; LANES]) -> __m512 {
             _mm512_cvtph_ps(cast(halves))

@@ -7,10 +7,12 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod gather;
 pub mod math;
 mod portable;
 
 use bytemuck::{Pod, cast, pod_read_unaligned};
+pub use gather::gather_pairs;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -57,8 +59,6 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The byte of `table` that each byte picks. All are below 16.
     fn look_up(self, table: [u8; 16], indices: Self::Ints) -> Self::Ints;
-    /// The word of `table` that each lane picks. Its length is a power of two, at which indices wrap.
-    fn gather(self, table: &[u32], indices: Self::Ints) -> Self::Ints;
 
     /// A running sum, plus the four products of each lane's bytes. Narrow sums wrap.
     fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;

@@ -33,11 +33,6 @@ impl Isa for Portable {
         cast(cast::<_, [u8x16; 4]>(indices).map(|indices| u8x16::from_array(table).shuffle(indices)))
     }
 
-    #[inline(never)]
-    fn gather(self, table: &[u32], indices: i32x16) -> i32x16 {
-        cast(indices.to_array().map(|index| table[index as usize & (table.len() - 1)]))
-    }
-
     inlined! {
         fn f16_to_floats(self, halves: [u16; LANES]) -> f32x16 {
             let mut floats = [0.0; LANES];

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use bytemuck::{Pod, bytes_of};
 
 use super::scheme::Scheme;
-use crate::formats::{BAND, Quantised, STRIPS, Strip, Unpacking, families::Family};
+use crate::formats::{BAND, Quantised, STRIPS, Strip, families::Family};
 use crate::simd::{Isa, VECTOR_BYTES, load, prefetch, unrolled, vectorised};
 
 /// The vectors of an unpacked block.
@@ -36,8 +36,7 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
 
     #[inline(always)]
     fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints {
-        let levels = F::levels(strip, Scheme::<I, F::Family>::first_quad(run) + step);
-        if const { Scheme::<I, F::Family>::NIBBLES } { nibbles(strip.isa, levels, run) } else { levels }
+        Self::summed(strip.isa, F::levels(strip, Scheme::<I, F::Family>::first_quad(run) + step), run)
     }
 
     #[inline(always)]
@@ -66,10 +65,21 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     }
 }
 
-/// The half of each level that a run sums.
-#[inline(always)]
-fn nibbles<I: Isa>(isa: I, levels: I::Ints, run: usize) -> I::Ints {
-    isa.and(isa.shift_right(levels, 4 - run % 2 * 4), isa.splat_byte(15))
+impl<I: Isa, F: Quantised> Packed<I, F> {
+    /// What a run sums, of the levels or indices that a format gives.
+    #[inline(always)]
+    fn summed(isa: I, stored: I::Ints, run: usize) -> I::Ints {
+        let shift = 4 - run % 2 * 4;
+        match const { (F::TABLE, Scheme::<I, F::Family>::NIBBLES) } {
+            (None, false) => stored,
+            (None, true) => isa.and(isa.shift_right(stored, shift), isa.splat_byte(15)),
+            (Some(table), false) => isa.look_up(table, stored),
+            (Some(table), true) => {
+                let nibbles = u128::from_le_bytes(table) >> shift & u128::from_le_bytes([15; 16]);
+                isa.look_up(nibbles.to_le_bytes(), stored)
+            }
+        }
+    }
 }
 
 /// Unpacked blocks of `WIDTH` strips, as `[block][vector][strip]`.
@@ -106,39 +116,33 @@ impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
 
     #[inline(always)]
     fn fill_strip<F: Quantised<Family = K>>(strip: Strip<I>, unpacked: &mut [u8]) {
-        for slice in 0..K::BLOCK_LEN / 32 {
-            let share = Packed::<I, F>::BLOCK_BYTES / (K::BLOCK_LEN / 32 * STRIPS);
-            for line in 0..share.div_ceil(VECTOR_BYTES) {
-                prefetch(strip.block, (slice * STRIPS + strip.index) * share + line * VECTOR_BYTES);
-            }
-            unrolled!(if { I::UNROLLS && matches!(F::UNPACKING, Unpacking::Never) }, for index in 0..{ 4 } {
-                let [first, second] = F::octet(strip, slice, index);
-                Self::store_levels(unpacked, strip, slice, 2 * index, first);
-                Self::store_levels(unpacked, strip, slice, 2 * index + 1, second);
-            });
-            if const { Scheme::<I, K>::GROUPS > 1 } {
-                for part in 0..32 / K::GROUP {
-                    let group = slice * (32 / K::GROUP) + part;
-                    Self::store(unpacked, strip, Self::SUB_SCALES + group, F::sub_scale(strip, group));
+        let (share, quads) = (Packed::<I, F>::BLOCK_BYTES / STRIPS, K::BLOCK_LEN / 4);
+        let spacing = 1 << (quads * VECTOR_BYTES / share).max(1).ilog2();
+        F::each_quad(
+            strip,
+            #[inline(always)]
+            |quad, stored| {
+                if quad % spacing == 0 {
+                    prefetch(strip.block, strip.index * share + quad * share / quads);
                 }
-            }
+                // Each nibble's run is eight quads long.
+                let runs = if Scheme::<I, K>::NIBBLES { 2 } else { 1 };
+                for run in 0..runs {
+                    let index = quad / 8 * 8 * runs + 8 * run + quad % 8;
+                    Self::store(unpacked, strip, index, Packed::<I, F>::summed(strip.isa, stored, run));
+                }
+            },
+        );
+        if const { Scheme::<I, K>::GROUPS > 1 } {
+            unrolled!(if { I::UNROLLS }, for group in 0..{ Scheme::<I, K>::GROUPS } {
+                Self::store(unpacked, strip, Self::SUB_SCALES + group, F::sub_scale(strip, group));
+            });
         }
         for pair in 0..Scheme::<I, K>::PAIRS {
             Self::store(unpacked, strip, Self::MINIMUMS + pair, Packed::<I, F>::minimums(strip, pair));
         }
         for index in 0..Self::END - Self::SCALES {
             Self::store(unpacked, strip, Self::SCALES + index, F::scale(strip, index));
-        }
-    }
-
-    #[inline(always)]
-    fn store_levels(unpacked: &mut [u8], strip: Strip<I>, slice: usize, quad: usize, levels: I::Ints) {
-        if const { Scheme::<I, K>::NIBBLES } {
-            // A run is then a slice long.
-            Self::store(unpacked, strip, 16 * slice + quad, nibbles(strip.isa, levels, 0));
-            Self::store(unpacked, strip, 16 * slice + 8 + quad, nibbles(strip.isa, levels, 1));
-        } else {
-            Self::store(unpacked, strip, 8 * slice + quad, levels);
         }
     }
 

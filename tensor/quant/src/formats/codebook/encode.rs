@@ -18,8 +18,7 @@ pub struct Encoder {
 impl Encoder {
     pub fn new(format: &'static Codebook) -> Self {
         let (grid, base) = (&format.grid, format.grid.levels.len());
-        let digits =
-            |entry: u32| (0..grid.width).map(move |column| (entry >> shift(column) & 15) as usize / 2);
+        let digits = |entry: u32| (0..grid.width).map(move |column| (entry >> shift(column) & 15) as usize);
         let mut best = vec![(i32::MAX / 2, 0); base.pow(grid.width as u32)];
         for (&entry, index) in grid.entries.iter().zip(0..) {
             best[digits(entry).rev().fold(0, |point, digit| point * base + digit)] = (0, index);
@@ -96,7 +95,7 @@ impl Encoder {
     fn entry(&self, values: &[f32], signs: u32, step: f32) -> u32 {
         let (base, codes) = (self.format.grid.levels.len(), self.format.values());
         let digit = |column: usize| {
-            let value = |digit: usize| codes[2 * digit + (signs >> column & 1) as usize];
+            let value = |digit: usize| codes[digit + 8 * (signs >> column & 1) as usize];
             let error = |&digit: &usize| (values[column] - step * f32::from(value(digit))).abs().to_bits();
             (0..base).min_by_key(error).unwrap_or(0)
         };

@@ -10,7 +10,7 @@ pub struct Grid {
     pub width: usize,
     /// What each digit stands for.
     pub levels: &'static [i8],
-    /// A nibble for each column, with twice its digit. The first four columns take the bytes' low nibbles,
+    /// A nibble for each column, with its digit. The first four columns take the bytes' low nibbles,
     /// so that a mask gives their codes a byte each, and a shift those of the rest.
     pub entries: &'static [u32],
 }
@@ -27,7 +27,7 @@ const fn entries<const LEN: usize>(base: usize, set: &str) -> [u32; LEN] {
         if four_points >> (point % 4) & 1 == 1 {
             let (mut digits, mut column) = (point, 0);
             while digits > 0 {
-                entries[found] |= (2 * (digits % base) as u32) << shift(column);
+                entries[found] |= ((digits % base) as u32) << shift(column);
                 (digits, column) = (digits / base, column + 1);
             }
             found += 1;

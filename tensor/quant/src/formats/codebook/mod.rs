@@ -73,14 +73,15 @@ impl Codebook {
         if self.split_scale.is_some() { 0 } else { 2 }
     }
 
-    /// What each code stands for: a nibble of an entry, with its sign in the lowest bit. A sign that
+    /// What each code stands for: a nibble of an entry, with its sign in the highest bit. A sign that
     /// eight values share does not negate them, but moves them all a little up or down.
     pub const fn values(&self) -> [i8; 16] {
-        let (mut values, mut code) = ([0; 16], 0);
-        while code < 2 * self.grid.levels.len() {
-            let (level, sign) = (self.grid.levels[code / 2], [1, -1][code % 2]);
-            values[code] = if self.signs.width == 1 { level + sign } else { level * sign };
-            code += 1;
+        let (mut values, mut digit) = ([0; 16], 0);
+        while digit < self.grid.levels.len() {
+            let level = self.grid.levels[digit];
+            (values[digit], values[8 + digit]) =
+                if self.signs.width == 1 { (level + 1, level - 1) } else { (level, -level) };
+            digit += 1;
         }
         values
     }
@@ -105,7 +106,7 @@ impl Codebook {
             let entry =
                 self.grid.entries[(high << self.low.width | self.low.get(words, slice, item)) as usize];
             for (column, value) in values.iter_mut().enumerate() {
-                let code = entry >> grids::shift(column) & 15 | signs >> (first % 8 + column) & 1;
+                let code = entry >> grids::shift(column) & 7 | (signs >> (first % 8 + column) & 1) << 3;
                 *value = step * f32::from(codes[code as usize]);
             }
         }
