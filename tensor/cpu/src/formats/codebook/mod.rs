@@ -3,6 +3,8 @@
 //! A grid's entry is one word with a nibble for each column, and two entries fit in the same word. So a
 //! block's entries are gathered in pairs, eight columns get their signs at once, and nibbles pick levels.
 
+mod signs;
+
 use std::ops::Range;
 
 use bytemuck::cast;
@@ -26,6 +28,15 @@ macro_rules! described {
         impl Layout for $name {
             const DTYPE: DType = DType::$dtype;
             const NARROW: Range<usize> = 0..table::$dtype.first_word();
+
+            #[inline(always)]
+            fn reorder(at: usize, word: u32) -> u32 {
+                signs::reorder::<Self>(at, word)
+            }
+
+            fn restore(at: usize, word: u32) -> u32 {
+                signs::restore::<Self>(at, word)
+            }
         }
 
         impl Described for $name {
@@ -117,7 +128,7 @@ fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
             if PAIRS == 2 {
                 digits = isa.and(isa.shift_right(digits, octet % 2 * 2), isa.splat_byte(0x33));
             }
-            let codes = isa.xor(digits, signs::<I, F>(strip, slice, octet));
+            let codes = isa.xor(digits, signs::of::<I, F>(strip, slice, octet));
             take(8 * slice + 2 * octet, isa.and(codes, nibbles));
             take(8 * slice + 2 * octet + 1, isa.and(isa.shift_right(codes, 4), nibbles));
         });
@@ -131,25 +142,4 @@ fn index<I: Isa, F: Described>(strip: Strip<I>, slice: usize, entry: usize) -> I
         Some(high) => strip.join(low, F::FORMAT.low.width, item::<I, F>(strip, high, slice, entry)),
         None => low,
     }
-}
-
-/// Eight columns' signs, each in the highest bit of its nibble.
-#[inline(always)]
-fn signs<I: Isa, F: Described>(strip: Strip<I>, slice: usize, octet: usize) -> I::Ints {
-    let (isa, stored) = (strip.isa, item::<I, F>(strip, F::FORMAT.signs, slice, octet));
-    let highest = isa.splat_byte(0x88);
-    if const { F::FORMAT.signs.width == 1 } {
-        // Less one, a clear bit is all ones.
-        return isa.xor(isa.and(isa.add(stored, isa.splat_int(-1)), highest), highest);
-    }
-    // The product holds seven bits at shifts of 3, 10, 17 and 24, one of which is right for each.
-    let seven =
-        isa.and(isa.mul_ints(isa.and(stored, isa.splat_int(127)), isa.splat_int(0x0102_0408)), highest);
-    let eighth = if const { F::FORMAT.signs.width == 7 } {
-        // This product's highest bit is their parity.
-        isa.mul_ints(seven, isa.splat_byte(0x11))
-    } else {
-        isa.shift_left(stored, 24)
-    };
-    isa.xor(seven, isa.and(eighth, isa.splat_int(i32::MIN)))
 }
