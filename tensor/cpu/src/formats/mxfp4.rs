@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kvern_quant::DType;
-use kvern_quant::formats::mxfp4::{NIBBLES, VALUES};
+use kvern_quant::formats::mxfp4::{NIBBLES, VALUES, scale};
 
 use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
 use crate::simd::{Isa, LANES};
@@ -28,12 +28,10 @@ impl Quantised for MXFP4 {
 
     #[inline(always)]
     fn scale<I: Isa>(strip: Strip<I>, _: usize) -> I::Floats {
-        let (isa, exponents) = (strip.isa, strip.field::<[u8; LANES]>(0));
-        let mut powers = [0; LANES];
+        let (exponents, mut scales) = (strip.field::<[u8; LANES]>(0), [0.0; LANES]);
         for lane in 0..LANES {
-            // An exponent of 0 means 2^-127, which is not a normal number.
-            powers[lane] = (u32::from(exponents[lane]) << 23).max(1 << 22);
+            scales[lane] = scale(exponents[lane]);
         }
-        isa.mul(bytemuck::cast(powers), isa.splat(0.5))
+        bytemuck::cast(scales)
     }
 }

@@ -10,8 +10,11 @@ pub const VALUES: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8
 pub const NIBBLES: BitPlane = BitPlane { start: 1, width: 4, stride: 16 };
 
 /// Two to the power of `exponent - 128`. As in ggml, 255 is a number like any other.
-fn scale(exponent: u8) -> f32 {
-    f32::from_bits(if exponent < 2 { 1 << (21 + exponent) } else { u32::from(exponent - 1) << 23 })
+#[inline(always)]
+pub fn scale(exponent: u8) -> f32 {
+    // The second form is that of the two subnormal powers. With no branch, this vectorises.
+    let exponent = i32::from(exponent);
+    f32::from_bits(((exponent - 1) << 23).max((exponent + 1) << 21) as u32)
 }
 
 fn decode(block: &[u8; 17], values: &mut [f32; 32]) {

@@ -116,13 +116,14 @@ impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
 
     #[inline(always)]
     fn fill_strip<F: Quantised<Family = K>>(strip: Strip<I>, unpacked: &mut [u8]) {
+        // A strip asks for its share of a later block, spread evenly and never more than a line apart.
         let (share, quads) = (Packed::<I, F>::BLOCK_BYTES / STRIPS, K::BLOCK_LEN / 4);
         let spacing = 1 << (quads * VECTOR_BYTES / share).max(1).ilog2();
         F::each_quad(
             strip,
             #[inline(always)]
             |quad, stored| {
-                if quad % spacing == 0 {
+                if quad.is_multiple_of(spacing) {
                     prefetch(strip.block, strip.index * share + quad * share / quads);
                 }
                 // Each nibble's run is eight quads long.
