@@ -19,15 +19,16 @@ impl Layout for MXFP4 {
 impl Quantised for MXFP4 {
     type Family = Centred<32, 32, 16>;
     const CENTRE: i32 = 16;
+    const TABLE: Option<[u8; 16]> = Some(levels_of(VALUES, Self::CENTRE));
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.isa.look_up(const { levels_of(VALUES, Self::CENTRE) }, strip.plane(NIBBLES, quad))
+        strip.plane(NIBBLES, quad)
     }
 
     #[inline(always)]
     fn scale<I: Isa>(strip: Strip<I>, _: usize) -> I::Floats {
-        let (exponents, mut scales): ([u8; LANES], _) = (strip.field(0), [0.0; LANES]);
+        let (exponents, mut scales) = (strip.field::<[u8; LANES]>(0), [0.0; LANES]);
         for lane in 0..LANES {
             scales[lane] = scale(exponents[lane]);
         }
