@@ -121,7 +121,8 @@ fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize) {
         drop(leaves);
     }
     rig.finish();
-    let (preemptions, hits) = (rig.0.load().preemptions, all.iter().filter(|job| job.stats().cached > 0).count());
+    let (preemptions, hits) =
+        (rig.0.load().preemptions, all.iter().filter(|job| job.stats().cached > 0).count());
     assert!(preemptions > 5 && hits > 0, "{architecture}, {checkpoint_bytes}: {preemptions}, {hits}");
     let mut alone = Rig::new(&model, 1, 320);
     for (wish, events) in wishes.iter().zip(all) {

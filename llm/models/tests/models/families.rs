@@ -45,7 +45,9 @@ fn every_tensor_reaches_the_logits() {
         let whole = TinyModel { architecture, biases: architecture == "llama", ..tiny() }.contents();
         let expected = logits(open(&whole));
         // The final norm undoes a scale of the last layer's whole output.
-        for (name, tensor) in whole.tensors.iter().filter(|(name, _)| *name != "blk.1.layer_output_scale.weight") {
+        for (name, tensor) in
+            whole.tensors.iter().filter(|(name, _)| *name != "blk.1.layer_output_scale.weight")
+        {
             let (mut changed, values) = (whole.clone(), tensor.dtype.decode_to_vec(&tensor.data));
             let altered = values.iter().enumerate().map(|(index, value)| value * [4.0, 0.1, 0.5][index % 3]);
             changed.tensors[name] = floats(&tensor.shape, &Vec::from_iter(altered));
