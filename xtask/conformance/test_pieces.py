@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from gguf import GGUFWriter, SpecialVocab, TokenType
 from huggingface_hub import snapshot_download
-from sentencepiece import SentencePieceProcessor, SentencePieceTrainer, sentencepiece_model_pb2
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from transformers import AutoTokenizer, GemmaTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers.convert_slow_tokenizer import import_protobuf
 
 import smollm_gguf
 from programs import data, kvern
@@ -38,7 +39,7 @@ def add_word_piece(writer: GGUFWriter, folder: Path) -> None:
 
 def add_unigram(writer: GGUFWriter, folder: Path) -> None:
     """XLM-RoBERTa has four special tokens where its SentencePiece model has three."""
-    model = sentencepiece_model_pb2.ModelProto.FromString((folder / "sentencepiece.bpe.model").read_bytes())
+    model = import_protobuf().ModelProto.FromString((folder / "sentencepiece.bpe.model").read_bytes())
     pieces = model.pieces[3:]
     writer.add_tokenizer_model("t5")
     writer.add_token_list(["<s>", "<pad>", "</s>", "<unk>", *(piece.piece for piece in pieces)])

@@ -9,9 +9,10 @@ mod special;
 mod tokens;
 
 use kvern_files::{Metadata, Strings};
+use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::{Result, keys};
+use crate::{Error, Result, keys};
 
 /// The contents of the files in a model's folder that describe its tokenizer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,12 +60,7 @@ pub fn import_tokenizer(files: &TokenizerFiles, metadata: &mut Metadata) -> Resu
         // Every reader then adds one.
         metadata.remove(keys::ADD_BOS);
     }
-    let suppressed =
-        generation["suppress_tokens"].as_array().into_iter().flatten().filter_map(special::number);
-    let suppressed: Vec<i32> = suppressed.filter(|&id| (id as usize) < len).map(u32::cast_signed).collect();
-    if !suppressed.is_empty() {
-        metadata.insert(keys::SUPPRESSED, suppressed);
-    }
+    import_suppressed(&generation["suppress_tokens"], len, metadata)?;
     import_templates(&config["chat_template"], metadata);
     import_templates(&processor["chat_template"], metadata);
     import_templates(&files.chat_template.into(), metadata);
@@ -76,6 +72,17 @@ fn vocabulary_size(model: &Json) -> Option<usize> {
     // Gemma 3's multimodal checkpoints leave it to the default of transformers.
     let usual = (text["model_type"] == "gemma3_text").then_some(262_208);
     text["vocab_size"].as_u64().or(model["vocab_size"].as_u64()).or(usual).map(|size| size as usize)
+}
+
+fn import_suppressed(list: &Json, len: usize, metadata: &mut Metadata) -> Result<()> {
+    let invalid =
+        |error| Error::File { file: "generation_config.json", cause: format!("suppress_tokens: {error}") };
+    let mut ids: Vec<i32> = Option::deserialize(list).map_err(invalid)?.unwrap_or_default();
+    ids.retain(|id| (0..len as i32).contains(id));
+    if !ids.is_empty() {
+        metadata.insert(keys::SUPPRESSED, ids);
+    }
+    Ok(())
 }
 
 /// `templates` is one, or a list of named ones.

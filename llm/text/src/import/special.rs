@@ -57,7 +57,7 @@ impl<'a> Additions<'a> {
     }
 }
 
-pub fn number(value: &Json) -> Option<u32> {
+fn number(value: &Json) -> Option<u32> {
     value.as_u64()?.try_into().ok()
 }
 

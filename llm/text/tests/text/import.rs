@@ -150,6 +150,9 @@ fn gemma_4_has_its_own_conventions_and_tokens_that_it_never_writes() {
     assert!(!tokenizer.encode("<|channel>", PLAIN).contains(&10));
     assert!(tokenizer.ends_generation(9));
     assert_eq!(tokenizer.suppressed(), [11]);
+    let generation_config = Some(r#"{ "suppress_tokens": ["11"] }"#);
+    let error = import(&file, TokenizerFiles { generation_config, ..Default::default() }).unwrap_err();
+    assert!(error.to_string().contains("suppress_tokens"));
 }
 
 #[test]
