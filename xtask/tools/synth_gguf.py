@@ -67,7 +67,7 @@ def add_vocabulary(writer: GGUFWriter, size: int) -> None:
     writer.add_eos_token_id(2)
 
 
-def write(shape: Shape, mix: str, pure: bool, path: str) -> None:
+def write(shape: Shape, mix: str, path: str, *, pure: bool) -> None:
     rng = np.random.default_rng(0)
     base = T.Q4_K if mix == "Q4_K_M" else T[mix]
     head = shape.width // shape.heads
@@ -123,4 +123,4 @@ if __name__ == "__main__":
     parser.add_argument("--layers", type=int, help="how many, if not the shape's own")
     args = parser.parse_args()
     shape = SHAPES[args.shape]
-    write(replace(shape, layers=args.layers or shape.layers), args.mix, args.pure, args.output)
+    write(replace(shape, layers=args.layers or shape.layers), args.mix, args.output, pure=args.pure)
