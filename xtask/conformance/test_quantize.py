@@ -1,5 +1,6 @@
 """kvern's quantised files beside llama-quantize's: the same types and size, as close to F16, made sooner."""
 
+import json
 import os
 import re
 import shutil
@@ -10,7 +11,6 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from gguf import GGUFReader
 
 import verdicts
 from families import FAMILIES, Family
@@ -141,7 +141,7 @@ def test_memory_is_bounded_by_the_largest_tensor(
     floats: Files, tmp_path: Path, record_property: Record
 ) -> None:
     model = floats("smollm")
-    largest = max(tensor.n_bytes for tensor in GGUFReader(model).tensors)
+    largest = max(tensor["bytes"] for tensor in json.loads(kvern("inspect", model, "--json"))["tensors"])
     used = int(tool("peak_memory", KVERN, "quantize", model, tmp_path / "out.gguf", "Q8_0", "2"))
     record_property("peak", f"{used // MIB} MiB; the largest tensor has {largest // MIB} MiB")
     # The whole file is five times that tensor.

@@ -35,7 +35,7 @@ fn legacy(name: &str, sums: &[f32]) -> Vec<u8> {
 fn a_mix_favours_some_tensors_and_awkward_rows_fall_back() {
     let folder = folder(TinyModel { ffn_width: 96, ..TinyModel::default() });
     let printed = folder.kvern("quantize M Q q4_k").succeeds();
-    assert!(printed.err.contains("2 tensors take a larger type"), "{}", printed.err);
+    assert!(printed.err.contains("a larger type, in 2 of"), "{}", printed.err);
     let tensors =
         ["blk.0.attn_v", "blk.1.attn_v", "blk.0.ffn_down", "blk.1.ffn_down", "output", "output_norm"];
     let expected = [DType::Q4_K, DType::Q6_K, DType::Q5_0, DType::Q8_0, DType::Q6_K, DType::F32];
@@ -79,7 +79,7 @@ fn importance_goes_to_its_own_column() {
     let name = "blk.0.ffn_down.weight";
     let sums: Vec<f32> = (0..96).map(|column| if column == 70 { 1e4 } else { 1.0 }).collect();
     let printed = folder.write("I", legacy(name, &sums)).kvern("quantize M Q Q4_0 --imatrix I").succeeds();
-    assert!(printed.err.contains("leaves out 13 tensors"), "{}", printed.err);
+    assert!(printed.err.contains("leaves out 13 of"), "{}", printed.err);
     let [exact, rounded] = ["M", "Q"].map(|file| {
         let tensor = Gguf::open(folder.path(file)).unwrap().tensor(name).unwrap();
         tensor.dtype.decode_to_vec(&tensor.data)

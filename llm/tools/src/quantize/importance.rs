@@ -56,7 +56,11 @@ pub(super) fn check_cover(tensors: &[Planned], imatrix: &Imatrix) -> Result<(), 
             return Err(Error::OtherModel("it names none of this one's tensors".into()));
         }
         [first, ..] => {
-            log::warn!("the importance matrix leaves out {} tensors, such as {}", missing.len(), first.name);
+            log::warn!(
+                "the importance matrix leaves out {} of the tensors, such as {}",
+                missing.len(),
+                first.name
+            );
         }
     }
     Ok(())

@@ -99,7 +99,7 @@ pub fn plan<'a>(model: &'a Model, request: &Request, name: &str) -> Result<Rewri
         tensors.push(Planned { name, shape: &entry.shape, dtype, importance });
     }
     if awkward > 0 {
-        log::warn!("{awkward} tensors take a larger type, as their rows are not whole blocks");
+        log::warn!("rows that are not whole blocks take a larger type, in {awkward} of the tensors");
     }
     let mut metadata = convert::metadata(model, &tensors, name);
     if let Some((imatrix, file)) = request.imatrix {
