@@ -15,6 +15,7 @@ Record = Callable[[str, object], None]
 KVERN = Path(os.environ["KVERN_BINARY"])
 # conda-forge's programs are beside this Python. A native build does the long sweeps many times sooner.
 LLAMA_CPP = Path(os.environ.get("KVERN_LLAMA_CPP", Path(sys.executable).parent))
+IS_NATIVE = "KVERN_LLAMA_CPP" in os.environ
 TOOLS = Path(__file__).parents[1] / "tools"
 QUESTION = "What is the capital of France?"
 CONTEXT, CHUNKS = 512, 4

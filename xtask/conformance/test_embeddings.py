@@ -116,7 +116,7 @@ def test_openais_client(find: Find, tmp_path: Path, record_property: Record) -> 
     record_property("least cosine of the server, GGUF and llama.cpp", [f"{c:.7f}" for c in cosines])
     assert min(cosines) > 0.9999
     assert np.allclose(np.linalg.norm(served, axis=1), 1)
-    assert np.array_equal(np.float32(floats.data[0].embedding), served[1])
+    assert np.array_equal(np.array(floats.data[0].embedding, np.float32), served[1])
     assert np.allclose(short.data[0].embedding, served[1, :64] / np.linalg.norm(served[1, :64]))
     assert floats.usage.prompt_tokens == 14
 

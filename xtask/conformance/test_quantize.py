@@ -14,7 +14,7 @@ import pytest
 
 import verdicts
 from families import FAMILIES, Family
-from programs import KVERN, Argument, Record, divergence, imatrix, kvern, llama, scoring, tool
+from programs import IS_NATIVE, KVERN, Argument, Record, divergence, imatrix, kvern, llama, scoring, tool
 
 MIXES = [
     *("Q2_K", "Q2_K_S", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1"),
@@ -114,7 +114,7 @@ def test_every_mix(floats: Files, case: Case, tmp_path: Path, record_property: R
 
 
 @exhaustive
-@pytest.mark.skipif("KVERN_LLAMA_CPP" not in os.environ, reason="needs a natively compiled llama.cpp")
+@pytest.mark.skipif(not IS_NATIVE, reason="needs a natively compiled llama.cpp")
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_time(floats: Files, case: Case, tmp_path: Path, record_property: Record) -> None:
     model, out, threads = floats(case.name), tmp_path / "out.gguf", len(os.sched_getaffinity(0))

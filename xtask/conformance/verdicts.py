@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from programs import LLAMA_CPP, data, divergence, figure, llama, perplexity, scoring
+from programs import IS_NATIVE, LLAMA_CPP, data, divergence, figure, llama, perplexity, scoring
 
 KEPT = Path(sys.prefix, "verdicts")
 
@@ -24,8 +24,9 @@ def against(model: Path, wide: Path) -> list[float]:
     def ask() -> list[float]:
         logits = ["--kl-divergence-base", str(wide.with_suffix(".logits"))]
         llama("perplexity", *scoring(wide), *logits)
-        # On larger batches this build widens the weights for BLAS, and its own kernels would not run.
-        output = score(model, "Maximum KLD", *logits, "--kl-divergence", "-ub", "16")
+        # On larger batches conda-forge's build widens the weights for BLAS, and its kernels would not run.
+        batch = [] if IS_NATIVE else ["-ub", "16"]
+        output = score(model, "Maximum KLD", *logits, "--kl-divergence", *batch)
         return [figure(r"Mean PPL\(Q\) +:", output), divergence(output)]
 
     return kept("widened", model, ask)
