@@ -16,8 +16,6 @@ use crate::{Error, names};
 const QUANTIZATION_VERSION: u32 = 2;
 /// About how many values a thread takes at a time. They stay in its cache.
 const PIECE_LEN: usize = 1 << 14;
-/// The largest finite F16. Block formats keep their scales and minimums in that type.
-const F16_MAX: f32 = 65504.0;
 
 /// A tensor of the file to be written.
 pub struct Planned<'a> {
@@ -142,11 +140,7 @@ fn unreadable(name: &str) -> Error {
 /// Gives the piece of a tensor from element `start` its new type.
 fn recode(planned: &Planned, start: usize, held: DType, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
     let values = held.decode_to_vec(from);
-    let limit = if planned.dtype == DType::F16 || planned.dtype.is_quantised() { F16_MAX } else { f32::MAX };
-    // Compared as bits, a NaN is the largest magnitude, and the loop compiles to vector code.
-    let largest = values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max);
-    if largest > limit.to_bits() {
-        let value = f32::from_bits(largest);
+    if let Some(value) = planned.dtype.out_of_range(&values) {
         let why = if value.is_finite() { format!(", too much for {}", planned.dtype) } else { String::new() };
         return Err(Error::Tensor(planned.name.into(), format!("holds {value}{why}")));
     }

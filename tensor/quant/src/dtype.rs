@@ -100,6 +100,16 @@ impl DType {
         whole.then(|| (len / self.block_len()).checked_mul(self.block_bytes()))?
     }
 
+    /// The largest of `values` in magnitude, if that is not finite or is too large for this type. Encoders
+    /// would clip it, or let it spoil its block.
+    pub fn out_of_range(self, values: &[f32]) -> Option<f32> {
+        // Block formats keep their scales and minimums in half precision.
+        let limit = if self == Self::F16 || self.is_quantised() { half::f16::MAX.to_f32() } else { f32::MAX };
+        // Compared as bits, a NaN is the largest magnitude, and the loop compiles to vector code.
+        let largest = values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max);
+        (largest > limit.to_bits()).then(|| f32::from_bits(largest))
+    }
+
     /// Decodes whole blocks.
     ///
     /// # Panics

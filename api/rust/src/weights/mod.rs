@@ -102,7 +102,8 @@ impl Weights {
         self.insert_with(name, dtype, shape, |data| data.copy_from_slice(bytes))
     }
 
-    /// Rounds, quantises or widens a tensor to another type. Its rows must be whole blocks of that type.
+    /// Rounds, quantises or widens a tensor to another type. Its rows must be whole blocks of that type, and
+    /// values to be quantised must be within ±65,504.
     pub fn convert(&mut self, name: &str, dtype: DType) -> Result<()> {
         let StoredTensor { dtype: old, shape, data } = self.stored(name)?;
         if old == dtype {
@@ -115,14 +116,11 @@ impl Weights {
         }
         size(name, dtype, &shape)?;
         let values = old.decode_to_vec(&data);
-        let bytes = dtype.encode_to_vec(&values);
-        // One such value would spoil its whole block, as would a scale beyond half precision.
-        let is_finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
-        if dtype.is_quantised() && !(is_finite(&values) && is_finite(&dtype.decode_to_vec(&bytes))) {
+        if dtype.is_quantised() && dtype.out_of_range(&values).is_some() {
             let problem = format!("{name} holds NaN, or a value too large for {dtype}");
             return Err(Error::new(ErrorKind::NotFinite, problem));
         }
-        self.insert_bytes(name, dtype, shape, &bytes)
+        self.insert_bytes(name, dtype, shape, &dtype.encode_to_vec(&values))
     }
 
     /// Removes a tensor.
