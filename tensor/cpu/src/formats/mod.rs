@@ -128,8 +128,8 @@ pub trait Quantised: Layout {
 /// takes seconds to compile.
 #[derive(Clone, Copy)]
 pub enum Unpacking {
-    /// Look-ups cost so much that they are never repeated for another token.
-    Never,
+    /// Look-ups cost so much that they are never repeated, so two tokens already share a panel.
+    ForALoneToken,
     ForOneToken,
     /// For the commonest types, where small batches are worth a kernel too.
     ForFewTokens,

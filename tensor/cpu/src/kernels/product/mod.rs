@@ -2,6 +2,7 @@
 
 mod band;
 pub mod experts;
+mod lone;
 mod quantised;
 mod rounding;
 mod scheme;

@@ -2,10 +2,10 @@
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
-use super::Task;
 use super::scheme::Scheme;
 use super::source::{Packed, Panel, Source};
 use super::tile::Tile;
+use super::{Task, lone};
 use crate::formats::{Quantised, STRIPS, Unpacking, families::Family};
 use crate::simd::{Isa, LANES, vectorised};
 
@@ -15,9 +15,10 @@ const HEIGHT: usize = 4;
 const PANEL_TOKENS: usize = 3 * HEIGHT;
 
 /// One token's results for a band.
-type Sums = [[f32; LANES]; STRIPS];
+pub type Sums = [[f32; LANES]; STRIPS];
 
 type Sweep<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize);
+type Lone<I> = fn(I, blocks: &[u8], records: &[i32], &mut Sums);
 type Fill<I> = for<'p> fn(I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8];
 
 /// A format's routines. Those that read a panel are its family's, and so are compiled once.
@@ -40,7 +41,8 @@ struct Kernels<I> {
 enum Single<I> {
     /// It covers all the strips.
     Packed(Sweep<I>),
-    Panel(Sweep<I>),
+    /// The second routine is for a token that has nothing to share a panel with.
+    Panel(Sweep<I>, Lone<I>),
 }
 
 pub fn panel_len<I: Isa, F: Quantised>() -> usize {
@@ -65,9 +67,10 @@ impl<I: Isa> Kernels<I> {
                 _ => None,
             },
             single: match F::UNPACKING {
-                Unpacking::Never => {
-                    Single::Panel(sweep::<I, F::Family, Panel<I, F::Family, WIDTH>, 1, WIDTH>)
-                }
+                Unpacking::ForALoneToken => Single::Panel(
+                    sweep::<I, F::Family, Panel<I, F::Family, WIDTH>, 1, WIDTH>,
+                    lone::sweep::<I, F>,
+                ),
                 _ => Single::Packed(sweep::<I, F::Family, Packed<I, F>, 1, STRIPS>),
             },
         }
@@ -83,9 +86,13 @@ impl<I: Isa> Kernels<I> {
         for (blocks, records) in band.chunks(self.chunk_bytes).zip(input_chunks) {
             let (tiled_records, other_records) =
                 records[tokens.start * words..].split_at(tiled.len() * words);
+            if let (Single::Panel(_, lone), 1) = (&self.single, tokens.len()) {
+                lone(isa, blocks, other_records, &mut rest[0]);
+                continue;
+            }
             for strip in (0..STRIPS).step_by(self.width) {
                 match (&self.single, packed_tiles) {
-                    (Single::Panel(single), _) => {
+                    (Single::Panel(single, _), _) => {
                         let blocks = (self.fill)(isa, strip, blocks, panel);
                         (self.tiles)(isa, blocks, tiled_records, tiled, strip);
                         single(isa, blocks, other_records, rest, strip);

@@ -66,9 +66,18 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
 }
 
 impl<I: Isa, F: Quantised> Packed<I, F> {
+    /// A strip asks for its share of a later block, spread evenly and never more than a line apart.
+    #[inline(always)]
+    pub fn look_ahead_of_quad(strip: Strip<I>, quad: usize) {
+        let (share, quads) = (Self::BLOCK_BYTES / STRIPS, F::Family::BLOCK_LEN / 4);
+        if quad.is_multiple_of(1 << (quads * VECTOR_BYTES / share).max(1).ilog2()) {
+            prefetch(strip.block, strip.index * share + quad * share / quads);
+        }
+    }
+
     /// What a run sums, of the levels or indices that a format gives.
     #[inline(always)]
-    fn summed(isa: I, stored: I::Ints, run: usize) -> I::Ints {
+    pub fn summed(isa: I, stored: I::Ints, run: usize) -> I::Ints {
         let shift = 4 - run % 2 * 4;
         match const { (F::TABLE, Scheme::<I, F::Family>::NIBBLES) } {
             (None, false) => stored,
@@ -116,16 +125,11 @@ impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
 
     #[inline(always)]
     fn fill_strip<F: Quantised<Family = K>>(strip: Strip<I>, unpacked: &mut [u8]) {
-        // A strip asks for its share of a later block, spread evenly and never more than a line apart.
-        let (share, quads) = (Packed::<I, F>::BLOCK_BYTES / STRIPS, K::BLOCK_LEN / 4);
-        let spacing = 1 << (quads * VECTOR_BYTES / share).max(1).ilog2();
         F::each_quad(
             strip,
             #[inline(always)]
             |quad, stored| {
-                if quad.is_multiple_of(spacing) {
-                    prefetch(strip.block, strip.index * share + quad * share / quads);
-                }
+                Packed::<I, F>::look_ahead_of_quad(strip, quad);
                 // Each nibble's run is eight quads long.
                 let runs = if Scheme::<I, K>::NIBBLES { 2 } else { 1 };
                 for run in 0..runs {

@@ -24,8 +24,14 @@ pub struct Tile<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
 impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
     Tile<'a, I, K, S, TOKENS, WIDTH>
 {
-    /// One token does little but unpack, which is cheaper when positions and shifts are constants.
-    const UNROLLS_RUNS: bool = I::UNROLLS && (TOKENS == 1 && S::UNPACKS || Scheme::<I, K>::GROUPS == 1);
+    /// Unpacking is cheaper when positions and shifts are constants, and one token does little else. But a
+    /// whole block's code would overflow the processor's cache of decoded instructions, so the runs of 32
+    /// columns are unrolled at a time.
+    const UNROLLED_RUNS: usize = if I::UNROLLS && (TOKENS == 1 && S::UNPACKS || Scheme::<I, K>::GROUPS == 1) {
+        Scheme::<I, K>::RUNS * 32 / K::BLOCK_LEN
+    } else {
+        1
+    };
 
     /// The tile for block `index` of the tokens' chunk.
     #[inline(always)]
@@ -39,9 +45,11 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS]) {
         let isa = self.isa;
         let mut totals = [[isa.splat_int(0); WIDTH]; TOKENS];
-        unrolled!(if { Self::UNROLLS_RUNS }, for run in 0..{ Scheme::<I, K>::RUNS } {
-            self.add_run(run, &mut totals);
-        });
+        for slice in 0..Scheme::<I, K>::RUNS / Self::UNROLLED_RUNS {
+            unrolled!(if { I::UNROLLS }, for run in 0..{ Self::UNROLLED_RUNS } {
+                self.add_run(slice * Self::UNROLLED_RUNS + run, &mut totals);
+            });
+        }
         for strip in 0..WIDTH {
             let scale = S::scale(self.strip(strip), 0);
             for token in 0..TOKENS {
