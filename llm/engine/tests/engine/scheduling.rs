@@ -111,7 +111,7 @@ fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize) {
         ..job(&model, prompt, max_tokens, seed)
     };
 
-    let options = Options { checkpoint_bytes, ..options(6, 320) };
+    let options = Options { checkpoint_bytes, ..options(6, 256) };
     let (mut rig, mut all) = (Rig::with(&model, &options), Vec::new());
     for wish in &wishes {
         all.push(rig.submit(job(wish)));
