@@ -83,14 +83,21 @@ WRONG_BASE = with_rope(500)
 FEWER_EXPERTS: Settings = {"num_experts_per_tok": 1}
 YARN: Settings = {"factor": 8.0, "original_max_position_embeddings": 128}
 EXPERTS: Settings = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
-VISION: Settings = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION: Settings = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
 
 QWEN_35: Settings = {
     **LONG_HEADS,
     **layers("linear_attention", 4, 4),
     **with_rope(1e5, partial_rotary_factor=0.5, mrope_section=[3, 3, 2], mrope_interleaved=True),
-    **{"linear_key_head_dim": 16, "linear_value_head_dim": 16},
-    **{"linear_num_key_heads": 2, "linear_num_value_heads": 6},
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
 }
 QWEN_35_WRONG = [with_rope(50, partial_rotary_factor=0.5, mrope_section=[3, 3, 2])]
 GEMMA_3: Settings = {
@@ -105,7 +112,9 @@ GEMMA_4: Settings = {
     **SLIDING,
     **layers("sliding_attention", 2, 4),
     **two_ropes(GEMMA_4_FULL, 1e4),
-    **{"head_dim": 16, "global_head_dim": 32, "final_logit_softcapping": 4.0},
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "final_logit_softcapping": 4.0,
 }
 GEMMA_4_WRONG = [WRONG_WINDOW, two_ropes(GEMMA_4_FULL, 100), {"final_logit_softcapping": 30.0}]
 SHARED_KEYS: Settings = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
@@ -130,7 +139,13 @@ FAMILIES = {
         "Qwen3_5ForConditionalGeneration",
         QWEN_35,
         QWEN_35_WRONG,
-        vision={"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 64},
+        vision={
+            "depth": 1,
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_heads": 2,
+            "out_hidden_size": 64,
+        },
     ),
     "qwen35moe": Family(
         "Qwen3_5MoeForCausalLM",

@@ -35,7 +35,9 @@ def sample(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
 
 def distances(folder: Path, file: Path, expected: dict[int, float], *, peer: bool) -> dict[str, float]:
     kvern("convert", folder, file, "--type", "f32")
-    sides = {"safetensors": (kvern, folder), "GGUF": (kvern, file)} | ({"llama.cpp": (llama, file)} if peer else {})
+    sides = {"safetensors": (kvern, folder), "GGUF": (kvern, file)} | (
+        {"llama.cpp": (llama, file)} if peer else {}
+    )
     return {name: tiny.distance(program, model, expected) for name, (program, model) in sides.items()}
 
 

@@ -90,7 +90,9 @@ def perplexities(model: PreTrainedModel, folder: Path, chunks: int = CHUNKS) -> 
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(data("perplexity.txt").read_text()).ids
     rows, first = torch.tensor(ids[: chunks * CONTEXT]).view(chunks, CONTEXT), CONTEXT // 2
     with torch.no_grad():
-        losses = [cross_entropy(model(row[None]).logits[0, first:-1], row[first + 1 :]).item() for row in rows]
+        losses = [
+            cross_entropy(model(row[None]).logits[0, first:-1], row[first + 1 :]).item() for row in rows
+        ]
     return {count: math.exp(fmean(losses[:count])) for count in range(1, chunks + 1)}
 
 

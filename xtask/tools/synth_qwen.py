@@ -53,7 +53,7 @@ class Model(GGUFWriter):
         self.add_key_length(head)
         self.add_value_length(head)
 
-    def attention(self, i: int, heads: int, kv_heads: int, head: int, gated: bool) -> None:
+    def attention(self, i: int, heads: int, kv_heads: int, head: int, *, gated: bool) -> None:
         self.matrix(f"blk.{i}.attn_q", heads * head * (2 if gated else 1), WIDTH)
         self.matrix(f"blk.{i}.attn_k", kv_heads * head, WIDTH)
         self.matrix(f"blk.{i}.attn_v", kv_heads * head, WIDTH, kind=self.sensitive(i))
