@@ -90,7 +90,7 @@ pub trait Quantised: Layout {
     type Family: Family;
     /// The level that means zero; 0 if there are minimums.
     const CENTRE: i32;
-    const UNPACKING: Unpacking = Unpacking::ForOneToken;
+    const UNPACKING: Unpacking = Unpacking::OneToken;
     /// The level that each nibble picks, if the format stores indices.
     const TABLE: Option<[u8; 16]> = None;
 
@@ -129,8 +129,8 @@ pub trait Quantised: Layout {
 #[derive(Clone, Copy)]
 pub enum Unpacking {
     /// Look-ups cost so much that they are never repeated, so two tokens already share a panel.
-    ForALoneToken,
-    ForOneToken,
+    LoneToken,
+    OneToken,
     /// For the commonest types, where small batches are worth a kernel too.
-    ForFewTokens,
+    FewTokens,
 }

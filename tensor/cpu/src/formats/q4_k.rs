@@ -17,7 +17,7 @@ impl Layout for Q4K {
 impl Quantised for Q4K {
     type Family = FromMinimum<256, 32, 15>;
     const CENTRE: i32 = 0;
-    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
+    const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

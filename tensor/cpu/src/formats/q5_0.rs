@@ -27,7 +27,7 @@ impl Layout for Q5_0 {
 impl Quantised for Q5_0 {
     type Family = Centred<32, 32, 16>;
     const CENTRE: i32 = 16;
-    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
+    const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

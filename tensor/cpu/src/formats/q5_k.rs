@@ -18,7 +18,7 @@ impl Layout for Q5K {
 impl Quantised for Q5K {
     type Family = FromMinimum<256, 32, 31>;
     const CENTRE: i32 = 0;
-    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
+    const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

@@ -18,7 +18,7 @@ impl Layout for Q6K {
 impl Quantised for Q6K {
     type Family = Centred<256, 16, 32>;
     const CENTRE: i32 = 32;
-    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
+    const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

@@ -17,7 +17,7 @@ impl Layout for Q8_0 {
 impl Quantised for Q8_0 {
     type Family = Centred<32, 32, 128>;
     const CENTRE: i32 = 128;
-    const UNPACKING: Unpacking = Unpacking::ForFewTokens;
+    const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
     fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {

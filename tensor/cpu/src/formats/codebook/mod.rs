@@ -59,7 +59,7 @@ described! {
 impl<F: Described> Quantised for F {
     type Family = <F as Described>::Family;
     const CENTRE: i32 = <F as Described>::Family::REACH;
-    const UNPACKING: Unpacking = Unpacking::ForALoneToken;
+    const UNPACKING: Unpacking = Unpacking::LoneToken;
     const TABLE: Option<[u8; 16]> = Some(levels_of(F::FORMAT.values(), Self::CENTRE));
 
     fn levels<I: Isa>(_: Strip<I>, _: usize) -> I::Ints {

@@ -63,11 +63,11 @@ impl<I: Isa> Kernels<I> {
             fill: Panel::<I, F::Family, WIDTH>::fill::<F>,
             tiles: sweep::<I, F::Family, Panel<I, F::Family, WIDTH>, HEIGHT, WIDTH>,
             packed_tiles: match F::UNPACKING {
-                Unpacking::ForFewTokens => Some(sweep::<I, F::Family, Packed<I, F>, HEIGHT, WIDTH>),
+                Unpacking::FewTokens => Some(sweep::<I, F::Family, Packed<I, F>, HEIGHT, WIDTH>),
                 _ => None,
             },
             single: match F::UNPACKING {
-                Unpacking::ForALoneToken => Single::Panel(
+                Unpacking::LoneToken => Single::Panel(
                     sweep::<I, F::Family, Panel<I, F::Family, WIDTH>, 1, WIDTH>,
                     lone::sweep::<I, F>,
                 ),
