@@ -18,6 +18,7 @@ from programs import Record, divergence, imatrix, kvern, llama, perplexity, scor
 
 FLOAT_BAND, QUANTISED_BAND = 0.001, 0.015
 DIVERGENCE_RATIO = 1.25
+WHOLE_TEXT_CHUNKS = 15
 # What llama-quantize makes of a dense model, but for its ternary and one-bit types, which kvern refuses.
 MIXES = [
     *("Q8_0", "Q6_K", "Q5_1", "Q5_0", "Q5_K_M", "Q5_K_S", "Q4_1", "Q4_0", "Q4_K_M", "Q4_K_S"),
@@ -54,7 +55,7 @@ def check_perplexity(ours: float, theirs: float, band: float, record: Record) ->
 
 
 def test_floats(smollm: Callable[[str], Path], smollm_folder: Path, record_property: Record) -> None:
-    theirs = verdicts.of_floats(smollm("F16"))
+    theirs = verdicts.of_text(smollm("F16"))
     for model in (smollm("F16"), smollm_folder):
         check_perplexity(
             perplexity(kvern("perplexity", *scoring(model))), theirs, FLOAT_BAND, record_property
@@ -77,6 +78,12 @@ def test_every_mix(
     llama("quantize", *(imatrix(source, llama, 4) if mix.startswith(GUIDED) else []), source, model, mix)
     try:
         ours, theirs = check_divergence(model, tmp_path, record_property)
+        if ours != pytest.approx(theirs, rel=QUANTISED_BAND):
+            # Over four chunks of GPT-2, llama.cpp's own figure moves by up to 2.4% with `-fa off`.
+            # More text averages rounding out, and leaves a bias as it is.
+            record_property("perplexity of the sample", f"{ours:.4f}, llama.cpp {theirs:.4f}")
+            ours = perplexity(kvern("perplexity", *scoring(model, WHOLE_TEXT_CHUNKS)))
+            theirs = verdicts.of_text(model, WHOLE_TEXT_CHUNKS)
     finally:
         # Each mix's files take most of a gigabyte.
         shutil.rmtree(tmp_path)

@@ -8,14 +8,18 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from programs import IS_NATIVE, LLAMA_CPP, data, divergence, figure, llama, perplexity, scoring
+from programs import CHUNKS, IS_NATIVE, LLAMA_CPP, data, divergence, figure, llama, perplexity, scoring
 
 KEPT = Path(sys.prefix, "verdicts")
 
 
-def of_floats(model: Path) -> float:
+def of_text(model: Path, chunks: int = CHUNKS) -> float:
     """The perplexity."""
-    return kept("floats", model, lambda: [perplexity(score(model, "Final estimate"))])[0]
+
+    def ask() -> list[float]:
+        return [perplexity(score(model, "Final estimate", chunks=chunks))]
+
+    return kept(f"{chunks} chunks", model, ask)[0]
 
 
 def against(model: Path, wide: Path) -> list[float]:
@@ -45,13 +49,13 @@ def from_floats(model: Path, floats: Path) -> float:
     return kept("quantised", model, ask)[0]
 
 
-def score(model: Path, ending: str, *flags: str) -> str:
+def score(model: Path, ending: str, *flags: str, chunks: int = CHUNKS) -> str:
     """What llama-perplexity prints, up to `ending` at least.
 
     On a busy machine it can exit before its logging thread has written the result.
     """
     for _ in range(4):
-        output = llama("perplexity", *scoring(model), *flags)
+        output = llama("perplexity", *scoring(model, chunks), *flags)
         if ending in output:
             return output
     raise RuntimeError(f"llama-perplexity never printed {ending!r}:\n{output[-2000:]}")
