@@ -30,6 +30,7 @@ enum Task {
     Python(judges::Python),
     Sanitize(toolchain::Sanitize),
     Cross(toolchain::Cross),
+    Arm(toolchain::Arm),
     Decode(decode::Decode),
 }
 
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         Task::Python(task) => task.run(),
         Task::Sanitize(task) => task.run(),
         Task::Cross(task) => task.run(),
+        Task::Arm(task) => task.run(),
         Task::Decode(task) => task.run(),
     };
     match result {

@@ -6,10 +6,15 @@ use std::process::Command;
 
 use clap::Args;
 
-use crate::workspace::{run, target, xtask};
+use crate::workspace::{output, run, target, xtask};
 use crate::{Result, conda};
 
-const CONDA_PACKAGES: &[&str] = &["rust=1.94.0", "rust-src=1.94.0", "rust-std-aarch64-apple-darwin=1.94.0"];
+const CONDA_PACKAGES: &[&str] = &[
+    "rust=1.94.0",
+    "rust-src=1.94.0",
+    "rust-std-aarch64-apple-darwin=1.94.0",
+    "rust-std-aarch64-unknown-linux-gnu=1.94.0",
+];
 
 /// Type-check the workspace and its tests for macOS
 ///
@@ -20,6 +25,46 @@ pub struct Cross {}
 impl Cross {
     pub fn run(&self) -> Result {
         run(cargo("check", "aarch64-apple-darwin")?.args(["--workspace", "--all-targets"]))
+    }
+}
+
+/// Run `kvern check` on each set of Arm kernels, under qemu
+///
+/// Needs Linux, micromamba, the network, and Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
+#[derive(Args)]
+pub struct Arm {}
+
+impl Arm {
+    const PLATFORM: &str = "aarch64-unknown-linux-gnu";
+    /// Each set, and a processor that has nothing more, which must therefore choose it and run no other's code.
+    const SETS: [(&str, &str); 3] = [("i8mm", "max"), ("dotprod", "neoverse-n1"), ("portable", "cortex-a72")];
+
+    pub fn run(&self) -> Result {
+        let mut build = cargo("build", Self::PLATFORM)?;
+        build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+        run(build.args(["--package", "kvern-cli"]))?;
+        let binary = target()?.join("toolchain-builds").join(Self::PLATFORM).join("debug/kvern");
+        for (set, processor) in Self::SETS {
+            let kvern = |command: &str| {
+                let mut qemu = Command::new("qemu-aarch64");
+                qemu.args(["-L", "/usr/aarch64-linux-gnu", "-cpu", processor]).arg(&binary).arg(command);
+                qemu.env_remove("KVERN_CPU_ISA");
+                qemu
+            };
+            let devices = output(&mut kvern("devices"))?;
+            if !devices.contains(&format!("{set} kernels")) {
+                return Err(format!("{processor} did not choose the {set} kernels:\n{devices}").into());
+            }
+            let report = kvern("check").output()?;
+            let lines = String::from_utf8_lossy(&report.stdout);
+            lines.lines().filter(|line| !line.contains("  ok  ")).for_each(|line| eprintln!("{set}: {line}"));
+            if !report.status.success() {
+                return Err(
+                    format!("{set}, {}: {}", report.status, String::from_utf8_lossy(&report.stderr)).into()
+                );
+            }
+        }
+        Ok(())
     }
 }
 

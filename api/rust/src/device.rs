@@ -28,7 +28,7 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
-    /// The fastest device, with as many threads as the process's affinity and quota allow.
+    /// The fastest device, with a thread for each physical core within the process's affinity and quota.
     pub fn new() -> Self {
         Self::default()
     }
@@ -55,7 +55,8 @@ impl Device {
         let name = options.name.as_deref().unwrap_or("auto");
         let choice =
             name.parse().map_err(|known| Error::argument(format!("there is no device {name:?}: {known}")))?;
-        let backend = kvern_devices::open(choice, &kvern_devices::DeviceOptions { threads: options.threads });
+        let backend =
+            kvern_devices::open(choice, &kvern_devices::DeviceOptions::with_threads(options.threads));
         Ok(Self(backend.map_err(Error::running)?.into()))
     }
 

@@ -21,7 +21,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args, Clone)]
 pub struct WriteFlags {
-    /// Threads; -1 is as many as the process may use
+    /// Threads; -1 is one for each core that the process may use
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     pub threads: Limit,
@@ -45,7 +45,7 @@ impl WriteFlags {
                 log::debug!("Ctrl-C will leave an unfinished file: {error}");
             }
             let bar = progress::downloading(&out.display().to_string(), 0, total);
-            rewrite.write(out, DeviceOptions { threads: self.threads.0 }.thread_count(), |bytes| {
+            rewrite.write(out, DeviceOptions::with_threads(self.threads.0).thread_count(), |bytes| {
                 bar.inc(bytes as u64);
                 if INTERRUPTED.load(Ordering::Relaxed) {
                     ControlFlow::Break(())

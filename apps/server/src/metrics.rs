@@ -17,6 +17,8 @@ pub struct Metrics {
     prompt_tokens: Counter,
     cached_tokens: Counter,
     predicted_tokens: Counter,
+    drafted_tokens: Counter,
+    accepted_tokens: Counter,
     prompt_seconds: Counter<f64, AtomicU64>,
     predicted_seconds: Counter<f64, AtomicU64>,
     preemptions: Counter,
@@ -45,6 +47,8 @@ impl Metrics {
             prompt_tokens: add(all, "prompt_tokens", "Tokens of prompts that were computed"),
             cached_tokens: add(all, "prompt_tokens_cached", "Tokens of prompts that came from the cache"),
             predicted_tokens: add(all, "tokens_predicted", "Tokens generated"),
+            drafted_tokens: add(all, "tokens_drafted", "Tokens drafted"),
+            accepted_tokens: add(all, "tokens_accepted", "Drafted tokens that proved right"),
             prompt_seconds: add(all, "prompt_seconds", "Time that answers spent on their prompts"),
             predicted_seconds: add(all, "tokens_predicted_seconds", "Time that answers spent generating"),
             preemptions: add(all, "preemptions", "Answers that gave up their pages and queued again"),
@@ -70,6 +74,8 @@ impl Metrics {
     pub fn count_answer(&self, stats: &Stats) {
         self.count_reading(stats.prompt);
         self.cached_tokens.inc_by(stats.cached as u64);
+        self.drafted_tokens.inc_by(stats.drafted as u64);
+        self.accepted_tokens.inc_by(stats.accepted as u64);
         self.predicted_seconds.inc_by(stats.decoding.time.as_secs_f64());
     }
 

@@ -33,6 +33,8 @@ pub enum Rows {
     Last,
     /// These, counted from the feed's first.
     Range(Range<usize>),
+    /// This many at the end, which [`Engine::verify`](crate::Engine::verify) may take back, and the one before them.
+    Drafted(usize),
 }
 
 impl Feed<'_> {
@@ -41,7 +43,12 @@ impl Feed<'_> {
             Rows::None => 0..0,
             Rows::Last => self.tokens.len() - 1..self.tokens.len(),
             Rows::Range(range) => range.clone(),
+            Rows::Drafted(drafted) => self.tokens.len() - drafted - 1..self.tokens.len(),
         }
+    }
+
+    pub(crate) fn drafted(&self) -> usize {
+        if let Rows::Drafted(drafted) = self.logits { drafted } else { 0 }
     }
 }
 

@@ -65,6 +65,9 @@ pub enum Error {
     /// Ranks were asked of a model without that head.
     #[error("this model has no ranking head, so it cannot rank: use a reranker, or another --pooling")]
     NoRankingHead,
+    /// A draft model spells this token otherwise than the main one.
+    #[error("the draft model has another vocabulary: its token {0} differs; take a model of the same family")]
+    DraftVocabulary(u32),
     /// The model's graph could not be built.
     #[error(transparent)]
     Graph(#[from] kvern_graph::BuildError),

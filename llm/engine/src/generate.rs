@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use kvern_text::{DecodeOptions, Decoder, StopFilter};
 
+use crate::drafts::Room;
 use crate::transcript::Transcript;
 use crate::{Engine, Error, Feed, Rows, Sampler, SequenceId, Stats};
 
@@ -34,6 +35,8 @@ pub(crate) fn checkpoint_len(prompt: &[u32], settled: Option<usize>) -> usize {
 pub struct Generation {
     sequence: SequenceId,
     transcript: Transcript,
+    /// The tokens of the latest step.
+    fed: Vec<u32>,
 }
 
 impl Generation {
@@ -49,28 +52,57 @@ impl Generation {
         let mut transcript = Transcript::new(prompt.to_vec(), max_tokens, engine.context(), decoder, stop);
         transcript.tokens.reserve(transcript.limit.0);
         transcript.stats.cached = cached;
-        Ok(Self { sequence, transcript })
+        Ok(Self { sequence, transcript, fed: Vec::with_capacity(engine.chunk()) })
     }
 
-    /// Computes a chunk of the prompt or one token, and returns any text that has become certain.
+    /// Computes a chunk of the prompt, or one token and any drafted after it, and returns any text that has become certain.
     /// `None` once the answer has ended.
     pub fn advance(&mut self, engine: &mut Engine, sampler: &mut Sampler) -> Result<Option<String>, Error> {
-        let Self { sequence, ref mut transcript } = *self;
-        if transcript.stats.finish.is_some() {
+        if self.transcript.stats.finish.is_some() {
             return Ok(None);
         }
-        let started = Instant::now();
-        let pending = &transcript.tokens[engine.tokens(sequence).len()..];
-        let tokens = &pending[..pending.len().min(engine.chunk())];
-        let logits = if tokens.len() == pending.len() { Rows::Last } else { Rows::None };
-        let logits = engine.step(&[Feed { sequence, tokens, logits }])?.next();
-        let token = logits.map(|logits| sampler.sample(logits, &transcript.tokens)).transpose()?;
+        let (started, Self { sequence, transcript, fed }) = (Instant::now(), &mut *self);
+        let (held, known, before) =
+            (engine.tokens(*sequence).len(), transcript.tokens.len(), transcript.stats);
+        let room = if known == held + 1 { transcript.room_to_draft().min(engine.drafts()) } else { 0 };
+        let room = Room { tokens: room.min(engine.chunk() - 1), beside: 1 };
+        let drafted = engine.draft(*sequence, &mut transcript.tokens, room);
+        transcript.stats.drafted += drafted;
+        fed.clear();
+        fed.extend(transcript.tokens[held..].iter().take(engine.chunk()));
+        transcript.tokens.truncate(known);
 
-        let stats = &mut transcript.stats;
-        let timing = if stats.generated == 0 { &mut stats.prompt } else { &mut stats.decoding };
-        timing.tokens += tokens.len();
+        let text = match self.step(engine, sampler, drafted) {
+            // The fault may lie with a drafted token that would never have been chosen.
+            Err(Error::NotFinite(_) | Error::CacheFull) if drafted > 0 => {
+                self.fed.truncate(1);
+                self.step(engine, sampler, 0)?
+            }
+            text => text?,
+        };
+        let stats = &mut self.transcript.stats;
+        let timing = if before.generated == 0 { &mut stats.prompt } else { &mut stats.decoding };
+        timing.tokens += engine.tokens(self.sequence).len() - held;
         timing.time += started.elapsed();
-        Ok(Some(token.map(|token| transcript.accept(sampler.tokenizer(), token)).unwrap_or_default()))
+        Ok(Some(text))
+    }
+
+    fn step(&mut self, engine: &mut Engine, sampler: &mut Sampler, drafted: usize) -> Result<String, Error> {
+        let Self { sequence, ref mut transcript, fed: ref tokens } = *self;
+        let is_last = engine.tokens(sequence).len() + tokens.len() >= transcript.tokens.len();
+        let logits = if is_last { Rows::Drafted(drafted) } else { Rows::None };
+        let (mut text, mut outcome) = (String::new(), Ok(()));
+        engine.verify(&[Feed { sequence, tokens, logits }], |_, rows| {
+            let standing;
+            (standing, outcome) =
+                transcript.follow(&tokens[tokens.len() - drafted..], rows, |transcript, logits| {
+                    let token = sampler.sample(logits, &transcript.tokens)?;
+                    text += &transcript.accept(sampler.tokenizer(), token);
+                    Ok(())
+                });
+            standing
+        })?;
+        outcome.map(|()| text)
     }
 
     /// The counts and times so far.

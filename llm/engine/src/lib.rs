@@ -1,4 +1,4 @@
-//! Runs a language model: KV pages, ragged batches, sampling, streamed generation and scheduling.
+//! Runs a language model: KV pages, ragged batches, sampling, streamed generation, drafts and scheduling.
 //!
 //! On a given CPU, a token's logits do not depend on the threads, the chunking, the batch or the cache's
 //! state. This crate is internal to kvern and has no stable interface.
@@ -27,6 +27,7 @@
 
 mod batch;
 mod constraint;
+mod drafts;
 mod embed;
 mod engine;
 mod error;
@@ -42,6 +43,7 @@ mod transcript;
 
 pub use batch::{Feed, Rows};
 pub use constraint::{Constraint, Constraints, Grammar};
+pub use drafts::{DraftModel, Speculation};
 pub use embed::{Embedder, Norm, Passage, Recipe};
 pub use engine::{Engine, SequenceId};
 pub use error::Error;

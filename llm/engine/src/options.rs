@@ -30,6 +30,8 @@ pub struct Options {
     pub pool: Option<usize>,
     /// The most rows of logits from a step.
     pub outputs: usize,
+    /// The most drafted tokens in a step, over all sequences. Each has a row of logits beyond `outputs`.
+    pub drafts: usize,
     /// What a row of a step's output is.
     pub readout: Readout,
     /// The memory for checkpoints of sliding and recurrent layers. It is raised to hold two.
@@ -50,6 +52,7 @@ impl Default for Options {
             sequences: 1,
             pool: None,
             outputs: 1,
+            drafts: 0,
             readout: Readout::Logits,
             checkpoint_bytes: 256 << 20,
             key_type: DType::F16,
@@ -62,6 +65,8 @@ impl Default for Options {
 impl Options {
     /// The most tokens in the whole cache, whose slots are numbered in `i32`.
     pub const MAX_POOL: usize = 1 << 30;
+    /// The most drafted tokens in a step.
+    pub const MAX_DRAFTS: usize = 256;
     /// The types that keys and values can be cached as.
     pub const CACHE_TYPES: [DType; 4] = [DType::F16, DType::F32, DType::Q8_0, DType::Q4_0];
 
@@ -91,7 +96,7 @@ impl Options {
 
     /// The context, and the limits of the graph.
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
-        let Self { chunk, sequences, outputs, readout, key_type, value_type, .. } = *self;
+        let Self { chunk, sequences, outputs, drafts, readout, key_type, value_type, .. } = *self;
         if matches!(readout, Readout::Logits) && !model.config().generates() {
             return Err(Error::NotGenerative(model.config().architecture));
         }
@@ -105,6 +110,7 @@ impl Options {
         check_range("the number of tokens in a step", chunk, 1, MAX_CHUNK)?;
         check_range("the number of sequences", sequences, 1, Self::MAX_POOL / PAGE_LEN / pages_per_sequence)?;
         check_range("the number of outputs", outputs, 1, MAX_CHUNK)?;
+        check_range("the number of drafted tokens", drafts, 0, Self::MAX_DRAFTS)?;
         if let Some(dtype) = [key_type, value_type].into_iter().find(|t| !Self::CACHE_TYPES.contains(t)) {
             return Err(Error::CacheType(dtype));
         }
@@ -121,7 +127,7 @@ impl Options {
         let limits = GraphLimits {
             tokens,
             sequences,
-            outputs: outputs.min(tokens),
+            outputs: (outputs + drafts).min(tokens),
             pages: self.pool.map_or(pages_per_sequence * sequences, |tokens| tokens.div_ceil(PAGE_LEN)),
             pages_per_sequence,
             page_len: PAGE_LEN,

@@ -43,7 +43,7 @@ impl Replay<'_> {
             positions = positions.end..positions.end + feed.tokens.len();
             self.batch.clear();
             self.trails.settle(&mut trail, positions.start);
-            self.trails.extend(&mut trail, positions.start, positions.end, &[]);
+            self.trails.extend(&mut trail, positions.start, positions.end..=positions.end, &[]);
             self.batch.push(&feed, Placement { start: positions.start, trail: &trail, ..placement });
             self.batch.submit(self.session)?;
             self.session.output("logits").map(drop)

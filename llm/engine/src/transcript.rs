@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use kvern_text::{Decoder, StopFilter, Tokenizer};
 
+use crate::Error;
+
 /// Why an answer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -45,6 +47,10 @@ pub struct Stats {
     pub generated: usize,
     /// The steps after the prompt, which gives the first token of the answer.
     pub decoding: Timing,
+    /// Tokens that were drafted.
+    pub drafted: usize,
+    /// Those of them that proved right.
+    pub accepted: usize,
     /// Why the answer ended, once it has.
     pub finish: Option<Finish>,
 }
@@ -94,6 +100,29 @@ impl Transcript {
         }
         self.stats.finish = self.stop_string().map(|_| Finish::StopString).or(finish);
         text
+    }
+
+    /// The most tokens that are worth drafting. A step gives one more than it accepts.
+    pub fn room_to_draft(&self) -> usize {
+        if self.stats.generated == 0 { 0 } else { self.limit.0.saturating_sub(self.stats.generated + 1) }
+    }
+
+    /// Lets `extend` add a token from each row of logits, for as long as those are the tokens of `draft`, which led
+    /// to the later rows. Returns how many of the draft's stand.
+    pub fn follow<'a>(
+        &mut self,
+        draft: &[u32],
+        rows: impl Iterator<Item = &'a [f32]>,
+        mut extend: impl FnMut(&mut Self, &[f32]) -> Result<(), Error>,
+    ) -> (usize, Result<(), Error>) {
+        for (standing, logits) in rows.enumerate() {
+            let outcome = extend(self, logits);
+            if outcome.is_err() || self.stats.finish.is_some() || self.tokens.last() != draft.get(standing) {
+                return (standing, outcome);
+            }
+            self.stats.accepted += 1;
+        }
+        (0, Ok(()))
     }
 
     /// The stop string that ended the answer.

@@ -28,7 +28,7 @@ fn other_layers_take_nothing_more_for_more_tokens(architecture: &'static str) {
     let tiny =
         TinyModel { architecture, layers: 12, width: 32, ffn_width: 32, kv_heads: 4, ..TinyModel::default() };
     let model = Model::open(tiny.write_in(folder.path())).unwrap();
-    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(1) }).unwrap();
+    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
     let options = Options { chunk: 64, key_type: DType::F32, value_type: DType::F32, ..Options::default() };
     let at_first = resident();
     let mut engine = Engine::new(&model, &*backend, &options).unwrap();
@@ -46,7 +46,7 @@ fn full_layers_take_what_their_tokens_need() {
     let folder = tempfile::tempdir().unwrap();
     let sizes = TinyModel { layers: 16, width: 32, ffn_width: 32, kv_heads: 4, ..TinyModel::default() };
     let model = Model::open(TinyModel { context_length: 1 << 17, ..sizes }.write_in(folder.path())).unwrap();
-    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(1) }).unwrap();
+    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
     let options = Options { chunk: 64, key_type: DType::F32, value_type: DType::F32, ..Options::default() };
     let tokens = [7; 512];
     let held = (tokens.len() * options.bytes_a_token(&model)) as f64 / MIB;

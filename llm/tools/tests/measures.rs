@@ -20,7 +20,7 @@ fn open(seed: u64) -> (Model, TempDir) {
 }
 
 fn engine(model: &Model, options: &Options) -> Engine {
-    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(1) }).unwrap();
+    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
     Engine::new(model, &*backend, options).unwrap()
 }
 

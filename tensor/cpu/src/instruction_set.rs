@@ -2,38 +2,64 @@
 
 use std::env;
 
-use kvern_plan::Error;
+use kvern_files::TensorSource;
+use kvern_graph::Graph;
+use kvern_plan::{Error, Program};
 
-use crate::simd;
+use crate::{Cpu, program, simd};
 
 const OVERRIDE: &str = "KVERN_CPU_ISA";
 
 /// A set of kernels that this processor can run.
 #[derive(Clone, Copy, Debug)]
-pub struct InstructionSet(pub(crate) Proof);
+pub struct InstructionSet(Proof);
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Proof {
-    Portable(simd::Portable),
+/// The table of instruction sets, fastest first.
+macro_rules! instruction_sets {
+    ($($(#[$target:meta])? $variant:ident($isa:ty) = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        enum Proof {
+            $($(#[$target])? $variant($isa),)*
+        }
+
+        impl InstructionSet {
+            /// Every set that this processor can run, fastest first.
+            pub fn supported() -> Vec<Self> {
+                [$($(#[$target])? <$isa>::detect().map(Proof::$variant),)*].into_iter().flatten().map(Self).collect()
+            }
+
+            /// The word that chooses it.
+            pub fn name(self) -> &'static str {
+                match self.0 {
+                    $($(#[$target])? Proof::$variant(_) => $name,)*
+                }
+            }
+
+            /// Loads a graph with this set's kernels.
+            pub(crate) fn load(self, cpu: &Cpu, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
+                match self.0 {
+                    $($(#[$target])? Proof::$variant(isa) => program::load(isa, cpu, graph, weights),)*
+                }
+            }
+        }
+    };
+}
+
+instruction_sets! {
     #[cfg(target_arch = "x86_64")]
-    Avx2(simd::Avx2),
+    Avx512(simd::Avx512) = "avx512",
     #[cfg(target_arch = "x86_64")]
-    Avx512(simd::Avx512),
+    AvxVnni(simd::Avx2<true>) = "avx-vnni",
+    #[cfg(target_arch = "x86_64")]
+    Avx2(simd::Avx2<false>) = "avx2",
+    #[cfg(target_arch = "aarch64")]
+    I8mm(simd::Neon<true>) = "i8mm",
+    #[cfg(target_arch = "aarch64")]
+    Dotprod(simd::Neon<false>) = "dotprod",
+    Portable(simd::Portable) = "portable",
 }
 
 impl InstructionSet {
-    /// Every set that this processor can run, fastest first.
-    pub fn supported() -> Vec<Self> {
-        let detected = [
-            #[cfg(target_arch = "x86_64")]
-            simd::Avx512::detect().map(Proof::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            simd::Avx2::detect().map(Proof::Avx2),
-            Some(Proof::Portable(simd::Portable)),
-        ];
-        detected.into_iter().flatten().map(Self).collect()
-    }
-
     /// The set that `KVERN_CPU_ISA` names, or else the fastest.
     pub fn chosen() -> Result<Self, Error> {
         let supported = Self::supported();
@@ -44,16 +70,5 @@ impl InstructionSet {
             let names: Vec<_> = supported.iter().map(|set| set.name()).collect();
             Error::Device(format!("{OVERRIDE} is {wanted:?}, but this processor runs {}", names.join(", ")))
         })
-    }
-
-    /// The word that chooses it.
-    pub fn name(self) -> &'static str {
-        match self.0 {
-            Proof::Portable(_) => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Proof::Avx2(_) => "avx2",
-            #[cfg(target_arch = "x86_64")]
-            Proof::Avx512(_) => "avx512",
-        }
     }
 }

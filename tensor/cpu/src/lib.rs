@@ -35,5 +35,5 @@ mod program;
 mod simd;
 mod watch;
 
-pub use backend::{Cpu, available_threads};
+pub use backend::Cpu;
 pub use instruction_set::InstructionSet;

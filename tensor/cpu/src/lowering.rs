@@ -1,5 +1,7 @@
 //! Maps nodes to kernels, and holds the patterns that are fused.
 
+use std::marker::PhantomData;
+
 use kvern_graph::{Binary, Graph, Node, Op, Reduce, View};
 use kvern_plan::{Limits, Lowering, Step};
 
@@ -23,7 +25,7 @@ pub enum Kernel {
 
 #[derive(Clone, Copy)]
 pub struct Patterns<I> {
-    pub isa: I,
+    pub isa: PhantomData<I>,
     /// Whether steps are fused and memory is reused.
     pub thrifty: bool,
 }

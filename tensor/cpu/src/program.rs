@@ -1,5 +1,6 @@
 //! A planned graph with its memory, and the loop that runs its steps.
 
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice;
@@ -8,6 +9,7 @@ use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, ValueId};
 use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_computed_indices};
 
+use crate::Cpu;
 use crate::kernels::{
     Run, adamw, attention, cast, matmul, product, recurrent, rows, scatter, spatial, weighted_sum, write_rows,
 };
@@ -27,18 +29,31 @@ struct Loaded<I> {
 }
 
 pub fn load<I: Isa>(
-    patterns: Patterns<I>,
-    pool: Arc<Mutex<Pool>>,
+    isa: I,
+    cpu: &Cpu,
     graph: &Graph,
     weights: &dyn TensorSource,
 ) -> Result<Box<dyn Program>, Error> {
-    let plan = Plan::new(&patterns, graph)?;
+    let plan = Plan::new(&Patterns::<I> { isa: PhantomData, thrifty: cpu.thrifty }, graph)?;
     let (steps, waves, bytes) =
         (plan.steps().len(), plan.waves().len(), plan.buffers().iter().sum::<usize>());
     log::debug!("planned {steps} steps in {waves} waves, with {bytes} bytes for intermediate results");
     let states = States::reserve(plan.graph())?;
-    let memory = Memory::new(&plan, weights, &mut lock(&pool))?;
-    Ok(Box::new(Loaded { isa: patterns.isa, pool, inputs: graph.inputs().collect(), plan, memory, states }))
+    let memory = Memory::new(&plan, weights, &mut lock(&cpu.pool), cpu.room)?;
+    if let Some(bytes) = memory.weights().unpacked_bytes() {
+        log::info!(
+            "{} MiB of weights stay in the file and are not packed in memory, which is slower",
+            bytes >> 20
+        );
+    }
+    Ok(Box::new(Loaded {
+        isa,
+        pool: cpu.pool.clone(),
+        inputs: graph.inputs().collect(),
+        plan,
+        memory,
+        states,
+    }))
 }
 
 impl<I: Isa> Program for Loaded<I> {

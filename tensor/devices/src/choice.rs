@@ -6,6 +6,8 @@ use std::str::FromStr;
 use kvern_cpu::{Cpu, InstructionSet};
 use kvern_plan::{Backend, Error};
 
+use crate::host;
+
 /// What a user can ask to run on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
@@ -59,14 +61,21 @@ impl FromStr for DeviceChoice {
 /// How to set a device up.
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
-    /// Threads on the CPU. By default, as many as the process's affinity and quota allow.
+    /// Threads on the CPU. By default, one for each physical core within the process's affinity and quota.
     pub threads: Option<usize>,
+    /// Whether the CPU packs weights in memory, or reads them from their file. By default it packs those that fit.
+    pub repack: Option<bool>,
 }
 
 impl DeviceOptions {
+    /// The defaults, but for the threads.
+    pub fn with_threads(threads: Option<usize>) -> Self {
+        Self { threads, ..Self::default() }
+    }
+
     /// The number of threads that these options give.
     pub fn thread_count(&self) -> usize {
-        self.threads.unwrap_or_else(kvern_cpu::available_threads)
+        self.threads.unwrap_or_else(host::cores)
     }
 }
 
@@ -83,7 +92,7 @@ pub struct Device {
 pub fn list() -> Vec<Device> {
     let status = |choice: DeviceChoice| match choice {
         DeviceChoice::Cpu => InstructionSet::chosen()
-            .map(|set| format!("{} threads, {} kernels", kvern_cpu::available_threads(), set.name()))
+            .map(|set| format!("{} threads, {} kernels", host::cores(), set.name()))
             .map_err(|error| error.to_string()),
         _ => Err(choice.why_missing()),
     };
@@ -94,7 +103,13 @@ pub fn list() -> Vec<Device> {
 pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Backend>, Error> {
     match choice {
         DeviceChoice::Auto | DeviceChoice::Cpu => {
-            Ok(Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?))
+            let room: fn() -> u64 = match options.repack {
+                Some(true) => || u64::MAX,
+                Some(false) => || 0,
+                // The cache and the intermediate results need some too.
+                None => || host::free_memory() / 8 * 7,
+            };
+            Ok(Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.packing_within(room)))
         }
         _ => Err(Error::Device(choice.why_missing())),
     }

@@ -14,5 +14,7 @@
 
 mod choice;
 pub mod conformance;
+mod host;
 
 pub use choice::{Device, DeviceChoice, DeviceOptions, list, open};
+pub use host::free_memory;

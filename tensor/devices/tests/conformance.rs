@@ -22,9 +22,10 @@ fn the_cpu_agrees_with_the_reference() {
 }
 
 #[test]
-fn threads_change_no_bit() {
+fn neither_threads_nor_leaving_weights_unpacked_change_a_bit() {
     for set in InstructionSet::supported() {
         let [one, three] = [1, 3].map(|threads| Cpu::new(threads, set).unwrap());
+        let three = three.packing_within(|| 0);
         for case in cases() {
             assert!(
                 case.result(&one).unwrap() == case.result(&three).unwrap(),

@@ -24,7 +24,7 @@ fn graph() -> Graph {
 }
 
 fn cpu() -> Box<dyn Backend> {
-    kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(2) }).unwrap()
+    kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(2))).unwrap()
 }
 
 fn load(backend: &dyn Backend) -> Session {

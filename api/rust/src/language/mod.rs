@@ -27,6 +27,7 @@ fn engine_error(error: kvern_engine::Error) -> Error {
         | NothingToSample
         | Grammar(_)
         | OutOfRange { .. }
+        | DraftVocabulary(_)
         | CacheType(_) => ErrorKind::Argument,
     };
     Error::new(kind, error)

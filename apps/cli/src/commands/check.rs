@@ -14,7 +14,7 @@ use crate::outcome::{Failure, Result, print};
 pub struct Check {
     #[command(flatten)]
     device: DeviceFlags,
-    /// Threads; -1 is as many as the process may use
+    /// Threads; -1 is one for each core that the process may use
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     threads: Limit,
@@ -28,7 +28,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(&self) -> Result {
-        let backend = self.device.open(&DeviceOptions { threads: self.threads.0 })?;
+        let backend = self.device.open(&DeviceOptions::with_threads(self.threads.0))?;
         let mut cases = conformance::cases();
         cases.retain(|case| case.name().to_lowercase().contains(&self.only.to_lowercase()));
         let Some(width) = cases.iter().map(|case| case.name().chars().count()).max() else {

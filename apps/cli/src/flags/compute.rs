@@ -18,12 +18,19 @@ pub struct DeviceFlags {
     device: DeviceChoice,
     #[arg(long, aliases = ["ngl", "n-gpu-layers"], env = "LLAMA_ARG_N_GPU_LAYERS", hide = true)]
     gpu_layers: Option<String>,
+    /// Read weights from the file, as if they did not fit in memory [-nr]
+    #[arg(long, alias = "nr", overrides_with = "repack")]
+    no_repack: bool,
+    /// Pack weights in memory even if they seem not to fit
+    #[arg(long)]
+    repack: bool,
 }
 
 impl DeviceFlags {
     /// Starts the device.
     pub fn open(&self, options: &DeviceOptions) -> Result<Box<dyn Backend>> {
-        let backend = kvern_devices::open(self.device, options)?;
+        let repack = (self.repack || self.no_repack).then_some(self.repack);
+        let backend = kvern_devices::open(self.device, &DeviceOptions { repack, ..options.clone() })?;
         log::debug!("running on {} with {} threads", backend.name(), options.thread_count());
         if self.gpu_layers.as_deref().is_some_and(|layers| !matches!(layers, "0" | "auto")) {
             static WARNING: std::sync::Once = std::sync::Once::new();
@@ -41,7 +48,7 @@ fn device(text: &str) -> std::result::Result<DeviceChoice, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Computing")]
 pub struct ComputeFlags {
-    /// Threads; -1 is as many as the process may use
+    /// Threads; -1 is one for each core that the process may use
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     threads: Limit,
@@ -77,7 +84,7 @@ pub struct ComputeFlags {
 
 impl ComputeFlags {
     pub fn backend(&self) -> Result<Box<dyn Backend>> {
-        self.device.open(&DeviceOptions { threads: self.threads.0 })
+        self.device.open(&DeviceOptions::with_threads(self.threads.0))
     }
 
     pub fn options(&self) -> Options {

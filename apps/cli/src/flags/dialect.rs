@@ -127,8 +127,15 @@ mod tests {
 
     #[test]
     fn a_family_of_flags_shares_a_row() {
-        let out = translated("run --spec-default M --spec-type ngram --threads-draft 2");
-        assert_eq!(out, ("run M".into(), "--spec-default --spec-type --threads-draft".into(), String::new()));
+        let out = translated("run --spec-draft-cpu-moe M --spec-ngram-size-n 3 --threads-draft 2");
+        assert_eq!(
+            out,
+            (
+                "run M".into(),
+                "--spec-draft-cpu-moe --spec-ngram-size-n --threads-draft".into(),
+                String::new()
+            )
+        );
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub enum Effect {
 /// A `*` stands for any text, and the first row that matches counts.
 const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     (
-        "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --repack --show-timings \
+        "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --show-timings \
          --stdin --progress --warmup --no-warmup --metrics --webui --ui --cache-prompt --prefill-assistant",
         Nothing,
         Needless,
@@ -38,7 +38,7 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     ("-mmp --mmap", Switch, Harmless, "on 1 true enabled"),
     ("-np --parallel", Value, Harmless, "1"),
     (
-        "--mlock --no-mmap --swa-full -kvo --kv-offload -nr --no-repack -ndio --no-direct-io -cmoe --cpu-moe \
+        "--mlock --no-mmap --swa-full -kvo --kv-offload -ndio --no-direct-io -cmoe --cpu-moe \
          --check-tensors --op-offload --perf --no-perf -kvu --kv-unified -no-kvu --no-kv-unified -bs \
          --backend-sampling --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps \
          --display-prompt --no-show-timings --simple-io -mli --multiline-input \

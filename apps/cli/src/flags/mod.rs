@@ -2,6 +2,7 @@
 
 mod compute;
 mod dialect;
+mod drafts;
 mod foreign;
 mod grammar;
 mod messages;
@@ -15,6 +16,7 @@ pub mod values;
 
 pub use compute::{ComputeFlags, DeviceFlags};
 pub use dialect::translate;
+pub use drafts::DraftFlags;
 pub use grammar::GrammarFlags;
 pub use messages::MessageFlags;
 pub use model::ModelFlags;

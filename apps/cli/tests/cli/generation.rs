@@ -11,10 +11,18 @@ fn a_greedy_answer_ignores_threads_and_chunks() {
     for dtype in [DType::F16, DType::Q4_K] {
         let folder = Folder::with(&TinyModel { dtype, ..TinyModel::default() }.contents());
         let expected = greedy_answer(&folder, "M -t 1");
-        for settings in ["-t 2", "-t 3 -ub 7", "-t 32", "-b 1", "-c 40"] {
+        for settings in ["-t 2", "-t 3 -ub 7", "-t 32", "-b 1", "-c 40", "--no-repack", "-nr --repack"] {
             assert_eq!(greedy_answer(&folder, &format!("M {settings}")), expected, "{dtype} {settings}");
         }
     }
+}
+
+#[test]
+fn weights_are_packed_unless_a_flag_says_not() {
+    let folder = Folder::with(&random());
+    let stay =
+        |flags| folder.kvern(&format!("run M {GREEDY} {flags}")).succeeds().err.contains("stay in the file");
+    assert_eq!(["", "-nr", "-nr --repack"].map(stay), [false, true, false]);
 }
 
 #[test]

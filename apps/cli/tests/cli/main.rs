@@ -4,6 +4,7 @@ mod call;
 mod chat;
 mod constraints;
 mod diagnostics;
+mod drafts;
 mod embed;
 mod files;
 mod flags;

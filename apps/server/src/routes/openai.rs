@@ -88,6 +88,10 @@ pub fn timings(stats: &Stats) -> Value {
         timings[format!("{part}_per_token_ms")] = (milliseconds / tokens.max(1) as f64).into();
         timings[format!("{part}_per_second")] = timing.rate().into();
     }
+    if stats.drafted > 0 {
+        timings["draft_n"] = stats.drafted.into();
+        timings["draft_n_accepted"] = stats.accepted.into();
+    }
     timings
 }
 

@@ -10,6 +10,9 @@ impl Engine {
             if feed.tokens.is_empty() {
                 return Err(Error::Batch("a feed has no tokens"));
             }
+            if feed.drafted() >= feed.tokens.len() {
+                return Err(Error::Batch("a feed has only drafted tokens"));
+            }
             if feed.output_rows().end > feed.tokens.len() {
                 return Err(Error::Batch("a feed asks for logits beyond its tokens"));
             }
@@ -27,6 +30,7 @@ impl Engine {
         let tokens = feeds.iter().map(|feed| feed.tokens.len()).sum();
         let outputs = feeds.iter().map(|feed| feed.output_rows().len()).sum();
         check_range("the number of tokens in a step", tokens, 1, self.limits.tokens)?;
+        check_range("the number of drafted tokens", feeds.iter().map(Feed::drafted).sum(), 0, self.drafts())?;
         check_range("the number of outputs", outputs, 0, self.limits.outputs)
     }
 

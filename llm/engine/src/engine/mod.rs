@@ -1,6 +1,7 @@
 //! A loaded model, the sequences in its KV cache, and the step that extends them.
 
 mod checks;
+mod drafting;
 mod sharing;
 
 use std::slice::ChunksExact;
@@ -10,11 +11,12 @@ use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
 use crate::batch::{Batch, Feed, Placement, Rows};
+use crate::drafts::Drafter;
 use crate::error::check_range;
 use crate::pages::{PAGE_LEN, PagePool, Table};
 use crate::replay::Replay;
 use crate::trail::{Checkpoints, Trail, TrailPool, TrailSizes};
-use crate::{Error, FirstFault, Options};
+use crate::{Error, FirstFault, Options, Speculation};
 
 /// Names an open sequence of one [`Engine`]. Using it after [`Engine::close`] panics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +30,7 @@ struct Sequence {
     trail: Trail,
     /// The boundaries at which it is to leave checkpoints, in order.
     marks: Vec<usize>,
+    drafter: Drafter,
 }
 
 impl Sequence {
@@ -49,6 +52,7 @@ pub struct Engine {
     pool: PagePool,
     trails: TrailPool,
     checkpoints: Checkpoints,
+    speculation: Speculation,
     sequences: Vec<Sequence>,
     opened: u64,
 }
@@ -69,6 +73,7 @@ impl Engine {
             pool: PagePool::new(limits.pages),
             trails: TrailPool::new(TrailSizes::new(config, options, context), &limits),
             checkpoints: Checkpoints::default(),
+            speculation: Speculation::default(),
             limits,
             context,
             vocabulary: config.vocabulary,
@@ -119,8 +124,16 @@ impl Engine {
         let id = SequenceId(self.opened);
         let tokens = Vec::with_capacity(self.context);
         let table = Table::with_capacity(self.limits.pages_per_sequence);
-        let (trail, marks) = (self.trails.trail(), Vec::new());
-        self.sequences.push(Sequence { id, tokens, second_segment: usize::MAX, table, trail, marks });
+        let (trail, marks, drafter) = (self.trails.trail(), Vec::new(), Drafter::new());
+        self.sequences.push(Sequence {
+            id,
+            tokens,
+            second_segment: usize::MAX,
+            table,
+            trail,
+            marks,
+            drafter,
+        });
         Ok(id)
     }
 
@@ -163,6 +176,14 @@ impl Engine {
     }
 
     fn run(&mut self, feeds: &[Feed]) -> Result<&[f32], Error> {
+        self.run_judged(feeds, &mut |number, _| feeds[number].drafted())
+    }
+
+    fn run_judged(
+        &mut self,
+        feeds: &[Feed],
+        judge: &mut dyn FnMut(usize, ChunksExact<f32>) -> usize,
+    ) -> Result<&[f32], Error> {
         self.check_batch(feeds)?;
         self.batch.clear();
         for feed in feeds {
@@ -170,7 +191,7 @@ impl Engine {
             let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
             let end = tokens.len() + feed.tokens.len();
             self.pool.fit(table, end);
-            self.trails.extend(trail, tokens.len(), end, marks);
+            self.trails.extend(trail, tokens.len(), end - feed.drafted()..=end, marks);
             self.batch.push(feed, self.sequences[index].placement());
         }
         let outcome = match self.compute() {
@@ -180,22 +201,34 @@ impl Engine {
             }
             Err(error) => Err(error.into()),
         };
-        for feed in feeds {
-            let index = self.index(feed.sequence);
-            let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
-            let start = tokens.len();
-            if outcome.is_ok() {
-                tokens.extend_from_slice(feed.tokens);
-            }
-            // A mark before the step is one that the sequence leapt over, to a later checkpoint.
-            for mark in marks.extract_if(.., |mark| *mark <= tokens.len()).filter(|&mark| mark > start) {
-                self.checkpoints.keep(&mut self.trails, &tokens[..mark], trail);
-            }
-            self.pool.fit(table, tokens.len());
-            self.trails.settle(trail, tokens.len());
+        if let Err(error) = outcome {
+            feeds.iter().for_each(|feed| self.append(feed.sequence, &[]));
+            return Err(error);
         }
-        outcome?;
+        let mut start = 0;
+        for (number, feed) in feeds.iter().enumerate() {
+            let len = feed.output_rows().len() * self.row_len;
+            let standing =
+                judge(number, self.session.output("logits")?[start..][..len].chunks_exact(self.row_len));
+            let rejected = feed.drafted().saturating_sub(standing);
+            self.append(feed.sequence, &feed.tokens[..feed.tokens.len() - rejected]);
+            start += len;
+        }
         Ok(self.session.output("logits")?)
+    }
+
+    /// Adds the tokens of a step that stand, and frees what it took for any others.
+    fn append(&mut self, id: SequenceId, standing: &[u32]) {
+        let index = self.index(id);
+        let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
+        let start = tokens.len();
+        tokens.extend_from_slice(standing);
+        // A mark before the step is one that the sequence leapt over, to a later checkpoint.
+        for mark in marks.extract_if(.., |mark| *mark <= tokens.len()).filter(|&mark| mark > start) {
+            self.checkpoints.keep(&mut self.trails, &tokens[..mark], trail);
+        }
+        self.pool.fit(table, tokens.len());
+        self.trails.settle(trail, tokens.len());
     }
 
     /// Runs the batch, and returns whether its logits are finite.

@@ -18,6 +18,7 @@ impl Engine {
         }
         self.pool.fit(table, 0);
         self.trails.settle(trail, 0);
+        self.speculation.close(&sequence.drafter);
     }
 
     /// Forgets all but the first `len` tokens of a sequence, or fewer if that would cut a shared page.

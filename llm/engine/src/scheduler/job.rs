@@ -162,58 +162,56 @@ impl<'m, L: Listener> Task<'m, L> {
         (len, first_wanted.min(len)..len)
     }
 
-    /// Takes the logits of a step that began at `started`, and left the sequence with `held` tokens.
+    /// Takes the logits of a step that began at `started`, and brought the sequence to `held` tokens and then a
+    /// `draft`. Returns how much of that stands.
     pub fn absorb<'a>(
         &mut self,
         held: usize,
-        rows: impl ExactSizeIterator<Item = &'a [f32]>,
+        draft: &[u32],
+        mut rows: impl ExactSizeIterator<Item = &'a [f32]>,
         started: Instant,
-    ) {
+    ) -> usize {
         self.reached = self.reached.max(held.min(self.prompt_len));
-        let since = *self.since.get_or_insert(started);
-        let (mut scores, mut last) = (Vec::new(), None);
-        for (next, logits) in (held + 1 - rows.len()..).zip(rows) {
-            match self.transcript.tokens.get(next) {
-                Some(&token) => scores.push(Score::new(logits, token, self.logprobs.unwrap_or(0))),
-                None => last = Some(logits),
-            }
-        }
+        let Self { transcript, sampler, listener, logprobs, prompt_len, since, .. } = self;
+        let since = since.get_or_insert(started);
+        let given = transcript.tokens.iter().skip(held + draft.len() + 1 - rows.len()).zip(&mut rows);
+        let scores: Vec<_> =
+            given.map(|(&token, logits)| Score::new(logits, token, logprobs.unwrap_or(0))).collect();
         if let Some(scored) = self.scored.as_mut().filter(|_| !scores.is_empty()) {
             *scored += scores.len();
-            self.listener.hear(Event::PromptScores(scores));
+            listener.hear(Event::PromptScores(scores));
         }
-        if let Some(logits) = last
-            && let Err(error) = self.extend(logits, since)
-        {
-            self.fail(error);
-        }
+        let (standing, outcome) = transcript.follow(draft, rows, |transcript, logits| {
+            let stats = &mut transcript.stats;
+            if stats.generated == 0 {
+                (stats.prompt.tokens, stats.prompt.time) = (*prompt_len - stats.cached, since.elapsed());
+                *since = Instant::now();
+            } else {
+                (stats.decoding.tokens, stats.decoding.time) = (stats.generated, since.elapsed());
+            }
+            // A job for no tokens still computes its prompt, to score it or to warm the cache.
+            if stats.finish.is_none() {
+                let token = sampler.sample(logits, &transcript.tokens)?;
+                let score = logprobs.map(|top_len| Score::new(logits, token, top_len));
+                listener.hear(Event::Token {
+                    token,
+                    text: transcript.accept(sampler.tokenizer(), token),
+                    score,
+                });
+            }
+            if transcript.stats.finish.is_some() {
+                self.has_ended = true;
+                let stop = transcript.stop_string().map(String::from);
+                listener.hear(Event::Finished { stats: transcript.stats, stop });
+            }
+            Ok(())
+        });
+        outcome.unwrap_or_else(|error| self.fail(error));
+        standing
     }
 
     pub fn fail(&mut self, error: Error) {
         self.has_ended = true;
         self.listener.hear(Event::Failed(error));
-    }
-
-    fn extend(&mut self, logits: &[f32], since: Instant) -> Result<(), Error> {
-        let Self { transcript, sampler, listener, .. } = self;
-        let stats = &mut transcript.stats;
-        if stats.generated == 0 {
-            (stats.prompt.tokens, stats.prompt.time) = (self.prompt_len - stats.cached, since.elapsed());
-            self.since = Some(Instant::now());
-        } else {
-            (stats.decoding.tokens, stats.decoding.time) = (stats.generated, since.elapsed());
-        }
-        // A job for no tokens still computes its prompt, to score it or to warm the cache.
-        if stats.finish.is_none() {
-            let token = sampler.sample(logits, &transcript.tokens)?;
-            let score = self.logprobs.map(|top_len| Score::new(logits, token, top_len));
-            listener.hear(Event::Token { token, text: transcript.accept(sampler.tokenizer(), token), score });
-        }
-        if transcript.stats.finish.is_some() {
-            self.has_ended = true;
-            let stop = transcript.stop_string().map(String::from);
-            listener.hear(Event::Finished { stats: transcript.stats, stop });
-        }
-        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
+use crate::drafts::Room;
 use crate::pages::PAGE_LEN;
 use crate::{Engine, Error, Feed, PageCounts, Rows, SequenceId};
 use job::Task;
@@ -45,9 +46,11 @@ pub struct Scheduler<'m, L> {
 /// The next tokens of one running job.
 struct Share {
     job: usize,
-    len: usize,
+    tokens: Vec<u32>,
     /// Those of them that need logits.
     logits: Range<usize>,
+    /// How many at the end are drafted. Those need logits too.
+    drafted: usize,
 }
 
 impl<'m, L: Listener> Scheduler<'m, L> {
@@ -89,10 +92,12 @@ impl<'m, L: Listener> Scheduler<'m, L> {
         (0..self.running.len()).for_each(|job| self.catch_up(job));
         self.preempt();
         self.admit();
-        let shares = self.divide_step();
+        let mut shares = self.divide_step();
+        self.add_drafts(&mut shares);
         if !shares.is_empty() && self.compute(&shares).is_err() {
             // The engine is as it was, so each can try alone, and only the one at fault fails.
-            for share in shares.chunks(1) {
+            for share in shares.chunks_mut(1) {
+                share[0].tokens.truncate(share[0].tokens.len() - std::mem::take(&mut share[0].drafted));
                 if let Err(error) = self.compute(share) {
                     self.running[share[0].job].1.fail(error);
                 }
@@ -170,11 +175,40 @@ impl<'m, L: Listener> Scheduler<'m, L> {
             .min(self.pace.prompt_tokens(!streams.is_empty()).saturating_add(streams.len()));
         let mut outputs = self.engine.outputs();
         let shares = streams.into_iter().chain(prompts).filter_map(|job| {
-            let (len, rows) = self.running[job].1.next_feed(self.held(job), tokens, outputs);
-            (tokens, outputs) = (tokens - len, outputs - rows.len());
-            (len > 0).then_some(Share { job, len, logits: rows })
+            let (task, held) = (&self.running[job].1, self.held(job));
+            let (len, logits) = task.next_feed(held, tokens, outputs);
+            (tokens, outputs) = (tokens - len, outputs - logits.len());
+            (len > 0).then(|| Share {
+                job,
+                tokens: task.transcript.tokens[held..][..len].into(),
+                logits,
+                drafted: 0,
+            })
         });
         shares.collect()
+    }
+
+    /// Divides what room the step has left among the drafts of the answers under way.
+    fn add_drafts(&mut self, shares: &mut [Share]) {
+        let (beside, outputs) = shares.iter().fold((0, 0), |(tokens, outputs), share| {
+            (tokens + share.tokens.len(), outputs + share.logits.len())
+        });
+        let mut left =
+            self.engine.drafts().min(self.engine.chunk() - beside).min(self.engine.outputs() - outputs);
+        // No job loses its pages to a guess.
+        if left == 0 || !self.has_room(shares.len() + left / PAGE_LEN) {
+            return;
+        }
+        for (others, share) in shares.iter_mut().rev().enumerate().rev() {
+            let is_stream = self.pending(share.job) == 1;
+            let (sequence, Task { transcript, .. }) = &mut self.running[share.job];
+            let tokens =
+                if is_stream { left.div_ceil(others + 1).min(transcript.room_to_draft()) } else { 0 };
+            share.drafted = self.engine.draft(*sequence, &mut transcript.tokens, Room { tokens, beside });
+            share.tokens.extend(transcript.tokens.drain(transcript.tokens.len() - share.drafted..));
+            transcript.stats.drafted += share.drafted;
+            left -= share.drafted;
+        }
     }
 
     /// Whether an older job has yet to compute pages that this one needs, as with several choices for one prompt.
@@ -194,18 +228,19 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     }
 
     fn compute(&mut self, shares: &[Share]) -> Result<(), Error> {
-        let ends: Vec<_> = shares.iter().map(|share| self.held(share.job) + share.len).collect();
-        let feeds = shares.iter().zip(&ends).map(|(share, &end)| {
-            let (sequence, task) = &self.running[share.job];
-            let tokens = &task.transcript.tokens[end - share.len..end];
-            Feed { sequence: *sequence, tokens, logits: Rows::Range(share.logits.clone()) }
+        let starts: Vec<_> = shares.iter().map(|share| self.held(share.job)).collect();
+        let feeds = shares.iter().map(|Share { job, tokens, logits, drafted }| {
+            let logits = if *drafted > 0 { Rows::Drafted(*drafted) } else { Rows::Range(logits.clone()) };
+            Feed { sequence: self.running[*job].0, tokens, logits }
         });
-        let started = Instant::now();
-        let mut rows = self.engine.step(&feeds.collect::<Vec<_>>())?;
-        self.pace.record(shares.iter().map(|share| share.len).sum(), started.elapsed());
-        for (share, end) in shares.iter().zip(ends) {
-            self.running[share.job].1.absorb(end, rows.by_ref().take(share.logits.len()), started);
-        }
+        let (feeds, started, mut time) = (feeds.collect::<Vec<_>>(), Instant::now(), None);
+        self.engine.verify(&feeds, |number, rows| {
+            time.get_or_insert_with(|| started.elapsed());
+            let Share { job, tokens, drafted, .. } = &shares[number];
+            let (firm, draft) = tokens.split_at(tokens.len() - drafted);
+            self.running[*job].1.absorb(starts[number] + firm.len(), draft, rows, started)
+        })?;
+        self.pace.record(shares.iter().map(|share| share.tokens.len()).sum(), time.unwrap_or_default());
         shares.iter().for_each(|share| self.engine.share(self.running[share.job].0));
         Ok(())
     }

@@ -9,6 +9,7 @@ mod sizes;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::RangeInclusive;
 
 use kvern_models::GraphLimits;
 
@@ -60,7 +61,7 @@ impl TrailPool {
         Trail {
             passed: 0,
             pages: Vec::with_capacity(self.sizes.pages_a_sequence() + self.step_pages),
-            states: Vec::with_capacity(self.sizes.slots_a_sequence() + self.step_pages),
+            states: Vec::with_capacity(self.sizes.slots_a_sequence() + self.step_pages + self.sizes.drafts),
         }
     }
 
@@ -69,13 +70,14 @@ impl TrailPool {
         self.sizes.bytes(self.pages.in_use(), self.slots.in_use())
     }
 
-    /// Makes room for a step from `start` tokens to `end`, which also saves its state at any `marks` between.
-    pub fn extend(&mut self, trail: &mut Trail, start: usize, end: usize, marks: &[usize]) {
+    /// Makes room for a step from `start` tokens that may stop at any of `ends`. It also saves its state at `marks`.
+    pub fn extend(&mut self, trail: &mut Trail, start: usize, ends: RangeInclusive<usize>, marks: &[usize]) {
+        let (boundary, end) = (last_boundary(*ends.start()), *ends.end());
         if self.sizes.slides() {
             trail.pages.resize_with(end.div_ceil(PAGE_LEN) - trail.passed, || self.pages.take());
         }
         if self.sizes.recurs() {
-            for &len in marks.iter().chain(&[last_boundary(end), end]) {
+            for len in marks.iter().copied().chain([boundary]).chain(ends) {
                 if (start + 1..=end).contains(&len) && trail.slot(len).is_none() {
                     trail.states.push((len, self.slots.take()));
                 }

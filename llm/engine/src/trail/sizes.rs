@@ -18,6 +18,8 @@ pub(crate) struct TrailSizes {
     state_bytes: usize,
     /// The memory for checkpoints.
     pub budget: usize,
+    /// The most drafted tokens in a step. The state is saved after each.
+    pub drafts: usize,
 }
 
 impl TrailSizes {
@@ -25,7 +27,8 @@ impl TrailSizes {
         let cache = config.cache();
         let behind = config.window.map(|window| (window - 1).min(context).div_ceil(PAGE_LEN));
         let page_bytes = options.pair_bytes(cache.sliding_keys * PAGE_LEN);
-        let sizes = Self { behind, page_bytes, state_bytes: cache.state_bytes, budget: 0 };
+        let sizes =
+            Self { behind, page_bytes, state_bytes: cache.state_bytes, budget: 0, drafts: options.drafts };
         // With room for one, the checkpoint at the end of an answer would push out that of its prompt.
         let least = 2 * sizes.bytes(behind.unwrap_or(0), 1);
         Self { budget: options.checkpoint_bytes.clamp(least, least / 2 * MAX_CHECKPOINTS), ..sizes }
@@ -69,7 +72,7 @@ impl TrailSizes {
     /// The most slots that are in use, if a step of `tokens` takes a checkpoint at every boundary.
     pub fn slots(&self, sequences: usize, tokens: usize) -> usize {
         self.budget.checked_div(self.state_bytes).map_or(0, |kept| {
-            sequences * self.slots_a_sequence() + tokens / PAGE_LEN + kept.min(MAX_CHECKPOINTS)
+            sequences * self.slots_a_sequence() + tokens / PAGE_LEN + self.drafts + kept.min(MAX_CHECKPOINTS)
         })
     }
 
@@ -77,7 +80,7 @@ impl TrailSizes {
     pub fn open_bytes(&self, sequences: usize, tokens: usize) -> usize {
         self.bytes(
             sequences * self.pages_a_sequence() + tokens / PAGE_LEN,
-            sequences * self.slots_a_sequence(),
+            sequences * self.slots_a_sequence() + self.drafts,
         )
     }
 }

@@ -13,7 +13,7 @@ fn tiny(architecture: &'static str) -> TinyModel {
 }
 
 fn embedder<'m>(model: &'m Model, pooling: Pooling, options: &Options) -> Embedder<'m, usize> {
-    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(2) }).unwrap();
+    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(2))).unwrap();
     Embedder::new(Recipe::new(model, Some(pooling)).unwrap(), &*backend, options).unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! The engine on tiny random models.
 
 mod checkpoints;
+mod drafts;
 mod embedding;
 mod faults;
 mod generation;
@@ -45,7 +46,8 @@ fn open(tiny: &TinyModel) -> (Model, TempDir) {
 }
 
 fn on_cpu(model: &Model, threads: usize, options: &Options) -> Engine {
-    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions { threads: Some(threads) }).unwrap();
+    let backend =
+        kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(threads))).unwrap();
     Engine::new(model, &*backend, options).unwrap()
 }
 

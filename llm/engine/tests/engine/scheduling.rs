@@ -6,6 +6,7 @@ use std::rc::Rc;
 use kvern_engine::{Error, Event, Job, Listener, Options, Sampler, Sampling, Scheduler, Score, Stats};
 use kvern_models::Model;
 
+use crate::drafts::{drafting, rounded};
 use crate::{CACHES, FORGETFUL, POISONED, on_cpu, open, poisoned, random_tokens, small};
 
 /// Has left once the test drops its copy.
@@ -76,24 +77,39 @@ impl<'m> Rig<'m> {
 }
 
 fn job<'m>(model: &'m Model, prompt: &[u32], max_tokens: usize, seed: u64) -> Job<'m> {
-    let sampling = Sampling { seed: Some(seed), ignore_eos: true, ..Sampling::default() };
+    tempered_job(model, prompt, max_tokens, seed, 0.8)
+}
+
+fn tempered_job<'m>(
+    model: &'m Model,
+    prompt: &[u32],
+    max_tokens: usize,
+    seed: u64,
+    temperature: f32,
+) -> Job<'m> {
+    let sampling = Sampling { temperature, seed: Some(seed), ignore_eos: true, ..Sampling::default() };
     let job = Job::new(prompt.to_vec(), Sampler::new(sampling, model).unwrap());
     Job { max_tokens: Some(max_tokens), logprobs: Some(2), ..job }
 }
 
 #[test]
 fn an_answer_is_the_same_alone_batched_cached_and_preempted() {
-    compare_with_cold_runs("llama", 0);
+    compare_with_cold_runs("llama", 0, 0);
 }
 
 #[test]
 fn so_is_that_of_a_sliding_or_recurrent_model_with_few_checkpoints_or_many() {
     for architecture in FORGETFUL {
-        [0, usize::MAX].into_iter().for_each(|budget| compare_with_cold_runs(architecture, budget));
+        [0, usize::MAX].into_iter().for_each(|budget| compare_with_cold_runs(architecture, budget, 0));
     }
 }
 
-fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize) {
+#[test]
+fn so_is_one_with_drafts() {
+    CACHES.into_iter().for_each(|architecture| compare_with_cold_runs(architecture, 0, 9));
+}
+
+fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize, drafts: usize) {
     let (model, _folder) = open(&small(architecture));
     let mut rng = fastrand::Rng::with_seed(5);
     let stems = [1, 2].map(|seed| random_tokens(&model, seed, 100));
@@ -108,11 +124,12 @@ fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize) {
         settled: prompt.len().checked_sub(seed as usize),
         scores_prompt,
         reuses_cache,
-        ..job(&model, prompt, max_tokens, seed)
+        ..tempered_job(&model, prompt, max_tokens, seed, if drafts > 0 { 0.05 } else { 0.8 })
     };
 
-    let options = Options { checkpoint_bytes, ..options(6, 256) };
-    let (mut rig, mut all) = (Rig::with(&model, &options), Vec::new());
+    let options = Options { checkpoint_bytes, drafts, ..options(6, 256) };
+    let engine = drafting(&model, Some(&rounded(architecture)), &options);
+    let (mut rig, mut all) = (Rig(Scheduler::new(engine)), Vec::new());
     for wish in &wishes {
         all.push(rig.submit(job(wish)));
         let leaves = rig.submit(job(rng.choice(&wishes).unwrap()));
@@ -124,6 +141,7 @@ fn compare_with_cold_runs(architecture: &'static str, checkpoint_bytes: usize) {
     let (preemptions, hits) =
         (rig.0.load().preemptions, all.iter().filter(|job| job.stats().cached > 0).count());
     assert!(preemptions > 5 && hits > 0, "{architecture}, {checkpoint_bytes}: {preemptions}, {hits}");
+    assert_eq!(all.iter().map(|job| job.stats().accepted).sum::<usize>() > 50, drafts > 0);
     let mut alone = Rig::new(&model, 1, 320);
     for (wish, events) in wishes.iter().zip(all) {
         let Stats { cached, prompt, generated, .. } = events.stats();

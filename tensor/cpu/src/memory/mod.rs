@@ -14,7 +14,7 @@ use kvern_plan::{Error, Place, Plan, first_values};
 use memmap2::MmapMut;
 
 pub use pages::{Pages, Role, States};
-pub use weights::{Table, Weights};
+pub use weights::{Bands, Table, Weights};
 
 use crate::pool::Pool;
 use crate::simd::VECTOR_BYTES;
@@ -53,7 +53,12 @@ pub struct Reader<'a> {
 }
 
 impl Memory {
-    pub fn new<K>(plan: &Plan<K>, source: &dyn TensorSource, pool: &mut Pool) -> Result<Self, Error> {
+    pub fn new<K>(
+        plan: &Plan<K>,
+        source: &dyn TensorSource,
+        pool: &mut Pool,
+        room: fn() -> u64,
+    ) -> Result<Self, Error> {
         let range = |place: Option<Place>, len: usize| place.map_or(0..0, |at| at.offset..at.offset + len);
         let (graph, steps) = (plan.graph(), plan.steps().iter().enumerate());
         let mut addresses = Addresses {
@@ -78,7 +83,11 @@ impl Memory {
                 stored.dtype.decode(&stored.data, cast_slice_mut(&mut arena[addresses.values[id.0].clone()]));
             }
         }
-        Ok(Self { arena, addresses, weights: Weights::load(graph, source, pool)? })
+        Ok(Self { arena, addresses, weights: Weights::load(graph, source, pool, room)? })
+    }
+
+    pub fn weights(&self) -> &Weights {
+        &self.weights
     }
 
     pub fn write(&mut self, area: Area) -> (&mut [u8], Reader<'_>) {

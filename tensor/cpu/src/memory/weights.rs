@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::cast_slice_mut;
 use kvern_files::{StoredTensor, TensorSource};
 use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
 use kvern_plan::{Error, stored_weight};
@@ -20,7 +21,7 @@ const PACKING_BYTES: usize = 1 << 20;
 struct Forms {
     /// For products.
     packed: Option<Range<usize>>,
-    /// For decoding whole rows, if there is no packed form to do that from.
+    /// For products and for decoding whole rows, where no packed form serves.
     stored: Option<StoredTensor>,
     /// For views.
     floats: Option<Arc<[f32]>>,
@@ -29,6 +30,17 @@ struct Forms {
 pub struct Weights {
     packed: MmapMut,
     forms: Vec<Forms>,
+    unpacked_bytes: Option<usize>,
+}
+
+/// A product's weight: one matrix, or one for each expert.
+#[derive(Clone, Copy)]
+pub struct Bands<'a> {
+    data: &'a [u8],
+    /// What makes a band of `data`, if that is as the file has it.
+    packer: Option<Packer>,
+    rows: usize,
+    row_bytes: usize,
 }
 
 /// A tensor whose rows can be decoded one at a time.
@@ -46,13 +58,22 @@ struct Uses {
 }
 
 impl Weights {
-    pub fn load(graph: &Graph, source: &dyn TensorSource, pool: &mut Pool) -> Result<Self, Error> {
+    pub fn load(
+        graph: &Graph,
+        source: &dyn TensorSource,
+        pool: &mut Pool,
+        room: fn() -> u64,
+    ) -> Result<Self, Error> {
         let (uses, mut forms, mut end) = (uses(graph), vec![Forms::default(); graph.values().len()], 0);
         for (id, value) in graph.values().filter(|(id, _)| uses[id.0].products) {
             let start = end;
             let [matrices, rows, row_bytes] = layout(value);
             end += matrices * rows.next_multiple_of(BAND) * row_bytes;
             forms[id.0].packed = Some(start..end);
+        }
+        let unpacked_bytes = (end > 0 && end as u64 > room()).then_some(end);
+        if unpacked_bytes.is_some() {
+            (forms, end) = (vec![Forms::default(); forms.len()], 0);
         }
         let mut packed = mapping::commit(end, "packed weights", pool)?;
         for ((_, value), (forms, uses)) in graph.values().zip(forms.iter_mut().zip(uses)) {
@@ -65,18 +86,31 @@ impl Weights {
                         pack(&stored, layout(value), &mut packed[range], pool);
                     }
                     // Rows are decoded from the bands of a single matrix.
-                    let unpacked = forms.packed.is_none() || layout(value)[0] > 1;
-                    forms.stored = (uses.rows && unpacked).then_some(stored);
+                    let needed = match forms.packed {
+                        Some(_) => uses.rows && layout(value)[0] > 1,
+                        None => uses.rows || uses.products,
+                    };
+                    forms.stored = needed.then_some(stored);
                 }
                 _ => {}
             }
         }
-        Ok(Self { packed, forms })
+        Ok(Self { packed, forms, unpacked_bytes })
     }
 
-    /// The bands of a weight that a product uses.
-    pub fn packed(&self, weight: ValueId) -> &[u8] {
-        &self.packed[self.forms[weight.0].packed.clone().expect("a product's weight is packed")]
+    /// The size of the products' weights, if there was no room to pack them.
+    pub fn unpacked_bytes(&self) -> Option<usize> {
+        self.unpacked_bytes
+    }
+
+    pub fn bands(&self, graph: &Graph, weight: ValueId) -> Bands<'_> {
+        let (data, packer) = match &self.forms[weight.0] {
+            Forms { packed: Some(range), .. } => (&self.packed[range.clone()], None),
+            Forms { stored: Some(stored), .. } => (&stored.data[..], Some(Packer::of(stored.dtype))),
+            _ => unreachable!("a product's weight has one of those forms"),
+        };
+        let [_, rows, row_bytes] = layout(&graph[weight]);
+        Bands { data, packer, rows, row_bytes }
     }
 
     pub fn floats(&self, value: ValueId) -> Option<&[f32]> {
@@ -88,11 +122,32 @@ impl Weights {
         match &self.forms[view.value.0] {
             Forms { floats: Some(_), .. } => None,
             Forms { stored: Some(stored), .. } => Some(Table::Stored(stored.dtype, &stored.data)),
-            Forms { packed: Some(_), .. } => {
-                Some(Table::Packed(Packer::of(graph[view.value].dtype), self.packed(view.value)))
+            Forms { packed: Some(range), .. } => {
+                Some(Table::Packed(Packer::of(graph[view.value].dtype), &self.packed[range.clone()]))
             }
             _ => None,
         }
+    }
+}
+
+impl<'a> Bands<'a> {
+    /// The `f32`s of working memory that [`band`](Self::band) needs.
+    pub fn spare_len(&self) -> usize {
+        self.packer.map_or(0, |_| BAND * self.row_bytes / size_of::<f32>())
+    }
+
+    /// The band of a matrix that starts at row `first`.
+    pub fn band(&self, matrix: usize, first: usize, spare: &'a mut [f32]) -> &'a [u8] {
+        let rows = |first: usize, len: usize| &self.data[first * self.row_bytes..][..len * self.row_bytes];
+        let Some(packer) = self.packer else {
+            return rows(matrix * self.rows.next_multiple_of(BAND) + first, BAND);
+        };
+        let (band, len) = (cast_slice_mut(&mut spare[..self.spare_len()]), BAND.min(self.rows - first));
+        if len < BAND {
+            band.fill(0);
+        }
+        (packer.pack_band)(rows(matrix * self.rows + first, len), band);
+        band
     }
 }
 

@@ -1,4 +1,4 @@
-//! AVX2 with FMA and F16C: a vector is two registers.
+//! AVX2 with FMA and F16C, and with or without AVX-VNNI's dot products: a vector is two registers.
 
 use std::arch::{asm, x86_64::*};
 
@@ -7,13 +7,14 @@ use bytemuck::cast;
 use super::{Isa, LANES, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
     }
 }
@@ -34,11 +35,11 @@ fn pin(mut sum: __m256i) -> __m256i {
     sum
 }
 
-impl Isa for Avx2 {
+impl<const VNNI: bool> Isa for Avx2<VNNI> {
     type Floats = [__m256; 2];
     type Ints = [__m256i; 2];
 
-    const NARROW_SUMS: bool = true;
+    const NARROW_SUMS: bool = !VNNI;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -46,8 +47,12 @@ impl Isa for Avx2 {
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
         // SAFETY: `self` proves that the processor has these features.
-        unsafe { enabled(work) }
+        unsafe { if const { VNNI } { with_vnni(work) } else { enabled(work) } }
     }
 
     intrinsics! {
@@ -90,18 +95,33 @@ impl Isa for Avx2 {
             each!(|indices| _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(table)), indices))
         }
         fn dot(sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints {
-            each!(|sum, unsigned, signed| pin(_mm256_add_epi16(sum, _mm256_maddubs_epi16(unsigned, signed))))
+            if const { VNNI } {
+                each!(|sum, unsigned, signed| pin(_mm256_dpbusd_avx_epi32(sum, unsigned, signed)))
+            } else {
+                each!(|sum, unsigned, signed| pin(_mm256_add_epi16(sum, _mm256_maddubs_epi16(unsigned, signed))))
+            }
         }
         fn multiplier(bytes: Self::Ints, byte: usize) -> Self::Ints {
+            if const { VNNI } {
+                return each!(|bytes| _mm256_srai_epi32::<24>(_mm256_sllv_epi32(bytes, _mm256_set1_epi32(24 - 8 * byte as i32))));
+            }
             let first = _mm256_broadcastsi128_si256(_mm_set_epi32(0x0c0c_0c0c, 0x0808_0808, 0x0404_0404, 0));
             let picks = _mm256_add_epi8(first, _mm256_set1_epi8(byte as i8));
             each!(|bytes| _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(bytes, picks)))
         }
         fn scale_sum(sum: Self::Ints, multiplier: Self::Ints) -> Self::Ints {
-            each!(|sum, multiplier| _mm256_madd_epi16(sum, multiplier))
+            if const { VNNI } {
+                each!(|sum, multiplier| _mm256_mullo_epi32(sum, multiplier))
+            } else {
+                each!(|sum, multiplier| _mm256_madd_epi16(sum, multiplier))
+            }
         }
         fn dot_halves(total: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints {
-            each!(|total, a, b| _mm256_add_epi32(total, _mm256_madd_epi16(a, b)))
+            if const { VNNI } {
+                each!(|total, a, b| _mm256_dpwssd_avx_epi32(total, a, b))
+            } else {
+                each!(|total, a, b| _mm256_add_epi32(total, _mm256_madd_epi16(a, b)))
+            }
         }
     }
 }

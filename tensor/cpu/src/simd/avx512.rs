@@ -15,7 +15,7 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vnni");
-        Avx2::detect().filter(|_| present).map(|_| Self(()))
+        Avx2::<false>::detect().filter(|_| present).map(|_| Self(()))
     }
 }
 

@@ -9,10 +9,14 @@ mod avx2;
 mod avx512;
 mod gather;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use bytemuck::{Pod, cast, pod_read_unaligned};
 pub use gather::gather_pairs;
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -34,6 +38,10 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     /// Whether [`dot`](Self::dot) sums in the two 16-bit halves of a lane, which hold only a short run.
     const NARROW_SUMS: bool = false;
+    /// Whether [`dot`](Self::dot) takes the levels as signed bytes.
+    const SIGNED_LEVELS: bool = false;
+    /// Whether [`dot_squares`](Self::dot_squares) and its helpers exist.
+    const SQUARES: bool = false;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool = false;
     /// Whether writing a loop out gains enough to pay for its code.
@@ -60,14 +68,34 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The byte of `table` that each byte picks. All are below 16.
     fn look_up(self, table: [u8; 16], indices: Self::Ints) -> Self::Ints;
 
-    /// A running sum, plus the four products of each lane's bytes. Narrow sums wrap.
-    fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// A running sum, plus the four products of each lane's unsigned and signed bytes. Narrow sums wrap.
+    fn dot(self, sum: Self::Ints, levels: Self::Ints, signed: Self::Ints) -> Self::Ints;
     /// One signed byte of each lane, in the form that [`scale_sum`](Self::scale_sum) takes.
     fn multiplier(self, bytes: Self::Ints, byte: usize) -> Self::Ints;
     /// A running sum times a multiplier, as `i32`.
     fn scale_sum(self, sum: Self::Ints, multiplier: Self::Ints) -> Self::Ints;
     /// `total` plus the two products of each lane's signed halves.
     fn dot_halves(self, total: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+
+    /// Pairs each row's words from two vectors of levels, for [`dot_squares`](Self::dot_squares).
+    fn zip_quads(self, _quads: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        unreachable!("this instruction set has no squares")
+    }
+
+    /// Undoes [`zip_quads`](Self::zip_quads).
+    fn unzip_quads(self, _zipped: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        unreachable!("this instruction set has no squares")
+    }
+
+    /// Turns two tokens' sums into squares of two tokens by two rows, or back.
+    fn swap_squares(self, _sums: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        unreachable!("this instruction set has no squares")
+    }
+
+    /// Running squares, plus the products of eight columns of their rows and of two tokens.
+    fn dot_squares(self, _squares: Self::Ints, _zipped: Self::Ints, _tokens: [[i32; 2]; 2]) -> Self::Ints {
+        unreachable!("this instruction set has no squares")
+    }
 
     /// A running sum as `i32`.
     #[inline(always)]
@@ -116,6 +144,11 @@ pub fn request<T>(data: &[T], at: usize) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address);
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has it.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+    }
 }
 
 /// Evaluates an expression compiled for an instruction set.
@@ -149,7 +182,7 @@ macro_rules! unrolled {
 pub(crate) use unrolled;
 
 /// Defines methods of [`Isa`] whose bodies call the intrinsics of the implementing instruction set.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
@@ -159,5 +192,5 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;

@@ -8,6 +8,12 @@ use super::{Isa, LANES};
 #[derive(Clone, Copy, Debug)]
 pub struct Portable;
 
+impl Portable {
+    pub fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
+
 /// Inlines each method.
 macro_rules! inlined {
     ($($method:item)*) => { $(#[inline(always)] $method)* };

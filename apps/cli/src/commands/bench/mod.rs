@@ -31,7 +31,7 @@ pub struct Bench {
     model: ModelFlags,
     #[command(flatten)]
     tests: TestFlags,
-    /// Threads [default: as many as the process may use]
+    /// Threads [default: one for each core that the process may use]
     #[arg(short, long, value_name = "LIST", value_parser = thread_list, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true, hide_default_value = true)]
     threads: Vec<List>,
@@ -102,7 +102,7 @@ impl Bench {
         }
         let mut devices = Vec::new();
         for threads in each(&self.threads) {
-            let options = DeviceOptions { threads: Some(threads).filter(|&threads| threads > 0) };
+            let options = DeviceOptions::with_threads(Some(threads).filter(|&threads| threads > 0));
             devices.push((self.device.open(&options)?, options.thread_count()));
         }
         let open = |path| Ok((Model::open(&path)?, path));

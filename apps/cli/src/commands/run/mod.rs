@@ -8,12 +8,14 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::Args;
-use kvern_engine::{Engine, Options, Request, Sampler, Sampling};
+use kvern_engine::{Options, Request, Sampler, Sampling};
 use kvern_plan::Profile;
 use kvern_text::{DecodeOptions, Message};
 
 use crate::flags::values::{Limit, count, limit};
-use crate::flags::{ComputeFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags};
+use crate::flags::{
+    ComputeFlags, DraftFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags,
+};
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
 use format::FormatFlags;
@@ -62,6 +64,8 @@ pub struct Run {
     grammar: GrammarFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
+    #[command(flatten)]
+    drafts: DraftFlags,
     /// The most tokens held; 0 is the model's own limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Computing")]
@@ -101,7 +105,8 @@ impl Run {
         }
 
         let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
-        let engine = Engine::new(&model, &*backend, &Options { context, profile, ..self.compute.options() })?;
+        let options = Options { context, profile, drafts: self.drafts.tokens(), ..self.compute.options() };
+        let engine = self.drafts.engine(&self.model, &model, &*backend, &options)?;
         let request = Request {
             prompt: &[],
             settled: None,

@@ -67,11 +67,15 @@ impl<'a> Speaker<'a> {
     }
 }
 
-fn report(Stats { cached, prompt, generated, decoding, finish }: Stats, context: usize) {
+fn report(Stats { cached, prompt, generated, decoding, drafted, accepted, finish }: Stats, context: usize) {
     if finish == Some(Finish::ContextFull) {
         log::warn!("the answer was cut short, as the context of {context} tokens is full");
     }
     let cached = if cached > 0 { format!(" after {cached} cached") } else { String::new() };
     let (read, reading, writing) = (prompt.tokens, prompt.rate(), decoding.rate());
-    log::info!("[prompt: {read} tokens{cached}, {reading:.1}/s; answer: {generated} tokens, {writing:.1}/s]");
+    let drafts =
+        if drafted > 0 { format!("; drafts: {accepted} of {drafted} accepted") } else { String::new() };
+    log::info!(
+        "[prompt: {read} tokens{cached}, {reading:.1}/s; answer: {generated} tokens, {writing:.1}/s{drafts}]"
+    );
 }

@@ -6,7 +6,7 @@ mod pool;
 use clap::Args;
 use clap::builder::FalseyValueParser;
 use kvern_base::log;
-use kvern_engine::{Constraints, Embedder, Engine, Options, Recipe, Sampler, Sampling};
+use kvern_engine::{Constraints, Embedder, Options, Recipe, Sampler, Sampling};
 use kvern_models::{Model, Pooling};
 use kvern_plan::Profile;
 use kvern_server::{Offer, Worker};
@@ -14,7 +14,8 @@ use kvern_text::ChatTemplate;
 
 use crate::flags::values::{Limit, count, limit, positive};
 use crate::flags::{
-    ComputeFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags, TemplateFlags,
+    ComputeFlags, DraftFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags,
+    TemplateFlags,
 };
 use crate::outcome::{Failure, Result};
 use network::NetworkFlags;
@@ -84,6 +85,8 @@ pub struct Serve {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
+    drafts: DraftFlags,
+    #[command(flatten)]
     compute: ComputeFlags,
     #[command(flatten)]
     profile: ProfileFlag,
@@ -135,7 +138,9 @@ impl Serve {
         let options = |sequences| Options { profile, ..self.engine_options(model, sequences) };
         let worker = match recipe {
             Some(recipe) => Worker::embedding(Embedder::new(recipe, &*backend, &options(Recipe::SEQUENCES))?),
-            None => Worker::generating(Engine::new(model, &*backend, &options(SEQUENCES))?),
+            None => {
+                Worker::generating(self.drafts.engine(&self.model, model, &*backend, &options(SEQUENCES))?)
+            }
         };
         Ok(server.serve(offer, worker)?)
     }
@@ -148,8 +153,9 @@ impl Serve {
             Some(Limit(mebibytes)) => mebibytes.unwrap_or(usize::MAX).saturating_mul(1 << 20),
             None => room.checkpoint_bytes(),
         };
-        let outputs = sequences.max(OUTPUTS);
-        let options = Options { context, sequences, outputs, checkpoint_bytes, ..self.compute.options() };
+        let (outputs, drafts) = (sequences.max(OUTPUTS), self.drafts.tokens());
+        let options =
+            Options { context, sequences, outputs, drafts, checkpoint_bytes, ..self.compute.options() };
         let pool = self.kv_pool.unwrap_or_else(|| room.pool(model, &options));
         let trained = model.config().context_length;
         if context.is_none() && pool < trained {

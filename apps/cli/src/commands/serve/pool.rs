@@ -1,8 +1,8 @@
 //! The sizes of the KV pool and of the checkpoints, when no flags give them.
 
+use kvern_devices::free_memory;
 use kvern_engine::Options;
 use kvern_models::Model;
-use sysinfo::System;
 
 /// A pool is never smaller than this, or than the context that was asked for.
 const LEAST_TOKENS: usize = 4096;
@@ -13,7 +13,9 @@ pub struct Room(usize);
 impl Room {
     pub fn beside(model: &Model) -> Self {
         let weights: u64 = model.tensors().map(|tensor| tensor.bytes() as u64).sum();
-        Self((free_memory().saturating_sub(weights) / 2) as usize)
+        // Weights that do not fit stay in their file, whose pages the system takes back when the cache needs them.
+        let free = free_memory();
+        Self((free.saturating_sub(weights).max(free / 8) / 2) as usize)
     }
 
     pub fn checkpoint_bytes(&self) -> usize {
@@ -29,13 +31,4 @@ impl Room {
             options.context.unwrap_or(model.config().context_length).saturating_mul(options.sequences);
         useful.min(affordable).max(options.context.unwrap_or(0)).clamp(LEAST_TOKENS, Options::MAX_POOL)
     }
-}
-
-/// What the system can spare, within any container's limit.
-fn free_memory() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory();
-    // A container's own figure for what is free leaves out the file cache, which it would give up.
-    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    system.available_memory().min(in_container.unwrap_or(u64::MAX))
 }

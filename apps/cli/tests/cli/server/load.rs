@@ -143,3 +143,34 @@ fn sigterm_lets_answers_finish_for_a_time_and_gives_every_stream_an_ending() {
     unstreamed.finish().error(503, "stopped");
     assert!(server.process.wait().unwrap().success());
 }
+
+#[test]
+fn drafts_leave_a_reply_as_it_was_and_are_counted() {
+    let body = json!({ "prompt": "b", "max_tokens": 70, "n": 2, "logprobs": 2, "seed": 1 });
+    let plain = Served::new(&endless(), "").whole(COMPLETIONS, &body);
+    let server = Served::new(&endless(), "--spec-type ngram -md M");
+    let drafted = server.whole(COMPLETIONS, &body);
+    assert_eq!([&drafted["choices"], &drafted["usage"]], [&plain["choices"], &plain["usage"]]);
+    assert!(
+        plain["timings"]["draft_n"].is_null() && drafted["timings"]["draft_n_accepted"].as_u64() > Some(40)
+    );
+    assert!(server.metric("tokens_drafted_total") >= server.metric("tokens_accepted_total").max(80.0));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_idle_server_uses_no_processor_time() {
+    let server = Served::new(&random(), "-t 3");
+    server.whole(COMPLETIONS, &json!({ "prompt": "b".repeat(200), "max_tokens": 4 }));
+    let activity = || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap();
+        Vec::from_iter(
+            threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).ok()),
+        )
+    };
+    client::eventually(|| {
+        let before = activity();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        (before.len() >= 3 && activity() == before).then_some(())
+    });
+}

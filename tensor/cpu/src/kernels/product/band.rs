@@ -7,7 +7,7 @@ use kvern_graph::{Activation, Graph, Node, Op};
 use super::{Routines, Task};
 use crate::formats::BAND;
 use crate::kernels::elementwise;
-use crate::memory::Weights;
+use crate::memory::{Bands, Weights};
 use crate::simd::Isa;
 use crate::watch::{Probe, Watch};
 
@@ -21,10 +21,9 @@ pub struct Product<'a, I> {
     pub row_len: usize,
 }
 
-/// A packed matrix, or one for each expert, and what checks the products with it.
+/// A matrix, or one for each expert, and what checks the products with it.
 struct Matrix<'a> {
-    bands: &'a [u8],
-    band_bytes: usize,
+    bands: Bands<'a>,
     rows: usize,
     /// The first row that is used, which is the middle one if the matrix holds both parts of a GLU.
     first_row: usize,
@@ -59,11 +58,9 @@ impl<'a, I: Isa> Product<'a, I> {
         nodes: &[Node],
     ) -> Self {
         let matrix = |node: &Node, first_row: usize| {
-            let (weight, rows) = (&node.inputs[1], graph[node.output()].shape.columns().max());
-            let matrices = if node.op == Op::ExpertLinear { weight.shape[0].max() } else { 1 };
-            let bands = weights.packed(weight.value);
-            let band_bytes = bands.len() / (matrices * rows.div_ceil(BAND));
-            Matrix { bands, band_bytes, rows, first_row, probe: watch.on(node) }
+            let (bands, rows) =
+                (weights.bands(graph, node.inputs[1].value), graph[node.output()].shape.columns().max());
+            Matrix { bands, rows, first_row, probe: watch.on(node) }
         };
         let gating = match nodes {
             [.., up, glu @ Node { op: Op::Glu(activation), inputs, .. }] => Some(Gating {
@@ -75,6 +72,11 @@ impl<'a, I: Isa> Product<'a, I> {
         };
         let row_len = graph[nodes[nodes.len() - 1].output()].shape.columns().max();
         Self { isa, routines, matrix: matrix(&nodes[0], 0), gating, row_len }
+    }
+
+    /// The length of the first buffer that [`multiply`](Self::multiply) takes.
+    pub fn panel_len(&self) -> usize {
+        self.routines.panel_len + self.matrix.bands.spare_len()
     }
 
     /// Leaves in `sums` a band's width of results for each token, from `column` on.
@@ -92,8 +94,8 @@ impl<'a, I: Isa> Product<'a, I> {
         };
         let mut multiply = |matrix: &Matrix, sums: &mut [f32]| {
             let (first, &Left { input, shape, .. }) = (matrix.first_row + column, left);
-            let index = expert * matrix.rows.div_ceil(BAND) + first / BAND;
-            let band = &matrix.bands[index * matrix.band_bytes..][..matrix.band_bytes];
+            let (panel, spare) = panel.split_at_mut(self.routines.panel_len);
+            let band = matrix.bands.band(expert, first, spare);
             (self.routines.multiply)(
                 self.isa,
                 Task { band, input, shape, tokens: left.tokens.clone(), sums, panel },

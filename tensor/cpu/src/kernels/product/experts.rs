@@ -64,7 +64,7 @@ pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
         |mut tile, workspace| {
             let (height, len) = (tile.height(), tile.height() * BAND);
             let [input, panel, sums, up_sums] =
-                workspace.buffers([height * row_bytes / size_of::<f32>(), routines.panel_len, len, len]);
+                workspace.buffers([height * row_bytes / size_of::<f32>(), product.panel_len(), len, len]);
             let input: &mut [u8] = cast_slice_mut(input);
             for (index, part) in input.chunks_exact_mut(size).enumerate() {
                 let (chunk, token) = (index / height, tile.row_of(index % height) / readers);

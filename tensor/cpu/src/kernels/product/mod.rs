@@ -110,7 +110,7 @@ pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
         let results = &mut cast_slice_mut(results)[..shape[0] * product.row_len];
         run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
             let (tokens, len) = (tile.rows(), tile.rows().len() * BAND);
-            let [panel, sums, up_sums] = workspace.buffers([routines.panel_len, len, len]);
+            let [panel, sums, up_sums] = workspace.buffers([product.panel_len(), len, len]);
             let left = Left { input, shape, tokens: tokens.clone(), row_of: &|index| tokens.start + index };
             product.multiply(&left, 0, tile.columns().start, [panel, sums, up_sums]);
             tokens.zip(sums.as_chunks().0).for_each(|(token, sums)| band::store(sums, tile.row(token)));

@@ -23,6 +23,8 @@ impl<I: Isa, K: Family> Scheme<I, K> {
 
     /// Whether levels are summed as two nibbles, the high one first, since whole bytes would saturate.
     pub const NIBBLES: bool = I::NARROW_SUMS && K::REACH == 128;
+    /// Whether levels are summed less 128, since they would not fit the signed bytes that a dot product takes.
+    pub const LOWERED: bool = I::SIGNED_LEVELS && K::REACH == 128;
 
     /// The dot products in a run. A centred run starts from minus the centre's share, so that a narrow
     /// sum, though it may wrap on the way, ends as small as if the levels were signed.
@@ -54,7 +56,11 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     /// The level that means zero in a run.
     #[inline(always)]
     pub fn centre(format_centre: i32, run: usize) -> i32 {
-        if Self::NIBBLES { [format_centre >> 4, format_centre & 15][run % 2] } else { format_centre }
+        match (Self::NIBBLES, Self::LOWERED) {
+            (true, _) => [format_centre >> 4, format_centre & 15][run % 2],
+            (_, true) => format_centre - 128,
+            _ => format_centre,
+        }
     }
 
     /// The first group of a pair. The second is two after it, as the halves of a word of minimums have it.

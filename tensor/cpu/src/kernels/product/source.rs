@@ -22,6 +22,12 @@ pub trait Source<I: Isa> {
     /// Scale 0 is the levels', and 1 the minimums'.
     fn scale(strip: Strip<I>, index: usize) -> I::Floats;
 
+    /// The bytes for steps `2 * pair` and the next, as [`Isa::zip_quads`] gives them.
+    #[inline(always)]
+    fn zipped_levels(strip: Strip<I>, run: usize, pair: usize) -> [I::Ints; 2] {
+        strip.isa.zip_quads([Self::levels(strip, run, 2 * pair), Self::levels(strip, run, 2 * pair + 1)])
+    }
+
     /// Asks for one step's share of the bytes that are needed soon.
     #[inline(always)]
     fn look_ahead(_block: &[u8], _run: usize, _step: usize) {}
@@ -80,8 +86,11 @@ impl<I: Isa, F: Quantised> Packed<I, F> {
     pub fn summed(isa: I, stored: I::Ints, run: usize) -> I::Ints {
         let shift = 4 - run % 2 * 4;
         match const { (F::TABLE, Scheme::<I, F::Family>::NIBBLES) } {
+            (None, false) if Scheme::<I, F::Family>::LOWERED => isa.xor(stored, isa.splat_byte(128)),
             (None, false) => stored,
             (None, true) => isa.and(isa.shift_right(stored, shift), isa.splat_byte(15)),
+            (Some(table), false) if Scheme::<I, F::Family>::LOWERED => isa
+                .look_up((u128::from_le_bytes(table) ^ u128::from_le_bytes([128; 16])).to_le_bytes(), stored),
             (Some(table), false) => isa.look_up(table, stored),
             (Some(table), true) => {
                 let nibbles = u128::from_le_bytes(table) >> shift & u128::from_le_bytes([15; 16]);
@@ -91,7 +100,7 @@ impl<I: Isa, F: Quantised> Packed<I, F> {
     }
 }
 
-/// Unpacked blocks of `WIDTH` strips, as `[block][vector][strip]`.
+/// Unpacked blocks of `WIDTH` strips, as `[block][vector][strip]`. Levels are zipped where there are squares.
 pub struct Panel<I, K, const WIDTH: usize>(PhantomData<(I, K)>);
 
 impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
@@ -138,6 +147,14 @@ impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
                 }
             },
         );
+        if const { I::SQUARES } {
+            for pair in 0..Self::SUB_SCALES / 2 {
+                let zipped =
+                    strip.isa.zip_quads(Self::zipped_levels(Strip { block: unpacked, ..strip }, 0, pair));
+                Self::store(unpacked, strip, 2 * pair, zipped[0]);
+                Self::store(unpacked, strip, 2 * pair + 1, zipped[1]);
+            }
+        }
         if const { Scheme::<I, K>::GROUPS > 1 } {
             unrolled!(if { I::UNROLLS }, for group in 0..{ Scheme::<I, K>::GROUPS } {
                 Self::store(unpacked, strip, Self::SUB_SCALES + group, F::sub_scale(strip, group));
@@ -168,7 +185,16 @@ impl<I: Isa, K: Family, const WIDTH: usize> Source<I> for Panel<I, K, WIDTH> {
 
     #[inline(always)]
     fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints {
+        if const { I::SQUARES } {
+            return strip.isa.unzip_quads(Self::zipped_levels(strip, run, step / 2))[step % 2];
+        }
         load(strip.block, Self::position(strip, run * Scheme::<I, K>::RUN_LEN + step))
+    }
+
+    #[inline(always)]
+    fn zipped_levels(strip: Strip<I>, run: usize, pair: usize) -> [I::Ints; 2] {
+        let first = run * Scheme::<I, K>::RUN_LEN + 2 * pair;
+        [load(strip.block, Self::position(strip, first)), load(strip.block, Self::position(strip, first + 1))]
     }
 
     #[inline(always)]

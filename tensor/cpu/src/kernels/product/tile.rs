@@ -73,9 +73,13 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
                 sums[token] = [self.word(token, 1 + run); WIDTH];
             }
         }
-        unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, K>::RUN_LEN } {
-            self.add_quad(run, step, &mut sums);
-        });
+        if const { I::SQUARES && TOKENS.is_multiple_of(2) } {
+            self.add_squares(run, &mut sums);
+        } else {
+            unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, K>::RUN_LEN } {
+                self.add_quad(run, step, &mut sums);
+            });
+        }
         for strip in 0..WIDTH {
             let multiplier = self.multiplier(strip, run);
             for token in 0..TOKENS {
@@ -97,6 +101,36 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
             let levels = S::levels(self.strip(strip), run, step);
             for token in 0..TOKENS {
                 sums[token][strip] = self.isa.dot(sums[token][strip], levels, self.word(token, position));
+            }
+        }
+    }
+
+    /// A whole run, two tokens and eight columns at a time.
+    #[inline(always)]
+    fn add_squares(&self, run: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
+        let (isa, first) = (self.isa, 1 + Scheme::<I, K>::CORRECTIONS + Scheme::<I, K>::first_quad(run));
+        self.swap_squares(sums);
+        unrolled!(if { I::UNROLLS }, for pair in 0..{ Scheme::<I, K>::RUN_LEN / 2 } {
+            S::look_ahead(self.block, run, 2 * pair);
+            S::look_ahead(self.block, run, 2 * pair + 1);
+            for strip in 0..WIDTH {
+                let zipped = S::zipped_levels(self.strip(strip), run, pair);
+                for index in 0..TOKENS {
+                    let at = index / 2 * 2 * Scheme::<I, K>::CHUNK_WORDS + first + 2 * pair;
+                    let next = at + Scheme::<I, K>::CHUNK_WORDS;
+                    let tokens = [[self.records[at], self.records[at + 1]], [self.records[next], self.records[next + 1]]];
+                    sums[index][strip] = isa.dot_squares(sums[index][strip], zipped[index % 2], tokens);
+                }
+            }
+        });
+        self.swap_squares(sums);
+    }
+
+    #[inline(always)]
+    fn swap_squares(&self, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
+        for [first, second] in sums.as_chunks_mut().0 {
+            for strip in 0..WIDTH {
+                [first[strip], second[strip]] = self.isa.swap_squares([first[strip], second[strip]]);
             }
         }
     }
