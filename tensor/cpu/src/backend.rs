@@ -6,8 +6,8 @@ use kvern_files::TensorSource;
 use kvern_graph::Graph;
 use kvern_plan::{Backend, Error, Program};
 
-use crate::InstructionSet;
-use crate::pool::Pool;
+use crate::pool::{Pool, lock};
+use crate::{Ceilings, InstructionSet};
 
 /// More than the largest machines have processors.
 const MAX_THREADS: usize = 1024;
@@ -35,6 +35,11 @@ impl Cpu {
     /// and each product packs what it reads.
     pub fn packing_within(self, room: fn() -> u64) -> Self {
         Self { room, ..self }
+    }
+
+    /// Times memory and int8 products, which takes a few seconds and 1 GiB.
+    pub fn ceilings(&self) -> Result<Ceilings, Error> {
+        self.instructions.ceilings(&mut lock(&self.pool))
     }
 
     /// Gives every value its own memory and every node its own step, to show that doing otherwise changes no bit.

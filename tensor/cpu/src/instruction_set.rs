@@ -6,7 +6,8 @@ use kvern_files::TensorSource;
 use kvern_graph::Graph;
 use kvern_plan::{Error, Program};
 
-use crate::{Cpu, program, simd};
+use crate::pool::Pool;
+use crate::{Ceilings, Cpu, ceilings, program, simd};
 
 const OVERRIDE: &str = "KVERN_CPU_ISA";
 
@@ -32,6 +33,12 @@ macro_rules! instruction_sets {
             pub fn name(self) -> &'static str {
                 match self.0 {
                     $($(#[$target])? Proof::$variant(_) => $name,)*
+                }
+            }
+
+            pub(crate) fn ceilings(self, pool: &mut Pool) -> Result<Ceilings, Error> {
+                match self.0 {
+                    $($(#[$target])? Proof::$variant(isa) => ceilings::measure(isa, pool),)*
                 }
             }
 

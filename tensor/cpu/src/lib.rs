@@ -25,6 +25,7 @@
 #![allow(clippy::needless_range_loop)]
 
 mod backend;
+mod ceilings;
 mod formats;
 mod instruction_set;
 mod kernels;
@@ -36,4 +37,5 @@ mod simd;
 mod watch;
 
 pub use backend::Cpu;
+pub use ceilings::Ceilings;
 pub use instruction_set::InstructionSet;

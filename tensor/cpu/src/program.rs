@@ -1,6 +1,7 @@
 //! A planned graph with its memory, and the loop that runs its steps.
 
 use std::marker::PhantomData;
+use std::mem;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice;
@@ -15,7 +16,7 @@ use crate::kernels::{
 };
 use crate::lowering::{Kernel, Patterns};
 use crate::memory::{Area, Memory, States};
-use crate::pool::{Pool, lock};
+use crate::pool::{Forecast, Pool, lock};
 use crate::simd::Isa;
 use crate::watch::Watch;
 
@@ -26,6 +27,8 @@ struct Loaded<I> {
     inputs: Vec<ValueId>,
     memory: Memory,
     states: States,
+    /// For each step, the weights of the next product.
+    forecasts: Vec<Forecast>,
 }
 
 pub fn load<I: Isa>(
@@ -46,14 +49,26 @@ pub fn load<I: Isa>(
             bytes >> 20
         );
     }
-    Ok(Box::new(Loaded {
-        isa,
-        pool: cpu.pool.clone(),
-        inputs: graph.inputs().collect(),
-        plan,
-        memory,
-        states,
-    }))
+    let (pool, inputs, forecasts) = (cpu.pool.clone(), graph.inputs().collect(), forecasts(&plan, &memory));
+    Ok(Box::new(Loaded { isa, pool, inputs, plan, memory, states, forecasts }))
+}
+
+fn forecasts(plan: &Plan<Kernel>, memory: &Memory) -> Vec<Forecast> {
+    let mut next = Forecast::default();
+    let backwards = plan.steps().iter().rev().map(|step| {
+        let own = match step.kernel {
+            Kernel::Products => {
+                product::forecast(plan.graph(), memory.weights(), &plan.graph().nodes()[step.nodes.clone()])
+            }
+            // Which experts will be read is not known yet.
+            Kernel::Experts => Forecast::default(),
+            _ => next.clone(),
+        };
+        mem::replace(&mut next, own)
+    });
+    let mut forecasts: Vec<_> = backwards.collect();
+    forecasts.reverse();
+    forecasts
 }
 
 impl<I: Isa> Program for Loaded<I> {
@@ -74,6 +89,7 @@ impl<I: Isa> Program for Loaded<I> {
             check_computed_indices(graph, &nodes[0], counts, |value| self.memory.read().indices(value))?;
             // The pool is held for a step at a time, so that a log callback may run a graph of its own.
             let pool = &mut *lock(&self.pool);
+            pool.expect(&self.forecasts[index]);
             let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {
                 Kernel::Products => product::compute(run, nodes, scratch),

@@ -1,5 +1,9 @@
 //! The pool's own source, run by loom in every order that its threads and atomics allow.
 
+#[path = "../src/pool/forecast.rs"]
+mod forecast;
+#[path = "../src/pool/lane.rs"]
+mod lane;
 #[path = "../src/pool/threads.rs"]
 mod threads;
 
@@ -18,6 +22,8 @@ mod sync {
 
     pub const SPINS: usize = 1;
     pub const PATIENCE: std::time::Duration = std::time::Duration::ZERO;
+
+    pub fn fetch_line(_address: usize) {}
 
     pub fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
         mutex.lock().unwrap()
@@ -42,6 +48,7 @@ fn explore(threads: usize, preemptions: usize, test: fn(&mut Pool)) {
     model.check(move || {
         let mut pool = Pool::new(threads).unwrap();
         assert_eq!(pool.threads(), threads);
+        pool.expect(&forecast::Forecast::default());
         test(&mut pool);
     });
 }

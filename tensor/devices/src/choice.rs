@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kvern_cpu::{Cpu, InstructionSet};
+use kvern_cpu::{Ceilings, Cpu, InstructionSet};
 use kvern_plan::{Backend, Error};
 
 use crate::host;
@@ -97,6 +97,11 @@ pub fn list() -> Vec<Device> {
         _ => Err(choice.why_missing()),
     };
     DeviceChoice::ALL[1..].iter().map(|&choice| Device { choice, status: status(choice) }).collect()
+}
+
+/// What the CPU can read and multiply with these options.
+pub fn cpu_ceilings(options: &DeviceOptions) -> Result<Ceilings, Error> {
+    Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.ceilings()
 }
 
 /// Starts a back end.

@@ -16,5 +16,5 @@ mod choice;
 pub mod conformance;
 mod host;
 
-pub use choice::{Device, DeviceChoice, DeviceOptions, list, open};
+pub use choice::{Device, DeviceChoice, DeviceOptions, cpu_ceilings, list, open};
 pub use host::free_memory;

@@ -1,19 +1,35 @@
 //! `kvern devices`: what a model can run on.
 
 use clap::Args;
+use kvern_devices::{DeviceChoice, DeviceOptions};
 
+use crate::flags::values::{Limit, threads};
 use crate::outcome::{Result, print};
 
 /// List the devices, and say why any is missing
 #[derive(Args)]
-#[command(after_help = "Example:\n  kvern devices")]
-pub struct Devices {}
+#[command(after_help = "Example:\n  kvern devices --perf")]
+pub struct Devices {
+    /// Also time memory and int8 products, which bound decoding and prompts
+    #[arg(long)]
+    perf: bool,
+    /// Threads for that; -1 is one for each core that the process may use
+    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
+    threads: Limit,
+}
 
 impl Devices {
     pub fn run(&self) -> Result {
-        kvern_devices::list().into_iter().try_for_each(|device| {
+        for device in kvern_devices::list() {
+            let is_timed = self.perf && device.choice == DeviceChoice::Cpu && device.status.is_ok();
             let status = device.status.unwrap_or_else(|cause| format!("missing: {cause}"));
-            print(&format!("{:8}{status}\n", device.choice))
-        })
+            print(&format!("{:8}{status}\n", device.choice))?;
+            if is_timed {
+                let ceilings = kvern_devices::cpu_ceilings(&DeviceOptions::with_threads(self.threads.0))?;
+                print(&format!("{:8}memory, GB a second: {:.1}\n", "", ceilings.bytes / 1e9))?;
+                print(&format!("{:8}int8 products, G a second: {:.1}\n", "", ceilings.products / 1e9))?;
+            }
+        }
+        Ok(())
     }
 }

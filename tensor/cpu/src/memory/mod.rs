@@ -1,6 +1,6 @@
 //! Where a program's values lie. A kernel may write a few areas at a time, and read all the others.
 
-mod mapping;
+pub mod mapping;
 mod pages;
 mod weights;
 
@@ -20,7 +20,7 @@ use crate::pool::Pool;
 use crate::simd::VECTOR_BYTES;
 
 /// The most areas that are written at once.
-const WRITTEN: usize = 3;
+pub const WRITTEN: usize = 3;
 
 /// A part of the arena.
 #[derive(Clone, Copy)]
@@ -29,6 +29,8 @@ pub enum Area {
     Value(ValueId),
     /// The working memory of a step.
     Scratch(usize),
+    /// No bytes.
+    Nothing,
 }
 
 /// The bytes of each area, which are none if the plan gives it no place.
@@ -126,6 +128,7 @@ impl Addresses {
         match area {
             Area::Value(value) => self.values[value.0].clone(),
             Area::Scratch(step) => self.scratch[step].clone(),
+            Area::Nothing => 0..0,
         }
     }
 }

@@ -136,6 +136,10 @@ impl<'a> Bands<'a> {
         self.packer.map_or(0, |_| BAND * self.row_bytes / size_of::<f32>())
     }
 
+    pub fn addresses(&self) -> Range<usize> {
+        self.data.as_ptr().addr()..self.data.as_ptr().addr() + self.data.len()
+    }
+
     /// The band of a matrix that starts at row `first`.
     pub fn band(&self, matrix: usize, first: usize, spare: &'a mut [f32]) -> &'a [u8] {
         let rows = |first: usize, len: usize| &self.data[first * self.row_bytes..][..len * self.row_bytes];

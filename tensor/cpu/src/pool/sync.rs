@@ -5,6 +5,8 @@ use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 pub use std::{hint, thread};
 
+pub use crate::simd::fetch_line;
+
 /// How often a waiting thread polls before it offers its processor to others.
 pub const SPINS: usize = 200;
 /// How long an idle worker stays awake: longer than the pause between two tokens.

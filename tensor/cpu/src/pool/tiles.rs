@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::{array, slice};
+use std::slice;
 
 use super::{Pool, Workspace};
 
@@ -29,6 +29,35 @@ pub(super) struct Origin<T>(pub *mut T);
 
 // SAFETY: threads reach the elements only through tiles, which never overlap.
 unsafe impl<T: Send> Sync for Origin<T> {}
+
+/// A matrix that is borrowed to be handed out in tiles.
+struct Cut<'a, T> {
+    origin: Origin<T>,
+    tiling: Tiling,
+    rows: usize,
+    /// The tiles side by side, and in all.
+    across: usize,
+    tiles: usize,
+    matrix: PhantomData<fn() -> &'a mut [T]>,
+}
+
+impl<'a, T: Copy> Cut<'a, T> {
+    fn new((matrix, tiling): (&'a mut [T], Tiling)) -> Self {
+        let (rows, across) = (matrix.len() / tiling.row_len, tiling.row_len.div_ceil(tiling.tile[1]));
+        let tiles = rows.div_ceil(tiling.tile[0]) * across;
+        Self { origin: Origin(matrix.as_mut_ptr()), tiling, rows, across, tiles, matrix: PhantomData }
+    }
+
+    /// # Safety
+    /// No tile may be taken twice.
+    unsafe fn tile(&self, index: usize) -> Tile<'a, T> {
+        let Tiling { row_len, tile: [height, width] } = self.tiling;
+        let part = |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
+        let (rows, columns) =
+            (part(index / self.across, height, self.rows), part(index % self.across, width, row_len));
+        Tile { origin: self.origin, row_len, rows, columns, matrix: PhantomData }
+    }
+}
 
 impl<T> Tile<'_, T> {
     pub fn rows(&self) -> Range<usize> {
@@ -84,26 +113,29 @@ impl Pool {
         matrices: [(&mut [T], Tiling); N],
         work: impl Fn([Tile<T>; N], &mut Workspace) + Sync,
     ) {
-        let cuts = &matrices.map(|(matrix, tiling)| {
-            (
-                Origin(matrix.as_mut_ptr()),
-                matrix.len() / tiling.row_len,
-                tiling.row_len.div_ceil(tiling.tile[1]),
-                tiling,
-            )
+        let cuts = &matrices.map(Cut::new);
+        assert!(cuts.iter().all(|cut| cut.tiles == cuts[0].tiles), "the matrices have equally many tiles");
+        self.for_each(cuts[0].tiles, &|tasks, workspace| {
+            // SAFETY: the pool gives out each task once.
+            tasks.for_each(|task| work(cuts.each_ref().map(|cut| unsafe { cut.tile(task) }), workspace));
         });
-        let counts = cuts.map(|(_, rows, across, tiling)| rows.div_ceil(tiling.tile[0]) * across);
-        assert!(counts.iter().all(|&count| count == counts[0]), "the matrices have equally many tiles");
-        let part = |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
-        self.for_each(counts[0], &|tasks, workspace| {
-            for task in tasks {
-                let tiles = array::from_fn(|index| {
-                    let (origin, rows, across, Tiling { row_len, tile: [height, width] }) = cuts[index];
-                    let (rows, columns) =
-                        (part(task / across, height, rows), part(task % across, width, row_len));
-                    Tile { origin, row_len, rows, columns, matrix: PhantomData }
-                });
-                work(tiles, workspace);
+    }
+
+    /// Runs `work` on every tile of each matrix, with that matrix's number, as one job.
+    pub fn for_each_tile_in<T: Copy + Send, const N: usize>(
+        &mut self,
+        matrices: [(&mut [T], Tiling); N],
+        work: impl Fn(usize, Tile<T>, &mut Workspace) + Sync,
+    ) {
+        let cuts = &matrices.map(Cut::new);
+        self.for_each(cuts.iter().map(|cut| cut.tiles).sum(), &|tasks, workspace| {
+            let mut first = 0;
+            for (index, cut) in cuts.iter().enumerate() {
+                for task in tasks.start.max(first)..tasks.end.min(first + cut.tiles) {
+                    // SAFETY: the pool gives out each task once.
+                    work(index, unsafe { cut.tile(task - first) }, workspace);
+                }
+                first += cut.tiles;
             }
         });
     }

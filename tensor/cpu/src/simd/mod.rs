@@ -12,12 +12,14 @@ pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod prefetch;
 
 use bytemuck::{Pod, cast, pod_read_unaligned};
 pub use gather::gather_pairs;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
+pub use prefetch::{Stream, fetch_line, prefetch, request};
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
@@ -123,32 +125,6 @@ pub trait Isa: Copy + Send + Sync + 'static {
 #[inline(always)]
 pub fn load<T: Pod>(bytes: &[u8], at: usize) -> T {
     pod_read_unaligned(&bytes[at..][..size_of::<T>()])
-}
-
-/// Asks for the line that a stream reaches some time after byte `at` of `data`.
-#[inline(always)]
-pub fn prefetch<T>(data: &[T], at: usize) {
-    /// More than any band's block, whose fields are not read in order, plus what memory's latency takes.
-    const AHEAD: usize = 12 << 10;
-    request(data, at + AHEAD);
-}
-
-/// Asks for the line with byte `at` of `data`, even if that is beyond its end.
-///
-/// It goes to the second-level cache, which can wait for more lines at once than the first.
-#[inline(always)]
-pub fn request<T>(data: &[T], at: usize) {
-    let _address = data.as_ptr().cast::<i8>().wrapping_add(at);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address);
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has it.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
-    }
 }
 
 /// Evaluates an expression compiled for an instruction set.

@@ -9,17 +9,18 @@ mod scheme;
 mod source;
 mod tile;
 
+use std::array;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use kvern_graph::{Node, Op};
+use kvern_graph::{Graph, Node, Op};
 use kvern_quant::DType;
 
 use super::Run;
 use super::floats::{self, FloatProduct};
 use crate::formats::{BAND, Float, with_format};
-use crate::memory::Area;
-use crate::pool::{Pool, Tiling};
+use crate::memory::{Area, WRITTEN, Weights};
+use crate::pool::{Forecast, Pool, Tiling};
 use crate::simd::Isa;
 use band::{Left, Product};
 use rounding::Rounding;
@@ -89,6 +90,25 @@ fn multiply_floats<I: Isa, F: Float>(
     floats::multiply::<I, F>(isa, product);
 }
 
+/// What [`compute`] reads of the weights, in the order of its tasks.
+pub fn forecast(graph: &Graph, weights: &Weights, nodes: &[Node]) -> Forecast {
+    let mut ranges = nodes
+        .iter()
+        .filter(|node| node.op == Op::Linear)
+        .map(|node| weights.bands(graph, node.inputs[1].value).addresses());
+    let first = ranges.next().unwrap_or_default();
+    Forecast(match (nodes[nodes.len() - 1].op, first.start + first.len() / 2) {
+        (Op::Glu(_), middle) => {
+            ranges.next().map_or([first.start..middle, middle..first.end], |up| [first, up])
+        }
+        // Weights that are declared together lie together.
+        _ => [
+            ranges.fold(first, |all, next| if next.start == all.end { all.start..next.end } else { all }),
+            0..0,
+        ],
+    })
+}
+
 /// Computes linear nodes that share their input and their type of weight. The last node may be a GLU of the
 /// others' results, which are then not stored.
 pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
@@ -97,18 +117,32 @@ pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
     let shape = [0, 1].map(|axis| x.shape[axis].at(counts));
     let (rounded, memory) = run.memory.write(scratch);
     routines.prepare(isa, run.pool, memory.dense(x, counts), shape[1], rounded);
-    let gated = matches!(nodes[nodes.len() - 1].op, Op::Glu(_));
-    for fused in nodes.chunks(if gated { nodes.len() } else { 1 }) {
-        let (results, memory) = run.memory.write(Area::Value(fused[fused.len() - 1].output()));
+    // Separate results are one job, so that the threads meet only once.
+    let per_result = if matches!(nodes[nodes.len() - 1].op, Op::Glu(_)) { nodes.len() } else { 1 };
+    for job in nodes.chunks(per_result * WRITTEN) {
+        let fused: [_; WRITTEN] = array::from_fn(|index| job.chunks(per_result).nth(index));
+        let areas = fused
+            .map(|nodes| nodes.map_or(Area::Nothing, |nodes| Area::Value(nodes[nodes.len() - 1].output())));
+        let (results, memory) = run.memory.write_all(areas);
         let input = if routines.rounding.is_some() {
             memory.bytes(scratch)
         } else {
             cast_slice(memory.dense(x, counts))
         };
-        let product = Product::new(isa, routines, graph, memory.weights, watch, fused);
-        let tiling = Tiling { row_len: product.row_len, tile: [routines.tokens_per_task, BAND] };
-        let results = &mut cast_slice_mut(results)[..shape[0] * product.row_len];
-        run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
+        let products =
+            fused.map(|nodes| Some(Product::new(isa, routines, graph, memory.weights, watch, nodes?)));
+        let mut row_lens =
+            products.iter().map(|product| product.as_ref().map_or(0, |product| product.row_len));
+        let matrices = results.map(|results| {
+            let row_len = row_lens.next().unwrap_or(0);
+            let tiling = Tiling { row_len: row_len.max(1), tile: [routines.tokens_per_task, BAND] };
+            (
+                if row_len > 0 { &mut cast_slice_mut(results)[..shape[0] * row_len] } else { &mut [][..] },
+                tiling,
+            )
+        });
+        run.pool.for_each_tile_in(matrices, |index, mut tile, workspace| {
+            let product = products[index].as_ref().expect("only results have tiles");
             let (tokens, len) = (tile.rows(), tile.rows().len() * BAND);
             let [panel, sums, up_sums] = workspace.buffers([product.panel_len(), len, len]);
             let left = Left { input, shape, tokens: tokens.clone(), row_of: &|index| tokens.start + index };

@@ -1,5 +1,7 @@
 //! Rounded activations times a band of quantised weights: the walk over chunks, strips and tokens.
 
+use std::ops::Range;
+
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use super::scheme::Scheme;
@@ -7,42 +9,41 @@ use super::source::{Packed, Panel, Source};
 use super::tile::Tile;
 use super::{Task, lone};
 use crate::formats::{Quantised, STRIPS, Unpacking, families::Family};
-use crate::simd::{Isa, LANES, vectorised};
+use crate::simd::{Isa, LANES, Stream, vectorised};
 
 /// The tokens in a full tile.
 const HEIGHT: usize = 4;
 /// From this many tokens on, unpacking once repays the trip through a panel.
-const PANEL_TOKENS: usize = 3 * HEIGHT;
+const PANEL_TOKENS: usize = 6 * HEIGHT;
 
 /// One token's results for a band.
 pub type Sums = [[f32; LANES]; STRIPS];
 
-type Sweep<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize);
 type Lone<I> = fn(I, blocks: &[u8], records: &[i32], &mut Sums);
 type Fill<I> = for<'p> fn(I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8];
 
-/// A format's routines. Those that read a panel are its family's, and so are compiled once.
-struct Kernels<I> {
-    /// The size of a chunk of a band.
-    chunk_bytes: usize,
-    /// The size of a chunk of a token's records.
-    chunk_words: usize,
-    /// The strips in a panel and in a full tile.
-    width: usize,
-    fill: Fill<I>,
-    /// Full tiles from a panel.
-    tiles: Sweep<I>,
-    /// Full tiles from the band.
-    packed_tiles: Option<Sweep<I>>,
-    single: Single<I>,
+/// A routine that adds a chunk to the sums of whole tiles.
+struct Sweep<I> {
+    run: fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize, &mut Stream),
+    /// The tokens and the strips of a tile.
+    shape: [usize; 2],
+    /// How often a tile advances its stream for each block.
+    requests: usize,
 }
 
-/// What takes the tokens that fill no tile.
-enum Single<I> {
-    /// It covers all the strips.
-    Packed(Sweep<I>),
-    /// The second routine is for a token that has nothing to share a panel with.
-    Panel(Sweep<I>, Lone<I>),
+/// A format's routines. Those that read a panel are its family's, and so are compiled once.
+struct Kernels<I> {
+    block_bytes: usize,
+    chunk_blocks: usize,
+    /// The size of a chunk of a token's records.
+    chunk_words: usize,
+    fill: Fill<I>,
+    /// From a panel: full tiles, and single tokens if `packed` has nothing for those.
+    panel: [Option<Sweep<I>>; 2],
+    /// From the band: full tiles, pairs and single tokens.
+    packed: [Option<Sweep<I>>; 3],
+    /// For a token that has nothing to share a panel with.
+    lone: Option<Lone<I>>,
 }
 
 pub fn panel_len<I: Isa, F: Quantised>() -> usize {
@@ -50,62 +51,93 @@ pub fn panel_len<I: Isa, F: Quantised>() -> usize {
 }
 
 pub fn multiply<I: Isa, F: Quantised>(isa: I, task: Task) {
-    const { if I::MANY_REGISTERS { Kernels::of::<F, STRIPS>() } else { Kernels::of::<F, 1>() } }
+    const { &if I::MANY_REGISTERS { Kernels::of::<F, STRIPS>() } else { Kernels::of::<F, 1>() } }
         .walk(isa, task);
+}
+
+impl<I: Isa> Sweep<I> {
+    const fn of<K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>() -> Option<Self> {
+        let requests = Scheme::<I, K>::RUNS * S::REQUESTS;
+        Some(Self { run: sweep::<I, K, S, TOKENS, WIDTH>, shape: [TOKENS, WIDTH], requests })
+    }
 }
 
 impl<I: Isa> Kernels<I> {
     const fn of<F: Quantised, const WIDTH: usize>() -> Self {
+        let (few, lone) =
+            (matches!(F::UNPACKING, Unpacking::FewTokens), matches!(F::UNPACKING, Unpacking::LoneToken));
         Self {
-            chunk_bytes: Scheme::<I, F::Family>::CHUNK_BLOCKS * Packed::<I, F>::BLOCK_BYTES,
+            block_bytes: Packed::<I, F>::BLOCK_BYTES,
+            chunk_blocks: Scheme::<I, F::Family>::CHUNK_BLOCKS,
             chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
-            width: WIDTH,
             fill: Panel::<I, F::Family, WIDTH>::fill::<F>,
-            tiles: sweep::<I, F::Family, Panel<I, F::Family, WIDTH>, HEIGHT, WIDTH>,
-            packed_tiles: match F::UNPACKING {
-                Unpacking::FewTokens => Some(sweep::<I, F::Family, Packed<I, F>, HEIGHT, WIDTH>),
-                _ => None,
-            },
-            single: match F::UNPACKING {
-                Unpacking::LoneToken => Single::Panel(
-                    sweep::<I, F::Family, Panel<I, F::Family, WIDTH>, 1, WIDTH>,
-                    lone::sweep::<I, F>,
-                ),
-                _ => Single::Packed(sweep::<I, F::Family, Packed<I, F>, 1, STRIPS>),
-            },
+            panel: [
+                Sweep::of::<F::Family, Panel<I, F::Family, WIDTH>, HEIGHT, WIDTH>(),
+                if lone { Sweep::of::<F::Family, Panel<I, F::Family, WIDTH>, 1, WIDTH>() } else { None },
+            ],
+            packed: [
+                if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, HEIGHT, WIDTH>() } else { None },
+                if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, 2, WIDTH>() } else { None },
+                if lone { None } else { Sweep::of::<F::Family, Packed<I, F>, 1, STRIPS>() },
+            ],
+            lone: if lone { Some(lone::sweep::<I, F>) } else { None },
         }
     }
 
     #[inline(never)]
     fn walk(&self, isa: I, Task { band, input, shape, tokens, sums, panel }: Task) {
         let (words, panel) = (self.chunk_words, cast_slice_mut(panel));
-        let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * words);
         sums.fill(0.0);
-        let (tiled, rest) = cast_slice_mut(sums).split_at_mut(tokens.len() / HEIGHT * HEIGHT);
-        let packed_tiles = self.packed_tiles.filter(|_| tiled.len() < PANEL_TOKENS);
-        for (blocks, records) in band.chunks(self.chunk_bytes).zip(input_chunks) {
-            let (tiled_records, other_records) =
-                records[tokens.start * words..].split_at(tiled.len() * words);
-            if let (Single::Panel(_, lone), 1) = (&self.single, tokens.len()) {
-                lone(isa, blocks, other_records, &mut rest[0]);
+        let sums: &mut [Sums] = cast_slice_mut(sums);
+        // The tallest tiles take what tokens they can.
+        let (mut first, mut requests) = (0, 0);
+        let mut assign = |sweep: &Sweep<I>| {
+            let ([height, width], start) = (sweep.shape, first);
+            let tiles = (tokens.len() - first) / height;
+            (first, requests) =
+                (first + tiles * height, requests + tiles * (STRIPS / width) * sweep.requests);
+            start..first
+        };
+        let uses_panel = tokens.len() >= PANEL_TOKENS || self.packed[0].is_none();
+        let from_panel = self.panel.each_ref().map(|sweep| {
+            sweep
+                .as_ref()
+                .filter(|_| uses_panel)
+                .map(|sweep| (sweep, assign(sweep)))
+                .filter(|(_, part)| !part.is_empty())
+        });
+        let from_band = self.packed.each_ref().map(|sweep| {
+            sweep.as_ref().map(|sweep| (sweep, assign(sweep))).filter(|(_, part)| !part.is_empty())
+        });
+
+        let chunk_bytes = self.chunk_blocks * self.block_bytes;
+        let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * words);
+        for (blocks, records) in band.chunks(chunk_bytes).zip(input_chunks) {
+            let records = &records[tokens.start * words..];
+            if let (Some(lone), [sums]) = (self.lone, &mut *sums) {
+                lone(isa, blocks, records, sums);
                 continue;
             }
-            for strip in (0..STRIPS).step_by(self.width) {
-                match (&self.single, packed_tiles) {
-                    (Single::Panel(single, _), _) => {
-                        let blocks = (self.fill)(isa, strip, blocks, panel);
-                        (self.tiles)(isa, blocks, tiled_records, tiled, strip);
-                        single(isa, blocks, other_records, rest, strip);
-                    }
-                    _ if tiled.is_empty() => {}
-                    (_, Some(tiles)) => tiles(isa, blocks, tiled_records, tiled, strip),
-                    (_, None) => {
-                        (self.tiles)(isa, (self.fill)(isa, strip, blocks, panel), tiled_records, tiled, strip)
-                    }
+            let ahead =
+                &mut Stream::ahead_of(blocks, chunk_bytes, blocks.len() / self.block_bytes * requests);
+            let mut run = |(sweep, part): &(&Sweep<I>, Range<usize>), blocks: &[u8], strip: usize| {
+                (sweep.run)(
+                    isa,
+                    blocks,
+                    &records[part.start * words..],
+                    &mut sums[part.clone()],
+                    strip,
+                    ahead,
+                );
+            };
+            if let Some((sweep, _)) = from_panel.iter().flatten().next() {
+                for strip in (0..STRIPS).step_by(sweep.shape[1]) {
+                    let unpacked = (self.fill)(isa, strip, blocks, panel);
+                    from_panel.iter().flatten().for_each(|pass| run(pass, unpacked, strip));
                 }
             }
-            if let Single::Packed(single) = self.single {
-                single(isa, blocks, other_records, rest, 0);
+            for pass in from_band.iter().flatten() {
+                (0..STRIPS).step_by(pass.0.shape[1]).for_each(|strip| run(pass, blocks, strip));
             }
         }
     }
@@ -118,8 +150,11 @@ fn sweep<I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     records: &[i32],
     sums: &mut [Sums],
     first_strip: usize,
+    stream: &mut Stream,
 ) {
     vectorised!(isa, {
+        // A copy stays in registers.
+        let mut ahead = *stream;
         // This changes nothing, but tells the compiler that no load needs a bounds check.
         let first_strip = first_strip.min(STRIPS - WIDTH);
         let records = records.chunks_exact(TOKENS * Scheme::<I, K>::CHUNK_WORDS);
@@ -132,7 +167,7 @@ fn sweep<I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
             }
             for (block, index) in blocks.chunks_exact(S::BLOCK_BYTES).zip(0..Scheme::<I, K>::CHUNK_BLOCKS) {
                 Tile::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_strip, records, index)
-                    .add_to(&mut results);
+                    .add_to(&mut results, &mut ahead);
             }
             for token in 0..TOKENS {
                 for strip in 0..WIDTH {
@@ -140,5 +175,6 @@ fn sweep<I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
                 }
             }
         }
+        *stream = ahead;
     });
 }

@@ -12,6 +12,8 @@ use crate::simd::{Isa, VECTOR_BYTES, load, prefetch, unrolled, vectorised};
 pub trait Source<I: Isa> {
     const BLOCK_BYTES: usize;
     const UNPACKS: bool;
+    /// How often a tile asks for a later line of the band during a run.
+    const REQUESTS: usize;
 
     /// The bytes for one dot product of a run.
     fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints;
@@ -27,10 +29,6 @@ pub trait Source<I: Isa> {
     fn zipped_levels(strip: Strip<I>, run: usize, pair: usize) -> [I::Ints; 2] {
         strip.isa.zip_quads([Self::levels(strip, run, 2 * pair), Self::levels(strip, run, 2 * pair + 1)])
     }
-
-    /// Asks for one step's share of the bytes that are needed soon.
-    #[inline(always)]
-    fn look_ahead(_block: &[u8], _run: usize, _step: usize) {}
 }
 
 /// Blocks of a band.
@@ -39,6 +37,7 @@ pub struct Packed<I, F>(PhantomData<(I, F)>);
 impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     const BLOCK_BYTES: usize = BAND * F::DTYPE.block_bytes();
     const UNPACKS: bool = true;
+    const REQUESTS: usize = (Self::BLOCK_BYTES / Scheme::<I, F::Family>::RUNS).div_ceil(VECTOR_BYTES);
 
     #[inline(always)]
     fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints {
@@ -59,15 +58,6 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     #[inline(always)]
     fn scale(strip: Strip<I>, index: usize) -> I::Floats {
         F::scale(strip, index)
-    }
-
-    #[inline(always)]
-    fn look_ahead(block: &[u8], run: usize, step: usize) {
-        let share = Self::BLOCK_BYTES / Scheme::<I, F::Family>::RUNS;
-        let (lines, steps) = (share.div_ceil(VECTOR_BYTES), Scheme::<I, F::Family>::RUN_LEN);
-        for line in step * lines / steps..(step + 1) * lines / steps {
-            prefetch(block, run * share + line * VECTOR_BYTES);
-        }
     }
 }
 
@@ -182,6 +172,7 @@ impl<I: Isa, K: Family, const WIDTH: usize> Panel<I, K, WIDTH> {
 impl<I: Isa, K: Family, const WIDTH: usize> Source<I> for Panel<I, K, WIDTH> {
     const BLOCK_BYTES: usize = Self::END * WIDTH * VECTOR_BYTES;
     const UNPACKS: bool = false;
+    const REQUESTS: usize = Scheme::<I, K>::RUN_LEN.div_ceil(4);
 
     #[inline(always)]
     fn levels(strip: Strip<I>, run: usize, step: usize) -> I::Ints {

@@ -4,13 +4,14 @@
 //! one `f32` in ascending order, so a token's result does not depend on the tile that it falls in.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::cast;
 
 use super::scheme::Scheme;
 use super::source::Source;
 use crate::formats::{Strip, families::Family};
-use crate::simd::{Isa, unrolled};
+use crate::simd::{Isa, Stream, unrolled};
 
 pub struct Tile<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
     isa: I,
@@ -42,12 +43,12 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     }
 
     #[inline(always)]
-    pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS]) {
+    pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS], ahead: &mut Stream) {
         let isa = self.isa;
         let mut totals = [[isa.splat_int(0); WIDTH]; TOKENS];
         for slice in 0..Scheme::<I, K>::RUNS / Self::UNROLLED_RUNS {
             unrolled!(if { I::UNROLLS }, for run in 0..{ Self::UNROLLED_RUNS } {
-                self.add_run(slice * Self::UNROLLED_RUNS + run, &mut totals);
+                self.add_run(slice * Self::UNROLLED_RUNS + run, &mut totals, ahead);
             });
         }
         for strip in 0..WIDTH {
@@ -65,7 +66,7 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     }
 
     #[inline(always)]
-    fn add_run(&self, run: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS]) {
+    fn add_run(&self, run: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
         let isa = self.isa;
         let mut sums = [[isa.splat_int(0); WIDTH]; TOKENS];
         if const { !K::HAS_MINIMUMS } {
@@ -74,9 +75,10 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
             }
         }
         if const { I::SQUARES && TOKENS.is_multiple_of(2) } {
-            self.add_squares(run, &mut sums);
+            self.add_squares(run, &mut sums, ahead);
         } else {
             unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, K>::RUN_LEN } {
+                Self::look_ahead(step..step + 1, ahead);
                 self.add_quad(run, step, &mut sums);
             });
         }
@@ -92,10 +94,19 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
         }
     }
 
+    /// Makes these steps' share of a run's requests.
+    #[inline(always)]
+    fn look_ahead(steps: Range<usize>, ahead: &mut Stream) {
+        for _ in steps.start * S::REQUESTS / Scheme::<I, K>::RUN_LEN
+            ..steps.end * S::REQUESTS / Scheme::<I, K>::RUN_LEN
+        {
+            ahead.advance::<I>();
+        }
+    }
+
     /// Four columns: each token's bytes are broadcast from memory and shared by all the rows.
     #[inline(always)]
     fn add_quad(&self, run: usize, step: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
-        S::look_ahead(self.block, run, step);
         let position = 1 + Scheme::<I, K>::CORRECTIONS + Scheme::<I, K>::first_quad(run) + step;
         for strip in 0..WIDTH {
             let levels = S::levels(self.strip(strip), run, step);
@@ -107,12 +118,11 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
 
     /// A whole run, two tokens and eight columns at a time.
     #[inline(always)]
-    fn add_squares(&self, run: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
+    fn add_squares(&self, run: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
         let (isa, first) = (self.isa, 1 + Scheme::<I, K>::CORRECTIONS + Scheme::<I, K>::first_quad(run));
         self.swap_squares(sums);
         unrolled!(if { I::UNROLLS }, for pair in 0..{ Scheme::<I, K>::RUN_LEN / 2 } {
-            S::look_ahead(self.block, run, 2 * pair);
-            S::look_ahead(self.block, run, 2 * pair + 1);
+            Self::look_ahead(2 * pair..2 * pair + 2, ahead);
             for strip in 0..WIDTH {
                 let zipped = S::zipped_levels(self.strip(strip), run, pair);
                 for index in 0..TOKENS {

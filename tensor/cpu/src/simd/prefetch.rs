@@ -1,0 +1,78 @@
+//! Hints that fetch memory before it is read, so that arithmetic and memory's latency overlap.
+
+use std::sync::LazyLock;
+
+use super::{Isa, VECTOR_BYTES};
+
+/// More than any band's block, whose fields are not read in order, plus what memory's latency takes.
+const AHEAD: usize = 12 << 10;
+
+/// Whether weights are fetched as data that is read once, so that they leave the rest in the caches. That gains 5% in
+/// decoding on AMD's Zen 5. Intel's processors would keep such lines out of the second-level cache, and lose them.
+static ONCE: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // This flag means Zen 5 or later on any processor that also has AMD's SSE4a.
+        is_x86_feature_detected!("avx512vp2intersect") && is_x86_feature_detected!("sse4a")
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+});
+
+/// Asks for the line that a stream reaches some time after byte `at` of `data`.
+#[inline(always)]
+pub fn prefetch<T>(data: &[T], at: usize) {
+    request(data, at + AHEAD);
+}
+
+/// Asks for the line with byte `at` of `data`, even if that is beyond its end.
+#[inline(always)]
+pub fn request<T>(data: &[T], at: usize) {
+    fetch(data.as_ptr().addr().wrapping_add(at), false);
+}
+
+/// Asks for a line of weights.
+pub fn fetch_line(address: usize) {
+    fetch(address, *ONCE);
+}
+
+/// Requests for weights that are spread evenly over several passes of work, so that memory is busy throughout.
+#[derive(Clone, Copy)]
+pub struct Stream {
+    address: usize,
+    stride: usize,
+    once: bool,
+}
+
+impl Stream {
+    /// One that asks for as many bytes as `data` has, at least `lead` bytes further on, in this many steps if they suffice.
+    #[inline]
+    pub fn ahead_of(data: &[u8], lead: usize, steps: usize) -> Self {
+        let stride = data.len().div_ceil(steps.max(1)).min(VECTOR_BYTES);
+        Self { address: data.as_ptr().addr() + AHEAD.max(lead), stride, once: *ONCE }
+    }
+
+    #[inline(always)]
+    pub fn advance<I: Isa>(&mut self) {
+        // Every processor that gains has AVX-512, so the other kernels are spared the branch.
+        fetch(self.address, I::MANY_REGISTERS && self.once);
+        self.address += self.stride;
+    }
+}
+
+/// The line goes to the second-level cache, which can wait for more lines at once than the first.
+#[inline(always)]
+fn fetch(_address: usize, _once: bool) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has these.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_NTA, _MM_HINT_T1, _mm_prefetch};
+        let line = std::ptr::without_provenance(_address);
+        if _once { _mm_prefetch::<_MM_HINT_NTA>(line) } else { _mm_prefetch::<_MM_HINT_T1>(line) }
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has it.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nomem, nostack, preserves_flags));
+    }
+}
