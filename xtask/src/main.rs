@@ -22,6 +22,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Compare(compare::Compare),
+    CompareDrafts(compare::CompareDrafts),
+    Scoreboard(compare::Scoreboard),
     CompareServer(compare::CompareServer),
     CompareTorch(compare::CompareTorch),
     Conformance(judges::Conformance),
@@ -37,6 +39,8 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
+        Task::CompareDrafts(task) => task.run(),
+        Task::Scoreboard(task) => task.run(),
         Task::CompareServer(task) => task.run(),
         Task::CompareTorch(task) => task.run(),
         Task::Conformance(task) => task.run(),

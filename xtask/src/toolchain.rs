@@ -1,8 +1,9 @@
 //! Checks that need more of Rust than a default install has. They use the oldest compiler that kvern supports.
 
-use std::env;
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
+use std::{env, thread};
 
 use clap::Args;
 
@@ -36,33 +37,46 @@ pub struct Arm {}
 
 impl Arm {
     const PLATFORM: &str = "aarch64-unknown-linux-gnu";
-    /// Each set, and a processor that has nothing more, which must therefore choose it and run no other's code.
-    const SETS: [(&str, &str); 3] = [("i8mm", "max"), ("dotprod", "neoverse-n1"), ("portable", "cortex-a72")];
+    /// Each set; a processor that has nothing more, which must therefore choose it and run no other's code; and the
+    /// cases to run. The portable kernels have no code of Arm's own.
+    const SETS: [[&str; 3]; 3] = [
+        ["i8mm", "max,sve=off,pauth-impdef=on", ""],
+        ["dotprod", "neoverse-n1", ""],
+        ["portable", "cortex-a72", "Q4_K"],
+    ];
 
     pub fn run(&self) -> Result {
         let mut build = cargo("build", Self::PLATFORM)?;
         build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
-        run(build.args(["--package", "kvern-cli"]))?;
-        let binary = target()?.join("toolchain-builds").join(Self::PLATFORM).join("debug/kvern");
-        for (set, processor) in Self::SETS {
-            let kvern = |command: &str| {
-                let mut qemu = Command::new("qemu-aarch64");
-                qemu.args(["-L", "/usr/aarch64-linux-gnu", "-cpu", processor]).arg(&binary).arg(command);
-                qemu.env_remove("KVERN_CPU_ISA");
-                qemu
-            };
-            let devices = output(&mut kvern("devices"))?;
-            if !devices.contains(&format!("{set} kernels")) {
-                return Err(format!("{processor} did not choose the {set} kernels:\n{devices}").into());
-            }
-            let report = kvern("check").output()?;
-            let lines = String::from_utf8_lossy(&report.stdout);
-            lines.lines().filter(|line| !line.contains("  ok  ")).for_each(|line| eprintln!("{set}: {line}"));
-            if !report.status.success() {
-                return Err(
-                    format!("{set}, {}: {}", report.status, String::from_utf8_lossy(&report.stderr)).into()
-                );
-            }
+        run(build.args(["--package", "kvern-cli", "--config", "profile.dev.package.'*'.opt-level=0"]))?;
+        let binary = &target()?.join("toolchain-builds").join(Self::PLATFORM).join("debug/kvern");
+        // Most of the time goes to the reference interpreter, on one thread.
+        let outcomes = thread::scope(|scope| {
+            let checks = Self::SETS
+                .map(|set| scope.spawn(move || Self::check(binary, set).map_err(|error| error.to_string())));
+            checks.map(|check| check.join().expect("a check does not panic"))
+        });
+        Ok(outcomes.into_iter().collect::<std::result::Result<(), _>>()?)
+    }
+
+    fn check(binary: &Path, [set, processor, only]: [&str; 3]) -> Result {
+        let kvern = |arguments: &[&str]| {
+            let mut qemu = Command::new("qemu-aarch64");
+            qemu.args(["-L", "/usr/aarch64-linux-gnu", "-cpu", processor]).arg(binary).args(arguments);
+            qemu.env_remove("KVERN_CPU_ISA");
+            qemu
+        };
+        let devices = output(&mut kvern(&["devices"]))?;
+        if !devices.contains(&format!("{set} kernels")) {
+            return Err(format!("{processor} did not choose the {set} kernels:\n{devices}").into());
+        }
+        let report = kvern(&["check", "--only", only]).output()?;
+        let lines = String::from_utf8_lossy(&report.stdout);
+        lines.lines().filter(|line| !line.contains("  ok  ")).for_each(|line| eprintln!("{set}: {line}"));
+        if !report.status.success() {
+            return Err(
+                format!("{set}, {}: {}", report.status, String::from_utf8_lossy(&report.stderr)).into()
+            );
         }
         Ok(())
     }
@@ -98,7 +112,8 @@ fn sanitized_tests() -> Result<Command> {
     // The standard library is rebuilt, or its own synchronisation would go unseen.
     cargo.args(["-Zbuild-std", "--tests", "--package", "kvern-cpu", "--package", "kvern-devices"]);
     cargo.args(["--features", "kvern-cpu/planted-race", "--"]);
-    cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", "-Zsanitizer=thread");
+    // Threads share work alike in every set of kernels, and each set takes a minute to compile.
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", "-Zsanitizer=thread --cfg fewer_kernels");
     cargo.env("TSAN_OPTIONS", "halt_on_error=1");
     Ok(cargo)
 }

@@ -53,9 +53,9 @@ macro_rules! instruction_sets {
 }
 
 instruction_sets! {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(fewer_kernels)))]
     Avx512(simd::Avx512) = "avx512",
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(fewer_kernels)))]
     AvxVnni(simd::Avx2<true>) = "avx-vnni",
     #[cfg(target_arch = "x86_64")]
     Avx2(simd::Avx2<false>) = "avx2",

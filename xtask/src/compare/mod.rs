@@ -3,8 +3,10 @@
 //! A machine's speed drifts by more than most margins. So the programs take turns, each ratio is taken
 //! within one round, and the result is the median of those ratios.
 
+mod drafts;
 mod rates;
 mod report;
+mod scoreboard;
 mod server;
 mod torch;
 
@@ -16,8 +18,10 @@ use clap::Args;
 
 use crate::Result;
 use crate::workspace::{Binary, output};
+pub use drafts::CompareDrafts;
 use rates::Rates;
 use report::Side;
+pub use scoreboard::Scoreboard;
 pub use server::CompareServer;
 pub use torch::CompareTorch;
 

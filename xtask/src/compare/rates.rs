@@ -14,9 +14,9 @@ pub type Rates<T> = BTreeMap<T, f64>;
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Test {
     #[serde(default)]
-    n_depth: u32,
-    n_gen: u32,
-    n_prompt: u32,
+    pub n_depth: u32,
+    pub n_gen: u32,
+    pub n_prompt: u32,
 }
 
 impl fmt::Display for Test {
@@ -60,7 +60,7 @@ pub fn parse_lines(output: &str) -> Result<Rates<String>> {
     let figures = output.lines().filter_map(|line| line.split_once(": "));
     let rates = figures.filter(|(test, _)| test.ends_with(" a second"));
     let rates: Rates<String> =
-        rates.map(|(test, rate)| Ok((test.into(), rate.parse()?))).collect::<Result<_>>()?;
+        rates.map(|(test, rate)| Ok((test.trim().into(), rate.parse()?))).collect::<Result<_>>()?;
     if rates.is_empty() { Err(format!("no rate in {output:?}").into()) } else { Ok(rates) }
 }
 

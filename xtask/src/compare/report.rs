@@ -16,7 +16,7 @@ impl<T> Side<T> {
         Self { name: name.into(), rounds: Vec::new() }
     }
 
-    fn rates(&self, test: &T) -> Result<Vec<f64>>
+    pub fn rates(&self, test: &T) -> Result<Vec<f64>>
     where
         T: Ord + fmt::Display,
     {
@@ -51,14 +51,14 @@ pub fn table_of<'s, T: Ord + fmt::Display + 's>(
 }
 
 #[derive(Debug, PartialEq)]
-struct Spread {
-    median: f64,
+pub struct Spread {
+    pub median: f64,
     least: f64,
     most: f64,
 }
 
 impl Spread {
-    fn of(mut samples: Vec<f64>) -> Self {
+    pub fn of(mut samples: Vec<f64>) -> Self {
         samples.sort_by(f64::total_cmp);
         let last = samples.len() - 1;
         let median = samples[last / 2].midpoint(samples[last.div_ceil(2)]);

@@ -127,6 +127,13 @@ fn devices_says_why_a_back_end_is_missing() {
 }
 
 #[test]
+fn devices_measures_the_ceilings_on_request() {
+    let out = Folder::empty().kvern("devices --perf -t 2").succeeds().out;
+    let rates = out.lines().filter_map(|line| line.split_once(" a second: ")?.1.parse::<f64>().ok());
+    assert_eq!(rates.filter(|rate| rate.is_finite() && *rate > 0.0).count(), 2, "{out}");
+}
+
+#[test]
 fn check_compares_a_device_with_the_reference_and_times_it() {
     let out = Folder::empty().kvern("check --device cpu --only norm --perf").succeeds().out;
     assert!(out.contains(" ok ") && out.contains(" µs") && out.contains("\nAll "), "{out}");

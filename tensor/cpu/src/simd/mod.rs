@@ -5,7 +5,7 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", not(fewer_kernels)))]
 mod avx512;
 mod gather;
 pub mod math;
@@ -14,14 +14,16 @@ mod neon;
 mod portable;
 mod prefetch;
 
+#[cfg(target_arch = "x86_64")]
+pub use avx2::Avx2;
+#[cfg(all(target_arch = "x86_64", not(fewer_kernels)))]
+pub use avx512::Avx512;
 use bytemuck::{Pod, cast, pod_read_unaligned};
 pub use gather::gather_pairs;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
 pub use prefetch::{Stream, fetch_line, prefetch, request};
-#[cfg(target_arch = "x86_64")]
-pub use {avx2::Avx2, avx512::Avx512};
 
 /// The lanes in a vector.
 pub const LANES: usize = 16;

@@ -19,17 +19,21 @@ const PANEL_TOKENS: usize = 6 * HEIGHT;
 /// One token's results for a band.
 pub type Sums = [[f32; LANES]; STRIPS];
 
+type Routine<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize, &mut Stream);
 type Lone<I> = fn(I, blocks: &[u8], records: &[i32], &mut Sums);
 type Fill<I> = for<'p> fn(I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8];
 
 /// A routine that adds a chunk to the sums of whole tiles.
 struct Sweep<I> {
-    run: fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize, &mut Stream),
+    run: Routine<I>,
     /// The tokens and the strips of a tile.
     shape: [usize; 2],
     /// How often a tile advances its stream for each block.
     requests: usize,
 }
+
+/// A sweep, and the tokens of a task that it takes.
+type Pass<'a, I> = (&'a Sweep<I>, Range<usize>);
 
 /// A format's routines. Those that read a panel are its family's, and so are compiled once.
 struct Kernels<I> {
@@ -84,31 +88,32 @@ impl<I: Isa> Kernels<I> {
         }
     }
 
+    /// Deals the tokens out, first to the tallest tiles. Returns the passes over a panel, and those over the band.
+    fn passes(&self, tokens: usize) -> ([Option<Pass<'_, I>>; 2], [Option<Pass<'_, I>>; 3]) {
+        let (uses_panel, mut end) = (tokens >= PANEL_TOKENS || self.packed[0].is_none(), 0);
+        let mut deal = |height: usize| {
+            let start = end;
+            end += (tokens - start) / height * height;
+            (end > start).then_some(start..end)
+        };
+        let panel = self.panel.each_ref().map(|sweep| sweep.as_ref().filter(|_| uses_panel));
+        (
+            panel.map(|sweep| Some((sweep?, deal(sweep?.shape[0])?))),
+            self.packed.each_ref().map(|sweep| sweep.as_ref().zip(deal(sweep.as_ref()?.shape[0]))),
+        )
+    }
+
     #[inline(never)]
     fn walk(&self, isa: I, Task { band, input, shape, tokens, sums, panel }: Task) {
-        let (words, panel) = (self.chunk_words, cast_slice_mut(panel));
         sums.fill(0.0);
-        let sums: &mut [Sums] = cast_slice_mut(sums);
-        // The tallest tiles take what tokens they can.
-        let (mut first, mut requests) = (0, 0);
-        let mut assign = |sweep: &Sweep<I>| {
-            let ([height, width], start) = (sweep.shape, first);
-            let tiles = (tokens.len() - first) / height;
-            (first, requests) =
-                (first + tiles * height, requests + tiles * (STRIPS / width) * sweep.requests);
-            start..first
-        };
-        let uses_panel = tokens.len() >= PANEL_TOKENS || self.packed[0].is_none();
-        let from_panel = self.panel.each_ref().map(|sweep| {
-            sweep
-                .as_ref()
-                .filter(|_| uses_panel)
-                .map(|sweep| (sweep, assign(sweep)))
-                .filter(|(_, part)| !part.is_empty())
-        });
-        let from_band = self.packed.each_ref().map(|sweep| {
-            sweep.as_ref().map(|sweep| (sweep, assign(sweep))).filter(|(_, part)| !part.is_empty())
-        });
+        let (words, panel, sums) = (self.chunk_words, cast_slice_mut(panel), cast_slice_mut::<_, Sums>(sums));
+        let (from_panel, from_band) = self.passes(tokens.len());
+        let passes = from_panel.iter().chain(&from_band).flatten();
+        let requests: usize = passes
+            .map(|(Sweep { shape, requests, .. }, part)| {
+                part.len() * STRIPS / (shape[0] * shape[1]) * requests
+            })
+            .sum();
 
         let chunk_bytes = self.chunk_blocks * self.block_bytes;
         let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * words);
@@ -120,7 +125,7 @@ impl<I: Isa> Kernels<I> {
             }
             let ahead =
                 &mut Stream::ahead_of(blocks, chunk_bytes, blocks.len() / self.block_bytes * requests);
-            let mut run = |(sweep, part): &(&Sweep<I>, Range<usize>), blocks: &[u8], strip: usize| {
+            let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], strip: usize| {
                 (sweep.run)(
                     isa,
                     blocks,

@@ -18,12 +18,12 @@ impl List {
                 .gather(d.indices([rows], d.shuffled(37)))
                 .concat(d.roundable(rows, width).linear(weight) * 0.0, 1)
         });
-        for (tokens, rows) in [(1, 77), (3, 16), (8, 33), (23, 77), (263, 5)] {
+        for (tokens, rows) in [(1, 77), (3, 16), (11, 33), (27, 77), (263, 5)] {
             self.add(format!("linear {dtype}, {tokens}×{width}×{rows}"), move |d| {
                 d.roundable(d.count(tokens), width).linear(d.weight(dtype, &[rows, width]))
             });
         }
-        for tokens in [2, 18] {
+        for tokens in [2, 26] {
             self.add(format!("linear {dtype}, {tokens} rows at the extremes"), move |d| {
                 extreme_product(d, dtype, tokens)
             });
