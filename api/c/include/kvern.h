@@ -489,7 +489,7 @@ void kvern_report_failures(void);
 
 // Starts the device called `name`, such as "cpu", or the fastest if that is NULL or "auto".
 //
-// `threads` is for the CPU, and counts the caller's. 0 is as many as the process's affinity and quota allow.
+// `threads` is for the CPU, and counts the caller's. 0 is one for each core that the process may use.
 kvern_status kvern_device_new(const char *name, size_t threads, kvern_device **device);
 
 // A device's name, which lasts as long as the handle, or "" for NULL.

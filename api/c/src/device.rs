@@ -17,7 +17,7 @@ pub struct kvern_device {
 
 /// Starts the device called `name`, such as "cpu", or the fastest if that is NULL or "auto".
 ///
-/// `threads` is for the CPU, and counts the caller's. 0 is as many as the process's affinity and quota allow.
+/// `threads` is for the CPU, and counts the caller's. 0 is one for each core that the process may use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvern_device_new(
     name: *const c_char,

@@ -21,6 +21,22 @@ fn resident() -> f64 {
 fn the_cache_grows_with_the_tokens_held_and_never_with_the_context() {
     full_layers_take_what_their_tokens_need();
     ["gemma3", "qwen35"].into_iter().for_each(other_layers_take_nothing_more_for_more_tokens);
+    weights_that_stay_in_their_file_have_no_copy();
+}
+
+fn weights_that_stay_in_their_file_have_no_copy() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = Model::open(TinyModel { layers: 8, ..TinyModel::default() }.write_in(folder.path())).unwrap();
+    let weights = model.tensors().map(|tensor| tensor.bytes() as f64).sum::<f64>() / MIB;
+    let [mapped, packed] = [false, true].map(|repack| {
+        let options = DeviceOptions { threads: Some(1), repack: Some(repack) };
+        let (backend, at_first) = (kvern_devices::open(DeviceChoice::Cpu, &options).unwrap(), resident());
+        let mut engine = Engine::new(&model, &*backend, &Options::default()).unwrap();
+        let sequence = engine.open().unwrap();
+        engine.feed(sequence, &[7; 3]).unwrap();
+        (resident() - at_first) / weights
+    });
+    assert!(mapped < 0.25 && packed > 0.9, "{mapped} and {packed} of the weights");
 }
 
 fn other_layers_take_nothing_more_for_more_tokens(architecture: &'static str) {
