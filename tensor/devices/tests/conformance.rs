@@ -5,6 +5,17 @@ use kvern_devices::conformance::cases;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, ValueId};
 use kvern_plan::{Backend, Diagnostics, Error, Input, Program, Reference};
+use kvern_quant::DType;
+
+#[test]
+fn every_type_has_cases() {
+    let cases = cases();
+    let has = |prefix: String| cases.iter().any(|case| case.name().starts_with(&prefix));
+    for &dtype in DType::ALL {
+        assert!(dtype == DType::I32 || has(format!("linear {dtype},")), "{dtype}");
+        assert!(dtype == DType::F32 || has(format!("cast {dtype}")), "{dtype}");
+    }
+}
 
 #[test]
 fn the_cpu_agrees_with_the_reference() {

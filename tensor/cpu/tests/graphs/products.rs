@@ -18,9 +18,7 @@ const TOKENS: usize = 271;
 fn for_each_kind(check: impl Fn(&str, &dyn Fn(bool) -> Session)) {
     for set in InstructionSet::supported() {
         let cpu = Cpu::new(2, set).unwrap();
-        for &dtype in DType::ALL.iter().filter(|&&dtype| {
-            [DType::F32, DType::F16, DType::Q8_0, DType::Q4_0, DType::Q4_K].contains(&dtype)
-        }) {
+        for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
             let weights = HashMap::from([(1, "gate"), (2, "up")].map(|(seed, name)| {
                 let data = dtype.encode_to_vec(&noise(seed, ROWS * WIDTH)).into();
                 (name.to_owned(), StoredTensor { dtype, shape: vec![ROWS, WIDTH], data })

@@ -20,10 +20,7 @@ pub fn cases() -> Vec<Case> {
     list.elementwise();
     list.reductions();
     list.composites();
-    for &dtype in DType::ALL
-        .iter()
-        .filter(|&&dtype| [DType::F32, DType::F16, DType::Q8_0, DType::Q4_0, DType::Q4_K].contains(&dtype))
-    {
+    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
         list.weights(dtype);
     }
     list.experts();

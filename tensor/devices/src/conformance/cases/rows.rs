@@ -20,7 +20,7 @@ impl List {
         });
         self.add("copy, a count last", |d| d.noise((d.count(5), 7)).transpose().copy().transpose());
         self.add("cast, a count last", |d| d.noise((d.count(5), 7)).transpose().cast(DType::F16).transpose());
-        for &dtype in &[DType::Q8_0][1..] {
+        for &dtype in &DType::ALL[1..] {
             self.add(format!("cast {dtype}"), move |d| d.noise((d.count(67), 512)).cast(dtype));
         }
     }
