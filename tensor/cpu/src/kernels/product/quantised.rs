@@ -34,6 +34,7 @@ struct Sweep<I> {
 
 /// A sweep, and the tokens of a task that it takes.
 type Pass<'a, I> = (&'a Sweep<I>, Range<usize>);
+type Passes<'a, I, const MOST: usize> = [Option<Pass<'a, I>>; MOST];
 
 /// A format's routines. Those that read a panel are its family's, and so are compiled once.
 struct Kernels<I> {
@@ -89,7 +90,7 @@ impl<I: Isa> Kernels<I> {
     }
 
     /// Deals the tokens out, first to the tallest tiles. Returns the passes over a panel, and those over the band.
-    fn passes(&self, tokens: usize) -> ([Option<Pass<'_, I>>; 2], [Option<Pass<'_, I>>; 3]) {
+    fn passes(&self, tokens: usize) -> (Passes<'_, I, 2>, Passes<'_, I, 3>) {
         let (uses_panel, mut end) = (tokens >= PANEL_TOKENS || self.packed[0].is_none(), 0);
         let mut deal = |height: usize| {
             let start = end;
