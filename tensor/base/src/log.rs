@@ -54,6 +54,11 @@ pub fn clear_callback() {
     replace(None);
 }
 
+/// Whether a callback takes the messages.
+pub fn has_callback() -> bool {
+    callbacks().current.is_some()
+}
+
 fn replace(new: Option<Arc<Callback>>) {
     let mut callbacks = callbacks();
     let old = mem::replace(&mut callbacks.current, new);

@@ -34,7 +34,12 @@ impl<I: Isa> Lowering for Patterns<I> {
     type Kernel = Kernel;
 
     fn limits(&self) -> Limits {
-        Limits { alignment: VECTOR_BYTES, buffer_bytes: isize::MAX as usize, reuse: self.thrifty }
+        Limits {
+            alignment: VECTOR_BYTES,
+            buffer_bytes: isize::MAX as usize,
+            reuse: self.thrifty,
+            shared: true,
+        }
     }
 
     fn has_kernel(&self, op: Op) -> bool {

@@ -90,6 +90,11 @@ impl Node {
         self.outputs[self.outputs.len() - 1]
     }
 
+    /// The values that it reads, and then those that it writes.
+    pub fn values(&self) -> impl Iterator<Item = ValueId> {
+        self.inputs.iter().map(|view| view.value).chain(self.outputs.iter().copied())
+    }
+
     /// The operand that picks rows, columns or experts, if there is one, and how many there are to pick.
     pub fn picks(&self) -> Option<(&View, Dim)> {
         let shape = |operand: usize| &self.inputs[operand].shape;

@@ -33,6 +33,7 @@ mod graph;
 mod op;
 mod ops;
 mod optimizers;
+mod part;
 mod shape;
 mod tensor;
 mod view;

@@ -34,6 +34,12 @@ impl Dim {
         self.factor.saturating_mul(self.count.map_or(1, |count| count.max))
     }
 
+    /// The constant that the length is a multiple of, and the place of its count among the graph's.
+    #[doc(hidden)]
+    pub fn parts(self) -> (usize, Option<usize>) {
+        (self.factor, self.count.map(|count| count.index))
+    }
+
     /// The length in a run with these values of the graph's counts.
     #[doc(hidden)]
     pub fn at(self, counts: &[usize]) -> usize {

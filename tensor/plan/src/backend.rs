@@ -1,7 +1,7 @@
 //! What a device must provide to run graphs.
 
 use kvern_files::{StoredTensor, TensorSource};
-use kvern_graph::{Graph, Shape, StateKind, Value, ValueId};
+use kvern_graph::{Graph, Node, Shape, StateKind, Value, ValueId};
 
 use crate::{Diagnostics, Error};
 
@@ -9,6 +9,11 @@ use crate::{Diagnostics, Error};
 pub trait Backend: Send + Sync {
     /// A short name, such as `cpu`.
     fn name(&self) -> &str;
+
+    /// Whether it has a kernel for a node, or for each node of its decomposition.
+    fn can_run(&self, _graph: &Graph, _node: &Node) -> bool {
+        true
+    }
 
     /// Places and packs the graph's weights, reserves its state, and plans it.
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error>;

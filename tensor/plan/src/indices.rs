@@ -97,6 +97,23 @@ pub fn check_computed_indices<'a>(
     }
 }
 
+/// How many of the first pages or slots of its state a node touches, if it picks any.
+/// `given` has the elements of an input, which have been checked.
+pub fn state_reach<'a>(node: &Node, given: impl Fn(ValueId) -> &'a [i32]) -> Option<usize> {
+    let indices = |operand: usize| given(node.inputs[operand].value);
+    let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis].max();
+    let highest = match node.op {
+        Op::WriteRows => indices(2).iter().max().map(|slot| slot / dim(0, 2) as i32),
+        Op::PagedAttention { .. } => {
+            let table = indices(4);
+            reached(indices(3).as_chunks().0, dim(4, 1), dim(1, 2)).map(|at| table[at]).max()
+        }
+        Op::CausalConv | Op::DeltaRule => indices(1).iter().copied().max(),
+        _ => return None,
+    };
+    Some(highest.map_or(0, |highest| (highest + 1).max(0) as usize))
+}
+
 fn position(view: &View, inputs: &[ValueId]) -> Option<usize> {
     inputs.iter().position(|&input| input == view.value)
 }

@@ -30,14 +30,16 @@ mod numbers;
 mod plan;
 mod reference;
 mod session;
+mod split;
 mod verify;
 mod waves;
 
 pub use backend::{Backend, Input, Program, first_values, stored_weight};
-pub use diagnostics::{Diagnostics, Profile, StepReport, graphviz};
+pub use diagnostics::{Diagnostics, Profile, StepReport, graphviz, step_title};
 pub use error::Error;
-pub use indices::check_computed_indices;
+pub use indices::{check_computed_indices, state_reach};
 pub use numbers::BadNumber;
 pub use plan::{Limits, Lowering, Place, Plan, Step};
 pub use reference::Reference;
 pub use session::Session;
+pub use split::{Placement, Split};

@@ -86,7 +86,7 @@ struct Block {
     last_wave: usize,
 }
 
-/// A first-fit allocator over as many buffers as the limits call for.
+/// An allocator over as many buffers as the limits call for.
 struct Heap {
     limits: Limits,
     /// In order of address.
@@ -96,25 +96,39 @@ struct Heap {
 
 impl Heap {
     fn allocate(&mut self, bytes: usize, last_wave: usize) -> Result<Place, Error> {
-        let Limits { alignment, buffer_bytes, .. } = self.limits;
+        let Limits { alignment, buffer_bytes, shared, .. } = self.limits;
         let bytes = bytes.next_multiple_of(alignment);
         if bytes > buffer_bytes {
             let cause = format!("the device's buffers hold at most {buffer_bytes}");
             return Err(Error::Memory { bytes, purpose: "one value".into(), cause });
         }
-        let (mut place, mut index) = (Place { buffer: 0, offset: 0 }, 0);
-        loop {
-            let next = self.live.get(index).filter(|block| block.place.buffer == place.buffer);
-            match next {
-                _ if place.offset + bytes <= next.map_or(buffer_bytes, |block| block.place.offset) => break,
-                Some(block) => (place.offset, index) = (block.place.offset + block.bytes, index + 1),
-                None => place = Place { buffer: place.buffer + 1, offset: 0 },
-            }
-        }
+        let place = if shared { self.first_gap(bytes) } else { self.idle_buffer(bytes) };
+        let index = self.live.partition_point(|block| block.place < place);
         self.live.insert(index, Block { place, bytes, last_wave });
         self.buffers.resize(self.buffers.len().max(place.buffer + 1), 0);
         self.buffers[place.buffer] = self.buffers[place.buffer].max(place.offset + bytes);
         Ok(place)
+    }
+
+    fn first_gap(&self, bytes: usize) -> Place {
+        let (mut place, mut index) = (Place { buffer: 0, offset: 0 }, 0);
+        loop {
+            let next = self.live.get(index).filter(|block| block.place.buffer == place.buffer);
+            let end = next.map_or(self.limits.buffer_bytes, |block| block.place.offset);
+            match next {
+                _ if place.offset + bytes <= end => return place,
+                Some(block) => (place.offset, index) = (block.place.offset + block.bytes, index + 1),
+                None => place = Place { buffer: place.buffer + 1, offset: 0 },
+            }
+        }
+    }
+
+    /// The idle buffer that is nearest in size, or else a new one.
+    fn idle_buffer(&self, bytes: usize) -> Place {
+        let is_idle = |buffer: &usize| self.live.iter().all(|block| block.place.buffer != *buffer);
+        let nearest =
+            (0..self.buffers.len()).filter(is_idle).min_by_key(|&at| self.buffers[at].abs_diff(bytes));
+        Place { buffer: nearest.unwrap_or(self.buffers.len()), offset: 0 }
     }
 
     /// Hands a live block on to a value that lasts until `last_wave`.

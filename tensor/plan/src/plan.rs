@@ -16,6 +16,8 @@ pub struct Limits {
     pub buffer_bytes: usize,
     /// Whether a value may take the memory of a dead one, in place or not.
     pub reuse: bool,
+    /// Whether a buffer may hold several values at once.
+    pub shared: bool,
 }
 
 /// How a back end maps nodes to its kernels.

@@ -76,6 +76,11 @@ impl Session {
         self.program.read(id, graph[id].shape.max_len())
     }
 
+    /// As [`Program::read`].
+    pub(crate) fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+        self.program.read(value, len)
+    }
+
     fn read_output(&mut self, name: &str, wanted: DType) -> Result<&[f32], Error> {
         let found = self.graph.outputs().iter().find(|(known, _)| known == name);
         let &(_, id) = found.ok_or_else(|| Error::Call(format!("the graph has no output {name}")))?;

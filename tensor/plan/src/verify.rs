@@ -159,7 +159,7 @@ impl<K> Replay<'_, K> {
         let Place { buffer, offset } = place.ok_or("has no address")?;
         let size = self.plan.memory.buffers.get(buffer).filter(|&&size| size <= self.limits.buffer_bytes);
         let end = offset.checked_add(len).filter(|end| Some(end) <= size).ok_or("is out of bounds")?;
-        if offset.is_multiple_of(self.limits.alignment) {
+        if offset.is_multiple_of(self.limits.alignment) && (self.limits.shared || offset == 0) {
             Ok(Area::Bytes { buffer, range: offset..end })
         } else {
             Err("is misaligned")

@@ -78,6 +78,11 @@ impl Window {
         self.sliding.stride[axis]
     }
 
+    /// The stride, the padding and the dilation.
+    pub fn steps(&self) -> [[usize; 2]; 3] {
+        [self.sliding.stride, self.sliding.padding, self.sliding.dilation]
+    }
+
     /// The element that a tap covers at a position, unless that is padding.
     #[inline]
     pub fn covered(&self, axis: usize, position: usize, tap: usize) -> Option<usize> {

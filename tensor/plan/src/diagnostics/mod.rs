@@ -50,7 +50,12 @@ impl Diagnostics {
         Self { check_numbers, profile: None, trace: Trace::from_environment() }
     }
 
-    /// Every back end runs each of its steps through this. It must hold no lock that another session needs,
+    /// Whether anything looks at single steps. A device that queues them must then wait for each.
+    pub fn watches_steps(&self) -> bool {
+        self.check_numbers || self.profile.is_some() || self.trace.is_some()
+    }
+
+    /// A back end runs each of its steps through this, if any is watched. It must hold no lock that another session needs,
     /// since the log callback may run one.
     pub fn step(&mut self, step: StepReport, run: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
         if let Some(trace) = self.trace {
@@ -69,6 +74,12 @@ impl StepReport<'_> {
     fn nodes(&self) -> &[Node] {
         &self.graph.nodes()[self.nodes.clone()]
     }
+}
+
+/// The op and the result of each node of a step.
+pub fn step_title(graph: &Graph, nodes: &[Node]) -> String {
+    let title = |node: &Node| format!("{} {}", node.op.name(), label(graph, node.output()));
+    nodes.iter().map(title).collect::<Vec<_>>().join(" + ")
 }
 
 /// A value's name, or its number if it has none.

@@ -4,9 +4,9 @@ use std::env;
 
 use kvern_base::is_switched_on;
 use kvern_base::log::{self, Level};
-use kvern_graph::{Node, View};
+use kvern_graph::View;
 
-use super::{StepReport, label};
+use super::{StepReport, label, step_title};
 
 const VARIABLE: &str = "KVERN_GRAPH_DEBUG";
 
@@ -22,10 +22,8 @@ impl Trace {
     }
 
     pub fn log(self, step: &StepReport) {
-        let title = |node: &Node| format!("{} {}", node.op.name(), label(step.graph, node.output()));
-        let titles: Vec<_> = step.nodes().iter().map(title).collect();
         let wave = if step.concurrent { " (concurrent)" } else { "" };
-        let mut lines = vec![format!("step {}: {}{wave}", step.index, titles.join(" + "))];
+        let mut lines = vec![format!("step {}: {}{wave}", step.index, step_title(step.graph, step.nodes()))];
         for node in step.nodes().iter().filter(|_| self.shows_tensors) {
             let results = node.outputs.iter().map(|&id| View::whole(id, step.graph[id].shape.clone()));
             lines.extend(results.map(|result| format!("    {}", describe(step, &result))));

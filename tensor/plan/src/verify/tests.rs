@@ -25,7 +25,7 @@ impl Lowering for Limits {
     }
 }
 
-const LIMITS: Limits = Limits { alignment: 64, buffer_bytes: 1 << 20, reuse: true };
+const LIMITS: Limits = Limits { alignment: 64, buffer_bytes: 1 << 20, reuse: true, shared: true };
 
 fn plan(limits: Limits, build: impl for<'g> FnOnce(&'g Builder, Tensor<'g>) -> Tensor<'g>) -> Plan<()> {
     let g = Builder::new();
@@ -147,8 +147,8 @@ fn a_state_write_follows_the_reads_of_the_version_it_replaces() {
 
 #[test]
 fn random_graphs_get_sound_plans_within_small_buffers() {
-    let limits = Limits { alignment: 256, buffer_bytes: 4096, ..LIMITS };
-    for seed in 0..200 {
+    for seed in 0..400 {
+        let limits = Limits { alignment: 256, buffer_bytes: 4096, shared: seed % 2 == 0, ..LIMITS };
         let mut rng = fastrand::Rng::with_seed(seed);
         let plan = plan(limits, |_, x| {
             let mut made = vec![x];
@@ -165,6 +165,7 @@ fn random_graphs_get_sound_plans_within_small_buffers() {
             made[30]
         });
         assert!(plan.buffers().len() > 1 && plan.buffers().iter().all(|&size| size <= 4096));
+        assert_eq!(replay(&plan, Limits { shared: false, ..limits }).is_ok(), !limits.shared);
     }
 }
 

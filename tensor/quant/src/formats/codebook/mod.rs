@@ -38,9 +38,9 @@ pub struct Codebook {
 pub struct Field {
     start: usize,
     /// From one slice to the next.
-    stride: usize,
+    pub stride: usize,
     /// What lies unused after every second slice.
-    gap: usize,
+    pub gap: usize,
     /// From one item of a slice to the next; 0 if they are all the same.
     pub step: usize,
     /// The bits in an item.
