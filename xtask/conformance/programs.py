@@ -24,6 +24,9 @@ HELD_OUT = 12_000
 
 # Both programs take settings from variables, which would change what is judged.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+# The CPU is what is judged, unless a check takes this variable away.
+NO_DRIVER = "VK_ICD_FILENAMES"
+ENVIRONMENT[NO_DRIVER] = os.devnull
 
 
 def data(name: str) -> Path:

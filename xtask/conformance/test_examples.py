@@ -1,6 +1,7 @@
 """The examples of both libraries do what they say. Needs pkg-config, valgrind and dataset-fashion-mnist."""
 
 import gzip
+import json
 import shlex
 import shutil
 from collections.abc import Callable
@@ -18,8 +19,11 @@ C_PRODUCT = "y = [3, 4, 7]\n"
 
 
 def example(name: str, *arguments: Argument) -> str:
-    cargo: list[Argument] = ["cargo", "run", "--release", "--manifest-path", ROOT / "api/rust/Cargo.toml"]
-    return run(*cargo, "--example", name, "--", *arguments).stdout.decode()
+    # Built beside the command, it shares the command's kernels.
+    cargo: list[Argument] = ["cargo", "build", "--release", "--manifest-path", ROOT / "Cargo.toml"]
+    built = run(*cargo, "-p", "kvern", "-p", "kvern-cli", "--example", name, "--message-format=json")
+    program = json.loads(built.stdout.splitlines()[-2])["executable"]
+    return run(program, *arguments).stdout.decode()
 
 
 def test_matrix_product() -> None:

@@ -48,7 +48,8 @@ impl Arm {
     pub fn run(&self) -> Result {
         let mut build = cargo("build", Self::PLATFORM)?;
         build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
-        run(build.args(["--package", "kvern-cli", "--config", "profile.dev.package.'*'.opt-level=0"]))?;
+        build.args(["--package", "kvern-cli", "--no-default-features"]);
+        run(build.args(["--config", "profile.dev.package.'*'.opt-level=0"]))?;
         let binary = &target()?.join("toolchain-builds").join(Self::PLATFORM).join("debug/kvern");
         // Most of the time goes to the reference interpreter, on one thread.
         let outcomes = thread::scope(|scope| {

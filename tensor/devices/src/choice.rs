@@ -4,9 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use kvern_cpu::{Ceilings, Cpu, InstructionSet};
-use kvern_plan::{Backend, Error};
+use kvern_plan::{Backend, Error, Placement, Split};
 
-use crate::host;
+use crate::{gpu, host};
+
+const NO_CUDA: &str = "this version of kvern has no cuda back end";
 
 /// What a user can ask to run on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,10 +39,6 @@ impl DeviceChoice {
             Self::Vulkan => "vulkan",
         }
     }
-
-    fn why_missing(self) -> String {
-        format!("this version of kvern has no {self} back end")
-    }
 }
 
 impl fmt::Display for DeviceChoice {
@@ -59,12 +57,14 @@ impl FromStr for DeviceChoice {
 }
 
 /// How to set a device up.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct DeviceOptions {
     /// Threads on the CPU. By default, one for each physical core within the process's affinity and quota.
     pub threads: Option<usize>,
     /// Whether the CPU packs weights in memory, or reads them from their file. By default it packs those that fit.
     pub repack: Option<bool>,
+    /// Which nodes stay on the CPU beside a GPU. By default, only those that it cannot run or hold.
+    pub placement: Option<Placement>,
 }
 
 impl DeviceOptions {
@@ -94,7 +94,8 @@ pub fn list() -> Vec<Device> {
         DeviceChoice::Cpu => InstructionSet::chosen()
             .map(|set| format!("{} threads, {} kernels", host::cores(), set.name()))
             .map_err(|error| error.to_string()),
-        _ => Err(choice.why_missing()),
+        DeviceChoice::Cuda => Err(NO_CUDA.into()),
+        _ => gpu::describe(choice).map_err(|error| error.to_string()),
     };
     DeviceChoice::ALL[1..].iter().map(|&choice| Device { choice, status: status(choice) }).collect()
 }
@@ -106,16 +107,21 @@ pub fn cpu_ceilings(options: &DeviceOptions) -> Result<Ceilings, Error> {
 
 /// Starts a back end.
 pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Backend>, Error> {
-    match choice {
-        DeviceChoice::Auto | DeviceChoice::Cpu => {
-            let room: fn() -> u64 = match options.repack {
-                Some(true) => || u64::MAX,
-                Some(false) => || 0,
-                // The cache and the intermediate results need some too.
-                None => || host::free_memory() / 8 * 7,
-            };
-            Ok(Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.packing_within(room)))
-        }
-        _ => Err(Error::Device(choice.why_missing())),
-    }
+    let room: fn() -> u64 = match options.repack {
+        Some(true) => || u64::MAX,
+        Some(false) => || 0,
+        // The cache and the intermediate results need some too.
+        None => || host::free_memory() / 8 * 7,
+    };
+    let host = Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.packing_within(room));
+    let device = match choice {
+        DeviceChoice::Auto => gpu::trusted(&*host),
+        DeviceChoice::Cpu => None,
+        DeviceChoice::Cuda => return Err(Error::Device(NO_CUDA.into())),
+        DeviceChoice::Metal | DeviceChoice::Vulkan => Some(gpu::open(choice)?),
+    };
+    Ok(match device {
+        Some(device) => Box::new(Split { device, host, placement: options.placement.clone() }),
+        None => host,
+    })
 }

@@ -5,7 +5,7 @@
 //! ```
 //! use kvern_devices::{DeviceChoice, DeviceOptions};
 //!
-//! let backend = kvern_devices::open(DeviceChoice::Auto, &DeviceOptions::default())?;
+//! let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::default())?;
 //! assert_eq!(backend.name(), "cpu");
 //! # Ok::<(), kvern_plan::Error>(())
 //! ```
@@ -14,6 +14,8 @@
 
 mod choice;
 pub mod conformance;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
 mod host;
 
 pub use choice::{Device, DeviceChoice, DeviceOptions, cpu_ceilings, list, open};

@@ -18,9 +18,9 @@ pub struct Check {
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     threads: Limit,
-    /// Run only the cases whose name holds this
+    /// Run only the cases whose name holds this; it may be repeated
     #[arg(short, long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    only: String,
+    only: Vec<String>,
     /// Also time each case
     #[arg(long)]
     perf: bool,
@@ -30,9 +30,11 @@ impl Check {
     pub fn run(&self) -> Result {
         let backend = self.device.open(&DeviceOptions::with_threads(self.threads.0))?;
         let mut cases = conformance::cases();
-        cases.retain(|case| case.name().to_lowercase().contains(&self.only.to_lowercase()));
+        cases.retain(|case| {
+            self.only.iter().any(|text| case.name().to_lowercase().contains(&text.to_lowercase()))
+        });
         let Some(width) = cases.iter().map(|case| case.name().chars().count()).max() else {
-            return Err(Failure::Usage(format!("no case has {:?} in its name", self.only)));
+            return Err(Failure::Usage(format!("no case has {:?} in its name", self.only.join(" or "))));
         };
         let mut failures = 0;
         for case in &cases {

@@ -3,7 +3,7 @@
 use clap::Args;
 use kvern_base::log;
 use kvern_devices::{DeviceChoice, DeviceOptions};
-use kvern_engine::Options;
+use kvern_engine::{Offload, Options};
 use kvern_models::RopeOverrides;
 use kvern_plan::Backend;
 use kvern_quant::DType;
@@ -15,9 +15,18 @@ use crate::outcome::Result;
 pub struct DeviceFlags {
     /// auto, cpu, cuda, metal or vulkan [-dev]
     #[arg(long, alias = "dev", value_name = "D", value_parser = device, default_value = "auto")]
+    #[arg(env = "LLAMA_ARG_DEVICE", hide_env = true)]
     device: DeviceChoice,
-    #[arg(long, aliases = ["ngl", "n-gpu-layers"], env = "LLAMA_ARG_N_GPU_LAYERS", hide = true)]
-    gpu_layers: Option<String>,
+    /// The last layers to run on a GPU; by default, as many as fit [-ngl]
+    #[arg(long, aliases = ["ngl", "n-gpu-layers"], value_name = "N", value_parser = gpu_layers)]
+    #[arg(env = "LLAMA_ARG_N_GPU_LAYERS", hide_env = true)]
+    gpu_layers: Option<Limit>,
+    /// Keep the experts of the first layers on the CPU [-ncmoe]
+    #[arg(long, alias = "ncmoe", value_name = "N")]
+    n_cpu_moe: Option<usize>,
+    /// Keep all experts on the CPU [-cmoe]
+    #[arg(long, alias = "cmoe")]
+    cpu_moe: bool,
     /// Read weights from the file, as if they did not fit in memory [-nr]
     #[arg(long, alias = "nr", overrides_with = "repack")]
     no_repack: bool,
@@ -30,13 +39,32 @@ impl DeviceFlags {
     /// Starts the device.
     pub fn open(&self, options: &DeviceOptions) -> Result<Box<dyn Backend>> {
         let repack = (self.repack || self.no_repack).then_some(self.repack);
-        let backend = kvern_devices::open(self.device, &DeviceOptions { repack, ..options.clone() })?;
+        let layers = self.gpu_layers.as_ref().and_then(|layers| layers.0);
+        let cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
+        let placement = Some(Offload { layers, cpu_experts }.placement());
+        let device = if (self.device, layers) == (DeviceChoice::Auto, Some(0)) {
+            DeviceChoice::Cpu
+        } else {
+            self.device
+        };
+        let backend = kvern_devices::open(device, &DeviceOptions { repack, placement, ..options.clone() })?;
         log::debug!("running on {} with {} threads", backend.name(), options.thread_count());
-        if self.gpu_layers.as_deref().is_some_and(|layers| !matches!(layers, "0" | "auto")) {
+        if backend.name() == DeviceChoice::Cpu.name() && layers.is_some_and(|layers| layers > 0) {
             static WARNING: std::sync::Once = std::sync::Once::new();
             WARNING.call_once(|| log::warn!("ignoring -ngl, as every layer runs on the {}", backend.name()));
         }
         Ok(backend)
+    }
+}
+
+/// Also takes llama.cpp's words for every layer that fits.
+fn gpu_layers(text: &str) -> std::result::Result<Limit, String> {
+    match text {
+        "auto" | "all" | "-1" | "-2" => Ok(Limit(None)),
+        _ => text
+            .parse()
+            .map(|layers| Limit(Some(layers)))
+            .map_err(|_| "it is a number of layers, auto or all".into()),
     }
 }
 

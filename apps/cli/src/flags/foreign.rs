@@ -38,7 +38,7 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     ("-mmp --mmap", Switch, Harmless, "on 1 true enabled"),
     ("-np --parallel", Value, Harmless, "1"),
     (
-        "--mlock --no-mmap --swa-full -kvo --kv-offload -ndio --no-direct-io -cmoe --cpu-moe \
+        "--mlock --no-mmap --swa-full -kvo --kv-offload -ndio --no-direct-io \
          --check-tensors --op-offload --perf --no-perf -kvu --kv-unified -no-kvu --no-kv-unified -bs \
          --backend-sampling --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps \
          --display-prompt --no-show-timings --simple-io -mli --multiline-input \
@@ -60,7 +60,7 @@ const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     (
         "-tb --threads-batch -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch \
          -Crb --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -dt --defrag-thold -ot \
-         --override-tensor -ncmoe --n-cpu-moe -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt \
+         --override-tensor -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt \
          --fit-target -fitc --fit-ctx -lv --verbosity --log-verbosity -ptc --print-token-count \
          --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \

@@ -41,7 +41,9 @@ impl Folder {
     /// The whole environment of a call.
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
         let kept = env::var_os("SYSTEMROOT").map(|windows| ("SYSTEMROOT", windows)).into_iter();
-        kept.chain([("HF_HOME", self.path("hub").into()), ("HF_HUB_OFFLINE", "1".into())]).collect()
+        let hub = [("HF_HOME", self.path("hub").into()), ("HF_HUB_OFFLINE", "1".into())];
+        // Only the CPU promises the same bits in every batch.
+        kept.chain(hub).chain([("LLAMA_ARG_DEVICE", "cpu".into())]).collect()
     }
 
     /// A call with the words of `line` as its arguments.

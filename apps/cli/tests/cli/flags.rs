@@ -64,6 +64,7 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         ("run M -p hi -n -5", "--predict"),
         ("run M -p hi -ctk q5_0", "f16, f32, q8_0 or q4_0"),
         ("run M -p hi --device abacus", "cpu"),
+        ("run M -p hi -ngl most", "a number of layers"),
         ("bench M -p 0 -n 0", "nothing to time"),
         ("perplexity M", "--file"),
         ("tokenize M -p a -f M", "not both"),
@@ -72,6 +73,20 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         folder.kvern(line).fails_as_misuse(cause);
     }
     folder.kvern("run M -p hi --device cuda").fails(&["cuda"]);
+}
+
+#[test]
+#[cfg(all(target_os = "linux", feature = "gpu"))]
+fn with_no_driver_auto_takes_the_cpu_and_a_named_gpu_is_refused() {
+    let folder = Folder::with(&saying("Yes."));
+    let call = |line: &str| folder.kvern(line).env("VK_ICD_FILENAMES", "absent.json");
+    let printed = call("run M -p hi --device auto -v").succeeds();
+    assert_eq!(
+        (printed.lines_with("debug: running on cpu").len(), printed.lines_with("warning: ")),
+        (1, vec![])
+    );
+    call("run M -p hi --device vulkan").fails(&["no Vulkan driver"]);
+    call("run M -p hi --device metal").fails(&["Apple"]);
 }
 
 #[test]

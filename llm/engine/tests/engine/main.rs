@@ -5,6 +5,7 @@ mod drafts;
 mod embedding;
 mod faults;
 mod generation;
+mod offload;
 mod repeatability;
 mod sampling;
 mod scheduling;

@@ -44,7 +44,8 @@ impl Attention {
         let (written, tokens) = (d.count(seen.len()), d.count(spans.len() / 3));
         let slots = d.indices([written], slots);
         let [keys, values] = [(self.key_dim, key_type), (self.value_dim, value_type)].map(|(dim, dtype)| {
-            let element = |at: usize| if seen[at / dim / self.kv_heads] { d.random() } else { f32::NAN };
+            let noise = away_from_ties(d, dtype, seen.len() * self.kv_heads * dim);
+            let element = |at: usize| if seen[at / dim / self.kv_heads] { noise[at] } else { f32::NAN };
             let pages = d.builder.pages(&d.name(), dtype, [table.len(), self.kv_heads, self.page_len, dim]);
             pages.write_rows(d.floats((written, self.kv_heads, dim), element), slots)
         });
@@ -64,4 +65,14 @@ impl Attention {
         };
         attend(self.heads, scoring).concat(attend(self.kv_heads, plain), 1)
     }
+}
+
+/// Numbers from −1 to 1 that round to the same levels where division is a little inexact, as on GPUs.
+fn away_from_ties(d: &Draft, dtype: DType, len: usize) -> Vec<f32> {
+    let noise: Vec<f32> = (0..len).map(|_| d.random()).collect();
+    if !dtype.is_quantised() {
+        return noise;
+    }
+    let rounded = dtype.decode_to_vec(&dtype.encode_to_vec(&noise));
+    rounded.iter().zip(noise).map(|(rounded, exact)| rounded + 0.4 * (exact - rounded)).collect()
 }

@@ -7,10 +7,38 @@ mod sample;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use kvern_graph::Graph;
 use kvern_plan::{Backend, Error, Reference};
 
 pub use cases::cases;
 use sample::Sample;
+
+/// The few cases that reach the kernels of most models.
+const QUICK: [&str; 10] = [
+    "gather Q4_K",
+    "linear Q8_0, 1×1056×77",
+    "linear F16, 3×613×16",
+    "linear Q4_K, 2 rows, shared",
+    "linear Q4_K, 26 rows, shared",
+    "rms_norm, in place",
+    "rope, halves",
+    "glu, silu",
+    "paged_attention F16, a prompt",
+    "paged_attention F16, decoding",
+];
+
+/// Fails unless a device agrees with the CPU on a few cases.
+pub fn self_check(device: &dyn Backend, cpu: &dyn Backend) -> Result<(), Error> {
+    let cases = cases();
+    for name in QUICK {
+        let case = cases.iter().find(|case| case.name == name).expect("each quick case exists");
+        let outcome = Outcome::of(&case.result(device)?, &case.result(cpu)?);
+        if !outcome.passed() {
+            return Err(Error::Device(format!("its result for {name:?} is off by {:.1e}", outcome.error)));
+        }
+    }
+    Ok(())
+}
 
 /// One op, type and size to check.
 pub struct Case {
@@ -31,6 +59,13 @@ impl Outcome {
     /// The largest error that passes. Inputs are chosen so that only the order of sums may differ.
     pub const TOLERANCE: f32 = 2e-5;
 
+    fn of(found: &[f32], expected: &[f32]) -> Self {
+        let largest = expected.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        // A total order ranks NaN above every number, so that it fails.
+        let worst = found.iter().zip(expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
+        Self { error: worst.unwrap_or(0.0) / largest }
+    }
+
     /// Whether the error is small enough.
     pub fn passed(self) -> bool {
         self.error <= Self::TOLERANCE
@@ -50,10 +85,12 @@ impl Case {
             Some(expected) => expected,
             None => self.result(&Reference).map(|result| self.expected.get_or_init(|| result))?,
         };
-        let largest = expected.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
-        // A total order ranks NaN above every number, so that it fails.
-        let worst = found.iter().zip(expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
-        Ok(Outcome { error: worst.unwrap_or(0.0) / largest })
+        Ok(Outcome::of(&found, expected))
+    }
+
+    /// What is run.
+    pub fn graph(&self) -> Result<Graph, Error> {
+        Ok((self.build)()?.graph)
     }
 
     /// What `backend` computes.

@@ -24,7 +24,7 @@ struct Data {
 }
 
 pub struct Sample {
-    graph: Graph,
+    pub graph: Graph,
     data: Data,
 }
 

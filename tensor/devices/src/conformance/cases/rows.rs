@@ -56,6 +56,11 @@ impl List {
                 d.floats([60], |at| -(1.7_f32.powi(at as i32))).unary(function)
             });
         }
+        for function in [Unary::Sin, Unary::Cos] {
+            self.add(format!("{}, large angles", function.name()), move |d| {
+                d.floats([60], |at| (-1.33_f32).powi(at as i32)).unary(function)
+            });
+        }
         self.rowwise("scale", |_, x| x * -0.3);
         self.rowwise("add", |d, x| x + d.noise(x.shape()));
         self.rowwise("sub", |d, x| x - d.noise([70]));

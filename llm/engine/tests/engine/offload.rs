@@ -1,0 +1,80 @@
+//! Models on a GPU, whole and in part.
+
+use kvern_devices::{DeviceChoice, DeviceOptions};
+use kvern_engine::{Engine, Feed, Offload, Options, Rows};
+use kvern_models::Model;
+use kvern_models::testing::TinyModel;
+use kvern_quant::DType;
+
+use crate::{CACHES, on_cpu, open, random_tokens, small};
+
+#[test]
+fn flags_choose_the_last_layers_and_the_first_experts() {
+    let (model, _folder) = open(&TinyModel { layers: 3, tied: true, ..small("gpt-oss") });
+    let graph = Options::default().graph(&model).unwrap();
+    let names = [
+        "token_embd",
+        "blk.0.attn_q",
+        "blk.0.ffn_down_exps",
+        "blk.1.attention",
+        "blk.1.ffn_down_exps",
+        "blk.2.attn_q",
+        "logits",
+    ];
+    let places = |layers, cpu_experts| -> String {
+        let on_host = Offload { layers, cpu_experts }.placement()(&graph);
+        let node = |name| graph.nodes().iter().position(|node| graph[node.output()].name == name).unwrap();
+        names.iter().map(|&name| if on_host[node(name)] { 'c' } else { 'G' }).collect()
+    };
+    assert_eq!(places(None, 0), "GGGGGGG");
+    assert_eq!(places(Some(4), 0), "GGGGGGG");
+    assert_eq!(places(Some(3), 0), "cccGGGG");
+    assert_eq!(places(Some(1), 0), "ccccccG");
+    assert_eq!(places(Some(0), 0), "ccccccc");
+    assert_eq!(places(None, 1), "GGcGGGG");
+    assert_eq!(places(None, usize::MAX), "GGcGcGG");
+}
+
+/// The logits of two sequences in ragged batches, long enough for caches to grow, and then of repeated single steps.
+fn logits(model: &Model, mut engine: Engine) -> Vec<f32> {
+    engine.diagnostics().check_numbers = false;
+    let (sequences, mut all) = ([(); 2].map(|()| engine.open().unwrap()), Vec::new());
+    let steps = [[70, 3], [1, 130], [5, 2], [1, 1], [1, 1], [1, 1], [1, 0], [1, 0], [1, 0], [1, 0]];
+    for (step, lens) in steps.into_iter().enumerate() {
+        let tokens = lens.map(|len| random_tokens(model, (step + len) as u64, len));
+        let feeds = sequences.iter().zip(&tokens).filter(|(_, tokens)| !tokens.is_empty());
+        let feeds: Vec<_> =
+            feeds.map(|(&sequence, tokens)| Feed { sequence, tokens, logits: Rows::Last }).collect();
+        all.extend(engine.step(&feeds).unwrap().flatten());
+    }
+    all
+}
+
+#[test]
+#[ignore = "needs a Metal or Vulkan adapter"]
+fn each_kind_of_cache_gives_the_cpu_s_logits() {
+    let choice = if cfg!(target_vendor = "apple") { DeviceChoice::Metal } else { DeviceChoice::Vulkan };
+    let options = Options {
+        sequences: 2,
+        outputs: 2,
+        key_type: DType::F32,
+        value_type: DType::F32,
+        ..Options::default()
+    };
+    for architecture in CACHES {
+        let (model, _folder) = open(&small(architecture));
+        let on_gpu = |layers, cpu_experts| {
+            let placement = Some(Offload { layers, cpu_experts }.placement());
+            let backend =
+                kvern_devices::open(choice, &DeviceOptions { placement, ..Default::default() }).unwrap();
+            logits(&model, Engine::new(&model, &*backend, &options).unwrap())
+        };
+        let (expected, whole) = (logits(&model, on_cpu(&model, 1, &options)), on_gpu(None, 0));
+        assert!(whole == on_gpu(None, 0), "{architecture} gave other bits the second time");
+        for found in [whole, on_gpu(Some(2), 0), on_gpu(None, 2)] {
+            let worst =
+                found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap();
+            assert!(worst < 2e-3, "{architecture}: {worst}");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds the adapter that an API offers.
+
+use kvern_base::log::Level;
+use kvern_plan::Error;
+use wgpu::{Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags, MemoryBudgetThresholds};
+
+use crate::messages;
+use crate::settings::Settings;
+
+/// Past this percentage of the memory that it offers, a driver would move buffers to the host's, silently.
+const MEMORY_BUDGET: u8 = 97;
+
+/// A way to reach a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// Apple's.
+    Metal,
+    /// Everyone else's.
+    Vulkan,
+}
+
+impl Api {
+    /// The one that this system has.
+    pub const NATIVE: Self = if cfg!(target_vendor = "apple") { Self::Metal } else { Self::Vulkan };
+
+    /// The word that chooses it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Metal => "metal",
+            Self::Vulkan => "vulkan",
+        }
+    }
+}
+
+/// A GPU, or a program that imitates one, which has not been started.
+pub struct Adapter {
+    pub(crate) api: Api,
+    pub(crate) inner: wgpu::Adapter,
+    pub(crate) settings: Settings,
+}
+
+impl Adapter {
+    /// The first discrete GPU, or else an integrated one, or else software.
+    pub fn best(api: Api) -> Result<Self, Error> {
+        let missing = |cause: &str| Error::Device(cause.into());
+        let (backends, cause) = match (api, api == Api::NATIVE) {
+            (Api::Metal, false) => return Err(missing("Metal exists only on Apple's systems")),
+            (Api::Vulkan, false) => {
+                return Err(missing("on Apple's systems, kvern uses Metal and not Vulkan"));
+            }
+            (Api::Metal, true) => (Backends::METAL, "Metal offers no GPU"),
+            (Api::Vulkan, true) => (Backends::VULKAN, "no Vulkan driver is installed, or none offers a GPU"),
+        };
+        messages::listen();
+        let instance = Instance::new(InstanceDescriptor {
+            backends,
+            // This passes labels to debuggers, and the driver's messages to the log.
+            flags: InstanceFlags::DEBUG.with_env(),
+            memory_budget_thresholds: MemoryBudgetThresholds {
+                for_resource_creation: Some(MEMORY_BUDGET),
+                for_device_loss: None,
+            },
+            ..InstanceDescriptor::new_without_display_handle()
+        });
+        let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+        // Drivers for hardware that is absent complain.
+        messages::deliver(Level::Debug);
+        let best = adapters.into_iter().min_by_key(|adapter| preference(adapter.get_info().device_type));
+        let inner = best.ok_or_else(|| missing(cause))?;
+        Ok(Self { api, settings: Settings::of(&inner).map_err(Error::Device)?, inner })
+    }
+
+    /// Whether it is a GPU. Software is far slower than the CPU's own kernels.
+    pub fn is_hardware(&self) -> bool {
+        self.inner.get_info().device_type != DeviceType::Cpu
+    }
+
+    /// Its name, its kind and the optional features that kernels will use.
+    pub fn description(&self) -> String {
+        let kind = if self.is_hardware() { "" } else { ", software" };
+        format!("{}{kind}, with {}", self.inner.get_info().name, self.settings.features)
+    }
+}
+
+fn preference(kind: DeviceType) -> u8 {
+    match kind {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu | DeviceType::Other => 2,
+        DeviceType::Cpu => 3,
+    }
+}

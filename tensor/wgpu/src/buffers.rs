@@ -1,0 +1,173 @@
+//! A program's memory on the device: its plan's buffers, its weights, and state that grows as it is used.
+
+use std::collections::HashMap;
+
+use bytemuck::cast_slice;
+use kvern_files::TensorSource;
+use kvern_graph::{Graph, Op, Origin, StateKind, ValueId};
+use kvern_plan::{Error, Plan, first_values, stored_weight};
+use wgpu::BufferUsages;
+
+use crate::Gpu;
+use crate::device::Buffer;
+use crate::kernels::page_bytes;
+use crate::launch::{Launch, Resource};
+use crate::layout::Layout;
+use crate::shader::count_bytes;
+
+const STORAGE: BufferUsages =
+    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+/// Uploads wait after this many bytes, so that weights are never in the host's memory a second time.
+const UPLOAD_BYTES: usize = 32 << 20;
+/// A graph fits only if its state can then grow by this much, or to its full size.
+const HEADROOM: usize = 512 << 20;
+
+pub struct Buffers {
+    gpu: Gpu,
+    pub counts: Buffer,
+    pub fault: Buffer,
+    planned: Vec<Buffer>,
+    /// Weights, constants and state. Only a weight in planes may have more than one buffer.
+    lasting: HashMap<Resource, Vec<Buffer>>,
+    /// For state that grows, the size of a page or slot.
+    units: HashMap<ValueId, usize>,
+}
+
+impl Buffers {
+    /// Takes all the memory, so that a lack of it shows before anything is uploaded.
+    pub fn allocate(
+        gpu: &Gpu,
+        plan: &Plan<Vec<Launch>>,
+        resources: impl Iterator<Item = Resource>,
+        weights: &dyn TensorSource,
+    ) -> Result<Self, Error> {
+        let graph = plan.graph();
+        let planned = plan.buffers().iter().map(|&bytes| gpu.buffer("intermediate results", bytes, STORAGE));
+        let mut buffers = Self {
+            gpu: gpu.clone(),
+            counts: gpu.buffer(
+                "counts",
+                count_bytes(graph),
+                BufferUsages::UNIFORM | BufferUsages::COPY_DST,
+            )?,
+            fault: gpu.buffer("faults", 4, STORAGE)?,
+            planned: planned.collect::<Result<_, _>>()?,
+            lasting: HashMap::new(),
+            units: graph.states().filter_map(|(id, _)| Some((id, unit(graph, id, weights)?))).collect(),
+        };
+        for resource in resources.chain(graph.states().map(|(id, _)| Resource::Value(id))) {
+            let (id, sizes) = match resource {
+                _ if buffers.lasting.contains_key(&resource) => continue,
+                Resource::Value(id) if plan.place(id).is_none() && graph.owner(id) == id => {
+                    (id, vec![buffers.units.get(&id).copied().unwrap_or(graph[id].max_bytes())])
+                }
+                Resource::Planes(id) => {
+                    let layout = Layout::of(&graph[id]);
+                    (
+                        id,
+                        layout
+                            .pieces(gpu.settings.piece_bytes)
+                            .map(|piece| layout.piece_bytes(&piece))
+                            .collect(),
+                    )
+                }
+                _ => continue,
+            };
+            let pieces = sizes.into_iter().map(|bytes| gpu.buffer(&graph[id].name, bytes, STORAGE));
+            buffers.lasting.insert(resource, pieces.collect::<Result<_, _>>()?);
+        }
+        let growth: usize =
+            buffers.units.iter().map(|(&id, unit)| unit * (graph[id].shape[0].max() - 1)).sum();
+        let (room, part) = (growth.min(HEADROOM), gpu.settings.binding_bytes);
+        let trial =
+            (0..room).step_by(part).map(|at| gpu.buffer("a cache to grow", part.min(room - at), STORAGE));
+        trial.collect::<Result<Vec<_>, _>>()?;
+        Ok(buffers)
+    }
+
+    /// Fills the weights, the constants and the state that does not start as zeros.
+    pub fn upload(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<(), Error> {
+        let (gpu, mut waiting) = (&self.gpu, 0);
+        let mut write = |buffer: &Buffer, offset: usize, bytes: &[u8]| {
+            gpu.queue.write_buffer(buffer, offset as u64, bytes);
+            waiting += bytes.len();
+            if waiting < UPLOAD_BYTES {
+                return Ok(());
+            }
+            waiting = 0;
+            gpu.queue.submit([]);
+            gpu.wait()
+        };
+        for (id, value) in graph.values() {
+            if let Some(pieces) = self.lasting.get(&Resource::Planes(id)) {
+                let (layout, data) = (Layout::of(value), stored_weight(weights, value)?.data);
+                for (piece, buffer) in layout.pieces(gpu.settings.piece_bytes).zip(pieces) {
+                    layout
+                        .arrange(&data, &piece, UPLOAD_BYTES, |offset, bytes| write(buffer, offset, bytes))?;
+                }
+                data.release();
+            }
+            let Some([buffer]) = self.lasting.get(&Resource::Value(id)).map(Vec::as_slice) else { continue };
+            let stored = match &value.origin {
+                Origin::Constant(numbers) => write(buffer, 0, cast_slice(numbers)).map(|()| None)?,
+                Origin::Weight => Some(stored_weight(weights, value)?),
+                _ => first_values(weights, value)?,
+            };
+            if let Some(stored) = stored {
+                write(buffer, 0, cast_slice(&stored.dtype.decode_to_vec(&stored.data)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The buffer that holds a value's elements.
+    pub fn of(&self, plan: &Plan<Vec<Launch>>, value: ValueId) -> &Buffer {
+        match plan.place(value) {
+            Some(place) => &self.planned[place.buffer],
+            None => &self.lasting[&Resource::Value(plan.graph().owner(value))][0],
+        }
+    }
+
+    pub fn pieces(&self, weight: ValueId) -> &[Buffer] {
+        &self.lasting[&Resource::Planes(weight)]
+    }
+
+    pub fn scratch(&self, plan: &Plan<Vec<Launch>>, step: usize) -> &Buffer {
+        &self.planned[plan.scratch(step).expect("a step that binds scratch has asked for some").buffer]
+    }
+
+    /// Makes sure that a value has its first `len` pages or slots, if it is state that grows. Returns whether it moved.
+    pub fn grow(&mut self, graph: &Graph, value: ValueId, len: usize) -> Result<bool, Error> {
+        let (gpu, id) = (&self.gpu, graph.owner(value));
+        let (Some(&unit), Some(buffers)) = (self.units.get(&id), self.lasting.get_mut(&Resource::Value(id)))
+        else {
+            return Ok(false);
+        };
+        let old = &buffers[0];
+        if len * unit <= old.size() as usize {
+            return Ok(false);
+        }
+        let ample = (len + len / 4 + 4).min(graph[id].shape[0].max());
+        let allocate = |len: usize| gpu.buffer(&graph[id].name, len * unit, STORAGE);
+        let new = allocate(ample).or_else(|_| allocate(len))?;
+        let mut encoder = gpu.device.create_command_encoder(&Default::default());
+        encoder.copy_buffer_to_buffer(old, 0, &new, 0, old.size());
+        gpu.queue.submit([encoder.finish()]);
+        buffers[0] = new;
+        Ok(true)
+    }
+}
+
+/// The size of a page or slot, if some state starts as zeros and only ops that name those use it.
+fn unit(graph: &Graph, state: ValueId, weights: &dyn TensorSource) -> Option<usize> {
+    let value = &graph[state];
+    if value.state_kind() == Some(StateKind::Pages) {
+        return Some(page_bytes(value));
+    }
+    let is_empty = value.state_kind() == Some(StateKind::Variable) && weights.tensor(&value.name).is_none();
+    let is_only_recurred = graph.nodes().iter().all(|node| {
+        let others = &node.inputs[usize::from(matches!(node.op, Op::CausalConv | Op::DeltaRule))..];
+        others.iter().all(|view| graph.owner(view.value) != state)
+    });
+    (is_empty && is_only_recurred).then(|| value.max_bytes() / value.shape[0].max())
+}

@@ -1,0 +1,141 @@
+//! A started adapter as a [`Backend`], and how its failures become errors.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use kvern_base::log::{self, Level};
+use kvern_files::TensorSource;
+use kvern_graph::{Graph, Node};
+use kvern_plan::{Backend, Error, Program};
+use wgpu::{BufferUsages, ErrorFilter};
+
+use crate::settings::Settings;
+use crate::{Adapter, Api, kernels, messages, program};
+
+/// A GPU. Clones share it.
+#[derive(Clone)]
+pub struct Gpu {
+    api: Api,
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) settings: Settings,
+    /// Why the device was lost.
+    loss: Arc<OnceLock<String>>,
+    /// The bytes in all its [`Buffer`]s.
+    held: Arc<AtomicUsize>,
+}
+
+/// Memory on the device, which is counted until it is dropped.
+pub struct Buffer {
+    inner: wgpu::Buffer,
+    held: Arc<AtomicUsize>,
+}
+
+impl Gpu {
+    /// Starts an adapter.
+    pub fn open(adapter: &Adapter) -> Result<Self, Error> {
+        let &Adapter { api, settings, .. } = adapter;
+        let started = pollster::block_on(adapter.inner.request_device(&wgpu::DeviceDescriptor {
+            label: Some("kvern"),
+            required_features: settings.features.required(),
+            required_limits: adapter.inner.limits(),
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        }));
+        messages::deliver(Level::Error);
+        let description = adapter.description();
+        let (device, queue) =
+            started.map_err(|error| Error::Device(format!("cannot start {description}: {error}")))?;
+        log::debug!("{} runs on {description}", api.name());
+        let loss = Arc::new(OnceLock::new());
+        let record = loss.clone();
+        device.set_device_lost_callback(move |reason, text| _ = record.set(format!("{reason:?} {text}")));
+        // Calls are guarded. But wgpu's own handler would panic, should one not be.
+        device.on_uncaptured_error(Arc::new(|error| ::log::error!(target: "wgpu", "{error}")));
+        Ok(Self { api, device, queue, settings, loss, held: Arc::default() })
+    }
+
+    /// Does work on the device, and logs and returns any failure that wgpu reports of it.
+    pub(crate) fn guarded<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let outcome = work();
+        let errors: Vec<_> =
+            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        messages::deliver(Level::Error);
+        let name = self.name();
+        let failure = match (self.loss.get(), errors.first()) {
+            (Some(cause), _) => format!("the {name} device was lost: {}", cause.trim_end()),
+            (None, Some(error)) => format!("the {name} device failed: {}", error.to_string().trim_end()),
+            (None, None) => return outcome,
+        };
+        log::error!("{failure}");
+        Err(Error::Device(failure))
+    }
+
+    /// Waits for all that has been submitted.
+    pub(crate) fn wait(&self) -> Result<(), Error> {
+        // The usual way to poll panics if the device is lost.
+        let core = self.device.as_core().expect("native devices are wgpu-core's");
+        let outcome = core.poll(wgpu::wgt::PollType::wait_indefinitely());
+        outcome
+            .map(drop)
+            .map_err(|error| Error::Device(format!("the {} device failed: {error}", self.name())))
+    }
+
+    /// A buffer of zeros.
+    pub(crate) fn buffer(&self, purpose: &str, bytes: usize, usage: BufferUsages) -> Result<Buffer, Error> {
+        let (bytes, Settings { binding_bytes, memory_bytes, .. }) =
+            (bytes.next_multiple_of(16), self.settings);
+        let refuse = |cause: String| Err(Error::Memory { bytes, purpose: purpose.into(), cause });
+        let held = self.held.load(Ordering::Relaxed);
+        if bytes > binding_bytes {
+            return refuse(format!("the device's buffers hold at most {binding_bytes}"));
+        }
+        let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+        let descriptor = wgpu::BufferDescriptor {
+            label: Some(purpose),
+            size: bytes as u64,
+            usage,
+            mapped_at_creation: false,
+        };
+        let created = (held + bytes <= memory_bytes).then(|| self.device.create_buffer(&descriptor));
+        let (None, Some(inner)) = (pollster::block_on(scope.pop()), created) else {
+            return refuse(format!("the device is full, with {held} bytes taken"));
+        };
+        self.held.fetch_add(bytes, Ordering::Relaxed);
+        Ok(Buffer { inner, held: self.held.clone() })
+    }
+}
+
+impl Backend for Gpu {
+    fn name(&self) -> &str {
+        self.api.name()
+    }
+
+    fn can_run(&self, graph: &Graph, node: &Node) -> bool {
+        kernels::can_run(graph, node)
+    }
+
+    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
+        Ok(Box::new(self.guarded(|| program::Loaded::new(self, graph, weights))?))
+    }
+}
+
+impl Deref for Buffer {
+    type Target = wgpu::Buffer;
+
+    fn deref(&self) -> &wgpu::Buffer {
+        &self.inner
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.held.fetch_sub(self.inner.size() as usize, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests;

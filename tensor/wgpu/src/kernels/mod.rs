@@ -1,0 +1,125 @@
+//! Maps nodes to launches of the kernels in `shaders`.
+
+/// The text of some files in `shaders`.
+macro_rules! wgsl {
+    ($($file:literal),+) => { concat!($(include_str!(concat!("../shaders/", $file, ".wgsl"))),+) };
+}
+
+mod elements;
+mod pages;
+mod products;
+mod recurrent;
+mod rows;
+
+use kvern_graph::{Graph, Node, Op, Origin, StateKind, View};
+use kvern_plan::{Error, Limits, Lowering, Plan, Step};
+use kvern_quant::DType;
+
+use crate::Features;
+use crate::formats::Format;
+use crate::launch::{Launch, Resource};
+use crate::shader::Shader;
+pub use pages::{page_bytes, splits};
+
+/// Every adapter accepts a binding that starts at a multiple of this.
+const ALIGNMENT: usize = 256;
+/// The threads in a workgroup of a kernel that has no reason for another number.
+const THREADS: usize = 64;
+/// The side of the square of results that a workgroup of a tiled product makes.
+const SIDE: usize = 64;
+
+/// The launches of one step, and the working memory that they share.
+struct Work {
+    launches: Vec<Launch>,
+    scratch_bytes: usize,
+}
+
+impl From<Launch> for Work {
+    fn from(launch: Launch) -> Self {
+        Self { launches: vec![launch], scratch_bytes: 0 }
+    }
+}
+
+struct Kernels {
+    features: Features,
+    binding_bytes: usize,
+}
+
+pub fn plan(graph: &Graph, features: Features, binding_bytes: usize) -> Result<Plan<Vec<Launch>>, Error> {
+    if let Some(node) = graph.nodes().iter().find(|node| !can_run(graph, node)) {
+        let (op, location) = (node.op.name(), node.location);
+        return Err(Error::Device(format!("the GPU has no kernel for this {op} (built at {location})")));
+    }
+    Plan::new(&Kernels { features, binding_bytes }, graph)
+}
+
+/// The WGSL modules that would run a graph on an adapter with these features.
+pub fn shaders(graph: &Graph, features: Features) -> Result<Vec<String>, Error> {
+    let plan = plan(graph, features, usize::MAX / 2)?;
+    let launches = plan.steps().iter().flat_map(|step| &step.kernel);
+    Ok(launches.map(|launch| Shader::new(launch, &plan, features).source).collect())
+}
+
+/// The encoders of casts stay on the host, and so do sizes that shaders cannot count or hold.
+pub fn can_run(graph: &Graph, node: &Node) -> bool {
+    let fits = |view: &View| match &graph[view.value] {
+        value if value.state_kind() == Some(StateKind::Pages) => pages::is_supported(value),
+        value if products::is_in_planes(graph, node, view) => Format::of(value.dtype).is_some(),
+        value => matches!(value.dtype, DType::F32 | DType::I32) && view.shape.max_len() < 1 << 31,
+    };
+    let results = node.outputs.iter().map(|&id| View::whole(id, graph[id].shape.clone()));
+    node.inputs.iter().cloned().chain(results).all(|view| fits(&view))
+}
+
+impl Lowering for Kernels {
+    type Kernel = Vec<Launch>;
+
+    fn limits(&self) -> Limits {
+        // wgpu orders work by whole buffers, and lets no dispatch both read and write one through separate bindings.
+        Limits { alignment: ALIGNMENT, buffer_bytes: self.binding_bytes, reuse: true, shared: false }
+    }
+
+    fn has_kernel(&self, op: Op) -> bool {
+        matches!(op, Op::RmsNorm { .. } | Op::LayerNorm { .. } | Op::Softmax | Op::Rope(_) | Op::Glu(_))
+    }
+
+    fn lower(&self, graph: &Graph, first: usize) -> Step<Vec<Launch>> {
+        let nodes = &graph.nodes()[first..];
+        let (node, nodes) = (&nodes[0], &nodes[..products::fused(graph, nodes)]);
+        let Work { mut launches, scratch_bytes } = match node.op {
+            Op::Linear | Op::ExpertLinear => products::multiply(graph, nodes, self.features),
+            Op::Copy | Op::Gather if products::is_in_planes(graph, node, &node.inputs[0]) => {
+                products::widen_rows(graph, node).into()
+            }
+            Op::WriteRows => pages::write_rows(graph, node).into(),
+            Op::PagedAttention { scale, soft_cap } => pages::attend(graph, node, scale, soft_cap),
+            Op::CausalConv => recurrent::convolve(node).into(),
+            Op::DeltaRule => recurrent::delta_rule(node).into(),
+            _ => rows::launch(graph, node).unwrap_or_else(|| elements::launch(graph, node)).into(),
+        };
+        let maxima: Vec<usize> = graph.counts().iter().map(|count| count.max).collect();
+        launches.retain(|launch| launch.can_happen(&maxima));
+        launches.splice(..0, index_check(graph, first));
+        let writes = nodes.iter().flat_map(|node| node.outputs.clone()).collect();
+        Step { kernel: launches, nodes: first..first + nodes.len(), writes, scratch_bytes }
+    }
+}
+
+/// Reports indices that are out of range, if the node takes computed ones that may be.
+fn index_check(graph: &Graph, index: usize) -> Option<Launch> {
+    let (indices, limit) =
+        graph.nodes()[index].picks().filter(|(view, _)| graph[view.value].origin == Origin::Computed)?;
+    let mut source = indices.value;
+    for node in graph.nodes()[..index].iter().rev() {
+        match node.op {
+            _ if node.output() != source => {}
+            Op::Copy if graph[node.inputs[0].value].dtype == DType::I32 => source = node.inputs[0].value,
+            Op::TopK if Some(node.inputs[0].shape.columns().max()) <= limit.constant() => return None,
+            _ => break,
+        }
+    }
+    let check =
+        Launch::new(THREADS, wgsl!("general/stray_index")).sizes([("NODE", index)]).len("limit", limit);
+    let check = check.reads(&["indices"], [indices]).writes_array("fault", Resource::Fault, "atomic<u32>");
+    Some(check.spread_over(&indices.shape))
+}

@@ -1,0 +1,131 @@
+//! Writing rows to pages, and attention over them.
+
+use kvern_graph::{Graph, Node, Value, View};
+use kvern_quant::DType;
+
+use super::{THREADS, Work, elements};
+use crate::launch::{Launch, Resource};
+use crate::len::Len;
+
+/// The longest head. A workgroup has a thread for every four of its elements.
+const MAX_HEAD: usize = 1024;
+/// Up to this many tokens, workgroups take one each and share its positions.
+const FEW_TOKENS: usize = 16;
+/// The most workgroups that share a token's positions.
+const MAX_SPLITS: usize = 32;
+/// The most queries that a workgroup takes, and the most floats that they or their scores may fill.
+const TILE: usize = 16;
+const TILE_FLOATS: usize = 2048;
+
+/// How a row of pages is stored: as units of four floats, or of one block.
+struct Units {
+    /// Of an element.
+    bits: usize,
+    /// In a unit.
+    words: usize,
+    /// In a row.
+    count: usize,
+}
+
+impl Units {
+    fn of(pages: &Value) -> Self {
+        let (bits, words, len) = match pages.dtype {
+            DType::F32 => (32, 4, 4),
+            DType::F16 => (16, 2, 4),
+            DType::Q8_0 => (8, 9, 32),
+            _ => (4, 5, 32),
+        };
+        Self { bits, words, count: pages.shape[3].max().div_ceil(len) }
+    }
+}
+
+pub fn is_supported(pages: &Value) -> bool {
+    matches!(pages.dtype, DType::F32 | DType::F16 | DType::Q8_0 | DType::Q4_0)
+        && pages.shape[3].max() <= MAX_HEAD
+}
+
+pub fn page_bytes(pages: &Value) -> usize {
+    let Units { words, count, .. } = Units::of(pages);
+    pages.shape[1].max() * pages.shape[2].max() * count * words * size_of::<u32>()
+}
+
+/// How many workgroups should share the positions of a token, given a run's spans.
+pub fn splits(spans: &[i32]) -> usize {
+    let longest = spans.as_chunks().0.iter().map(|[_, start, end]| (end - start) as usize).max();
+    longest.unwrap_or(0).div_ceil(THREADS).clamp(1, MAX_SPLITS)
+}
+
+pub fn write_rows(graph: &Graph, node: &Node) -> Launch {
+    let (pages, rows) = (&node.inputs[0], &node.inputs[1].shape);
+    let Units { bits, words, count } = Units::of(&graph[pages.value]);
+    Launch::new(THREADS, wgsl!("sequences/write_rows", "sequences/rounding"))
+        .sizes([("BITS", bits), ("UNIT_WORDS", words), ("UNITS", count)])
+        .sizes([("HEADS", rows[1].max()), ("WIDTH", rows[2].max()), ("PAGE_LEN", pages.shape[2].max())])
+        .reads(&["rows", "slots"], &node.inputs[1..])
+        .writes_array("pages", Resource::Value(pages.value), "u32")
+        .spread_over(&rows.with(2, count))
+}
+
+pub fn attend(graph: &Graph, node: &Node, scale: f32, soft_cap: Option<f32>) -> Work {
+    let [queries, keys, values, spans, table, sinks @ ..] = &node.inputs[..] else {
+        unreachable!("the builder gives five or six")
+    };
+    let (tokens, heads, kv_heads) = (queries.shape[0], queries.shape[1].max(), keys.shape[1].max());
+    let [key_dim, value_dim] = [keys, values].map(|pages| pages.shape[3].max());
+    let (group, value_quads) = (heads / kv_heads, value_dim.div_ceil(4));
+    let threads = value_quads.next_power_of_two().max(THREADS);
+    let most = TILE.min(TILE_FLOATS / key_dim.max(threads));
+
+    let flash = Launch::new(threads, wgsl!("sequences/attention"))
+        .sizes([("KV_HEADS", kv_heads), ("GROUP", group), ("PAGE_LEN", keys.shape[2].max())])
+        .sizes([
+            ("KEY_DIM", key_dim),
+            ("KEY_QUADS", key_dim.div_ceil(4)),
+            ("COLUMNS", value_quads.next_power_of_two()),
+        ])
+        .len("tokens", tokens)
+        .len("table_width", table.shape[1])
+        .number("scale", scale)
+        .number("soft_cap", soft_cap.unwrap_or(1.0))
+        .constant("CAPPED", soft_cap.is_some())
+        .reads(&["queries", "spans", "page_table"], [queries, spans, table])
+        .writes_array("partials", Resource::Scratch(0), "vec4f");
+    let flash = reading(graph, "values", values, reading(graph, "keys", keys, flash));
+    let fold = elements::each(graph, node)
+        .code(wgsl!("sequences/fold"))
+        .sizes([("HEADS", heads), ("VALUE_DIM", value_dim)])
+        .constant("HAS_SINKS", !sinks.is_empty())
+        .code(if sinks.is_empty() { "fn sink(head: u32) -> f32 { return -LARGEST; }" } else { "" })
+        .reads(&["sink"], sinks)
+        .reads_array("partials", Resource::Scratch(0), "vec4f");
+
+    let variants = [
+        (group.min(most), Len::count(graph.counts().len()), 1..=FEW_TOKENS),
+        (most, 1.into(), FEW_TOKENS + 1..=usize::MAX),
+    ];
+    let launches = variants.into_iter().flat_map(|(tile, splits, range)| {
+        let grid = [splits.clone(), kv_heads.into(), (Len::from(tokens) * group).per(tile)];
+        [flash.clone().sizes([("TILE", tile)]).grid(grid), fold.clone()].map(|launch| {
+            launch
+                .sizes([("VALUE_QUADS", value_quads)])
+                .len("splits", splits.clone())
+                .when(tokens, range.clone())
+        })
+    });
+    let records = tokens.max().max(tokens.max().min(FEW_TOKENS) * MAX_SPLITS) * heads;
+    Work { launches: launches.collect(), scratch_bytes: records * (value_quads + 1) * size_of::<[f32; 4]>() }
+}
+
+/// Gives a launch the function that reads four elements of these pages.
+fn reading(graph: &Graph, name: &str, pages: &View, launch: Launch) -> Launch {
+    let Units { bits, count, .. } = Units::of(&graph[pages.value]);
+    let (code, element) = match bits {
+        32 => (wgsl!("sequences/read_floats"), "vec4f"),
+        16 => (wgsl!("sequences/read_halves"), "vec2u"),
+        _ => (wgsl!("sequences/read_blocks"), "u32"),
+    };
+    launch
+        .code(&code.replace("PAGES", name))
+        .sizes([(&format!("{name}_BITS"), bits), (&format!("{name}_UNITS"), count)])
+        .reads_array(name, Resource::Value(pages.value), element)
+}

@@ -1,0 +1,183 @@
+//! A planned graph on the device, and how a run is recorded and submitted.
+
+mod readback;
+mod watch;
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use kvern_base::log;
+use kvern_files::TensorSource;
+use kvern_graph::{Graph, Op, ValueId};
+use kvern_plan::{Diagnostics, Error, Input, Plan, Program, state_reach, step_title};
+use wgpu::{CommandBuffer, CommandEncoder};
+
+use crate::buffers::Buffers;
+use crate::dispatch::{Dispatch, Pipelines};
+use crate::launch::{Launch, Resource};
+use crate::shader::Shader;
+use crate::{Gpu, kernels};
+use readback::Readback;
+
+pub struct Loaded {
+    gpu: Gpu,
+    plan: Plan<Vec<Launch>>,
+    inputs: Vec<ValueId>,
+    buffers: Buffers,
+    /// Each step's title, and a dispatch for each of its launches.
+    steps: Vec<(String, Vec<Dispatch>)>,
+    outputs: Vec<(ValueId, Readback)>,
+    /// Whether any kernel reports stray indices.
+    checks_indices: bool,
+    /// Those of the latest run, and then the splits of its attention.
+    counts: Vec<usize>,
+    /// A run with the same counts, recorded while the device was busy.
+    spare: Option<CommandBuffer>,
+    /// What was last read.
+    words: Vec<f32>,
+}
+
+impl Loaded {
+    pub fn new(gpu: &Gpu, graph: &Graph, weights: &dyn TensorSource) -> Result<Self, Error> {
+        let features = gpu.settings.features;
+        let plan = kernels::plan(graph, features, gpu.settings.binding_bytes)?;
+        let graph = plan.graph();
+        let shaders = |launches: &[Launch]| {
+            launches.iter().map(|launch| Shader::new(launch, &plan, features)).collect()
+        };
+        let shaders: Vec<Vec<Shader>> = plan.steps().iter().map(|step| shaders(&step.kernel)).collect();
+        let resources =
+            shaders.iter().flatten().flat_map(|shader| &shader.bindings).map(|binding| binding.resource);
+        let checks_indices = resources.clone().any(|resource| resource == Resource::Fault);
+        let buffers = Buffers::allocate(gpu, &plan, resources, weights)?;
+        let output =
+            |&(ref name, id): &(String, ValueId)| Ok((id, Readback::new(gpu, name, graph[id].max_bytes())?));
+        let outputs = graph.outputs().iter().map(output).collect::<Result<_, Error>>()?;
+        buffers.upload(graph, weights)?;
+
+        let (mut pipelines, mut steps) = (Pipelines::new(), Vec::new());
+        for (index, (step, shaders)) in plan.steps().iter().zip(shaders).enumerate() {
+            let nodes = &graph.nodes()[step.nodes.clone()];
+            let title = step_title(graph, nodes);
+            let dispatches = shaders.into_iter().map(|shader| {
+                let mut dispatch = Dispatch::new(gpu, shader, nodes[0].op.name(), &mut pipelines);
+                dispatch.bind(gpu, &plan, &buffers, index, &title);
+                dispatch
+            });
+            let dispatches = dispatches.collect();
+            steps.push((title, dispatches));
+        }
+        let (waves, bytes) = (plan.waves().len(), plan.buffers().iter().sum::<usize>());
+        log::debug!(
+            "planned {} steps in {waves} waves, with {bytes} bytes for intermediate results",
+            steps.len()
+        );
+        log::debug!("made {} pipelines", pipelines.len());
+        let (gpu, inputs, counts, words) = (gpu.clone(), graph.inputs().collect(), Vec::new(), Vec::new());
+        Ok(Self { gpu, plan, inputs, buffers, steps, outputs, checks_indices, counts, spare: None, words })
+    }
+
+    /// Grows state to what a run reaches, and queues its counts and inputs. Returns whether the counts are the last's.
+    fn prepare(&mut self, counts: &[usize], inputs: &[Input]) -> Result<bool, Error> {
+        let (graph, mut splits) = (self.plan.graph(), 1);
+        let given =
+            |value: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < value)].words());
+        for node in graph.nodes() {
+            let Some(reach) = state_reach(node, given) else { continue };
+            if matches!(node.op, Op::PagedAttention { .. }) {
+                splits = splits.max(kernels::splits(given(node.inputs[3].value)));
+            }
+            for view in &node.inputs {
+                if self.buffers.grow(graph, view.value, reach)? {
+                    self.spare = None;
+                    rebind(&self.gpu, &self.plan, &self.buffers, &mut self.steps, view.value);
+                    // The old buffer is freed before the next one grows.
+                    self.gpu.wait()?;
+                }
+            }
+        }
+        let is_repeat = self.counts.iter().eq(counts.iter().chain([&splits]));
+        if !is_repeat {
+            (self.counts, self.spare) = ([counts, &[splits]].concat(), None);
+            let words: Vec<u32> = self.counts.iter().map(|&count| count as u32).collect();
+            self.gpu.queue.write_buffer(&self.buffers.counts, 0, cast_slice(&words));
+        }
+        for (&value, input) in self.inputs.iter().zip(inputs) {
+            self.gpu.queue.write_buffer(self.buffers.of(&self.plan, value), 0, cast_slice(input.words()));
+        }
+        Ok(is_repeat)
+    }
+
+    fn record(&self, steps: Range<usize>) -> CommandEncoder {
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        for (step, (title, dispatches)) in self.plan.steps()[steps.clone()].iter().zip(&self.steps[steps]) {
+            pass.push_debug_group(title);
+            for (launch, dispatch) in step.kernel.iter().zip(dispatches) {
+                dispatch.record(&mut pass, launch.workgroups(&self.counts));
+            }
+            pass.pop_debug_group();
+        }
+        drop(pass);
+        encoder
+    }
+
+    /// The steps from `first` on, and the copies of what the outputs hold with these counts.
+    fn record_rest(&self, first: usize) -> CommandBuffer {
+        let mut encoder = self.record(first..self.steps.len());
+        for (value, readback) in &self.outputs {
+            let len = self.plan.graph()[*value].shape.len_at(&self.counts);
+            readback.record(&mut encoder, self.buffers.of(&self.plan, *value), len);
+        }
+        encoder.finish()
+    }
+}
+
+fn rebind(
+    gpu: &Gpu,
+    plan: &Plan<Vec<Launch>>,
+    buffers: &Buffers,
+    steps: &mut [(String, Vec<Dispatch>)],
+    state: ValueId,
+) {
+    for (index, (title, dispatches)) in steps.iter_mut().enumerate() {
+        let users = dispatches.iter_mut().filter(|dispatch| dispatch.uses(plan, state));
+        users.for_each(|dispatch| dispatch.bind(gpu, plan, buffers, index, title));
+    }
+}
+
+impl Program for Loaded {
+    fn submit(
+        &mut self,
+        counts: &[usize],
+        inputs: &[Input],
+        diagnostics: &mut Diagnostics,
+    ) -> Result<(), Error> {
+        let gpu = self.gpu.clone();
+        // Waiting keeps runs whose results nobody reads from piling up.
+        let is_repeat = gpu.guarded(|| gpu.wait().and_then(|()| self.prepare(counts, inputs)))?;
+        if diagnostics.watches_steps() {
+            self.run_watched(counts, diagnostics)?;
+            return gpu.guarded(|| Ok(_ = gpu.queue.submit([self.record_rest(self.steps.len())])));
+        }
+        gpu.guarded(|| {
+            gpu.queue.submit([self.spare.take().unwrap_or_else(|| self.record_rest(0))]);
+            self.spare = is_repeat.then(|| self.record_rest(0));
+            self.check_indices()
+        })
+    }
+
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+        self.gpu.guarded(|| match self.outputs.iter().find(|(output, _)| *output == value) {
+            Some((_, readback)) => readback.read(&self.gpu, len, &mut self.words),
+            None => {
+                let buffer = self.buffers.of(&self.plan, value);
+                self.words = Readback::once(&self.gpu, buffer, len.min(buffer.size() as usize / 4))?;
+                // Slots that no run has reached are zeros.
+                self.words.resize(len, 0.0);
+                Ok(())
+            }
+        })?;
+        Ok(&self.words)
+    }
+}

@@ -1,0 +1,99 @@
+//! Completes a launch's code to a WGSL module, once the plan has said where its values lie.
+
+use kvern_graph::{Graph, ValueId, View};
+use kvern_plan::Plan;
+use kvern_quant::DType;
+
+use crate::Features;
+use crate::launch::{Binding, Launch, Resource};
+use crate::len::Len;
+
+/// The workgroups in a row of a dispatch.
+pub const DISPATCH_ROW: usize = 1 << 15;
+
+/// A module's text. Its binding 0 holds the counts, and these follow.
+pub struct Shader {
+    pub source: String,
+    pub bindings: Vec<Binding>,
+}
+
+/// The size of the list of counts, which has one more than the graph: the splits of attention.
+pub fn count_bytes(graph: &Graph) -> usize {
+    (graph.counts().len() + 1).next_multiple_of(4) * size_of::<u32>()
+}
+
+impl Shader {
+    pub fn new(launch: &Launch, plan: &Plan<Vec<Launch>>, features: Features) -> Self {
+        let graph = plan.graph();
+        let mut shader = Self { source: String::new(), bindings: launch.bindings.clone() };
+        let mut lines = vec![
+            if features.f16 && launch.code.contains("f16;") { "enable f16;" } else { "" }.into(),
+            format!("const THREADS = {}u;\nconst DISPATCH_ROW = {DISPATCH_ROW}u;", launch.threads),
+            format!("@group(0) @binding(0) var<uniform> counts: array<vec4u, {}>;", count_bytes(graph) / 16),
+            format!(
+                "fn grid() -> vec3u {{ return vec3u({}); }}",
+                launch.grid.each_ref().map(Len::wgsl).join(", ")
+            ),
+        ];
+        if let Some(result) = launch.result {
+            let element = shader.bind(graph, "result_data", result, true);
+            let position = position(&View::whole(result, graph[result].shape.clone()));
+            lines.push(format!("alias Result = {element};"));
+            lines.push(format!(
+                "fn put_result(index: u32, value: Result) {{ result_data[{position}] = value; }}"
+            ));
+        }
+        for (name, view) in &launch.operands {
+            // A buffer that is written cannot be bound again, so a step that runs in place has one array for both.
+            let place = plan.place(view.value);
+            let in_place = place.is_some() && place == launch.result.and_then(|result| plan.place(result));
+            let array = format!("{}_data", if in_place { "result" } else { name });
+            let element = if in_place { "Result" } else { shader.bind(graph, &array, view.value, false) };
+            lines.push(format!(
+                "fn {name}(index: u32) -> {element} {{ return {array}[{}]; }}",
+                position(view)
+            ));
+        }
+        for (index, Binding { name, element, is_written, .. }) in shader.bindings.iter().enumerate() {
+            let access = if *is_written { "read_write" } else { "read" };
+            lines.push(format!(
+                "@group(0) @binding({}) var<storage, {access}> {name}: array<{element}>;",
+                index + 1
+            ));
+        }
+        let entry = if features.subgroups && launch.code.contains("workgroup_sum") {
+            include_str!("shaders/common/subgroups.wgsl")
+        } else {
+            include_str!("shaders/common/threads.wgsl")
+        };
+        shader.source =
+            [&lines.join("\n"), include_str!("shaders/common/prelude.wgsl"), entry, &launch.code].join("\n");
+        shader
+    }
+
+    /// Binds a value's elements, and returns their type.
+    fn bind(&mut self, graph: &Graph, name: &str, value: ValueId, is_written: bool) -> &'static str {
+        let element = if graph[value].dtype == DType::I32 { "i32" } else { "f32" };
+        self.bindings.push(Binding {
+            name: name.into(),
+            resource: Resource::Value(value),
+            element,
+            is_written,
+        });
+        element
+    }
+}
+
+/// An expression for the place in its value of a view's element at the row-major `index`.
+fn position(view: &View) -> String {
+    if view.is_contiguous() && view.shape.is_gapless() {
+        return format!("{}u + index", view.offset);
+    }
+    let axes = (0..view.shape.len()).filter(|&axis| view.strides[axis] != 0 && view.shape[axis].max() > 1);
+    axes.fold(format!("{}u", view.offset), |sum, axis| {
+        let [inner, own] =
+            [&view.shape[axis + 1..], &view.shape[axis..=axis]].map(|dims| Len::from(dims).wgsl());
+        let wrap = if axis == 0 { String::new() } else { format!(" % ({own})") };
+        format!("{sum} + index / ({inner}){wrap} * {}u", view.strides[axis])
+    })
+}

@@ -1,0 +1,5 @@
+fn half_of(block: u32, slice: u32, half: u32) -> Half {
+    let line = slice_line(sixteen_bytes(GROUPS, block, 0u), slice);
+    let high = half_bits(HIGH, block, 1u, 32u, slice, half);
+    return Half(high * 16u + half_bits(LOW, block, 4u, 32u, slice, half), line.x, line.y);
+}

@@ -1,0 +1,82 @@
+//! Faults in a run, and state that lasts from one to the next.
+
+use kvern_base::testing::in_child;
+use kvern_graph::{Builder, Slot};
+use kvern_plan::{Error, Input, Session};
+use kvern_quant::DType;
+
+use crate::load;
+
+#[test]
+#[ignore = "needs a Metal or Vulkan adapter"]
+fn a_stray_computed_index_fails_that_run_alone() {
+    let mut session = load(|g| {
+        let indices = g.input("x", DType::F32, [2]).cast(DType::I32);
+        g.output("y", g.constant(&[5.0, 6.0, 7.0]).unsqueeze(1).gather(indices));
+    });
+    for stray in [3.0, -1.0] {
+        let failure = session.submit(&[], &[Input::F32(&[0.0, stray])]).unwrap_err().to_string();
+        assert!(failure.contains("gather holds an index outside 0..3"), "{failure}");
+        session.submit(&[], &[Input::F32(&[2.0, 0.0])]).unwrap();
+        assert_eq!(session.output("y").unwrap(), [7.0, 5.0]);
+    }
+}
+
+#[test]
+#[ignore = "needs a Metal or Vulkan adapter"]
+fn the_numeric_checks_name_the_first_bad_number() {
+    let mut session = load(|g| {
+        let x = g.input("x", DType::F32, (g.count("rows", 4), 2));
+        g.output("y", (x * 1e30).named("large").tanh());
+    });
+    let x = [Input::F32(&[1.0, 2.0, 3.0, 1e30])];
+    session.submit(&[2], &x).unwrap();
+    assert_eq!(session.output("y").unwrap(), [1.0; 4]);
+    session.diagnostics().check_numbers = true;
+    let Err(Error::BadNumber(found)) = session.submit(&[2], &x) else { panic!("no bad number was found") };
+    assert_eq!((found.tensor.as_str(), &found.index[..]), ("large", &[1, 1][..]));
+}
+
+const SLOTS: usize = 1000;
+const CHANNELS: usize = 1024;
+
+/// Each result is its input plus the last one in that slot, which takes 4 KiB.
+fn adder(g: &Builder) {
+    let (x, slots) = (g.input("x", DType::F32, [1, CHANNELS]), g.input("slots", DType::I32, [1, 2]));
+    g.output(
+        "y",
+        x.causal_conv(g.full([CHANNELS, 2], 1.0), g.variable("history", [SLOTS, 1, CHANNELS]), slots).0,
+    );
+}
+
+fn add(session: &mut Session, x: f32, slots: [i32; 2]) -> Result<f32, Error> {
+    session.submit(&[], &[Input::F32(&[x; CHANNELS]), Input::I32(&slots)])?;
+    Ok(session.output("y")?[0])
+}
+
+#[test]
+#[ignore = "needs a Metal or Vulkan adapter"]
+fn state_keeps_what_it_held_as_it_grows() {
+    let session = &mut load(adder);
+    for slot in [0, 1, 9, 300] {
+        assert_eq!(add(session, slot as f32 + 1.0, [Slot::EMPTY, slot]).unwrap(), slot as f32 + 1.0);
+    }
+    assert_eq!(
+        [0, 9, 300, 700].map(|slot| add(session, 0.5, [slot, Slot::NONE]).unwrap()),
+        [1.5, 10.5, 301.5, 0.5]
+    );
+    let history = session.state("history").unwrap();
+    assert_eq!([9, 999].map(|slot| history[slot * CHANNELS]), [10.0, 0.0]);
+}
+
+#[test]
+#[ignore = "needs a Metal or Vulkan adapter"]
+fn a_full_device_is_an_error_that_loses_nothing() {
+    in_child(&[("KVERN_GPU_MEMORY", "5M")], || {
+        let session = &mut load(adder);
+        add(session, 3.0, [Slot::EMPTY, 600]).unwrap();
+        let failure = add(session, 1.0, [600, 999]).unwrap_err().to_string();
+        assert!(failure.contains("4096000 bytes for history: the device is full"), "{failure}");
+        assert_eq!(add(session, 1.0, [600, 0]).unwrap(), 4.0);
+    });
+}
