@@ -1,5 +1,6 @@
 //! One thread's share of a job's tasks. Its owner takes them from the front, and others from the back.
 
+use std::iter;
 use std::ops::Range;
 
 use super::sync::atomic::AtomicU64;
@@ -36,9 +37,10 @@ impl Lane {
         split(before).map(|[claimed, _]| claimed)
     }
 
-    /// Withdraws the unclaimed tasks, and returns how many they were.
+    /// Withdraws the unclaimed tasks, and returns how many they were. An empty lane is not written, since it
+    /// may be about to get its offer.
     pub fn cancel(&self) -> usize {
-        unpack(self.0.swap(0, Acquire)).len()
+        iter::from_fn(|| self.claim(true)).map(|claimed| claimed.len()).sum()
     }
 }
 
