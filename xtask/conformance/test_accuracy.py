@@ -62,7 +62,10 @@ def test_floats(smollm: Callable[[str], Path], smollm_folder: Path, record_prope
         )
 
 
-@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
+# SmolLM2's Q4_K_M has four types in it, Q8_0 among them.
+@pytest.mark.parametrize(
+    "mix", ["Q4_K_M", *(pytest.param(mix, marks=pytest.mark.exhaustive) for mix in ("Q8_0", "Q4_0"))]
+)
 def test_quantised(smollm: Callable[[str], Path], mix: str, tmp_path: Path, record_property: Record) -> None:
     ours, theirs = check_divergence(smollm(mix), tmp_path, record_property)
     check_perplexity(ours, theirs, QUANTISED_BAND, record_property)

@@ -26,7 +26,7 @@ SAMPLES = {
     "as Metal has them": TYPES[:3],
     "no feature": [*TYPES, "norm", "softmax", "sum, axis 2"],
     "small bindings": [*TYPES, "gather F16", "copy Q8_0", "IQ2_XS, 3"],
-    "every feature": [""],
+    "every feature": [*TYPES, ", 3×", "paged_attention F16", "Q8_0, decod", "delta", "conv", "rope", "norm"],
 }
 
 

@@ -33,17 +33,17 @@ impl Cross {
 ///
 /// Needs Linux, micromamba, the network, and Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
 #[derive(Args)]
-pub struct Arm {}
+pub struct Arm {
+    /// Keep the cases whose name holds this text, which may be repeated [default: all]
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+}
 
 impl Arm {
     const PLATFORM: &str = "aarch64-unknown-linux-gnu";
-    /// Each set; a processor that has nothing more, which must therefore choose it and run no other's code; and the
-    /// cases to run. The portable kernels have no code of Arm's own.
-    const SETS: [[&str; 3]; 3] = [
-        ["i8mm", "max,sve=off,pauth-impdef=on", ""],
-        ["dotprod", "neoverse-n1", ""],
-        ["portable", "cortex-a72", "Q4_K"],
-    ];
+    /// Each set, and a processor that has nothing more, which must therefore choose it and run no other's code.
+    const SETS: [[&str; 2]; 3] =
+        [["i8mm", "max,sve=off,pauth-impdef=on"], ["dotprod", "neoverse-n1"], ["portable", "cortex-a72"]];
 
     pub fn run(&self) -> Result {
         let mut build = cargo("build", Self::PLATFORM)?;
@@ -54,13 +54,13 @@ impl Arm {
         // Most of the time goes to the reference interpreter, on one thread.
         let outcomes = thread::scope(|scope| {
             let checks = Self::SETS
-                .map(|set| scope.spawn(move || Self::check(binary, set).map_err(|error| error.to_string())));
+                .map(|set| scope.spawn(move || self.check(binary, set).map_err(|error| error.to_string())));
             checks.map(|check| check.join().expect("a check does not panic"))
         });
         Ok(outcomes.into_iter().collect::<std::result::Result<(), _>>()?)
     }
 
-    fn check(binary: &Path, [set, processor, only]: [&str; 3]) -> Result {
+    fn check(&self, binary: &Path, [set, processor]: [&str; 2]) -> Result {
         let kvern = |arguments: &[&str]| {
             let mut qemu = Command::new("qemu-aarch64");
             qemu.args(["-L", "/usr/aarch64-linux-gnu", "-cpu", processor]).arg(binary).args(arguments);
@@ -71,7 +71,9 @@ impl Arm {
         if !devices.contains(&format!("{set} kernels")) {
             return Err(format!("{processor} did not choose the {set} kernels:\n{devices}").into());
         }
-        let report = kvern(&["check", "--only", only]).output()?;
+        // The portable kernels have no code of Arm's own.
+        let only = if set == "portable" { &["Q4_K, 3".into()] } else { &self.only[..] };
+        let report = kvern(&["check"]).args(only.iter().map(|text| format!("--only={text}"))).output()?;
         let lines = String::from_utf8_lossy(&report.stdout);
         lines.lines().filter(|line| !line.contains("  ok  ")).for_each(|line| eprintln!("{set}: {line}"));
         if !report.status.success() {
