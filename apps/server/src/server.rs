@@ -56,8 +56,9 @@ impl Server {
             Signals::new()?
         };
         let service = Arc::new(Service::new(offer, &worker, orders, shared.metrics.clone()));
-        log::info!("serving {} at http://{address}", service.offer.name);
         shared.phase.send_replace(Phase::Ready(service.clone()));
+        // Scripts wait for this line, so it follows the change.
+        log::info!("serving {} at http://{address}", service.offer.name);
         runtime.spawn(drain(signals, shared.clone(), service));
 
         let outcome = failure::catch(|| worker.work(&inbox, &shared.metrics));
