@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 import clients
+import gpus
 import smollm_gguf
 import tiny
 from programs import kvern, llama, run
@@ -88,6 +89,14 @@ def libkvern(tmp_path_factory: pytest.TempPathFactory) -> Path:
     prefix = tmp_path_factory.mktemp("libkvern")
     run(os.environ["KVERN_XTASK"], "library", prefix)
     return prefix
+
+
+@pytest.fixture(scope="session")
+def simulator(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The folder of the libraries that stand in for a CUDA card."""
+    folder = tmp_path_factory.mktemp("simulator")
+    gpus.build_simulator(folder)
+    return folder
 
 
 @pytest.fixture(params=os.environ["KVERN_WEIGHT_TYPES"].split())

@@ -8,8 +8,6 @@ use kvern_plan::{Backend, Error, Placement, Split};
 
 use crate::{gpu, host};
 
-const NO_CUDA: &str = "this version of kvern has no cuda back end";
-
 /// What a user can ask to run on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
@@ -94,7 +92,6 @@ pub fn list() -> Vec<Device> {
         DeviceChoice::Cpu => InstructionSet::chosen()
             .map(|set| format!("{} threads, {} kernels", host::cores(), set.name()))
             .map_err(|error| error.to_string()),
-        DeviceChoice::Cuda => Err(NO_CUDA.into()),
         _ => gpu::describe(choice).map_err(|error| error.to_string()),
     };
     DeviceChoice::ALL[1..].iter().map(|&choice| Device { choice, status: status(choice) }).collect()
@@ -117,8 +114,7 @@ pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Bac
     let device = match choice {
         DeviceChoice::Auto => gpu::trusted(&*host),
         DeviceChoice::Cpu => None,
-        DeviceChoice::Cuda => return Err(Error::Device(NO_CUDA.into())),
-        DeviceChoice::Metal | DeviceChoice::Vulkan => Some(gpu::open(choice)?),
+        DeviceChoice::Cuda | DeviceChoice::Metal | DeviceChoice::Vulkan => Some(gpu::open(choice)?),
     };
     Ok(match device {
         Some(device) => Box::new(Split { device, host, placement: options.placement.clone() }),

@@ -1,6 +1,7 @@
-//! Starts Metal or Vulkan.
+//! Starts CUDA, Metal or Vulkan.
 
 use kvern_base::log;
+use kvern_cuda::{Card, Cuda};
 use kvern_plan::{Backend, Error};
 use kvern_wgpu::{Adapter, Api, Gpu};
 
@@ -8,15 +9,22 @@ use crate::DeviceChoice;
 use crate::conformance::self_check;
 
 pub fn describe(choice: DeviceChoice) -> Result<String, Error> {
-    Ok(adapter(choice)?.description())
+    Ok(if choice == DeviceChoice::Cuda {
+        Card::first()?.description()
+    } else {
+        adapter(choice)?.description()
+    })
 }
 
 pub fn open(choice: DeviceChoice) -> Result<Box<dyn Backend>, Error> {
-    let adapter = adapter(choice).map_err(|cause| Error::Device(format!("cannot use {choice}: {cause}")))?;
-    Ok(Box::new(Gpu::open(&adapter)?))
+    let missing = |cause: Error| Error::Device(format!("cannot use {choice}: {cause}"));
+    Ok(match choice {
+        DeviceChoice::Cuda => Box::new(Cuda::open(&Card::first().map_err(missing)?)?),
+        _ => Box::new(Gpu::open(&adapter(choice).map_err(missing)?)?),
+    })
 }
 
-/// The system's GPU, if it has one that agrees with the CPU.
+/// The system's GPU, if it has one that agrees with the CPU. CUDA is not tried, as its kernels are untuned.
 pub fn trusted(cpu: &dyn Backend) -> Option<Box<dyn Backend>> {
     let adapter =
         Adapter::best(Api::NATIVE).inspect_err(|cause| log::debug!("no GPU is used: {cause}")).ok()?;

@@ -1,6 +1,6 @@
 //! What can go wrong between a finished graph and its results.
 
-use kvern_graph::BuildError;
+use kvern_graph::{BuildError, Node};
 
 use crate::BadNumber;
 
@@ -41,6 +41,28 @@ pub enum Error {
     /// The verifier rejected a plan, which is a fault in kvern.
     #[error("internal error: an execution plan is unsound: {0}")]
     Unsound(String),
+}
+
+impl Error {
+    /// A GPU was given a node that it cannot run.
+    #[doc(hidden)]
+    pub fn no_kernel(node: &Node) -> Self {
+        Self::Device(format!(
+            "the GPU has no kernel for this {} (built at {})",
+            node.op.name(),
+            node.location
+        ))
+    }
+
+    /// A GPU found that a node had been sent out of range by indices computed on it.
+    #[doc(hidden)]
+    pub fn stray_index(node: &Node, counts: &[usize]) -> Self {
+        let (op, limit) = (node.op.name(), node.picks().map_or(0, |(_, limit)| limit.at(counts)));
+        Self::Call(format!(
+            "an operand of {op} holds an index outside 0..{limit} (built at {})",
+            node.location
+        ))
+    }
 }
 
 impl From<BadNumber> for Error {

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use kvern_graph::{Graph, Node, Op, ValueId};
+use kvern_graph::{Graph, Node, Op, StateKind, ValueId, View};
+use kvern_quant::DType;
+
+use crate::Error;
 
 /// The first result of a run that was NaN or infinite.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +57,28 @@ impl BadNumber {
             sources: names.filter(|name| !name.is_empty()).collect(),
             location: location.to_string(),
         }
+    }
+}
+
+/// Checks what a step wrote on a GPU. `read` fetches as many of the value's first elements as there are, up to a limit.
+pub fn check_written(
+    graph: &Graph,
+    id: ValueId,
+    counts: &[usize],
+    read: impl FnOnce(usize) -> Result<Vec<f32>, Error>,
+) -> Result<(), Error> {
+    let value = &graph[id];
+    if value.dtype != DType::F32 || value.state_kind() == Some(StateKind::Pages) {
+        return Ok(());
+    }
+    let numbers =
+        read(if value.shape.is_gapless() { value.shape.len_at(counts) } else { value.shape.max_len() })?;
+    let op = graph.nodes().iter().find(|node| node.outputs.contains(&id)).expect("a step wrote it").op;
+    let view = View::whole(id, value.shape.clone());
+    let mut positions = view.positions(counts).take_while(|&at| at < numbers.len());
+    match positions.find(|&at| BadNumber::find(op, &numbers[at..=at]).is_some()) {
+        Some(at) => Err(BadNumber::new(graph, id, at, numbers[at]).into()),
+        None => Ok(()),
     }
 }
 

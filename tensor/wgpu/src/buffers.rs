@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use bytemuck::cast_slice;
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Op, Origin, StateKind, ValueId};
-use kvern_plan::{Error, Plan, first_values, stored_weight};
+use kvern_graph::{Graph, Origin, StateKind, ValueId};
+use kvern_plan::{Error, Plan, first_values, growth, stored_weight};
 use wgpu::BufferUsages;
 
 use crate::Gpu;
@@ -19,8 +19,6 @@ const STORAGE: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 /// Uploads wait after this many bytes, so that weights are never in the host's memory a second time.
 const UPLOAD_BYTES: usize = 32 << 20;
-/// A graph fits only if its state can then grow by this much, or to its full size.
-const HEADROOM: usize = 512 << 20;
 
 pub struct Buffers {
     gpu: Gpu,
@@ -76,9 +74,7 @@ impl Buffers {
             let pieces = sizes.into_iter().map(|bytes| gpu.buffer(&graph[id].name, bytes, STORAGE));
             buffers.lasting.insert(resource, pieces.collect::<Result<_, _>>()?);
         }
-        let growth: usize =
-            buffers.units.iter().map(|(&id, unit)| unit * (graph[id].shape[0].max() - 1)).sum();
-        let (room, part) = (growth.min(HEADROOM), gpu.settings.binding_bytes);
+        let (room, part) = (growth::headroom(graph, &buffers.units), gpu.settings.binding_bytes);
         let trial =
             (0..room).step_by(part).map(|at| gpu.buffer("a cache to grow", part.min(room - at), STORAGE));
         trial.collect::<Result<Vec<_>, _>>()?;
@@ -147,9 +143,8 @@ impl Buffers {
         if len * unit <= old.size() as usize {
             return Ok(false);
         }
-        let ample = (len + len / 4 + 4).min(graph[id].shape[0].max());
-        let allocate = |len: usize| gpu.buffer(&graph[id].name, len * unit, STORAGE);
-        let new = allocate(ample).or_else(|_| allocate(len))?;
+        let new =
+            growth::with_spare(&graph[id], len, |len| gpu.buffer(&graph[id].name, len * unit, STORAGE))?;
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
         encoder.copy_buffer_to_buffer(old, 0, &new, 0, old.size());
         gpu.queue.submit([encoder.finish()]);
@@ -158,16 +153,11 @@ impl Buffers {
     }
 }
 
-/// The size of a page or slot, if some state starts as zeros and only ops that name those use it.
+/// The size of a page or slot, if some state can grow.
 fn unit(graph: &Graph, state: ValueId, weights: &dyn TensorSource) -> Option<usize> {
     let value = &graph[state];
-    if value.state_kind() == Some(StateKind::Pages) {
-        return Some(page_bytes(value));
-    }
-    let is_empty = value.state_kind() == Some(StateKind::Variable) && weights.tensor(&value.name).is_none();
-    let is_only_recurred = graph.nodes().iter().all(|node| {
-        let others = &node.inputs[usize::from(matches!(node.op, Op::CausalConv | Op::DeltaRule))..];
-        others.iter().all(|view| graph.owner(view.value) != state)
-    });
-    (is_empty && is_only_recurred).then(|| value.max_bytes() / value.shape[0].max())
+    growth::can_grow(graph, state, weights).then(|| match value.state_kind() {
+        Some(StateKind::Pages) => page_bytes(value),
+        _ => value.max_bytes() / value.shape[0].max(),
+    })
 }

@@ -2,6 +2,8 @@
 
 use std::{env, fmt};
 
+use kvern_base::bytes_in;
+
 const WITHOUT: &str = "KVERN_GPU_WITHOUT";
 /// Shaders count bytes in 32 bits.
 const MAX_BINDING: u64 = 1 << 31;
@@ -74,16 +76,4 @@ impl Settings {
         let piece_bytes = bytes_in("KVERN_GPU_BINDING")?.min(binding_bytes);
         Ok(Self { features, binding_bytes, piece_bytes, memory_bytes: bytes_in("KVERN_GPU_MEMORY")? })
     }
-}
-
-/// No limit, unless the variable gives one.
-fn bytes_in(variable: &str) -> Result<usize, String> {
-    let text = env::var(variable).unwrap_or_default();
-    if text.is_empty() {
-        return Ok(usize::MAX);
-    }
-    let mut units = [("K", 10), ("M", 20), ("G", 30), ("", 0)].into_iter();
-    let bytes = units
-        .find_map(|(unit, shift)| text.strip_suffix(unit)?.parse::<usize>().ok()?.checked_mul(1 << shift));
-    bytes.ok_or_else(|| format!("{variable} is {text:?}, not a size such as 65536, 512M or 6G"))
 }

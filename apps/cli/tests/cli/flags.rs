@@ -72,7 +72,9 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
     ] {
         folder.kvern(line).fails_as_misuse(cause);
     }
-    folder.kvern("run M -p hi --device cuda").fails(&["cuda"]);
+    let mut without_a_card = folder.kvern("run M -p hi --device cuda");
+    without_a_card.0.env("CUDA_VISIBLE_DEVICES", "");
+    without_a_card.fails(&["cannot use cuda: NVIDIA's driver"]);
 }
 
 #[test]

@@ -47,8 +47,7 @@ struct Kernels {
 
 pub fn plan(graph: &Graph, features: Features, binding_bytes: usize) -> Result<Plan<Vec<Launch>>, Error> {
     if let Some(node) = graph.nodes().iter().find(|node| !can_run(graph, node)) {
-        let (op, location) = (node.op.name(), node.location);
-        return Err(Error::Device(format!("the GPU has no kernel for this {op} (built at {location})")));
+        return Err(Error::no_kernel(node));
     }
     Plan::new(&Kernels { features, binding_bytes }, graph)
 }

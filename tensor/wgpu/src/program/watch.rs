@@ -1,8 +1,7 @@
 //! The checks of a run: for stray indices, and of single steps while diagnostics look at them.
 
-use kvern_graph::{StateKind, ValueId, View};
-use kvern_plan::{BadNumber, Diagnostics, Error};
-use kvern_quant::DType;
+use kvern_graph::ValueId;
+use kvern_plan::{Diagnostics, Error, check_written};
 
 use super::Loaded;
 use super::readback::Readback;
@@ -30,28 +29,12 @@ impl Loaded {
         };
         let Some(node) = self.plan.graph().nodes().get(!fault as usize) else { return Ok(()) };
         self.gpu.queue.write_buffer(&self.buffers.fault, 0, &[0; 4]);
-        let (op, limit) = (node.op.name(), node.picks().map_or(0, |(_, limit)| limit.at(&self.counts)));
-        Err(Error::Call(format!(
-            "an operand of {op} holds an index outside 0..{limit} (built at {})",
-            node.location
-        )))
+        Err(Error::stray_index(node, &self.counts))
     }
 
     fn check_numbers(&self, id: ValueId) -> Result<(), Error> {
-        let (graph, buffer) = (self.plan.graph(), self.buffers.of(&self.plan, id));
-        let value = &graph[id];
-        if value.dtype != DType::F32 || value.state_kind() == Some(StateKind::Pages) {
-            return Ok(());
-        }
-        let len =
-            if value.shape.is_gapless() { value.shape.len_at(&self.counts) } else { value.shape.max_len() };
-        let numbers = Readback::once(&self.gpu, buffer, len.min(buffer.size() as usize / 4))?;
-        let op = graph.nodes().iter().find(|node| node.outputs.contains(&id)).expect("a step wrote it").op;
-        let view = View::whole(id, value.shape.clone());
-        let mut positions = view.positions(&self.counts).take_while(|&at| at < numbers.len());
-        match positions.find(|&at| BadNumber::find(op, &numbers[at..=at]).is_some()) {
-            Some(at) => Err(BadNumber::new(graph, id, at, numbers[at]).into()),
-            None => Ok(()),
-        }
+        let buffer = self.buffers.of(&self.plan, id);
+        let read = |len: usize| Readback::once(&self.gpu, buffer, len.min(buffer.size() as usize / 4));
+        check_written(self.plan.graph(), id, &self.counts, read)
     }
 }

@@ -1,14 +1,33 @@
-//! Faults in a run, and state that lasts from one to the next.
+//! What a GPU promises beyond the cases of `kvern check`. `KVERN_TEST_DEVICE` names one other than the system's own.
 
+use std::collections::HashMap;
+use std::env;
+use std::sync::mpsc;
+
+use kvern_base::log;
 use kvern_base::testing::in_child;
+use kvern_devices::DeviceOptions;
 use kvern_graph::{Builder, Slot};
 use kvern_plan::{Error, Input, Session};
 use kvern_quant::DType;
 
-use crate::load;
+fn device() -> String {
+    env::var("KVERN_TEST_DEVICE")
+        .unwrap_or(if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" }.into())
+}
+
+/// A session that submits whole runs.
+fn load(build: impl FnOnce(&Builder)) -> Session {
+    let (g, gpu) =
+        (Builder::new(), kvern_devices::open(device().parse().unwrap(), &DeviceOptions::default()));
+    build(&g);
+    let mut session = Session::new(&*gpu.unwrap(), g.finish().unwrap(), &HashMap::new()).unwrap();
+    session.diagnostics().check_numbers = false;
+    session
+}
 
 #[test]
-#[ignore = "needs a Metal or Vulkan adapter"]
+#[ignore = "needs a GPU, or a stand-in"]
 fn a_stray_computed_index_fails_that_run_alone() {
     let mut session = load(|g| {
         let indices = g.input("x", DType::F32, [2]).cast(DType::I32);
@@ -23,7 +42,7 @@ fn a_stray_computed_index_fails_that_run_alone() {
 }
 
 #[test]
-#[ignore = "needs a Metal or Vulkan adapter"]
+#[ignore = "needs a GPU, or a stand-in"]
 fn the_numeric_checks_name_the_first_bad_number() {
     let mut session = load(|g| {
         let x = g.input("x", DType::F32, (g.count("rows", 4), 2));
@@ -55,7 +74,7 @@ fn add(session: &mut Session, x: f32, slots: [i32; 2]) -> Result<f32, Error> {
 }
 
 #[test]
-#[ignore = "needs a Metal or Vulkan adapter"]
+#[ignore = "needs a GPU, or a stand-in"]
 fn state_keeps_what_it_held_as_it_grows() {
     let session = &mut load(adder);
     for slot in [0, 1, 9, 300] {
@@ -70,7 +89,7 @@ fn state_keeps_what_it_held_as_it_grows() {
 }
 
 #[test]
-#[ignore = "needs a Metal or Vulkan adapter"]
+#[ignore = "needs a GPU, or a stand-in"]
 fn a_full_device_is_an_error_that_loses_nothing() {
     in_child(&[("KVERN_GPU_MEMORY", "5M")], || {
         let session = &mut load(adder);
@@ -79,4 +98,36 @@ fn a_full_device_is_an_error_that_loses_nothing() {
         assert!(failure.contains("4096000 bytes for history: the device is full"), "{failure}");
         assert_eq!(add(session, 1.0, [600, 0]).unwrap(), 4.0);
     });
+}
+
+const TRACED: (&str, &str) = ("KVERN_GRAPH_DEBUG", "1");
+const STEPS: &str = "step 0: cos left\nstep 1: sin right (concurrent)\nstep 2: mul y\n";
+
+fn run_two_branches() {
+    let mut session = load(|g| {
+        let x = g.input("x", DType::F32, [1]);
+        g.output("y", x.cos().named("left") * x.sin().named("right"));
+    });
+    session.submit(&[], &[Input::F32(&[0.5])]).unwrap();
+    assert!((session.output("y").unwrap()[0] - 1_f32.sin() / 2.0).abs() < 1e-6);
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn the_trace_names_nodes_and_marks_those_that_share_a_wave() {
+    assert_eq!(in_child(&[TRACED], run_two_branches), STEPS);
+    assert_eq!(in_child(&[], run_two_branches), "");
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn with_a_callback_nothing_reaches_the_terminal() {
+    let stderr = in_child(&[TRACED], || {
+        let (sender, messages) = mpsc::channel();
+        log::set_callback(move |_, text| _ = sender.send(format!("{text}\n")));
+        run_two_branches();
+        let text: String = messages.try_iter().collect();
+        assert!(text.contains(STEPS) && text.contains(&format!("{} runs on", device())), "{text}");
+    });
+    assert_eq!(stderr, "");
 }

@@ -1,0 +1,64 @@
+//! Keeps compiled kernels on disk. A file that cannot be read or written only costs a compilation.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use kvern_base::log;
+use tempfile::NamedTempFile;
+
+pub fn folder() -> Option<PathBuf> {
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("kvern/cuda"))
+}
+
+/// What was kept under `key`, or else what `make` gives.
+pub fn kept<E>(
+    folder: &Path,
+    key: impl Hash,
+    make: impl FnOnce() -> Result<Vec<u8>, E>,
+) -> Result<Vec<u8>, E> {
+    let path = folder.join(format!("{:016x}.bin", digest(key)));
+    // The driver trusts what it is given, so a file ends with a checksum.
+    let file = fs::read(&path).unwrap_or_default();
+    if let Some((bytes, _)) =
+        file.split_last_chunk().filter(|(bytes, sum)| digest(bytes).to_le_bytes() == **sum)
+    {
+        return Ok(bytes.into());
+    }
+    let bytes = make()?;
+    let save = || -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut file = NamedTempFile::new_in(folder)?;
+        file.write_all(&[&bytes[..], &digest(&bytes[..]).to_le_bytes()].concat())?;
+        Ok(_ = file.persist(&path)?)
+    };
+    if let Err(cause) = save() {
+        log::warn!("cannot keep the compiled kernels in {}: {cause}", folder.display());
+    }
+    Ok(bytes)
+}
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_serves_its_own_key_until_it_is_damaged() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("new");
+        let get = |key: &str, made: &str| kept(&folder, key, || Ok::<_, ()>(made.into())).unwrap();
+        assert_eq!([get("a", "first"), get("a", "later")], [b"first"; 2]);
+        let file = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+        assert_eq!(get("b", "other"), b"other");
+        fs::write(&file, &fs::read(&file).unwrap()[1..]).unwrap();
+        assert_eq!([get("a", "again"), get("a", "later")], [b"again"; 2]);
+    }
+}

@@ -1,0 +1,80 @@
+"""Models give on each GPU what they give on the CPU."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpus
+import tiny
+from encoders import ENCODERS
+from families import FAMILIES
+from programs import ENVIRONMENT, KVERN, Argument, Record, answer, kvern, perplexity, run, scoring
+
+Device = tuple[str, str]
+CPU = ("--device", "cpu")
+# Between them, these have every kind of layer.
+SAMPLE = ("gemma4", "gpt-oss", "gpt2", "qwen35moe")
+
+
+@pytest.fixture(params=["vulkan", "cuda"])
+def gpu(request: pytest.FixtureRequest, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> Device:
+    gpus.provide(request.param, simulator, monkeypatch)
+    return "--device", request.param
+
+
+@pytest.mark.parametrize("gpu", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)], indirect=True)
+def test_a_real_model_answers(gpu: Device, smollm: Callable[[str], Path]) -> None:
+    assert "Paris" in answer(smollm("Q4_K_M"), *gpu)
+
+
+def distance(model: Path, *flags: Argument) -> tuple[float, int]:
+    """Return also how many nodes stayed on the CPU."""
+    command: list[Argument] = ["perplexity", *scoring(model, 1), *tiny.EXACT]
+    result = run(KVERN, *command, *flags, "-v")
+    kept = re.findall(rb"nodes run on \w+, and (\d+) on the cpu", result.stderr)[-1]
+    return abs(perplexity(result.stdout.decode()) / perplexity(kvern(*command, *CPU)) - 1), int(kept)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[] if name in SAMPLE else [pytest.mark.exhaustive]) for name in FAMILIES],
+)
+def test_each_family_scores_as_on_the_cpu(
+    gpu: Device, name: str, tmp_path: Path, record_property: Record
+) -> None:
+    FAMILIES[name].write(tmp_path)
+    found, kept = distance(tmp_path, *gpu)
+    record_property("distance from the CPU:", f"{found:.4%}")
+    assert found < tiny.BAND
+    assert kept == 0
+
+
+def test_bert_embeds_as_on_the_cpu(gpu: Device, tmp_path: Path) -> None:
+    flags: list[Argument] = [ENCODERS["bert"](tmp_path).folder, "--embd-output-format", "array", *tiny.EXACT]
+    text = "A mill grinds rye for the people of the valley.\nRye"
+    ours, expected = (json.loads(kvern("embed", *flags, "-p", text, *more)) for more in (gpu, CPU))
+    assert np.linalg.norm(np.subtract(ours, expected), axis=1).max() < tiny.BAND
+
+
+@pytest.mark.parametrize(("name", "flags"), [("gemma4", "-ngl 2"), ("gpt-oss", "--cpu-moe")])
+def test_a_part_is_offloaded(gpu: Device, name: str, flags: str, tmp_path: Path) -> None:
+    FAMILIES[name].write(tmp_path)
+    found, kept = distance(tmp_path, *gpu, *flags.split())
+    assert found < tiny.BAND
+    assert kept > 0
+
+
+def test_what_does_not_fit_stays_on_the_cpu(
+    gpu: Device, tiny_gguf: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    flags: list[Argument] = ["run", tiny_gguf, "-p", "The", "-n", "8", "--temp", "0", "-c", "32"]
+    monkeypatch.setitem(ENVIRONMENT, "KVERN_GPU_MEMORY", "2M")
+    result = run(KVERN, *flags, *gpu, "-v")
+    assert result.stdout.decode() == kvern(*flags, *CPU)
+    assert b"of weights stay on the cpu" in result.stderr
+    on_device, everywhere = re.findall(rb"(\d+) of (\d+) nodes run on", result.stderr)[-1]
+    assert 0 < int(on_device) < int(everywhere)

@@ -1,0 +1,41 @@
+"""`kvern check` on Vulkan, with and without the optional features. Needs an adapter, such as lavapipe."""
+
+from pathlib import Path
+
+import pytest
+
+import gpus
+from programs import ENVIRONMENT, Record
+
+SETTINGS = {
+    "every feature": {},
+    "as Metal has them": {"KVERN_GPU_WITHOUT": "int8"},
+    "no feature": {"KVERN_GPU_WITHOUT": "f16,subgroups,int8"},
+    "small bindings": {"KVERN_GPU_BINDING": "6K"},
+}
+# The cases whose code depends on a setting. Formats do not, so a few stand for them all.
+TYPES = ["Q4_K, 1", "Q6_K, 27", "Q6_K, 3", "F16, 27", "Q4_K, 29"]
+SAMPLES = {
+    "every feature": [""],
+    "as Metal has them": TYPES[:3],
+    "no feature": [*TYPES, "norm", "softmax", "sum, axis 2"],
+    "small bindings": [*TYPES, "gather F16", "copy Q8_0", "IQ2_XS, 3"],
+}
+
+
+@pytest.fixture(params=SETTINGS)
+def setting(request: pytest.FixtureRequest, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> str:
+    gpus.provide("vulkan", simulator, monkeypatch)
+    for name, value in SETTINGS[request.param].items():
+        monkeypatch.setitem(ENVIRONMENT, name, value)
+    return str(request.param)
+
+
+def test_a_sample_of_cases(setting: str, record_property: Record) -> None:
+    record_property("cases", gpus.check("vulkan", SAMPLES[setting]))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.usefixtures("setting")
+def test_every_case(record_property: Record) -> None:
+    record_property("cases", gpus.check("vulkan", []))
