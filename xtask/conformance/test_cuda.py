@@ -79,7 +79,7 @@ def test_every_case(record_property: Record) -> None:
 
 @pytest.mark.usefixtures("card")
 def test_faults_state_and_the_trace(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setitem(ENVIRONMENT, "KVERN_TEST_DEVICE", "cuda")
+    monkeypatch.setitem(ENVIRONMENT, "TEST_DEVICE", "cuda")
     manifest = Path(__file__).parents[2] / "Cargo.toml"
     output = run(
         "cargo", "test", "--manifest-path", manifest, "--workspace", "--test", "gpu_runs", "--", "--ignored"

@@ -1,4 +1,4 @@
-//! What a GPU promises beyond the cases of `kvern check`. `KVERN_TEST_DEVICE` names one other than the system's own.
+//! What a GPU promises beyond the cases of `kvern check`. `TEST_DEVICE` names one other than the system's own.
 
 use std::collections::HashMap;
 use std::env;
@@ -12,7 +12,7 @@ use kvern_plan::{Error, Input, Session};
 use kvern_quant::DType;
 
 fn device() -> String {
-    env::var("KVERN_TEST_DEVICE")
+    env::var("TEST_DEVICE")
         .unwrap_or(if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" }.into())
 }
 
