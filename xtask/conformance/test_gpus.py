@@ -16,8 +16,13 @@ from programs import ENVIRONMENT, KVERN, Argument, Record, answer, kvern, perple
 
 Device = tuple[str, str]
 CPU = ("--device", "cpu")
-# Between them, these have every kind of layer.
-SAMPLE = ("gemma4", "gpt-oss", "gpt2", "qwen35moe")
+# The simulator is slow, so CI gives it two families that have most kinds of layer between them.
+SCORED = [
+    pytest.param(device, name, marks=[] if is_sampled else [pytest.mark.exhaustive])
+    for device in ("vulkan", "cuda")
+    for name in FAMILIES
+    for is_sampled in [device == "vulkan" or name in {"gpt-oss", "qwen35"}]
+]
 
 
 @pytest.fixture(params=["vulkan", "cuda"])
@@ -39,10 +44,7 @@ def distance(model: Path, *flags: Argument) -> tuple[float, int]:
     return abs(perplexity(result.stdout.decode()) / perplexity(kvern(*command, *CPU)) - 1), int(kept)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[] if name in SAMPLE else [pytest.mark.exhaustive]) for name in FAMILIES],
-)
+@pytest.mark.parametrize(("gpu", "name"), SCORED, indirect=["gpu"])
 def test_each_family_scores_as_on_the_cpu(
     gpu: Device, name: str, tmp_path: Path, record_property: Record
 ) -> None:

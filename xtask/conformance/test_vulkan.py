@@ -13,7 +13,8 @@ SETTINGS = {
     "no feature": {"KVERN_GPU_WITHOUT": "f16,subgroups,int8"},
     "small bindings": {"KVERN_GPU_BINDING": "6K"},
 }
-# The cases whose code depends on a setting. Formats do not, so a few stand for them all.
+# The first setting gets every case, and the rest those whose code depends on them.
+# Formats do not, so a few stand for them all.
 TYPES = ["Q4_K, 1", "Q6_K, 27", "Q6_K, 3", "F16, 27", "Q4_K, 29"]
 SAMPLES = {
     "every feature": [""],
@@ -23,7 +24,7 @@ SAMPLES = {
 }
 
 
-@pytest.fixture(params=SETTINGS)
+@pytest.fixture
 def setting(request: pytest.FixtureRequest, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> str:
     gpus.provide("vulkan", simulator, monkeypatch)
     for name, value in SETTINGS[request.param].items():
@@ -31,11 +32,13 @@ def setting(request: pytest.FixtureRequest, simulator: Path, monkeypatch: pytest
     return str(request.param)
 
 
+@pytest.mark.parametrize("setting", SETTINGS, indirect=True)
 def test_a_sample_of_cases(setting: str, record_property: Record) -> None:
     record_property("cases", gpus.check("vulkan", SAMPLES[setting]))
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("setting", list(SETTINGS)[1:], indirect=True)
 @pytest.mark.usefixtures("setting")
 def test_every_case(record_property: Record) -> None:
     record_property("cases", gpus.check("vulkan", []))
