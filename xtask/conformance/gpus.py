@@ -33,5 +33,5 @@ def provide(device: str, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> No
 def check(device: str, only: list[str]) -> int:
     """Return the number of cases, which must all pass."""
     result = run(KVERN, "check", "--device", device, *(f"--only={text}" for text in only))
-    assert result.stderr == b""
+    assert all(b"lavapipe is only for tests" in line for line in result.stderr.splitlines())
     return result.stdout.count(b"  ok  ")

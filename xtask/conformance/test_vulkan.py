@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import gpus
-from programs import ENVIRONMENT, Record
+from programs import ENVIRONMENT, KVERN, Record, kvern, run
 
 SETTINGS = {
     "every feature": {},
@@ -42,3 +42,10 @@ def test_a_sample_of_cases(setting: str, record_property: Record) -> None:
 @pytest.mark.usefixtures("setting")
 def test_every_case(record_property: Record) -> None:
     record_property("cases", gpus.check("vulkan", []))
+
+
+@pytest.mark.parametrize("setting", ["every feature"], indirect=True)
+@pytest.mark.usefixtures("setting")
+def test_lavapipe_comes_with_a_warning() -> None:
+    messages = run(KVERN, "check", "--device", "vulkan", "--only", "iota").stderr
+    assert (b"only for tests" in messages) == ("llvmpipe" in kvern("devices"))

@@ -18,10 +18,16 @@ pub fn describe(choice: DeviceChoice) -> Result<String, Error> {
 
 pub fn open(choice: DeviceChoice) -> Result<Box<dyn Backend>, Error> {
     let missing = |cause: Error| Error::Device(format!("cannot use {choice}: {cause}"));
-    Ok(match choice {
-        DeviceChoice::Cuda => Box::new(Cuda::open(&Card::first().map_err(missing)?)?),
-        _ => Box::new(Gpu::open(&adapter(choice).map_err(missing)?)?),
-    })
+    if choice == DeviceChoice::Cuda {
+        return Ok(Box::new(Cuda::open(&Card::first().map_err(missing)?)?));
+    }
+    let adapter = adapter(choice).map_err(missing)?;
+    if adapter.description().starts_with("llvmpipe") {
+        log::warn!(
+            "lavapipe is only for tests: it cuts long loops short, which spoils very long steps and contexts"
+        );
+    }
+    Ok(Box::new(Gpu::open(&adapter)?))
 }
 
 /// The system's GPU, if it has one that agrees with the CPU. CUDA is not tried, as its kernels are untuned.

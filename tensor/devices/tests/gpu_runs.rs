@@ -12,8 +12,7 @@ use kvern_plan::{Error, Input, Session};
 use kvern_quant::DType;
 
 fn device() -> String {
-    env::var("TEST_DEVICE")
-        .unwrap_or(if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" }.into())
+    env::var("TEST_DEVICE").unwrap_or(if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" }.into())
 }
 
 /// A session that submits whole runs.
@@ -115,8 +114,9 @@ fn run_two_branches() {
 #[test]
 #[ignore = "needs a GPU, or a stand-in"]
 fn the_trace_names_nodes_and_marks_those_that_share_a_wave() {
-    assert_eq!(in_child(&[TRACED], run_two_branches), STEPS);
-    assert_eq!(in_child(&[], run_two_branches), "");
+    let warning = in_child(&[], run_two_branches);
+    assert!(warning.lines().all(|line| line.contains("lavapipe is only for tests")), "{warning}");
+    assert_eq!(in_child(&[TRACED], run_two_branches), warning + STEPS);
 }
 
 #[test]
