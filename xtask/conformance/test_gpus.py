@@ -62,12 +62,14 @@ def test_bert_embeds_as_on_the_cpu(gpu: Device, tmp_path: Path) -> None:
     assert np.linalg.norm(np.subtract(ours, expected), axis=1).max() < tiny.BAND
 
 
-@pytest.mark.parametrize(("name", "flags"), [("gemma4", "-ngl 2"), ("gpt-oss", "--cpu-moe")])
+@pytest.mark.parametrize("name", ["gemma4", "gpt-oss"])
+@pytest.mark.parametrize("flags", ["-ngl 2", "--cpu-moe"])
 def test_a_part_is_offloaded(gpu: Device, name: str, flags: str, tmp_path: Path) -> None:
     FAMILIES[name].write(tmp_path)
     found, kept = distance(tmp_path, *gpu, *flags.split())
     assert found < tiny.BAND
-    assert kept > 0
+    # This Gemma has no experts to keep.
+    assert (kept == 0) == ((name, flags) == ("gemma4", "--cpu-moe"))
 
 
 def test_what_does_not_fit_stays_on_the_cpu(

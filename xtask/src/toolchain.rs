@@ -72,7 +72,7 @@ impl Arm {
             return Err(format!("{processor} did not choose the {set} kernels:\n{devices}").into());
         }
         // The portable kernels have no code of Arm's own.
-        let only = if set == "portable" { &["Q4_K, 3".into()] } else { &self.only[..] };
+        let only = if set == "portable" { &["Q4_K".into()] } else { &self.only[..] };
         let report = kvern(&["check"]).args(only.iter().map(|text| format!("--only={text}"))).output()?;
         let lines = String::from_utf8_lossy(&report.stdout);
         lines.lines().filter(|line| !line.contains("  ok  ")).for_each(|line| eprintln!("{set}: {line}"));
