@@ -21,6 +21,8 @@ QUESTION = "What is the capital of France?"
 CONTEXT, CHUNKS = 512, 4
 # The scored chunks end before this character, so no importance comes from them.
 HELD_OUT = 12_000
+# On a busy machine these programs can exit before their logging thread has written the result.
+RESULTS = {"perplexity": "Final estimate|Maximum KLD", "embedding": r"(?m)\]\]$"}
 
 # Both programs take settings from variables, which would change what is judged.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
@@ -54,8 +56,12 @@ def kvern(*arguments: Argument, stdin: str = "") -> str:
 
 def llama(program: str, *arguments: Argument) -> str:
     """All that one of llama.cpp's programs prints."""
-    result = run(LLAMA_CPP / f"llama-{program}", *arguments)
-    return (result.stdout + result.stderr).decode(errors="replace")
+    for _ in range(8):
+        result = run(LLAMA_CPP / f"llama-{program}", *arguments)
+        output = (result.stdout + result.stderr).decode(errors="replace")
+        if re.search(RESULTS.get(program, ""), output):
+            return output
+    raise RuntimeError(f"llama-{program} never printed its result:\n{output[-2000:]}")
 
 
 def tool(name: str, *arguments: Argument) -> str:

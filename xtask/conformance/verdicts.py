@@ -17,7 +17,7 @@ def of_text(model: Path, chunks: int = CHUNKS) -> float:
     """The perplexity."""
 
     def ask() -> list[float]:
-        return [perplexity(score(model, "Final estimate", chunks=chunks))]
+        return [perplexity(llama("perplexity", *scoring(model, chunks)))]
 
     return kept(f"{chunks} chunks", model, ask)[0]
 
@@ -30,7 +30,7 @@ def against(model: Path, wide: Path) -> list[float]:
         llama("perplexity", *scoring(wide), *logits)
         # On larger batches conda-forge's build widens the weights for BLAS, and its kernels would not run.
         batch = [] if IS_NATIVE else ["-ub", "16"]
-        output = score(model, "Maximum KLD", *logits, "--kl-divergence", *batch)
+        output = llama("perplexity", *scoring(model), *logits, "--kl-divergence", *batch)
         return [figure(r"Mean PPL\(Q\) +:", output), divergence(output)]
 
     return kept("widened", model, ask)
@@ -44,21 +44,9 @@ def from_floats(model: Path, floats: Path) -> float:
         if not logits.exists():
             llama("perplexity", *scoring(floats), "--kl-divergence-base", logits)
         flags = ["--kl-divergence-base", str(logits), "--kl-divergence"]
-        return [divergence(score(model, "Maximum KLD", *flags))]
+        return [divergence(llama("perplexity", *scoring(model), *flags))]
 
     return kept("quantised", model, ask)[0]
-
-
-def score(model: Path, ending: str, *flags: str, chunks: int = CHUNKS) -> str:
-    """What llama-perplexity prints, up to `ending` at least.
-
-    On a busy machine it can exit before its logging thread has written the result.
-    """
-    for _ in range(4):
-        output = llama("perplexity", *scoring(model, chunks), *flags)
-        if ending in output:
-            return output
-    raise RuntimeError(f"llama-perplexity never printed {ending!r}:\n{output[-2000:]}")
 
 
 def kept(question: str, model: Path, ask: Callable[[], list[float]]) -> list[float]:
