@@ -2,12 +2,13 @@
 
 mod answer;
 mod generate_options;
+mod message;
 mod model;
 
 pub use answer::Answer;
 pub use generate_options::GenerateOptions;
 pub use kvern_engine::Finish;
-pub use kvern_text::{Message, Role};
+pub use message::{Message, Role};
 pub use model::{Model, ModelOptions};
 
 use crate::{Error, ErrorKind};

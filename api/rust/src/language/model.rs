@@ -167,7 +167,8 @@ impl Model {
         if messages.is_empty() {
             return Err(Error::argument("the conversation has no messages"));
         }
-        template.prompt(self.files.tokenizer(), messages, &options.for_template()).map_err(Error::argument)
+        let messages: Vec<_> = messages.iter().map(Message::for_template).collect();
+        template.prompt(self.files.tokenizer(), &messages, &options.for_template()).map_err(Error::argument)
     }
 
     fn start(
