@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use clap::Args;
 
 use crate::Result;
-use crate::workspace::{run, target, xtask};
+use crate::workspace::{root, run, target, xtask};
 
 /// The name that programs load the shared library by, and the linker's flag that records it. The number rises
 /// only if a program built against an older header would break.
@@ -21,7 +21,7 @@ const SHARED: (&str, &str) = if cfg!(target_os = "macos") {
 #[derive(Args)]
 pub struct Library {
     /// The folder that gets include/, lib/ and lib/pkgconfig/, such as /usr/local
-    prefix: PathBuf,
+    pub prefix: PathBuf,
 }
 
 impl Library {
@@ -41,7 +41,7 @@ impl Library {
         let (needs, suffix) = (fs::read_to_string(needs)?, env::consts::DLL_SUFFIX);
 
         for (from, to) in [
-            (xtask().join("../api/c/include/kvern.h"), "include/kvern.h"),
+            (root().join("api/c/include/kvern.h"), "include/kvern.h"),
             (built.join("libkvern_c.a"), "lib/libkvern.a"),
             (built.join(format!("libkvern_c{suffix}")), &format!("lib/{shared}")),
         ] {

@@ -5,9 +5,12 @@
 mod compare;
 mod conda;
 mod decode;
+mod dist;
+mod fuzz;
 mod judges;
 mod library;
 mod soak;
+mod surface;
 mod toolchain;
 mod workspace;
 
@@ -28,7 +31,10 @@ enum Task {
     CompareTorch(compare::CompareTorch),
     Conformance(judges::Conformance),
     Soak(soak::Soak),
+    Fuzz(fuzz::Fuzz),
     Library(library::Library),
+    Dist(dist::Dist),
+    Surface(surface::Surface),
     Python(judges::Python),
     Sanitize(toolchain::Sanitize),
     Cross(toolchain::Cross),
@@ -45,7 +51,10 @@ fn main() -> ExitCode {
         Task::CompareTorch(task) => task.run(),
         Task::Conformance(task) => task.run(),
         Task::Soak(task) => task.run(),
+        Task::Fuzz(task) => task.run(),
         Task::Library(task) => task.run(),
+        Task::Dist(task) => task.run(),
+        Task::Surface(task) => task.run(),
         Task::Python(task) => task.run(),
         Task::Sanitize(task) => task.run(),
         Task::Cross(task) => task.run(),

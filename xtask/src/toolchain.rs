@@ -1,7 +1,7 @@
 //! Checks that need more of Rust than a default install has. They use the oldest compiler that kvern supports.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, thread};
 
@@ -15,17 +15,21 @@ const CONDA_PACKAGES: &[&str] = &[
     "rust-src=1.94.0",
     "rust-std-aarch64-apple-darwin=1.94.0",
     "rust-std-aarch64-unknown-linux-gnu=1.94.0",
+    "rust-std-x86_64-pc-windows-msvc=1.94.0",
 ];
+pub const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
 
-/// Type-check the workspace and its tests for macOS
+/// Type-check the workspace and its tests for Linux on Arm, macOS and Windows
 ///
-/// Needs Linux, micromamba and the network.
+/// Needs Linux, micromamba, the network, and Debian's gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 #[derive(Args)]
 pub struct Cross {}
 
 impl Cross {
     pub fn run(&self) -> Result {
-        run(cargo("check", "aarch64-apple-darwin")?.args(["--workspace", "--all-targets"]))
+        let mut check = cargo("check", ARM_LINUX)?;
+        check.args(["--target", "aarch64-apple-darwin", "--target", "x86_64-pc-windows-msvc"]);
+        run(check.args(["--workspace", "--all-targets"]))
     }
 }
 
@@ -40,17 +44,16 @@ pub struct Arm {
 }
 
 impl Arm {
-    const PLATFORM: &str = "aarch64-unknown-linux-gnu";
     /// Each set, and a processor that has nothing more, which must therefore choose it and run no other's code.
     const SETS: [[&str; 2]; 3] =
         [["i8mm", "max,sve=off,pauth-impdef=on"], ["dotprod", "neoverse-n1"], ["portable", "cortex-a72"]];
 
     pub fn run(&self) -> Result {
-        let mut build = cargo("build", Self::PLATFORM)?;
+        let mut build = cargo("build", ARM_LINUX)?;
         build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
         build.args(["--package", "kvern-cli", "--no-default-features"]);
         run(build.args(["--config", "profile.dev.package.'*'.opt-level=0"]))?;
-        let binary = &target()?.join("toolchain-builds").join(Self::PLATFORM).join("debug/kvern");
+        let binary = &builds()?.join(ARM_LINUX).join("debug/kvern");
         // Most of the time goes to the reference interpreter, on one thread.
         let outcomes = thread::scope(|scope| {
             let checks = Self::SETS
@@ -121,11 +124,17 @@ fn sanitized_tests() -> Result<Command> {
     Ok(cargo)
 }
 
-fn cargo(command: &str, platform: &str) -> Result<Command> {
+/// The target folder of this compiler's builds.
+pub fn builds() -> Result<PathBuf> {
+    Ok(target()?.join("toolchain-builds"))
+}
+
+pub fn cargo(command: &str, platform: &str) -> Result<Command> {
     let programs = conda::environment("toolchain", CONDA_PACKAGES, "", |_| Ok(()))?.join("bin");
     let mut cargo = Command::new(programs.join("cargo"));
     cargo.args([command, "--locked", "--target", platform]).current_dir(xtask());
-    cargo.env("CARGO_TARGET_DIR", target()?.join("toolchain-builds")).env("RUSTC", programs.join("rustc"));
+    cargo.env("CARGO_TARGET_DIR", builds()?).env("RUSTC", programs.join("rustc"));
+    cargo.env("RUSTDOC", programs.join("rustdoc"));
     // conda-forge's compiler would look for conda-forge's linker.
     cargo.env(format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_LINKER", env::consts::ARCH.to_uppercase()), "cc");
     Ok(cargo)

@@ -11,9 +11,19 @@ pub fn xtask() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The workspace's folder.
+pub fn root() -> &'static Path {
+    xtask().parent().expect("xtask is in the workspace")
+}
+
 /// Cargo's target folder, wherever it is set to be: this program is `debug/xtask` in it.
 pub fn target() -> Result<PathBuf> {
     Ok(env::current_exe()?.ancestors().nth(2).ok_or("xtask is not in a target folder")?.into())
+}
+
+/// The platform that the compiler runs on, such as `x86_64-unknown-linux-gnu`.
+pub fn host() -> Result<String> {
+    Ok(output(Command::new("rustc").args(["--print", "host-tuple"]))?.trim().into())
 }
 
 /// The `kvern` under test.

@@ -21,11 +21,11 @@ fn generate() -> String {
 #[test]
 fn the_header_is_current() {
     let (path, header) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("include/kvern.h"), generate());
-    if env::var_os("KVERN_UPDATE_HEADER").is_some() {
+    if env::var_os("KVERN_UPDATE_SNAPSHOTS").is_some() {
         fs::write(&path, &header).unwrap();
     }
     let is_current = fs::read_to_string(path).unwrap().lines().eq(header.lines());
-    assert!(is_current, "kvern.h is out of date: run this test with KVERN_UPDATE_HEADER=1");
+    assert!(is_current, "kvern.h is out of date: run this test with KVERN_UPDATE_SNAPSHOTS=1");
 }
 
 #[test]

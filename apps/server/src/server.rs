@@ -44,6 +44,11 @@ impl Server {
         Ok(Self { address, shared, runtime: handle, http })
     }
 
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// Runs the model on this thread, until SIGTERM or Ctrl-C and the drain that follows.
     ///
     /// # Panics
