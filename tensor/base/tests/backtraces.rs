@@ -52,12 +52,14 @@ impl Debuggers {
 
     fn new(scripts: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        symlink("/bin/sleep", folder.path().join("sleep")).unwrap();
         for (name, script) in scripts {
             // A link, since a program that was just written is busy while another test's child holds it open.
             symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mock_debugger"), folder.path().join(name))
                 .unwrap();
             fs::write(folder.path().join(format!("{name}.sh")), script).unwrap();
+        }
+        if scripts.iter().all(|(name, _)| *name != "sleep") {
+            symlink("/bin/sleep", folder.path().join("sleep")).unwrap();
         }
         Self(folder)
     }
@@ -121,10 +123,13 @@ fn the_native_trace_stands_in_for_debuggers_that_fail_or_are_missing() {
 
 #[test]
 fn a_debugger_that_stops_the_process_and_hangs_runs_out_of_time() {
-    let hangs = "kill -s STOP $target; exec sleep 3600";
-    let (report, calls) = Debuggers::new(&[("gdb", hangs)]).report_on_request(DEBUGGER);
+    let hangs = r#"kill -s STOP $target; : > "${0%/*}/stopped"; exec /bin/sleep 3600"#;
+    // The ten seconds pass as soon as the process has stopped.
+    let clock =
+        r#"echo "for $1" >> "${0%/*}/calls"; until [ -e "${0%/*}/stopped" ]; do /bin/sleep 0.1; done"#;
+    let (report, calls) = Debuggers::new(&[("gdb", hangs), ("sleep", clock)]).report_on_request(DEBUGGER);
     assert_native(&report, "Neither gdb nor lldb");
-    assert_eq!(calls, "gdb\n");
+    assert!(calls.matches("gdb\n").count() == 1 && calls.contains("for 10\n"), "{calls}");
 }
 
 #[test]

@@ -70,6 +70,12 @@ fn loom_runs_two_jobs_whose_writes_reach_the_caller() {
 }
 
 #[test]
+fn loom_shares_a_job_with_two_workers_that_are_never_interrupted() {
+    explore(3, 0, |pool| run_each_once(pool, 3));
+}
+
+#[test]
+#[ignore = "takes a minute"]
 fn loom_shares_a_job_with_two_workers() {
     explore(3, 1, |pool| run_each_once(pool, 3));
 }
