@@ -17,7 +17,7 @@ macro_rules! dtypes {
         }
 
         impl DType {
-            /// Every type.
+            /// Every type. Later versions may add more, at any place.
             pub const ALL: &[DType] = &[$(DType::$name),*];
 
             /// The name that GGUF tools print, such as `Q4_K`.
@@ -102,6 +102,7 @@ impl DType {
 
     /// The largest of `values` in magnitude, if that is not finite or is too large for this type. Encoders
     /// would clip it, or let it spoil its block.
+    #[doc(hidden)]
     pub fn out_of_range(self, values: &[f32]) -> Option<f32> {
         // Block formats keep their scales and minimums in half precision.
         let limit = if self == Self::F16 || self.is_quantised() { half::f16::MAX.to_f32() } else { f32::MAX };
@@ -119,7 +120,8 @@ impl DType {
         (self.codec().decode)(bytes, values);
     }
 
-    /// Encodes whole blocks, taking each scale from the extremes of its values.
+    /// Encodes whole blocks, taking each scale from the extremes of its values. A value that is not finite spoils
+    /// its whole block, except in `MXFP4` and `I32`, which hold only finite numbers.
     ///
     /// # Panics
     /// If `bytes` does not have room for exactly `values.len()` elements.
@@ -131,8 +133,7 @@ impl DType {
     /// how much each value's error counts, beside the others of its block; it is finite and not negative.
     ///
     /// ```
-    /// use kvern_quant::DType;
-    ///
+    /// # use kvern_quant::DType;
     /// let values: Vec<f32> = (0..32).map(|i| (i as f32).sin()).collect();
     /// let importance: Vec<f32> = (0..32).map(|i| if i == 3 { 1000.0 } else { 1.0 }).collect();
     /// let mut bytes = [0; 18];
@@ -154,6 +155,9 @@ impl DType {
     }
 
     /// [`decode`](Self::decode) into a new vector.
+    ///
+    /// # Panics
+    /// If `bytes` is not whole blocks.
     pub fn decode_to_vec(self, bytes: &[u8]) -> Vec<f32> {
         let mut values = vec![0.0; bytes.len() / self.block_bytes() * self.block_len()];
         self.decode(bytes, &mut values);
@@ -161,6 +165,9 @@ impl DType {
     }
 
     /// [`encode`](Self::encode) into a new vector.
+    ///
+    /// # Panics
+    /// If `values` is not whole blocks.
     pub fn encode_to_vec(self, values: &[f32]) -> Vec<u8> {
         let mut bytes = vec![0; values.len() / self.block_len() * self.block_bytes()];
         self.encode(values, &mut bytes);

@@ -33,3 +33,17 @@ fn sizes_need_whole_blocks_and_never_overflow() {
     assert_eq!(DType::Q4_K.bytes_for(576), None);
     assert_eq!(DType::F32.bytes_for(usize::MAX / 2), None);
 }
+
+#[test]
+fn what_is_not_finite_reaches_its_own_block_and_no_other() {
+    for &dtype in DType::ALL.iter().filter(|dtype| !matches!(dtype, DType::I32 | DType::MXFP4)) {
+        for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            let mut values = [0.5; 768];
+            values[300] = bad;
+            for (at, value) in dtype.decode_to_vec(&dtype.encode_to_vec(&values)).into_iter().enumerate() {
+                let is_apart = at / dtype.block_len() != 300 / dtype.block_len();
+                assert_eq!(value.is_finite(), is_apart, "{dtype} with {bad}, at {at}");
+            }
+        }
+    }
+}

@@ -160,6 +160,30 @@ fn state_is_checked_as_it_is_stored() {
 }
 
 #[test]
+fn quantised_pages_hide_no_nan_from_attention() {
+    for dtype in [DType::Q8_0, DType::Q4_0] {
+        let g = Builder::new();
+        let slots = g.input("slots", DType::I32, [1]);
+        let [keys, values] = ["keys", "values"].map(|name| {
+            g.pages(name, dtype, [1, 1, 32, 32]).write_rows(g.input(name, DType::F32, [1, 1, 32]), slots)
+        });
+        let map = PageMap {
+            spans: g.input("spans", DType::I32, [1, 3]),
+            page_table: g.input("pages", DType::I32, [1, 1]),
+        };
+        g.output("y", g.full([1, 1, 32], 1.0).paged_attention(keys, values, map, 1.0));
+        let mut session = load(&cpu(1), &g.finish().unwrap(), false);
+
+        let (sound, mut spoilt) = ([0.5; 32], [0.5; 32]);
+        spoilt[7] = f32::NAN;
+        for (key, value, is_nan) in [(spoilt, sound, true), (sound, spoilt, true), (sound, sound, false)] {
+            session.submit(&[], &[I32(&[0]), F32(&key), F32(&value), I32(&[0, 0, 1]), I32(&[0])]).unwrap();
+            assert_eq!(session.output("y").unwrap()[7].is_nan(), is_nan, "{dtype}");
+        }
+    }
+}
+
+#[test]
 fn a_mask_is_no_fault_but_a_row_that_it_hides_entirely_is() {
     let g = Builder::new();
     let x = g.input("x", DType::F32, [1, 2, 2]);

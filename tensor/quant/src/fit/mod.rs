@@ -78,8 +78,13 @@ impl<L: Levels> Grid<L> {
             let [sub_scales, minimums] = [scales.sub_scale, scales.minimum].map(|all| all.map(|n| n as i8));
             for (index, block) in blocks.iter_mut().enumerate() {
                 let lane = index * per_block;
+                // Levels cannot hold what is not finite, so the scale passes it on.
+                let is_spoilt = matches!(effort, Effort::Plain)
+                    && !values[index * block_len..][..block_len]
+                        .iter()
+                        .fold(true, |all, value| all & value.is_finite());
                 let fit = Fit {
-                    scale: scales.scale[lane],
+                    scale: if is_spoilt { f32::NAN } else { scales.scale[lane] },
                     min_scale: scales.min_scale[lane],
                     sub_scales: &sub_scales[lane..][..per_block],
                     minimums: &minimums[lane..][..per_block],

@@ -62,9 +62,11 @@ fn write_scale(block: &mut [u8], at: usize, scale: f32) {
     block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
 }
 
-/// The value of largest magnitude, with its sign.
+/// The value of largest magnitude, with its sign. NaN ranks highest.
 pub(crate) fn extreme(values: &[f32]) -> f32 {
-    values.iter().fold(0.0, |best, &value| if value.abs() > best.abs() { value } else { best })
+    values
+        .iter()
+        .fold(0.0, |best, &value| if value.abs().to_bits() > best.abs().to_bits() { value } else { best })
 }
 
 /// The multiple of `step` in `low..=high` that is nearest to `value`.
