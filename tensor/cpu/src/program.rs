@@ -86,7 +86,9 @@ impl<I: Isa> Program for Loaded<I> {
         // Each step is spread over the threads, so those of a wave simply follow one another.
         self.plan.run(counts, diagnostics, |index, step| {
             let (nodes, scratch) = (&graph.nodes()[step.nodes.clone()], Area::Scratch(index));
-            check_computed_indices(graph, &nodes[0], counts, |value| self.memory.read().indices(value))?;
+            for node in nodes {
+                check_computed_indices(graph, node, counts, |value| self.memory.read().indices(value))?;
+            }
             // The pool is held for a step at a time, so that a log callback may run a graph of its own.
             let pool = &mut *lock(&self.pool);
             pool.expect(&self.forecasts[index]);

@@ -12,6 +12,9 @@ use super::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub struct Lane(AtomicU64);
 
 impl Lane {
+    /// No range may end later.
+    pub const MAX_TASKS: usize = u32::MAX as usize;
+
     /// The lane must be empty. Whoever claims a task sees all that was written before this.
     pub fn offer(&self, tasks: Range<usize>) {
         self.0.store(pack(tasks), Release);
@@ -45,8 +48,7 @@ impl Lane {
 }
 
 fn pack(tasks: Range<usize>) -> u64 {
-    let end = u32::try_from(tasks.end).expect("a job has fewer than 2³² tasks");
-    u64::from(end) << 32 | tasks.start as u64
+    (tasks.end as u64) << 32 | tasks.start as u64
 }
 
 fn unpack(word: u64) -> Range<usize> {

@@ -89,6 +89,8 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return work(0..tasks, &mut self.caller.workspace);
         }
+        // Nothing may unwind once a lane has its offer, since workers then hold the job.
+        assert!(tasks <= Lane::MAX_TASKS, "a job has fewer than 2³² tasks");
         let (shared, job) = (&*self.shared, Job { work, next: self.next.clone() });
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
         shared.unfinished.store(tasks, Relaxed);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kvern_files::StoredTensor;
-use kvern_graph::{AdamW, Builder, Graph, Optimizer, Sgd, Slot};
+use kvern_graph::{Activation, AdamW, Builder, Graph, Optimizer, Sgd, Slot};
 use kvern_plan::Input::{F32, I32};
 use kvern_plan::{Backend, Reference, Session};
 use kvern_quant::DType;
@@ -165,4 +165,17 @@ fn indices_keep_their_bits_and_computed_ones_are_bounded() {
         let message = session.submit(&[], &[I32(&[1, 0, 2, 0])]).unwrap_err().to_string();
         assert!(message.starts_with("an operand of gather holds 2, which is outside 0..2"), "{message}");
     }
+}
+
+#[test]
+fn computed_indices_are_bounded_by_each_product_of_a_fused_step() {
+    let g = Builder::new();
+    let (x, picks) = (g.full([1, 1, 4], 1.0).copy(), g.input("pick", DType::I32, [1, 1]).copy());
+    let [gate, up] = [("gate", 3), ("up", 2)]
+        .map(|(name, experts)| x.expert_linear(g.weight(name, DType::F32, [experts, 4, 4]), picks));
+    g.output("y", gate.glu(up, Activation::Silu));
+
+    let message =
+        load(&cpu(1), &g.finish().unwrap(), true).submit(&[], &[I32(&[2])]).unwrap_err().to_string();
+    assert!(message.contains("holds 2, which is outside 0..2"), "{message}");
 }
