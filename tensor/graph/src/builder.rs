@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::fmt;
 use std::panic::Location;
 
 use kvern_quant::DType;
@@ -202,5 +203,11 @@ impl Builder {
     pub(crate) fn whole(&self, value: ValueId) -> Tensor<'_> {
         let shape = self.graph.borrow()[value].shape.clone();
         self.tensor(View::whole(value, shape))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("mistake", &self.mistake()).finish_non_exhaustive()
     }
 }

@@ -122,6 +122,7 @@ pub enum Activation {
     Sigmoid,
 }
 
+#[doc(hidden)]
 impl From<Activation> for Unary {
     fn from(activation: Activation) -> Self {
         match activation {
@@ -136,6 +137,7 @@ impl From<Activation> for Unary {
 
 /// Which elements RoPE turns together, among the first `2n` of a head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pairing {
     /// `2i` with `2i + 1`, as in GGUF's llama.
     Adjacent,

@@ -5,8 +5,8 @@
 use crate::builder::{Attempt, require};
 use crate::{Builder, Op, Operand, Tensor};
 
-/// A rule that moves parameters against their gradients.
-pub trait Optimizer {
+/// A rule that moves parameters against their gradients. Other crates cannot implement it.
+pub trait Optimizer: Rule {
     /// Updates each parameter from the gradient beside it, at a learning `rate` that is a number or `[1]`.
     /// Returns their next versions, for these can no longer be read.
     #[track_caller]
@@ -39,8 +39,10 @@ pub trait Optimizer {
             Ok(Vec::new())
         });
     }
+}
 
-    #[doc(hidden)]
+/// What an optimizer does to one parameter. It is not exported, which seals [`Optimizer`].
+pub trait Rule {
     fn step<'g>(
         &self,
         g: &'g Builder,
@@ -52,6 +54,7 @@ pub trait Optimizer {
 
 /// Stochastic gradient descent, as in PyTorch. By default it has no momentum or weight decay.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use]
 pub struct Sgd {
     momentum: f32,
     weight_decay: f32,
@@ -74,7 +77,9 @@ impl Sgd {
     }
 }
 
-impl Optimizer for Sgd {
+impl Optimizer for Sgd {}
+
+impl Rule for Sgd {
     fn step<'g>(
         &self,
         g: &'g Builder,
@@ -97,6 +102,7 @@ impl Optimizer for Sgd {
 /// of 1e-8 and a weight decay of 0.01. It keeps the variables `NAME.mean`, `NAME.mean_square` and `NAME.shares`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
+#[must_use]
 pub struct AdamW {
     #[doc(hidden)]
     pub betas: [f32; 2],
@@ -134,7 +140,9 @@ impl AdamW {
     }
 }
 
-impl Optimizer for AdamW {
+impl Optimizer for AdamW {}
+
+impl Rule for AdamW {
     fn step<'g>(
         &self,
         g: &'g Builder,

@@ -1,7 +1,7 @@
 //! Shapes in NumPy order, whose dimensions may depend on counts that are known only at run time.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut, Mul};
+use std::ops::{Deref, Mul};
 
 /// The most axes a tensor may have.
 pub const MAX_RANK: usize = 6;
@@ -147,7 +147,7 @@ impl Shape {
     #[doc(hidden)]
     pub fn with(&self, axis: usize, dim: impl Into<Dim>) -> Shape {
         let mut shape = self.clone();
-        shape[axis] = dim.into();
+        shape.0[axis] = dim.into();
         shape
     }
 
@@ -155,7 +155,7 @@ impl Shape {
     pub(crate) fn broadcast(&self, other: &Shape) -> Option<Shape> {
         let (mut longer, shorter) =
             if self.len() >= other.len() { (self.clone(), other) } else { (other.clone(), self) };
-        for (long, &short) in longer.iter_mut().rev().zip(shorter.iter().rev()) {
+        for (long, &short) in longer.0.iter_mut().rev().zip(shorter.iter().rev()) {
             if long.constant() == Some(1) {
                 *long = short;
             } else if *long != short && short.constant() != Some(1) {
@@ -171,12 +171,6 @@ impl Deref for Shape {
 
     fn deref(&self) -> &[Dim] {
         &self.0
-    }
-}
-
-impl DerefMut for Shape {
-    fn deref_mut(&mut self) -> &mut [Dim] {
-        &mut self.0
     }
 }
 

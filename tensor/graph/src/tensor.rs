@@ -16,19 +16,25 @@ pub struct Tensor<'g> {
     pub(crate) index: usize,
 }
 
-/// A [`Tensor`], or an `f32` that stands for a tensor of any shape.
-pub trait Operand<'g>: Copy {
-    #[doc(hidden)]
+/// A [`Tensor`], or an `f32` that stands for a tensor of any shape. Other crates cannot implement it.
+pub trait Operand<'g>: ToTensor<'g> {}
+
+impl<'g> Operand<'g> for Tensor<'g> {}
+
+impl Operand<'_> for f32 {}
+
+/// It is not exported, which seals [`Operand`].
+pub trait ToTensor<'g>: Copy {
     fn tensor(self, builder: &'g Builder) -> Tensor<'g>;
 }
 
-impl<'g> Operand<'g> for Tensor<'g> {
+impl<'g> ToTensor<'g> for Tensor<'g> {
     fn tensor(self, _: &'g Builder) -> Self {
         self
     }
 }
 
-impl<'g> Operand<'g> for f32 {
+impl<'g> ToTensor<'g> for f32 {
     fn tensor(self, builder: &'g Builder) -> Tensor<'g> {
         builder.constant(&[self])
     }

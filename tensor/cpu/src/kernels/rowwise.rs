@@ -85,6 +85,7 @@ pub fn rope<I: Isa>(isa: I, pairing: Pairing, x: &mut [f32], [cosines, sines]: [
                     (*a, *b) = turn(*a, *b, angle);
                 }
             }
+            _ => unreachable!("{pairing:?} has no kernel"),
         }
     });
 }

@@ -3,6 +3,7 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use crate::functions::unary_functions;
+use crate::tensor::ToTensor;
 use crate::{Binary, Op, Operand, Tensor, Unary};
 
 macro_rules! unary_methods {

@@ -15,6 +15,7 @@ pub struct PageMap<'g> {
 
 /// How [`Tensor::paged_attention`] turns dot products into weights. An `f32` stands for a scale alone.
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct Scoring<'g> {
     scale: f32,
     soft_cap: Option<f32>,

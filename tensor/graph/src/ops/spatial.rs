@@ -10,6 +10,7 @@ const LIMIT: usize = 1 << 24;
 
 /// How a window moves along one or two axes. By default it has a stride and dilation of 1, and no padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Sliding<const AXES: usize> {
     stride: [usize; AXES],
     padding: [usize; AXES],

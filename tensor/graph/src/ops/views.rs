@@ -35,7 +35,7 @@ impl<'g> Tensor<'g> {
         self.derive("transpose", |mut view| {
             let rank = view.shape.len();
             require!(rank >= 2, "{} has only one axis", view.shape);
-            view.shape.swap(rank - 2, rank - 1);
+            view.shape.0.swap(rank - 2, rank - 1);
             view.strides.swap(rank - 2, rank - 1);
             Ok(view)
         })
