@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use kvern_graph::{GELU_TANH, Slot};
 use kvern_quant::DType;
-use kvern_quant::formats::codebook::{Codebook, Field, table};
+use kvern_quant::formats::codebook::Codebook;
 use kvern_quant::formats::{iq4_nl, mxfp4};
 
 /// The rows of activations for which a warp widens a weight's row once.
@@ -22,28 +22,19 @@ const KERNELS: &str = files!(
     "recurrent"
 );
 
-const CODEBOOKS: [(DType, &Codebook); 7] = [
-    (DType::IQ3_S, &table::IQ3_S),
-    (DType::IQ3_XXS, &table::IQ3_XXS),
-    (DType::IQ2_S, &table::IQ2_S),
-    (DType::IQ2_XS, &table::IQ2_XS),
-    (DType::IQ2_XXS, &table::IQ2_XXS),
-    (DType::IQ1_M, &table::IQ1_M),
-    (DType::IQ1_S, &table::IQ1_S),
-];
-
 pub fn text() -> String {
     let sized = |dtype: &DType| format!(" X({dtype}, {}, {})", dtype.block_len(), dtype.block_bytes());
+    let codebooks = DType::ALL.iter().filter_map(|&dtype| Some((dtype, Codebook::of(dtype)?)));
     let mut lines = vec![
         format!("#define EACH_TYPE(X){}", String::from_iter(DType::ALL.iter().map(sized))),
-        format!("#define EACH_CODEBOOK(X){}", CODEBOOKS.map(described).concat()),
+        format!("#define EACH_CODEBOOK(X){}", String::from_iter(codebooks.clone().map(described))),
         format!("constexpr int TOKEN_TILE = {TOKEN_TILE};"),
         format!("constexpr int NO_SLOT = {}, EMPTY_SLOT = {};", Slot::NONE, Slot::EMPTY),
         format!("constexpr float GELU_LINEAR = {}, GELU_CUBIC = {};", GELU_TANH[0], GELU_TANH[1]),
         array("signed char MXFP4_VALUES", &mxfp4::VALUES),
         array("signed char IQ4_VALUES", &iq4_nl::VALUES),
     ];
-    for (dtype, book) in CODEBOOKS {
+    for (dtype, book) in codebooks {
         lines.push(array(&format!("unsigned {dtype}_ENTRIES"), book.grid.entries));
         lines.push(array(&format!("signed char {dtype}_VALUES"), &book.values()));
     }
@@ -62,10 +53,6 @@ fn array(declaration: &str, items: &[impl Display]) -> String {
 
 /// The members of a `Codebook` in `codebooks.cu`, after its tables.
 fn described((dtype, book): (DType, &Codebook)) -> String {
-    let numbers = |field: Field| {
-        format!("{}, {}, {}, {}, {}", field.start(0), field.stride, field.gap, field.step, field.width)
-    };
-    let fields = [Some(book.low), book.high, Some(book.signs), Some(book.sub_scales), book.split_scale];
-    let fields = fields.map(|field| format!("{{{}}}", field.map(numbers).unwrap_or_default())).join(", ");
+    let fields = book.field_arguments().map(|(_, arguments)| format!("{{{arguments}}}")).join(", ");
     format!(" X({dtype}, {}, {}, {}, {fields})", book.grid.width, book.first_word(), book.unit)
 }

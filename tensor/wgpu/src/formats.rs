@@ -1,7 +1,7 @@
 //! The table of formats: the fields of each one's blocks, and the WGSL that reads them.
 
 use kvern_quant::DType;
-use kvern_quant::formats::codebook::{Codebook, Field, table};
+use kvern_quant::formats::codebook::Codebook;
 use kvern_quant::formats::{iq4_nl, mxfp4};
 
 /// The values that kernels take at a time. Floats are treated as blocks of this many.
@@ -50,14 +50,7 @@ impl Format {
             DType::IQ4_NL => planes!("iq4_nl": SCALE 2, CODES 16).with_values(iq4_nl::VALUES),
             DType::IQ4_XS => planes!("iq4_xs": SCALE 2, SUB_SCALES_HIGH 2, SUB_SCALES_LOW 4, CODES 128)
                 .with_values(iq4_nl::VALUES),
-            DType::IQ3_S => Self::codebook(dtype, &table::IQ3_S),
-            DType::IQ3_XXS => Self::codebook(dtype, &table::IQ3_XXS),
-            DType::IQ2_S => Self::codebook(dtype, &table::IQ2_S),
-            DType::IQ2_XS => Self::codebook(dtype, &table::IQ2_XS),
-            DType::IQ2_XXS => Self::codebook(dtype, &table::IQ2_XXS),
-            DType::IQ1_M => Self::codebook(dtype, &table::IQ1_M),
-            DType::IQ1_S => Self::codebook(dtype, &table::IQ1_S),
-            _ => return None,
+            _ => Self::codebook(dtype, Codebook::of(dtype)?),
         })
     }
 
@@ -70,23 +63,6 @@ impl Format {
     }
 
     fn codebook(dtype: DType, book: &Codebook) -> Self {
-        let fields = [
-            ("LOW", Some(book.low)),
-            ("HIGH", book.high),
-            ("SIGNS", Some(book.signs)),
-            ("SUB_SCALES", Some(book.sub_scales)),
-            ("SPLIT_SCALE", book.split_scale),
-        ];
-        let described = |field: Field| {
-            format!(
-                "Field({}, {}, {}, {}, {})",
-                field.start(0),
-                field.stride,
-                field.gap,
-                field.step,
-                field.width
-            )
-        };
         let plain = Self {
             fields: vec![("SCALE", book.first_word()), ("WORDS", dtype.block_bytes() - book.first_word())],
             code: include_str!("shaders/formats/codebook.wgsl").into(),
@@ -95,9 +71,8 @@ impl Format {
         };
         let format =
             plain.with_values(book.values()).with("ENTRY_LEN", book.grid.width).with("UNIT", book.unit);
-        fields.into_iter().fold(format, |format, (name, field)| {
-            format.with(name, field.map_or("Field()".into(), described))
-        })
+        let fields = book.field_arguments().into_iter();
+        fields.fold(format, |format, (name, arguments)| format.with(name, format!("Field({arguments})")))
     }
 
     fn halved(self) -> Self {

@@ -38,9 +38,9 @@ pub struct Codebook {
 pub struct Field {
     start: usize,
     /// From one slice to the next.
-    pub stride: usize,
+    stride: usize,
     /// What lies unused after every second slice.
-    pub gap: usize,
+    gap: usize,
     /// From one item of a slice to the next; 0 if they are all the same.
     pub step: usize,
     /// The bits in an item.
@@ -71,6 +71,21 @@ impl Codebook {
     /// The byte at which a block's words start.
     pub const fn first_word(&self) -> usize {
         if self.split_scale.is_some() { 0 } else { 2 }
+    }
+
+    /// Each field's name, and as the arguments of a shader's constructor its start, stride, gap, step and width.
+    /// A field that the format lacks has none.
+    pub fn field_arguments(&self) -> [(&'static str, String); 5] {
+        let arguments =
+            |Field { start, stride, gap, step, width }| format!("{start}, {stride}, {gap}, {step}, {width}");
+        [
+            ("LOW", Some(self.low)),
+            ("HIGH", self.high),
+            ("SIGNS", Some(self.signs)),
+            ("SUB_SCALES", Some(self.sub_scales)),
+            ("SPLIT_SCALE", self.split_scale),
+        ]
+        .map(|(name, field)| (name, field.map(arguments).unwrap_or_default()))
     }
 
     /// What each code stands for: a nibble of an entry, with its sign in the highest bit. A sign that

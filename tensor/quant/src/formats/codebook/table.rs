@@ -3,21 +3,35 @@
 use std::sync::LazyLock;
 
 use super::{Codebook, Field, encode::Encoder, grids};
+use crate::DType;
 use crate::formats::{Codec, codec};
 
-/// Declares each format with its codec.
+/// Declares each format with its codec, under the name of its type.
 macro_rules! formats {
-    ($($(#[$doc:meta])* $name:ident, $codec:ident, $bytes:literal bytes: $format:expr;)*) => {$(
-        $(#[$doc])*
-        pub const $name: Codebook = $format;
-        pub(crate) const $codec: Codec = codec!(256 values in $bytes bytes,
-            |block, values| $name.decode(block, values),
-            |values, block| {
-                static ENCODER: LazyLock<Encoder> = LazyLock::new(|| Encoder::new(&$name));
-                ENCODER.encode(values, block);
+    ($($(#[$doc:meta])* $name:ident, $codec:ident, $bytes:literal bytes: $format:expr;)*) => {
+        $(
+            $(#[$doc])*
+            pub const $name: Codebook = $format;
+
+            pub(crate) const $codec: Codec = codec!(256 values in $bytes bytes,
+                |block, values| $name.decode(block, values),
+                |values, block| {
+                    static ENCODER: LazyLock<Encoder> = LazyLock::new(|| Encoder::new(&$name));
+                    ENCODER.encode(values, block);
+                }
+            );
+        )*
+
+        impl Codebook {
+            /// The description of a type, if it is one of these formats.
+            pub fn of(dtype: DType) -> Option<&'static Self> {
+                match dtype {
+                    $(DType::$name => Some(&$name),)*
+                    _ => None,
+                }
             }
-        );
-    )*};
+        }
+    };
 }
 
 /// Items of `width` bits that lie side by side, `count` to a slice.
