@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Origin, ValueId};
-use kvern_plan::{Error, Place, Plan, first_values, growth, stored_weight};
+use kvern_plan::{Error, Growth, Input, Place, Plan, first_values, stored_weight};
 
 use crate::driver::{Buffer, Context, shortage};
 
@@ -19,8 +19,7 @@ pub struct Memory {
     planned: Vec<Buffer>,
     /// Weights, constants and state.
     lasting: HashMap<ValueId, Buffer>,
-    /// For state that grows, the size of a page or slot.
-    units: HashMap<ValueId, usize>,
+    growth: Growth,
 }
 
 impl Memory {
@@ -30,25 +29,22 @@ impl Memory {
         let planned =
             plan.buffers().iter().map(|&bytes| Buffer::zeros(context, "intermediate results", bytes));
         let planned = planned.collect::<Result<_, _>>()?;
-        let growing = graph.states().map(|(id, _)| id).filter(|&id| growth::can_grow(graph, id, weights));
-        let units: HashMap<_, _> =
-            growing.map(|id| (id, graph[id].max_bytes() / graph[id].shape[0].max().max(1))).collect();
+        let growth = Growth::new(graph, weights, |pages| pages.max_bytes() / pages.shape[0].max());
         let mut lasting = HashMap::new();
         let used = graph.nodes().iter().flat_map(Node::values).chain(graph.states().map(|(id, _)| id));
         for id in used.map(|id| graph.owner(id)) {
             if plan.place(id).is_none() && !lasting.contains_key(&id) {
-                let bytes = units.get(&id).copied().unwrap_or(graph[id].max_bytes());
-                lasting.insert(id, Buffer::zeros(context, &graph[id].name, bytes)?);
+                lasting.insert(id, Buffer::zeros(context, &graph[id].name, growth.bytes(graph, id))?);
             }
         }
         let (fault, free) = (Buffer::zeros(context, "faults", 4)?, context.free_bytes()?);
-        let room = growth::headroom(graph, &units);
+        let room = growth.headroom(graph);
         if free < room {
             return Err(shortage("a cache to grow", room, free));
         }
         fault.write(0, &NO_FAULT.to_le_bytes())?;
         lasting.iter().try_for_each(|(&id, buffer)| upload(graph, id, weights, buffer))?;
-        Ok(Self { context: context.clone(), fault, planned, lasting, units })
+        Ok(Self { context: context.clone(), fault, planned, lasting, growth })
     }
 
     /// The buffer that holds a value, and where in it that starts.
@@ -68,19 +64,14 @@ impl Memory {
         self.planned[place.buffer].address + place.offset as u64
     }
 
-    /// Makes sure that a value has its first `len` pages or slots, if it is state that grows.
-    pub fn grow(&mut self, graph: &Graph, value: ValueId, len: usize) -> Result<(), Error> {
-        let id = graph.owner(value);
-        if let (Some(&unit), Some(old)) = (self.units.get(&id), self.lasting.get_mut(&id))
-            && len * unit > old.bytes
-        {
-            let new = growth::with_spare(&graph[id], len, |len| {
-                Buffer::zeros(&self.context, &graph[id].name, len * unit)
-            })?;
-            new.copy_from(old)?;
-            *old = new;
-        }
-        Ok(())
+    /// Grows state to what a run reaches.
+    pub fn grow(&mut self, graph: &Graph, inputs: &[Input]) -> Result<(), Error> {
+        self.growth.prepare(graph, inputs, |id, bytes| {
+            let new = Buffer::zeros(&self.context, &graph[id].name, bytes)?;
+            new.copy_from(&self.lasting[&id])?;
+            self.lasting.insert(id, new);
+            Ok(())
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 use kvern_files::TensorSource;
 use kvern_graph::ValueId;
-use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_written, state_reach};
+use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_written};
 
 use crate::driver::Context;
 use crate::launches;
@@ -27,14 +27,7 @@ impl Loaded {
 
     /// Grows state to what a run reaches, and uploads its inputs.
     fn prepare(&mut self, inputs: &[Input]) -> Result<(), Error> {
-        let graph = self.plan.graph();
-        let given =
-            |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
-        for node in graph.nodes() {
-            if let Some(reach) = state_reach(node, given) {
-                node.inputs.iter().try_for_each(|view| self.memory.grow(graph, view.value, reach))?;
-            }
-        }
+        self.memory.grow(self.plan.graph(), inputs)?;
         self.inputs.iter().zip(inputs).try_for_each(|(&id, input)| {
             let (buffer, offset) = self.memory.of(&self.plan, id);
             buffer.write(offset, cast_slice(input.words()))

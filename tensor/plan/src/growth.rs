@@ -2,31 +2,87 @@
 
 use std::collections::HashMap;
 
+use bytemuck::cast_slice;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Op, StateKind, Value, ValueId};
 
+use crate::indices::state_reach;
+use crate::{Error, Input};
+
+/// The most that must be free for a graph to fit, however far its state may grow.
 const HEADROOM: usize = 512 << 20;
 
-/// Whether some state starts as zeros, and is used only by ops that name its pages or slots.
-pub fn can_grow(graph: &Graph, state: ValueId, weights: &dyn TensorSource) -> bool {
-    let value = &graph[state];
-    let is_empty = value.state_kind() == Some(StateKind::Variable) && weights.tensor(&value.name).is_none();
-    let is_only_recurred = || {
-        graph.nodes().iter().all(|node| {
-            let others = &node.inputs[usize::from(matches!(node.op, Op::CausalConv | Op::DeltaRule))..];
-            others.iter().all(|view| graph.owner(view.value) != state)
-        })
-    };
-    value.state_kind() == Some(StateKind::Pages) || is_empty && is_only_recurred()
+/// How much a device holds of each state that grows. It starts with one page or slot of each.
+pub struct Growth {
+    inputs: Vec<ValueId>,
+    states: HashMap<ValueId, Held>,
 }
 
-/// The bytes that must be free for a graph to fit, when each of these states has one page or slot of its size.
-pub fn headroom(graph: &Graph, units: &HashMap<ValueId, usize>) -> usize {
-    let growth = units.iter().map(|(&id, unit)| unit * graph[id].shape[0].max().saturating_sub(1));
-    growth.sum::<usize>().min(HEADROOM)
+struct Held {
+    /// The size of a page or slot.
+    unit: usize,
+    len: usize,
 }
 
-/// Allocates somewhat more than `len` pages or slots, so that growth is rare, or failing that just those.
-pub fn with_spare<T, E>(state: &Value, len: usize, allocate: impl Fn(usize) -> Result<T, E>) -> Result<T, E> {
-    allocate((len + len / 4 + 4).min(state.shape[0].max())).or_else(|_| allocate(len))
+impl Growth {
+    /// `page_bytes` gives the size of one page of some state, whose layout is the back end's own.
+    pub fn new(graph: &Graph, weights: &dyn TensorSource, page_bytes: impl Fn(&Value) -> usize) -> Self {
+        let growing = graph.states().filter_map(|(id, kind)| {
+            let state = &graph[id];
+            let unit = match kind {
+                StateKind::Pages => page_bytes(state),
+                StateKind::Variable
+                    if weights.tensor(&state.name).is_none() && is_only_recurred(graph, id) =>
+                {
+                    state.max_bytes() / state.shape[0].max()
+                }
+                _ => return None,
+            };
+            Some((id, Held { unit, len: 1 }))
+        });
+        Self { inputs: graph.inputs().collect(), states: growing.collect() }
+    }
+
+    /// The size that the buffer of a weight, a constant or some state has now.
+    pub fn bytes(&self, graph: &Graph, id: ValueId) -> usize {
+        self.states.get(&id).map_or(graph[id].max_bytes(), |held| held.unit * held.len)
+    }
+
+    /// The bytes that must be free for the graph to fit.
+    pub fn headroom(&self, graph: &Graph) -> usize {
+        let growth = self.states.iter().map(|(&id, held)| held.unit * (graph[id].shape[0].max() - held.len));
+        growth.sum::<usize>().min(HEADROOM)
+    }
+
+    /// Makes room for all that a run reaches. `resize` moves some state to a buffer of so many bytes, whose rest is
+    /// zeros. It is asked for somewhat more than is needed, so that growth is rare, and failing that for just enough.
+    pub fn prepare(
+        &mut self,
+        graph: &Graph,
+        inputs: &[Input],
+        mut resize: impl FnMut(ValueId, usize) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let given =
+            |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
+        for node in graph.nodes() {
+            let Some(reach) = state_reach(node, given) else { continue };
+            for id in node.inputs.iter().map(|view| graph.owner(view.value)) {
+                let Some(held) = self.states.get_mut(&id).filter(|held| held.len < reach) else { continue };
+                let mut resize = |len: usize| resize(id, len * held.unit).map(|()| len);
+                held.len = match resize((reach + reach / 4 + 4).min(graph[id].shape[0].max())) {
+                    Err(Error::Memory { .. }) => resize(reach),
+                    outcome => outcome,
+                }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a variable is used only by ops that name its slots.
+fn is_only_recurred(graph: &Graph, state: ValueId) -> bool {
+    graph.nodes().iter().all(|node| {
+        let others = &node.inputs[usize::from(matches!(node.op, Op::CausalConv | Op::DeltaRule))..];
+        others.iter().all(|view| graph.owner(view.value) != state)
+    })
 }

@@ -99,7 +99,7 @@ pub fn check_computed_indices<'a>(
 
 /// How many of the first pages or slots of its state a node touches, if it picks any.
 /// `given` has the elements of an input, which have been checked.
-pub fn state_reach<'a>(node: &Node, given: impl Fn(ValueId) -> &'a [i32]) -> Option<usize> {
+pub(crate) fn state_reach<'a>(node: &Node, given: impl Fn(ValueId) -> &'a [i32]) -> Option<usize> {
     let indices = |operand: usize| given(node.inputs[operand].value);
     let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis].max();
     let highest = match node.op {

@@ -24,7 +24,7 @@
 mod backend;
 mod diagnostics;
 mod error;
-pub mod growth;
+mod growth;
 mod indices;
 mod memory;
 mod numbers;
@@ -36,9 +36,10 @@ mod verify;
 mod waves;
 
 pub use backend::{Backend, Input, Program, first_values, stored_weight};
-pub use diagnostics::{Diagnostics, Profile, StepReport, graphviz, step_title};
+pub use diagnostics::{Diagnostics, Profile, graphviz, step_title};
 pub use error::Error;
-pub use indices::{check_computed_indices, state_reach};
+pub use growth::Growth;
+pub use indices::check_computed_indices;
 pub use numbers::{BadNumber, check_written};
 pub use plan::{Limits, Lowering, Place, Plan, Step};
 pub use reference::Reference;

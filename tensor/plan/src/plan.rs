@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use kvern_graph::{Graph, Op, ValueId};
 
+use crate::diagnostics::StepReport;
 use crate::memory::{self, Memory};
-use crate::{Diagnostics, Error, StepReport, verify, waves};
+use crate::{Diagnostics, Error, verify, waves};
 
 /// A back end's limits on the buffers that a plan addresses.
 #[derive(Clone, Copy, Debug)]

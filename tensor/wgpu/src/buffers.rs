@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use bytemuck::cast_slice;
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Origin, StateKind, ValueId};
-use kvern_plan::{Error, Plan, first_values, growth, stored_weight};
+use kvern_graph::{Graph, Origin, ValueId};
+use kvern_plan::{Error, Growth, Plan, first_values, stored_weight};
 use wgpu::BufferUsages;
 
 use crate::Gpu;
 use crate::device::Buffer;
-use crate::kernels::page_bytes;
+
 use crate::launch::{Launch, Resource};
 use crate::layout::Layout;
 use crate::shader::count_bytes;
@@ -27,8 +27,6 @@ pub struct Buffers {
     planned: Vec<Buffer>,
     /// Weights, constants and state. Only a weight in planes may have more than one buffer.
     lasting: HashMap<Resource, Vec<Buffer>>,
-    /// For state that grows, the size of a page or slot.
-    units: HashMap<ValueId, usize>,
 }
 
 impl Buffers {
@@ -37,7 +35,7 @@ impl Buffers {
         gpu: &Gpu,
         plan: &Plan<Vec<Launch>>,
         resources: impl Iterator<Item = Resource>,
-        weights: &dyn TensorSource,
+        growth: &Growth,
     ) -> Result<Self, Error> {
         let graph = plan.graph();
         let planned = plan.buffers().iter().map(|&bytes| gpu.buffer("intermediate results", bytes, STORAGE));
@@ -51,13 +49,12 @@ impl Buffers {
             fault: gpu.buffer("faults", 4, STORAGE)?,
             planned: planned.collect::<Result<_, _>>()?,
             lasting: HashMap::new(),
-            units: graph.states().filter_map(|(id, _)| Some((id, unit(graph, id, weights)?))).collect(),
         };
         for resource in resources.chain(graph.states().map(|(id, _)| Resource::Value(id))) {
             let (id, sizes) = match resource {
                 _ if buffers.lasting.contains_key(&resource) => continue,
                 Resource::Value(id) if plan.place(id).is_none() && graph.owner(id) == id => {
-                    (id, vec![buffers.units.get(&id).copied().unwrap_or(graph[id].max_bytes())])
+                    (id, vec![growth.bytes(graph, id)])
                 }
                 Resource::Planes(id) => {
                     let layout = Layout::of(&graph[id]);
@@ -74,7 +71,7 @@ impl Buffers {
             let pieces = sizes.into_iter().map(|bytes| gpu.buffer(&graph[id].name, bytes, STORAGE));
             buffers.lasting.insert(resource, pieces.collect::<Result<_, _>>()?);
         }
-        let (room, part) = (growth::headroom(graph, &buffers.units), gpu.settings.binding_bytes);
+        let (room, part) = (growth.headroom(graph), gpu.settings.binding_bytes);
         let trial =
             (0..room).step_by(part).map(|at| gpu.buffer("a cache to grow", part.min(room - at), STORAGE));
         trial.collect::<Result<Vec<_>, _>>()?;
@@ -132,32 +129,14 @@ impl Buffers {
         &self.planned[plan.scratch(step).expect("a step that binds scratch has asked for some").buffer]
     }
 
-    /// Makes sure that a value has its first `len` pages or slots, if it is state that grows. Returns whether it moved.
-    pub fn grow(&mut self, graph: &Graph, value: ValueId, len: usize) -> Result<bool, Error> {
-        let (gpu, id) = (&self.gpu, graph.owner(value));
-        let (Some(&unit), Some(buffers)) = (self.units.get(&id), self.lasting.get_mut(&Resource::Value(id)))
-        else {
-            return Ok(false);
-        };
-        let old = &buffers[0];
-        if len * unit <= old.size() as usize {
-            return Ok(false);
-        }
-        let new =
-            growth::with_spare(&graph[id], len, |len| gpu.buffer(&graph[id].name, len * unit, STORAGE))?;
+    /// Moves some state to a larger buffer.
+    pub fn resize(&mut self, graph: &Graph, state: ValueId, bytes: usize) -> Result<(), Error> {
+        let (gpu, resource) = (&self.gpu, Resource::Value(state));
+        let (old, new) = (&self.lasting[&resource][0], gpu.buffer(&graph[state].name, bytes, STORAGE)?);
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
         encoder.copy_buffer_to_buffer(old, 0, &new, 0, old.size());
         gpu.queue.submit([encoder.finish()]);
-        buffers[0] = new;
-        Ok(true)
+        self.lasting.insert(resource, vec![new]);
+        Ok(())
     }
-}
-
-/// The size of a page or slot, if some state can grow.
-fn unit(graph: &Graph, state: ValueId, weights: &dyn TensorSource) -> Option<usize> {
-    let value = &graph[state];
-    growth::can_grow(graph, state, weights).then(|| match value.state_kind() {
-        Some(StateKind::Pages) => page_bytes(value),
-        _ => value.max_bytes() / value.shape[0].max(),
-    })
 }

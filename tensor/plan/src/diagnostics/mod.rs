@@ -29,8 +29,7 @@ pub struct Diagnostics {
 }
 
 /// A step that a back end is about to run.
-#[derive(Clone)]
-pub struct StepReport<'a> {
+pub(crate) struct StepReport<'a> {
     /// The graph as the back end has it, with some composite ops decomposed.
     pub graph: &'a Graph,
     /// The counts of this run.
@@ -57,7 +56,11 @@ impl Diagnostics {
 
     /// A back end runs each of its steps through this, if any is watched. It must hold no lock that another session needs,
     /// since the log callback may run one.
-    pub fn step(&mut self, step: StepReport, run: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    pub(crate) fn step(
+        &mut self,
+        step: StepReport,
+        run: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if let Some(trace) = self.trace {
             trace.log(&step);
         }

@@ -11,8 +11,9 @@ use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, Origin, ValueId, View};
 use kvern_quant::DType;
 
+use crate::diagnostics::StepReport;
 use crate::{
-    Backend, BadNumber, Diagnostics, Error, Input, Program, StepReport, check_computed_indices, first_values,
+    Backend, BadNumber, Diagnostics, Error, Input, Program, check_computed_indices, first_values,
     stored_weight,
 };
 

@@ -9,7 +9,7 @@ use bytemuck::cast_slice;
 use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Op, ValueId};
-use kvern_plan::{Diagnostics, Error, Input, Plan, Program, state_reach, step_title};
+use kvern_plan::{Diagnostics, Error, Growth, Input, Plan, Program, step_title};
 use wgpu::{CommandBuffer, CommandEncoder};
 
 use crate::buffers::Buffers;
@@ -24,6 +24,7 @@ pub struct Loaded {
     plan: Plan<Vec<Launch>>,
     inputs: Vec<ValueId>,
     buffers: Buffers,
+    growth: Growth,
     /// Each step's title, and a dispatch for each of its launches.
     steps: Vec<(String, Vec<Dispatch>)>,
     outputs: Vec<(ValueId, Readback)>,
@@ -49,7 +50,8 @@ impl Loaded {
         let resources =
             shaders.iter().flatten().flat_map(|shader| &shader.bindings).map(|binding| binding.resource);
         let checks_indices = resources.clone().any(|resource| resource == Resource::Fault);
-        let buffers = Buffers::allocate(gpu, &plan, resources, weights)?;
+        let growth = Growth::new(graph, weights, kernels::page_bytes);
+        let buffers = Buffers::allocate(gpu, &plan, resources, &growth)?;
         let output =
             |&(ref name, id): &(String, ValueId)| Ok((id, Readback::new(gpu, name, graph[id].max_bytes())?));
         let outputs = graph.outputs().iter().map(output).collect::<Result<_, Error>>()?;
@@ -74,28 +76,39 @@ impl Loaded {
         );
         log::debug!("made {} pipelines", pipelines.len());
         let (gpu, inputs, counts, words) = (gpu.clone(), graph.inputs().collect(), Vec::new(), Vec::new());
-        Ok(Self { gpu, plan, inputs, buffers, steps, outputs, checks_indices, counts, spare: None, words })
+        Ok(Self {
+            gpu,
+            plan,
+            inputs,
+            buffers,
+            growth,
+            steps,
+            outputs,
+            checks_indices,
+            counts,
+            spare: None,
+            words,
+        })
     }
 
     /// Grows state to what a run reaches, and queues its counts and inputs. Returns whether the counts are the last's.
     fn prepare(&mut self, counts: &[usize], inputs: &[Input]) -> Result<bool, Error> {
-        let (graph, mut splits) = (self.plan.graph(), 1);
+        let graph = self.plan.graph();
+        self.growth.prepare(graph, inputs, |state, bytes| {
+            self.buffers.resize(graph, state, bytes)?;
+            self.spare = None;
+            for (index, (title, dispatches)) in self.steps.iter_mut().enumerate() {
+                let users = dispatches.iter_mut().filter(|dispatch| dispatch.uses(&self.plan, state));
+                users.for_each(|dispatch| dispatch.bind(&self.gpu, &self.plan, &self.buffers, index, title));
+            }
+            // The old buffer is freed before the next one grows.
+            self.gpu.wait()
+        })?;
+
         let given =
-            |value: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < value)].words());
-        for node in graph.nodes() {
-            let Some(reach) = state_reach(node, given) else { continue };
-            if matches!(node.op, Op::PagedAttention { .. }) {
-                splits = splits.max(kernels::splits(given(node.inputs[3].value)));
-            }
-            for view in &node.inputs {
-                if self.buffers.grow(graph, view.value, reach)? {
-                    self.spare = None;
-                    rebind(&self.gpu, &self.plan, &self.buffers, &mut self.steps, view.value);
-                    // The old buffer is freed before the next one grows.
-                    self.gpu.wait()?;
-                }
-            }
-        }
+            |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
+        let attentions = graph.nodes().iter().filter(|node| matches!(node.op, Op::PagedAttention { .. }));
+        let splits = attentions.map(|node| kernels::splits(given(node.inputs[3].value))).max().unwrap_or(1);
         let is_repeat = self.counts.iter().eq(counts.iter().chain([&splits]));
         if !is_repeat {
             (self.counts, self.spare) = ([counts, &[splits]].concat(), None);
@@ -130,19 +143,6 @@ impl Loaded {
             readback.record(&mut encoder, self.buffers.of(&self.plan, *value), len);
         }
         encoder.finish()
-    }
-}
-
-fn rebind(
-    gpu: &Gpu,
-    plan: &Plan<Vec<Launch>>,
-    buffers: &Buffers,
-    steps: &mut [(String, Vec<Dispatch>)],
-    state: ValueId,
-) {
-    for (index, (title, dispatches)) in steps.iter_mut().enumerate() {
-        let users = dispatches.iter_mut().filter(|dispatch| dispatch.uses(plan, state));
-        users.for_each(|dispatch| dispatch.bind(gpu, plan, buffers, index, title));
     }
 }
 
