@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use kvern_base::log;
-use tempfile::NamedTempFile;
+use kvern_files::replace_file;
 
 pub fn folder() -> Option<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
@@ -30,9 +30,8 @@ pub fn kept<E>(
     let bytes = make()?;
     let save = || -> io::Result<()> {
         fs::create_dir_all(folder)?;
-        let mut file = NamedTempFile::new_in(folder)?;
-        file.write_all(&[&bytes[..], &digest(&bytes[..]).to_le_bytes()].concat())?;
-        Ok(_ = file.persist(&path)?)
+        let summed = [&bytes[..], &digest(&bytes[..]).to_le_bytes()].concat();
+        replace_file(&path, |out| out.write_all(&summed)).map_err(io::Error::other)
     };
     if let Err(cause) = save() {
         log::warn!("cannot keep the compiled kernels in {}: {cause}", folder.display());

@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use crate::error::{Fault, damaged, refuse_failed_download};
+use crate::limits::MAX_TEXT_BYTES;
 use crate::{Bytes, Error};
-
-/// The largest published `tokenizer.json` files take about 40 MB.
-const MAX_TEXT_BYTES: usize = 512 << 20;
 
 /// Reads a file of UTF-8, or of UTF-16 with a byte order mark. What a failed download leaves is refused.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String, Error> {

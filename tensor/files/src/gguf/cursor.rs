@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 
 use crate::error::{Fault, damaged};
-
-/// Everything before the tensor data must fit in this. Large vocabularies take about 20 MB.
-const MAX_HEADER_BYTES: usize = 1 << 30;
+use crate::limits::MAX_HEADER_BYTES;
 
 pub(super) struct Cursor<'a> {
     bytes: &'a [u8],
@@ -14,11 +12,13 @@ pub(super) struct Cursor<'a> {
     pub part: &'static str,
     /// Whether a string had bytes that are not UTF-8.
     pub replaced_text: bool,
+    /// How many arrays have been read.
+    pub arrays: usize,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, position: 0, part: "header", replaced_text: false }
+        Self { bytes, position: 0, part: "header", replaced_text: false, arrays: 0 }
     }
 
     #[inline]

@@ -7,13 +7,9 @@ use super::cursor::Cursor;
 use super::types::TensorType;
 use super::{Gguf, MAGIC, alignment, values};
 use crate::error::{Fault, damaged, refuse_failed_download};
+use crate::limits::{MAX_KEYS, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS};
 use crate::tensor::element_count;
 use crate::{Bytes, Metadata, TensorEntry};
-
-const MAX_KEYS: usize = 1 << 20;
-const MAX_TENSORS: usize = 1 << 20;
-pub(super) const MAX_NAME_BYTES: usize = 65_535;
-pub(super) const MAX_RANK: u32 = 8;
 
 /// A row of the tensor table, before its place in the file is checked.
 struct Row {
@@ -101,7 +97,7 @@ fn read_row(cursor: &mut Cursor) -> Result<Row, Fault> {
 }
 
 fn read_named_row(cursor: &mut Cursor, name: &str) -> Result<Row, Fault> {
-    let rank = cursor.u32()?;
+    let rank = cursor.u32()? as usize;
     if rank > MAX_RANK {
         return damaged!("it has {rank} dimensions (the limit is {MAX_RANK})");
     }

@@ -2,11 +2,8 @@
 
 use super::cursor::Cursor;
 use crate::error::{Fault, damaged};
+use crate::limits::{MAX_ARRAY_DEPTH, MAX_ARRAY_LEN, MAX_ARRAYS, MAX_STRING_BYTES};
 use crate::{Array, Value};
-
-const MAX_STRING_BYTES: usize = 1 << 28;
-const MAX_ARRAY_LEN: usize = 1 << 26;
-const MAX_ARRAY_DEPTH: usize = 8;
 
 const BOOL: u32 = 7;
 const STRING: u32 = 8;
@@ -29,6 +26,10 @@ macro_rules! encodings {
         fn read_array(cursor: &mut Cursor, depth: usize) -> Result<Array, Fault> {
             if depth > MAX_ARRAY_DEPTH {
                 return damaged!("arrays are nested more than {MAX_ARRAY_DEPTH} deep");
+            }
+            cursor.arrays += 1;
+            if cursor.arrays > MAX_ARRAYS {
+                return damaged!("the file has more than {MAX_ARRAYS} arrays");
             }
             let (id, len) = (cursor.u32()?, cursor.count("array length", MAX_ARRAY_LEN)?);
             Ok(match id {

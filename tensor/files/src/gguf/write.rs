@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 
 use kvern_quant::DType;
 
-use super::parse::{MAX_NAME_BYTES, MAX_RANK};
 use super::values::{write_string, write_value};
 use super::{MAGIC, alignment};
 use crate::Metadata;
+use crate::limits::{MAX_NAME_BYTES, MAX_RANK};
 use crate::tensor::element_count;
 
 const VERSION: u32 = 3;
@@ -59,7 +59,7 @@ impl<W: Write> GgufWriter<W> {
         }
         let mut offset = 0_u64;
         for (name, dtype, shape) in tensors {
-            if name.len() > MAX_NAME_BYTES || shape.len() > MAX_RANK as usize {
+            if name.len() > MAX_NAME_BYTES || shape.len() > MAX_RANK {
                 return Err(io::Error::other(format!(
                     "tensor {name:.80} exceeds {MAX_RANK} axes, or {MAX_NAME_BYTES} bytes of name"
                 )));

@@ -183,6 +183,27 @@ fn damaged_metadata_names_its_key() {
 }
 
 #[test]
+fn what_is_just_past_a_limit_is_refused() {
+    assert_refused(
+        open(&patched(8, &((1_u64 << 20) + 1).to_le_bytes())),
+        "tensor count of 1048577 (the limit",
+    );
+    assert_refused(open(&patched(16, &65_537_u64.to_le_bytes())), "key count of 65537 (the limit");
+    assert_refused(open(&patched(24, &65_536_u64.to_le_bytes())), "string length of 65536 (the limit");
+
+    for (type_id, value, expected) in [
+        (8, ((64_u64 << 20) + 1).to_le_bytes().to_vec(), "string length of 67108865 (the limit"),
+        (9, array(0, (1 << 24) + 1, &[]), "array length of 16777217 (the limit"),
+        (9, array(12, 1 << 24, &[]), "exceed the limit of 134217728 bytes"),
+        (9, array(9, 1 << 18, &[]), "more than 262144 arrays"),
+    ] {
+        let folder = Folder::new();
+        let path = folder.write_long("model.gguf", file(&[key("k", type_id, &value)], &[], 0), 129 << 20);
+        assert_refused(Gguf::open(path), expected);
+    }
+}
+
+#[test]
 fn a_damaged_table_names_its_tensor() {
     for (second, expected) in [
         (row("b", &[8], 200, 64), "tensor b: unknown tensor type 200"),

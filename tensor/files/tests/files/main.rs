@@ -2,6 +2,7 @@
 
 mod gguf;
 mod mutations;
+mod replace;
 mod safetensors;
 mod shards;
 mod text;
@@ -30,6 +31,13 @@ impl Folder {
             fs::remove_file(&path).unwrap();
         }
         fs::write(&path, bytes).unwrap();
+        path
+    }
+
+    /// A file that starts with `bytes` and goes on with zeros, which most file systems do not store.
+    fn write_long(&self, name: &str, bytes: impl AsRef<[u8]>, len: u64) -> PathBuf {
+        let path = self.write(name, bytes);
+        fs::File::options().write(true).open(&path).unwrap().set_len(len).unwrap();
         path
     }
 }

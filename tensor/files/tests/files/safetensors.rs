@@ -66,6 +66,7 @@ fn a_damaged_table_names_its_tensor() {
         (row("F32", &[1], [8, 12]), "tensor b: its offsets are 8..12"),
         (row("U8", &[1], [4, 3]), "tensor b: its offsets are 4..3"),
         (row("Q8_0", &[32], [4, 38]), "tensor b: Q8_0 is not a safetensors type"),
+        (row("F32", &[1; 9], [4, 8]), "tensor b: it has more than 8 dimensions"),
         (json!({ "dtype": "F32" }), "tensor b: missing field `shape`"),
     ] {
         assert_refused(open(&file(json!({ "a": row("F32", &[1], [0, 4]), "b": second }), 64)), expected);
@@ -87,4 +88,44 @@ fn an_index_joins_its_shards_and_names_a_wrong_one() {
     assert_refused(open("one"), "one: tensor b is missing");
     assert_refused(open("twin"), "twin: tensor a is also in an earlier shard");
     assert_refused(open("../two"), "leads outside the folder");
+}
+
+#[test]
+fn a_tensor_that_is_listed_twice_is_named() {
+    let row = row("F32", &[0], [0, 0]);
+    let table = format!(r#"{{"a": {row}, "a": {row}}}"#);
+    assert_refused(
+        open(&[&(table.len() as u64).to_le_bytes(), table.as_bytes()].concat()),
+        "tensor a: it is listed twice",
+    );
+}
+
+#[test]
+fn no_name_in_an_index_leads_outside_its_folder() {
+    let (folder, shard) = (Folder::new(), file(json!({ "a": row("F32", &[1], [0, 4]) }), 4));
+    std::fs::create_dir_all(folder.0.path().join("model/part")).unwrap();
+    let (outside, _) = (folder.write("shard", &shard), folder.write("model/part/a..b", &shard));
+    let index =
+        |name: &str| folder.write("model/index.json", json!({ "weight_map": { "a": name } }).to_string());
+
+    assert_eq!(Safetensors::open_index(index("part/a..b")).unwrap().tensors().len(), 1);
+    let names = ["../shard", "part/../../shard", r"..\shard", ".. /shard", "C:shard", "..", "", "a\0"];
+    for name in names.into_iter().chain(outside.to_str()) {
+        assert_refused(Safetensors::open_index(index(name)), "leads outside the folder");
+        assert_refused(Safetensors::shard_names(index(name)), "leads outside the folder");
+    }
+}
+
+#[test]
+fn what_is_just_past_a_limit_is_refused() {
+    assert_refused(open(&100_000_001_u64.to_le_bytes()), "100000001 bytes (the limit");
+
+    let (folder, names) =
+        (Folder::new(), String::from_iter((0..1 << 20).map(|name| format!(r#""{name}":"","#))));
+    let index = folder.write("index.json", format!(r#"{{"weight_map": {{{names} "last": ""}}}}"#));
+    assert_refused(Safetensors::open_index(index), "more than 1048576 tensors");
+    assert_refused(
+        Safetensors::open_index(folder.write_long("long.json", "{", (128 << 20) + 1)),
+        "limit for text",
+    );
 }

@@ -73,3 +73,14 @@ fn a_wrong_shard_is_named() {
         assert_refused(Gguf::open(first), expected);
     }
 }
+
+#[test]
+fn shards_are_looked_for_only_beside_the_one_that_is_given() {
+    let folder = Folder::new();
+    set(&folder);
+    let inner = folder.0.path().join("inner");
+    fs::create_dir(&inner).unwrap();
+    fs::copy(folder.0.path().join(NAMES[0]), inner.join(NAMES[0])).unwrap();
+    let expected = format!("{}: shard 2 of 3 is missing", inner.join(NAMES[1]).display());
+    assert_refused(Gguf::open(inner.join(NAMES[0])), &expected);
+}

@@ -1,19 +1,20 @@
 //! Safetensors, Hugging Face's format: a length, a JSON table of that length, then tensor data.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path};
+mod json;
+
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use indexmap::IndexMap;
 use kvern_quant::DType;
-use serde::Deserialize;
 
 use crate::error::{Fault, damaged, refuse_failed_download};
+use crate::limits::MAX_TABLE_BYTES;
 use crate::tensor::element_count;
 use crate::text::decode_file;
 use crate::{Bytes, Error, StoredTensor, TensorEntry, TensorSource};
-
-/// The limit that the format's own library sets.
-const MAX_TABLE_BYTES: u64 = 100_000_000;
+pub(crate) use json::METADATA;
+use json::{ByTensor, Index, Row};
 
 /// The tensors of a safetensors file, or of the shards that an index lists.
 #[derive(Clone, Debug, Default)]
@@ -21,33 +22,26 @@ pub struct Safetensors {
     tensors: IndexMap<String, TensorEntry>,
 }
 
-#[derive(Deserialize)]
-struct Row {
-    dtype: String,
-    shape: Vec<usize>,
-    data_offsets: [usize; 2],
-}
-
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
-}
-
 impl Index {
     fn read(path: &Path) -> Result<Self, Fault> {
         let index: Self =
             serde_json::from_str(&decode_file(path)?).map_err(|error| Fault::Damaged(error.to_string()))?;
-        let is_inside =
-            |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        match index.weight_map.values().find(|name| !is_inside(name)) {
+        match index.weight_map.0.values().find(|name| !is_inside(name)) {
             Some(name) => damaged!("the shard name {name:?} leads outside the folder"),
             None => Ok(index),
         }
     }
 
     fn shards(&self) -> BTreeSet<&str> {
-        self.weight_map.values().map(String::as_str).collect()
+        self.weight_map.0.values().map(String::as_str).collect()
     }
+}
+
+/// Whether a relative path stays in its folder on every system. Windows also splits at `\`, starts afresh at a
+/// drive's colon, and drops the spaces that end a part.
+fn is_inside(name: &str) -> bool {
+    let is_special = |letter: char| matches!(letter, '\\' | ':') || letter.is_control();
+    !name.contains(is_special) && name.split('/').all(|part| !part.trim_matches(['.', ' ']).is_empty())
 }
 
 impl Safetensors {
@@ -74,7 +68,8 @@ impl Safetensors {
                 }
             }
         }
-        if let Some((name, shard)) = index.weight_map.iter().find(|row| !whole.tensors.contains_key(row.0)) {
+        if let Some((name, shard)) = index.weight_map.0.iter().find(|row| !whole.tensors.contains_key(row.0))
+        {
             let cause = format!("tensor {} is missing, though the index lists it here", name.escape_debug());
             return Err(Fault::Shard(cause).at(&path.with_file_name(shard)));
         }
@@ -123,20 +118,16 @@ fn read_table(bytes: &[u8]) -> Result<(Vec<(String, Row)>, usize), Fault> {
     let truncated = |part, needs| Fault::Truncated { part, has: bytes.len(), needs };
     refuse_failed_download(bytes)?;
     let len = u64::from_le_bytes(*bytes.first_chunk().ok_or_else(|| truncated("header", 8))?);
-    if len > MAX_TABLE_BYTES {
+    if len > MAX_TABLE_BYTES as u64 {
         return Err(Fault::Foreign(format!(
             "this is not a safetensors file: its table would take {len} bytes (the limit is {MAX_TABLE_BYTES})"
         )));
     }
     let data_start = 8 + len as usize;
     let json = bytes.get(8..data_start).ok_or_else(|| truncated("tensor table", data_start))?;
-    let table: serde_json::Map<_, _> = serde_json::from_slice(json)
+    let ByTensor(rows) = serde_json::from_slice(json)
         .map_err(|error| Fault::Damaged(format!("the tensor table is not valid: {error}")))?;
-    let rows = table.into_iter().filter(|(name, _)| name != "__metadata__").map(|(name, row)| {
-        let row = Row::deserialize(row).map_err(|error| Fault::Damaged(error.to_string()));
-        row.map_err(|fault| fault.within("tensor", &name)).map(|row| (name, row))
-    });
-    Ok((rows.collect::<Result<_, _>>()?, data_start))
+    Ok((rows.into_iter().collect(), data_start))
 }
 
 /// Checks a row and returns where its data ends. The format allows no gaps, so it must start at `free`.
