@@ -5,7 +5,6 @@ mod exchange;
 mod generic;
 mod habits;
 mod jinja;
-mod json;
 mod message;
 mod normalize;
 mod options;
@@ -13,12 +12,11 @@ mod shield;
 mod tool;
 mod values;
 
-use std::error::Error as _;
 use std::sync::OnceLock;
 
 use kvern_files::Metadata;
+use minijinja::Value;
 use minijinja::value::Serde;
-use minijinja::{Environment, Value};
 use serde_json::{Map, Value as Json};
 
 pub use message::{Message, Role};
@@ -29,9 +27,6 @@ use crate::{AnswerFormat, Error, Result, Tokenizer, keys};
 use ending::Ending;
 use habits::Habits;
 use values::Values;
-
-/// The longest prompt that a template may write.
-const MAX_PROMPT_BYTES: usize = 64 << 20;
 
 /// A conversation, ready for the model.
 #[derive(Clone, Debug)]
@@ -46,10 +41,10 @@ pub struct ChatPrompt {
 
 /// A model's Jinja chat template, which renders as it does in transformers.
 ///
-/// A render may take about 16 million steps and write 64 MiB.
+/// The steps that a render may take, and the bytes that it may write, are bounded by the size of its input.
 pub struct ChatTemplate {
     source: String,
-    environment: Environment<'static>,
+    program: jinja::Program,
     now: Option<jiff::civil::DateTime>,
     /// Learnt for the first prompt.
     habits: OnceLock<Habits>,
@@ -62,12 +57,8 @@ impl ChatTemplate {
 
     /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
-        Ok(Self {
-            source: source.into(),
-            environment: jinja::environment(source).map_err(template_error)?,
-            now: None,
-            habits: OnceLock::new(),
-        })
+        let program = jinja::Program::new(source)?;
+        Ok(Self { source: source.into(), program, now: None, habits: OnceLock::new() })
     }
 
     /// The template in `tokenizer.chat_template`, if there is one.
@@ -202,13 +193,8 @@ impl ChatTemplate {
     }
 
     fn run<'a>(&self, variables: impl Iterator<Item = (&'a str, Value)>) -> Result<String> {
-        let context = Value::from_pairs(variables.chain([("strftime_now", jinja::strftime_now(self.now))]));
-        let template = self.environment.get_template(jinja::NAME).map_err(template_error)?;
-        let prompt = template.render(context).map_err(template_error)?;
-        if prompt.len() > MAX_PROMPT_BYTES {
-            return Err(Error::Template(format!("it wrote more than {} MiB", MAX_PROMPT_BYTES >> 20)));
-        }
-        Ok(prompt)
+        self.program
+            .run(Value::from_pairs(variables.chain([("strftime_now", jinja::strftime_now(self.now))])))
     }
 }
 
@@ -224,17 +210,4 @@ fn tokenize(tokenizer: &Tokenizer, prompt: &str) -> Vec<u32> {
 fn tokenize_part(tokenizer: &Tokenizer, part: &str) -> Vec<u32> {
     let parts = tokenizer.split_at_controls(part);
     tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)))
-}
-
-fn template_error(error: minijinja::Error) -> Error {
-    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    if let Some(jinja::Raised(message)) = causes.find_map(|cause| cause.downcast_ref()) {
-        return Error::Refused(message.clone());
-    }
-    let cause = match (error.kind(), error.detail()) {
-        (minijinja::ErrorKind::OutOfFuel, _) => "it takes too much time or memory".to_owned(),
-        (kind, Some(detail)) => format!("{kind}: {detail}"),
-        (kind, None) => kind.to_string(),
-    };
-    Error::Template(error.line().map_or_else(|| cause.clone(), |line| format!("line {line}: {cause}")))
 }

@@ -36,7 +36,7 @@ fn prompt(source: &str, roles: &str) -> String {
         .replace("\n\n", "+")
 }
 
-fn render(source: &str) -> Result<String, String> {
+pub fn render(source: &str) -> Result<String, String> {
     ChatTemplate::new(source)
         .and_then(|template| template.render(&Map::new()))
         .map_err(|error| error.to_string())
@@ -161,6 +161,17 @@ fn templates_behave_as_in_python() {
         ("{{ none is iterable }} {{ 'a' is sequence }} {{ [none, 'a'] }}", "False True [None, 'a']"),
         ("  {% generation %}\r\na {%- endgeneration %}\r\nb\r\n", "ab"),
         ("a\rb", "a\nb"),
+        (
+            "{% set n = namespace(a=(1,)) %}{% set n.a = n.a + (2,) %}{{ n.a }} {{ 1 < n.a[1] < 3 }}",
+            "(1, 2) True",
+        ),
+        ("{% set a = [3, 1] %}{{ (a + a * 2)[1:4] }} {{ '{}:{:>3}'.format(a[0], a[1]) }}", "[1, 3, 1] 3:  1"),
+        (
+            "{% macro m(n) %}{% set n.a = caller() %}{% endmacro %}{% set n = namespace() %}\
+             {% call m(n=n) %}x{% endcall %}{{ n.a }}",
+            "x",
+        ),
+        ("{% for a in [[1, [2]], 3] recursive %}{{ a if a is number else loop(a) }}{% endfor %}", "123"),
         ("{% for n in [1, 2] %}{{ ' <x> '.strip() }}{% break %}{% endfor %}", "<x>"),
     ] {
         assert_eq!(render(source).as_deref(), Ok(expected));
@@ -174,18 +185,4 @@ fn the_clock_shows_the_local_time_unless_it_is_set() {
     assert!(year.abs_diff(jiff::ZonedDateTime::now().year()) <= 1);
     let template = template.at_time(jiff::civil::date(2001, 2, 3).into());
     assert_eq!(template.render(&Map::new()).unwrap(), "03 Feb 2001");
-}
-
-#[test]
-fn broken_and_runaway_templates_fail_with_the_cause() {
-    for (source, cause) in [
-        ("\n{% if %}", "line 2: syntax error"),
-        ("{{ nothing.at.all }}", "undefined"),
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "too much time"),
-        ("{% for a in range(70) %}{{ 'x' * 1000000 }}{% endfor %}", "more than 64 MiB"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
-    ] {
-        let message = render(source).map(|prompt| prompt.len()).unwrap_err();
-        assert!(message.contains(cause) && !message.contains('\n'), "{message}");
-    }
 }

@@ -1,6 +1,7 @@
 //! Tests of the crate's public interface, in one binary so that it links once.
 
 mod answers;
+mod bounds;
 mod chat;
 mod conversations;
 mod encoders;

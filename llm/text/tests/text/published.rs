@@ -223,3 +223,17 @@ fn a_conversation_that_needs_no_reshaping_gives_the_published_prompt() {
         assert_eq!(prompt != case["prompt"], is_generic, "{name}: {prompt}");
     }
 }
+
+#[test]
+#[ignore = "needs KVERN_TEST_DATA"]
+fn every_template_takes_a_long_conversation() {
+    let mut turns = vec![Message::user("Go.")];
+    for _ in 0..1000 {
+        turns.extend([calling("I will.", &[("a", r#"{"text": "a"}"#)]), result(Some("a"), "Done.")]);
+    }
+    turns.extend([Message::assistant("All done. ".repeat(20_000)), Message::user("Thanks.")]);
+    for (name, ..) in FORMATS {
+        let [model, _] = models(name);
+        assert_eq!(model.text(&turns, &with_tools()).matches("Done.").count(), 1000, "{name}");
+    }
+}

@@ -3,11 +3,11 @@
 //! Jinja's own escapes HTML, which no model was trained on.
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Error, ErrorKind, State, Value};
+use minijinja::{Error, State, Value};
 
-use super::shield;
+use super::invalid;
+use crate::chat::shield;
 
-const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
 
 struct Writer<'a, 'template, 'env> {
@@ -23,7 +23,7 @@ struct Writer<'a, 'template, 'env> {
 pub fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
     let indent = options.get::<Option<usize>>("indent")?.map(|width| width.min(MAX_INDENT));
     let [comma, colon] = match options.get::<Option<Vec<String>>>("separators")? {
-        Some(pair) => pair.try_into().map_err(|_| invalid("takes two separators"))?,
+        Some(pair) => pair.try_into().map_err(|_| invalid("tojson takes two separators"))?,
         None => [if indent.is_some() { "," } else { ", " }, ": "].map(String::from),
     };
     let switch = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
@@ -34,28 +34,20 @@ pub fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, E
     Ok(writer.out)
 }
 
-fn invalid(reason: &str) -> Error {
-    Error::new(ErrorKind::InvalidOperation, format!("tojson {reason}"))
-}
-
 impl Writer<'_, '_, '_> {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
-        self.state.consume_fuel(1 + value.as_str().map_or(0, str::len) as u64 / 64)?;
         match value.kind() {
             ValueKind::None => self.out.push_str("null"),
             ValueKind::Bool => self.out.push_str(if value.is_true() { "true" } else { "false" }),
             ValueKind::Number => self.out.push_str(&value.to_string()),
-            ValueKind::String => self.string(value),
+            ValueKind::String => self.string(value)?,
             ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => self.collection(value, depth)?,
-            kind => return Err(invalid(&format!("cannot write a value that is {kind}"))),
+            kind => return Err(invalid(format!("tojson cannot write a value that is {kind}"))),
         }
         Ok(())
     }
 
     fn collection(&mut self, collection: &Value, depth: usize) -> Result<(), Error> {
-        if depth == MAX_DEPTH {
-            return Err(invalid(&format!("takes at most {MAX_DEPTH} levels")));
-        }
         let is_map = collection.kind() == ValueKind::Map;
         let mut items: Vec<Value> = collection.try_iter()?.collect();
         if is_map && self.sort_keys {
@@ -63,12 +55,14 @@ impl Writer<'_, '_, '_> {
         }
         self.out.push(if is_map { '{' } else { '[' });
         for (index, item) in items.iter().enumerate() {
+            let margins = self.comma.len() + self.colon.len() + self.indent.unwrap_or(0) * (depth + 1);
+            self.state.consume_fuel(1 + margins as u64 / 32)?;
             if index > 0 {
                 self.out.push_str(&self.comma);
             }
             self.new_line(depth + 1);
             if is_map {
-                self.string(item);
+                self.string(item)?;
                 self.out.push_str(&self.colon);
                 self.value(&collection.get_item(item)?, depth + 1)?;
             } else {
@@ -89,8 +83,11 @@ impl Writer<'_, '_, '_> {
         }
     }
 
-    fn string(&mut self, value: &Value) {
-        for character in serde_json::Value::from(value.to_string()).to_string().chars() {
+    fn string(&mut self, value: &Value) -> Result<(), Error> {
+        let text = value.to_string();
+        // An escape takes six bytes.
+        self.state.consume_fuel(text.len() as u64 / 4)?;
+        for character in serde_json::Value::from(text).to_string().chars() {
             if !self.ensure_ascii || character.is_ascii() || shield::is_marker(character) {
                 self.out.push(character);
             } else {
@@ -98,5 +95,6 @@ impl Writer<'_, '_, '_> {
                     .extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
             }
         }
+        Ok(())
     }
 }
