@@ -8,8 +8,7 @@ use kvern_base::log;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::Response;
+use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -26,7 +25,9 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a request may take when the cache can stand in for its answer.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(3);
-const MAX_ANSWER_BYTES: u64 = 64 << 20;
+const MAX_REDIRECTS: usize = 10;
+/// Over all the pages.
+const MAX_LISTING_BYTES: u64 = 128 << 20;
 /// The hub lists 1,000 files a page.
 const MAX_PAGES: usize = 200;
 
@@ -79,7 +80,7 @@ impl<'a> Client<'a> {
             .tls_config(tls())
             .user_agent(concat!("kvern/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .max_redirects(0)
             .timeout_resolve(Some(PATIENCE / 4))
             .timeout_connect(Some(PATIENCE / 4))
             .timeout_per_read(Some(PATIENCE))
@@ -104,14 +105,16 @@ impl<'a> Client<'a> {
         }
 
         let api = format!("{}/api/models/{}", self.endpoint, self.repository);
-        let (Revision { sha: commit }, _) = self.get_json(&format!("{api}/revision/main"), limit)?;
+        let mut room = MAX_LISTING_BYTES;
+        let (Revision { sha: commit }, _) =
+            self.get_json(&format!("{api}/revision/main"), limit, &mut room)?;
         if !is_digest(&commit) {
             return Err(Fault::BadAnswer(format!("{commit:?} is not a commit")));
         }
         let (mut files, mut query) = (Vec::new(), "recursive=true".to_owned());
         for _ in 0..MAX_PAGES {
             let (page, next): (Vec<RemoteFile>, _) =
-                self.get_json(&format!("{api}/tree/{commit}?{query}"), limit)?;
+                self.get_json(&format!("{api}/tree/{commit}?{query}"), limit, &mut room)?;
             files.extend(page.into_iter().filter(|file| file.kind == "file" && stays_inside(&file.path)));
             let Some(next) = next else { return Ok(Listing { commit, files }) };
             query = next;
@@ -125,14 +128,22 @@ impl<'a> Client<'a> {
         &self,
         url: &str,
         limit: Option<Duration>,
+        room: &mut u64,
     ) -> Result<(T, Option<String>), Fault> {
         let mut response = self.get(url, LISTING, 0, limit)?;
         let next = header(&response, "link").and_then(|links| {
             let link = links.split('<').find(|link| link.contains("rel=\"next\""))?;
             Some(link.split_once('>')?.0.split_once('?')?.1.to_owned())
         });
-        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
-        let answer = serde_json::from_slice(&body.map_err(|error| self.trouble(LISTING, error))?);
+        let body =
+            response.body_mut().with_config().limit(*room).read_to_vec().map_err(|error| match error {
+                ureq::Error::BodyExceedsLimit(_) => {
+                    Fault::BadAnswer(format!("{LISTING} is longer than {} MiB", MAX_LISTING_BYTES >> 20))
+                }
+                error => self.trouble(LISTING, error),
+            })?;
+        *room -= body.len() as u64;
+        let answer = serde_json::from_slice(&body);
         Ok((answer.map_err(|error| Fault::BadAnswer(format!("{LISTING}: {error}")))?, next))
     }
 
@@ -159,14 +170,7 @@ impl<'a> Client<'a> {
         offset: u64,
         limit: Option<Duration>,
     ) -> Result<Response<Body>, Fault> {
-        let mut request = self.agent.get(url).config().timeout_global(limit).build();
-        if let Some(token) = &self.hub.token {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        if offset > 0 {
-            request = request.header("range", format!("bytes={offset}-"));
-        }
-        let response = request.call().map_err(|error| match error {
+        let response = self.follow(url, offset, limit).map_err(|error| match error {
             // With no network, a mistyped path must not cost a round of retries.
             _ if what == LISTING && !is_dropped_connection(&error) => {
                 Fault::Unreachable { endpoint: self.endpoint.into(), cause: error.to_string() }
@@ -191,6 +195,27 @@ impl<'a> Client<'a> {
             }
             status => Fault::Refused { what: what.into(), status },
         })
+    }
+
+    /// Follows redirects. ureq would, but it hands the token to any port of the same host.
+    fn follow(&self, url: &str, offset: u64, limit: Option<Duration>) -> Result<Response<Body>, ureq::Error> {
+        let (mut url, own) = (url.to_owned(), origin(self.endpoint));
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = self.agent.get(&url).config().timeout_global(limit).build();
+            let is_own = [&own, &own.replacen("http:", "https:", 1)].contains(&&origin(&url));
+            if let Some(token) = self.hub.token.as_ref().filter(|_| is_own) {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            if offset > 0 {
+                request = request.header("range", format!("bytes={offset}-"));
+            }
+            let response = request.call()?;
+            match header(&response, "location").filter(|_| response.status().is_redirection()) {
+                Some(location) => url = resolve(&url, location),
+                None => return Ok(response),
+            }
+        }
+        Err(ureq::Error::TooManyRedirects)
     }
 
     pub fn gated(&self) -> Fault {
@@ -226,6 +251,27 @@ impl<'a> Client<'a> {
     }
 }
 
+/// An address up to its path, or nothing if it is not valid.
+fn origin(url: &str) -> String {
+    let parts = url.parse::<Uri>().unwrap_or_default().into_parts();
+    let origin =
+        parts.scheme.zip(parts.authority).map(|(scheme, authority)| format!("{scheme}://{authority}"));
+    origin.unwrap_or_default().to_lowercase()
+}
+
+/// Where a redirect from `url` leads.
+fn resolve(url: &str, location: &str) -> String {
+    let before = |text: &str, marks: &[char]| text.find(marks).unwrap_or(text.len());
+    let (origin, path) = (origin(url), &url[..before(url, &['?'])]);
+    match location {
+        _ if location[before(location, &[':', '/', '?'])..].starts_with("://") => location.into(),
+        _ if location.starts_with("//") => format!("{}:{location}", &url[..before(url, &[':'])]),
+        _ if location.starts_with('/') => origin + location,
+        _ if location.starts_with('?') => format!("{path}{location}"),
+        _ => format!("{}/{location}", path.rsplit_once('/').unwrap_or_default().0),
+    }
+}
+
 fn is_dropped_connection(error: &ureq::Error) -> bool {
     use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     matches!(error, ureq::Error::Io(error)
@@ -245,4 +291,22 @@ fn tls() -> TlsConfig {
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds far quicker")]
     let builder = builder.unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
     builder.build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_may_leave_out_any_start_of_its_address() {
+        for (location, expected) in [
+            ("http://b.test/x", "http://b.test/x"),
+            ("//b.test/x", "https://b.test/x"),
+            ("/x?to=http://b.test", "https://a.test:1/x?to=http://b.test"),
+            ("?x", "https://a.test:1/c/d?x"),
+            ("x", "https://a.test:1/c/x"),
+        ] {
+            assert_eq!(resolve("https://a.test:1/c/d?e/f", location), expected);
+        }
+    }
 }

@@ -54,7 +54,7 @@ pub struct Hub {
     pub endpoint: String,
     /// The cache's folder, unless the user has no home folder and has named none.
     pub cache: Option<PathBuf>,
-    /// The access token, which is sent only to the endpoint's host.
+    /// The access token, which is sent only to the endpoint's host and port.
     pub token: Option<String>,
     /// Whether to use only the cache.
     pub offline: bool,

@@ -92,6 +92,10 @@ fn a_failed_update_leaves_the_old_model_in_use() {
         setup.assert_fails(REPOSITORY, expected);
         setup.hub.offline = true;
         assert_eq!(fs::read(setup.locate(REPOSITORY).unwrap()).unwrap(), old);
+
+        setup.hub.offline = false;
+        setup.mock.tamper(|_, _| {});
+        setup.assert_gets_model();
     }
 }
 
@@ -135,4 +139,54 @@ fn a_renamed_repository_is_followed_with_the_token() {
     assert!(
         requests.iter().all(|request| request.authorization.is_some() == request.stored_file().is_none())
     );
+}
+
+#[test]
+fn another_port_of_the_same_host_does_not_get_the_token() {
+    let (mut setup, other) = (Setup::new(&[MODEL]), Setup::new(&[MODEL]));
+    setup.hub.token = Some("secret".into());
+    let elsewhere = other.mock.endpoint.clone();
+    setup.mock.tamper(move |request, response| {
+        *response = Response::new(302, "").with("location", format!("{elsewhere}{}", request.path));
+    });
+    setup.assert_gets_model();
+    let requests = other.requests();
+    assert!(!requests.is_empty() && requests.iter().all(|request| request.authorization.is_none()));
+}
+
+#[test]
+fn redirects_that_never_end_are_given_up() {
+    let setup = Setup::new(&[MODEL]);
+    setup.mock.tamper(|_, response| *response = Response::new(302, "").with("location", "/again"));
+    setup.assert_fails(REPOSITORY, "too many redirects");
+    assert_eq!(setup.requests().len(), 11);
+}
+
+#[test]
+fn a_busy_store_is_asked_again_for_the_same_range() {
+    let setup = Setup::interrupted();
+    let mut statuses = [429, 503].into_iter();
+    setup.tamper_with_downloads(move |response| {
+        statuses.next().into_iter().for_each(|status| *response = Response::new(status, "Busy"));
+    });
+    setup.assert_gets_model();
+    assert_eq!(setup.downloads(), ["m-Q4_K_M.gguf@3000"; 3]);
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_model_and_the_next_try_works() {
+    for extension in ["incomplete", ""] {
+        let mut setup = Setup::new(&[MODEL]);
+        let old = fs::read(setup.assert_gets_model()).unwrap();
+        setup.mock.state().files.get_mut(MODEL).unwrap().reverse();
+        let obstacle = setup.blob(MODEL).with_extension(extension);
+        fs::create_dir(&obstacle).unwrap();
+        setup.assert_fails(REPOSITORY, "cannot write");
+        setup.hub.offline = true;
+        assert_eq!(fs::read(setup.locate(REPOSITORY).unwrap()).unwrap(), old);
+
+        fs::remove_dir(obstacle).unwrap();
+        setup.hub.offline = false;
+        setup.assert_gets_model();
+    }
 }
