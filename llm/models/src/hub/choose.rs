@@ -1,5 +1,7 @@
 //! Choosing a model among a repository's files.
 
+use std::collections::HashSet;
+
 use kvern_files::ShardName;
 
 use super::error::Fault;
@@ -26,9 +28,10 @@ pub(super) enum Choice {
 }
 
 pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
-    let has = |name: &str| files.iter().any(|file| file == name);
+    let names: HashSet<&str> = files.iter().map(String::as_str).collect();
+    let has = |name: &str| names.contains(name);
     let mut models: Vec<String> =
-        files.iter().filter(|file| is_model(file)).map(|file| shards(file).remove(0)).collect();
+        files.iter().filter(|file| is_model(file)).filter_map(|file| shards(file).next()).collect();
     models.sort();
     models.dedup();
 
@@ -39,7 +42,7 @@ pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
         (None, None) if models.is_empty() => return safetensors(has),
         (None, tag) => with_tag(&models, tag.unwrap_or(DEFAULT_TAG))?,
     };
-    let shards = shards(first);
+    let shards: Vec<String> = shards(first).collect();
     match shards.iter().find(|shard| !has(shard)) {
         Some(missing) => Err(Fault::Lacks(format!("shard {missing}"))),
         None => Ok(Choice::Gguf(shards)),
@@ -99,8 +102,10 @@ fn is_model(path: &str) -> bool {
 }
 
 /// The set that a file belongs to, which may be itself alone.
-fn shards(path: &str) -> Vec<String> {
-    ShardName::parse(path).map_or_else(|| vec![path.to_owned()], |shard| shard.set().collect())
+fn shards(path: &str) -> impl Iterator<Item = String> {
+    let shard = ShardName::parse(path);
+    let alone = shard.is_none().then(|| path.to_owned());
+    shard.into_iter().flat_map(ShardName::set).chain(alone)
 }
 
 fn ask(problem: String, choices: &[impl AsRef<str>]) -> Fault {

@@ -81,14 +81,40 @@ fn names_from_the_server_stay_inside_the_cache() {
     let commit = setup.mock.state().commit();
     let digest = mock::sha256(&setup.mock.state().files[MODEL]);
     for (from, to, expected) in [
-        (commit, "..", "is not a commit"),
-        (digest, "../blob", "is not a digest"),
+        (commit.clone(), "..", "is not a commit"),
+        (commit, "C:", "is not a commit"),
+        (digest.clone(), "../blob", "is not a digest"),
+        (digest, r"..\\blob", "is not a digest"),
         (MODEL.into(), "../m-Q4_K_M.gguf", "has no GGUF model"),
+        (MODEL.into(), r"..\\m-Q4_K_M.gguf", "has no GGUF model"),
+        (MODEL.into(), "C:m-Q4_K_M.gguf", "has no GGUF model"),
+        (MODEL.into(), "NUL.Q4_K_M.gguf", "has no GGUF model"),
     ] {
         setup.replace_in_listings(from, to);
         setup.assert_fails(REPOSITORY, expected);
         assert_eq!(setup.cache.path().read_dir().unwrap().count(), 0);
     }
+}
+
+#[test]
+fn an_index_cannot_name_a_shard_outside_its_snapshot() {
+    for shard in ["../a.safetensors", r"..\a.safetensors", "C:a.safetensors"] {
+        let setup = Setup::new(&["config.json", "tokenizer.json", shard]);
+        let index = serde_json::json!({ "weight_map": { "a": shard } }).to_string();
+        setup.mock.state().files.insert("model.safetensors.index.json".into(), index.into());
+        setup.assert_fails(REPOSITORY, "a.safetensors");
+        assert!(setup.downloads().is_empty());
+    }
+}
+
+#[test]
+fn a_cached_reference_is_followed_only_if_it_is_a_commit() {
+    let mut setup = Setup::new(&[MODEL]);
+    setup.assert_gets_model();
+    let detour = format!("../snapshots/{}", setup.mock.state().commit());
+    fs::write(setup.cache.path().join("models--owner--name/refs/main"), detour).unwrap();
+    setup.hub.offline = true;
+    setup.assert_fails(REPOSITORY, "the model is not there");
 }
 
 #[test]
