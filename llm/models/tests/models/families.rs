@@ -80,6 +80,25 @@ fn a_layer_that_shares_a_cache_may_keep_its_unused_weights() {
 }
 
 #[test]
+fn gemma_3_with_62_layers_scales_attention_by_a_heads_share_of_the_width() {
+    let mut model = TinyModel { architecture: "gemma3", layers: 62, ..tiny() }.contents();
+    let implied = logits(open(&model));
+    let [by_share, by_length] = [8_f32, 16.0].map(|len| {
+        model.metadata.insert("gemma3.attention.scale", len.sqrt().recip());
+        logits(open(&model))
+    });
+    assert!(implied == by_share && implied != by_length);
+}
+
+#[test]
+fn ollamas_gemma_3_is_refused_and_not_run_with_the_default_base() {
+    let mut model = contents("gemma3");
+    model.metadata.remove("gemma3.rope.freq_base");
+    model.metadata.insert("gemma3.rope.global.freq_base", 1e6_f32);
+    assert_refused(open(&model), "Ollama's variant of the keys for RoPE (gemma3.rope.global.freq_base");
+}
+
+#[test]
 fn impossible_sizes_are_named() {
     let cases: [(&str, &str, Value, &str); 7] = [
         ("qwen3moe", "expert_used_count", 7_u32.into(), "7, but must be from 1 to 6"),
