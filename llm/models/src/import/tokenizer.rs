@@ -15,6 +15,9 @@ pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const PIECES: &str = "tokenizer.model";
 pub(crate) const ADDED_PIECES: &str = "added_tokens.json";
 
+/// Those of Gemma and XLM-RoBERTa have about 5 MB.
+const MAX_PIECES_BYTES: u64 = 16 << 20;
+
 /// The text files that every model's keys come from.
 pub(crate) const TEXT_FILES: [&str; 6] =
     [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja", "chat_template.json"];
@@ -49,6 +52,9 @@ fn read_pieces(folder: &Path) -> Result<Vec<u8>, Fault> {
             "the folder has no {TOKENIZER} or {PIECES}; transformers writes the first with the tokenizer's \
              save_pretrained"
         );
+    }
+    if path.metadata().is_ok_and(|file| file.len() > MAX_PIECES_BYTES) {
+        return invalid!("{PIECES} is longer than {} MiB", MAX_PIECES_BYTES >> 20);
     }
     fs::read(path).map_err(|error| Fault::Invalid(format!("{PIECES}: {error}")))
 }

@@ -144,3 +144,11 @@ fn a_model_that_cannot_run_is_still_listed_and_tokenizes() {
     assert!(checkpoint.tensors().any(|tensor| tensor.name == "lm_head.weight"));
     assert_eq!(checkpoint.into_tokenizer().unwrap().spelling(1), Some("<|im_start|>"));
 }
+
+#[test]
+fn a_huge_sentence_piece_file_is_refused_unread() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::File::create(folder.path().join("tokenizer.model")).unwrap().set_len((16 << 20) + 1).unwrap();
+    let tokenizer = kvern_models::Checkpoint::open(folder.path()).unwrap().into_tokenizer();
+    assert_refused(tokenizer, "tokenizer.model is longer than 16 MiB");
+}

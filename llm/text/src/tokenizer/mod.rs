@@ -152,7 +152,7 @@ impl Tokenizer {
 
     /// Whether the model has finished when it gives this token.
     pub fn ends_generation(&self, id: u32) -> bool {
-        self.vocabulary.endings.contains(&id)
+        self.vocabulary.endings.binary_search(&id).is_ok()
     }
 
     /// The tokens that the model must never write, such as Gemma 4's ends of images and sounds.

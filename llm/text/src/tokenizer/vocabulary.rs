@@ -67,6 +67,7 @@ pub struct Vocabulary {
     pub bos: Option<u32>,
     pub eos: Option<u32>,
     pub unknown: Option<u32>,
+    /// Sorted.
     pub endings: Vec<u32>,
 }
 
@@ -128,6 +129,7 @@ impl Vocabulary {
         if vocabulary.find("<|return|>").is_some() && vocabulary.find("<|call|>").is_some() {
             endings.retain(|&id| &tokens[id as usize] != "<|end|>");
         }
+        endings.sort_unstable();
         Ok(Self { endings, ..vocabulary })
     }
 
