@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kvern_graph::{Graph, Node, Origin};
+use kvern_models::layer_of;
 use kvern_plan::Placement;
 
 /// How much of a model a GPU is given. By default, all.
@@ -41,8 +42,4 @@ impl Offload {
 fn weight_name<'g>(graph: &'g Graph, node: &Node) -> Option<&'g str> {
     let mut operands = node.inputs.iter().map(|view| &graph[view.value]);
     operands.find(|value| value.origin == Origin::Weight).map(|value| value.name.as_str())
-}
-
-fn layer_of(name: &str) -> Option<usize> {
-    name.strip_prefix("blk.")?.split('.').next()?.parse().ok()
 }

@@ -37,11 +37,6 @@ impl Checkpoint {
         &self.metadata
     }
 
-    /// The metadata, to change before it is checked.
-    pub fn metadata_mut(&mut self) -> &mut Metadata {
-        &mut self.metadata
-    }
-
     /// Replaces the RoPE keys that `overrides` gives.
     pub fn override_rope(&mut self, overrides: &RopeOverrides) {
         if let Ok(architecture) = self.metadata.require("general.architecture").map(str::to_owned) {

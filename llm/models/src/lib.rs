@@ -37,3 +37,4 @@ pub use error::Error;
 pub use hub::{Hub, LocateError, Progress, Source};
 pub use model::Model;
 pub use rope::RopeOverrides;
+pub use weights::layer_of;

@@ -36,7 +36,7 @@ impl Weights {
 
     /// Checks every name, type and shape, without reading any data.
     pub fn check(&mut self, config: &Config) -> Result<(), Fault> {
-        let layers: HashSet<usize> = self.tensors.keys().filter_map(|name| Some(in_layer(name)?.0)).collect();
+        let layers: HashSet<usize> = self.tensors.keys().filter_map(|name| layer_of(name)).collect();
         if let Some(layer) = (0..config.layers.len()).find(|layer| !layers.contains(layer)) {
             let key = format!("{}.block_count", config.architecture);
             return invalid!("the tensors blk.{layer}.* are missing, though {key} counts that layer");
@@ -104,6 +104,11 @@ impl TensorSource for Weights {
         }
         Some(tensor)
     }
+}
+
+/// The number of the layer that a tensor belongs to.
+pub fn layer_of(name: &str) -> Option<usize> {
+    Some(in_layer(name)?.0)
 }
 
 /// A tensor's layer, and its name within that.

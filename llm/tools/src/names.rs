@@ -9,8 +9,3 @@ pub(crate) fn is_roundable(name: &str, shape: &[usize]) -> bool {
         && name.ends_with(".weight")
         && !DELICATE.iter().any(|part| name.contains(part))
 }
-
-/// The number of the layer that a tensor belongs to.
-pub(crate) fn layer(name: &str) -> Option<usize> {
-    name.strip_prefix("blk.")?.split('.').next()?.parse().ok()
-}

@@ -7,10 +7,11 @@ use std::sync::Mutex;
 use std::{mem, panic, thread};
 
 use kvern_files::{GgufWriter, Metadata, TensorEntry, TensorSource, replace_file};
+use kvern_models::layer_of;
 use kvern_quant::DType;
 
+use crate::Error;
 use crate::write_behind::while_syncing;
-use crate::{Error, names};
 
 /// The version of ggml's block formats.
 const QUANTIZATION_VERSION: u32 = 2;
@@ -71,7 +72,7 @@ impl<'a> Rewrite<'a> {
         for key in ["split.no", "split.count", "split.tensors.count"] {
             metadata.remove(key);
         }
-        tensors.sort_by_key(|tensor| (names::layer(tensor.name), tensor.name));
+        tensors.sort_by_key(|tensor| (layer_of(tensor.name), tensor.name));
         Self { source, metadata, tensors }
     }
 

@@ -2,8 +2,8 @@
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Engine, Options};
+use kvern_models::Model;
 use kvern_models::testing::TinyModel;
-use kvern_models::{Checkpoint, Model};
 use kvern_tools::bench::{self, Test};
 use kvern_tools::{Error, perplexity};
 use tempfile::TempDir;
@@ -13,10 +13,11 @@ const TEXT: &str = "A quern grinds grain between two stones, and the upper one t
 /// A model that wants BOS, and the folder that holds its file.
 fn open(seed: u64) -> (Model, TempDir) {
     let folder = tempfile::tempdir().unwrap();
-    let path = TinyModel { seed, layers: 1, ..TinyModel::default() }.write_in(folder.path());
-    let mut checkpoint = Checkpoint::open(path).unwrap();
-    checkpoint.metadata_mut().insert("tokenizer.ggml.add_bos_token", true);
-    (Model::new(checkpoint).unwrap(), folder)
+    let path = folder.path().join("tiny.gguf");
+    let mut contents = TinyModel { seed, layers: 1, ..TinyModel::default() }.contents();
+    contents.metadata.insert("tokenizer.ggml.add_bos_token", true);
+    contents.write(&path);
+    (Model::open(path).unwrap(), folder)
 }
 
 fn engine(model: &Model, options: &Options) -> Engine {

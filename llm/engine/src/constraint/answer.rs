@@ -92,7 +92,7 @@ impl<'a> Answer<'a> {
         let mut choices = Vec::new();
         for calls in calls {
             for &first in calls.format.first {
-                match (is_marked(first), has_text) {
+                match (CallFormat::is_marked(first), has_text) {
                     (true, true) => choices.push(format!("{} {}", lark.until(&text, first), calls.named)),
                     (true, false) => {
                         choices.push(format!("{} {}", lark.spelled_after(GAP, first), calls.named))
@@ -155,7 +155,7 @@ impl<'a> Answer<'a> {
         let mut starts = Vec::new();
         for calls in calls {
             for &first in calls.format.first {
-                if is_marked(first) {
+                if CallFormat::is_marked(first) {
                     markers.push(split_marker(first).0);
                 } else if self.format.start != Start::Content {
                     starts.push(calls.telling_start(first));
@@ -170,9 +170,4 @@ impl<'a> Answer<'a> {
         }
         lark.terminal(&text)
     }
-}
-
-/// Whether the opening of a call has a marker, and so is no ordinary text.
-fn is_marked(first: &str) -> bool {
-    first.starts_with(['<', '['])
 }

@@ -4,7 +4,7 @@
 //! front of the queue, so the oldest always makes progress.
 
 mod job;
-pub(crate) mod pace;
+mod pace;
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -43,14 +43,12 @@ pub struct Cursor<'a> {
     pub is_final: bool,
     /// The bytes passed so far.
     pub taken: usize,
-    /// What a `*` in a spelling stood for.
-    pub id: Option<&'a str>,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str, is_final: bool) -> Self {
         let rest = &text[..text.floor_char_boundary(WINDOW)];
-        Self { rest, may_grow: !is_final && rest.len() == text.len(), is_final, taken: 0, id: None }
+        Self { rest, may_grow: !is_final && rest.len() == text.len(), is_final, taken: 0 }
     }
 
     pub fn character(self) -> Scan<(char, Self)> {
@@ -81,8 +79,7 @@ impl<'a> Cursor<'a> {
     pub fn expect(mut self, spelling: &str) -> Scan<Self> {
         for wanted in spelling.chars().filter(|character| !character.is_whitespace()) {
             if wanted == '*' {
-                let (id, after) = self.name()?;
-                self = Self { id: Some(id), ..after };
+                (_, self) = self.name()?;
                 continue;
             }
             let (found, after) = self.skip_space().character()?;

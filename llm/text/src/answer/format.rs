@@ -95,6 +95,13 @@ pub struct Tags {
     pub after_value: &'static str,
 }
 
+impl CallFormat {
+    /// Whether one of [`Self::first`] has a marker, and so is no ordinary text.
+    pub fn is_marked(opening: &str) -> bool {
+        opening.starts_with(['<', '['])
+    }
+}
+
 impl AnswerFormat {
     /// The control tokens whose spelling the parser must see: give them to
     /// [`Decoder::showing`](crate::Decoder::showing).

@@ -19,8 +19,6 @@ pub enum Part {
     Call {
         /// The tool's name.
         name: String,
-        /// The id, if the model wrote one ahead of the arguments.
-        id: Option<String>,
     },
     /// More of the latest call's JSON object.
     Arguments(String),
@@ -39,7 +37,7 @@ pub enum Part {
 /// assert_eq!(parser.push("One moment.\n<tool_"), [Part::Text("One moment.".into())]);
 /// assert_eq!(
 ///     parser.push(r#"call>{"name": "look", "arguments": {"at": "#),
-///     [Part::Call { name: "look".into(), id: None }, Part::Arguments(r#"{"at": "#.into())],
+///     [Part::Call { name: "look".into() }, Part::Arguments(r#"{"at": "#.into())],
 /// );
 /// assert_eq!(parser.push("3}}</tool_call>"), [Part::Arguments("3}".into())]);
 /// assert_eq!(parser.finish(), []);
@@ -146,7 +144,10 @@ impl AnswerParser {
         match self.state {
             State::Content => {
                 reasoning.is_some_and(|reasoning| !reasoning.content.is_empty())
-                    || calls.iter().flat_map(|format| format.first).any(|opening| is_marked(opening))
+                    || calls
+                        .iter()
+                        .flat_map(|format| format.first)
+                        .any(|opening| CallFormat::is_marked(opening))
             }
             _ => reasoning.is_some() || !calls.is_empty(),
         }
@@ -160,7 +161,7 @@ impl AnswerParser {
             return Ok(after);
         }
         if let Some(Heading { format, name, arguments, after }) = maybe(self.call(at))? {
-            self.parts.push(Part::Call { name: name.into(), id: after.id.map(Into::into) });
+            self.parts.push(Part::Call { name: name.into() });
             self.parts.extend(arguments.is_none().then(|| Part::Arguments("{}".into())));
             self.state = arguments.map_or(State::AfterCall(format), |it| State::Arguments(format, it.into()));
             self.trims = false;
@@ -197,9 +198,10 @@ impl AnswerParser {
             _ => {}
         }
         first_of(&self.format.calls, |format| {
-            let counts = |opening: &&&str| is_marked(opening) || !matches!(self.state, State::Content);
+            let counts =
+                |opening: &&&str| CallFormat::is_marked(opening) || !matches!(self.state, State::Content);
             first_of(format.first.iter().filter(counts), |opening| {
-                self.heading(*format, at.expect(opening)?, is_marked(opening))
+                self.heading(*format, at.expect(opening)?, CallFormat::is_marked(opening))
             })
         })
     }
@@ -245,9 +247,4 @@ impl AnswerParser {
             self.parts.push(Part::Arguments(take(&mut self.json)));
         }
     }
-}
-
-/// Whether the opening of a call has a marker, and so is no ordinary text.
-fn is_marked(opening: &str) -> bool {
-    opening.starts_with(['<', '['])
 }

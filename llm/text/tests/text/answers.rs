@@ -43,7 +43,7 @@ fn outline(format: &AnswerFormat, answer: &str) -> String {
     let outline = |part| match part {
         Part::Text(text) => format!("«{text}»"),
         Part::Reasoning(text) => format!("({text})"),
-        Part::Call { name, id } => format!(" {name}{}", id.map_or(String::new(), |id| format!("#{id}"))),
+        Part::Call { name } => format!(" {name}"),
         Part::Arguments(json) => json,
     };
     parts.into_iter().map(outline).collect()
@@ -112,7 +112,7 @@ fn json_calls_may_be_sloppy_and_broken_ones_lose_nothing() {
     );
     check(
         &format(None, CallFormat::MISTRAL),
-        &[("[TOOL_CALLS]f[CALL_ID]a1[ARGS]{}[TOOL_CALLS]g[ARGS]{}", " f#a1{} g{}")],
+        &[("[TOOL_CALLS]f[CALL_ID]a1[ARGS]{}[TOOL_CALLS]g[ARGS]{}", " f{} g{}")],
     );
 }
 

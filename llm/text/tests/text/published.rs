@@ -161,7 +161,7 @@ fn reasoning_and_text_ahead_of_a_call_parse_back() {
         let reasons = reasoners.iter().any(|reasoner| name.contains(reasoner));
         let mut expected = Vec::from_iter(reasons.then(|| Part::Reasoning(answer.reasoning.clone())));
         expected.push(Part::Text(answer.content.clone()));
-        expected.extend([Part::Call { name: "write_file".into(), id: None }, Part::Arguments("{}".into())]);
+        expected.extend([Part::Call { name: "write_file".into() }, Part::Arguments("{}".into())]);
         for model in models(name) {
             assert_eq!(model.parse_back(answer.clone()), expected, "{name}");
         }

@@ -2,11 +2,11 @@
 
 use kvern_base::log;
 use kvern_files::{TensorEntry, TensorSource};
-use kvern_models::Model;
+use kvern_models::{Model, layer_of};
 
 use super::{EMBEDDINGS, Role};
 use crate::imatrix::Imatrix;
-use crate::{Error, Planned, names};
+use crate::{Error, Planned};
 
 /// The least that a column of the head counts for, as a share of the mean.
 const HEAD_FLOOR: f32 = 0.1;
@@ -47,8 +47,7 @@ fn with_floor(mut columns: Vec<f32>) -> Vec<f32> {
 
 /// Refuses a matrix that serves no layer, and warns of one that leaves some out.
 pub(super) fn check_cover(tensors: &[Planned], imatrix: &Imatrix) -> Result<(), Error> {
-    let layered =
-        tensors.iter().filter(|each| each.dtype.is_quantised() && names::layer(each.name).is_some());
+    let layered = tensors.iter().filter(|each| each.dtype.is_quantised() && layer_of(each.name).is_some());
     let missing: Vec<_> = layered.clone().filter(|each| imatrix.sums(each.name).is_none()).collect();
     match missing[..] {
         [] => {}

@@ -5,7 +5,7 @@ mod mix;
 
 use kvern_base::log;
 use kvern_files::{TensorEntry, Value};
-use kvern_models::Model;
+use kvern_models::{Model, layer_of};
 use kvern_quant::DType;
 use regex_automata::meta::Regex;
 
@@ -63,7 +63,7 @@ pub fn is_writable(dtype: DType) -> bool {
 /// Plans the file. A model with no name takes `name`.
 pub fn plan<'a>(model: &'a Model, request: &Request, name: &str) -> Result<Rewrite<'a>, Error> {
     let mut entries: Vec<&TensorEntry> = model.tensors().collect();
-    entries.sort_by_key(|entry| names::layer(&entry.name));
+    entries.sort_by_key(|entry| layer_of(&entry.name));
     let (traits, patterns) = (traits(model, request), compile(request.patterns, &entries)?);
     let (mut tensors, mut awkward) = (Vec::new(), 0);
     for (&entry, role) in entries.iter().zip(roles(&entries)) {
@@ -115,7 +115,7 @@ fn roles(entries: &[&TensorEntry]) -> Vec<Role> {
     let names = entries.iter().map(|entry| &*entry.name);
     let is_tied = names.clone().all(|name| name != OUTPUT);
     let (count, mut seen) = (names.clone().filter(|name| holds_values(name)).count(), 0);
-    let role = |name: &str| match names::layer(name) {
+    let role = |name: &str| match layer_of(name) {
         None if name == OUTPUT || (is_tied && name.ends_with(EMBEDDINGS)) => Role::Head,
         Some(_) if holds_values(name) => {
             seen += 1;
