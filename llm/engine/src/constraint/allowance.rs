@@ -2,7 +2,7 @@
 //!
 //! llguidance bounds how many steps a mask takes, but in an ambiguous grammar each step grows with the text.
 
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
@@ -11,14 +11,23 @@ const TICK: Duration = Duration::from_millis(10);
 const TICKS_PER_TOKEN: u32 = 10;
 const MAX_TICKS: u32 = 200;
 
+type Watch = Box<dyn FnOnce() + Send>;
+
 /// The time that masks may still take.
-#[derive(Clone, Copy)]
 pub(super) struct Allowance {
     ticks: u32,
+    /// A thread that starts with the first mask, and ends when this is dropped.
+    watcher: Option<Sender<Watch>>,
+}
+
+impl Clone for Allowance {
+    fn clone(&self) -> Self {
+        Self { ticks: self.ticks, watcher: None }
+    }
 }
 
 impl Allowance {
-    pub const FULL: Self = Self { ticks: MAX_TICKS };
+    pub const FULL: Self = Self { ticks: MAX_TICKS, watcher: None };
 
     /// Adds the share of one token.
     pub fn earn(&mut self) {
@@ -37,10 +46,16 @@ impl Allowance {
             }
             cancel();
         };
-        // To wait for the thread would take longer than most masks do. If none can be had, the work goes unwatched.
-        let _ = thread::Builder::new().spawn(watch);
+        // If no thread can be had, the work goes unwatched.
+        let _ = self.watcher.get_or_insert_with(start_watcher).send(Box::new(watch));
         let result = work();
         self.ticks = ticks.saturating_sub(ticked.try_iter().count() as u32);
         result
     }
+}
+
+fn start_watcher() -> Sender<Watch> {
+    let (sender, watches) = channel::<Watch>();
+    let _ = thread::Builder::new().spawn(move || watches.into_iter().for_each(|watch| watch()));
+    sender
 }

@@ -26,7 +26,12 @@ pub struct Constraint {
 impl Clone for Constraint {
     fn clone(&self) -> Self {
         // A plain clone would share the lexer, with its lock and its budget.
-        Self { matcher: Box::new(self.matcher.deep_clone()), vocabulary: self.vocabulary.clone(), ..*self }
+        Self {
+            matcher: Box::new(self.matcher.deep_clone()),
+            vocabulary: self.vocabulary.clone(),
+            allowance: self.allowance.clone(),
+            ..*self
+        }
     }
 }
 
@@ -46,6 +51,8 @@ impl Constraint {
             allowance: Allowance::FULL,
         };
         constraint.mask()?;
+        // It may wait in a queue, or only be cloned, so it lets its thread go.
+        constraint.allowance = constraint.allowance.clone();
         Ok(constraint)
     }
 
