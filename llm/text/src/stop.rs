@@ -30,14 +30,17 @@ impl StopFilter {
         if self.stopped.is_some() {
             return String::new();
         }
-        self.held.push_str(text);
-        let matches = self.stops.iter().enumerate().filter_map(|(index, stop)| {
-            self.held.find(stop.as_str()).map(|start| (start + stop.len(), start, index))
-        });
-        if let Some((_, start, index)) = matches.min() {
-            self.stopped = Some(index);
-            self.held.truncate(start);
-            return self.finish();
+        for character in text.chars() {
+            self.held.push(character);
+            let complete =
+                self.stops.iter().enumerate().filter(|(_, stop)| self.held.ends_with(stop.as_str()));
+            if let Some((start, index)) =
+                complete.map(|(index, stop)| (self.held.len() - stop.len(), index)).min()
+            {
+                self.stopped = Some(index);
+                self.held.truncate(start);
+                return self.finish();
+            }
         }
         let may_stop = |&start: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..]));
         let certain = self.held.char_indices().map(|(start, _)| start).find(may_stop);
