@@ -85,10 +85,21 @@ fn check_shape(value: &Value, depth: usize) -> Refusable<()> {
         Value::Object(entries) if entries.len() > MAX_ENTRIES => {
             Err(format!("an object in the schema has more than {MAX_ENTRIES} entries"))
         }
+        Value::Object(_) if merged_keys(value, MAX_DEPTH - depth) > MAX_ENTRIES => {
+            Err(format!("an object in the schema lists or requires more than {MAX_ENTRIES} entries"))
+        }
         Value::Object(entries) => entries.values().try_for_each(|entry| check_shape(entry, depth + 1)),
         Value::Array(items) => items.iter().try_for_each(|item| check_shape(item, depth + 1)),
         _ => Ok(()),
     }
+}
+
+/// The most keys that a schema names once its `allOf` is merged, down to so many levels.
+fn merged_keys(schema: &Value, levels: usize) -> usize {
+    let listed = schema["properties"].as_object().map_or(0, |properties| properties.len());
+    let parts = schema["allOf"].as_array().filter(|_| levels > 0).into_iter().flatten();
+    listed.max(schema["required"].as_array().map_or(0, Vec::len))
+        + parts.map(|part| merged_keys(part, levels - 1)).sum::<usize>()
 }
 
 /// llguidance copies the target of a `$ref` that it must merge with something, so a short schema can be huge.

@@ -171,3 +171,18 @@ fn large_grammars_work_up_to_the_limits() {
         refusal(fixture.constraints().compile(&gbnf(&format!("root ::= r0\n{doubling}r64 ::= \"ab\""))));
     assert!(reason.contains("too big"), "{reason}");
 }
+
+#[test]
+fn a_grammar_that_would_take_long_to_compile_is_refused() {
+    let (fixture, distinct) = (Fixture::new(), String::from_iter(('\u{10000}'..).take(10_001)));
+    let constraints = fixture.constraints();
+    for (body, cause) in [
+        ("\"a\"? ".repeat(10_001), "10000 uses of ?"),
+        (format!("[{distinct}]"), "10000 characters and ranges"),
+        (format!("\"{distinct}\" | \"(\" root \")\""), "of which 10000 differ"),
+        (format!("\"{}\" | \"(\" root \")\"", "a".repeat(100_000)), "100000 characters and classes"),
+    ] {
+        let reason = refusal(constraints.compile(&gbnf(&format!("root ::= {body}"))));
+        assert!(reason.contains(cause), "{reason}");
+    }
+}

@@ -88,6 +88,11 @@ fn large_schemas_work_up_to_the_limits() {
     fixture.check(&compile(nested(120)).unwrap(), &["[[[]]]"], &["[[1]]"]);
     assert!(refusal(compile(nested(121))).contains("120 deep"));
     assert!(refusal(compile(json!({"description": " ".repeat(2 << 20)}))).contains("1048576 bytes"));
+    let requiring =
+        |keys: std::ops::Range<u32>| json!({"required": Vec::from_iter(keys.map(|key| key.to_string()))});
+    for schema in [requiring(0..2001), json!({"allOf": [requiring(0..1000), requiring(1000..2001)]})] {
+        assert!(refusal(compile(schema)).contains("requires more than 2000"));
+    }
 
     let listing = |items| json!({"type": "array", "items": items});
     fixture.check(&compile(chain(1999, listing)).unwrap(), &["[[[]]]"], &["[[1]]"]);

@@ -6,9 +6,15 @@
 
 mod parse;
 
+use std::collections::HashSet;
+
 use super::lark::{Lark, quoted, repeated};
 use super::{MAX_BYTES, Refusable};
 use parse::{Atom, Item, Rule};
+
+/// Where each character is a terminal, the most of them, and the most that differ. llguidance is quadratic in those.
+const MAX_TERMINALS: usize = 100_000;
+const MAX_DISTINCT_TERMINALS: usize = 10_000;
 
 /// Adds the rules of `source`, and returns the name of its root.
 pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
@@ -23,6 +29,8 @@ pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
     let mut names: Vec<String> = rules.iter().map(|_| lark.declare()).collect();
     if is_terminal {
         names.iter_mut().for_each(|name| name.make_ascii_uppercase());
+    } else {
+        check_terminals(&rules)?;
     }
     let item = |Item { atom, least, most }: &Item| {
         let atom = match atom {
@@ -42,6 +50,25 @@ pub(super) fn write(source: &str, lark: &mut Lark) -> Refusable<String> {
         lark.define(name, &choices.iter().map(sequence).collect::<Vec<_>>().join(" | "));
     }
     Ok(names.swap_remove(0))
+}
+
+fn check_terminals(rules: &[Rule]) -> Refusable<()> {
+    let mut terminals = Vec::new();
+    for item in rules.iter().flatten().flatten() {
+        match &item.atom {
+            Atom::Text(text) => terminals.extend(text.split_inclusive(|_| true)),
+            Atom::Class(terminal) | Atom::Tokens(terminal) => terminals.push(terminal),
+            Atom::Rule(_) => {}
+        }
+    }
+    if terminals.len() > MAX_TERMINALS || HashSet::<&str>::from_iter(terminals).len() > MAX_DISTINCT_TERMINALS
+    {
+        return Err(format!(
+            "with recursion or tokens, it may have {MAX_TERMINALS} characters and classes, \
+             of which {MAX_DISTINCT_TERMINALS} differ"
+        ));
+    }
+    Ok(())
 }
 
 /// Turns `a ::= x a | y` into `a ::= x* y`. Matching the first takes time for each `x` so far.

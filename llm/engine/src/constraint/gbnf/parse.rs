@@ -8,6 +8,10 @@ use crate::constraint::vocabulary::Vocabulary;
 /// The most rules and groups. It bounds nesting too.
 const MAX_RULES: usize = 10_000;
 
+/// The most repetitions in a grammar, and ranges in a class. llguidance is quadratic in both.
+const MAX_REPETITIONS: usize = 10_000;
+const MAX_RANGES: usize = 10_000;
+
 /// The highest count in `{m,n}`.
 const MAX_REPEATS: u32 = 1_000_000;
 
@@ -40,7 +44,7 @@ pub(super) enum Atom {
 /// The rules of `source`, with `root` first.
 pub(super) fn rules(source: &str, vocabulary: &Vocabulary) -> Refusable<Vec<Rule>> {
     let names = HashMap::from([("root", 0)]);
-    let mut parser = Parser { rest: source, vocabulary, names, rules: vec![Rule::new()] };
+    let mut parser = Parser { rest: source, vocabulary, names, rules: vec![Rule::new()], repetitions: 0 };
     parser.definitions().map_err(|fault| {
         let read = &source[..source.len() - parser.rest.len()];
         let column = read.chars().rev().take_while(|&letter| letter != '\n').count() + 1;
@@ -58,6 +62,7 @@ struct Parser<'s> {
     vocabulary: &'s Vocabulary,
     names: HashMap<&'s str, usize>,
     rules: Vec<Rule>,
+    repetitions: usize,
 }
 
 impl<'s> Parser<'s> {
@@ -127,6 +132,10 @@ impl<'s> Parser<'s> {
                 _ if self.eat("{") => self.counts()?,
                 _ => return Ok(item),
             };
+            self.repetitions += 1;
+            if self.repetitions > MAX_REPETITIONS {
+                return Err(format!("it has more than {MAX_REPETITIONS} uses of ?, *, + and counts"));
+            }
             let is_single = (item.least, item.most) == (1, Some(1));
             let atom = if is_single { item.atom } else { Atom::Rule(self.add(vec![vec![item]])?) };
             item = Item { atom, least, most };
@@ -156,7 +165,7 @@ impl<'s> Parser<'s> {
 
     fn class(&mut self) -> Refusable<Atom> {
         let negation = if self.eat("^") { "^" } else { "" };
-        let mut ranges = String::new();
+        let mut ranges = Vec::new();
         while !self.eat("]") {
             let first = self.character(']')?;
             let last =
@@ -164,12 +173,15 @@ impl<'s> Parser<'s> {
             if last < first {
                 return Err(format!("the range from {first:?} to {last:?} is in the wrong order"));
             }
-            ranges += &format!(r"\x{{{:x}}}-\x{{{:x}}}", first as u32, last as u32);
+            if ranges.len() == MAX_RANGES {
+                return Err(format!("a class has more than {MAX_RANGES} characters and ranges"));
+            }
+            ranges.push(format!(r"\x{{{:x}}}-\x{{{:x}}}", first as u32, last as u32));
         }
         if ranges.is_empty() {
             return Err("the class is empty".into());
         }
-        Ok(Atom::Class(format!("[{negation}{ranges}]")))
+        Ok(Atom::Class(format!("[{negation}{}]", ranges.concat())))
     }
 
     /// A character of a string or a class, which `closer` would end.
