@@ -20,7 +20,7 @@ pub use environment::strftime_now;
 const NAME: &str = "chat template";
 
 /// A step is one instruction or 64 bytes of data. Every render may take this many, and more for its input.
-const LEAST_STEPS: u64 = 1 << 20;
+const LEAST_STEPS: u64 = 1 << 18;
 const MAX_STEPS: u64 = 1 << 28;
 const LEAST_PROMPT_BYTES: u64 = 1 << 20;
 const MAX_PROMPT_BYTES: u64 = 64 << 20;
