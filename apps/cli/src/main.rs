@@ -21,7 +21,8 @@ use outcome::{Failure, Result};
 
 /// Runs GGUF and safetensors language models
 #[derive(Parser)]
-#[command(name = "kvern", version, propagate_version = true, args_override_self = true, after_help = EXAMPLE)]
+#[command(name = "kvern", bin_name = "kvern", version, propagate_version = true, args_override_self = true)]
+#[command(after_help = EXAMPLE, mut_subcommands = point_to_manual)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +32,17 @@ struct Cli {
 
 const EXAMPLE: &str = "Example:
   kvern run HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is the capital of France?\"";
+
+/// Help leaves out the flags that few need, so it says where they are.
+fn point_to_manual(command: clap::Command) -> clap::Command {
+    if !command.get_arguments().any(clap::Arg::is_hide_set) {
+        return command;
+    }
+    let ending = command.get_after_help().cloned().unwrap_or_default();
+    command.after_help(format!(
+        "More flags are in the manual: docs/commands.md and docs/llama-cpp.md.\n\n{ending}"
+    ))
+}
 
 fn main() -> ExitCode {
     failure::install_hook();

@@ -21,7 +21,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args, Clone)]
 pub struct WriteFlags {
-    /// Threads; -1 is one for each core that the process may use
+    /// Threads; -1 is one for each usable core
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     pub threads: Limit,

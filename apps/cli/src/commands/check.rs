@@ -14,7 +14,7 @@ use crate::outcome::{Failure, Result, print};
 pub struct Check {
     #[command(flatten)]
     device: DeviceFlags,
-    /// Threads; -1 is one for each core that the process may use
+    /// Threads; -1 is one for each usable core
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     threads: Limit,

@@ -26,7 +26,7 @@ pub struct Convert {
     out: Option<PathBuf>,
     #[arg(long, conflicts_with = "out", hide = true)]
     outfile: Option<PathBuf>,
-    /// The matrices' type: f32, f16, bf16, q8_0, or auto for the model's own 16 bits
+    /// f32, f16, bf16, q8_0, or the model's own 16 bits
     #[arg(long = "type", alias = "outtype", value_name = "TYPE", value_parser = matrix_type)]
     #[arg(default_value = "auto")]
     dtype: MatrixType,

@@ -13,7 +13,7 @@ pub struct Devices {
     /// Also time memory and int8 products, which bound decoding and prompts
     #[arg(long)]
     perf: bool,
-    /// Threads for that; -1 is one for each core that the process may use
+    /// Threads; -1 is one for each usable core
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     threads: Limit,
 }

@@ -35,10 +35,10 @@ pub struct Embed {
     ctx_size: usize,
     #[command(flatten, next_help_heading = "Results")]
     pooling: PoolingFlags,
-    /// Scale to a p-norm of 1; 0 fills an int16, and -1 leaves it
+    /// Scale to a p-norm of 1; -1 leaves it
     #[arg(long, value_name = "P", value_parser = norm, default_value = "2")]
     embd_normalize: Norm,
-    /// json is OpenAI's form, array a list of lists, and raw plain lines
+    /// json (OpenAI's form), array or raw
     #[arg(long, value_name = "FORMAT", default_value = "json", hide_possible_values = true)]
     embd_output_format: Format,
     #[arg(long, alias = "embedding", hide = true)]

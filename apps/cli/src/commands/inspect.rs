@@ -34,7 +34,7 @@ pub struct Inspect {
     /// Print only the model's graph, for Graphviz
     #[arg(long, conflicts_with_all = ["json", "tensors"])]
     graphviz: bool,
-    /// The tokens to reckon memory for; 0 is the model's own limit
+    /// Tokens to reckon memory for; 0 is the model's limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
     ctx_size: usize,

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod completions;
 mod convert;
 mod devices;
 mod embed;
@@ -31,6 +32,7 @@ pub enum Command {
     Imatrix(imatrix::Collect),
     Devices(devices::Devices),
     Check(check::Check),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -48,6 +50,7 @@ impl Command {
             Self::Imatrix(command) => command.run(),
             Self::Devices(command) => command.run(),
             Self::Check(command) => command.run(),
+            Self::Completions(command) => command.run(),
         }
     }
 }

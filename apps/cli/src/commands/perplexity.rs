@@ -20,7 +20,7 @@ const EXAMPLE: &str = "Example:
 /// Rows of logits in a step. More would save no time, and a row can take 1 MiB.
 const OUTPUTS: usize = 256;
 
-/// Score a text as llama-perplexity does
+/// Score the second half of each chunk of a text, as llama-perplexity does
 #[derive(Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Perplexity {
@@ -29,7 +29,7 @@ pub struct Perplexity {
     /// The text, in UTF-8 or UTF-16; - is standard input
     #[arg(short, long, value_name = "FILE", help_heading = "Scoring")]
     file: PathBuf,
-    /// Tokens in a chunk, whose second half is scored; 0 is the model's limit
+    /// Tokens in a chunk; 0 is the model's own limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 512)]
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Scoring")]
     ctx_size: usize,

@@ -26,7 +26,7 @@ pub struct Quantize {
     model: PathBuf,
     /// The GGUF file to write
     out: PathBuf,
-    #[arg(value_name = "TYPE", help = Mix::ALL.iter().join(", "))]
+    #[arg(value_name = "TYPE", help = Mix::ALL.chunks(10).map(|row| row.iter().join(", ")).join(",\n"))]
     mix: Mix,
     /// llama-quantize takes its threads last.
     #[arg(value_parser = threads, hide = true)]
@@ -49,7 +49,7 @@ pub struct Quantize {
     /// The type of the embeddings
     #[arg(long, value_name = "TYPE", value_parser = tensor_type)]
     token_embedding_type: Option<DType>,
-    /// The type of the matrices whose names hold a regular expression; may be repeated
+    /// The type of matrices that match a regular expression; repeatable
     #[arg(long, value_name = "PATTERN=TYPE", value_parser = rule)]
     tensor_type: Vec<(String, DType)>,
     #[command(flatten)]

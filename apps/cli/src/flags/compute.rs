@@ -28,10 +28,10 @@ pub struct DeviceFlags {
     #[arg(long, alias = "cmoe")]
     cpu_moe: bool,
     /// Read weights from the file, as if they did not fit in memory [-nr]
-    #[arg(long, alias = "nr", overrides_with = "repack")]
+    #[arg(long, alias = "nr", overrides_with = "repack", hide = true)]
     no_repack: bool,
     /// Pack weights in memory even if they seem not to fit
-    #[arg(long)]
+    #[arg(long, hide = true)]
     repack: bool,
 }
 
@@ -76,7 +76,7 @@ fn device(text: &str) -> std::result::Result<DeviceChoice, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Computing")]
 pub struct ComputeFlags {
-    /// Threads; -1 is one for each core that the process may use
+    /// Threads; -1 is one for each usable core
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
     #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     threads: Limit,
@@ -94,19 +94,19 @@ pub struct ComputeFlags {
     #[arg(long, alias = "ctv", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
     cache_type_v: DType,
     /// Replace the model's RoPE scaling: none, linear or yarn
-    #[arg(long, value_name = "KIND", value_parser = ["none", "linear", "yarn"], hide_possible_values = true)]
+    #[arg(long, value_name = "KIND", value_parser = ["none", "linear", "yarn"], hide = true)]
     rope_scaling: Option<String>,
     /// Stretch the context by this factor
-    #[arg(long, value_name = "X", value_parser = above_zero, overrides_with = "rope_freq_scale")]
+    #[arg(long, value_name = "X", value_parser = above_zero, overrides_with = "rope_freq_scale", hide = true)]
     rope_scale: Option<f32>,
     /// Stretch it by one over this factor
-    #[arg(long, value_name = "X", value_parser = above_zero)]
+    #[arg(long, value_name = "X", value_parser = above_zero, hide = true)]
     rope_freq_scale: Option<f32>,
     /// Replace the base of RoPE's frequencies
-    #[arg(long, value_name = "X", value_parser = above_zero)]
+    #[arg(long, value_name = "X", value_parser = above_zero, hide = true)]
     rope_freq_base: Option<f32>,
     /// The context before YaRN stretches it
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", hide = true)]
     yarn_orig_ctx: Option<u32>,
 }
 

@@ -25,7 +25,7 @@ pub struct DraftFlags {
     model_draft: Option<PathBuf>,
     /// The most drafted tokens in a step
     #[arg(long, aliases = ["draft", "draft-n", "spec-draft-n-max"], value_name = "N", default_value_t = 15)]
-    #[arg(value_parser = clap::value_parser!(u16).range(..=Options::MAX_DRAFTS as i64))]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=Options::MAX_DRAFTS as i64), hide = true)]
     draft_max: u16,
 }
 

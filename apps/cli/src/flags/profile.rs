@@ -10,7 +10,7 @@ use crate::outcome::{Failure, Result};
 
 #[derive(Args)]
 pub struct ProfileFlag {
-    /// Write a Perfetto trace of the steps to this file, and show the time by op
+    /// Write a Perfetto trace of the steps, and show the time by op
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
 }

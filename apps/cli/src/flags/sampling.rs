@@ -23,7 +23,7 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "P", value_parser = fraction)]
     min_p: Option<f32>,
     /// Keep this much of the most typical probability [default: 1]
-    #[arg(long, alias = "typical-p", value_name = "P", value_parser = fraction)]
+    #[arg(long, alias = "typical-p", value_name = "P", value_parser = fraction, hide = true)]
     typical: Option<f32>,
     /// Make the choices repeatable; -1 is random
     #[arg(short, long, value_name = "N", value_parser = limit)]
@@ -38,34 +38,34 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "X", value_parser = finite)]
     frequency_penalty: Option<f32>,
     /// Tokens that count as recent; -1 is all [default: 64]
-    #[arg(long, value_name = "N", value_parser = limit)]
+    #[arg(long, value_name = "N", value_parser = limit, hide = true)]
     repeat_last_n: Option<Limit>,
     /// Penalise repeated runs of tokens [default: 0]
-    #[arg(long, value_name = "X", value_parser = finite)]
+    #[arg(long, value_name = "X", value_parser = finite, hide = true)]
     dry_multiplier: Option<f32>,
     /// Growth of that penalty with a run's length [default: 1.75]
-    #[arg(long, value_name = "X", value_parser = |text: &str| real(text, 1.0..=f32::MAX, "1 or more"))]
+    #[arg(long, value_name = "X", value_parser = |text: &str| real(text, 1.0..=f32::MAX, "1 or more"), hide = true)]
     dry_base: Option<f32>,
     /// The longest run without it [default: 2]
-    #[arg(long, value_name = "N", value_parser = count)]
+    #[arg(long, value_name = "N", value_parser = count, hide = true)]
     dry_allowed_length: Option<usize>,
     /// Tokens searched for runs [default: -1, all]
-    #[arg(long, value_name = "N", value_parser = limit)]
+    #[arg(long, value_name = "N", value_parser = limit, hide = true)]
     dry_penalty_last_n: Option<Limit>,
     /// Text that ends a run, or none; repeatable [default: \n : " *]
-    #[arg(long, value_name = "S")]
+    #[arg(long, value_name = "S", hide = true)]
     dry_sequence_breaker: Vec<String>,
     /// The chance of excluding the top choices [default: 0]
-    #[arg(long, value_name = "P", value_parser = fraction)]
+    #[arg(long, value_name = "P", value_parser = fraction, hide = true)]
     xtc_probability: Option<f32>,
     /// The probability that makes a top choice [default: 0.1]
-    #[arg(long, value_name = "P", value_parser = fraction)]
+    #[arg(long, value_name = "P", value_parser = fraction, hide = true)]
     xtc_threshold: Option<f32>,
     /// Add to a token's logit, as in 15043+1 or 2-inf; repeatable
-    #[arg(short, long, value_name = "ID±X", value_parser = logit_bias)]
+    #[arg(short, long, value_name = "ID±X", value_parser = logit_bias, hide = true)]
     logit_bias: Vec<(u32, f32)>,
     /// Never choose a token that ends the answer
-    #[arg(long)]
+    #[arg(long, hide = true)]
     ignore_eos: bool,
 }
 

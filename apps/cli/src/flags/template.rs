@@ -23,7 +23,7 @@ pub struct TemplateFlags {
     #[arg(hide_possible_values = true)]
     reasoning: Option<String>,
     /// 0 turns that switch off; -1 leaves it
-    #[arg(long, value_name = "N", value_parser = ["0", "-1"], hide_possible_values = true)]
+    #[arg(long, value_name = "N", value_parser = ["0", "-1"], hide = true)]
     reasoning_budget: Option<String>,
 }
 

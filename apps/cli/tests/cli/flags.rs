@@ -90,11 +90,3 @@ fn with_no_driver_auto_takes_the_cpu_and_a_named_gpu_is_refused() {
     call("run M -p hi --device vulkan").fails(&["no Vulkan driver"]);
     call("run M -p hi --device metal").fails(&["Apple"]);
 }
-
-#[test]
-fn every_command_has_help_with_an_example() {
-    for command in ["", "run", "bench", "perplexity", "tokenize", "inspect", "devices", "check"] {
-        let help = Folder::empty().kvern(command).arg("--help").succeeds().out;
-        assert!(help.contains(&format!("\n  kvern {command}")), "{help}");
-    }
-}

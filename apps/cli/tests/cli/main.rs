@@ -9,6 +9,7 @@ mod embed;
 mod files;
 mod flags;
 mod generation;
+mod help;
 mod hub;
 mod making;
 mod messages;

@@ -55,7 +55,7 @@ pub struct Bench {
     /// Timed runs of each test
     #[arg(short, long, value_name = "N", value_parser = positive, default_value_t = 5)]
     repetitions: usize,
-    /// The format of the results
+    /// The layout
     #[arg(short, long, value_name = "FORMAT", default_value = "md")]
     output: Layout,
 }

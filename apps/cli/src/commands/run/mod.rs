@@ -40,7 +40,7 @@ pub struct Run {
     #[arg(long, alias = "sys", value_name = "TEXT")]
     system_prompt: Option<String>,
     /// A file of instructions [-sysf]
-    #[arg(long, alias = "sysf", value_name = "FILE", conflicts_with = "system_prompt")]
+    #[arg(long, alias = "sysf", value_name = "FILE", conflicts_with = "system_prompt", hide = true)]
     system_prompt_file: Option<PathBuf>,
     /// Chat, even after a prompt or from a pipe [-cnv]
     #[arg(short, long, aliases = ["cnv", "conversation", "if", "interactive-first"])]
@@ -55,10 +55,10 @@ pub struct Run {
     #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT", help_heading = "Answer")]
     stop: Vec<String>,
     /// Show control tokens [-sp]
-    #[arg(long, alias = "sp", help_heading = "Answer")]
+    #[arg(long, alias = "sp", help_heading = "Answer", hide = true)]
     special: bool,
     /// Exit after the first answer [-st]
-    #[arg(long, alias = "st", help_heading = "Answer")]
+    #[arg(long, alias = "st", help_heading = "Answer", hide = true)]
     single_turn: bool,
     #[command(flatten)]
     grammar: GrammarFlags,

@@ -30,6 +30,8 @@ const OUTPUTS: usize = 64;
 /// Serve OpenAI's, Anthropic's and llama.cpp's routes, and a chat page
 #[derive(Args)]
 #[command(after_help = EXAMPLE)]
+// A request usually brings its own constraint.
+#[command(mut_args = |arg| if arg.get_help_heading() == Some("Constraints") { arg.hide(true) } else { arg })]
 pub struct Serve {
     #[command(flatten)]
     model: ModelFlags,
@@ -46,7 +48,7 @@ pub struct Serve {
     #[arg(long, value_name = "N", value_parser = positive, help_heading = "Capacity")]
     kv_pool: Option<usize>,
     /// Memory for checkpoints of sliding and recurrent layers [-cram]
-    #[arg(long, alias = "cram", value_name = "MIB", value_parser = limit, help_heading = "Capacity")]
+    #[arg(long, alias = "cram", value_name = "MIB", value_parser = limit, help_heading = "Capacity", hide = true)]
     cache_ram: Option<Limit>,
     /// Answers computed at once [default: 16] [-np]
     #[arg(long, alias = "np", value_name = "N", value_parser = limit)]
@@ -72,11 +74,11 @@ pub struct Serve {
     #[command(flatten, next_help_heading = "Embeddings")]
     pooling: PoolingFlags,
     /// Take token ids for embeddings, trusting that they are this model's
-    #[arg(long)]
+    #[arg(long, hide = true)]
     allow_token_ids: bool,
     #[command(flatten, next_help_heading = "Chats")]
     template: TemplateFlags,
-    /// none leaves reasoning in the text, in <think> tags
+    /// none leaves reasoning in the text, in tags
     #[arg(long, value_name = "FORMAT", value_parser = ["auto", "deepseek", "none"], default_value = "auto")]
     #[arg(hide_possible_values = true)]
     reasoning_format: String,

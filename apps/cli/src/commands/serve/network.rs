@@ -32,16 +32,16 @@ pub struct NetworkFlags {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
     /// The largest body of a request
-    #[arg(long, value_name = "MIB", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "MIB", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=1024), hide = true)]
     max_body: u16,
     /// How long a client may stall [-to]
-    #[arg(long, alias = "to", value_name = "SECONDS", value_parser = interval, default_value = "30")]
+    #[arg(long, alias = "to", value_name = "SECONDS", value_parser = interval, default_value = "30", hide = true)]
     timeout: Duration,
     /// The longest silence in a stream
-    #[arg(long, value_name = "SECONDS", value_parser = interval, default_value = "10")]
+    #[arg(long, value_name = "SECONDS", value_parser = interval, default_value = "10", hide = true)]
     sse_ping_interval: Duration,
     /// How long answers may go on after SIGTERM
-    #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.0), default_value = "5")]
+    #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.0), default_value = "5", hide = true)]
     drain_timeout: Duration,
 }
 
