@@ -5,6 +5,7 @@
 mod commands;
 mod flags;
 mod input;
+mod interrupt;
 mod making;
 mod outcome;
 mod progress;

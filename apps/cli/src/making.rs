@@ -3,28 +3,21 @@
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Args;
 use indicatif::HumanBytes;
 use itertools::Itertools;
-use kvern_base::log;
-use kvern_devices::DeviceOptions;
 use kvern_files::ShardName;
 use kvern_tools::{Planned, Rewrite};
 
-use crate::flags::values::{Limit, threads};
+use crate::flags::ThreadsFlag;
 use crate::outcome::{Failure, Result, print};
-use crate::progress;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use crate::{interrupt, progress};
 
 #[derive(Args, Clone)]
 pub struct WriteFlags {
-    /// Threads; -1 is one for each usable core
-    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
-    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
-    pub threads: Limit,
+    #[command(flatten)]
+    pub threads: ThreadsFlag,
     /// Show each tensor's type and the size, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -41,17 +34,11 @@ impl WriteFlags {
             }
         } else {
             // Stopping in good order removes the unfinished file.
-            if let Err(error) = ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)) {
-                log::debug!("Ctrl-C will leave an unfinished file: {error}");
-            }
-            let bar = progress::downloading(&out.display().to_string(), 0, total);
-            rewrite.write(out, DeviceOptions::with_threads(self.threads.0).thread_count(), |bytes| {
+            interrupt::defer()?;
+            let bar = progress::bytes(&out.display().to_string(), 0, total);
+            rewrite.write(out, self.threads.options().thread_count(), |bytes| {
                 bar.inc(bytes as u64);
-                if INTERRUPTED.load(Ordering::Relaxed) {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                }
+                if interrupt::is_pending() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
         }
         let counts = tensors.iter().map(|tensor| tensor.dtype).sorted().dedup_with_count();

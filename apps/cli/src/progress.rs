@@ -25,7 +25,7 @@ pub fn counting(title: &str, total: usize, unit: &str) -> ProgressBar {
 }
 
 /// A bar that counts the bytes of a file, of which `done` are there already.
-pub fn downloading(file: &str, done: u64, total: u64) -> ProgressBar {
+pub fn bytes(file: &str, done: u64, total: u64) -> ProgressBar {
     let bar = bar("{bytes}/{total_bytes}, {bytes_per_sec}").with_message(file.to_owned()).with_position(done);
     bar.set_length(total);
     bar.reset_eta();

@@ -1,11 +1,9 @@
 //! `kvern check`: a device against the reference interpreter.
 
 use clap::Args;
-use kvern_devices::DeviceOptions;
 use kvern_devices::conformance::{self, Outcome};
 
-use crate::flags::DeviceFlags;
-use crate::flags::values::{Limit, threads};
+use crate::flags::{DeviceFlags, ThreadsFlag};
 use crate::outcome::{Failure, Result, print};
 
 /// Run every op and weight type on a device, and compare with the reference
@@ -14,10 +12,8 @@ use crate::outcome::{Failure, Result, print};
 pub struct Check {
     #[command(flatten)]
     device: DeviceFlags,
-    /// Threads; -1 is one for each usable core
-    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
-    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
-    threads: Limit,
+    #[command(flatten)]
+    threads: ThreadsFlag,
     /// Run only the cases whose name holds this; it may be repeated
     #[arg(short, long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     only: Vec<String>,
@@ -28,7 +24,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(&self) -> Result {
-        let backend = self.device.open(&DeviceOptions::with_threads(self.threads.0))?;
+        let backend = self.device.open(&self.threads.options())?;
         let mut cases = conformance::cases();
         cases.retain(|case| {
             self.only.iter().any(|text| case.name().to_lowercase().contains(&text.to_lowercase()))

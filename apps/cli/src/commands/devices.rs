@@ -1,9 +1,9 @@
 //! `kvern devices`: what a model can run on.
 
 use clap::Args;
-use kvern_devices::{DeviceChoice, DeviceOptions};
+use kvern_devices::DeviceChoice;
 
-use crate::flags::values::{Limit, threads};
+use crate::flags::ThreadsFlag;
 use crate::outcome::{Result, print};
 
 /// List the devices, and say why any is missing
@@ -13,9 +13,8 @@ pub struct Devices {
     /// Also time memory and int8 products, which bound decoding and prompts
     #[arg(long)]
     perf: bool,
-    /// Threads; -1 is one for each usable core
-    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
-    threads: Limit,
+    #[command(flatten)]
+    threads: ThreadsFlag,
 }
 
 impl Devices {
@@ -25,7 +24,7 @@ impl Devices {
             let status = device.status.unwrap_or_else(|cause| format!("missing: {cause}"));
             print(&format!("{:8}{status}\n", device.choice))?;
             if is_timed {
-                let ceilings = kvern_devices::cpu_ceilings(&DeviceOptions::with_threads(self.threads.0))?;
+                let ceilings = kvern_devices::cpu_ceilings(&self.threads.options())?;
                 print(&format!("{:8}memory, GB a second: {:.1}\n", "", ceilings.bytes / 1e9))?;
                 print(&format!("{:8}int8 products, G a second: {:.1}\n", "", ceilings.products / 1e9))?;
             }

@@ -6,8 +6,7 @@ use kvern_base::log;
 use kvern_engine::{Embedder, Error, Norm, Options, Passage, Recipe};
 use kvern_plan::Profile;
 
-use crate::flags::values::count;
-use crate::flags::{ComputeFlags, ModelFlags, PoolingFlags, ProfileFlag, TextFlags};
+use crate::flags::{ComputeFlags, ContextFlag, ModelFlags, PoolingFlags, ProfileFlag, TextFlags};
 use crate::outcome::{Failure, Result, print};
 use crate::{input, progress};
 
@@ -29,10 +28,8 @@ pub struct Embed {
     /// What separates a query from its document [default: a tab]
     #[arg(long, value_name = "TEXT", value_parser = separator, default_value = "\t", hide_default_value = true)]
     cls_separator: String,
-    /// The most tokens in an input; 0 is the model's own limit
-    #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
-    ctx_size: usize,
+    #[command(flatten)]
+    context: ContextFlag,
     #[command(flatten, next_help_heading = "Results")]
     pooling: PoolingFlags,
     /// Scale to a p-norm of 1; -1 leaves it
@@ -69,7 +66,7 @@ impl Embed {
         if text.is_empty() {
             return Err(Failure::Usage("there is no text; give some with -p, -f or standard input".into()));
         }
-        let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
+        let context = self.context.tokens();
         let options = Options { context, sequences: Recipe::SEQUENCES, profile, ..self.compute.options() };
         let mut embedder = Embedder::new(recipe, &*backend, &options)?;
 

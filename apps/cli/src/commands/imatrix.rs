@@ -8,7 +8,7 @@ use kvern_text::EncodeOptions;
 use kvern_tools::imatrix::Imatrix;
 use kvern_tools::perplexity;
 
-use crate::flags::values::{Limit, limit, positive};
+use crate::flags::values::{Limit, positive, positive_limit};
 use crate::flags::{ComputeFlags, ModelFlags};
 use crate::making::spare_inputs;
 use crate::outcome::{Failure, Result, print};
@@ -35,7 +35,7 @@ pub struct Collect {
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Collecting")]
     ctx_size: usize,
     /// The most chunks to read; -1 is all
-    #[arg(long, value_name = "N", value_parser = limit, default_value = "-1", help_heading = "Collecting")]
+    #[arg(long, value_name = "N", value_parser = positive_limit, default_value = "-1", help_heading = "Collecting")]
     chunks: Limit,
     /// Read control tokens in the text as such
     #[arg(long, help_heading = "Collecting")]
@@ -49,9 +49,6 @@ pub struct Collect {
 
 impl Collect {
     pub fn run(&self) -> Result {
-        if self.chunks == Limit(Some(0)) {
-            return Err(Failure::Usage("--chunks must be at least 1, or -1 for all".into()));
-        }
         // Collecting can take hours, which a mistyped name should not waste.
         let folder = self.output.parent().filter(|folder| *folder != Path::new(""));
         if self.output.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {

@@ -9,12 +9,10 @@ use kvern_engine::Options;
 use kvern_files::{Metadata, TensorEntry, Value};
 use kvern_models::{Model, Readout};
 use kvern_plan::graphviz;
-use kvern_quant::DType;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::flags::ModelFlags;
-use crate::flags::values::{cache_type, count};
+use crate::flags::{CacheTypeFlags, ContextFlag, ModelFlags};
 use crate::outcome::{Result, print};
 use crate::table::{Tally, big_count, markdown};
 
@@ -34,16 +32,10 @@ pub struct Inspect {
     /// Print only the model's graph, for Graphviz
     #[arg(long, conflicts_with_all = ["json", "tensors"])]
     graphviz: bool,
-    /// Tokens to reckon memory for; 0 is the model's limit
-    #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
-    ctx_size: usize,
-    /// How keys would be cached: f16, f32, q8_0 or q4_0 [-ctk]
-    #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
-    cache_type_k: DType,
-    /// How values would be cached [-ctv]
-    #[arg(long, alias = "ctv", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
-    cache_type_v: DType,
+    #[command(flatten, next_help_heading = "Memory")]
+    context: ContextFlag,
+    #[command(flatten)]
+    cache_types: CacheTypeFlags,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -86,15 +78,13 @@ impl Inspect {
     }
 
     fn options(&self) -> Options {
-        let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
-        Options { context, key_type: self.cache_type_k, value_type: self.cache_type_v, ..Options::default() }
+        Options { context: self.context.tokens(), ..self.cache_types.options() }
     }
 
     fn memory(&self, model: &Model) -> Memory {
-        let config = model.config();
         let weights = Tally::of(model.tensors()).bytes;
         let kv_per_token = self.options().bytes_a_token(model) as u64;
-        let context = if self.ctx_size == 0 { config.context_length } else { self.ctx_size } as u64;
+        let context = self.context.tokens().unwrap_or(model.config().context_length) as u64;
         let kv_full = kv_per_token.saturating_mul(context);
         let state = self.options().state_bytes(model) as u64;
         let total = weights.saturating_add(kv_full).saturating_add(state);

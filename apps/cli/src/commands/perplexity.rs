@@ -9,7 +9,7 @@ use kvern_models::Model;
 use kvern_plan::Profile;
 use kvern_tools::perplexity::{self, Estimate};
 
-use crate::flags::values::{Limit, count, limit};
+use crate::flags::values::{Limit, count, positive_limit};
 use crate::flags::{ComputeFlags, ModelFlags, ProfileFlag};
 use crate::outcome::{Failure, Result, print};
 use crate::{input, progress};
@@ -34,7 +34,7 @@ pub struct Perplexity {
     #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Scoring")]
     ctx_size: usize,
     /// The most chunks to score; -1 is all
-    #[arg(long, value_name = "N", value_parser = limit, default_value = "-1", help_heading = "Scoring")]
+    #[arg(long, value_name = "N", value_parser = positive_limit, default_value = "-1", help_heading = "Scoring")]
     chunks: Limit,
     /// Also give the mean KL divergence from this model
     #[arg(long, value_name = "MODEL", help_heading = "Scoring")]
@@ -51,9 +51,6 @@ impl Perplexity {
     }
 
     fn score(&self, profile: Option<Profile>) -> Result {
-        if self.chunks == Limit(Some(0)) {
-            return Err(Failure::Usage("--chunks must be at least 1, or -1 for all".into()));
-        }
         let backend = self.compute.backend()?;
         let text = input::as_prompt(&input::read_file(&self.file)?);
         let model = self.model.open(&self.compute.rope())?;

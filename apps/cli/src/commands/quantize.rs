@@ -9,8 +9,8 @@ use kvern_quant::DType;
 use kvern_tools::imatrix::Imatrix;
 use kvern_tools::quantize::{self, Mix, Request};
 
-use crate::flags::ModelFlags;
 use crate::flags::values::{Limit, threads};
+use crate::flags::{ModelFlags, ThreadsFlag};
 use crate::making::{WriteFlags, model_name, spare_inputs};
 use crate::outcome::Result;
 
@@ -86,7 +86,7 @@ impl Quantize {
         };
         let rewrite = quantize::plan(&model, &request, &model_name(&self.model))?;
         let mut write = self.write.clone();
-        write.threads = self.last_threads.unwrap_or(write.threads);
+        write.threads = self.last_threads.map_or(write.threads, |threads| ThreadsFlag { threads });
         write.write(&rewrite, &self.out)
     }
 }

@@ -6,9 +6,9 @@ use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Offload, Options};
 use kvern_models::RopeOverrides;
 use kvern_plan::Backend;
-use kvern_quant::DType;
 
-use super::values::{Limit, above_zero, cache_type, positive, threads};
+use super::values::{Limit, above_zero, positive};
+use super::{CacheTypeFlags, ThreadsFlag};
 use crate::outcome::Result;
 
 #[derive(Args)]
@@ -76,10 +76,8 @@ fn device(text: &str) -> std::result::Result<DeviceChoice, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Computing")]
 pub struct ComputeFlags {
-    /// Threads; -1 is one for each usable core
-    #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
-    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
-    threads: Limit,
+    #[command(flatten)]
+    threads: ThreadsFlag,
     #[command(flatten)]
     device: DeviceFlags,
     /// The most tokens in a step; -b can lower it [-ub]
@@ -87,12 +85,8 @@ pub struct ComputeFlags {
     ubatch_size: usize,
     #[arg(short, long, value_parser = positive, hide = true)]
     batch_size: Option<usize>,
-    /// How keys are cached: f16, f32, q8_0 or q4_0 [-ctk]
-    #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
-    cache_type_k: DType,
-    /// How values are cached [-ctv]
-    #[arg(long, alias = "ctv", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
-    cache_type_v: DType,
+    #[command(flatten)]
+    cache_types: CacheTypeFlags,
     /// Replace the model's RoPE scaling: none, linear or yarn
     #[arg(long, value_name = "KIND", value_parser = ["none", "linear", "yarn"], hide = true)]
     rope_scaling: Option<String>,
@@ -112,12 +106,12 @@ pub struct ComputeFlags {
 
 impl ComputeFlags {
     pub fn backend(&self) -> Result<Box<dyn Backend>> {
-        self.device.open(&DeviceOptions::with_threads(self.threads.0))
+        self.device.open(&self.threads.options())
     }
 
     pub fn options(&self) -> Options {
         let chunk = self.ubatch_size.min(self.batch_size.unwrap_or(usize::MAX));
-        Options { chunk, key_type: self.cache_type_k, value_type: self.cache_type_v, ..Options::default() }
+        Options { chunk, ..self.cache_types.options() }
     }
 
     pub fn rope(&self) -> RopeOverrides {

@@ -1,5 +1,6 @@
 //! The flags that commands share, and llama.cpp's ways of writing them.
 
+mod cache;
 mod compute;
 mod dialect;
 mod drafts;
@@ -12,8 +13,10 @@ mod profile;
 mod sampling;
 mod template;
 mod text;
+mod threads;
 pub mod values;
 
+pub use cache::{CacheTypeFlags, ContextFlag};
 pub use compute::{ComputeFlags, DeviceFlags};
 pub use dialect::translate;
 pub use drafts::DraftFlags;
@@ -25,3 +28,4 @@ pub use profile::ProfileFlag;
 pub use sampling::SamplingFlags;
 pub use template::TemplateFlags;
 pub use text::TextFlags;
+pub use threads::ThreadsFlag;

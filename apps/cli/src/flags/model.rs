@@ -113,7 +113,7 @@ impl ModelFlags {
         let mut bar: Option<ProgressBar> = None;
         Ok(hub.locate(source, &mut |Progress { file, done, total }| {
             bar.take_if(|bar| bar.message() != file);
-            bar.get_or_insert_with(|| progress::downloading(file, done, total)).set_position(done);
+            bar.get_or_insert_with(|| progress::bytes(file, done, total)).set_position(done);
         })?)
     }
 }

@@ -36,6 +36,11 @@ pub fn limit(text: &str) -> Parsed<Limit> {
     }
 }
 
+pub fn positive_limit(text: &str) -> Parsed<Limit> {
+    let limit = limit(text).ok().filter(|&limit| limit != Limit(Some(0)));
+    limit.ok_or_else(|| "expected a count of at least 1, or -1 for all".into())
+}
+
 /// A number of threads, or 0 or -1 for as many as suit the machine.
 pub fn threads(text: &str) -> Parsed<Limit> {
     if matches!(text, "-1" | "0") { Ok(Limit(None)) } else { Ok(Limit(Some(whole(text, 1..=MAX_THREADS)?))) }

@@ -67,6 +67,7 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         ("run M -p hi -ngl most", "a number of layers"),
         ("bench M -p 0 -n 0", "nothing to time"),
         ("perplexity M", "--file"),
+        ("perplexity M -f M --chunks 0", "at least 1"),
         ("tokenize M -p a -f M", "not both"),
         ("check --only nonesuch", "nonesuch"),
     ] {

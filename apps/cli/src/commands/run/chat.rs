@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use kvern_base::log;
 use kvern_text::{Message, Role};
@@ -10,8 +9,8 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::speaker::Speaker;
-use crate::input;
-use crate::outcome::{Failure, Result};
+use crate::outcome::{Failure, Result, print};
+use crate::{input, interrupt};
 
 const HELP: &str = "\
 /clear       start a new conversation
@@ -20,21 +19,11 @@ const HELP: &str = "\
 /exit        quit, as Ctrl-D does
 Ctrl-C stops an answer. A line that ends in \\ goes on in the next.";
 
-/// The shell's code for a program that Ctrl-C ended.
-const INTERRUPTED_EXIT: i32 = 130;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
 /// Answers `first`, unless it is empty, and then each message on standard input.
 pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, single_turn: bool) -> Result {
     // The editor comes first, because making one replaces the handler of Ctrl-C.
     let mut keyboard = Keyboard::new()?;
-    // A step can take long, so a second Ctrl-C does not wait for it.
-    ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Relaxed) {
-            std::process::exit(INTERRUPTED_EXIT);
-        }
-    })?;
+    interrupt::defer()?;
     let mut chat = Chat { speaker, messages: Vec::from_iter(system), attachments: Vec::new() };
     log::info!("Type a message, or /help. Ctrl-D quits.");
     if !first.is_empty() {
@@ -45,7 +34,7 @@ pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, singl
             None if single_turn => return chat.say(line),
             None => chat.say(line)?,
             Some(("exit" | "quit", _)) => break,
-            Some(("help", _)) => crate::outcome::print(&format!("{HELP}\n"))?,
+            Some(("help", _)) => print(&format!("{HELP}\n"))?,
             Some(("clear", _)) => chat.clear(),
             Some(("regen", _)) => chat.regenerate()?,
             Some(("read", path)) => chat.attach(path),
@@ -100,9 +89,9 @@ impl Chat<'_, '_> {
             }
             prompt => prompt?,
         };
-        INTERRUPTED.store(false, Relaxed);
-        let text = self.speaker.answer(prompt, || INTERRUPTED.load(Relaxed))?;
-        let interrupted = INTERRUPTED.swap(false, Relaxed);
+        interrupt::take();
+        let text = self.speaker.answer(prompt, interrupt::is_pending)?;
+        let interrupted = interrupt::take();
         Ok((!interrupted || !text.is_empty()).then(|| Message::assistant(text)))
     }
 

@@ -12,9 +12,9 @@ use kvern_engine::{Options, Request, Sampler, Sampling};
 use kvern_plan::Profile;
 use kvern_text::{DecodeOptions, Message};
 
-use crate::flags::values::{Limit, count, limit};
+use crate::flags::values::{Limit, limit};
 use crate::flags::{
-    ComputeFlags, DraftFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags,
+    ComputeFlags, ContextFlag, DraftFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags,
 };
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
@@ -66,10 +66,8 @@ pub struct Run {
     sampling: SamplingFlags,
     #[command(flatten)]
     drafts: DraftFlags,
-    /// The most tokens held; 0 is the model's own limit
-    #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Computing")]
-    ctx_size: usize,
+    #[command(flatten, next_help_heading = "Computing")]
+    context: ContextFlag,
     #[command(flatten)]
     compute: ComputeFlags,
     #[command(flatten)]
@@ -104,7 +102,7 @@ impl Run {
             return Err(Failure::Usage("the prompt is empty: give one with -p, -f or standard input".into()));
         }
 
-        let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
+        let context = self.context.tokens();
         let options = Options { context, profile, drafts: self.drafts.tokens(), ..self.compute.options() };
         let engine = self.drafts.engine(&self.model, &model, &*backend, &options)?;
         let request = Request {

@@ -14,8 +14,8 @@ use kvern_text::ChatTemplate;
 
 use crate::flags::values::{Limit, count, limit, positive};
 use crate::flags::{
-    ComputeFlags, DraftFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags,
-    TemplateFlags,
+    ComputeFlags, ContextFlag, DraftFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag,
+    SamplingFlags, TemplateFlags,
 };
 use crate::outcome::{Failure, Result};
 use network::NetworkFlags;
@@ -40,26 +40,24 @@ pub struct Serve {
     alias: Option<String>,
     #[command(flatten)]
     network: NetworkFlags,
-    /// The most tokens in one sequence; 0 is the model's own limit
-    #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Capacity")]
-    ctx_size: usize,
+    #[command(flatten, next_help_heading = "Capacity")]
+    context: ContextFlag,
     /// Tokens cached over all sequences [default: from free memory]
-    #[arg(long, value_name = "N", value_parser = positive, help_heading = "Capacity")]
+    #[arg(long, value_name = "N", value_parser = positive)]
     kv_pool: Option<usize>,
     /// Memory for checkpoints of sliding and recurrent layers [-cram]
-    #[arg(long, alias = "cram", value_name = "MIB", value_parser = limit, help_heading = "Capacity", hide = true)]
+    #[arg(long, alias = "cram", value_name = "MIB", value_parser = limit, hide = true)]
     cache_ram: Option<Limit>,
     /// Answers computed at once [default: 16] [-np]
     #[arg(long, alias = "np", value_name = "N", value_parser = limit)]
-    #[arg(env = "LLAMA_ARG_N_PARALLEL", hide_env = true, help_heading = "Capacity")]
+    #[arg(env = "LLAMA_ARG_N_PARALLEL", hide_env = true)]
     parallel: Option<Limit>,
     /// Answers that may wait; more get 429
-    #[arg(long, value_name = "N", value_parser = count, default_value_t = 256, help_heading = "Capacity")]
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = 256)]
     max_queue: usize,
     /// The most tokens in any answer; -1 is no limit
     #[arg(short = 'n', long, alias = "n-predict", value_name = "N", value_parser = limit)]
-    #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true, help_heading = "Capacity")]
+    #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true)]
     predict: Option<Limit>,
     /// Serve embeddings, and no text, from a model that could generate
     #[arg(
@@ -149,7 +147,7 @@ impl Serve {
 
     fn engine_options(&self, model: &Model, default_sequences: usize) -> Options {
         let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(default_sequences);
-        let context = Some(self.ctx_size).filter(|&tokens| tokens > 0);
+        let context = self.context.tokens();
         let room = pool::Room::beside(model);
         let checkpoint_bytes = match self.cache_ram {
             Some(Limit(mebibytes)) => mebibytes.unwrap_or(usize::MAX).saturating_mul(1 << 20),
