@@ -9,6 +9,8 @@ use crate::service::Service;
 use crate::{Error, Kind, Result};
 
 const MAX_TOOLS: usize = 1000;
+/// A name is repeated: a namespace's for each of its tools, and a tool's throughout a grammar.
+const MAX_NAME_BYTES: usize = 1024;
 /// About what a template writes around a message, a call or a tool.
 const MARKUP_BYTES: usize = 24;
 
@@ -45,6 +47,12 @@ pub fn role(message: &mut Fields) -> Result<Role> {
         Speaker::Assistant => Role::Assistant,
         Speaker::Tool => Role::Tool,
     })
+}
+
+/// The name of a tool, or of a namespace of them.
+pub fn tool_name(tool: &mut Fields) -> Result<String> {
+    let name = Some(tool.require::<String>("name")?).filter(|name| name.len() <= MAX_NAME_BYTES);
+    name.ok_or_else(|| tool.invalid("name", format!("{MAX_NAME_BYTES} bytes at most")))
 }
 
 impl Content {
@@ -133,7 +141,7 @@ impl Conversation {
 
     /// Offers a function, whose schema is in the field `schema`.
     pub fn offer(&mut self, tool: &mut Fields, schema: &str) -> Result<&mut Tool> {
-        let name = tool.require("name")?;
+        let name = tool_name(tool)?;
         if self.options.tools.len() == MAX_TOOLS {
             return Err(Kind::Invalid.error(format!("tools may hold {MAX_TOOLS} at most")));
         }
@@ -198,10 +206,12 @@ impl Conversation {
         let Self { messages, options, .. } = self;
         let texts = messages.iter().map(|message| message.content.len() + message.reasoning.len());
         let calls = messages.iter().flat_map(|message| &message.calls);
-        let calls = calls.map(|call| call.name.len() + call.arguments.len());
-        let tools =
-            options.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len());
-        let variables = Value::from(options.variables.clone()).to_string().len();
+        let calls = calls.map(|call| call.id.len() + call.name.len() + call.arguments.len());
+        let tools = options
+            .tools
+            .iter()
+            .map(|tool| tool.name.len() + tool.description.len() + tool.parameters.to_string().len());
+        let variables = options.variables.values().map(|value| value.to_string().len()).sum::<usize>();
         texts.chain(calls).chain(tools).map(|bytes| bytes + MARKUP_BYTES).sum::<usize>() + variables
     }
 }

@@ -23,8 +23,9 @@ mod service;
 mod worker;
 
 pub use http::{Access, Limits};
+pub use routes::paths;
 pub use server::Server;
-pub use service::Offer;
+pub use service::{Offer, max_prompt_bytes};
 pub use worker::Worker;
 
 use error::{Error, Kind, Result};

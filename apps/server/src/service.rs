@@ -20,6 +20,11 @@ const BYTES_A_TOKEN: usize = 32;
 /// Any text up to this long is tokenized, so that its refusal can give a count.
 const LEAST_TEXT_LIMIT: usize = 1 << 20;
 
+/// The longest text that is worth tokenizing for a context of this many tokens.
+pub fn max_prompt_bytes(context: usize) -> usize {
+    (context * BYTES_A_TOKEN).max(LEAST_TEXT_LIMIT)
+}
+
 /// A model, and the settings that a request starts from.
 pub struct Offer {
     /// The model.
@@ -125,7 +130,7 @@ impl Service {
     }
 
     pub fn check_length(&self, bytes: usize) -> Result<()> {
-        let (context, limit) = (self.context, (self.context * BYTES_A_TOKEN).max(LEAST_TEXT_LIMIT));
+        let (context, limit) = (self.context, max_prompt_bytes(self.context));
         if bytes <= limit {
             return Ok(());
         }

@@ -14,6 +14,8 @@ use crate::{Kind, Result};
 const MAX_DEPTH: usize = 100;
 /// The most values. Each takes about a hundred bytes once it is parsed, however few it took in the text.
 const MAX_VALUES: usize = 1 << 21;
+/// The most lists and objects among them. Even a short one takes room for four values.
+const MAX_CONTAINERS: usize = 1 << 18;
 
 /// A body, and its share of the memory for all of them.
 pub struct Body {
@@ -50,7 +52,8 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
         }
         Ok(())
     });
-    let late = || Kind::TooSlow.error(format!("the body took over {} seconds to arrive", patience.as_secs()));
+    let late =
+        || Kind::TooSlow.error(format!("the body took over {} seconds to arrive", patience.as_secs_f32()));
     let read = read.await.unwrap_or_else(|_| Err(late()));
     let (bytes, share) = body?;
     read.map(|()| Body { bytes, _share: share })
@@ -73,13 +76,13 @@ impl Body {
 
 fn check_shape(json: &[u8]) -> Result<()> {
     let (mut bytes, mut is_in_string) = (json.iter(), false);
-    let (mut depth, mut values) = (0_usize, 0);
+    let (mut depth, mut values, mut containers) = (0_usize, 0, 0);
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_in_string = !is_in_string,
             b'\\' => _ = bytes.next(),
             _ if is_in_string => continue,
-            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
+            b'[' | b'{' => (depth, values, containers) = (depth + 1, values + 1, containers + 1),
             b']' | b'}' => depth = depth.saturating_sub(1),
             b',' => values += 1,
             _ => {}
@@ -89,6 +92,10 @@ fn check_shape(json: &[u8]) -> Result<()> {
         }
         if values > MAX_VALUES {
             return Err(Kind::BodyTooLarge.error(format!("the body has more than {MAX_VALUES} values")));
+        }
+        if containers > MAX_CONTAINERS {
+            let excess = format!("the body has more than {MAX_CONTAINERS} lists and objects");
+            return Err(Kind::BodyTooLarge.error(excess));
         }
     }
     Ok(())

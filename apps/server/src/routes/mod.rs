@@ -18,7 +18,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{Method, Uri};
 use axum::routing::{MethodRouter, get, post};
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::fields::Fields;
 use crate::http::{Shared, guard, json_response};
@@ -27,38 +27,52 @@ use crate::reply::generate;
 use crate::service::Service;
 use crate::{Error, Kind, Result};
 
+type Handler = MethodRouter<Arc<Shared>>;
+
 pub fn router(shared: Arc<Shared>) -> Router {
-    // Clients differ on whether their base URL ends in /v1.
-    let versioned = Router::new()
-        .route("/chat/completions", post(generate::<chat::Chat>))
-        .route("/responses", post(generate::<responses::Responses>))
-        .route("/messages", post(generate::<messages::Messages>))
-        .route("/messages/count_tokens", plain(messages::count_tokens))
-        .route("/models", get(info::models))
-        .route("/models/{*id}", get(info::model))
-        .route("/health", get(info::health))
-        .route("/embeddings", post(pool::<embeddings::Embeddings>))
-        .route("/rerank", post(pool::<rerank::Rerank>))
-        .route("/reranking", post(pool::<rerank::Rerank>));
-    Router::new()
-        .nest("/v1", versioned.clone())
-        .merge(versioned)
-        .route("/v1/completions", post(generate::<completions::Completions>))
-        .route("/completion", post(generate::<native::Completion>))
-        .route("/completions", post(generate::<native::Completion>))
-        .route("/embedding", post(pool::<embeddings::Embeddings>))
-        .route("/infill", post(generate::<native::Infill>))
-        .route("/tokenize", plain(tokens::tokenize))
-        .route("/detokenize", plain(tokens::detokenize))
-        .route("/apply-template", plain(tokens::apply_template))
-        .route("/props", get(info::props))
-        .route("/metrics", get(info::metrics))
-        .route("/", get(page::file))
-        .route("/page/{name}", get(page::file))
+    table()
+        .fold(Router::new(), |router, (path, handler)| router.route(&path, handler))
         .fallback(not_found)
         .method_not_allowed_fallback(wrong_method)
         .layer(axum::middleware::from_fn_with_state(shared.clone(), guard))
         .with_state(shared)
+}
+
+/// Every path that a server answers. A part in braces stands for any text.
+pub fn paths() -> impl Iterator<Item = String> {
+    table().map(|(path, _)| path)
+}
+
+fn table() -> impl Iterator<Item = (String, Handler)> {
+    let versioned = [
+        ("/chat/completions", post(generate::<chat::Chat>)),
+        ("/responses", post(generate::<responses::Responses>)),
+        ("/messages", post(generate::<messages::Messages>)),
+        ("/messages/count_tokens", plain(messages::count_tokens)),
+        ("/models", get(info::models)),
+        ("/models/{*id}", get(info::model)),
+        ("/health", get(info::health)),
+        ("/embeddings", post(pool::<embeddings::Embeddings>)),
+        ("/rerank", post(pool::<rerank::Rerank>)),
+        ("/reranking", post(pool::<rerank::Rerank>)),
+    ];
+    let others = [
+        ("/v1/completions", post(generate::<completions::Completions>)),
+        ("/completion", post(generate::<native::Completion>)),
+        ("/completions", post(generate::<native::Completion>)),
+        ("/embedding", post(pool::<embeddings::Embeddings>)),
+        ("/infill", post(generate::<native::Infill>)),
+        ("/tokenize", plain(tokens::tokenize)),
+        ("/detokenize", plain(tokens::detokenize)),
+        ("/apply-template", plain(tokens::apply_template)),
+        ("/props", get(info::props)),
+        ("/metrics", get(info::metrics)),
+        ("/", get(page::file)),
+        ("/page/{name}", get(page::file)),
+    ];
+    // Clients differ on whether their base URL ends in /v1.
+    let prefixed = versioned.clone().map(|(path, handler)| (format!("/v1{path}"), handler));
+    versioned.into_iter().chain(others).map(|(path, handler)| (path.into(), handler)).chain(prefixed)
 }
 
 /// Whether a path needs no API key. The page asks for one itself.
@@ -67,7 +81,7 @@ pub fn is_public(path: &str) -> bool {
 }
 
 /// A route from JSON to JSON that does not run the model.
-fn plain(work: fn(&mut Fields, &Service) -> Result<Value>) -> MethodRouter<Arc<Shared>> {
+fn plain<T: Serialize + 'static>(work: fn(&mut Fields, &Service) -> Result<T>) -> Handler {
     post(move |State(shared): State<Arc<Shared>>, request: Request| async move {
         shared.with_fields(request, move |fields, service| Ok(json_response(&work(fields, service)?))).await
     })

@@ -1,6 +1,7 @@
 //! llama.cpp's routes between text, conversations and tokens.
 
 use kvern_text::{DecodeOptions, EncodeOptions};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chat;
@@ -8,8 +9,31 @@ use crate::Result;
 use crate::fields::Fields;
 use crate::service::Service;
 
+/// There can be millions, which as JSON values would take hundreds of bytes each.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Tokens {
+    Counted { tokens: Vec<u32>, count: usize, max_model_len: usize },
+    Ids { tokens: Vec<u32> },
+    Pieces { tokens: Vec<Piece> },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Piece {
+    Text {
+        id: u32,
+        piece: String,
+    },
+    /// A part of a character.
+    Bytes {
+        id: u32,
+        piece: Vec<u8>,
+    },
+}
+
 /// Also takes vLLM's `prompt` or `messages`, by which its router learns what each replica has cached.
-pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
+pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Tokens> {
     fields.skip(&["model"]);
     let parse_special = fields.get("parse_special")?.unwrap_or(true);
     let tokens = if fields.peek("messages").is_some() {
@@ -25,18 +49,18 @@ pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
             service,
         );
     };
-    Ok(json!({ "tokens": tokens, "count": tokens.len(), "max_model_len": service.context }))
+    Ok(Tokens::Counted { count: tokens.len(), tokens, max_model_len: service.context })
 }
 
-fn listed(tokens: Vec<u32>, fields: &mut Fields, service: &Service) -> Result<Value> {
+fn listed(tokens: Vec<u32>, fields: &mut Fields, service: &Service) -> Result<Tokens> {
     if !fields.get_or_default::<bool>("with_pieces")? {
-        return Ok(json!({ "tokens": tokens }));
+        return Ok(Tokens::Ids { tokens });
     }
-    let pieces = tokens.into_iter().map(|id| {
-        let piece = String::from_utf8(service.tokenizer().token_bytes(id));
-        json!({ "id": id, "piece": piece.map_or_else(|error| error.into_bytes().into(), Value::from) })
+    let pieces = tokens.into_iter().map(|id| match String::from_utf8(service.tokenizer().token_bytes(id)) {
+        Ok(piece) => Piece::Text { id, piece },
+        Err(error) => Piece::Bytes { id, piece: error.into_bytes() },
     });
-    Ok(json!({ "tokens": Value::from_iter(pieces) }))
+    Ok(Tokens::Pieces { tokens: pieces.collect() })
 }
 
 pub fn detokenize(fields: &mut Fields, service: &Service) -> Result<Value> {

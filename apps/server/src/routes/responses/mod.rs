@@ -3,8 +3,10 @@
 mod request;
 mod tools;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::answer::{Answer, BlockKind, Change, Ending, Update, Usage, new_id};
 use crate::controls::{Controls, response_format};
@@ -13,36 +15,22 @@ use crate::fields::Fields;
 use crate::reply::{Frames, Protocol};
 use crate::request::{Input, Request};
 use crate::service::Service;
-use crate::{Error, Result};
+use crate::{Error, Kind, Result};
 use tools::{Tools, custom_input};
 
+/// The most JSON that a response repeats from its request, besides the instructions, which the context bounds.
+const MAX_REPEATED_BYTES: usize = 4 << 20;
+
 pub struct Responses {
-    /// The fields that every copy of the response has, among them those that repeat the request's.
-    fixed: Map<String, Value>,
+    /// The fields that every copy of the response has. As text, they take little memory while it waits.
+    fixed: String,
     tools: Tools,
     events: usize,
 }
 
 impl Protocol for Responses {
     fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
-        let mut fixed = Map::new();
-        for (name, value) in [
-            ("id", json!(format!("resp_{}", new_id()))),
-            ("object", json!("response")),
-            ("created_at", json!(Timestamp::now().as_second())),
-            ("model", json!(service.offer.name)),
-            ("store", json!(false)),
-        ] {
-            fixed.insert(name.into(), value);
-        }
-        let defaults =
-            [("tools", json!([])), ("tool_choice", json!("auto")), ("parallel_tool_calls", json!(true))];
-        let optional =
-            ["instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"];
-        for (name, default) in defaults.into_iter().chain(optional.map(|name| (name, Value::Null))) {
-            fixed.insert(name.into(), fields.peek(name).cloned().unwrap_or(default));
-        }
-
+        let fixed = fixed_fields(fields, service)?;
         let mut controls = Controls::read(fields, service)?;
         controls.constrain(response_format(fields.object("text")?.object("format")?)?)?;
         fields.refuse("background", false)?;
@@ -158,7 +146,7 @@ impl Responses {
     }
 
     fn response(&self, status: &str) -> Value {
-        let mut response = Value::from(self.fixed.clone());
+        let mut response = self.fixed.parse::<Value>().expect("it was written from JSON");
         (response["status"], response["output"], response["error"]) = (status.into(), json!([]), Value::Null);
         response
     }
@@ -206,6 +194,34 @@ impl Responses {
         item["id"] = item_id(answer, index).into();
         item
     }
+}
+
+/// A response's identity, and the fields that it repeats from its request.
+fn fixed_fields(fields: &Fields, service: &Service) -> Result<String> {
+    let own = json!({
+        "id": format!("resp_{}", new_id()),
+        "object": "response",
+        "created_at": Timestamp::now().as_second(),
+        "model": service.offer.name,
+        "store": false,
+    });
+    let defaults =
+        [("tools", json!([])), ("tool_choice", json!("auto")), ("parallel_tool_calls", json!(true))];
+    let optional =
+        ["instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"];
+    let defaults =
+        defaults.iter().map(|(name, value)| (*name, value)).chain(optional.map(|name| (name, &Value::Null)));
+    let repeated = defaults.map(|(name, default)| (name, fields.peek(name).unwrap_or(default)));
+    let own = own.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+    let fixed =
+        serde_json::to_string(&BTreeMap::from_iter(own.chain(repeated))).expect("the keys are strings");
+    let instructions = fields.peek("instructions").map_or(0, |value| value.to_string().len());
+    if fixed.len() - instructions > MAX_REPEATED_BYTES {
+        return Err(Kind::BodyTooLarge.error(format!(
+            "tools, metadata and the other fields that a response repeats come to over {MAX_REPEATED_BYTES} bytes"
+        )));
+    }
+    Ok(fixed)
 }
 
 fn item_id(answer: &Answer, index: usize) -> String {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::conversation::{Conversation, append};
+use crate::conversation::{Conversation, append, tool_name};
 use crate::fields::{Fields, ignore};
 
 /// The one parameter of the function that stands for a custom tool.
@@ -35,7 +35,7 @@ impl Tools {
         match kind.as_str() {
             "function" | "custom" => {}
             "namespace" if namespace.is_none() => {
-                let name: String = tool.require("name")?;
+                let name = tool_name(&mut tool)?;
                 return tool
                     .objects("tools")?
                     .into_iter()
