@@ -40,6 +40,8 @@ pub struct Block {
     pub kind: BlockKind,
     /// For a call, its arguments as JSON.
     pub text: String,
+    /// How many of the blocks before it are calls.
+    pub earlier_calls: usize,
 }
 
 #[derive(PartialEq)]
@@ -198,7 +200,9 @@ impl Choice {
     fn open(&mut self, kind: BlockKind, changes: &mut Vec<(usize, Change)>) {
         self.close_last(changes);
         changes.push((self.blocks.len(), Change::Opened));
-        self.blocks.push(Block { kind, text: String::new() });
+        let earlier_calls =
+            self.blocks.last().map_or(0, |last| last.earlier_calls + usize::from(last.is_call()));
+        self.blocks.push(Block { kind, text: String::new(), earlier_calls });
     }
 
     fn close_last(&self, changes: &mut Vec<(usize, Change)>) {

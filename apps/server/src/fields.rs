@@ -171,7 +171,7 @@ impl Field {
 /// Logs that something is ignored, the first time that it is seen.
 pub fn ignore(what: &str, name: &str) {
     static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let notice = format!("ignoring {what} {}", shortened(name));
+    let notice = format!("ignoring {what} {}", shortened(name).escape_debug());
     let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
     if seen.len() < MAX_NOTICES && seen.insert(notice.clone()) {
         drop(seen);

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::answer::{Answer, Update, Usage};
 use crate::error::Dialect;
 use crate::fields::Fields;
-use crate::http::{Shared, json_response};
+use crate::http::{Shared, blocking, json_response};
 use crate::queue::Places;
 use crate::request::Request;
 use crate::service::Service;
@@ -113,7 +113,8 @@ pub async fn generate<P: Protocol>(State(shared): State<Arc<Shared>>, http: Http
             while !pending.answer.is_complete() {
                 pending.next(&shared).await?;
             }
-            Ok(json_response(&protocol.whole(&pending.answer)))
+            // With scores, the text can be many megabytes.
+            blocking(move || Ok(json_response(&protocol.whole(&pending.answer)))).await
         }
     }
 }

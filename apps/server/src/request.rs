@@ -52,12 +52,16 @@ impl Request {
         let grammar = controls.grammar.as_ref().or(service.offer.grammar.as_ref());
         let mut settled = None;
         let (prompts, constraint, format, starts_text) = match input {
-            Input::Prompts(prompts) => (
-                prompts,
-                grammar.map(|grammar| service.constraints.compile(grammar)).transpose()?,
-                None,
-                false,
-            ),
+            Input::Prompts(prompts) => {
+                check_answers(prompts.len() * controls.choices)?;
+                prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
+                (
+                    prompts,
+                    grammar.map(|grammar| service.constraints.compile(grammar)).transpose()?,
+                    None,
+                    false,
+                )
+            }
             Input::Chat(conversation) => {
                 let (prompt, options) = (service.render(&conversation)?, &conversation.options);
                 check_prompt(&prompt.tokens, service)?;
@@ -68,9 +72,6 @@ impl Request {
                 (vec![prompt.tokens], constraint, Some(prompt.format), starts_text)
             }
         };
-        check_answers(prompts.len() * controls.choices)?;
-        prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
-
         let places = service.queue.join(prompts.len() * controls.choices)?;
 
         let decoder =
@@ -111,6 +112,7 @@ fn check_answers(count: usize) -> Result<()> {
     Err(Kind::Invalid.error(format!("prompt and n ask for {count} answers, and {MAX_ANSWERS} is the most")))
 }
 
+/// The engine would refuse it too, but only after a stream has sent its status.
 fn check_prompt(prompt: &[u32], service: &Service) -> Result<()> {
     match prompt.len() {
         0 => Err(Kind::Invalid.error("prompt is empty")),

@@ -25,8 +25,9 @@ pub struct Server {
 impl Server {
     /// Starts to listen, on a thread of its own.
     pub fn bind(address: impl ToSocketAddrs, access: Access, limits: Limits) -> io::Result<Self> {
+        // Half of the blocking threads are left for replies, which must not wait behind slow requests.
         let runtime = runtime::Builder::new_current_thread()
-            .max_blocking_threads(http::PREPARERS)
+            .max_blocking_threads(2 * http::PREPARERS)
             .enable_all()
             .build()?;
         let listener = runtime.block_on(TcpListener::bind(&*Vec::from_iter(address.to_socket_addrs()?)))?;
@@ -51,6 +52,9 @@ impl Server {
 
     /// Runs the model on this thread, until SIGTERM or Ctrl-C and the drain that follows.
     ///
+    /// # Errors
+    /// [`InvalidInput`](io::ErrorKind::InvalidInput) if the offer's grammar cannot be enforced.
+    ///
     /// # Panics
     /// After an internal failure of the engine, once every stream has had its ending.
     pub fn serve(self, offer: Offer, worker: Worker) -> io::Result<()> {
@@ -61,6 +65,11 @@ impl Server {
             Signals::new()?
         };
         let service = Arc::new(Service::new(offer, &worker, orders, shared.metrics.clone()));
+        if let Some(Err(cause)) =
+            service.offer.grammar.as_ref().map(|grammar| service.constraints.compile(grammar))
+        {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause.to_string()));
+        }
         shared.phase.send_replace(Phase::Ready(service.clone()));
         // Scripts wait for this line, so it follows the change.
         log::info!("serving {} at http://{address}", service.offer.name);
@@ -78,7 +87,7 @@ async fn drain(mut signals: Signals, shared: Arc<Shared>, service: Arc<Service>)
     signals.next().await;
     shared.phase.send_replace(Phase::Draining);
     let limit = shared.limits.drain;
-    log::info!("stopping; answers under way have {} seconds to finish", limit.as_secs());
+    log::info!("stopping; answers under way have {} seconds to finish", limit.as_secs_f32());
     tokio::select! {
         _ = timeout(limit, service.queue.emptied()) => {}
         () = signals.next() => {}

@@ -64,7 +64,7 @@ impl Protocol for Chat {
 
     fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames) {
         let choice = &answer.choices[update.choice];
-        let deltas = update.changes.iter().filter_map(|(at, change)| delta(&choice.blocks[..=*at], change));
+        let deltas = update.changes.iter().filter_map(|(at, change)| delta(&choice.blocks[*at], change));
         let mut pieces: Vec<_> = deltas.map(|delta| piece(update.choice, delta)).collect();
         if let Some(scores) = choice.scores.get(update.tokens.clone()).filter(|scores| !scores.is_empty()) {
             pieces.resize(pieces.len().max(1), piece(update.choice, json!({})));
@@ -99,9 +99,7 @@ fn piece(index: usize, delta: Value) -> Value {
     json!({ "index": index, "delta": delta, "logprobs": null, "finish_reason": null })
 }
 
-/// The delta for a change to the last of these blocks.
-fn delta(blocks: &[Block], change: &Change) -> Option<Value> {
-    let (block, earlier) = blocks.split_last()?;
+fn delta(block: &Block, change: &Change) -> Option<Value> {
     let mut call = match (&block.kind, change) {
         (BlockKind::Text, Change::Grew(text)) => return Some(json!({ "content": text })),
         (BlockKind::Reasoning, Change::Grew(text)) => return Some(json!({ "reasoning_content": text })),
@@ -109,7 +107,7 @@ fn delta(blocks: &[Block], change: &Change) -> Option<Value> {
         (_, Change::Opened) => call(block, "")?,
         (_, Change::Closed) => return None,
     };
-    call["index"] = earlier.iter().filter(|block| block.is_call()).count().into();
+    call["index"] = block.earlier_calls.into();
     Some(json!({ "tool_calls": [call] }))
 }
 
