@@ -1,5 +1,6 @@
 //! Reads text from files and standard input, and from flags that hold escapes.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -8,27 +9,41 @@ use std::thread;
 use std::time::Duration;
 
 use kvern_base::log;
+use kvern_server::max_prompt_bytes;
 
 use crate::outcome::{Failure, Result};
 
 /// The most text that is read from one source. A million tokens take about 4 MiB.
 const MAX_BYTES: u64 = 256 << 20;
+/// The most for a grammar or a schema, which takes many times its size once it is parsed.
+const MAX_GRAMMAR_BYTES: u64 = 4 << 20;
 
 /// How long standard input may stay silent before the user is told what we wait for.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The text of a file, or of standard input for `-`.
 pub fn read_file(path: &Path) -> Result<String> {
-    if path == Path::new("-") {
-        return read_stdin();
-    }
-    let name = path.display().to_string();
-    read(File::open(path).map_err(|error| unreadable(&name, error))?, &name)
+    read_within(path, MAX_BYTES)
+}
+
+/// As [`read_file`], for a grammar or a schema.
+pub fn read_grammar(path: &Path) -> Result<String> {
+    read_within(path, MAX_GRAMMAR_BYTES)
 }
 
 /// The text of standard input.
 pub fn read_stdin() -> Result<String> {
-    read(io::stdin().lock(), "standard input")
+    read_file(Path::new("-"))
+}
+
+/// Refuses a text that is far too long for a context, before it takes gigabytes to count its tokens.
+pub fn check_length(what: impl Display, bytes: usize, context: usize) -> Result {
+    match max_prompt_bytes(context) {
+        limit if bytes > limit => Err(Failure::Failed(format!(
+            "{what} has {bytes} bytes, but a context of {context} tokens takes {limit} at most"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Waits for standard input to begin or end, and shows `notice` if that takes long.
@@ -48,8 +63,9 @@ pub fn await_stdin(notice: &'static str) {
 
 /// Text as a model should see it: with Unix line ends, less the one that ends a file.
 pub fn as_prompt(text: &str) -> String {
-    let text = text.replace("\r\n", "\n");
-    text.strip_suffix('\n').unwrap_or(&text).to_owned()
+    let mut text = text.replace("\r\n", "\n");
+    text.truncate(text.strip_suffix('\n').map_or(text.len(), str::len));
+    text
 }
 
 /// Replaces `\n`, `\r`, `\t`, `\'`, `\"`, `\\` and `\xHH`, as llama.cpp does in a flag's value.
@@ -75,11 +91,15 @@ pub fn unescape(text: &str) -> Result<String> {
     })
 }
 
-fn read(source: impl Read, name: &str) -> Result<String> {
+fn read_within(path: &Path, limit: u64) -> Result<String> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
     let mut bytes = Vec::new();
-    source.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, error))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Failure::Failed(format!("{name} is over the limit of {} MiB for text", MAX_BYTES >> 20)));
+    let mut read = |source: &mut dyn Read| source.take(limit + 1).read_to_end(&mut bytes);
+    let outcome =
+        if is_stdin { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
+    if outcome.map_err(|error| Failure::Failed(format!("cannot read {name}: {error}")))? as u64 > limit {
+        return Err(Failure::Failed(format!("{name} is over the limit of {} MiB", limit >> 20)));
     }
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
     let (culprit, fault) = match malformed {
@@ -93,10 +113,6 @@ fn read(source: impl Read, name: &str) -> Result<String> {
             Err(Failure::Failed(format!("{name} {fault} (line {line}); save it as UTF-8")))
         }
     }
-}
-
-fn unreadable(name: &str, error: io::Error) -> Failure {
-    Failure::Failed(format!("cannot read {name}: {error}"))
 }
 
 #[cfg(test)]

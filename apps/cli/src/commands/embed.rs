@@ -73,6 +73,11 @@ impl Embed {
         // Every input is checked before the work starts.
         let mut total = 0;
         for (index, line) in text.split(&self.embd_separator).enumerate() {
+            input::check_length(
+                format_args!("input {}", index + 1),
+                line.len(),
+                embedder.engine().context(),
+            )?;
             let passage = self.passage(line, &recipe, index)?;
             embedder.check(&passage).map_err(|error| failure(index, error))?;
             log::debug!("tokens: {:?}", passage.tokens);

@@ -30,7 +30,7 @@ impl GrammarFlags {
     /// The grammar that a flag gives, not yet compiled.
     pub fn grammar(&self) -> Result<Option<Grammar>> {
         let read = |text: &Option<String>, path: &Option<PathBuf>| match path {
-            Some(path) => input::read_file(path).map(Some),
+            Some(path) => input::read_grammar(path).map(Some),
             None => Ok(text.clone()),
         };
         if let Some(schema) = read(&self.json_schema, &self.json_schema_file)? {

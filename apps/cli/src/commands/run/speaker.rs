@@ -6,7 +6,7 @@ use kvern_text::Message;
 
 use super::format::{Format, Prompt};
 use crate::outcome::{Failure, Result, print};
-use crate::progress;
+use crate::{input, progress};
 
 /// A loaded model with one sequence, which keeps what it can of a conversation from turn to turn.
 pub struct Speaker<'a> {
@@ -30,8 +30,14 @@ impl<'a> Speaker<'a> {
 
     /// The prompt for a conversation, if the template accepts it and it fits the context.
     pub fn prompt(&self, messages: &[Message]) -> Result<Prompt> {
+        let context = self.engine.context();
+        input::check_length(
+            "the prompt",
+            messages.iter().map(|message| message.content.len()).sum(),
+            context,
+        )?;
         let prompt = self.format.prompt(messages)?;
-        let (tokens, context) = (prompt.tokens.len(), self.engine.context());
+        let tokens = prompt.tokens.len();
         if tokens > context {
             let cause = Error::ContextExceeded { tokens, context };
             return Err(Failure::Failed(format!("{cause}; shorten it, or raise -c")));
