@@ -46,3 +46,16 @@ pub fn print(text: &str) -> Result {
         _ => Failure::Failed(format!("cannot write to standard output: {error}")),
     })
 }
+
+/// Text that quotes a file, which must not be able to command the terminal.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

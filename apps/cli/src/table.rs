@@ -3,6 +3,9 @@
 use kvern_files::TensorEntry;
 use serde::Serialize;
 
+/// A cell that is wider than this juts out, and does not widen every other row.
+const MAX_WIDTH: usize = 200;
+
 /// The size of some tensors.
 #[derive(Default, Serialize)]
 pub struct Tally {
@@ -26,7 +29,8 @@ pub fn markdown<S: AsRef<str>>(header: &[&str], rows: &[impl AsRef<[S]>]) -> Str
     let mut lines = vec![String::from("|"); rows.len() + 2];
     for (column, title) in header.iter().enumerate() {
         let cells = || rows.iter().map(|row| row.as_ref()[column].as_ref());
-        let width = cells().chain([*title, "---"]).map(|cell| cell.chars().count()).max().unwrap_or(0);
+        let width =
+            cells().chain([*title, "---"]).map(|cell| cell.chars().count()).max().unwrap_or(0).min(MAX_WIDTH);
         let is_figures = cells().all(|cell| cell.starts_with(|first: char| first.is_ascii_digit()));
         let rule = "-".repeat(width - 1) + if is_figures { ":" } else { "-" };
         for (line, cell) in lines.iter_mut().zip([*title, &rule].into_iter().chain(cells())) {

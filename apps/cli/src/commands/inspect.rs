@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use crate::flags::{CacheTypeFlags, ContextFlag, ModelFlags};
-use crate::outcome::{Result, print};
+use crate::outcome::{Result, harmless, print};
 use crate::table::{Tally, big_count, markdown};
 
 /// Longer arrays, such as a vocabulary, are shown by their type and length.
@@ -121,14 +121,19 @@ impl Report {
         if lists_tensors {
             let rows = self.tensors.iter().map(|tensor @ TensorEntry { name, type_name, shape, .. }| {
                 let name = name.escape_debug().to_string();
-                [name, type_name.clone(), format!("{shape:?}"), size(tensor.bytes() as u64)]
+                [
+                    name,
+                    type_name.escape_debug().to_string(),
+                    format!("{shape:?}"),
+                    size(tensor.bytes() as u64),
+                ]
             });
             sections.push(markdown(&["tensor", "type", "shape", "size"], &rows.collect_vec()));
         }
         let tallies = self.types().into_iter().chain([("all", Tally::of(&self.tensors))]);
         let rows = tallies.map(|(name, Tally { tensors, parameters, bytes })| {
             let bits = format!("{:.2}", 8.0 * bytes as f64 / parameters.max(1) as f64);
-            [name.to_owned(), tensors.to_string(), big_count(parameters), size(bytes), bits]
+            [name.escape_debug().to_string(), tensors.to_string(), big_count(parameters), size(bytes), bits]
         });
         sections.push(markdown(&["type", "tensors", "params", "size", "bits a weight"], &rows.collect_vec()));
         sections.push(match &self.memory {
@@ -144,7 +149,7 @@ impl Report {
                 rows.push([format!("all, for {context} tokens"), size(*total)]);
                 markdown(&["memory", "size"], &rows)
             }
-            Err(cause) => format!("kvern cannot run this: {cause}\n"),
+            Err(cause) => format!("kvern cannot run this: {}\n", harmless(cause)),
         });
         sections.join("\n")
     }

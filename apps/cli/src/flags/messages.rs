@@ -8,7 +8,7 @@ use std::sync::Once;
 use clap::Args;
 use kvern_base::log::{self, Level};
 
-use crate::outcome::{Failure, Result};
+use crate::outcome::{Failure, Result, harmless};
 use crate::progress;
 
 #[derive(Args)]
@@ -74,19 +74,11 @@ fn show(shown: Level, file: Option<File>) {
 }
 
 fn line(level: Level, text: &str) -> String {
-    let mut line = String::from(match level {
+    let label = match level {
         Level::Error => "error: ",
         Level::Warn => "warning: ",
         Level::Info => "",
         _ => "debug: ",
-    });
-    for character in text.chars() {
-        // Messages quote files, which must not be able to command the terminal.
-        if character.is_control() && !matches!(character, '\n' | '\t') {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-    }
-    line + "\n"
+    };
+    format!("{label}{}\n", harmless(text))
 }

@@ -120,6 +120,18 @@ fn inspect_shows_a_model_that_cannot_run_and_says_why() {
 }
 
 #[test]
+fn a_files_text_can_neither_widen_inspects_table_nor_command_the_terminal() {
+    let model = with_key(
+        with_key(saying("Hi"), &"\u{1b}".repeat(60_000), 1_u32),
+        "general.architecture",
+        "\u{1b}[2J",
+    );
+    let out = Folder::with(&model).kvern("inspect M").succeeds().out;
+    assert!(out.contains("cannot run") && !out.contains('\u{1b}'));
+    assert_eq!(out.lines().filter(|line| line.len() > 1000).count(), 1);
+}
+
+#[test]
 fn devices_says_why_a_back_end_is_missing() {
     let out = Folder::empty().kvern("devices").succeeds().out;
     assert!(out.starts_with("cpu ") && out.contains("missing: "), "{out}");
