@@ -1,5 +1,7 @@
 //! The flags that choose where and how a model is computed.
 
+use std::sync::Once;
+
 use clap::Args;
 use kvern_base::log;
 use kvern_devices::{DeviceChoice, DeviceOptions};
@@ -27,6 +29,9 @@ pub struct DeviceFlags {
     /// Keep all experts on the CPU [-cmoe]
     #[arg(long, alias = "cmoe")]
     cpu_moe: bool,
+    /// Rules such as exps=CPU, of which kvern follows those that keep experts on the CPU [-ot]
+    #[arg(long, alias = "ot", value_name = "RULE", hide = true)]
+    override_tensor: Vec<String>,
     /// Read weights from the file, as if they did not fit in memory [-nr]
     #[arg(long, alias = "nr", overrides_with = "repack", hide = true)]
     no_repack: bool,
@@ -40,8 +45,7 @@ impl DeviceFlags {
     pub fn open(&self, options: &DeviceOptions) -> Result<Box<dyn Backend>> {
         let repack = (self.repack || self.no_repack).then_some(self.repack);
         let layers = self.gpu_layers.as_ref().and_then(|layers| layers.0);
-        let cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
-        let placement = Some(Offload { layers, cpu_experts }.placement());
+        let placement = Some(Offload { layers, cpu_experts: self.cpu_experts() }.placement());
         let device = if (self.device, layers) == (DeviceChoice::Auto, Some(0)) {
             DeviceChoice::Cpu
         } else {
@@ -49,12 +53,28 @@ impl DeviceFlags {
         };
         let backend = kvern_devices::open(device, &DeviceOptions { repack, placement, ..options.clone() })?;
         log::debug!("running on {} with {} threads", backend.name(), options.thread_count());
-        if backend.name() == DeviceChoice::Cpu.name() && layers.is_some_and(|layers| layers > 0) {
-            static WARNING: std::sync::Once = std::sync::Once::new();
-            WARNING.call_once(|| log::warn!("ignoring -ngl, as every layer runs on the {}", backend.name()));
-        }
+        // `bench` opens a device for each number of threads.
+        static WARNINGS: Once = Once::new();
+        WARNINGS.call_once(|| {
+            if backend.name() == DeviceChoice::Cpu.name() && layers.is_some_and(|layers| layers > 0) {
+                log::warn!("ignoring -ngl, as every layer runs on the {}", backend.name());
+            }
+            if let Some(rule) = self.override_tensor.iter().find(|rule| !keeps_experts_on_cpu(rule)) {
+                log::warn!("ignoring -ot {rule}, as kvern follows only rules that keep experts on the CPU");
+            }
+        });
         Ok(backend)
     }
+
+    /// How many layers keep their experts on the CPU. A rule that names only some gets all, which is sure to fit.
+    fn cpu_experts(&self) -> usize {
+        let all = self.cpu_moe || self.override_tensor.iter().any(|rule| keeps_experts_on_cpu(rule));
+        if all { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) }
+    }
+}
+
+fn keeps_experts_on_cpu(rule: &str) -> bool {
+    rule.contains("exps") && rule.ends_with("=CPU")
 }
 
 /// Also takes llama.cpp's words for every layer that fits.
@@ -120,6 +140,22 @@ impl ComputeFlags {
             factor: self.rope_scale.or(self.rope_freq_scale.map(f32::recip)),
             base: self.rope_freq_base,
             original_context: self.yarn_orig_ctx.filter(|&tokens| tokens > 0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn only_a_rule_that_sends_experts_to_the_cpu_keeps_them_there() {
+        for (rule, layers) in [(".ffn_.*_exps.=CPU", usize::MAX), ("exps=CUDA0", 3), ("attn=CPU", 3)] {
+            let command = DeviceFlags::augment_args(Command::new("kvern"));
+            let matches = command.get_matches_from(["kvern", "--ncmoe=3", "--ot", rule]);
+            assert_eq!(DeviceFlags::from_arg_matches(&matches).unwrap().cpu_experts(), layers, "{rule}");
         }
     }
 }
