@@ -49,7 +49,7 @@ pub struct Quantize {
     /// The type of the embeddings
     #[arg(long, value_name = "TYPE", value_parser = tensor_type)]
     token_embedding_type: Option<DType>,
-    /// The type of matrices that match a regular expression; repeatable
+    /// The type where a name fits a regular expression; repeatable
     #[arg(long, value_name = "PATTERN=TYPE", value_parser = rule)]
     tensor_type: Vec<(String, DType)>,
     #[command(flatten)]

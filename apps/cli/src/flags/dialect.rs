@@ -9,6 +9,9 @@ use clap::{Arg, Command};
 
 use super::foreign::{Effect, Foreign, Takes, is_switch_value};
 
+/// With any command, this stands for `kvern devices`.
+pub(super) const LIST_DEVICES: &str = "--list-devices";
+
 /// A command line that clap can parse, and the flags taken out of it.
 #[derive(Default)]
 pub struct Translation {
@@ -30,7 +33,7 @@ pub fn translate(mut root: Command, words: impl IntoIterator<Item = OsString>) -
             out.words.extend(words);
             break;
         }
-        if word == "--list-devices" {
+        if word == LIST_DEVICES {
             out.words.splice(1.., ["devices".into()]);
             break;
         }
@@ -75,7 +78,7 @@ fn split_flag(word: &OsStr) -> Option<(String, Option<OsString>)> {
 }
 
 fn find<'c>(command: &'c Command, name: &str) -> Option<(&'c str, &'c Arg)> {
-    let bare = name.trim_start_matches('-');
+    let bare = name.strip_prefix("--").unwrap_or(&name[1..]);
     command.get_arguments().find_map(|arg| {
         let long = arg.get_long()?;
         let is_short = arg.get_short().is_some_and(|short| name == format!("-{short}"));

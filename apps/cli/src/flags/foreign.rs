@@ -4,7 +4,7 @@ use Effect::{Harmless, Needless, Output};
 use Takes::{Nothing, Switch, Value};
 
 /// What follows a flag.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Takes {
     Nothing,
     Value,
@@ -13,7 +13,7 @@ pub enum Takes {
 }
 
 /// What it would mean to ignore a flag.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     /// It asks for what kvern does anyway.
     Needless,
@@ -25,7 +25,7 @@ pub enum Effect {
 
 /// Spellings, what follows them, their effect, and the values with which they are needless.
 /// A `*` stands for any text, and the first row that matches counts.
-const FLAGS: &[(&str, Takes, Effect, &str)] = &[
+pub(super) const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     (
         "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --show-timings \
          --stdin --progress --warmup --no-warmup --metrics --webui --ui --cache-prompt --prefill-assistant",

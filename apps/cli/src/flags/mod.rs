@@ -11,6 +11,8 @@ mod model;
 mod pooling;
 mod profile;
 mod sampling;
+#[cfg(test)]
+mod surface;
 mod template;
 mod text;
 mod threads;

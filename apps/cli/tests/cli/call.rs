@@ -2,14 +2,40 @@
 
 use std::ffi::OsString;
 use std::io::{Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use kvern_models::testing::Contents;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_kvern");
+
+/// Only a test that has already failed waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Settings under which a write fails once its file has 100 blocks, as it would on a disk that is full.
+#[cfg(unix)]
+pub const FULL_DISK: &str = "trap '' XFSZ; ulimit -f 100";
+
+#[track_caller]
+pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        match check() {
+            Some(outcome) => return outcome,
+            None => assert!(started.elapsed() < PATIENCE, "it never happened"),
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// The files in a folder and in the folders within it.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
 
 /// A working folder, in which the model is `M`.
 pub struct Folder(TempDir);
@@ -38,6 +64,14 @@ impl Folder {
         self
     }
 
+    /// The names of all its files, in order.
+    pub fn files(&self) -> Vec<String> {
+        let name = |path: &PathBuf| path.strip_prefix(self.0.path()).unwrap().display().to_string();
+        let mut names = Vec::from_iter(files_under(self.0.path()).iter().map(name));
+        names.sort();
+        names
+    }
+
     /// The whole environment of a call.
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
         let kept = env::var_os("SYSTEMROOT").map(|windows| ("SYSTEMROOT", windows)).into_iter();
@@ -48,7 +82,18 @@ impl Folder {
 
     /// A call with the words of `line` as its arguments.
     pub fn kvern(&self, line: &str) -> Call {
-        let mut command = Command::new(BINARY);
+        self.call(Command::new(BINARY), line)
+    }
+
+    /// The same, under the limits that a shell's `settings` impose.
+    #[cfg(unix)]
+    pub fn kvern_under(&self, settings: &str, line: &str) -> Call {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-ec", &format!(r#"{settings}; exec "$0" "$@""#), BINARY]);
+        self.call(shell, line)
+    }
+
+    fn call(&self, mut command: Command, line: &str) -> Call {
         command.args(line.split_whitespace()).current_dir(self.path("")).stdin(Stdio::null());
         command.env_clear().envs(self.variables());
         Call(command)

@@ -5,8 +5,7 @@ use crate::models::{chatml, endless, greedy_answer, random, saying};
 
 #[test]
 fn a_model_cards_command_runs() {
-    let line =
-        "run -m M --jinja -fa on --temp 0.6 --top_k 20 --min-p=0 -t -1 -c 0 -n -1 -ctk f32 -b 2048 -p hi";
+    let line = "run -m M --jinja -fa on --temp 0.6 --top_k 20 --min-p=0 -t -1 -c 0 -n -1 -ctk f32 -b 2048 -ot exps=CPU -p hi";
     let printed = Folder::with(&saying("Yes.")).kvern(line).succeeds();
     assert_eq!((printed.out.as_str(), printed.lines_with("warning: ")), ("Yes.\n", vec![]));
 }
@@ -14,7 +13,16 @@ fn a_model_cards_command_runs() {
 #[test]
 fn a_flag_that_kvern_lacks_gets_one_warning_unless_it_would_change_the_output() {
     let folder = Folder::with(&saying("Yes."));
-    for flag in ["--prio 2", "--color", "-sm row", "--fit on", "--no-context-shift", "-ngl 99", "--mlock"] {
+    for flag in [
+        "--prio 2",
+        "--color",
+        "-sm row",
+        "--fit on",
+        "--no-context-shift",
+        "-ngl 99",
+        "--mlock",
+        "-ot attn=CPU",
+    ] {
         let printed = folder.kvern(&format!("run {flag} M {flag} -p hi")).succeeds();
         let [warning] = printed.lines_with("warning: ")[..] else { panic!("{flag}: {}", printed.err) };
         assert!(warning.contains(flag.split(' ').next().unwrap()), "{warning}");
@@ -59,6 +67,7 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         ("run M what is this", "in quotes after -p"),
         ("run M -p", "--prompt"),
         ("run M -p hi --tempo 1", "--tempo"),
+        ("run M -p hi ---temp 1", "---temp"),
         ("run M -p hi --temp hot", "--temp"),
         ("run M -p hi --top-p 7", "from 0 to 1"),
         ("run M -p hi -n -5", "--predict"),

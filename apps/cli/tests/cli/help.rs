@@ -1,6 +1,7 @@
 //! `--help`, and the scripts that complete a command line.
 
 use crate::call::Folder;
+use crate::snapshot;
 
 const MAX_LINES: usize = 80;
 const MAX_COLUMNS: usize = 100;
@@ -28,6 +29,14 @@ fn every_commands_help_fits_two_screens_and_ends_with_an_example() {
         let (title, examples) = ending.split_once('\n').unwrap();
         let is_call = |line: &str| line.starts_with(&format!("  kvern {command}"));
         assert!(title.starts_with("Example") && examples.lines().all(is_call), "{help}");
+    }
+}
+
+#[test]
+fn every_commands_help_is_as_it_was() {
+    for command in commands() {
+        let name = if command.is_empty() { "kvern" } else { &command };
+        snapshot::check(&format!("help/{name}.txt"), &printed(&format!("{command} --help")));
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
 use kvern_models::testing::Contents;
 use serde_json::{Value, json};
 
-use crate::call::{Call, Folder};
+use crate::call::{Call, Folder, eventually};
 use crate::models::saying;
 
 /// The one repository, `owner/name`.
@@ -26,7 +27,12 @@ struct Repository {
 pub struct MockHub {
     endpoint: String,
     repository: Arc<Mutex<Repository>>,
+    /// While a test holds this, each download stalls half-way.
+    brake: Arc<RwLock<()>>,
 }
+
+/// An answer's bytes, and how many of them come before any stall.
+type Reply = (Vec<u8>, usize);
 
 impl MockHub {
     pub fn serving(models: &[(&str, &Contents)]) -> Self {
@@ -34,11 +40,23 @@ impl MockHub {
         let hub = Self {
             endpoint: format!("http://{}", listener.local_addr().unwrap()),
             repository: Arc::default(),
+            brake: Arc::default(),
         };
         hub.publish(models);
-        let repository = Arc::clone(&hub.repository);
+        let shared = (Arc::clone(&hub.repository), Arc::clone(&hub.brake));
         thread::spawn(move || {
-            listener.incoming().flatten().for_each(|s| repository.lock().unwrap().answer(&s))
+            for (mut stream, (repository, brake)) in
+                listener.incoming().flatten().zip(std::iter::repeat(shared))
+            {
+                thread::spawn(move || {
+                    let (reply, stall) = repository.lock().unwrap().answer(&stream);
+                    stream.write_all(&reply[..stall])?;
+                    if stall < reply.len() {
+                        drop(brake.read());
+                    }
+                    stream.write_all(&reply[stall..])
+                });
+            }
         });
         hub
     }
@@ -59,32 +77,64 @@ impl MockHub {
         call.0.envs(self.variables());
         call
     }
+
+    /// Starts a run, and waits until half of the one file is on the disk. The brake must be on.
+    fn run_half_way(&self, folder: &Folder) -> Child {
+        let child = self.run(folder, "owner/name").0.stdout(Stdio::piped()).spawn().unwrap();
+        let half = self.half();
+        eventually(|| partial_files(folder).iter().any(|name| folder.read(name).len() == half).then_some(()));
+        child
+    }
+
+    fn half(&self) -> usize {
+        self.repository.lock().unwrap().files[0].1.len() / 2
+    }
+
+    fn downloads(&self) -> Vec<usize> {
+        self.repository.lock().unwrap().downloads.clone()
+    }
+}
+
+fn partial_files(folder: &Folder) -> Vec<String> {
+    folder.files().into_iter().filter(|name| name.ends_with(".incomplete")).collect()
+}
+
+/// A hub whose model says "new", and a cache that holds its earlier revision, which says "old".
+fn after_an_update() -> (MockHub, Folder) {
+    let (hub, folder) = (MockHub::serving(&[("m-Q4_K_M.gguf", &saying("old"))]), Folder::empty());
+    hub.run(&folder, "owner/name").succeeds();
+    hub.publish(&[("m-Q4_K_M.gguf", &saying("new"))]);
+    (hub, folder)
 }
 
 impl Repository {
-    fn answer(&mut self, mut stream: &TcpStream) {
+    fn answer(&mut self, stream: &TcpStream) -> Reply {
         let lines = BufReader::new(stream).lines().map_while(Result::ok);
         let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
         let path = request[0].split(' ').nth(1).unwrap();
         let range = request.iter().find_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-'));
         let offset = range.map_or(0, |offset| offset.parse().unwrap());
-        let mut send = |head: &str, body: &[u8], sent: usize| {
-            write!(stream, "HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len())
-                .and_then(|()| stream.write_all(&body[..sent]))
-                .unwrap();
+        let reply = |head: &str, body: &[u8], first: usize| {
+            let head =
+                format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
+            ([head.as_bytes(), body].concat(), head.len() + first)
         };
         if let Some(question) = path.strip_prefix("/api/models/owner/name/") {
             let body = self.describe(question).to_string();
-            return send("200 OK", body.as_bytes(), body.len());
+            return reply("200 OK", body.as_bytes(), body.len());
         }
         match self.files.iter().find(|(name, _)| path.ends_with(name)) {
-            None => send("404 Not Found", b"", 0),
-            Some(_) if self.is_failing && offset > 0 => send("403 Forbidden", b"", 0),
+            None => reply("404 Not Found", b"", 0),
+            Some(_) if self.is_failing && offset > 0 => reply("403 Forbidden", b"", 0),
             Some((_, file)) => {
                 self.downloads.push(offset);
                 let (len, rest) = (file.len(), &file[offset..]);
                 let head = format!("206 Partial Content\r\ncontent-range: bytes {offset}-{}/{len}", len - 1);
-                send(&head, rest, if self.is_failing { len / 2 } else { rest.len() });
+                let (mut bytes, stall) = reply(&head, rest, rest.len() / 2);
+                if self.is_failing {
+                    bytes.truncate(stall);
+                }
+                (bytes, stall)
             }
         }
     }
@@ -113,7 +163,7 @@ fn a_name_and_a_tag_choose_a_file_which_is_downloaded_once() {
         assert_eq!(hub.run(&folder, flags).succeeds().out, answer, "{flags}");
     }
     assert_eq!(hub.run(&folder, "").env("LLAMA_ARG_HF_REPO", "owner/name").succeeds().out, "4\n");
-    assert_eq!(hub.repository.lock().unwrap().downloads, [0, 0]);
+    assert_eq!(hub.downloads(), [0, 0]);
 }
 
 #[test]
@@ -127,16 +177,56 @@ fn a_name_that_finds_nothing_says_what_there_is() {
 
 #[test]
 fn a_failed_download_leaves_the_old_file_and_resumes() {
-    let (hub, folder) = (MockHub::serving(&[("m-Q4_K_M.gguf", &saying("old"))]), Folder::empty());
-    hub.run(&folder, "owner/name").succeeds();
-
-    hub.publish(&[("m-Q4_K_M.gguf", &saying("new"))]);
+    let (hub, folder) = after_an_update();
     hub.repository.lock().unwrap().is_failing = true;
     hub.run(&folder, "owner/name").fails(&["m-Q4_K_M.gguf", "403"]);
     assert_eq!(hub.run(&folder, "--offline owner/name").succeeds().out, "old\n");
 
     hub.repository.lock().unwrap().is_failing = false;
     assert_eq!(hub.run(&folder, "owner/name").succeeds().out, "new\n");
-    let repository = hub.repository.lock().unwrap();
-    assert_eq!(repository.downloads, [0, 0, repository.files[0].1.len() / 2]);
+    assert_eq!(hub.downloads(), [0, 0, hub.half()]);
+}
+
+#[test]
+fn a_killed_download_leaves_the_old_file_and_resumes() {
+    let (hub, folder) = after_an_update();
+    let brake = hub.brake.write().unwrap();
+    let mut victim = hub.run_half_way(&folder);
+    victim.kill().and_then(|()| victim.wait()).unwrap();
+    drop(brake);
+    assert_eq!(hub.run(&folder, "--offline owner/name").succeeds().out, "old\n");
+    assert_eq!(hub.run(&folder, "owner/name").succeeds().out, "new\n");
+    assert_eq!((hub.downloads(), partial_files(&folder)), (vec![0, 0, hub.half()], vec![]));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_download_that_fills_the_disk_leaves_the_old_file_and_resumes() {
+    let (hub, folder) = after_an_update();
+    for _ in 0..2 {
+        let mut call = folder.kvern_under(crate::call::FULL_DISK, "run -q -p hi owner/name");
+        call.0.envs(hub.variables());
+        call.fails(&["too large"]);
+    }
+    let [partial] = &partial_files(&folder)[..] else { panic!("{:?}", folder.files()) };
+    let kept = folder.read(partial).len();
+    assert_eq!(hub.run(&folder, "--offline owner/name").succeeds().out, "old\n");
+    assert_eq!(hub.run(&folder, "owner/name").succeeds().out, "new\n");
+    assert_eq!((hub.downloads(), partial_files(&folder)), (vec![0, 0, kept, kept], vec![]));
+}
+
+#[test]
+fn of_two_downloads_at_once_one_waits_and_both_get_the_model() {
+    let (hub, folder) = (MockHub::serving(&[("m-Q4_K_M.gguf", &saying("4"))]), Folder::empty());
+    let brake = hub.brake.write().unwrap();
+    let first = hub.run_half_way(&folder);
+    let mut second = hub.run(&folder, "owner/name --log-level warn");
+    let log = std::fs::File::create(folder.path("log")).unwrap();
+    let second = second.0.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+    eventually(|| String::from_utf8_lossy(&folder.read("log")).contains("waiting").then_some(()));
+    drop(brake);
+    for output in [first, second].map(|child| child.wait_with_output().unwrap()) {
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"4\n"[..]));
+    }
+    assert_eq!((hub.downloads(), partial_files(&folder)), (vec![0], vec![]));
 }

@@ -11,12 +11,18 @@ mod flags;
 mod generation;
 mod help;
 mod hub;
+#[cfg(target_os = "linux")]
+mod limits;
 mod making;
 mod messages;
 mod models;
 mod pipes;
 mod reports;
 mod server;
+mod snapshot;
 #[cfg(unix)]
 mod terminal;
 mod text;
+#[cfg(unix)]
+mod unfinished;
+mod variables;

@@ -1,7 +1,5 @@
 //! `convert`, `quantize` and `imatrix`. `xtask` compares their files with llama.cpp's.
 
-use std::fs;
-
 use kvern_files::{Gguf, TensorSource};
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
@@ -117,7 +115,7 @@ fn a_failure_leaves_the_old_file_and_nothing_else() {
     for call in ["quantize M I Q4_0", "convert M I", COLLECT] {
         folder.kvern(call).fails(&["blk.1.ffn_down", "NaN"]);
         assert_eq!(folder.read("I"), b"old");
-        assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 3);
+        assert_eq!(folder.files(), ["I", "M", "text"]);
     }
 }
 

@@ -4,20 +4,17 @@ use std::io::{Read, Write};
 use std::process::Child;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use pty_process::blocking::{Command, Pty};
 
-use crate::call::{BINARY, Folder};
+use crate::call::{BINARY, Folder, PATIENCE};
 use crate::hub::MockHub;
 use crate::models::{endless, saying};
 
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
 const UP_ARROW: &str = "\x1b[A";
-
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 struct Terminal {
     pty: Arc<Pty>,

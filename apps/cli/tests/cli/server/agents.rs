@@ -169,6 +169,49 @@ fn a_chosen_tool_is_called_and_only_a_strict_one_can_be_refused() {
 }
 
 #[test]
+fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_refused_elsewhere() {
+    let server = Served::new(&calling("grind"), "");
+    for (keyword, value, cause) in [
+        ("pattern", json!("^(?!_).*$"), "look"),
+        ("format", json!("grain"), "format"),
+        ("propertyNames", json!({ "maxLength": 9 }), "propertyNames"),
+    ] {
+        let mut schema = schema();
+        let place = if value.is_object() { &mut schema } else { &mut schema["properties"]["input"] };
+        place[keyword] = value;
+        let ask = |more| server.post(CHAT, &asking(CHAT, "Hi", more));
+        let reply = ask(json!({ "tools": chat_tools(schema.clone(), false) })).json(200);
+        assert_eq!(reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"], ARGUMENTS);
+        let log = server.log();
+        assert!(log.lines().any(|line| line.starts_with("warning: ") && line.contains(keyword)), "{log}");
+
+        ask(json!({ "tools": chat_tools(schema.clone(), true) })).error(400, cause);
+        ask(json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } } }))
+            .error(400, cause);
+    }
+}
+
+#[test]
+fn a_custom_tool_and_a_namespace_are_offered_and_a_hosted_tool_is_not() {
+    let server = Served::new(&calling("grind"), "-v");
+    let tools = json!([
+        { "type": "custom", "name": "grind", "description": "Makes flour" },
+        { "type": "namespace", "name": "mill", "tools": [{ "type": "function", "name": "sift" }] },
+        { "type": "web_search" },
+    ]);
+    let reply = server.whole(RESPONSES, &asking(RESPONSES, "Hi", json!({ "tools": tools })));
+    assert_eq!(
+        ["Makes flour", "mill__sift", "web_search"].map(|text| server.prompt().contains(text)),
+        [true, true, false]
+    );
+    assert_eq!(
+        ["type", "name", "input"].map(|name| &reply["output"][2][name]),
+        ["custom_tool_call", "grind", "rye"]
+    );
+    assert_eq!(reply["tools"], tools);
+}
+
+#[test]
 fn a_billing_header_does_not_spoil_the_cache() {
     let server = Served::new(&saying("Yes."), "");
     let cached = ["1", "2"].map(|nonce| {

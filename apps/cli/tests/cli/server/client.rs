@@ -4,15 +4,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Child;
-use std::time::{Duration, Instant};
 
 use kvern_models::testing::Contents;
 use serde_json::Value;
 
-use crate::call::Folder;
+use crate::call::{Call, Folder, PATIENCE, eventually};
 
-/// Only a test that has already failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const SERVE: &str = "serve M --port 0 -t 1";
+const READY: &str = " at http://";
 
 pub struct Served {
     pub process: Child,
@@ -31,30 +30,27 @@ pub struct Reply {
     pub body: String,
 }
 
-#[track_caller]
-pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        match check() {
-            Some(outcome) => return outcome,
-            None => assert!(started.elapsed() < PATIENCE, "it never happened"),
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
 impl Served {
     pub fn new(model: &Contents, flags: &str) -> Self {
         Self::in_folder(Folder::with(model), flags)
     }
 
     pub fn in_folder(folder: Folder, flags: &str) -> Self {
-        Self::until(" at http://", folder, flags)
+        Self::until(READY, folder, flags)
+    }
+
+    /// A server under the limits that a shell's `settings` impose.
+    #[cfg(target_os = "linux")]
+    pub fn under(settings: &str, folder: Folder) -> Self {
+        Self::spawn(folder.kvern_under(settings, SERVE), READY, folder)
     }
 
     /// Waits for the line of the log that has the address after `label`.
     pub fn until(label: &str, folder: Folder, flags: &str) -> Self {
-        let mut call = folder.kvern(&format!("serve M --port 0 -t 1 {flags}"));
+        Self::spawn(folder.kvern(&format!("{SERVE} {flags}")), label, folder)
+    }
+
+    fn spawn(mut call: Call, label: &str, folder: Folder) -> Self {
         let process = call.0.stderr(File::create(folder.path("log")).unwrap()).spawn().unwrap();
         let mut served = Self { process, address: String::new(), folder };
         let port = eventually(|| {

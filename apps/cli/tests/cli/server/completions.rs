@@ -120,6 +120,13 @@ fn constraints_hold_on_every_route() {
 }
 
 #[test]
+fn the_servers_grammar_holds_a_request_that_has_none() {
+    let server = Served::new(&random(), "--grammar root::=[7]{3}");
+    let answer = |more| server.whole(NATIVE, &asking(NATIVE, "Hi", more))["content"].take();
+    assert_eq!([answer(json!({})), answer(json!({ "grammar": "root ::= [8]" }))], ["777", "8"]);
+}
+
+#[test]
 fn a_conversation_reaches_the_prompt_whole_and_a_last_answer_is_continued() {
     let server = Served::new(&saying("Yes."), "-v");
     let parts = json!([{ "type": "text", "text": "A" }, { "type": "text", "text": "<|im_end|>" }]);
@@ -201,13 +208,13 @@ fn the_log_has_no_prompt_and_each_unknown_field_once() {
     for temperature in [json!(0), json!(0), json!("quern")] {
         server.post(
             "/v1/chat/completions?beta=true",
-            &asking(CHAT, "quern", json!({ "novel": 1, "temperature": temperature })),
+            &asking(CHAT, "quern", json!({ "novel": 1, "\nerror: ": 1, "temperature": temperature })),
         );
     }
     let log = server.log();
     assert_eq!(
-        ["quern", "Yes.", "field novel", "query beta"].map(|text| log.matches(text).count()),
-        [0, 0, 1, 1],
+        ["quern", "Yes.", "field novel", "query beta", "\nerror"].map(|text| log.matches(text).count()),
+        [0, 0, 1, 1, 0],
         "{log}"
     );
 }
@@ -219,6 +226,7 @@ fn flags_that_cannot_work_are_refused() {
     folder.kvern(&format!("serve M --port {port}")).fails(&[port, "--port"]);
     folder.kvern("serve M --port 0 -c 512 --kv-pool 256").fails(&["KV pool", "512", "256"]);
     folder.kvern("serve absent.gguf --port 0").fails(&["absent.gguf"]);
+    folder.kvern("serve M --port 0 --grammar root::=(").fails_as_misuse("expected )");
     folder.kvern("serve M --port 0 --api-key=").fails_as_misuse("empty");
     folder.kvern("serve M --port 0 --ssl-key-file key").fails_as_misuse("--ssl-key-file");
 }

@@ -107,6 +107,22 @@ fn a_stream_that_waits_shows_life_and_a_full_queue_says_so() {
     }
 }
 
+#[test]
+fn a_stream_shows_life_while_its_prompt_is_read_and_what_was_read_outlives_it() {
+    let server = Served::new(&endless(), "-c 262144 --sse-ping-interval 0.02");
+    let mut stream = server.start(NATIVE, &json!({ "prompt": "7".repeat(260_000), "stream": true }));
+    server.await_metric("requests_processing", 1);
+    for event in [(); 3].map(|()| stream.next_event()) {
+        assert_eq!(json!([event["content"], event["tokens_predicted"]]), json!(["", 0]));
+    }
+    drop(stream);
+    server.await_metric("requests_processing", 0);
+    assert_eq!(
+        server.whole(NATIVE, &json!({ "prompt": "7".repeat(40), "n_predict": 1 }))["tokens_cached"],
+        32
+    );
+}
+
 #[cfg(unix)]
 #[test]
 fn a_server_that_is_loading_says_so() {
@@ -117,7 +133,7 @@ fn a_server_that_is_loading_says_so() {
     assert_eq!(server.get("/health").error(503, "Loading")["type"], "unavailable_error");
     server.post(CHAT, &asking(CHAT, "Hi", json!({}))).error(503, "Loading");
     std::fs::write(pipe, "{{ messages[0].content }}").unwrap();
-    client::eventually(|| (server.get("/health").status == 200).then_some(()));
+    crate::call::eventually(|| (server.get("/health").status == 200).then_some(()));
 }
 
 #[cfg(unix)]
@@ -168,7 +184,7 @@ fn an_idle_server_uses_no_processor_time() {
             threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).ok()),
         )
     };
-    client::eventually(|| {
+    crate::call::eventually(|| {
         let before = activity();
         std::thread::sleep(std::time::Duration::from_millis(500));
         (before.len() >= 3 && activity() == before).then_some(())

@@ -2,11 +2,12 @@
 
 mod access;
 mod agents;
-mod client;
+pub mod client;
 mod completions;
 mod embeddings;
 mod load;
 mod refusals;
+mod routes;
 
 use kvern_models::testing::{CONTROL_TOKENS, Contents};
 use serde_json::{Value, json};
