@@ -17,15 +17,17 @@ fn folder() -> Folder {
 }
 
 #[test]
-fn a_kill_leaves_the_old_file_and_the_next_try_works() {
+fn a_kill_leaves_the_old_file_and_the_next_try_clears_up_and_works() {
     for line in CALLS {
         let folder = folder();
         for _ in 0..3 {
             let status = folder.kvern_under(KILLED_PART_WAY, line).0.output().unwrap().status;
             assert!(status.signal().is_some(), "{line}: {status}");
             assert_eq!(folder.read("out"), b"old");
+            assert_eq!(folder.files().len(), 3, "one partial file is among {:?}", folder.files());
         }
         folder.kvern(line).succeeds();
+        assert_eq!(folder.files(), ["M", "out"]);
         assert_ne!(greedy_answer(&folder, "out"), "");
     }
 }
