@@ -20,6 +20,7 @@ mod request;
 mod routes;
 mod server;
 mod service;
+mod signals;
 mod worker;
 
 pub use http::{Access, Limits};

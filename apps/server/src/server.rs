@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use crate::http::{self, Access, Limits, Phase, Shared};
 use crate::service::{Offer, Service};
+use crate::signals::Signals;
 use crate::worker::{Order, Worker};
 
 /// A server that is listening. Until [`serve`](Self::serve), it answers that the model is loading.
@@ -94,37 +95,4 @@ async fn drain(mut signals: Signals, shared: Arc<Shared>, service: Arc<Service>)
     }
     shared.phase.send_replace(Phase::Stopped);
     _ = service.orders.send(Order::Stop);
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
 }
