@@ -12,7 +12,7 @@ import clients
 import gpus
 import smollm_gguf
 import tiny
-from programs import kvern, llama, run
+from programs import XTASK, kvern, llama, run
 from servers import serve
 
 
@@ -87,7 +87,7 @@ def tiny_gguf(tiny_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Pa
 def libkvern(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """The prefix under which the release build of the C library is installed."""
     prefix = tmp_path_factory.mktemp("libkvern")
-    run(os.environ["KVERN_XTASK"], "library", prefix)
+    run(XTASK, "library", prefix)
     return prefix
 
 

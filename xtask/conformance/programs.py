@@ -13,6 +13,7 @@ Argument = str | Path
 Record = Callable[[str, object], None]
 
 KVERN = Path(os.environ["KVERN_BINARY"])
+XTASK = Path(os.environ["KVERN_XTASK"])
 # conda-forge's programs are beside this Python. A native build does the long sweeps many times sooner.
 LLAMA_CPP = Path(os.environ.get("KVERN_LLAMA_CPP", Path(sys.executable).parent))
 IS_NATIVE = "KVERN_LLAMA_CPP" in os.environ

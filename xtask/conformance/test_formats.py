@@ -1,11 +1,9 @@
 """Each block format decodes to the numbers that the gguf package gives."""
 
-import os
-
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 
-from programs import run
+from programs import XTASK, run
 
 
 def test_random_blocks(weight_type: str) -> None:
@@ -15,5 +13,5 @@ def test_random_blocks(weight_type: str) -> None:
     blocks = np.random.default_rng(0).bytes(4096 * block_bytes)
     with np.errstate(invalid="ignore", over="ignore"):
         expected = dequantize(np.frombuffer(blocks, np.uint8), kind)
-    decoded = run(os.environ["KVERN_XTASK"], "decode", weight_type, stdin=blocks).stdout
+    decoded = run(XTASK, "decode", weight_type, stdin=blocks).stdout
     np.testing.assert_array_equal(np.frombuffer(decoded, "<f4"), expected, strict=True)

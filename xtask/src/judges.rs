@@ -41,7 +41,6 @@ impl Conformance {
             .args(if files.is_empty() { vec![folder] } else { files })
             .args(&self.pytest)
             .env("KVERN_BINARY", self.binary.build()?)
-            .env("KVERN_XTASK", env::current_exe()?)
             .env("KVERN_WEIGHT_TYPES", weight_types.collect::<Vec<_>>().join(" ")))
     }
 }
@@ -60,7 +59,9 @@ impl Python {
 }
 
 pub fn python() -> Result<Command> {
-    Ok(Command::new(install()?.join("bin/python")))
+    let mut command = Command::new(install()?.join("bin/python"));
+    command.env("KVERN_XTASK", env::current_exe()?);
+    Ok(command)
 }
 
 /// A script in xtask/conformance that drives the binary `kvern`.

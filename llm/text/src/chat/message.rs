@@ -7,7 +7,6 @@ use super::ToolCall;
 /// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Role {
     /// Instructions for the model.
     System,
@@ -18,29 +17,23 @@ pub enum Role {
     /// The model.
     Assistant,
     /// A tool, with the result of a call.
-    #[doc(hidden)]
     Tool,
 }
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Message {
     /// Who it is from.
     pub role: Role,
     /// What it says.
     pub content: String,
-    // The crate `kvern` exports this type, but not yet what follows.
     /// What the model thought first.
-    #[doc(hidden)]
     #[serde(skip)]
     pub reasoning: String,
     /// The calls with which the model ended its turn.
-    #[doc(hidden)]
     #[serde(skip)]
     pub calls: Vec<ToolCall>,
     /// The call that a tool's message answers.
-    #[doc(hidden)]
     #[serde(skip)]
     pub call_id: Option<String>,
 }

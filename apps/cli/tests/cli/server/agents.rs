@@ -74,6 +74,20 @@ fn a_call_that_was_cut_off_can_be_sent_back() {
 }
 
 #[test]
+fn a_call_may_have_null_for_its_content() {
+    let server = Served::new(&calling("grind"), "-v");
+    let mut body = asking(CHAT, "Hi", json!({ "tools": chat_tools(schema(), false) }));
+    let call = json!({ "id": "1", "type": "function", "function": { "name": "grind", "arguments": r#"{"input": "spelt"}"# } });
+    body["messages"].as_array_mut().unwrap().extend([
+        json!({ "role": "assistant", "content": null, "tool_calls": [call] }),
+        json!({ "role": "tool", "tool_call_id": "1", "content": "Flour" }),
+    ]);
+    server.whole(CHAT, &body);
+    let prompt = server.prompt();
+    assert!(prompt.contains("spelt") && prompt.contains("Flour") && !prompt.contains("None"), "{prompt}");
+}
+
+#[test]
 fn anthropics_blocks_go_out_and_come_back() {
     let server = Served::new(&calling("grind"), "-v");
     let tools = json!([{ "name": "grind", "input_schema": schema() }, { "type": "web_search_20250305", "name": "web_search" }]);
