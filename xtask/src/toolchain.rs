@@ -27,9 +27,10 @@ pub struct Cross {}
 
 impl Cross {
     pub fn run(&self) -> Result {
-        let mut check = cargo("check", ARM_LINUX)?;
-        check.args(["--target", "aarch64-apple-darwin", "--target", "x86_64-pc-windows-msvc"]);
-        run(check.args(["--workspace", "--all-targets"]))
+        // One at a time, since together they would share features that only Linux wants.
+        [ARM_LINUX, "aarch64-apple-darwin", "x86_64-pc-windows-msvc"]
+            .into_iter()
+            .try_for_each(|platform| run(cargo("check", platform)?.args(["--workspace", "--all-targets"])))
     }
 }
 
