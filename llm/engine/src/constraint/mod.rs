@@ -7,6 +7,7 @@ mod calls;
 mod gbnf;
 mod lark;
 mod markers;
+mod multiples;
 mod progress;
 mod schema;
 mod vocabulary;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::panic_utils::catch_unwind;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::vocabulary::{limits, reason};
-use super::{MAX_BYTES, Refusable};
+use super::{MAX_BYTES, Refusable, multiples};
 
 /// The white space between two parts of JSON. It is bounded, or a small model would loop on it.
 pub(super) const SPACE: &str = r"[ \t]|(\r?\n){1,2}[ \t]{0,40}";
@@ -43,6 +43,7 @@ pub(super) const NOTES: &[&str] = &[
 /// The expression that matches the JSON which `schema` accepts.
 pub(super) fn write(schema: &Value) -> Refusable<String> {
     check(schema)?;
+    multiples::check(schema)?;
     let mut keywords = match schema {
         Value::Object(keywords) => keywords.clone(),
         Value::Bool(true) => Default::default(),
@@ -102,6 +103,11 @@ fn merged_keys(schema: &Value, levels: usize) -> usize {
         + parts.map(|part| merged_keys(part, levels - 1)).sum::<usize>()
 }
 
+/// Whether a schema has several keywords, so that llguidance merges any subschema with the others.
+pub(super) fn merges(keywords: &Map<String, Value>) -> bool {
+    keywords.keys().filter(|key| !NOTES.contains(&key.as_str())).count() > 1
+}
+
 /// llguidance copies the target of a `$ref` that it must merge with something, so a short schema can be huge.
 fn expanded_size<'s>(
     value: &'s Value,
@@ -119,7 +125,7 @@ fn expanded_size<'s>(
         }
         _ => return 1,
     };
-    let merged = merged || entries.keys().filter(|key| !NOTES.contains(&key.as_str())).count() > 1;
+    let merged = merged || merges(entries);
     let size = |(key, value): (&String, &'s Value)| match (key.as_str(), value) {
         ("$ref", Value::String(reference)) if merged => {
             if !sizes.contains_key(reference.as_str()) {

@@ -210,6 +210,9 @@ fn no_schema_gets_a_tool_refused_unless_it_is_strict() {
         check_arguments(vec![tool("f", schema)], &[r#"{"a":{}}"#], &["[]", "{"]);
     }
 
+    let stepped = json!({"properties": {"a": {"type": "integer", "multipleOf": 4294965}}});
+    check_arguments(vec![tool("f", stepped)], &[r#"{"a":7}"#], &[r#"{"a":{}}"#]);
+
     // This is within the limits on a schema, but makes too many rules.
     let list = |key: u32| (key.to_string(), json!({"type": "array", "maxItems": 999_999 - key}));
     let wide = json!({"properties": (0..2000).map(list).collect::<Map<_, _>>()});

@@ -71,6 +71,20 @@ fn what_cannot_be_enforced_is_named() {
     }
 }
 
+#[test]
+fn a_multiple_is_enforced_up_to_its_limit() {
+    let fixture = Fixture::new();
+    let compile = |schema| fixture.constraints().compile(&Grammar::JsonSchema(schema));
+    let of = |multiple: f64| json!({"type": "number", "multipleOf": multiple});
+    fixture.check(&compile(of(65521.0)).unwrap(), &["131042"], &["131043"]);
+    fixture.check(&compile(json!({"allOf": [of(0.25), of(0.1)]})).unwrap(), &["1.5"], &["1.25", "1.1"]);
+    let pair = json!({"type": "array", "prefixItems": [of(251.0), of(263.0)]});
+    fixture.check(&compile(pair).unwrap(), &["[502,526]"], &["[526,502]"]);
+    for schema in [of(4294965.0), of(4294967295.0), of(1e-9), json!({"allOf": [of(251.0), of(263.0)]})] {
+        assert!(refusal(compile(schema)).contains("multipleOf may be at most"));
+    }
+}
+
 /// A schema whose `length` definitions each `link` to the next.
 pub fn chain(length: usize, link: fn(Value) -> Value) -> Value {
     let reference = |at| json!({"$ref": format!("#/$defs/{at}")});

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::values::Values;
 use crate::constraint::lark::{quoted, repeated};
 use crate::constraint::markers::{split_marker, without};
-use crate::constraint::schema;
+use crate::constraint::{multiples, schema};
 
 /// A bound on a length is lowered to this, which no answer reaches.
 const MAX_LENGTH: u64 = 1_000_000;
@@ -27,7 +27,9 @@ impl Values<'_, '_> {
         for &keyword in keywords.iter().filter(|&keyword| !schema[keyword].is_null()) {
             let mut more = kept.clone();
             more[keyword] = schema[keyword].clone();
-            if self.compiles(more.to_string(), || TopLevelGrammar::from_json_schema(more.clone())) {
+            if multiples::check(&more).is_ok()
+                && self.compiles(more.to_string(), || TopLevelGrammar::from_json_schema(more.clone()))
+            {
                 kept = more;
             } else {
                 self.lacking.insert(keyword);
