@@ -61,7 +61,7 @@ fn run() -> Result {
         )));
     }
     for flag in &line.ignored {
-        log::warn!("ignoring {flag}, which kvern lacks; it affects only speed, placement or looks");
+        log::warn!("ignoring {flag}, which kvern lacks; it would not change the answer to a text");
     }
     cli.command.run()
 }

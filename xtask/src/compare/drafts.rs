@@ -1,6 +1,7 @@
 //! `cargo xtask compare-drafts`: decoding with drafts as a ratio to decoding without, on a text that copies and one
 //! that is free.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -8,12 +9,7 @@ use clap::Args;
 
 use super::report::{self, Side};
 use crate::Result;
-use crate::workspace::Binary;
-
-const TASKS: [(&str, &str); 2] = [
-    ("copying", concat!("Repeat this text exactly:\n\n", include_str!("../../../LICENSE-MIT"))),
-    ("free prose", "Write a story about a lighthouse keeper."),
-];
+use crate::workspace::{Binary, root};
 
 /// Time greedy answers with and without drafts in turns, and check that they are the same
 #[derive(Args)]
@@ -37,9 +33,12 @@ pub struct CompareDrafts {
 impl CompareDrafts {
     pub fn run(&self) -> Result {
         let (binary, mut sides) = (self.binary.build()?, ["drafts", "no drafts"].map(Side::new));
+        let copying =
+            format!("Repeat this text exactly:\n\n{}", fs::read_to_string(root().join("LICENSE-MIT"))?);
+        let tasks = [("copying", &*copying), ("free prose", "Write a story about a lighthouse keeper.")];
         for round in 0..usize::from(self.rounds) {
             sides.iter_mut().for_each(|side| side.rounds.push(Default::default()));
-            for (task, prompt) in TASKS {
+            for (task, prompt) in tasks {
                 let mut answers = Vec::new();
                 for index in [round % 2, 1 - round % 2] {
                     let mut run = Command::new(&binary);
