@@ -9,14 +9,15 @@ import pytest
 
 import manual
 from manual import ROOT
-from programs import ENVIRONMENT, KVERN, QUESTION, XTASK, Argument, run
+from programs import KVERN, QUESTION, XTASK, Argument, run
+
+# A build from other sources must not replace the programs that are being judged.
+OWN_TARGET = ["--target-dir", "target"]
 
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
-    # Dependencies that were built for the checkout need not be built again.
-    monkeypatch.setitem(ENVIRONMENT, "CARGO_TARGET_DIR", str(XTASK.parents[1]))
 
 
 def check_binary(prefix: Path, model: Path) -> None:
@@ -56,7 +57,9 @@ def test_the_archive(smollm_folder: Path, tmp_path: Path) -> None:
     "source",
     [
         pytest.param(["--path", ROOT / "apps/cli"], id="path"),
-        pytest.param(["--git", ROOT.as_uri(), "kvern-cli"], id="git", marks=pytest.mark.exhaustive),
+        pytest.param(
+            ["--git", ROOT.as_uri(), "kvern-cli", *OWN_TARGET], id="git", marks=pytest.mark.exhaustive
+        ),
     ],
 )
 def test_cargo_install(source: list[Argument], smollm_folder: Path, tmp_path: Path) -> None:
@@ -75,6 +78,7 @@ def test_cargo_package(flags: list[str]) -> None:
         "--workspace",
         "--locked",
         "--allow-dirty",
+        *OWN_TARGET,
         "--manifest-path",
         ROOT / "Cargo.toml",
         *flags,
@@ -89,4 +93,4 @@ def test_the_readmes_program(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) ->
     monkeypatch.chdir(tmp_path / "asker")
     Path("src/main.rs").write_text(program)
     run("cargo", "add", "kvern", "--path", ROOT / "api/rust")
-    assert run("cargo", "run", "--release").stdout.strip()
+    assert run("cargo", "run", "--release", *OWN_TARGET).stdout.strip()
