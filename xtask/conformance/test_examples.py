@@ -88,7 +88,7 @@ def test_c_is_clean_under_valgrind(embed: Path, tiny_folder: Path, tmp_path: Pat
     model = shutil.copytree(tiny_folder, tmp_path / "model")
     (model / "chat_template.jinja").write_text("{{ messages[0].content }}")
     # Without fair scheduling, a thread that spins can keep the others waiting.
-    valgrind = ["valgrind", "--fair-sched=yes", "--leak-check=full", "--error-exitcode=1"]
+    valgrind = ["valgrind", "--fair-sched=yes", "--leak-check=full", "--num-callers=24", "--error-exitcode=1"]
     result = run(*valgrind, f"--suppressions={ROOT}/api/c/valgrind.supp", embed, model, QUESTION)
     assert result.stdout.decode().removeprefix(C_PRODUCT).strip()
     assert b"ERROR SUMMARY: 0 errors" in result.stderr
