@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use kvern_base::log;
+use kvern_files::stays_inside;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -14,7 +15,7 @@ use ureq::{Agent, Body};
 
 use super::Hub;
 use super::error::Fault;
-use super::name::{is_digest, stays_inside};
+use super::name::is_digest;
 
 /// What messages call the list of files.
 pub(super) const LISTING: &str = "the list of files";

@@ -1,4 +1,4 @@
-//! Hub names, and which names are safe to use as paths in the cache.
+//! The names of repositories, commits and blobs on the hub.
 
 use std::path::Path;
 
@@ -30,21 +30,6 @@ fn is_word(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
-/// Whether a path in a repository stays inside the folder that it is joined to, on every platform.
-pub(super) fn stays_inside(path: &str) -> bool {
-    // Windows ignores dots and spaces at the end of a name.
-    path.split('/').all(|part| !part.trim_end_matches(['.', ' ']).is_empty() && !is_device(part))
-        && !path.contains(|c: char| c == '\\' || c == ':' || c.is_control())
-}
-
-/// Windows opens a device for these names, in any folder and with any extension.
-fn is_device(name: &str) -> bool {
-    let stem = name.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
-    let port = stem.strip_prefix("COM").or(stem.strip_prefix("LPT"));
-    ["CON", "CONIN$", "CONOUT$", "PRN", "AUX", "NUL"].contains(&&*stem)
-        || port.is_some_and(|port| port.parse().is_ok_and(char::is_numeric))
-}
-
 /// Whether this is a SHA-1 or SHA-256 digest, as commits and blobs are named.
 pub(super) fn is_digest(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -62,17 +47,6 @@ mod tests {
             ["b", "./b", "../b", "/b", "~/b", "a/b/c", "a/", "a/b.GGUF", "a/b c", "a/b:", r"C:\a/b", "a--b/c"]
         {
             assert_eq!(name(path), None, "{path}");
-        }
-    }
-
-    #[test]
-    fn repository_paths_cannot_escape() {
-        assert!(stays_inside("Q4_K_M/a b..c.gguf") && stays_inside("common/con-Q8_0.gguf"));
-        for device in ["nul.Q4_K_M.gguf", "a/COM1", "Aux /a", "LPT².gguf"] {
-            assert!(!stays_inside(device), "{device}");
-        }
-        for path in ["", "/a", "../a", "a/../../b", "a/.. /b", r"..\a", "C:a", "a//b", "a\0"] {
-            assert!(!stays_inside(path), "{path:?}");
         }
     }
 }

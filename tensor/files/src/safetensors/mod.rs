@@ -12,7 +12,7 @@ use crate::error::{Fault, damaged, refuse_failed_download};
 use crate::limits::MAX_TABLE_BYTES;
 use crate::tensor::element_count;
 use crate::text::decode_file;
-use crate::{Bytes, Error, StoredTensor, TensorEntry, TensorSource};
+use crate::{Bytes, Error, StoredTensor, TensorEntry, TensorSource, stays_inside};
 pub(crate) use json::METADATA;
 use json::{ByTensor, Index, Row};
 
@@ -26,7 +26,7 @@ impl Index {
     fn read(path: &Path) -> Result<Self, Fault> {
         let index: Self =
             serde_json::from_str(&decode_file(path)?).map_err(|error| Fault::Damaged(error.to_string()))?;
-        match index.weight_map.0.values().find(|name| !is_inside(name)) {
+        match index.weight_map.0.values().find(|name| !stays_inside(name)) {
             Some(name) => damaged!("the shard name {name:?} leads outside the folder"),
             None => Ok(index),
         }
@@ -35,13 +35,6 @@ impl Index {
     fn shards(&self) -> BTreeSet<&str> {
         self.weight_map.0.values().map(String::as_str).collect()
     }
-}
-
-/// Whether a relative path stays in its folder on every system. Windows also splits at `\`, starts afresh at a
-/// drive's colon, and drops the spaces that end a part.
-fn is_inside(name: &str) -> bool {
-    let is_special = |letter: char| matches!(letter, '\\' | ':') || letter.is_control();
-    !name.contains(is_special) && name.split('/').all(|part| !part.trim_matches(['.', ' ']).is_empty())
 }
 
 impl Safetensors {

@@ -109,7 +109,7 @@ fn no_name_in_an_index_leads_outside_its_folder() {
         |name: &str| folder.write("model/index.json", json!({ "weight_map": { "a": name } }).to_string());
 
     assert_eq!(Safetensors::open_index(index("part/a..b")).unwrap().tensors().len(), 1);
-    let names = ["../shard", "part/../../shard", r"..\shard", ".. /shard", "C:shard", "..", "", "a\0"];
+    let names = ["../shard", "part/../../shard", r"..\shard", ".. /shard", "C:shard", "..", "", "a\0", "nul"];
     for name in names.into_iter().chain(outside.to_str()) {
         assert_refused(Safetensors::open_index(index(name)), "leads outside the folder");
         assert_refused(Safetensors::shard_names(index(name)), "leads outside the folder");
