@@ -53,9 +53,6 @@ impl Server {
 
     /// Runs the model on this thread, until SIGTERM or Ctrl-C and the drain that follows.
     ///
-    /// # Errors
-    /// [`InvalidInput`](io::ErrorKind::InvalidInput) if the offer's grammar cannot be enforced.
-    ///
     /// # Panics
     /// After an internal failure of the engine, once every stream has had its ending.
     pub fn serve(self, offer: Offer, worker: Worker) -> io::Result<()> {
@@ -66,11 +63,6 @@ impl Server {
             Signals::new()?
         };
         let service = Arc::new(Service::new(offer, &worker, orders, shared.metrics.clone()));
-        if let Some(Err(cause)) =
-            service.offer.grammar.as_ref().map(|grammar| service.constraints.compile(grammar))
-        {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause.to_string()));
-        }
         shared.phase.send_replace(Phase::Ready(service.clone()));
         // Scripts wait for this line, so it follows the change.
         log::info!("serving {} at http://{address}", service.offer.name);

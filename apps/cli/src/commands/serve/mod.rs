@@ -3,12 +3,10 @@
 mod network;
 mod pool;
 
-use std::io::ErrorKind;
-
 use clap::Args;
 use clap::builder::FalseyValueParser;
 use kvern_base::log;
-use kvern_engine::{Embedder, Options, Recipe, Sampler, Sampling};
+use kvern_engine::{Constraints, Embedder, Options, Recipe, Sampler, Sampling};
 use kvern_models::{Model, Pooling};
 use kvern_plan::Profile;
 use kvern_server::{Offer, Worker};
@@ -113,7 +111,11 @@ impl Serve {
         }
         let recipe = embeds.then(|| Recipe::new(model, pooling)).transpose()?;
         let sampling = self.sampling.over(Sampling::from_metadata(model.metadata())?)?;
+        // Defaults that would fail every request are refused before the weights are packed.
         Sampler::new(sampling.clone(), model)?;
+        if let Some(grammar) = &grammar {
+            Constraints::new(model).compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
+        }
         let template = self.template.template(model)?.map(Ok).unwrap_or_else(|| {
             if !embeds {
                 log::warn!(
@@ -141,10 +143,7 @@ impl Serve {
                 Worker::generating(self.drafts.engine(&self.model, model, &*backend, &options(SEQUENCES))?)
             }
         };
-        server.serve(offer, worker).map_err(|error| match error.kind() {
-            ErrorKind::InvalidInput => Failure::Usage(error.to_string()),
-            _ => error.into(),
-        })
+        Ok(server.serve(offer, worker)?)
     }
 
     fn engine_options(&self, model: &Model, default_sequences: usize) -> Options {
