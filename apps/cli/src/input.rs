@@ -1,6 +1,5 @@
 //! Reads text from files and standard input, and from flags that hold escapes.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -9,7 +8,6 @@ use std::thread;
 use std::time::Duration;
 
 use kvern_base::log;
-use kvern_server::max_prompt_bytes;
 
 use crate::outcome::{Failure, Result};
 
@@ -34,16 +32,6 @@ pub fn read_grammar(path: &Path) -> Result<String> {
 /// The text of standard input.
 pub fn read_stdin() -> Result<String> {
     read_file(Path::new("-"))
-}
-
-/// Refuses a text that is far too long for a context, before it takes gigabytes to count its tokens.
-pub fn check_length(what: impl Display, bytes: usize, context: usize) -> Result {
-    match max_prompt_bytes(context) {
-        limit if bytes > limit => Err(Failure::Failed(format!(
-            "{what} has {bytes} bytes, but a context of {context} tokens takes {limit} at most"
-        ))),
-        _ => Ok(()),
-    }
 }
 
 /// Waits for standard input to begin or end, and shows `notice` if that takes long.

@@ -141,6 +141,9 @@ impl From<kvern_engine::Error> for Error {
         use kvern_engine::Error::*;
         match error {
             ContextExceeded { tokens, context } => Self::overflow(tokens, context),
+            TextTooLong { bytes, context, limit } => Kind::TextTooLong.error(format!(
+                "prompt is too long: it has about {bytes} bytes, and a context of {context} tokens takes {limit} at most"
+            )),
             EmptyPrompt | UnknownToken { .. } | NothingToSample | Grammar(_) => {
                 Kind::Invalid.error(error.to_string())
             }

@@ -26,7 +26,7 @@ mod worker;
 pub use http::{Access, Limits};
 pub use routes::paths;
 pub use server::Server;
-pub use service::{Offer, max_prompt_bytes};
+pub use service::Offer;
 pub use worker::Worker;
 
 use error::{Error, Kind, Result};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
-use kvern_engine::{Constraints, Grammar, Recipe, Sampling};
+use kvern_engine::{Constraints, Grammar, Recipe, Sampling, check_length};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
 use serde_json::Value;
@@ -14,16 +14,6 @@ use crate::metrics::Metrics;
 use crate::queue::Queue;
 use crate::worker::{Order, Worker};
 use crate::{Error, Kind, Result};
-
-/// No prompt that people write has more bytes than this to a token, so a longer text is not worth tokenizing.
-const BYTES_A_TOKEN: usize = 32;
-/// Any text up to this long is tokenized, so that its refusal can give a count.
-const LEAST_TEXT_LIMIT: usize = 1 << 20;
-
-/// The longest text that is worth tokenizing for a context of this many tokens.
-pub fn max_prompt_bytes(context: usize) -> usize {
-    (context * BYTES_A_TOKEN).max(LEAST_TEXT_LIMIT)
-}
 
 /// A model, and the settings that a request starts from.
 pub struct Offer {
@@ -130,12 +120,6 @@ impl Service {
     }
 
     pub fn check_length(&self, bytes: usize) -> Result<()> {
-        let (context, limit) = (self.context, max_prompt_bytes(self.context));
-        if bytes <= limit {
-            return Ok(());
-        }
-        Err(Kind::TextTooLong.error(format!(
-            "prompt is too long: it has about {bytes} bytes, and a context of {context} tokens takes {limit} at most"
-        )))
+        Ok(check_length(bytes, self.context)?)
     }
 }

@@ -15,6 +15,16 @@ pub enum Error {
         /// The most that it may.
         context: usize,
     },
+    /// A text is too long for its tokens to be worth counting.
+    #[error("the prompt has {bytes} bytes, but a context of {context} tokens takes {limit} at most")]
+    TextTooLong {
+        /// Its length.
+        bytes: usize,
+        /// The tokens in the context.
+        context: usize,
+        /// The most bytes for that context.
+        limit: usize,
+    },
     /// There is no token to continue from.
     #[error("the prompt is empty")]
     EmptyPrompt,

@@ -19,7 +19,7 @@ fn engine_error(error: kvern_engine::Error) -> Error {
         CacheFull => ErrorKind::Memory,
         Backend(error) => return Error::running(error),
         Graph(_) => ErrorKind::Graph,
-        ContextExceeded { .. } => ErrorKind::ContextExceeded,
+        ContextExceeded { .. } | TextTooLong { .. } => ErrorKind::ContextExceeded,
         NotFinite { .. } => ErrorKind::NotFinite,
         NotGenerative(_) | NoRankingHead => ErrorKind::File,
         Batch(_) => ErrorKind::Internal,

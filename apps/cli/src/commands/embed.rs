@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use kvern_base::log;
-use kvern_engine::{Embedder, Error, Norm, Options, Passage, Recipe};
+use kvern_engine::{Embedder, Error, Norm, Options, Passage, Recipe, check_length};
 use kvern_plan::Profile;
 
 use crate::flags::{ComputeFlags, ContextFlag, ModelFlags, PoolingFlags, ProfileFlag, TextFlags};
@@ -73,11 +73,7 @@ impl Embed {
         // Every input is checked before the work starts.
         let mut total = 0;
         for (index, line) in text.split(&self.embd_separator).enumerate() {
-            input::check_length(
-                format_args!("input {}", index + 1),
-                line.len(),
-                embedder.engine().context(),
-            )?;
+            check_length(line.len(), embedder.engine().context()).map_err(|error| failure(index, error))?;
             let passage = self.passage(line, &recipe, index)?;
             embedder.check(&passage).map_err(|error| failure(index, error))?;
             log::debug!("tokens: {:?}", passage.tokens);

@@ -1,12 +1,12 @@
 //! Streams a model's answers to standard output.
 
 use kvern_base::log;
-use kvern_engine::{Engine, Error, Finish, Generation, Request, Sampler, SequenceId, Stats};
+use kvern_engine::{Engine, Error, Finish, Generation, Request, Sampler, SequenceId, Stats, check_length};
 use kvern_text::Message;
 
 use super::format::{Format, Prompt};
 use crate::outcome::{Failure, Result, print};
-use crate::{input, progress};
+use crate::progress;
 
 /// A loaded model with one sequence, which keeps what it can of a conversation from turn to turn.
 pub struct Speaker<'a> {
@@ -31,11 +31,7 @@ impl<'a> Speaker<'a> {
     /// The prompt for a conversation, if the template accepts it and it fits the context.
     pub fn prompt(&self, messages: &[Message]) -> Result<Prompt> {
         let context = self.engine.context();
-        input::check_length(
-            "the prompt",
-            messages.iter().map(|message| message.content.len()).sum(),
-            context,
-        )?;
+        check_length(messages.iter().map(|message| message.content.len()).sum(), context)?;
         let prompt = self.format.prompt(messages)?;
         let tokens = prompt.tokens.len();
         if tokens > context {
