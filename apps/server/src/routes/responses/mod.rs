@@ -207,21 +207,20 @@ fn fixed_fields(fields: &Fields, service: &Service) -> Result<String> {
     });
     let defaults =
         [("tools", json!([])), ("tool_choice", json!("auto")), ("parallel_tool_calls", json!(true))];
-    let optional =
-        ["instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"];
+    let optional = ["max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"];
     let defaults =
         defaults.iter().map(|(name, value)| (*name, value)).chain(optional.map(|name| (name, &Value::Null)));
     let repeated = defaults.map(|(name, default)| (name, fields.peek(name).unwrap_or(default)));
     let own = own.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
-    let fixed =
+    let bounded =
         serde_json::to_string(&BTreeMap::from_iter(own.chain(repeated))).expect("the keys are strings");
-    let instructions = fields.peek("instructions").map_or(0, |value| value.to_string().len());
-    if fixed.len() - instructions > MAX_REPEATED_BYTES {
+    if bounded.len() > MAX_REPEATED_BYTES {
         return Err(Kind::BodyTooLarge.error(format!(
             "tools, metadata and the other fields that a response repeats come to over {MAX_REPEATED_BYTES} bytes"
         )));
     }
-    Ok(fixed)
+    let instructions = fields.peek("instructions").unwrap_or(&Value::Null);
+    Ok(format!(r#"{{"instructions":{instructions},{}"#, &bounded[1..]))
 }
 
 fn item_id(answer: &Answer, index: usize) -> String {
