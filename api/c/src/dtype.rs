@@ -59,5 +59,5 @@ pub const KVERN_IQ1_M: kvern_dtype = 29;
 pub const KVERN_IQ1_S: kvern_dtype = 19;
 
 pub fn element_type(dtype: kvern_dtype) -> Result<DType> {
-    DType::from_gguf_id(dtype).ok_or_else(|| Failure::argument(format!("{dtype} is no kvern_dtype")))
+    DType::from_gguf_id(dtype).ok_or_else(|| Failure::unknown(dtype, "kvern_dtype"))
 }

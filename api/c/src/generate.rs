@@ -194,7 +194,7 @@ unsafe fn conversation(messages: *const kvern_message, len: usize) -> Result<Vec
             KVERN_ROLE_SYSTEM => Ok(Message::system(content)),
             KVERN_ROLE_USER => Ok(Message::user(content)),
             KVERN_ROLE_ASSISTANT => Ok(Message::assistant(content)),
-            _ => Err(Failure::argument(format!("{role} is no kvern_role"))),
+            _ => Err(Failure::unknown(role, "kvern_role")),
         }
     };
     // SAFETY: the contract is the same.

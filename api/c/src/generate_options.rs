@@ -91,16 +91,14 @@ pub unsafe fn read_options(options: *const kvern_generate_options) -> Result<Gen
     let mut options = GenerateOptions::new()
         .presence_penalty(given.presence_penalty)
         .frequency_penalty(given.frequency_penalty);
-    options = whole("max_tokens", given.max_tokens)?.into_iter().fold(options, GenerateOptions::max_tokens);
-    options = whole("top_k", given.top_k.into())?.into_iter().fold(options, GenerateOptions::top_k);
-    options =
-        whole::<u8>("thinking", given.thinking.into())?.into_iter().fold(options, |o, on| o.thinking(on > 0));
-    options =
-        (given.seed != -1).then_some(given.seed as u64).into_iter().fold(options, GenerateOptions::seed);
-    options = real(given.top_p).into_iter().fold(options, GenerateOptions::top_p);
-    options = real(given.min_p).into_iter().fold(options, GenerateOptions::min_p);
-    options = real(given.temperature).into_iter().fold(options, GenerateOptions::temperature);
-    options = real(given.repeat_penalty).into_iter().fold(options, GenerateOptions::repeat_penalty);
+    options = with(options, whole("max_tokens", given.max_tokens)?, GenerateOptions::max_tokens);
+    options = with(options, (given.seed != -1).then_some(given.seed as u64), GenerateOptions::seed);
+    options = with(options, switch("thinking", given.thinking)?, GenerateOptions::thinking);
+    options = with(options, whole("top_k", given.top_k.into())?, GenerateOptions::top_k);
+    options = with(options, real(given.top_p), GenerateOptions::top_p);
+    options = with(options, real(given.min_p), GenerateOptions::min_p);
+    options = with(options, real(given.temperature), GenerateOptions::temperature);
+    options = with(options, real(given.repeat_penalty), GenerateOptions::repeat_penalty);
     // SAFETY: the contract is the same.
     unsafe {
         for &kvern_logit_bias { token, bias } in
@@ -113,6 +111,20 @@ pub unsafe fn read_options(options: *const kvern_generate_options) -> Result<Gen
         }
     }
     Ok(options)
+}
+
+/// Sets an option if it has a value.
+fn with<T>(
+    options: GenerateOptions,
+    value: Option<T>,
+    set: fn(GenerateOptions, T) -> GenerateOptions,
+) -> GenerateOptions {
+    value.into_iter().fold(options, set)
+}
+
+/// On or off, unless it is -1.
+fn switch(name: &str, value: i32) -> Result<Option<bool>> {
+    Ok(whole::<u32>(name, value.into())?.map(|value| value > 0))
 }
 
 /// A whole number, unless it is -1.

@@ -51,6 +51,11 @@ impl Failure {
     pub fn argument(message: impl Into<String>) -> Self {
         Self::new(KVERN_ERROR_ARGUMENT, message)
     }
+
+    /// The refusal of a number that is no constant of this kind.
+    pub fn unknown(number: u32, kind: &str) -> Self {
+        Self::argument(format!("{number} is no {kind}"))
+    }
 }
 
 impl<E: Into<kvern::Error>> From<E> for Failure {

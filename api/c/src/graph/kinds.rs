@@ -67,7 +67,7 @@ pub fn unary(x: Tensor, kind: kvern_unary_kind) -> Result<Tensor> {
         KVERN_UNARY_GELU_TANH => x.gelu_tanh(),
         KVERN_UNARY_DETACH => x.detach(),
         KVERN_UNARY_NEG => -x,
-        _ => return Err(unknown(kind, "kvern_unary_kind")),
+        _ => return Err(Failure::unknown(kind, "kvern_unary_kind")),
     })
 }
 
@@ -78,7 +78,7 @@ pub fn activation(kind: kvern_unary_kind) -> Result<Activation> {
         KVERN_UNARY_GELU_TANH => Activation::GeluTanh,
         KVERN_UNARY_RELU => Activation::Relu,
         KVERN_UNARY_SIGMOID => Activation::Sigmoid,
-        _ => return Err(unknown(kind, "activation of a GLU")),
+        _ => return Err(Failure::unknown(kind, "activation of a GLU")),
     })
 }
 
@@ -118,7 +118,7 @@ pub fn binary<'g>(a: Tensor<'g>, kind: kvern_binary_kind, b: Tensor<'g>) -> Resu
         KVERN_BINARY_LESS => a.less(b),
         KVERN_BINARY_GREATER => a.greater(b),
         KVERN_BINARY_EQUAL => a.equal(b),
-        _ => return Err(unknown(kind, "kvern_binary_kind")),
+        _ => return Err(Failure::unknown(kind, "kvern_binary_kind")),
     })
 }
 
@@ -140,7 +140,7 @@ pub fn reduce(x: Tensor, kind: kvern_reduce_kind, axis: usize) -> Result<Tensor>
         KVERN_REDUCE_MEAN => x.mean(axis),
         KVERN_REDUCE_MAX => x.max(axis),
         KVERN_REDUCE_MIN => x.min(axis),
-        _ => return Err(unknown(kind, "kvern_reduce_kind")),
+        _ => return Err(Failure::unknown(kind, "kvern_reduce_kind")),
     })
 }
 
@@ -156,7 +156,7 @@ pub fn pool(x: Tensor, kind: kvern_pool_kind, size: [usize; 2], sliding: Sliding
     Ok(match kind {
         KVERN_POOL_MAX => x.max_pool(size, sliding),
         KVERN_POOL_AVERAGE => x.average_pool(size, sliding),
-        _ => return Err(unknown(kind, "kvern_pool_kind")),
+        _ => return Err(Failure::unknown(kind, "kvern_pool_kind")),
     })
 }
 
@@ -172,10 +172,6 @@ pub fn pairing(kind: kvern_pairing) -> Result<Pairing> {
     Ok(match kind {
         KVERN_PAIRING_ADJACENT => Pairing::Adjacent,
         KVERN_PAIRING_HALVES => Pairing::Halves,
-        _ => return Err(unknown(kind, "kvern_pairing")),
+        _ => return Err(Failure::unknown(kind, "kvern_pairing")),
     })
-}
-
-pub fn unknown(kind: u32, what: &str) -> Failure {
-    Failure::argument(format!("{kind} is no {what}"))
 }

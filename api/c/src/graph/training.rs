@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use kvern::{AdamW, Optimizer, Sgd};
 
 use super::draft::{build, inspect};
-use super::kinds::unknown;
 use super::{kvern_graph, kvern_tensor};
 use crate::pointers::{Buffer, check_array};
 use crate::sized::{self, Growing};
@@ -56,7 +55,7 @@ pub unsafe extern "C" fn kvern_optimizer_init(
         let defaults = match kind {
             KVERN_OPTIMIZER_SGD => plain,
             KVERN_OPTIMIZER_ADAMW => kvern_optimizer { betas, epsilon, weight_decay, ..plain },
-            _ => return Err(unknown(kind, "kvern_optimizer_kind")),
+            _ => return Err(Failure::unknown(kind, "kvern_optimizer_kind")),
         };
         // SAFETY: by the header's rules.
         unsafe { sized::write(defaults, optimizer, size, "optimizer") }
@@ -170,6 +169,6 @@ unsafe fn rule(optimizer: *const kvern_optimizer) -> Result<Rule> {
         KVERN_OPTIMIZER_ADAMW => {
             Ok(Rule::AdamW(AdamW::new().betas(betas).epsilon(epsilon).weight_decay(weight_decay)))
         }
-        _ => Err(unknown(kind, "kvern_optimizer_kind")),
+        _ => Err(Failure::unknown(kind, "kvern_optimizer_kind")),
     }
 }
