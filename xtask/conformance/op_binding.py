@@ -12,7 +12,9 @@ from unittest.mock import patch
 
 import torch
 
-HEADER = re.sub("//.*", "", (Path(__file__).parents[2] / "api/c/include/kvern.h").read_text())
+from programs import ROOT
+
+HEADER = re.sub("//.*", "", (ROOT / "api/c/include/kvern.h").read_text())
 CONSTANTS = {name: int(value) for name, value in re.findall(r"#define KVERN_(\w+) (-?\d+)", HEADER)}
 # The type of each function's result, and then those of its parameters.
 FUNCTIONS = {

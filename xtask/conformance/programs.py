@@ -17,7 +17,8 @@ XTASK = Path(os.environ["KVERN_XTASK"])
 # conda-forge's programs are beside this Python. A native build does the long sweeps many times sooner.
 LLAMA_CPP = Path(os.environ.get("KVERN_LLAMA_CPP", Path(sys.executable).parent))
 IS_NATIVE = "KVERN_LLAMA_CPP" in os.environ
-TOOLS = Path(__file__).parents[1] / "tools"
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / "xtask/tools"
 QUESTION = "What is the capital of France?"
 CONTEXT, CHUNKS = 512, 4
 # The scored chunks end before this character, so no importance comes from them.

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpus
-from programs import ENVIRONMENT, KVERN, Record, attempt, kvern, run
+from programs import ENVIRONMENT, KVERN, ROOT, Record, attempt, kvern, run
 
 ELF, CUDA_MACHINE = b"\x7fELF", 190
 
@@ -80,7 +80,7 @@ def test_every_case(record_property: Record) -> None:
 @pytest.mark.usefixtures("card")
 def test_faults_state_and_the_trace(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setitem(ENVIRONMENT, "TEST_DEVICE", "cuda")
-    manifest = Path(__file__).parents[2] / "Cargo.toml"
+    manifest = ROOT / "Cargo.toml"
     output = run(
         "cargo", "test", "--manifest-path", manifest, "--workspace", "--test", "gpu_runs", "--", "--ignored"
     )

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from programs import ENVIRONMENT, QUESTION, Argument, Record, answer, figure, run
+from programs import ENVIRONMENT, QUESTION, ROOT, Argument, Record, answer, figure, run
 
-ROOT = Path(__file__).parents[2]
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 C_PRODUCT = "y = [3, 4, 7]\n"
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import manual
-from manual import PAGES, ROOT, Block
-from programs import ENVIRONMENT, KVERN, kvern, run
+from manual import PAGES, Block
+from programs import ENVIRONMENT, KVERN, ROOT, kvern, run
 from servers import serve
 
 RUN = ("sh", "console", "python")

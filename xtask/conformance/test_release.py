@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import manual
-from manual import ROOT
-from programs import KVERN, QUESTION, XTASK, Argument, run
+from programs import KVERN, QUESTION, ROOT, XTASK, Argument, run
 
 # A build from other sources must not replace the programs that are being judged.
 OWN_TARGET = ["--target-dir", "target"]

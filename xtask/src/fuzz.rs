@@ -47,20 +47,15 @@ impl Fuzz {
         }
         let waiting = Mutex::new(if self.targets.is_empty() { &known } else { &self.targets }.iter());
         let next = || waiting.lock().expect("no job panics").next();
-        let failures = Mutex::new(Vec::new());
-        let jobs = self.jobs.map_or_else(thread::available_parallelism, Ok)?;
-        thread::scope(|scope| {
-            for _ in 0..jobs.get() {
-                scope.spawn(|| {
-                    for error in
-                        std::iter::from_fn(next).filter_map(|name| self.fuzz(name, binary, folder).err())
-                    {
-                        failures.lock().expect("no job panics").push(error.to_string());
-                    }
-                });
-            }
+        let job = || -> Vec<String> {
+            let errors = std::iter::from_fn(next).filter_map(|name| self.fuzz(name, binary, folder).err());
+            errors.map(|error| error.to_string()).collect()
+        };
+        let count = self.jobs.map_or_else(thread::available_parallelism, Ok)?.get();
+        let failures: Vec<_> = thread::scope(|scope| {
+            let jobs: Vec<_> = (0..count).map(|_| scope.spawn(job)).collect();
+            jobs.into_iter().flat_map(|job| job.join().expect("no job panics")).collect()
         });
-        let failures = failures.into_inner()?;
         if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
     }
 

@@ -1,11 +1,12 @@
 //! `cargo xtask compare-server`: the speed that clients see, as ratios.
 
+use std::convert::identity;
 use std::path::PathBuf;
 use std::process::Command;
 
 use clap::Args;
 
-use super::rates::{self, Rates};
+use super::rates::parse_either;
 use super::{peer, report, shell, take_turns};
 use crate::workspace::Binary;
 use crate::{Result, judges};
@@ -45,7 +46,7 @@ impl CompareServer {
             command.args(["-o", "json", "-p", "0", "-n", "128", "-r", "1", "-t", &threads]);
         }
 
-        let sides = take_turns(programs, self.rounds, parse)?;
+        let sides = take_turns(programs, self.rounds, |output| parse_either(output, identity))?;
         let (server, bench, peers) = (&sides[0], &sides[1], &sides[2..]);
         let [alone, one, eight, new, repeated] = &[
             "tg128",
@@ -60,11 +61,4 @@ impl CompareServer {
         print!("{}", report::table_of(pairs, server.rounds.len())?);
         Ok(())
     }
-}
-
-/// The clients print lines, and the others llama-bench's JSON.
-fn parse(output: &str) -> Result<Rates<String>> {
-    rates::parse_lines(output).or_else(|_| {
-        Ok(rates::parse(output)?.into_iter().map(|(test, rate)| (test.to_string(), rate)).collect())
-    })
 }

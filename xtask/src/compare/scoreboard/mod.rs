@@ -10,7 +10,7 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::rates::{self, Rates, Test};
+use super::rates::{Rates, Test, parse_either};
 use super::report::{Side, Spread};
 use super::{shell, take_turns};
 use crate::Result;
@@ -122,7 +122,7 @@ impl Scoreboard {
         for (name, repack) in [("ik", 0), ("ik -rtr 1", 1)].into_iter().filter(|_| trial != Trial::Batched) {
             programs.push((name, bench(shell(name, &self.ik), &format!("{iks} -rtr {repack}"))));
         }
-        let sides = take_turns(programs, self.rounds, parse)?;
+        let sides = take_turns(programs, self.rounds, |output| parse_either(output, at_depth))?;
         let (work, name) =
             (Work::of(binary, model)?, model.file_stem().unwrap_or_default().to_string_lossy());
         let mut rows = rows(&name, &sides[1..])?;
@@ -140,13 +140,6 @@ impl Scoreboard {
         }
         Ok(rows)
     }
-}
-
-/// Reads the ceilings' lines, or llama-bench's JSON.
-fn parse(output: &str) -> Result<Rates<String>> {
-    rates::parse_lines(output).or_else(|_| {
-        Ok(at_depth(rates::parse(output)?).into_iter().map(|(test, rate)| (test.to_string(), rate)).collect())
-    })
 }
 
 /// ik_llama.cpp has no `-d`. It times decoding after a prompt, and a prompt at depth is the difference of two.
@@ -219,6 +212,6 @@ mod tests {
         let output = r#"[{"n_prompt": 4096, "n_gen": 0, "avg_ts": 1024}, {"n_prompt": 4608, "n_gen": 0, "avg_ts": 768},
             {"n_prompt": 4096, "n_gen": 128, "avg_ts": 40}]"#;
         let expected = [("pp512 @ d4096".into(), 256.0), ("tg128 @ d4096".into(), 40.0)];
-        assert_eq!(Vec::from_iter(parse(output).unwrap()), expected);
+        assert_eq!(Vec::from_iter(parse_either(output, at_depth).unwrap()), expected);
     }
 }
