@@ -16,7 +16,7 @@ pub(super) const LIST_DEVICES: &str = "--list-devices";
 #[derive(Default)]
 pub struct Translation {
     pub words: Vec<OsString>,
-    /// Flags that affect only speed, placement or looks.
+    /// Flags that would not change the answer to a text.
     pub ignored: Vec<String>,
     /// Flags that would change the output.
     pub refused: Vec<String>,

@@ -17,7 +17,7 @@ pub enum Takes {
 pub enum Effect {
     /// It asks for what kvern does anyway.
     Needless,
-    /// It affects only speed, placement or looks.
+    /// The answer to a text would be the same.
     Harmless,
     /// The output would differ.
     Output,
