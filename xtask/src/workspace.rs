@@ -62,7 +62,8 @@ pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().map_err(|error| format!("cannot start {program}: {error}"))?;
     if !output.status.success() {
         eprint!("{}", String::from_utf8_lossy(&output.stderr));
-        return Err(format!("{command:?} ended with {}", output.status).into());
+        let arguments: String = command.get_args().map(|word| format!(" {}", word.display())).collect();
+        return Err(format!("{program}{arguments} ended with {}", output.status).into());
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
