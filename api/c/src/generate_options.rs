@@ -124,11 +124,23 @@ fn with<T>(
 
 /// On or off, unless it is -1.
 fn switch(name: &str, value: i32) -> Result<Option<bool>> {
-    Ok(whole::<u32>(name, value.into())?.map(|value| value > 0))
+    Ok(whole::<u8>(name, value.into())?.map(|value| value > 0))
 }
 
 /// A whole number, unless it is -1.
 fn whole<T: TryFrom<i64>>(name: &str, value: i64) -> Result<Option<T>> {
     let number = (value != -1).then(|| value.try_into()).transpose();
     number.map_err(|_| Failure::argument(format!("{name} cannot be {value}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_switch_refuses_what_is_no_byte() {
+        let read = |value| switch("thinking", value).ok();
+        assert_eq!([-1, 0, 1].map(read), [Some(None), Some(Some(false)), Some(Some(true))]);
+        assert_eq!([-2, 256].map(read), [None, None]);
+    }
 }
