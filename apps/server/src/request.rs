@@ -57,7 +57,7 @@ impl Request {
                 prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
                 (
                     prompts,
-                    grammar.map(|grammar| service.constraints.compile(grammar)).transpose()?,
+                    grammar.map(|grammar| service.offer.constraints.compile(grammar)).transpose()?,
                     None,
                     false,
                 )
@@ -65,7 +65,7 @@ impl Request {
             Input::Chat(conversation) => {
                 let (prompt, options) = (service.render(&conversation)?, &conversation.options);
                 check_prompt(&prompt.tokens, service)?;
-                let constraint = service.constraints.for_answer(&prompt.format, options, grammar)?;
+                let constraint = service.offer.constraints.for_answer(&prompt.format, options, grammar)?;
                 let starts_text = prompt.format.start != Start::Content;
                 controls.shown.extend(prompt.format.markers(service.tokenizer()));
                 settled = Some(prompt.settled);

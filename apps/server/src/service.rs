@@ -29,6 +29,8 @@ pub struct Offer {
     pub sampling: Sampling,
     /// The most tokens in any answer.
     pub max_tokens: Option<usize>,
+    /// Compiles grammars for the model.
+    pub constraints: Constraints<'static>,
     /// The constraint on a request that has none of its own.
     pub grammar: Option<Grammar>,
     /// Leaves reasoning in an answer's text, between `<think>` and `</think>`.
@@ -41,7 +43,6 @@ pub struct Offer {
 
 pub struct Service {
     pub offer: Offer,
-    pub constraints: Constraints<'static>,
     /// How passages become vectors, if the server does that in place of generating.
     pub recipe: Option<Recipe<'static>>,
     pub context: usize,
@@ -57,7 +58,6 @@ impl Service {
         let engine = worker.engine();
         Self {
             recipe: worker.recipe(),
-            constraints: Constraints::new(offer.model),
             context: engine.context(),
             sequences: engine.sequences(),
             started: Timestamp::now(),

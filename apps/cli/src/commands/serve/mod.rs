@@ -113,8 +113,9 @@ impl Serve {
         let sampling = self.sampling.over(Sampling::from_metadata(model.metadata())?)?;
         // Defaults that would fail every request are refused before the weights are packed.
         Sampler::new(sampling.clone(), model)?;
+        let constraints = Constraints::new(model);
         if let Some(grammar) = &grammar {
-            Constraints::new(model).compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
+            constraints.compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
         }
         let template = self.template.template(model)?.map(Ok).unwrap_or_else(|| {
             if !embeds {
@@ -131,6 +132,7 @@ impl Serve {
             chat: self.template.options(),
             sampling,
             max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
+            constraints,
             grammar,
             inlines_reasoning: self.reasoning_format == "none",
             queue: self.max_queue,
