@@ -10,6 +10,7 @@ like the published ones, in this project and in llama.cpp alike. Their text is n
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -67,10 +68,8 @@ def add_vocabulary(writer: GGUFWriter, size: int) -> None:
     writer.add_eos_token_id(2)
 
 
-def write(shape: Shape, mix: str, path: str, *, pure: bool) -> None:
-    rng = np.random.default_rng(0)
-    base = T.Q4_K if mix == "Q4_K_M" else T[mix]
-    head = shape.width // shape.heads
+def describe(shape: Shape, path: str) -> GGUFWriter:
+    """A writer that has the model's keys, and no tensors yet."""
     writer = GGUFWriter(path, "llama")
     writer.add_context_length(32768)
     writer.add_embedding_length(shape.width)
@@ -79,34 +78,45 @@ def write(shape: Shape, mix: str, path: str, *, pure: bool) -> None:
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
     writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_rope_dimension_count(head)
+    writer.add_rope_dimension_count(shape.width // shape.heads)
     writer.add_rope_freq_base(500000.0)
     add_vocabulary(writer, shape.vocab)
+    return writer
 
-    def matrix(name: str, rows: int, cols: int, kind: T = base) -> None:
-        writer.add_tensor(f"{name}.weight", random_matrix(rng, rows, cols, kind), raw_dtype=kind)
 
-    def norm(name: str) -> None:
-        writer.add_tensor(f"{name}.weight", np.ones(shape.width, np.float32))
-
+def tensors(shape: Shape, mix: str, *, pure: bool) -> Iterator[tuple[str, tuple[int, ...], T]]:
+    """Each one's name, dimensions and type. Those of one dimension are norms."""
+    base = T.Q4_K if mix == "Q4_K_M" else T[mix]
+    width, kv_width = shape.width, shape.width // shape.heads * shape.kv_heads
     output_type = base if pure or mix in ("F32", "F16", "BF16", "Q8_0") else T.Q6_K
-    matrix("token_embd", shape.vocab, shape.width, output_type if shape.tied else base)
+    yield "token_embd.weight", (shape.vocab, width), output_type if shape.tied else base
     eighth = shape.layers // 8
     for i in range(shape.layers):
         wider = mix == "Q4_K_M" and (i < eighth or i >= 7 * eighth or (i - eighth) % 3 == 2)
         sensitive = T.Q6_K if wider and not pure else base
-        norm(f"blk.{i}.attn_norm")
-        matrix(f"blk.{i}.attn_q", shape.width, shape.width)
-        matrix(f"blk.{i}.attn_k", shape.kv_heads * head, shape.width)
-        matrix(f"blk.{i}.attn_v", shape.kv_heads * head, shape.width, sensitive)
-        matrix(f"blk.{i}.attn_output", shape.width, shape.width)
-        norm(f"blk.{i}.ffn_norm")
-        matrix(f"blk.{i}.ffn_gate", shape.ffn, shape.width)
-        matrix(f"blk.{i}.ffn_up", shape.ffn, shape.width)
-        matrix(f"blk.{i}.ffn_down", shape.width, shape.ffn, sensitive)
-    norm("output_norm")
+        yield f"blk.{i}.attn_norm.weight", (width,), T.F32
+        yield f"blk.{i}.attn_q.weight", (width, width), base
+        yield f"blk.{i}.attn_k.weight", (kv_width, width), base
+        yield f"blk.{i}.attn_v.weight", (kv_width, width), sensitive
+        yield f"blk.{i}.attn_output.weight", (width, width), base
+        yield f"blk.{i}.ffn_norm.weight", (width,), T.F32
+        yield f"blk.{i}.ffn_gate.weight", (shape.ffn, width), base
+        yield f"blk.{i}.ffn_up.weight", (shape.ffn, width), base
+        yield f"blk.{i}.ffn_down.weight", (width, shape.ffn), sensitive
+    yield "output_norm.weight", (width,), T.F32
     if not shape.tied:
-        matrix("output", shape.vocab, shape.width, output_type)
+        yield "output.weight", (shape.vocab, width), output_type
+
+
+def write(shape: Shape, mix: str, path: str, *, pure: bool) -> None:
+    rng = np.random.default_rng(0)
+    writer = describe(shape, path)
+    for name, dimensions, kind in tensors(shape, mix, pure=pure):
+        if len(dimensions) == 1:
+            writer.add_tensor(name, np.ones(dimensions, np.float32))
+        else:
+            rows, cols = dimensions
+            writer.add_tensor(name, random_matrix(rng, rows, cols, kind), raw_dtype=kind)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
