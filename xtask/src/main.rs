@@ -7,6 +7,7 @@ mod conda;
 mod decode;
 mod dist;
 mod fuzz;
+mod hardware_report;
 mod judges;
 mod library;
 mod soak;
@@ -30,6 +31,7 @@ enum Task {
     CompareServer(compare::CompareServer),
     CompareTorch(compare::CompareTorch),
     Conformance(judges::Conformance),
+    HardwareReport(hardware_report::HardwareReport),
     Soak(soak::Soak),
     Fuzz(fuzz::Fuzz),
     Library(library::Library),
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Task::CompareServer(task) => task.run(),
         Task::CompareTorch(task) => task.run(),
         Task::Conformance(task) => task.run(),
+        Task::HardwareReport(task) => task.run(),
         Task::Soak(task) => task.run(),
         Task::Fuzz(task) => task.run(),
         Task::Library(task) => task.run(),
