@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <map>
@@ -58,6 +59,12 @@ static void share_symbols() {
     if (dladdr(&busy, &self)) dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
 }
 
+// Each module holds a file, and there may be more than a process is first allowed.
+static void allow_more_files() {
+    rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) limit.rlim_cur = limit.rlim_max, setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 // Why a card would refuse a launch, or null.
 static const char* objection(const Function& function, const LaunchConfig& config) {
     auto [grid, block] = std::pair(config.grid, config.block);
@@ -103,9 +110,9 @@ Result cuModuleLoadData(Module** handle, const char* image) {
     size_t len;
     memcpy(&len, image, sizeof len);
     if (memcmp(image + sizeof len, "\177ELF", 4)) return INVALID_IMAGE;
+    share_symbols(), allow_more_files();
     std::shared_ptr<Module> module(new Module{current_card(), memfd_create("kernels", MFD_CLOEXEC)});
     if (write(module->file, image + sizeof len, len) < 0) return INVALID_IMAGE;
-    share_symbols();
     module->library = dlopen(("/proc/self/fd/" + std::to_string(module->file)).c_str(), RTLD_NOW);
     if (!module->library) return fprintf(stderr, "simulator: %s\n", dlerror()), INVALID_IMAGE;
     return modules[*handle = module.get()] = module, SUCCESS;

@@ -91,6 +91,9 @@ void multiply_by_warpgroup(const uint4* a, const uint4* b, float* product) {
 BY_WARPGROUP(4)
 BY_WARPGROUP(8)
 BY_WARPGROUP(16)
+#ifdef SIMULATED
+BY_WARPGROUP(32)
+#endif
 
 #endif
 
