@@ -58,7 +58,7 @@ FAULTS = {
 EARLY_FAULTS = {
     "early_write": "writes global memory before",
     "early_read": "reads an allocation that kernels write",
-    "no_wait": "block (1, 0, 0) ends without",
+    "no_wait": "it ends without",
 }
 
 simulated = pytest.mark.skipif(IS_REAL, reason="it is about the simulator's own behaviour")

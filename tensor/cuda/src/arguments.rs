@@ -1,53 +1,19 @@
-//! What kernels are given, laid out as their `.cu` files declare it.
+//! Operands and guards, laid out as `views.cu` declares them.
 
-use std::ffi::c_void;
-
-use kvern_graph::{MAX_RANK, View, Window};
+use kvern_graph::{MAX_RANK, View};
 use kvern_quant::DType;
 
 use crate::source::type_number;
-
-#[derive(Clone, Copy)]
-pub enum Argument {
-    View(Strided),
-    Guard(Guard),
-    /// Each axis's plane, size, positions, stride, padding and dilation.
-    Window([[i32; 6]; 2]),
-    Address(u64),
-    Float(f32),
-    Flag(i32),
-}
-
-impl Argument {
-    pub fn pointer(&mut self) -> *mut c_void {
-        match self {
-            Self::View(view) => (&raw mut *view).cast(),
-            Self::Guard(guard) => (&raw mut *guard).cast(),
-            Self::Window(axes) => (&raw mut *axes).cast(),
-            Self::Address(address) => (&raw mut *address).cast(),
-            Self::Float(number) => (&raw mut *number).cast(),
-            Self::Flag(flag) => (&raw mut *flag).cast(),
-        }
-    }
-}
-
-impl From<Window> for Argument {
-    fn from(window: Window) -> Self {
-        let ([stride, padding, dilation], Window { plane, size, positions, .. }) = (window.steps(), window);
-        let pairs = [plane, size, positions, stride, padding, dilation];
-        Self::Window([0, 1].map(|axis| pairs.map(|pair| pair[axis] as i32)))
-    }
-}
 
 /// `View` in `views.cu`.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Strided {
-    address: u64,
-    offset: i64,
-    strides: [i64; MAX_RANK],
-    lens: [u32; MAX_RANK],
-    dtype: i32,
+    pub address: u64,
+    pub offset: i64,
+    pub strides: [i64; MAX_RANK],
+    pub lens: [u32; MAX_RANK],
+    pub dtype: i32,
 }
 
 impl Strided {
@@ -92,7 +58,7 @@ impl Strided {
 }
 
 /// `Guard` in `views.cu`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Guard {
     pub fault: u64,

@@ -1,17 +1,22 @@
-//! A started card as a [`Backend`], and how it plans a graph.
+//! A started card as a [`Backend`], which uses the tuned kernels that pass their trials.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, Origin, StateKind, Value};
-use kvern_plan::{Backend, Error, Limits, Lowering, Plan, Program, Step};
+use kvern_plan::{Backend, Error, Lowering, Plan, Program};
 use kvern_quant::DType;
 
-use crate::Card;
 use crate::driver::Context;
-use crate::program::Loaded;
+use crate::program::{self, Loaded};
+use crate::source::Module;
+use crate::steps::{self, Family, Kernel, Lowerer};
+use crate::{Card, cache, trial};
 
+/// What rounding operands to half precision may cost a result, as a share of the largest.
+const HALF_PRECISION: f32 = 3e-3;
 /// Kernels count elements in 32 bits, but for those of weights and state that they read by rows.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
 
@@ -20,7 +25,7 @@ const MAX_ELEMENTS: usize = i32::MAX as usize;
 pub struct Cuda(Arc<Context>);
 
 impl Cuda {
-    /// Starts a card. The first use of each kind of card compiles the kernels.
+    /// Starts a card. Kernels are compiled as graphs first need them.
     pub fn open(card: &Card) -> Result<Self, Error> {
         log::debug!("cuda runs on {}", card.description());
         Context::start(card).map(Self)
@@ -52,33 +57,63 @@ impl Backend for Cuda {
             && node.inputs.iter().all(|view| is_countable(&graph[view.value], view.shape.max_len()))
     }
 
+    fn rounding(&self, graph: &Graph) -> f32 {
+        let plan = Lowerer::tuned(&self.0, graph, &HashSet::new()).plan(graph);
+        let rounds = plan.is_ok_and(|plan| plan.steps().iter().any(|step| step.kernel.rounds_to_halves()));
+        if rounds { HALF_PRECISION } else { 0.0 }
+    }
+
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let plan = Plan::new(self, graph)?;
-        if let Some(node) = plan.graph().nodes().iter().find(|node| !self.can_run(plan.graph(), node)) {
+        let plain = Lowerer::plain(&self.0);
+        let graph = &graph.decomposed(|op| plain.has_kernel(op))?;
+        if let Some(node) = graph.nodes().iter().find(|node| !self.can_run(graph, node)) {
             return Err(Error::no_kernel(node));
         }
-        Ok(Box::new(Loaded::new(&self.0, plan, weights)?))
+        let mut switched_off = HashSet::new();
+        loop {
+            let lowerer = Lowerer::tuned(&self.0, graph, &switched_off);
+            let plan = lowerer.plan(graph)?;
+            let Some((families, objection)) = self.first_unsound(&lowerer, &plan, weights)? else {
+                return Ok(Box::new(Loaded::new(&self.0, &lowerer, plan, weights)?));
+            };
+            let names: Vec<_> = families.iter().map(Family::to_string).collect();
+            log::warn!(
+                "slow kernels stand in for {}, as the tuned ones are wrong on this card: {objection}",
+                names.join(" and ")
+            );
+            switched_off.extend(families);
+        }
     }
 }
 
-impl Lowering for Cuda {
-    /// A node says all that its launch needs.
-    type Kernel = ();
-
-    fn limits(&self) -> Limits {
-        Limits { alignment: 256, buffer_bytes: usize::MAX / 2, reuse: true, shared: true }
-    }
-
-    fn has_kernel(&self, op: Op) -> bool {
-        matches!(op, Op::RmsNorm { .. } | Op::LayerNorm { .. } | Op::Softmax | Op::Rope(_) | Op::Glu(_))
-    }
-
-    fn lower(&self, graph: &Graph, first: usize) -> Step<()> {
-        let node = &graph.nodes()[first];
-        let scratch_bytes = match node.op {
-            Op::CausalConv | Op::DeltaRule => node.inputs[0].strides[0] * size_of::<f32>(),
-            _ => 0,
-        };
-        Step { kernel: (), nodes: first..first + 1, writes: node.outputs.clone(), scratch_bytes }
+impl Cuda {
+    /// The kernels of the first step that fails its trial, now or when it first had one, and what was wrong.
+    fn first_unsound(
+        &self,
+        lowerer: &Lowerer,
+        plan: &Plan<Kernel>,
+        weights: &dyn TensorSource,
+    ) -> Result<Option<(HashSet<Family>, String)>, Error> {
+        let (context, graph, mut seen) = (&self.0, plan.graph(), HashSet::new());
+        // This only compiles them side by side. The trials find out which ones fail.
+        _ = context.load(&program::modules(context, lowerer, plan));
+        for step in plan.steps().iter().filter(|step| !step.kernel.families().is_empty()) {
+            let (trials, modules): (Vec<_>, Vec<_>) =
+                steps::variants(context, graph, step).into_iter().unzip();
+            if !seen.insert(modules.clone()) {
+                continue;
+            }
+            let texts: Vec<_> = modules.iter().flatten().map(Module::text).collect();
+            let verdict = cache::kept((texts, &context.card, context.tuning), || {
+                let objection =
+                    trial::objection(context, lowerer, &graph.part(step.nodes.clone()), &trials, weights)?;
+                Ok::<_, Error>(objection.unwrap_or_default().into_bytes())
+            })?;
+            if !verdict.is_empty() {
+                let families = step.kernel.families().into_iter().collect();
+                return Ok(Some((families, String::from_utf8_lossy(&verdict).into_owned())));
+            }
+        }
+        Ok(None)
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps compiled kernels on disk. A file that cannot be read or written only costs a compilation.
+//! Keeps compiled kernels, and the verdicts on them, on disk. A file that cannot be read or written only costs time.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -8,13 +8,20 @@ use std::{env, fs, io};
 use kvern_base::log;
 use kvern_files::replace_file;
 
-pub fn folder() -> Option<PathBuf> {
+fn folder() -> Option<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("kvern/cuda"))
 }
 
 /// What was kept under `key`, or else what `make` gives.
-pub fn kept<E>(
+pub fn kept<E>(key: impl Hash, make: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+    match folder() {
+        Some(folder) => kept_in(&folder, key, make),
+        None => make(),
+    }
+}
+
+fn kept_in<E>(
     folder: &Path,
     key: impl Hash,
     make: impl FnOnce() -> Result<Vec<u8>, E>,
@@ -53,7 +60,7 @@ mod tests {
     fn a_file_serves_its_own_key_until_it_is_damaged() {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("new");
-        let get = |key: &str, made: &str| kept(&folder, key, || Ok::<_, ()>(made.into())).unwrap();
+        let get = |key: &str, made: &str| kept_in(&folder, key, || Ok::<_, ()>(made.into())).unwrap();
         assert_eq!([get("a", "first"), get("a", "later")], [b"first"; 2]);
         let file = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
         assert_eq!(get("b", "other"), b"other");

@@ -9,10 +9,14 @@ use cudarc::nvrtc::sys;
 use kvern_base::log;
 use kvern_plan::Error;
 
-use crate::{cache, libraries, source};
+use crate::source::Module;
+use crate::{cache, libraries};
 
 /// The major versions that cudarc can name, newest first.
 const MAJORS: [i32; 2] = [13, 12];
+
+/// A module uses only a part of the files that it shares with others.
+const NOTHING_IS_UNUSED: &str = "--diag-suppress=177";
 
 /// NVRTC, once it is known to be there: cudarc panics on a library that is not.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -51,16 +55,18 @@ impl Compiler {
         Ok(Self { version: [major, minor] })
     }
 
-    /// The kernels as machine code for a compute capability.
-    pub fn image(self, [major, minor]: [i32; 2]) -> Result<Vec<u8>, Error> {
-        let (text, target) = (source::text(), format!("--gpu-architecture=sm_{major}{minor}"));
-        let options = [&target, "--std=c++17", "--device-as-default-execution-space"];
+    /// A module as machine code for a compute capability.
+    pub fn image(self, module: &Module, [major, minor]: [i32; 2]) -> Result<Vec<u8>, Error> {
+        // Only this target has the warpgroup instructions.
+        let variant = if [major, minor] == [9, 0] { "a" } else { "" };
+        let (text, target) = (module.text(), format!("--gpu-architecture=sm_{major}{minor}{variant}"));
+        let options = [&target, "--std=c++17", "--device-as-default-execution-space", NOTHING_IS_UNUSED];
         let compile = || {
-            log::debug!("compiling the CUDA kernels for compute capability {major}.{minor}");
+            log::debug!("compiling {} for compute capability {major}.{minor}", module.name());
             compile(&text, &options)
-                .map_err(|cause| Error::Device(format!("cannot compile the kernels: {cause}")))
+                .map_err(|cause| Error::Device(format!("cannot compile {}: {cause}", module.name())))
         };
-        cache::folder().map_or_else(compile, |folder| cache::kept(&folder, (&text, options, self), compile))
+        cache::kept((&text, options, self), compile)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The back end for NVIDIA's GPUs.
 //!
-//! Each node is one launch of a plain kernel, which takes its shapes as arguments. The driver and the compiler are
-//! loaded at run time, so building needs no toolkit. This crate is internal to kvern and has no stable interface.
+//! Every op has a plain kernel, which takes its shapes as arguments. Tuned kernels take over the steps that models
+//! spend their time in, once they have agreed with the plain ones on the card. The driver and the compiler are loaded
+//! at run time, so building needs no toolkit. This crate is internal to kvern and has no stable interface.
 //!
 //! ```no_run
 //! use kvern_cuda::{Card, Cuda};
@@ -17,11 +18,16 @@ mod backend;
 mod cache;
 mod compiler;
 mod driver;
-mod launches;
+mod launch;
 mod libraries;
 mod memory;
+mod packing;
 mod program;
 mod source;
+mod steps;
+mod transfers;
+mod trial;
+mod tuning;
 
 pub use backend::Cuda;
 pub use driver::Card;

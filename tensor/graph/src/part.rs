@@ -19,6 +19,13 @@ impl Graph {
             .map(|nodes| touched(&self.nodes[nodes]));
         let is_last = nodes.end == self.nodes.len();
         let mut part = Graph { nodes: self.nodes[nodes].to_vec(), outputs: Vec::new(), ..self.clone() };
+        // A part starts with whichever version of a state it first reads.
+        let written: Vec<ValueId> = part.nodes.iter().flat_map(|node| node.outputs.clone()).collect();
+        for view in part.nodes.iter_mut().flat_map(|node| &mut node.inputs) {
+            if !written.contains(&view.value) {
+                view.value = self.owner(view.value);
+            }
+        }
         for (index, value) in part.values.iter_mut().enumerate() {
             let (id, owner) = (ValueId(index), self.owner(ValueId(index)).0);
             match value.origin {

@@ -15,6 +15,12 @@ pub trait Backend: Send + Sync {
         true
     }
 
+    /// How far a graph's results may stray, as a share of the largest, because kernels round their operands.
+    #[doc(hidden)]
+    fn rounding(&self, _graph: &Graph) -> f32 {
+        0.0
+    }
+
     /// Places and packs the graph's weights, reserves its state, and plans it.
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error>;
 }

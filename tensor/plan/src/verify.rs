@@ -126,16 +126,17 @@ impl<K> Replay<'_, K> {
 
     /// Whether a write lies exactly on the operand of its own node that it may replace, and on no other.
     fn is_in_place(&self, read: &Access, write: &Access) -> bool {
-        let [node] = &self.graph.nodes()[self.plan.steps[write.step].nodes.clone()] else { return false };
-        let mut pairs = node.inputs.iter().zip(&node.outputs);
+        let nodes = &self.graph.nodes()[self.plan.steps[write.step].nodes.clone()];
+        let mut pairs = nodes.iter().flat_map(|node| node.inputs.iter().zip(&node.outputs));
         let Some((operand, _)) = pairs.find(|&(_, &output)| write.value == Some(output)) else {
             return false;
         };
         let allowed = matches!(write.area, Area::State(_))
-            || (node.op.may_run_in_place() && self.graph.covers(operand));
+            || matches!(nodes, [node] if node.op.may_run_in_place() && self.graph.covers(operand));
+        let operands = nodes.iter().flat_map(|node| &node.inputs);
         allowed
             && (read.step, &read.area, read.value) == (write.step, &write.area, Some(operand.value))
-            && node.inputs.iter().filter(|view| view.value == operand.value).count() == 1
+            && operands.filter(|view| view.value == operand.value).count() == 1
     }
 
     fn store(&mut self, area: Area, value: Option<ValueId>) {

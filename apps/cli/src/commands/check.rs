@@ -1,7 +1,7 @@
 //! `kvern check`: a device against the reference interpreter.
 
 use clap::Args;
-use kvern_devices::conformance::{self, Outcome};
+use kvern_devices::conformance;
 
 use crate::flags::{DeviceFlags, ThreadsFlag};
 use crate::outcome::{Failure, Result, print};
@@ -32,11 +32,12 @@ impl Check {
         let Some(width) = cases.iter().map(|case| case.name().chars().count()).max() else {
             return Err(Failure::Usage(format!("no case has {:?} in its name", self.only.join(" or "))));
         };
-        let mut failures = 0;
+        let (mut failures, mut tolerance) = (0, 0.0);
         for case in &cases {
             let outcome = case.check(&*backend);
             let passed = outcome.as_ref().is_ok_and(|outcome| outcome.passed());
             failures += usize::from(!passed);
+            tolerance = outcome.as_ref().map_or(0.0, |outcome| outcome.tolerance).max(tolerance);
             let mut detail =
                 outcome.map_or_else(|cause| cause.to_string(), |o| format!("error {:<7.1e}", o.error));
             if self.perf && passed {
@@ -45,10 +46,10 @@ impl Check {
             let verdict = if passed { "ok" } else { "FAILED" };
             print(&format!("{:width$}  {verdict:6}  {}\n", case.name(), detail.trim_end()))?;
         }
-        let (total, device, tolerance) = (cases.len(), backend.name(), Outcome::TOLERANCE);
+        let (total, device) = (cases.len(), backend.name());
         if failures > 0 {
             return Err(Failure::Failed(format!("{failures} of {total} cases failed on {device}")));
         }
-        print(&format!("All {total} cases on {device} are within {tolerance:e} of the reference.\n"))
+        print(&format!("All {total} cases on {device} are within {tolerance:.0e} of the reference.\n"))
     }
 }

@@ -1,6 +1,6 @@
 // The IQ1, IQ2 and IQ3 formats, from the descriptions in `kvern-quant`.
 
-// In bits. One that a format lacks has no width.
+// In bits. One that a format lacks has no width, and one with a single item for each slice has no step.
 struct Field {
     unsigned start, stride, gap, step, width;
 
@@ -10,38 +10,42 @@ struct Field {
     }
 };
 
+// An entry has a nibble for each of its values, in order. With the value's sign as its top bit, that is a level.
 struct Codebook {
-    const unsigned* entries;
-    const signed char* values;
     unsigned entry_len, first_word;
     float unit;
     Field low, high, signs, sub_scales, split_scale;
 
     float scale(const Byte* block) const {
-        if (split_scale.width == 0) return half_at(block);
+        if (split_scale.width == 0) return half_at(block) * unit;
         unsigned half = 0;
         for (int nibble = 0; nibble < 4; nibble++) {
             half |= split_scale.item(block + first_word, nibble, 0) << 4 * nibble;
         }
-        return from_half(half);
+        return from_half(half) * unit;
+    }
+
+    unsigned index(const Byte* block, unsigned slice, unsigned item) const {
+        return high.item(block + first_word, slice, item) << low.width | low.item(block + first_word, slice, item);
     }
 
     // Eight values have a bit each, seven bits that the eighth makes even, or one bit for all.
-    unsigned sign(const Byte* words, unsigned slice, unsigned at) const {
-        unsigned eight = signs.item(words, slice, at / 8);
-        if (signs.width == 7) eight |= (__popc(eight) & 1) << 7;
-        return signs.width == 1 ? eight : eight >> at % 8 & 1;
+    unsigned eight_signs(unsigned item) const {
+        return signs.width == 1 ? item * 255 : signs.width == 7 ? item | (__popc(item) & 1) << 7 : item;
     }
 
-    float value(const Byte* block, unsigned in_block) const {
-        const Byte* words = block + first_word;
-        unsigned slice = in_block / 32, at = in_block % 32, item = at / entry_len, part = at % entry_len;
-        unsigned entry = entries[high.item(words, slice, item) << low.width | low.item(words, slice, item)];
-        unsigned code = (entry >> (part % 4 * 8 + part / 4 * 4) & 7) + 8 * sign(words, slice, at);
-        return scale(block) * unit * (2 * sub_scales.item(words, slice, at / 16) + 1) * values[code];
+    Parts parts(const unsigned* entries, const Byte* block, unsigned in_block) const {
+        unsigned slice = in_block / 32, at = in_block % 32;
+        unsigned nibble = entries[index(block, slice, at / entry_len)] >> at % entry_len * 4 & 7;
+        unsigned sign = eight_signs(signs.item(block + first_word, slice, at / 8)) >> at % 8 & 1;
+        return {int(nibble + 8 * sign), scale(block), int(2 * sub_scales.item(block + first_word, slice, at / 16) + 1)};
     }
 };
 
-#define CODEBOOK(type, ...) \
-    FORMAT(type) { return Codebook{type##_ENTRIES, type##_VALUES, __VA_ARGS__}.value(block, at); }
-EACH_CODEBOOK(CODEBOOK)
+#define CODEBOOK_FORMAT(type, ...) \
+    template <> struct Format<type> : Listed<type##_VALUES, CODEBOOK> { \
+        static constexpr Codebook book() { return {__VA_ARGS__}; } \
+        static const unsigned* entries() { return type##_ENTRIES; } \
+        static Parts parts(const Byte* block, unsigned at) { return book().parts(entries(), block, at); } \
+    };
+EACH_CODEBOOK(CODEBOOK_FORMAT)

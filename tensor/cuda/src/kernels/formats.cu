@@ -18,61 +18,118 @@ int bits(const Byte* plane, unsigned item) {
     return plane[layer / layers * STRIDE + item % STRIDE] >> (layer % layers * WIDTH) & ((1 << WIDTH) - 1);
 }
 
+// A value is `scale * sub_scale * whole - base * sub_base`, where its level stands for a whole number.
+struct Parts {
+    int level;
+    float scale;
+    int sub_scale = 1;
+    float base = 0;
+    int sub_base = 0;
+};
+
+// What the levels of a type are multiplied by, and what is added.
+enum Scaling {
+    PLAIN_NUMBERS,
+    SLOPE_FOR_32,
+    LINE_FOR_32,
+    SUB_SCALE_FOR_16,
+    SUB_LINE_FOR_32,
+    SUB_LINE_FOR_16,
+    CODEBOOK,
+};
+
+template <Type>
+struct Format;
+
+// The whole numbers are the levels less CENTRE, unless a table lists them.
+template <int LEVEL_BITS, int LEVEL_CENTRE, Scaling ITS_SCALING>
+struct Levels {
+    static constexpr int BITS = LEVEL_BITS, CENTRE = LEVEL_CENTRE;
+    static constexpr Scaling SCALING = ITS_SCALING;
+    static constexpr bool IS_LISTED = false;
+
+    static int whole(int level) { return level - CENTRE; }
+};
+
+template <const signed char* TABLE, Scaling SCALING = SLOPE_FOR_32>
+struct Listed : Levels<4, 128, SCALING> {
+    static constexpr bool IS_LISTED = true;
+
+    static int whole(int level) { return TABLE[level]; }
+};
+
+using Numbers = Levels<16, 0, PLAIN_NUMBERS>;
+
+template <Type TYPE>
+float value(const Byte* block, unsigned at) {
+    Parts parts = Format<TYPE>::parts(block, at);
+    if (Format<TYPE>::SCALING == PLAIN_NUMBERS) return parts.scale;
+    return parts.scale * parts.sub_scale * Format<TYPE>::whole(parts.level) - parts.base * parts.sub_base;
+}
+
+#define FORMAT(type, ...) \
+    template <> struct Format<type> : __VA_ARGS__ { static Parts parts(const Byte*, unsigned); }; \
+    Parts Format<type>::parts(const Byte* block, [[maybe_unused]] unsigned at)
+
+FORMAT(F32, Numbers) { return {0, *reinterpret_cast<const float*>(block)}; }
+FORMAT(I32, Numbers) { return {0, float(*reinterpret_cast<const int*>(block))}; }
+FORMAT(F16, Numbers) { return {0, from_half(*reinterpret_cast<const unsigned short*>(block))}; }
+FORMAT(BF16, Numbers) { return {0, __uint_as_float(two_bytes(block) << 16)}; }
+
+FORMAT(Q8_0, Levels<8, 128, SLOPE_FOR_32>) { return {block[2 + at] ^ 128, half_at(block)}; }
+FORMAT(Q4_0, Levels<4, 8, SLOPE_FOR_32>) { return {bits<4, 16>(block + 2, at), half_at(block)}; }
+
+FORMAT(Q4_1, Levels<4, 0, LINE_FOR_32>) {
+    return {bits<4, 16>(block + 4, at), half_at(block), 1, half_at(block + 2), -1};
+}
+
+FORMAT(Q5_0, Levels<5, 16, SLOPE_FOR_32>) {
+    return {16 * bits<1, 1>(block + 2, at) + bits<4, 16>(block + 6, at), half_at(block)};
+}
+
+FORMAT(Q5_1, Levels<5, 0, LINE_FOR_32>) {
+    return {16 * bits<1, 1>(block + 4, at) + bits<4, 16>(block + 8, at), half_at(block), 1, half_at(block + 2), -1};
+}
+
+FORMAT(Q2_K, Levels<2, 0, SUB_LINE_FOR_16>) {
+    int group = block[at / 16];
+    return {bits<2, 32>(block + 16, at), half_at(block + 80), group & 15, half_at(block + 82), group >> 4};
+}
+
+FORMAT(Q3_K, Levels<3, 4, SUB_SCALE_FOR_16>) {
+    int sub_scale = 16 * bits<2, 4>(block + 104, at / 16) + bits<4, 8>(block + 96, at / 16) - 32;
+    return {4 * bits<1, 32>(block, at) + bits<2, 32>(block + 32, at), half_at(block + 108), sub_scale};
+}
+
 // Q4_K and Q5_K have a scale and a base for each 32 values. The last four are pieced from spare bits.
-float on_sub_scale(const Byte* block, unsigned at, int level) {
+Parts on_sub_line(const Byte* block, unsigned at, int level) {
     unsigned group = at / 32;
     const Byte* packed = block + 4 + group % 4;
     int scale = group < 4 ? packed[0] & 63 : (packed[8] & 15) | (packed[0] >> 6 << 4);
     int base = group < 4 ? packed[4] & 63 : (packed[8] >> 4) | (packed[4] >> 6 << 4);
-    return half_at(block) * scale * level - half_at(block + 2) * base;
+    return {level, half_at(block), scale, half_at(block + 2), base};
 }
 
-template <Type>
-float value(const Byte* block, unsigned at);
+FORMAT(Q4_K, Levels<4, 0, SUB_LINE_FOR_32>) { return on_sub_line(block, at, bits<4, 32>(block + 16, at)); }
 
-#define FORMAT(type) template <> float value<type>([[maybe_unused]] const Byte* block, [[maybe_unused]] unsigned at)
-
-FORMAT(F32) { return *reinterpret_cast<const float*>(block); }
-FORMAT(I32) { return *reinterpret_cast<const int*>(block); }
-FORMAT(F16) { return from_half(*reinterpret_cast<const unsigned short*>(block)); }
-FORMAT(BF16) { return __uint_as_float(two_bytes(block) << 16); }
-
-FORMAT(Q8_0) { return half_at(block) * static_cast<signed char>(block[2 + at]); }
-FORMAT(Q4_0) { return half_at(block) * (bits<4, 16>(block + 2, at) - 8); }
-FORMAT(Q4_1) { return half_at(block) * bits<4, 16>(block + 4, at) + half_at(block + 2); }
-FORMAT(Q5_0) { return half_at(block) * (16 * bits<1, 1>(block + 2, at) + bits<4, 16>(block + 6, at) - 16); }
-
-FORMAT(Q5_1) {
-    return half_at(block) * (16 * bits<1, 1>(block + 4, at) + bits<4, 16>(block + 8, at)) + half_at(block + 2);
+FORMAT(Q5_K, Levels<5, 0, SUB_LINE_FOR_32>) {
+    return on_sub_line(block, at, 16 * bits<1, 32>(block + 16, at) + bits<4, 32>(block + 48, at));
 }
 
-FORMAT(Q2_K) {
-    int group = block[at / 16];
-    return half_at(block + 80) * (group & 15) * bits<2, 32>(block + 16, at) - half_at(block + 82) * (group >> 4);
-}
-
-FORMAT(Q3_K) {
-    int sub_scale = 16 * bits<2, 4>(block + 104, at / 16) + bits<4, 8>(block + 96, at / 16) - 32;
-    return half_at(block + 108) * sub_scale * (4 * bits<1, 32>(block, at) + bits<2, 32>(block + 32, at) - 4);
-}
-
-FORMAT(Q4_K) { return on_sub_scale(block, at, bits<4, 32>(block + 16, at)); }
-FORMAT(Q5_K) { return on_sub_scale(block, at, 16 * bits<1, 32>(block + 16, at) + bits<4, 32>(block + 48, at)); }
-
-FORMAT(Q6_K) {
+FORMAT(Q6_K, Levels<6, 32, SUB_SCALE_FOR_16>) {
     int sub_scale = static_cast<signed char>(block[192 + at / 16]);
-    return half_at(block + 208) * sub_scale * (16 * bits<2, 32>(block + 128, at) + bits<4, 64>(block, at) - 32);
+    return {16 * bits<2, 32>(block + 128, at) + bits<4, 64>(block, at), half_at(block + 208), sub_scale};
 }
 
-FORMAT(MXFP4) {
+FORMAT(MXFP4, Listed<MXFP4_VALUES>) {
     // The two lowest powers are subnormal.
     unsigned exponent = block[0], power = exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23;
-    return __uint_as_float(power) * MXFP4_VALUES[bits<4, 16>(block + 1, at)];
+    return {bits<4, 16>(block + 1, at), __uint_as_float(power)};
 }
 
-FORMAT(IQ4_NL) { return half_at(block) * IQ4_VALUES[bits<4, 16>(block + 2, at)]; }
+FORMAT(IQ4_NL, Listed<IQ4_VALUES>) { return {bits<4, 16>(block + 2, at), half_at(block)}; }
 
-FORMAT(IQ4_XS) {
+FORMAT(IQ4_XS, Listed<IQ4_VALUES>) {
     int sub_scale = 16 * bits<2, 1>(block + 2, at / 32) + bits<4, 1>(block + 4, at / 32) - 32;
-    return half_at(block) * sub_scale * IQ4_VALUES[bits<4, 16>(block + 8, at)];
+    return {bits<4, 16>(block + 8, at), half_at(block), sub_scale};
 }

@@ -1,4 +1,4 @@
-// How threads find their work, and how the 32 lanes of a warp combine theirs. Threads share nothing else.
+// How threads find their work, and how the 32 lanes of a warp combine theirs.
 
 using Byte = unsigned char;
 using Long = long long;
@@ -12,6 +12,9 @@ constexpr unsigned ALL_LANES = 0xffffffff;
 Long thread_index() { return Long(blockIdx.x) * blockDim.x + threadIdx.x; }
 Long warp_index() { return thread_index() / LANES; }
 int lane() { return threadIdx.x % LANES; }
+
+// How many parts of this size hold `len` items.
+constexpr int parts_of(int len, int size) { return (len + size - 1) / size; }
 
 float infinity() { return __uint_as_float(0x7f800000); }
 

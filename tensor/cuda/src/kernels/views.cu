@@ -47,6 +47,15 @@ struct View {
     Row row(unsigned row) const { return {reinterpret_cast<float*>(data) + row_start(row), stride(0)}; }
 };
 
+// Each declares the index of the thread's element or the warp's row, and ends the threads that have none.
+#define FOR_ELEMENT(result, index) \
+    if (thread_index() >= result.size()) return; \
+    const unsigned index = thread_index()
+
+#define FOR_ROW(view, index) \
+    if (warp_index() >= view.rows()) return; \
+    const unsigned index = warp_index()
+
 // Where a step says that it met an index out of range.
 struct Guard {
     int* fault;

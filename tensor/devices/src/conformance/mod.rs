@@ -32,7 +32,7 @@ pub fn self_check(device: &dyn Backend, cpu: &dyn Backend) -> Result<(), Error> 
     let cases = cases();
     for name in QUICK {
         let case = cases.iter().find(|case| case.name == name).expect("each quick case exists");
-        let outcome = Outcome::of(&case.result(device)?, &case.result(cpu)?);
+        let outcome = Outcome::of(&case.result(device)?, &case.result(cpu)?, device.rounding(&case.graph()?));
         if !outcome.passed() {
             return Err(Error::Device(format!("its result for {name:?} is off by {:.1e}", outcome.error)));
         }
@@ -53,22 +53,24 @@ pub struct Case {
 pub struct Outcome {
     /// The largest difference from the reference, as a share of the reference's largest magnitude.
     pub error: f32,
+    /// The largest error that passes.
+    pub tolerance: f32,
 }
 
 impl Outcome {
-    /// The largest error that passes. Inputs are chosen so that only the order of sums may differ.
-    pub const TOLERANCE: f32 = 2e-5;
+    /// Inputs are chosen so that only the order of sums may differ, unless a back end declares some rounding.
+    const REORDERING: f32 = 2e-5;
 
-    fn of(found: &[f32], expected: &[f32]) -> Self {
+    fn of(found: &[f32], expected: &[f32], rounding: f32) -> Self {
         let largest = expected.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
         // A total order ranks NaN above every number, so that it fails.
         let worst = found.iter().zip(expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
-        Self { error: worst.unwrap_or(0.0) / largest }
+        Self { error: worst.unwrap_or(0.0) / largest, tolerance: Self::REORDERING + rounding }
     }
 
     /// Whether the error is small enough.
     pub fn passed(self) -> bool {
-        self.error <= Self::TOLERANCE
+        self.error <= self.tolerance
     }
 }
 
@@ -80,12 +82,13 @@ impl Case {
 
     /// Compares `backend` with the reference.
     pub fn check(&self, backend: &dyn Backend) -> Result<Outcome, Error> {
-        let found = self.result(backend)?;
+        let sample = (self.build)()?;
+        let found = sample.run(&mut sample.load(backend)?)?.to_vec();
         let expected = match self.expected.get() {
             Some(expected) => expected,
             None => self.result(&Reference).map(|result| self.expected.get_or_init(|| result))?,
         };
-        Ok(Outcome::of(&found, expected))
+        Ok(Outcome::of(&found, expected, backend.rounding(&sample.graph)))
     }
 
     /// What is run.

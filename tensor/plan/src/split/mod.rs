@@ -33,6 +33,10 @@ impl Backend for Split {
         self.device.name()
     }
 
+    fn rounding(&self, graph: &Graph) -> f32 {
+        self.device.rounding(graph)
+    }
+
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
         let nodes = graph.nodes();
         let mut on_host = self.placement.as_ref().map_or(vec![false; nodes.len()], |place| place(graph));

@@ -34,7 +34,7 @@ static void** place_arguments(const Launch& launch) {
     return list;
 }
 
-static bool run_fresh_block(void** arguments) {
+static bool run_fresh_block(void** arguments, bool& has_any_waited) {
     bool* waits_end = has_waited + running->threads;
     std::fill(has_waited, waits_end, !running->is_programmatic);
     memset(shared, POISON, running->shared_bytes);
@@ -43,10 +43,8 @@ static bool run_fresh_block(void** arguments) {
     bool is_whole = run_block(arguments);
     forget_copies();
     if (!is_whole) return print_fault(), false;
-    if (std::find(has_waited, waits_end, true) != waits_end) return true;
-    fprintf(stderr, "simulator: %s: block (%u, %u, %u) ends without wait_for_earlier_kernels\n", running->name,
-            block_index.x, block_index.y, block_index.z);
-    return false;
+    has_any_waited |= std::find(has_waited, waits_end, true) != waits_end;
+    return true;
 }
 
 bool run(const Launch& launch) {
@@ -63,10 +61,15 @@ bool run(const Launch& launch) {
     size_t block = order() % blocks, stride = order();
     while (std::gcd(stride, blocks) != 1) stride++;
 
-    bool is_whole = true;
+    bool is_whole = true, has_any_waited = false;
     for (size_t left = blocks; left > 0 && is_whole; left--, block = (block + stride) % blocks) {
         block_index = {unsigned(block % width), unsigned(block % area / width), unsigned(block / area)};
-        is_whole = run_fresh_block(arguments);
+        is_whole = run_fresh_block(arguments, has_any_waited);
+    }
+    // Otherwise it could end before they do, and the next kernel would wait for it alone.
+    if (is_whole && !has_any_waited) {
+        fprintf(stderr, "simulator: %s: it ends without wait_for_earlier_kernels\n", running->name);
+        is_whole = false;
     }
     running = nullptr;
     return is_whole;

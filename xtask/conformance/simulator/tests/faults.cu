@@ -132,5 +132,5 @@ FAULTY(early_read) {
 }
 
 FAULTY(no_wait) {
-    if (blockIdx.x == 0 || !is_planted) wait_for_earlier_kernels();
+    if (blockIdx.x == 0 && !is_planted) wait_for_earlier_kernels();
 }

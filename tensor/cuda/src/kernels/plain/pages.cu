@@ -22,7 +22,7 @@ unsigned short to_half(float x) {
     return sign | (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
 }
 
-void store_block(const View& pages, Long block, Row values) {
+__forceinline__ void store_block(const View& pages, Long block, Row values) {
     float extreme = 0;
     for (int at = 0; at < 32; at++) {
         if (rank(fabsf(values[at]), 0) > rank(fabsf(extreme), 0)) extreme = values[at];

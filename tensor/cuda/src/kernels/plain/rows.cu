@@ -1,16 +1,18 @@
 // The ops on whole rows. A warp takes one, and a lane writes only elements that no other lane has still to read.
 
-#define FOR_ROW(view, index) \
-    if (warp_index() >= view.rows()) return; \
-    const unsigned index = warp_index()
-
-// The axis to fold comes last in `x`.
+// The axis to fold comes last in `x`. One that is short takes a thread for each row.
 #define REDUCE(name, start, combine, divisor) \
     KERNEL reduce_##name(View result, View x) { \
         FOR_ROW(x, index); \
         Row row = x.row(index); \
         float folded = fold(start, x.width(), [&](int at) { return row[at]; }, combine); \
         if (lane() == 0) result[index] = folded / divisor; \
+    } \
+    KERNEL short_##name(View result, View x) { \
+        FOR_ELEMENT(result, index); \
+        float folded = start; \
+        for (int at = 0; at < x.width(); at++) folded = combine(folded, x.row(index)[at]); \
+        result[index] = folded / divisor; \
     }
 
 REDUCE(sum, 0.0f, sum, 1)
@@ -19,7 +21,7 @@ REDUCE(max, -infinity(), larger, 1)
 REDUCE(min, infinity(), smaller, 1)
 
 // Leaves the row's mean in, unless it is given a bias.
-void normalise(const View& result, const View& x, const View& weight, const View* bias, float epsilon) {
+__forceinline__ void normalise(const View& result, const View& x, const View& weight, const View* bias, float epsilon) {
     FOR_ROW(x, index);
     Row row = x.row(index), gains = weight.row(index), out = result.row(index);
     int width = x.width();

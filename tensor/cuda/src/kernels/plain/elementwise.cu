@@ -1,14 +1,14 @@
 // The functions of one or two numbers. Each kernel has the name of its op.
 
 #define UNARY(name, expression) \
-    float name##_of(float x) { return expression; } \
-    KERNEL unary_##name(View result, View x) { \
+    KERNEL unary_##name(View result, View operand) { \
         FOR_ELEMENT(result, index); \
-        result[index] = name##_of(x[index]); \
+        float x = operand[index]; \
+        result[index] = expression; \
     }
 
-#define ACTIVATION(name, expression) \
-    UNARY(name, expression) \
+#define ACTIVATION(name) \
+    UNARY(name, name##_of(x)) \
     KERNEL glu_##name(View result, View gate, View up) { \
         FOR_ELEMENT(result, index); \
         result[index] = name##_of(gate[index]) * up[index]; \
@@ -35,11 +35,11 @@ UNARY(erf, erff(x))
 UNARY(softplus, larger(x, 0) + log1pf(expf(-fabsf(x))))
 UNARY(detach, x)
 
-ACTIVATION(sigmoid, 1 / (1 + expf(-x)))
-ACTIVATION(relu, larger(x, 0))
-ACTIVATION(silu, x / (1 + expf(-x)))
-ACTIVATION(gelu, 0.5f * x * erfcf(-0.70710678f * x))
-ACTIVATION(gelu_tanh, x * sigmoid_of(2 * x * (GELU_LINEAR + GELU_CUBIC * x * x)))
+ACTIVATION(sigmoid)
+ACTIVATION(relu)
+ACTIVATION(silu)
+ACTIVATION(gelu)
+ACTIVATION(gelu_tanh)
 
 BINARY(add, a + b)
 BINARY(sub, a - b)

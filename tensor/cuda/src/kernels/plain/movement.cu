@@ -1,7 +1,7 @@
 // The ops that move elements. A thread makes one element of the result.
 
 // Integers keep their bits, and all else goes through a float.
-void move(const View& to, unsigned index, const View& from, Long position) {
+__forceinline__ void move(const View& to, unsigned index, const View& from, Long position) {
     if (to.type == I32 && from.type == I32) {
         to.integer(index) = reinterpret_cast<const int*>(from.data)[position];
         return;
@@ -13,11 +13,6 @@ void move(const View& to, unsigned index, const View& from, Long position) {
         to[index] = element;
     }
 }
-
-// Declares the index of the thread's element, and ends the threads that have none.
-#define FOR_ELEMENT(result, index) \
-    if (thread_index() >= result.size()) return; \
-    const unsigned index = thread_index()
 
 KERNEL copy(View result, View x) {
     FOR_ELEMENT(result, index);

@@ -1,0 +1,72 @@
+//! Finds a GPU, and what kernels must know of it.
+
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{self, CUdevice_attribute};
+use kvern_plan::Error;
+
+use super::explain;
+use crate::compiler::Compiler;
+
+const OLDEST_CAPABILITY: [i32; 2] = [7, 5];
+const OLDEST_DRIVER: i32 = 12;
+
+/// A GPU that can be used, with a compiler for it.
+#[derive(Clone, Debug, Hash)]
+pub struct Card {
+    pub(super) handle: sys::CUdevice,
+    pub(super) compiler: Compiler,
+    pub(super) can_map_memory: bool,
+    name: String,
+    driver: i32,
+    pub(crate) capability: [i32; 2],
+    pub(crate) multiprocessors: usize,
+    /// The most shared memory that a block may have.
+    pub(crate) shared_bytes: usize,
+}
+
+impl Card {
+    /// The first that the driver shows, or what is missing.
+    pub fn first() -> Result<Self, Error> {
+        use CUdevice_attribute::*;
+        // SAFETY: the driver's initialisers ask nothing of the caller. Without this check, cudarc would panic.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(Error::Device("NVIDIA's driver (libcuda) is missing".into()));
+        }
+        let unusable =
+            |cause: DriverError| Error::Device(format!("NVIDIA's driver offers no GPU: {}", explain(cause)));
+        let handle = result::init().and_then(|()| result::device::get(0)).map_err(unusable)?;
+        // SAFETY: the handle is the driver's own.
+        let attribute = |which| unsafe { result::device::get_attribute(handle, which) }.map_err(unusable);
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let (name, mut driver) = (result::device::get_name(handle).map_err(unusable)?, 0);
+        // SAFETY: the pointer is to an integer.
+        unsafe { sys::cuDriverGetVersion(&mut driver) }.result().map_err(unusable)?;
+        let compiler = match driver / 1000 {
+            _ if [major, minor] < OLDEST_CAPABILITY => {
+                Err(format!("{name} has compute capability {major}.{minor}, and 7.5 or more is needed"))
+            }
+            old @ ..OLDEST_DRIVER => {
+                Err(format!("NVIDIA's driver is for CUDA {old}, and {OLDEST_DRIVER} or later is needed"))
+            }
+            version => Compiler::find(version),
+        };
+        Ok(Self {
+            compiler: compiler.map_err(Error::Device)?,
+            can_map_memory: attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)? != 0,
+            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+            capability: [major, minor],
+            handle,
+            name,
+            driver,
+        })
+    }
+
+    /// Its name, and what it and its compiler are.
+    pub fn description(&self) -> String {
+        let [capability, compiler] =
+            [self.capability, self.compiler.version].map(|[a, b]| format!("{a}.{b}"));
+        format!("{}, compute capability {capability}, NVRTC {compiler}", self.name)
+    }
+}

@@ -1,0 +1,149 @@
+//! A started card, with the modules that have been loaded on it.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::CString;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{self, CUfunction_attribute::*};
+use kvern_base::bytes_in;
+use kvern_plan::Error;
+
+use super::{Card, failure};
+use crate::source::Module;
+use crate::tuning::Tuning;
+
+/// A card's primary context.
+pub struct Context {
+    pub card: Card,
+    pub tuning: Tuning,
+    handle: sys::CUcontext,
+    modules: Mutex<HashMap<Module, Loaded>>,
+    /// The most bytes that kvern may take, and those in all its buffers.
+    allowed: usize,
+    pub(super) held: AtomicUsize,
+}
+
+struct Loaded {
+    handle: sys::CUmodule,
+    kernels: HashMap<String, sys::CUfunction>,
+}
+
+// SAFETY: the driver is thread-safe, and each call first makes the context its thread's.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn start(card: &Card) -> Result<Arc<Self>, Error> {
+        let (allowed, tuning) =
+            (bytes_in("KVERN_GPU_MEMORY").map_err(Error::Device)?, Tuning::from_environment()?);
+        // SAFETY: the handle is the driver's own.
+        let handle =
+            unsafe { result::primary_ctx::retain(card.handle) }.map_err(|cause| failure("start", cause))?;
+        Ok(Arc::new(Self {
+            card: card.clone(),
+            tuning,
+            handle,
+            modules: Mutex::default(),
+            allowed,
+            held: 0.into(),
+        }))
+    }
+
+    pub fn free_bytes(&self) -> Result<usize, Error> {
+        Ok(self.call("measure its memory", result::mem_get_info)?.0.min(self.allowance()))
+    }
+
+    pub(super) fn allowance(&self) -> usize {
+        self.allowed.saturating_sub(self.held.load(Ordering::Relaxed))
+    }
+
+    /// Compiles those that are new, on every core, and loads all that can be.
+    pub fn load<'m>(&self, modules: impl IntoIterator<Item = &'m Module>) -> Result<(), Error> {
+        let new: HashSet<_> =
+            modules.into_iter().filter(|module| !self.modules().contains_key(module)).collect();
+        let workers = thread::available_parallelism().map_or(1, usize::from).min(new.len());
+        let queue = Mutex::new(new.into_iter());
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let work = || std::iter::from_fn(next).map(|module| self.load_one(module)).fold(Ok(()), Result::and);
+        thread::scope(|scope| {
+            let others: Vec<_> = (1..workers).map(|_| scope.spawn(work)).collect();
+            let own = work();
+            others
+                .into_iter()
+                .map(|other| other.join().expect("compiling does not panic"))
+                .fold(own, Result::and)
+        })
+    }
+
+    fn load_one(&self, module: &Module) -> Result<(), Error> {
+        let image = self.card.compiler.image(module, self.card.capability)?;
+        // SAFETY: the image is whole, and NVRTC's.
+        let handle =
+            self.call("load the kernels", || unsafe { result::module::load_data(image.as_ptr().cast()) })?;
+        let mut modules = self.modules();
+        if modules.entry(module.clone()).or_insert(Loaded { handle, kernels: HashMap::new() }).handle
+            != handle
+        {
+            // SAFETY: another thread was quicker, so nothing has seen this one.
+            _ = unsafe { result::module::unload(handle) };
+        }
+        Ok(())
+    }
+
+    /// A kernel, which lasts as long as the context.
+    pub(super) fn kernel(&self, module: &Module, name: &str) -> Result<sys::CUfunction, Error> {
+        if let Some(&kernel) = self.modules().get(module).and_then(|loaded| loaded.kernels.get(name)) {
+            return Ok(kernel);
+        }
+        self.load([module])?;
+        let handle = self.modules()[module].handle;
+        let settings = [
+            (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.shared_bytes),
+            (CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, self.tuning.carveout),
+        ];
+        // SAFETY: the module is loaded, and the kernel is its own.
+        let kernel = self.call(name, || unsafe {
+            let kernel = result::module::get_function(handle, CString::new(name).unwrap_or_default())?;
+            let mut settings = settings.into_iter().filter(|setting| setting.1 > 0);
+            settings.try_for_each(|(which, value)| {
+                sys::cuFuncSetAttribute(kernel, which, value as i32).result()
+            })?;
+            Ok(kernel)
+        })?;
+        self.modules().get_mut(module).expect("modules stay loaded").kernels.insert(name.into(), kernel);
+        Ok(kernel)
+    }
+
+    fn modules(&self) -> MutexGuard<'_, HashMap<Module, Loaded>> {
+        self.modules.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn call<T>(
+        &self,
+        purpose: &str,
+        call: impl FnOnce() -> Result<T, DriverError>,
+    ) -> Result<T, Error> {
+        self.enter().and_then(|()| call()).map_err(|cause| failure(purpose, cause))
+    }
+
+    pub(super) fn enter(&self) -> Result<(), DriverError> {
+        // SAFETY: the context is retained until this is dropped.
+        unsafe { result::ctx::set_current(self.handle) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: every stream holds the context, so none is left, and each waited for its work as it was dropped.
+        unsafe {
+            for loaded in self.modules().values() {
+                _ = self.enter().and_then(|()| result::module::unload(loaded.handle));
+            }
+            _ = result::primary_ctx::release(self.card.handle);
+        }
+    }
+}
