@@ -69,7 +69,8 @@ def write_recipe(shape: Shape, mix: str, output: Path) -> None:
             # Decoding reads one row of the embeddings, which come first, unless they also give the logits.
             "bytes_per_token": sum(sizes if shape.tied else sizes[1:]),
         }
-    np.savez_compressed(output, **arrays, **{kind.name: pool(kind) for kind in set(kinds)})
+    arrays |= {kind.name: pool(kind) for kind in set(kinds)}
+    np.savez_compressed(output, **arrays)
 
 
 def main(folder: Path) -> None:

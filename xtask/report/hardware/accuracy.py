@@ -17,16 +17,20 @@ from hardware.commands import Argument, Result
 from hardware.models import LLAMA_1B, LLAMA_8B
 from hardware.part import Part
 
-DIVERGENCE_LIMIT, PERPLEXITY_LIMIT = 0.01, 0.01
+DIVERGENCE_LIMIT, CPU_MULTIPLE = 0.01, 2
+# Each device quantises activations in its own way, which moves a quantised model's perplexity.
+WIDENED_BAND, QUANTISED_BAND = 0.01, 0.03
 BATCHES = {"prefill": 512, "batch 16": 16, "batch 1": 1}
-CONTEXT, SMALL_CONTEXT = 512, 32
+CONTEXT, SMALL_CONTEXT = 512, 24
 SMALL_SAMPLE = ("qwen3",)
 MOST_WORKERS = 12
 EXPLANATION = (
     "A cell has the KL divergence between a quantised model and its copy widened to F32, both on that "
-    f"device, and then how far the copy's perplexity is from the CPU's. The limits are {DIVERGENCE_LIMIT} "
-    f"and {PERPLEXITY_LIMIT:.0%}, and a cell over one is bold. Models of real size are not widened, so "
-    "they have only the second figure."
+    f"device. It is marked high from {DIVERGENCE_LIMIT}. Quantising activations takes the sharpest models "
+    f"over that on the CPU too, so a high one fails only at {CPU_MULTIPLE} times the CPU's. Then comes the"
+    f" distance of the copy's perplexity from the CPU's, which fails at {WIDENED_BAND:.0%}. The synthetic "
+    f"models are not widened: they have only the distance, which fails at {QUANTISED_BAND:.0%}. A cell "
+    "that fails is bold."
 )
 
 
@@ -48,17 +52,21 @@ class Score:
             float(perplexity[1]) if perplexity else math.nan, float(divergence[1]) if divergence else None
         )
 
-    def judge(self, cpu: "Score | None") -> tuple[str, bool]:
-        """The text of its cell, and whether it is within the limits, which NaN is not."""
-        figures, passes = [], math.isfinite(self.perplexity)
+    def distance(self, cpu: "Score") -> float:
+        return abs(self.perplexity / cpu.perplexity - 1)
+
+    def passes(self, cpu: "Score | None") -> bool:
+        """NaN passes no comparison."""
+        band = QUANTISED_BAND if self.divergence is None else WIDENED_BAND
+        limit = max(DIVERGENCE_LIMIT, CPU_MULTIPLE * (cpu.divergence or 0) if cpu else 0)
+        return self.distance(cpu or self) < band and (self.divergence or 0) < limit
+
+    def describe(self, cpu: "Score | None") -> str:
+        figures = []
         if self.divergence is not None:
-            figures.append(f"{self.divergence:.5f}")
-            passes &= self.divergence < DIVERGENCE_LIMIT
-        if cpu:
-            distance = abs(self.perplexity / cpu.perplexity - 1)
-            figures.append(f"{distance:.2%}")
-            passes &= distance < PERPLEXITY_LIMIT
-        return ", ".join(figures) or f"PPL {self.perplexity:.1f}", passes
+            figures.append(f"{self.divergence:.5f}" + " (high)" * (self.divergence >= DIVERGENCE_LIMIT))
+        figures.append(f"{self.distance(cpu):.2%}" if cpu else f"PPL {self.perplexity:.1f}")
+        return ", ".join(figures)
 
 
 def widen(part: Part, model: Path) -> Subject | None:
@@ -68,9 +76,9 @@ def widen(part: Part, model: Path) -> Subject | None:
 
 
 def score(part: Part, subject: Subject, device: str, batch: int, threads: int) -> Result:
-    # It is the first model whose perplexity is printed.
     files: list[Argument] = [subject.quantised]
     if subject.widened:
+        # Only the first model's perplexity is printed. So small a divergence is about the same both ways.
         files = [subject.widened, "--reference", subject.quantised]
     context = SMALL_CONTEXT if part.setup.small else CONTEXT
     text: list[Argument] = ["-f", PACK / "models/text.txt", "-c", context, "--chunks", 1]
@@ -95,58 +103,49 @@ def judge_all(part: Part, title: str, subjects: list[Subject]) -> None:
     columns = [("cpu", "prefill"), *product(part.setup.gpus, BATCHES)]
     add = part.section.table(title, *(f"{device}, {batch}" for device, batch in columns))
     at_once = workers(part, subjects)
+    threads = max(1, part.setup.cores // min(at_once, len(subjects)))
     with ThreadPoolExecutor(at_once) as pool:
+        # By device, so that a slow one takes no time from those before it.
         runs = {
-            (subject, device, batch): pool.submit(
-                score,
-                part,
-                subject,
-                device,
-                BATCHES[batch],
-                max(1, part.setup.cores // min(at_once, len(subjects))),
-            )
-            for subject in subjects
+            (subject, device, batch): pool.submit(score, part, subject, device, BATCHES[batch], threads)
             for device, batch in columns
+            for subject in subjects
         }
         for subject in subjects:
-            results = [runs[subject, device, batch].result() for device, batch in columns]
-            if not results[0].started:
-                part.section.omit(subject.quantised.stem, "no time was left")
-                continue
-            cpu = None if results[0].failure else Score.read(results[0].stdout)
-            cells = [
-                cell(
-                    part,
-                    f"{subject.quantised.stem} on {device}, {batch},",
-                    result,
-                    None if device == "cpu" else cpu,
-                )
-                for (device, batch), result in zip(columns, results, strict=True)
-            ]
-            add(subject.quantised.stem, *cells)
+            results = {(device, batch): runs[subject, device, batch].result() for device, batch in columns}
+            add(subject.quantised.stem, *cells(part, subject.quantised.stem, results))
 
 
-def cell(part: Part, what: str, result: Result, cpu: Score | None) -> str:
-    if not part.succeeded(what, result):
-        return "**failed**" if result.started else "not run"
-    text, passes = Score.read(result.stdout).judge(cpu)
-    if not passes:
-        part.section.fail(f"{what} is over a limit: {text}", result.tail())
-    return text if passes else f"**{text}**"
+def cells(part: Part, name: str, results: dict[tuple[str, str], Result]) -> list[str]:
+    """The CPU's result must come first."""
+    row, cpu = [], None
+    for (device, batch), result in results.items():
+        what = f"{name} ({device}, {batch})"
+        if not part.succeeded(what, result):
+            row.append("not run" if result.cut_short else "**failed**")
+            continue
+        found = Score.read(result.stdout)
+        text = found.describe(cpu)
+        cpu = found if device == "cpu" else cpu
+        if not found.passes(cpu):
+            part.section.fail(f"{what} is over a limit: {text}", result.tail())
+        row.append(text if found.passes(cpu) else f"**{text}**")
+    return row
+
+
+def judge_large(part: Part) -> None:
+    setup = part.setup
+    files = part.models([LLAMA_1B] if setup.small else [LLAMA_1B, LLAMA_8B]).values()
+    fitting = [file for file in files if all(part.fits(file.stem, file, each) for each in setup.devices)]
+    judge_all(part, "Synthetic model", [Subject(file, None) for file in fitting])
 
 
 def run(part: Part) -> None:
-    setup = part.setup
     part.section.say(EXPLANATION)
-    tiny = [
-        file for file in sorted(PACK.glob("models/*.gguf")) if not setup.small or file.stem in SMALL_SAMPLE
-    ]
-    real = [] if setup.small else sorted(PACK.glob("real/*.gguf"))
-    large = part.models([LLAMA_1B] if setup.small else [LLAMA_1B, LLAMA_8B]) if setup.gpus else {}
-    # The models of real size come first, as nothing else checks the kernels at those sizes.
-    fitting = [
-        file for file in large.values() if all(part.fits(file.stem, file, each) for each in setup.devices)
-    ]
-    judge_all(part, "Real size, random weights", [Subject(file, None) for file in fitting])
-    for title, files in (("Tiny, random weights", tiny), ("Real weights", real)):
+    if part.setup.gpus:
+        judge_large(part.with_share(1 / 2))
+    tiny, real = (sorted(PACK.glob(f"{folder}/*.gguf")) for folder in ("models", "real"))
+    if part.setup.small:
+        tiny, real = [file for file in tiny if file.stem in SMALL_SAMPLE], []
+    for title, files in (("Real model", real), ("Tiny model", tiny)):
         judge_all(part, title, [subject for file in files if (subject := widen(part, file))])

@@ -34,7 +34,9 @@ def run(part: Part) -> None:
         failed = [case for case in found if not case.passed]
         is_whole = not result.failure or " cases failed on " in result.stderr
         add(device, str(len(found) - len(failed)), str(len(failed)), "yes" if is_whole else "**no**")
-        part.succeeded(f"The check of {device}", result)
+        # Even when time was short, since the last case that ended points to a hang.
+        if result.failure:
+            section.fail(f"The check of {device} {result.failure}", result.tail())
         # After a fault on a card, every later case has the same error.
         by_error = defaultdict(list)
         for case in failed:

@@ -27,7 +27,9 @@ class Result:
     stderr: str = ""
     # How it ended, unless that was well.
     failure: str | None = None
-    started: bool = True
+    timed_out: bool = False
+    # It was given too little time for that to count against it.
+    cut_short: bool = False
 
     def tail(self, lines: int = 12) -> str:
         """The command, and the end of what it printed."""
@@ -39,7 +41,7 @@ def run(command: Sequence[Argument], seconds: float, variables: Mapping[str, str
     words, variables = [str(word) for word in command], variables or {}
     shown = shlex.join([*(f"{name}={value}" for name, value in variables.items()), *words])
     if seconds < 1 or _stopping.is_set():
-        return Result(shown, failure="had no time left", started=False)
+        return Result(shown, failure="had no time", timed_out=True, cut_short=True)
     # Files, since a grandchild could hold a pipe open.
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         try:
@@ -53,11 +55,14 @@ def run(command: Sequence[Argument], seconds: float, variables: Mapping[str, str
             )
         except OSError as error:
             return Result(shown, failure=f"could not start: {error.strerror}")
-        failure = _wait(process, seconds)
+        code = _wait(process, seconds)
         stdout.seek(0)
         stderr.seek(0)
         output, messages = (file.read().decode(errors="replace") for file in (stdout, stderr))
-    return Result(shown, output, messages, failure)
+    if code is None:
+        return Result(shown, output, messages, f"was stopped after {seconds:.0f} s", timed_out=True)
+    failure = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+    return Result(shown, output, messages, failure if code else None)
 
 
 def stop_all() -> None:
@@ -67,21 +72,19 @@ def stop_all() -> None:
         _kill(group)
 
 
-def _wait(process: subprocess.Popen[bytes], seconds: float) -> str | None:
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
+    """The exit status, or None if the time ran out."""
     _running.add(process.pid)
     try:
-        code = process.wait(seconds)
+        return process.wait(seconds)
     except subprocess.TimeoutExpired:
         _kill(process.pid)
         # One that is stuck in a driver may never end.
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(3)
-        return f"was stopped after {seconds:.0f} s"
+        return None
     finally:
         _running.discard(process.pid)
-    if code < 0:
-        return f"was killed by signal {-code}"
-    return f"exited with {code}" if code else None
 
 
 def _kill(group: int) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -118,7 +119,8 @@ class Report:
             text = "\n\n".join(["# kvern hardware report", self.summary(), *sections])
             self.file.write_text(self.anonymous(text) + "\n", encoding="utf-8")
             if news:
-                print(self.anonymous(news).encode("ascii", "replace").decode(), flush=True)
+                encoding = sys.stdout.encoding
+                print(self.anonymous(news).encode(encoding, "replace").decode(encoding), flush=True)
 
     def anonymous(self, text: str) -> str:
         for path in sorted(self.aliases, key=lambda path: len(path.parts), reverse=True):

@@ -53,9 +53,31 @@ def load(name: str, companion: str, newest: int) -> CDLL:
         raise MissingError(f"lib{name} was not found") from None
 
 
+def mma_depth(capability: int) -> int:
+    """Turing has no m16n8k16."""
+    return 16 if capability >= 80 else 8
+
+
+def compile_kernels(capability: int, newest: int) -> bytes:
+    nvrtc, program, size = load("nvrtc", "nvrtc-builtins", newest), c_void_p(), c_size_t()
+    source = Path(__file__).with_name("ceilings.cu").read_bytes()
+    call(nvrtc, "nvrtcCreateProgram", byref(program), source, b"ceilings.cu", 0, None, None)
+    options = [f"--gpu-architecture=sm_{capability}".encode(), f"-DDEPTH={mma_depth(capability)}".encode()]
+    if nvrtc.nvrtcCompileProgram(program, len(options), (c_char_p * len(options))(*options)):
+        call(nvrtc, "nvrtcGetProgramLogSize", program, byref(size))
+        log = ctypes.create_string_buffer(size.value)
+        call(nvrtc, "nvrtcGetProgramLog", program, log)
+        raise RuntimeError(f"NVRTC refused the kernels: {log.value.decode()}")
+    call(nvrtc, "nvrtcGetCUBINSize", program, byref(size))
+    image = ctypes.create_string_buffer(size.value)
+    call(nvrtc, "nvrtcGetCUBIN", program, image)
+    return image.raw
+
+
 class Card:
     def __init__(self, *, small: bool) -> None:
         self.small = small
+        # In kvern's order, so that both have the same driver.
         try:
             self.driver = CDLL("libcuda.so")
         except OSError:
@@ -69,8 +91,6 @@ class Card:
         self.cuda = version.value // 1000, version.value % 1000 // 10
         self.capability = 10 * self.attribute(CAPABILITY_MAJOR) + self.attribute(CAPABILITY_MINOR)
         self.multiprocessors = self.attribute(MULTIPROCESSOR_COUNT)
-        # Turing has no m16n8k16.
-        self.mma_depth = 16 if self.capability >= 80 else 8
 
     def attribute(self, which: int) -> int:
         value = c_int()
@@ -101,25 +121,10 @@ class Card:
             c_size_t(array.nbytes),
         )
 
-    def compile(self) -> ctypes.Array[ctypes.c_char]:
-        nvrtc, program, size = load("nvrtc", "nvrtc-builtins", self.cuda[0]), c_void_p(), c_size_t()
-        source = Path(__file__).with_name("ceilings.cu").read_bytes()
-        call(nvrtc, "nvrtcCreateProgram", byref(program), source, b"ceilings.cu", 0, None, None)
-        options = [f"--gpu-architecture=sm_{self.capability}".encode(), f"-DDEPTH={self.mma_depth}".encode()]
-        if nvrtc.nvrtcCompileProgram(program, len(options), (c_char_p * len(options))(*options)):
-            call(nvrtc, "nvrtcGetProgramLogSize", program, byref(size))
-            log = ctypes.create_string_buffer(size.value)
-            call(nvrtc, "nvrtcGetProgramLog", program, log)
-            raise RuntimeError(f"NVRTC refused the kernels: {log.value.decode()}")
-        call(nvrtc, "nvrtcGetCUBINSize", program, byref(size))
-        image = ctypes.create_string_buffer(size.value)
-        call(nvrtc, "nvrtcGetCUBIN", program, image)
-        return image
-
     def kernel(self, name: str, blocks: int, arguments: Sequence[c_uint64 | c_int]) -> Callable[[], None]:
         """The function that launches it."""
         module, function = c_void_p(), c_void_p()
-        call(self.driver, "cuModuleLoadData", byref(module), self.compile())
+        call(self.driver, "cuModuleLoadData", byref(module), compile_kernels(self.capability, self.cuda[0]))
         call(self.driver, "cuModuleGetFunction", byref(function), module, name.encode())
 
         def launch() -> None:
@@ -168,7 +173,7 @@ def mma(card: Card) -> float:
     blocks, turns = (1, 1) if card.small else (8 * card.multiprocessors, 4096)
     launch = card.kernel("multiply", blocks, [c_int(turns), card.allocate(4 * blocks * THREADS)])
     products = blocks * THREADS // 32 * turns * 8
-    return 2 * 16 * 8 * card.mma_depth * products / card.seconds(launch)
+    return 2 * 16 * 8 * mma_depth(card.capability) * products / card.seconds(launch)
 
 
 def cublas(card: Card) -> float:

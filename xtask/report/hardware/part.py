@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -103,19 +103,25 @@ class Part:
     section: Section
     deadline: float
 
+    def with_share(self, share: float) -> "Part":
+        """The same, with only this much of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=now + (self.deadline - now) * share)
+
     def attempt(
         self, command: Sequence[Argument], seconds: float, variables: Mapping[str, str] | None = None
     ) -> Result:
         """Run a command within the part's time. Its warnings go in the report."""
-        result = commands.run(command, min(seconds, self.deadline - time.monotonic()), variables)
+        allowed = min(seconds, self.deadline - time.monotonic())
+        result = commands.run(command, allowed, variables)
         for warning in re.findall(r"(?m)^warning: .*", result.stderr):
             self.section.warn(warning)
-        return result
+        return replace(result, cut_short=True) if result.timed_out and allowed < seconds / 2 else result
 
     def succeeded(self, what: str, result: Result) -> bool:
         """Also put a failure in the report."""
-        if not result.started:
-            self.section.omit(what, "no time was left")
+        if result.cut_short:
+            self.section.omit(what, "the time ran out")
         elif result.failure:
             self.section.fail(f"{what} {result.failure}", result.tail())
         return not result.failure

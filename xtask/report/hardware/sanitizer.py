@@ -19,7 +19,7 @@ SAMPLES = (
     ("paged_attention F16",),
     ("paged_attention Q8_0",),
     ("norm", "rope", "softmax", "glu"),
-    ("delta", "top_k", "conv1d"),
+    ("delta_rule", "causal_conv", "top_k", "route"),
 )
 FLAGS = ("--error-exitcode", "9", "--print-limit", "4", "--show-backtrace", "no")
 PREFIX = "========= "

@@ -2,8 +2,7 @@
 
 import json
 import sys
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hardware.models import LARGE, LLAMA_1B, LLAMA_8B, LLAMA_8B_Q8
 from hardware.part import NVIDIA_SCRIPT, Part, rounded
@@ -103,9 +102,9 @@ def run(part: Part) -> None:
         part.section.omit("the table", "no GPU is among the devices")
         return
     part.section.say(EXPLANATION)
-    ceilings = measure_ceilings(part) if any(map(setup.card_of, setup.gpus)) else unknown
-    for index, device in enumerate(setup.gpus):
+    on_nvidia = [device for device in setup.gpus if device == "cuda" or setup.card_of(device)]
+    ceilings = measure_ceilings(part) if on_nvidia else unknown
+    for device in setup.gpus:
         # A slow device must leave time for the next.
-        now, share = time.monotonic(), 1 if index == len(setup.gpus) - 1 else 2 / 3
-        turn = replace(part, deadline=now + (part.deadline - now) * share)
-        time_device(turn, device, ceilings if setup.card_of(device) else unknown)
+        turn = part if device == setup.gpus[-1] else part.with_share(2 / 3)
+        time_device(turn, device, ceilings if device in on_nvidia else unknown)

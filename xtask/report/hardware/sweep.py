@@ -108,7 +108,7 @@ def run(part: Part) -> None:
         if not setting or not setting.alternatives:
             continue
         if time.monotonic() + 1 > part.deadline:
-            section.omit(setting.name, "no time was left")
+            section.omit(setting.name, "the time ran out")
         else:
             lines[index] = rewrite(line, setting, sweep.tune(setting))
     section.say("\n".join(["The table, rewritten:\n", "```text", *lines, "```"]))
