@@ -15,8 +15,6 @@ use crate::source::Module;
 use crate::steps::{self, Family, Kernel, Lowerer};
 use crate::{Card, cache, trial};
 
-/// What rounding operands to half precision may cost a result, as a share of the largest.
-const HALF_PRECISION: f32 = 3e-3;
 /// Kernels count elements in 32 bits, but for those of weights and state that they read by rows.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
 
@@ -59,8 +57,7 @@ impl Backend for Cuda {
 
     fn rounding(&self, graph: &Graph) -> f32 {
         let plan = Lowerer::tuned(&self.0, graph, &HashSet::new()).plan(graph);
-        let rounds = plan.is_ok_and(|plan| plan.steps().iter().any(|step| step.kernel.rounds_to_halves()));
-        if rounds { HALF_PRECISION } else { 0.0 }
+        plan.iter().flat_map(Plan::steps).map(|step| step.kernel.rounding()).fold(0.0, f32::max)
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {

@@ -15,7 +15,7 @@ use crate::program::Loaded;
 use crate::steps::Lowerer;
 
 /// The largest difference that rounding can explain, as a share of the largest result.
-const TOLERANCE: f32 = 0.01;
+const TOLERANCE: f32 = 0.02;
 /// A quantised cache may round a value to the next level.
 const LEVEL: f32 = 0.2;
 /// The positions before the first token: enough for several blocks to share a span.

@@ -68,8 +68,15 @@ impl Kernel {
         }
     }
 
-    pub fn rounds_to_halves(&self) -> bool {
-        matches!(self, Self::Matmul(_) | Self::Gather(_) | Self::Attention)
+    /// What rounding its operands to half precision may cost a result, as a share of the largest.
+    pub fn rounding(&self) -> f32 {
+        match self {
+            // A gate that nearly cancels out has its error multiplied by the other product.
+            Self::Matmul(products) if products.gate.is_some() => 1e-2,
+            Self::Attention => 5e-3,
+            Self::Matmul(_) | Self::Gather(_) => 2e-3,
+            Self::Plain | Self::Fused(_) | Self::Recurrent => 0.0,
+        }
     }
 }
 

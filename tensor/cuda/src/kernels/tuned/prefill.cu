@@ -189,12 +189,12 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
         Tile<TYPE> present[STRIPS];
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++) present[strip] = next[strip];
-        if (index + 1 < end) load(index + 1, index + 1 + PREFETCH_LEAD);
         wait_for_copies<LEAD - 1>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
         publish_to_tensor_cores();
 #endif
         __syncthreads();
+        if (index + 1 < end) load(index + 1, index + 1 + PREFETCH_LEAD);
         copy(index + LEAD);
 #pragma unroll
         for (int step = 0; step < TILE_STEPS; step += 2) {

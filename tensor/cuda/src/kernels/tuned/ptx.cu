@@ -185,20 +185,20 @@ void pin(float& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" registers "}, " operands ", 1, 1, 1, 0;" \
                  : __VA_ARGS__ : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor))
 
-// wgmma.m64nNk16: as `mma` for each of OCTETS groups of 8 columns, by four warps at once, each with its own `a`.
+// wgmma.m64nNk16: as `mma` for each of GROUPS groups of 8 columns, by four warps at once, each with its own `a`.
 //
 // Each column of b is a 128-byte row of shared memory, from a multiple of 1024. Piece p of 16 bytes in row r lies at
 // piece `p ^ r % 8`. `b` is the first row's address plus 0, 32, 64 or 96, which picks 16 of a row's 64 halves.
-template <int OCTETS>
-void warpgroup_mma(float (&sums)[OCTETS][4], uint4 a, const void* b) {
+template <int GROUPS>
+void warpgroup_mma(float (&sums)[GROUPS][4], uint4 a, const void* b) {
     constexpr unsigned long long SWIZZLED = 1ull << 62, OCTET_STRIDE = (1024ull >> 4) << 32, UNUSED_STRIDE = 1 << 16;
     unsigned long long descriptor = SWIZZLED | OCTET_STRIDE | UNUSED_STRIDE | shared_address(b) >> 4;
-    if constexpr (OCTETS == 4) {
+    if constexpr (GROUPS == 4) {
         WGMMA(32, FIRST_16, "{%16, %17, %18, %19}, %20", SUMS_4(0));
-    } else if constexpr (OCTETS == 8) {
+    } else if constexpr (GROUPS == 8) {
         WGMMA(64, FIRST_32, "{%32, %33, %34, %35}, %36", SUMS_4(0), SUMS_4(4));
     } else {
-        static_assert(OCTETS == 16);
+        static_assert(GROUPS == 16);
         WGMMA(128, FIRST_64, "{%64, %65, %66, %67}, %68", SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12));
     }
 }
