@@ -96,7 +96,7 @@ impl Generation {
             let standing;
             (standing, outcome) =
                 transcript.follow(&tokens[tokens.len() - drafted..], rows, |transcript, logits| {
-                    let token = sampler.sample(logits, &transcript.tokens)?;
+                    let token = sampler.sample_row(logits, &transcript.tokens)?;
                     text += &transcript.accept(sampler.tokenizer(), token);
                     Ok(())
                 });

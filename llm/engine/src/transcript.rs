@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kvern_text::{Decoder, StopFilter, Tokenizer};
 
-use crate::Error;
+use crate::{Error, Logits, Row};
 
 /// Why an answer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,18 +109,20 @@ impl Transcript {
 
     /// Lets `extend` add a token from each row of logits, for as long as those are the tokens of `draft`, which led
     /// to the later rows. Returns how many of the draft's stand.
-    pub fn follow<'a>(
+    pub fn follow(
         &mut self,
         draft: &[u32],
-        rows: impl Iterator<Item = &'a [f32]>,
-        mut extend: impl FnMut(&mut Self, &[f32]) -> Result<(), Error>,
+        mut rows: Logits,
+        mut extend: impl FnMut(&mut Self, &mut Row) -> Result<(), Error>,
     ) -> (usize, Result<(), Error>) {
-        for (standing, logits) in rows.enumerate() {
-            let outcome = extend(self, logits);
+        let mut standing = 0;
+        while let Some(mut logits) = rows.next_row() {
+            let outcome = extend(self, &mut logits);
             if outcome.is_err() || self.stats.finish.is_some() || self.tokens.last() != draft.get(standing) {
                 return (standing, outcome);
             }
             self.stats.accepted += 1;
+            standing += 1;
         }
         (0, Ok(()))
     }

@@ -97,7 +97,7 @@ impl Runner<'_> {
             engine.feed(sequence, prompt)?;
         }
         for step in feeds.chunks(sequences.len().max(1)).flat_map(|round| round.chunks(chunk)) {
-            drop(engine.step(step)?);
+            engine.verify(step, |_, _| 0)?;
         }
         Ok(started.elapsed().as_secs_f64())
     }

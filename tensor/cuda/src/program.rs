@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Origin, ValueId};
-use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_written};
+use kvern_plan::{Diagnostics, Error, Input, Plan, Program, Shortlist, check_written};
 
-use crate::driver::{Buffer, Context, Recording, Stream};
+use crate::driver::{Context, Recording, Stream};
 use crate::memory::{Memory, NO_FAULT};
 use crate::source::Module;
 use crate::steps::{self, Kernel, Lowerer, Run};
-use crate::transfers::Bundle;
+use crate::transfers::{Inputs, Outputs};
 
 /// How many sets of counts are remembered.
 const REMEMBERED: usize = 64;
+/// A shorter row is sent sooner than it is searched.
+const LONG_ROW: usize = 4096;
 
 pub struct Loaded {
     pub plan: Plan<Kernel>,
@@ -22,9 +24,8 @@ pub struct Loaded {
     recent: VecDeque<(Vec<usize>, Option<Recording>)>,
     stream: Arc<Stream>,
     pub memory: Memory,
-    inputs: Bundle,
-    given: Buffer,
-    outputs: Bundle,
+    inputs: Inputs,
+    outputs: Outputs,
     /// Whether any kernel takes indices that the session cannot check.
     may_fault: bool,
     /// The state that was last read.
@@ -52,18 +53,14 @@ impl Loaded {
     ) -> Result<Self, Error> {
         context.load(&modules(context, lowerer, &plan))?;
         let (graph, stream) = (plan.graph(), Stream::new(context)?);
-        let mut inputs = Bundle::new(&stream, graph.inputs());
-        let outputs =
-            graph.outputs().iter().map(|&(_, id)| id).filter(|&id| graph[id].origin == Origin::Computed);
         let mut picks = graph.nodes().iter().filter_map(|node| node.picks());
         Ok(Self {
             memory: Memory::new(&stream, &plan, &lowerer.packed, weights)?,
-            given: Buffer::zeros(&stream, "inputs", inputs.max_bytes(graph))?,
-            outputs: Bundle::new(&stream, outputs),
+            inputs: Inputs::new(&stream, graph)?,
+            outputs: Outputs::new(&stream)?,
             may_fault: picks.any(|(view, _)| graph[view.value].origin != Origin::Input),
             recent: VecDeque::new(),
             words: Vec::new(),
-            inputs,
             stream,
             plan,
         })
@@ -74,7 +71,7 @@ impl Loaded {
         self.memory.grow(self.plan.graph(), inputs, || self.recent.clear())
     }
 
-    /// Runs every step, with `watch` in charge if there is one, and fetches the outputs.
+    /// Starts every step, with `watch` in charge if there is one.
     pub fn run(
         &mut self,
         counts: &[usize],
@@ -82,26 +79,13 @@ impl Loaded {
         watch: Option<&mut Diagnostics>,
     ) -> Result<(), Error> {
         self.grow(inputs)?;
-        let queued = self.queue_run(counts, inputs, watch);
-        // Even after a failure, copies must end before their memory is used again.
-        let finished = self.finish(counts);
-        queued.and(finished)
-    }
-
-    fn queue_run(
-        &mut self,
-        counts: &[usize],
-        inputs: &[Input],
-        watch: Option<&mut Diagnostics>,
-    ) -> Result<(), Error> {
-        // SAFETY: `run` waits for the stream.
-        unsafe { self.inputs.start_upload(self.plan.graph(), counts, inputs, &self.given) }?;
+        self.outputs.forget();
+        self.inputs.upload(inputs)?;
         match watch {
-            Some(diagnostics) => self.step_through(counts, diagnostics)?,
-            None => self.replay(counts)?,
+            Some(diagnostics) => self.step_through(counts, diagnostics),
+            None if self.may_fault => self.replay(counts).and_then(|()| self.finish(counts)),
+            None => self.replay(counts),
         }
-        // SAFETY: as above.
-        unsafe { self.outputs.start_download(self.plan.graph(), counts, |id| self.memory.of(&self.plan, id)) }
     }
 
     /// Queues all the steps: one by one the first time that these counts come, and later as one recording.
@@ -151,17 +135,14 @@ impl Loaded {
     }
 
     fn address(&self, value: ValueId) -> u64 {
-        let (buffer, offset) = match self.inputs.place(value) {
-            Some(place) => (&self.given, place.start * size_of::<f32>()),
-            None => self.memory.of(&self.plan, value),
-        };
+        let (buffer, offset) = self.inputs.of(value).unwrap_or_else(|| self.memory.of(&self.plan, value));
         buffer.address + offset as u64
     }
 
     /// Waits for the device, and fails if a kernel has met a stray index.
     fn finish(&self, counts: &[usize]) -> Result<(), Error> {
         let mut fault = [NO_FAULT];
-        if self.may_fault { self.memory.fault.read(0, &mut fault) } else { self.stream.wait() }?;
+        self.memory.fault.read(0, &mut fault)?;
         let Some(node) = self.graph().nodes().get(fault[0] as usize) else { return Ok(()) };
         self.memory.fault.write(0, &NO_FAULT.to_le_bytes())?;
         Err(Error::stray_index(node, counts))
@@ -190,15 +171,25 @@ impl Program for Loaded {
     }
 
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        for bundle in [&mut self.outputs, &mut self.inputs] {
-            if let Some(place) = bundle.place(value) {
-                return bundle.words(place.start..place.start + len);
-            }
+        let (buffer, offset) = self.inputs.of(value).unwrap_or_else(|| self.memory.of(&self.plan, value));
+        if self.plan.graph()[value].state_kind().is_none() {
+            return self.outputs.whole(value, (buffer, offset), len);
         }
-        let (buffer, offset) = self.memory.of(&self.plan, value);
+        self.words = self.download(value, len)?;
         // Slots that no run has reached are zeros.
-        self.words = vec![0.0; len];
-        buffer.read(offset, &mut self.words[..len.min((buffer.bytes - offset) / size_of::<f32>())])?;
+        self.words.resize(len, 0.0);
         Ok(&self.words)
+    }
+
+    fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
+        let output = &self.plan.graph()[value];
+        let row_len = output
+            .shape
+            .columns()
+            .constant()
+            .filter(|&len| len >= LONG_ROW && output.origin == Origin::Computed);
+        row_len
+            .map(|len| self.outputs.shortlists(value, self.memory.of(&self.plan, value), rows, len))
+            .transpose()
     }
 }

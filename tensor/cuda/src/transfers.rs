@@ -1,79 +1,134 @@
-//! A run's inputs and outputs on their way through page-locked memory, with one copy for all the inputs.
+//! A run's inputs and outputs on their way through page-locked memory.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::cast_slice;
 use kvern_graph::{Graph, ValueId};
-use kvern_plan::{Error, Input};
+use kvern_plan::{Error, Input, Shortlist};
 
 use crate::driver::{Buffer, Pinned, Stream};
+use crate::launch::Launch;
 use crate::memory::ALIGNMENT;
+use crate::source::Module;
 
-/// Values side by side, each with only the words that a run's counts give it.
-pub struct Bundle {
+const WORD: usize = size_of::<f32>();
+
+/// They lie side by side, each with only the words that a run's counts give it, so that one copy takes them all.
+pub struct Inputs {
+    stream: Arc<Stream>,
     host: Pinned,
+    device: Buffer,
     places: Vec<(ValueId, Range<usize>)>,
 }
 
-impl Bundle {
-    pub fn new(stream: &Arc<Stream>, values: impl Iterator<Item = ValueId>) -> Self {
-        Self { host: Pinned::empty(stream), places: values.map(|id| (id, 0..0)).collect() }
+impl Inputs {
+    pub fn new(stream: &Arc<Stream>, graph: &Graph) -> Result<Self, Error> {
+        let bytes = graph.inputs().map(|id| graph[id].max_bytes().next_multiple_of(ALIGNMENT)).sum();
+        let (device, places) =
+            (Buffer::zeros(stream, "inputs", bytes)?, graph.inputs().map(|id| (id, 0..0)).collect());
+        Ok(Self { stream: stream.clone(), host: Pinned::empty(stream), device, places })
     }
 
-    /// Gives each value its words, and returns how many those are in all.
-    fn arrange(&mut self, len: impl Fn(ValueId) -> usize) -> usize {
-        self.places.iter_mut().fold(0, |start, (id, place)| {
-            *place = start..start + len(*id);
-            place.end.next_multiple_of(ALIGNMENT / size_of::<f32>())
-        })
-    }
-
-    pub fn place(&self, value: ValueId) -> Option<Range<usize>> {
-        self.places.iter().find(|place| place.0 == value).map(|place| place.1.clone())
-    }
-
-    /// What the latest run left at a place.
-    pub fn words(&mut self, place: Range<usize>) -> Result<&[f32], Error> {
-        Ok(&self.host.words(place.end)?[place])
-    }
-
-    pub fn max_bytes(&mut self, graph: &Graph) -> usize {
-        self.arrange(|id| graph[id].shape.max_len()) * size_of::<f32>()
-    }
-
-    /// # Safety
-    /// The stream is waited for before this is next used.
-    pub unsafe fn start_upload(
-        &mut self,
-        graph: &Graph,
-        counts: &[usize],
-        inputs: &[Input],
-        to: &Buffer,
-    ) -> Result<(), Error> {
-        let len = self.arrange(|id| graph[id].shape.len_at(counts));
+    /// Waits for the run before, and starts the copy.
+    pub fn upload(&mut self, inputs: &[Input]) -> Result<(), Error> {
+        self.stream.wait()?;
+        let len = self.places.iter_mut().zip(inputs).fold(0, |start, ((_, place), input)| {
+            *place = start..start + input.words().len();
+            place.end.next_multiple_of(ALIGNMENT / WORD)
+        });
         let words = self.host.words(len)?;
         self.places
             .iter()
             .zip(inputs)
             .for_each(|((_, place), input)| words[place.clone()].copy_from_slice(input.words()));
-        // SAFETY: the words outlive the copy, as they wait for it when dropped, and the caller leaves them alone.
-        unsafe { to.start_writing(0, words) }
+        // SAFETY: only this changes the words, after its wait, and they wait too before they are freed.
+        unsafe { self.device.start_writing(0, words) }
     }
 
-    /// # Safety
-    /// The stream is waited for before this is next used.
-    pub unsafe fn start_download<'b>(
-        &mut self,
-        graph: &Graph,
-        counts: &[usize],
-        source: impl Fn(ValueId) -> (&'b Buffer, usize),
-    ) -> Result<(), Error> {
-        let len = self.arrange(|id| graph[id].shape.len_at(counts));
-        let words = self.host.words(len)?;
-        self.places.iter().filter(|(_, place)| !place.is_empty()).try_for_each(|(id, place)| {
-            let (buffer, offset) = source(*id);
-            // SAFETY: as above.
-            unsafe { buffer.start_reading(offset, &mut words[place.clone()]) }
+    /// Where a value lies in the latest run, if it is an input.
+    pub fn of(&self, value: ValueId) -> Option<(&Buffer, usize)> {
+        self.places.iter().find(|place| place.0 == value).map(|place| (&self.device, place.1.start * WORD))
+    }
+}
+
+/// What has been read back since the latest run, so that nothing is copied twice.
+pub struct Outputs {
+    stream: Arc<Stream>,
+    /// Each with how many of its words are those of that run.
+    copies: HashMap<(ValueId, Form), (Pinned, Option<usize>)>,
+    lists: Buffer,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Form {
+    Whole,
+    Shortlists,
+}
+
+impl Outputs {
+    pub fn new(stream: &Arc<Stream>) -> Result<Self, Error> {
+        Ok(Self {
+            stream: stream.clone(),
+            copies: HashMap::new(),
+            lists: Buffer::zeros(stream, "shortlists", 0)?,
         })
     }
+
+    pub fn forget(&mut self) {
+        self.copies.values_mut().for_each(|copy| copy.1 = None);
+    }
+
+    /// The first `len` words of a value that lies at a place.
+    pub fn whole(
+        &mut self,
+        value: ValueId,
+        (buffer, offset): (&Buffer, usize),
+        len: usize,
+    ) -> Result<&[f32], Error> {
+        let copy =
+            self.copies.entry((value, Form::Whole)).or_insert_with(|| (Pinned::empty(&self.stream), None));
+        fetch(copy, len, |words| buffer.read(offset, words))
+    }
+
+    pub fn shortlists(
+        &mut self,
+        value: ValueId,
+        (buffer, offset): (&Buffer, usize),
+        rows: usize,
+        row_len: usize,
+    ) -> Result<&[Shortlist], Error> {
+        assert!(offset + rows * row_len * WORD <= buffer.bytes, "the rows lie within their buffer");
+        let copy = self
+            .copies
+            .entry((value, Form::Shortlists))
+            .or_insert_with(|| (Pinned::empty(&self.stream), None));
+        let words = fetch(copy, rows * size_of::<Shortlist>() / WORD, |words| {
+            self.lists.grow("shortlists", size_of_val(words))?;
+            let module = Module::tuned(&["tuned/shortlist"])
+                .define("LEAST", Shortlist::LEAST)
+                .define("MOST", Shortlist::MOST);
+            let launch =
+                Launch::tuned(module, "shortlist", [rows, 1, 1], 32).sharing(2048).with(self.lists.address);
+            // SAFETY: these are the kernel's arguments, and both buffers hold so many rows.
+            unsafe { self.stream.launch(launch.with(buffer.address + offset as u64).with(row_len as i32)) }?;
+            self.lists.read(0, words)
+        });
+        words.map(cast_slice)
+    }
+}
+
+fn fetch(
+    (host, held): &mut (Pinned, Option<usize>),
+    len: usize,
+    read: impl FnOnce(&mut [f32]) -> Result<(), Error>,
+) -> Result<&[f32], Error> {
+    let words = host.words(len)?;
+    if *held != Some(len) {
+        *held = None;
+        read(words)?;
+        *held = Some(len);
+    }
+    Ok(words)
 }

@@ -8,7 +8,7 @@ use kvern_base::log;
 use kvern_base::testing::in_child;
 use kvern_devices::DeviceOptions;
 use kvern_graph::{Builder, Slot};
-use kvern_plan::{Error, Input, Session};
+use kvern_plan::{Error, Input, Session, Shortlist};
 use kvern_quant::DType;
 
 fn device() -> String {
@@ -130,4 +130,28 @@ fn with_a_callback_nothing_reaches_the_terminal() {
         assert!(text.contains(STEPS) && text.contains(&format!("{} runs on", device())), "{text}");
     });
     assert_eq!(stderr, "");
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_shortlist_holds_the_highest_of_its_row() {
+    const LEN: usize = 20_011;
+    let mut session = load(|g| g.output("y", g.input("x", DType::F32, (g.count("rows", 5), LEN)) * 2.0));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rows = [(); 4].map(|()| Vec::from_iter((0..LEN).map(|_| rng.f32() - 2.0)));
+    rows[1][LEN - 1] = f32::NEG_INFINITY;
+    rows[2].fill(1.0);
+    rows[3][77] = f32::NAN;
+    session.submit(&[4], &[Input::F32(&rows.concat())]).unwrap();
+    let Some(lists) = session.shortlists("y").unwrap() else {
+        return assert_ne!(device(), "cuda", "it has a kernel for them");
+    };
+    assert_eq!(Vec::from_iter(lists.iter().map(Shortlist::is_finite)), [true, false, true, false]);
+    assert_eq!(lists[2].entries(), None, "too many are tied");
+    let mut found: Vec<_> =
+        lists[0].entries().unwrap().iter().map(|entry| (entry.value, entry.position)).collect();
+    let mut all: Vec<_> = rows[0].iter().map(|x| 2.0 * x).zip(0..).collect();
+    [&mut found, &mut all].iter_mut().for_each(|list| list.sort_by(|a, b| b.partial_cmp(a).unwrap()));
+    assert!(found.len() >= Shortlist::LEAST);
+    assert_eq!(found, all[..found.len()]);
 }

@@ -3,7 +3,7 @@
 use kvern_files::{StoredTensor, TensorSource};
 use kvern_graph::{Graph, Node, Shape, StateKind, Value, ValueId};
 
-use crate::{Diagnostics, Error};
+use crate::{Diagnostics, Error, Shortlist};
 
 /// A device. Use it through a [`Session`](crate::Session), which checks every call first.
 pub trait Backend: Send + Sync {
@@ -38,6 +38,12 @@ pub trait Program: Send {
     /// Waits for the latest run, and returns the first `len` elements of an output, a parameter or a variable.
     /// Indices keep their bits.
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error>;
+
+    /// Waits for the latest run, and returns a list for each of the first `rows` rows of an `F32` output, if that is
+    /// cheaper than reading them.
+    fn shortlists(&mut self, _value: ValueId, _rows: usize) -> Result<Option<&[Shortlist]>, Error> {
+        Ok(None)
+    }
 }
 
 /// The elements of one input for one run, in row-major order.

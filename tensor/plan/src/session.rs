@@ -5,7 +5,7 @@ use kvern_graph::{Graph, StateKind, ValueId};
 use kvern_quant::DType;
 
 use crate::indices::IndexChecks;
-use crate::{Backend, Diagnostics, Error, Input, Program};
+use crate::{Backend, Diagnostics, Error, Input, Program, Shortlist};
 
 /// A graph loaded on a device. Its state lasts from run to run, and a run allocates nothing.
 pub struct Session {
@@ -76,12 +76,25 @@ impl Session {
         self.program.read(id, graph[id].shape.max_len())
     }
 
-    /// As [`Program::read`].
-    pub(crate) fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.program.read(value, len)
+    /// Waits for the latest run and returns the highest elements of each row of an `F32` output, if its device can find
+    /// those faster than it can send the rows.
+    pub fn shortlists(&mut self, name: &str) -> Result<Option<&[Shortlist]>, Error> {
+        let id = self.find_output(name, DType::F32)?;
+        let shape = &self.graph[id].shape;
+        let rows = shape.len_at(&self.counts).checked_div(shape.columns().at(&self.counts));
+        self.program.shortlists(id, rows.unwrap_or(0))
+    }
+
+    pub(crate) fn program(&mut self) -> &mut dyn Program {
+        &mut *self.program
     }
 
     fn read_output(&mut self, name: &str, wanted: DType) -> Result<&[f32], Error> {
+        let id = self.find_output(name, wanted)?;
+        self.program.read(id, self.graph[id].shape.len_at(&self.counts))
+    }
+
+    fn find_output(&self, name: &str, wanted: DType) -> Result<ValueId, Error> {
         let found = self.graph.outputs().iter().find(|(known, _)| known == name);
         let &(_, id) = found.ok_or_else(|| Error::Call(format!("the graph has no output {name}")))?;
         let value = &self.graph[id];
@@ -91,7 +104,7 @@ impl Session {
         if !self.has_results {
             return Err(Error::Call("nothing has run yet, or the latest run failed".into()));
         }
-        self.program.read(id, value.shape.len_at(&self.counts))
+        Ok(id)
     }
 
     fn check_sizes(&self, counts: &[usize], inputs: &[Input]) -> Result<(), String> {

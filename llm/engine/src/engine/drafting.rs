@@ -1,10 +1,8 @@
 //! Drafts for a sequence, and the step that keeps only those that prove right.
 
-use std::slice::ChunksExact;
-
 use super::{Engine, SequenceId};
 use crate::drafts::Room;
-use crate::{Error, Feed, Speculation};
+use crate::{Error, Feed, Logits, Speculation};
 
 impl Engine {
     /// Has answers drafted from now on, within [`Options::drafts`](crate::Options::drafts).
@@ -38,8 +36,8 @@ impl Engine {
     pub fn verify(
         &mut self,
         feeds: &[Feed],
-        mut judge: impl FnMut(usize, ChunksExact<f32>) -> usize,
+        mut judge: impl FnMut(usize, Logits) -> usize,
     ) -> Result<(), Error> {
-        self.run_judged(feeds, &mut judge).map(drop)
+        self.run_judged(feeds, &mut judge)
     }
 }

@@ -13,6 +13,7 @@ use kvern_plan::{Backend, Diagnostics, Session};
 use crate::batch::{Batch, Feed, Placement, Rows};
 use crate::drafts::Drafter;
 use crate::error::check_range;
+use crate::logits::{self, Logits};
 use crate::pages::{PAGE_LEN, PagePool, Table};
 use crate::replay::Replay;
 use crate::trail::{Checkpoints, Trail, TrailPool, TrailSizes};
@@ -176,14 +177,15 @@ impl Engine {
     }
 
     fn run(&mut self, feeds: &[Feed]) -> Result<&[f32], Error> {
-        self.run_judged(feeds, &mut |number, _| feeds[number].drafted())
+        self.run_judged(feeds, &mut |number, _| feeds[number].drafted())?;
+        Ok(self.session.output("logits")?)
     }
 
     fn run_judged(
         &mut self,
         feeds: &[Feed],
-        judge: &mut dyn FnMut(usize, ChunksExact<f32>) -> usize,
-    ) -> Result<&[f32], Error> {
+        judge: &mut dyn FnMut(usize, Logits) -> usize,
+    ) -> Result<(), Error> {
         self.check_batch(feeds)?;
         self.batch.clear();
         for feed in feeds {
@@ -207,14 +209,16 @@ impl Engine {
         }
         let mut start = 0;
         for (number, feed) in feeds.iter().enumerate() {
-            let len = feed.output_rows().len() * self.row_len;
-            let standing =
-                judge(number, self.session.output("logits")?[start..][..len].chunks_exact(self.row_len));
+            let len = feed.output_rows().len();
+            let standing = judge(
+                number,
+                Logits { session: &mut self.session, row_len: self.row_len, rows: start..start + len },
+            );
             let rejected = feed.drafted().saturating_sub(standing);
             self.append(feed.sequence, &feed.tokens[..feed.tokens.len() - rejected]);
             start += len;
         }
-        Ok(self.session.output("logits")?)
+        Ok(())
     }
 
     /// Adds the tokens of a step that stand, and frees what it took for any others.
@@ -234,8 +238,7 @@ impl Engine {
     /// Runs the batch, and returns whether its logits are finite.
     fn compute(&mut self) -> Result<bool, kvern_plan::Error> {
         self.batch.submit(&mut self.session)?;
-        // With no early exit, this compiles to vector code.
-        Ok(self.session.output("logits")?.iter().fold(true, |finite, logit| finite & logit.is_finite()))
+        logits::are_finite(&mut self.session)
     }
 
     fn first_fault(&mut self, feeds: &[Feed]) -> Option<FirstFault> {

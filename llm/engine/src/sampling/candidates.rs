@@ -4,6 +4,8 @@
 
 use std::cmp::Ordering;
 
+use kvern_plan::Entry;
+
 use crate::Error;
 
 #[derive(Clone, Copy)]
@@ -45,6 +47,21 @@ impl Candidates {
             self.keep_best(k);
         }
         !self.0.is_empty()
+    }
+
+    /// As [`top_k`](Self::top_k), from at least `k` of the highest logits.
+    pub fn top_k_of(&mut self, highest: &[Entry], k: usize) {
+        self.0.clear();
+        self.0.extend(highest.iter().map(|entry| Candidate {
+            token: entry.position,
+            logit: entry.value,
+            probability: 0.0,
+        }));
+        self.keep_best(k);
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().map(|candidate| candidate.token)
     }
 
     /// Puts the likeliest first.
@@ -160,7 +177,7 @@ mod tests {
     use super::*;
 
     fn tokens(candidates: &Candidates) -> Vec<u32> {
-        let mut tokens: Vec<u32> = candidates.0.iter().map(|c| c.token).collect();
+        let mut tokens: Vec<u32> = candidates.tokens().collect();
         tokens.sort_unstable();
         tokens
     }

@@ -2,13 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use super::FEW_CANDIDATES;
 use super::candidates::Candidates;
 use crate::{Constraint, Error};
 
-/// The highest top-k for which single tokens are tried before a mask is computed.
-const MAX_TRIED: usize = 100;
-
-/// How long they are tried for. Only a mask can be stopped when it takes too long.
+/// How long single tokens are tried for, before a mask is computed. Only a mask can be stopped when it takes too long.
 const MAX_TRYING: Duration = Duration::from_millis(20);
 
 pub(super) struct Constrained {
@@ -31,7 +29,7 @@ impl Constrained {
     ) -> Result<bool, Error> {
         let Self { constraint, masked } = self;
         // Where text is nearly free, a mask is at its dearest, and the best few tokens hold the same k.
-        if k <= MAX_TRIED && !constraint.needs_mask() && candidates.top_k(logits, 2 * k + 8) {
+        if k <= FEW_CANDIDATES && !constraint.needs_mask() && candidates.top_k(logits, 2 * k + 8) {
             let started = Instant::now();
             let allows = |token| Ok(started.elapsed() < MAX_TRYING && constraint.allows(token)?);
             if candidates.keep_allowed(k, allows)? {
@@ -47,10 +45,6 @@ impl Constrained {
             }
         });
         if candidates.top_k(masked, k) {
-            // The same tokens in the same order, so that a seed gives the same text whichever way was taken.
-            if k <= MAX_TRIED {
-                candidates.sort();
-            }
             return Ok(true);
         }
         // A finished grammar ends the answer, even under `ignore_eos`.

@@ -9,12 +9,16 @@ use std::hash::{BuildHasher, RandomState};
 use kvern_base::log;
 use kvern_files::{KeyError, Metadata};
 use kvern_models::Model;
+use kvern_plan::Entry;
 use kvern_text::Tokenizer;
 
-use crate::{Constraint, Error};
+use crate::{Constraint, Error, Row};
 use candidates::Candidates;
 use constrained::Constrained;
 pub use repetition::{Dry, Penalties};
+
+/// The highest top-k for which candidates may be found without a look at every token.
+const FEW_CANDIDATES: usize = 100;
 
 /// How tokens are chosen. The steps apply in the order of the fields, and mean what they do in llama.cpp.
 #[derive(Clone, Debug, PartialEq)]
@@ -137,33 +141,94 @@ impl<'t> Sampler<'t> {
     }
 
     /// Chooses the token to follow `history`, given the finite `logits` of its last token.
-    pub fn sample<'a>(&'a mut self, mut logits: &'a [f32], history: &[u32]) -> Result<u32, Error> {
-        let Self { sampling, tokenizer, rng, adjusted, scratch, candidates, constrained } = self;
-        let unbiased = logits;
-        // A row can take 1 MiB, so it is copied only to be changed.
-        if !sampling.logit_bias.is_empty() || sampling.penalties.is_on() || sampling.dry.is_on() {
-            logits.clone_into(adjusted);
-            for &(token, bias) in &sampling.logit_bias {
-                adjusted[token as usize] = (adjusted[token as usize] + bias.min(f32::MAX)).min(f32::MAX);
-            }
-            sampling.penalties.apply(adjusted, history, scratch);
-            sampling.dry.apply(adjusted, history, |token| tokenizer.token_bytes(token), scratch);
-            logits = adjusted;
-        }
+    pub fn sample(&mut self, logits: &[f32], history: &[u32]) -> Result<u32, Error> {
+        let (top_k, excludes_top) = self.begin();
+        self.gather(logits, history, top_k)?;
+        self.choose(top_k, excludes_top)
+    }
 
-        let excludes_top = rng.f32() < sampling.xtc_probability;
-        let takes_likeliest = sampling.temperature <= 0.0 && sampling.typical >= 1.0 && !excludes_top;
-        let top_k = match sampling.top_k {
+    /// The same token, but from the highest logits alone wherever those settle it.
+    pub(crate) fn sample_row(&mut self, row: &mut Row, history: &[u32]) -> Result<u32, Error> {
+        let ((top_k, excludes_top), vocabulary) = (self.begin(), row.len);
+        if !row.highest()?.is_some_and(|highest| self.gather_highest(highest, vocabulary, history, top_k)) {
+            self.gather(row.whole()?, history, top_k)?;
+        }
+        self.choose(top_k, excludes_top)
+    }
+
+    /// How many candidates this token has, and whether the top choices are excluded.
+    fn begin(&mut self) -> (usize, bool) {
+        let Sampling { xtc_probability, temperature, typical, top_k, .. } = self.sampling;
+        let excludes_top = self.rng.f32() < xtc_probability;
+        let takes_likeliest = temperature <= 0.0 && typical >= 1.0 && !excludes_top;
+        let top_k = match top_k {
             _ if takes_likeliest => 1,
             0 => usize::MAX,
             top_k => top_k,
         };
-        let any_left = match constrained {
-            Some(constrained) => constrained.top_k(candidates, logits, unbiased, top_k)?,
-            None => candidates.top_k(logits, top_k),
+        (top_k, excludes_top)
+    }
+
+    fn adjusts(&self) -> bool {
+        !self.sampling.logit_bias.is_empty() || self.sampling.penalties.is_on() || self.sampling.dry.is_on()
+    }
+
+    /// Applies the bias and the penalties to the copy of the logits.
+    fn adjust(&mut self, history: &[u32]) {
+        let Self { sampling, tokenizer, adjusted, scratch, .. } = self;
+        for &(token, bias) in &sampling.logit_bias {
+            adjusted[token as usize] = (adjusted[token as usize] + bias.min(f32::MAX)).min(f32::MAX);
+        }
+        sampling.penalties.apply(adjusted, history, scratch);
+        sampling.dry.apply(adjusted, history, |token| tokenizer.token_bytes(token), scratch);
+    }
+
+    fn gather(&mut self, unbiased: &[f32], history: &[u32], top_k: usize) -> Result<(), Error> {
+        // A row can take 1 MiB, so it is copied only to be changed.
+        let logits = if self.adjusts() {
+            unbiased.clone_into(&mut self.adjusted);
+            self.adjust(history);
+            &self.adjusted
+        } else {
+            unbiased
         };
-        if !any_left {
-            return Err(Error::NothingToSample);
+        let any_left = match &mut self.constrained {
+            Some(constrained) => constrained.top_k(&mut self.candidates, logits, unbiased, top_k)?,
+            None => self.candidates.top_k(logits, top_k),
+        };
+        if any_left { Ok(()) } else { Err(Error::NothingToSample) }
+    }
+
+    /// False if a token that is not listed might be a candidate.
+    fn gather_highest(
+        &mut self,
+        highest: &[Entry],
+        vocabulary: usize,
+        history: &[u32],
+        top_k: usize,
+    ) -> bool {
+        if self.constrained.is_some() || top_k > FEW_CANDIDATES.min(highest.len()) {
+            return false;
+        }
+        if !self.adjusts() {
+            self.candidates.top_k_of(highest, top_k);
+            return true;
+        }
+        // The others stand in at their upper bound. No adjustment puts a lower logit above a higher one's result.
+        let bound = highest.iter().map(|entry| entry.value).fold(f32::INFINITY, f32::min).next_down();
+        self.adjusted.clear();
+        self.adjusted.resize(vocabulary, bound);
+        highest.iter().for_each(|entry| self.adjusted[entry.position as usize] = entry.value);
+        self.adjust(history);
+        self.candidates.top_k(&self.adjusted, top_k)
+            && self.candidates.tokens().all(|token| highest.iter().any(|entry| entry.position == token))
+    }
+
+    fn choose(&mut self, top_k: usize, excludes_top: bool) -> Result<u32, Error> {
+        let Self { sampling, rng, candidates, constrained, .. } = self;
+        // In one order, so that a seed gives the same text however they were found.
+        if top_k <= FEW_CANDIDATES {
+            candidates.sort();
         }
         if sampling.typical < 1.0 {
             candidates.typical(sampling.typical);

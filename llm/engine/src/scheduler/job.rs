@@ -7,7 +7,7 @@ use kvern_text::{Decoder, StopFilter};
 
 use crate::generate::checkpoint_len;
 use crate::transcript::Transcript;
-use crate::{Error, Sampler, Score, Stats};
+use crate::{Error, Logits, Sampler, Score, Stats};
 
 /// A prompt to continue.
 pub struct Job<'m> {
@@ -164,23 +164,14 @@ impl<'m, L: Listener> Task<'m, L> {
 
     /// Takes the logits of a step that began at `started`, and brought the sequence to `held` tokens and then a
     /// `draft`. Returns how much of that stands.
-    pub fn absorb<'a>(
-        &mut self,
-        held: usize,
-        draft: &[u32],
-        mut rows: impl ExactSizeIterator<Item = &'a [f32]>,
-        started: Instant,
-    ) -> usize {
+    pub fn absorb(&mut self, held: usize, draft: &[u32], mut rows: Logits, started: Instant) -> usize {
         self.reached = self.reached.max(held.min(self.prompt_len));
+        if let Err(error) = self.score_prompt(held + draft.len() + 1 - rows.remaining(), &mut rows) {
+            self.fail(error);
+            return 0;
+        }
         let Self { transcript, sampler, listener, logprobs, prompt_len, since, .. } = self;
         let since = since.get_or_insert(started);
-        let given = transcript.tokens.iter().skip(held + draft.len() + 1 - rows.len()).zip(&mut rows);
-        let scores: Vec<_> =
-            given.map(|(&token, logits)| Score::new(logits, token, logprobs.unwrap_or(0))).collect();
-        if let Some(scored) = self.scored.as_mut().filter(|_| !scores.is_empty()) {
-            *scored += scores.len();
-            listener.hear(Event::PromptScores(scores));
-        }
         let (standing, outcome) = transcript.follow(draft, rows, |transcript, logits| {
             let stats = &mut transcript.stats;
             if stats.generated == 0 {
@@ -191,8 +182,11 @@ impl<'m, L: Listener> Task<'m, L> {
             }
             // A job for no tokens still computes its prompt, to score it or to warm the cache.
             if stats.finish.is_none() {
-                let token = sampler.sample(logits, &transcript.tokens)?;
-                let score = logprobs.map(|top_len| Score::new(logits, token, top_len));
+                let token = sampler.sample_row(logits, &transcript.tokens)?;
+                let score = match *logprobs {
+                    Some(top_len) => Some(Score::new(logits.whole()?, token, top_len)),
+                    None => None,
+                };
                 listener.hear(Event::Token {
                     token,
                     text: transcript.accept(sampler.tokenizer(), token),
@@ -208,6 +202,20 @@ impl<'m, L: Listener> Task<'m, L> {
         });
         outcome.unwrap_or_else(|error| self.fail(error));
         standing
+    }
+
+    /// Takes the rows that predict tokens of the prompt, from the one at `first`.
+    fn score_prompt(&mut self, first: usize, rows: &mut Logits) -> Result<(), Error> {
+        let mut scores = Vec::new();
+        for &token in self.transcript.tokens.iter().skip(first) {
+            let Some(mut row) = rows.next_row() else { break };
+            scores.push(Score::new(row.whole()?, token, self.logprobs.unwrap_or(0)));
+        }
+        if let Some(scored) = self.scored.as_mut().filter(|_| !scores.is_empty()) {
+            *scored += scores.len();
+            self.listener.hear(Event::PromptScores(scores));
+        }
+        Ok(())
     }
 
     pub fn fail(&mut self, error: Error) {

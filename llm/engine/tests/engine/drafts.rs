@@ -56,8 +56,8 @@ fn a_sequence_goes_on_from_any_drafted_token_as_if_it_had_read_no_more() {
             let (right, wrong) = (rng.usize(..4), rng.usize(..5));
             let fed = [&tokens[held..=held + right], &random_tokens(&model, held as u64, wrong)].concat();
             let feed = Feed { sequence, tokens: &fed, logits: Rows::Drafted(right + wrong) };
-            let judge = |_, rows: std::slice::ChunksExact<f32>| {
-                found.extend(rows.take(right + 1).flatten().copied());
+            let judge = |_, mut rows: kvern_engine::Logits| {
+                (0..=right).for_each(|_| found.extend(rows.next_row().unwrap().whole().unwrap()));
                 right
             };
             engine.verify(&[feed], judge).unwrap();

@@ -10,6 +10,7 @@ mod repeatability;
 mod sampling;
 mod scheduling;
 mod sequences;
+mod shortlists;
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Engine, Feed, Options, Rows, SequenceId};

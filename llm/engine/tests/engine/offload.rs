@@ -6,7 +6,7 @@ use kvern_models::Model;
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
 
-use crate::{CACHES, on_cpu, open, random_tokens, small};
+use crate::{CACHES, all_logits, on_cpu, open, random_tokens, small};
 
 #[test]
 fn flags_choose_the_last_layers_and_the_first_experts() {
@@ -76,5 +76,30 @@ fn each_kind_of_cache_gives_the_cpu_s_logits() {
                 found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap();
             assert!(worst < 2e-3, "{architecture}: {worst}");
         }
+    }
+}
+
+/// Otherwise drafts could change the text. `TEST_DEVICE` names a GPU other than the system's own.
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_few_tokens_in_a_step_each_get_the_same_bits_as_alone() {
+    let own = if cfg!(target_vendor = "apple") { DeviceChoice::Metal } else { DeviceChoice::Vulkan };
+    let choice = std::env::var("TEST_DEVICE").map_or(own, |name| name.parse().unwrap());
+    let backend = kvern_devices::open(choice, &DeviceOptions::default()).unwrap();
+    // With one head of keys, the prompt's length makes blocks begin to share a span within the steps.
+    for (architecture, prompt_len) in CACHES.into_iter().zip([250, 40, 9]) {
+        let tiny = TinyModel { architecture, dtype: DType::Q4_K, kv_heads: 1, ..TinyModel::default() };
+        let ((model, _folder), options) = (open(&tiny), Options { outputs: 8, ..Options::default() });
+        let (mut engine, tokens) =
+            (Engine::new(&model, &*backend, &options).unwrap(), random_tokens(&model, 1, prompt_len + 16));
+        engine.diagnostics().check_numbers = false;
+        let [alone, threes, eights] = [1, 3, 8].map(|chunk| {
+            let sequence = engine.open().unwrap();
+            engine.feed(sequence, &tokens[..prompt_len]).unwrap();
+            let logits = all_logits(&mut engine, sequence, &tokens[prompt_len..], chunk);
+            engine.close(sequence);
+            logits
+        });
+        assert!(threes == alone && eights == alone, "{architecture}");
     }
 }

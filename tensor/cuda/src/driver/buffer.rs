@@ -112,8 +112,13 @@ impl Buffer {
 
     /// Waits for the device.
     pub fn read<T: Pod>(&self, offset: usize, elements: &mut [T]) -> Result<(), Error> {
-        // SAFETY: the elements are borrowed until the copy has ended.
-        unsafe { self.start_reading(offset, elements) }?;
+        let address = self.at(offset, size_of_val(elements));
+        if !elements.is_empty() {
+            // SAFETY: the range lies in the buffer, any bits make an element, and they are borrowed until the end.
+            self.stream.call("read back", |stream| unsafe {
+                result::memcpy_dtoh_async(elements, address, stream)
+            })?;
+        }
         self.stream.wait()
     }
 
@@ -123,15 +128,6 @@ impl Buffer {
         let address = self.at(offset, size_of_val(elements));
         // SAFETY: the range lies in the buffer, and the caller answers for the rest.
         self.stream.call("upload", |stream| unsafe { result::memcpy_htod_async(address, elements, stream) })
-    }
-
-    /// # Safety
-    /// The elements live, and nothing uses them, until the stream has been waited for.
-    pub unsafe fn start_reading<T: Pod>(&self, offset: usize, elements: &mut [T]) -> Result<(), Error> {
-        let address = self.at(offset, size_of_val(elements));
-        // SAFETY: the range lies in the buffer, any bits make an element, and the caller answers for the rest.
-        self.stream
-            .call("read back", |stream| unsafe { result::memcpy_dtoh_async(elements, address, stream) })
     }
 
     fn at(&self, offset: usize, bytes: usize) -> u64 {

@@ -10,7 +10,7 @@ use kvern_files::TensorSource;
 use kvern_graph::{Graph, Origin, ValueId};
 use kvern_quant::DType;
 
-use crate::{Backend, Diagnostics, Error, Input, Program, Session};
+use crate::{Backend, Diagnostics, Error, Input, Program, Session, Shortlist};
 
 /// Says for each node of a graph whether it is to stay on the host.
 pub type Placement = Arc<dyn Fn(&Graph) -> Vec<bool> + Send + Sync>;
@@ -143,7 +143,10 @@ impl Program for Parts {
                     Source::Caller(position) => inputs[*position],
                     Source::Part(id, copy) => {
                         let value = &session.graph()[*id];
-                        earlier[self.homes[id.0]].read(*id, value.shape.len_at(counts))?.clone_into(copy);
+                        earlier[self.homes[id.0]]
+                            .program()
+                            .read(*id, value.shape.len_at(counts))?
+                            .clone_into(copy);
                         if value.dtype == DType::I32 {
                             Input::I32(cast_slice(copy))
                         } else {
@@ -159,6 +162,10 @@ impl Program for Parts {
     }
 
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.sessions[self.homes[value.0]].read(value, len)
+        self.sessions[self.homes[value.0]].program().read(value, len)
+    }
+
+    fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
+        self.sessions[self.homes[value.0]].program().shortlists(value, rows)
     }
 }

@@ -1,6 +1,7 @@
 //! The list of checks. Sizes are awkward on purpose: they leave a remainder in every tile and block.
 
 mod experts;
+mod layers;
 mod products;
 mod rows;
 mod sequences;
@@ -23,6 +24,7 @@ pub fn cases() -> Vec<Case> {
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
         list.weights(dtype);
     }
+    list.layers();
     list.experts();
     list.matmul();
     list.spatial();

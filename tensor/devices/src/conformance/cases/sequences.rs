@@ -60,6 +60,12 @@ impl List {
                 self.add(format!("paged_attention {dtype}, {name}"), move |d| shape.build(d, [dtype; 2]));
             }
         }
+        for (name, heads, dim) in [("many heads", 20, 128), ("wide heads", 2, 256), ("uneven heads", 3, 80)] {
+            for (part, sequences) in [("decoding", &[(300, 1), (20, 2)][..]), ("a prompt", &[(90, 19)])] {
+                let shape = Attention { heads: 2 * heads, key_dim: dim, value_dim: dim, sequences, ..prompt };
+                self.add(format!("paged_attention F16, {name}, {part}"), move |d| shape.build(d, [F16; 2]));
+            }
+        }
         let odd = Attention {
             heads: 7,
             kv_heads: 1,
@@ -86,11 +92,15 @@ impl List {
             let (slots, history) = (moves(d), d.parameter(&[SLOTS, 3, 601]));
             with_state(d.noise((slots.shape()[0], 601)).causal_conv(d.noise([601, 4]), history, slots))
         });
-        for (name, width) in [("delta_rule", 37), ("delta_rule, whole vectors", 64)] {
+        for (name, depth, width) in [
+            ("delta_rule", 21, 37),
+            ("delta_rule, whole vectors", 21, 64),
+            ("delta_rule, whole keys", 64, 48),
+        ] {
             self.add(name, move |d| {
-                let (slots, memory) = (moves(d), d.parameter(&[SLOTS, 6, 21, width]));
+                let (slots, memory) = (moves(d), d.parameter(&[SLOTS, 6, depth, width]));
                 let rows = slots.shape()[0];
-                let [queries, keys] = [(); 2].map(|()| d.noise((rows, 2, 21)) * 0.1);
+                let [queries, keys] = [(); 2].map(|()| d.noise((rows, 2, depth)) * 0.1);
                 let gates = [-d.noise((rows, 6)).abs() * 0.2, d.noise((rows, 6)).sigmoid()];
                 with_state(queries.delta_rule(keys, d.noise((rows, 6, width)), gates, memory, slots))
             });
