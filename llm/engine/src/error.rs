@@ -63,6 +63,16 @@ pub enum Error {
     /// A step needs more pages than other sequences have left.
     #[error("the KV cache is full")]
     CacheFull,
+    /// The device has no memory for the cache to grow into.
+    #[error(
+        "{cause}. The cache had room for {tokens} tokens, so `--ctx-size {tokens}` would fit; for more, lower `--gpu-layers`"
+    )]
+    DeviceFull {
+        /// What was asked for, and what was free.
+        cause: kvern_plan::Error,
+        /// What all sequences held, and what was kept for later prompts.
+        tokens: usize,
+    },
     /// A batch breaks a rule of [`Engine::step`](crate::Engine::step).
     #[error("a batch is malformed: {0}")]
     Batch(&'static str),

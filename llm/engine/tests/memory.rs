@@ -29,7 +29,7 @@ fn weights_that_stay_in_their_file_have_no_copy() {
     let model = Model::open(TinyModel { layers: 8, ..TinyModel::default() }.write_in(folder.path())).unwrap();
     let weights = model.tensors().map(|tensor| tensor.bytes() as f64).sum::<f64>() / MIB;
     let [mapped, packed] = [false, true].map(|repack| {
-        let options = DeviceOptions { threads: Some(1), repack: Some(repack), placement: None };
+        let options = DeviceOptions { threads: Some(1), repack: Some(repack), ..DeviceOptions::default() };
         let (backend, at_first) = (kvern_devices::open(DeviceChoice::Cpu, &options).unwrap(), resident());
         let mut engine = Engine::new(&model, &*backend, &Options::default()).unwrap();
         let sequence = engine.open().unwrap();

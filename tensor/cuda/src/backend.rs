@@ -1,33 +1,29 @@
-//! A started card as a [`Backend`], which uses the tuned kernels that pass their trials.
+//! A card as a [`Backend`], which uses the tuned kernels that pass their trials.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, Origin, StateKind, Value};
-use kvern_plan::{Backend, Error, Lowering, Plan, Program};
+use kvern_plan::{Backend, Budget, Error, Growth, Lowering, Part, Plan, Program};
 use kvern_quant::DType;
 
+use crate::arrangement::{Arrangement, Working};
 use crate::driver::Context;
-use crate::program::{self, Loaded};
-use crate::source::Module;
-use crate::steps::{self, Family, Kernel, Lowerer};
-use crate::{Card, cache, trial};
+use crate::program::Loaded;
+use crate::steps::{Family, Lowerer};
+use crate::{Card, trial};
 
+/// What is left for the driver's copies of kernels and recordings.
+const DRIVER_BYTES: usize = 128 << 20;
 /// Kernels count elements in 32 bits, but for those of weights and state that they read by rows.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
 
-/// An NVIDIA GPU. Clones share it.
-#[derive(Clone)]
-pub struct Cuda(Arc<Context>);
-
-impl Cuda {
-    /// Starts a card. Kernels are compiled as graphs first need them.
-    pub fn open(card: &Card) -> Result<Self, Error> {
-        log::debug!("cuda runs on {}", card.description());
-        Context::start(card).map(Self)
-    }
+/// An NVIDIA GPU. It is started when it is first used, as that takes time and memory.
+pub struct Cuda {
+    card: Card,
+    context: Mutex<Option<Arc<Context>>>,
 }
 
 impl Backend for Cuda {
@@ -56,22 +52,38 @@ impl Backend for Cuda {
     }
 
     fn rounding(&self, graph: &Graph) -> f32 {
-        let plan = Lowerer::tuned(&self.0, graph, &HashSet::new()).plan(graph);
+        let plan =
+            self.context().and_then(|context| Lowerer::tuned(&context, graph, &HashSet::new()).plan(graph));
         plan.iter().flat_map(Plan::steps).map(|step| step.kernel.rounding()).fold(0.0, f32::max)
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let plain = Lowerer::plain(&self.0);
-        let graph = &graph.decomposed(|op| plain.has_kernel(op))?;
-        if let Some(node) = graph.nodes().iter().find(|node| !self.can_run(graph, node)) {
-            return Err(Error::no_kernel(node));
-        }
-        let mut switched_off = HashSet::new();
+        Ok(self.load_parts(&[Part { graph: graph.clone(), is_streamed: false }], weights)?.remove(0))
+    }
+
+    fn streams_weights(&self) -> bool {
+        true
+    }
+
+    fn budget(&self, parts: &[Part], weights: &dyn TensorSource) -> Result<Option<Budget>, Error> {
+        let context = self.context()?;
+        let arrangements = self.arrange(parts, &HashSet::new(), weights)?;
+        let own: usize = arrangements.iter().map(|each| each.own_bytes(&context)).sum();
+        let growth = arrangements.iter().map(|each| each.growth.headroom(each.plan.graph())).sum::<usize>();
+        let (needed, free) =
+            (own + Working::of(&arrangements).bytes() + growth.min(Growth::HEADROOM), context.free_bytes()?);
+        Ok(Some(Budget { needed, free: free - DRIVER_BYTES.min(free / 16) }))
+    }
+
+    fn load_parts(&self, parts: &[Part], weights: &dyn TensorSource) -> Result<Vec<Box<dyn Program>>, Error> {
+        let (context, mut switched_off) = (self.context()?, HashSet::new());
         loop {
-            let lowerer = Lowerer::tuned(&self.0, graph, &switched_off);
-            let plan = lowerer.plan(graph)?;
-            let Some((families, objection)) = self.first_unsound(&lowerer, &plan, weights)? else {
-                return Ok(Box::new(Loaded::new(&self.0, &lowerer, plan, weights)?));
+            let arrangements = self.arrange(parts, &switched_off, weights)?;
+            let Some((families, objection)) =
+                trial::first_failure(&context, &arrangements, &switched_off, weights)?
+            else {
+                let programs = Loaded::all(&context, arrangements, weights)?;
+                return Ok(programs.into_iter().map(|loaded| Box::new(loaded) as _).collect());
             };
             let names: Vec<_> = families.iter().map(Family::to_string).collect();
             log::warn!(
@@ -84,33 +96,40 @@ impl Backend for Cuda {
 }
 
 impl Cuda {
-    /// The kernels of the first step that fails its trial, now or when it first had one, and what was wrong.
-    fn first_unsound(
-        &self,
-        lowerer: &Lowerer,
-        plan: &Plan<Kernel>,
-        weights: &dyn TensorSource,
-    ) -> Result<Option<(HashSet<Family>, String)>, Error> {
-        let (context, graph, mut seen) = (&self.0, plan.graph(), HashSet::new());
-        // This only compiles them side by side. The trials find out which ones fail.
-        _ = context.load(&program::modules(context, lowerer, plan));
-        for step in plan.steps().iter().filter(|step| !step.kernel.families().is_empty()) {
-            let (trials, modules): (Vec<_>, Vec<_>) =
-                steps::variants(context, graph, step).into_iter().unzip();
-            if !seen.insert(modules.clone()) {
-                continue;
-            }
-            let texts: Vec<_> = modules.iter().flatten().map(Module::text).collect();
-            let verdict = cache::kept((texts, &context.card, context.tuning), || {
-                let objection =
-                    trial::objection(context, lowerer, &graph.part(step.nodes.clone()), &trials, weights)?;
-                Ok::<_, Error>(objection.unwrap_or_default().into_bytes())
-            })?;
-            if !verdict.is_empty() {
-                let families = step.kernel.families().into_iter().collect();
-                return Ok(Some((families, String::from_utf8_lossy(&verdict).into_owned())));
-            }
+    /// Kernels are compiled as graphs first need them.
+    pub fn new(card: Card) -> Self {
+        Self { card, context: Mutex::default() }
+    }
+
+    fn context(&self) -> Result<Arc<Context>, Error> {
+        let started = || self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(context) = started().clone() {
+            return Ok(context);
         }
-        Ok(None)
+        log::debug!("cuda runs on {}", self.card.description());
+        let context = Context::start(&self.card)?;
+        Ok(started().get_or_insert(context).clone())
+    }
+
+    fn arrange(
+        &self,
+        parts: &[Part],
+        switched_off: &HashSet<Family>,
+        weights: &dyn TensorSource,
+    ) -> Result<Vec<Arrangement>, Error> {
+        let context = &self.context()?;
+        let arrange = |part: &Part| {
+            let graph = &part.graph.decomposed(|op| Lowerer::plain(context).has_kernel(op))?;
+            match graph.nodes().iter().find(|node| !self.can_run(graph, node)) {
+                Some(node) => Err(Error::no_kernel(node)),
+                None => Arrangement::new(
+                    &Lowerer::tuned(context, graph, switched_off),
+                    graph,
+                    part.is_streamed,
+                    weights,
+                ),
+            }
+        };
+        parts.iter().map(arrange).collect()
     }
 }

@@ -8,12 +8,13 @@
 //! use kvern_cuda::{Card, Cuda};
 //! use kvern_plan::Backend;
 //!
-//! let gpu = Cuda::open(&Card::first()?)?;
+//! let gpu = Cuda::new(Card::all()?.remove(0)?);
 //! assert_eq!(gpu.name(), "cuda");
 //! # Ok::<(), kvern_plan::Error>(())
 //! ```
 
 mod arguments;
+mod arrangement;
 mod backend;
 mod cache;
 mod compiler;

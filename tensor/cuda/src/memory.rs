@@ -1,136 +1,146 @@
-//! A program's memory on the device: its plan's buffer, its weights, and state that grows as it is used.
+//! A program's memory on the card: what it shares with others, its weights, and state that grows as it is used.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use kvern_files::TensorSource;
-use kvern_graph::{Graph, Node, Origin, ValueId};
-use kvern_plan::{Error, Growth, Input, Place, Plan, first_values, stored_weight};
+use kvern_files::{StoredTensor, TensorSource};
+use kvern_graph::{Graph, Origin, ValueId};
+use kvern_plan::{Error, Input, first_values, stored_weight};
 
-use crate::driver::{Buffer, Stream, shortage};
-use crate::packing::Layout;
-use crate::steps::Kernel;
+use crate::arrangement::{Arrangement, Working};
+use crate::driver::{Buffer, Context, Stream};
 
 /// What the fault word holds until a kernel lowers it to its node's index.
 pub const NO_FAULT: i32 = i32::MAX;
-pub const ALIGNMENT: usize = 256;
 /// No launch counts the arrivals of more groups of blocks for each multiprocessor.
 const COUNTERS: usize = 64;
 
-pub struct Memory {
+/// What programs that take turns can share, since nothing in it outlasts a run and the reading of its results.
+pub struct Workspace {
+    pub stream: Arc<Stream>,
+    pub planned: Buffer,
+    pub inputs: Buffer,
     pub fault: Buffer,
     pub counters: Buffer,
-    planned: Vec<Buffer>,
-    /// Weights and constants share a buffer, since the driver rounds each up to megabytes.
-    fixed: Buffer,
-    offsets: HashMap<ValueId, usize>,
+    streamed: Buffer,
+    piece: Buffer,
+}
+
+pub struct Memory {
+    pub arrangement: Arrangement,
+    pub workspace: Arc<Workspace>,
+    resident: Buffer,
     states: HashMap<ValueId, Buffer>,
-    growth: Growth,
+    /// The weights that are streamed.
+    stored: HashMap<ValueId, StoredTensor>,
+}
+
+impl Workspace {
+    pub fn new(context: &Arc<Context>, working: Working) -> Result<Arc<Self>, Error> {
+        let stream = Stream::new(context)?;
+        let zeros = |purpose: &str, bytes: usize| Buffer::zeros(&stream, purpose, bytes);
+        let workspace = Self {
+            planned: zeros("intermediate results", working.planned)?,
+            inputs: zeros("inputs", working.inputs)?,
+            fault: zeros("faults", 4)?,
+            counters: zeros("counters", 4 * COUNTERS * context.card.multiprocessors)?,
+            streamed: zeros("the host's weights", working.streamed)?,
+            piece: zeros("packing weights", working.piece)?,
+            stream,
+        };
+        workspace.fault.write(0, &NO_FAULT.to_le_bytes()).map(|()| Arc::new(workspace))
+    }
 }
 
 impl Memory {
-    /// Takes all the memory first, so that a lack of it shows before anything is uploaded.
-    pub fn new(
-        stream: &Arc<Stream>,
-        plan: &Plan<Kernel>,
-        packed: &HashMap<ValueId, Layout>,
-        weights: &dyn TensorSource,
-    ) -> Result<Self, Error> {
-        let (graph, context) = (plan.graph(), &stream.context);
-        let planned =
-            plan.buffers().iter().map(|&bytes| Buffer::zeros(stream, "intermediate results", bytes));
-        let planned = planned.collect::<Result<_, _>>()?;
-
-        let mut used: Vec<_> = graph.nodes().iter().flat_map(Node::values).collect();
-        used.retain(|&id| matches!(graph[id].origin, Origin::Weight | Origin::Constant(_)));
-        used.sort();
-        used.dedup();
-        let (mut offsets, mut bytes) = (HashMap::new(), 0);
-        for &id in &used {
-            offsets.insert(id, bytes);
-            bytes += packed
-                .get(&id)
-                .map_or(graph[id].max_bytes(), |layout| layout.bytes())
-                .next_multiple_of(ALIGNMENT);
-        }
-        let fixed = Buffer::zeros(stream, "weights", bytes)?;
-
-        let growth = Growth::new(graph, weights, |pages| pages.max_bytes() / pages.shape[0].max());
-        let mut states = HashMap::new();
-        for (id, _) in graph.states() {
-            let (state, bytes) = (&graph[id], growth.bytes(graph, id));
-            let mut buffer = Buffer::growing(
-                stream,
-                &state.name,
-                if bytes < state.max_bytes() { state.max_bytes() } else { 0 },
-            )?;
-            buffer.grow(&state.name, bytes)?;
-            states.insert(id, buffer);
-        }
-        let fault = Buffer::zeros(stream, "faults", 4)?;
-        let counters = Buffer::zeros(stream, "counters", 4 * COUNTERS * context.card.multiprocessors)?;
-        let (room, free) = (growth.headroom(graph), context.free_bytes()?);
-        if free < room {
-            return Err(shortage("a cache to grow", room, free));
-        }
-        let memory = Self { fault, counters, planned, fixed, offsets, states, growth };
-        memory.upload(stream, graph, &used, packed, weights).map(|()| memory)
+    /// Takes the memory, which [`upload`](Self::upload) then fills.
+    pub fn new(workspace: &Arc<Workspace>, arrangement: Arrangement) -> Result<Self, Error> {
+        let (graph, stream) = (arrangement.plan.graph(), &workspace.stream);
+        let resident = Buffer::zeros(stream, "weights", arrangement.resident.bytes)?;
+        let state = |(id, _)| {
+            Ok((
+                id,
+                Buffer::growing(
+                    stream,
+                    &graph[id].name,
+                    arrangement.growth.bytes(graph, id),
+                    graph[id].max_bytes(),
+                )?,
+            ))
+        };
+        let states = graph.states().map(state).collect::<Result<_, Error>>()?;
+        Ok(Self { arrangement, workspace: workspace.clone(), resident, states, stored: HashMap::new() })
     }
 
-    fn upload(
-        &self,
-        stream: &Arc<Stream>,
-        graph: &Graph,
-        fixed: &[ValueId],
-        packed: &HashMap<ValueId, Layout>,
-        weights: &dyn TensorSource,
-    ) -> Result<(), Error> {
-        let largest = fixed.iter().filter_map(|id| packed.get(id)).map(|layout| layout.piece_bytes()).max();
-        let piece = Buffer::zeros(stream, "packing weights", largest.unwrap_or(0))?;
-        for id in fixed {
-            if let Origin::Constant(numbers) = &graph[*id].origin {
-                self.fixed.write(self.offsets[id], cast_slice(numbers))?;
-                continue;
+    pub fn graph(&self) -> &Graph {
+        self.arrangement.plan.graph()
+    }
+
+    pub fn upload(&mut self, weights: &dyn TensorSource) -> Result<(), Error> {
+        let graph = self.arrangement.plan.graph();
+        for &(id, _) in self.arrangement.streamed.iter().flat_map(|shelf| &shelf.offsets) {
+            self.stored.insert(id, stored_weight(weights, &graph[id])?);
+        }
+        for &(id, offset) in &self.arrangement.resident.offsets {
+            if let Origin::Constant(numbers) = &graph[id].origin {
+                self.resident.write(offset, cast_slice(numbers))?;
+            } else {
+                let data = stored_weight(weights, &graph[id])?.data;
+                self.send(id, &data, &self.resident, offset)?;
+                data.release();
             }
-            let data = stored_weight(weights, &graph[*id])?.data;
-            match packed.get(id) {
-                Some(layout) => layout.upload(stream, &data, &piece, &self.fixed, self.offsets[id])?,
-                None => self.fixed.write(self.offsets[id], &data)?,
-            }
-            data.release();
         }
         for (&id, buffer) in &self.states {
             if let Some(stored) = first_values(weights, &graph[id])? {
                 buffer.write(0, cast_slice(&stored.dtype.decode_to_vec(&stored.data)))?;
             }
         }
-        self.fault.write(0, &NO_FAULT.to_le_bytes())
+        Ok(())
     }
 
-    /// The buffer that holds a value other than an input, and where in it that starts.
-    pub fn of(&self, plan: &Plan<Kernel>, value: ValueId) -> (&Buffer, usize) {
-        match (plan.place(value), self.offsets.get(&value)) {
-            (Some(place), _) => (&self.planned[place.buffer], place.offset),
-            (_, Some(&offset)) => (&self.fixed, offset),
-            _ => (&self.states[&plan.graph().owner(value)], 0),
+    /// Sends the weights of a step that are not resident.
+    pub fn stream_in(&self, step: usize) -> Result<(), Error> {
+        let mut weights = self.arrangement.streamed[step].offsets.iter();
+        weights.try_for_each(|&(id, offset)| {
+            self.send(id, &self.stored[&id].data, &self.workspace.streamed, offset)
+        })
+    }
+
+    /// It waits for the end, since kernels read weights without waiting for the kernels before them.
+    fn send(&self, weight: ValueId, data: &[u8], to: &Buffer, offset: usize) -> Result<(), Error> {
+        let Workspace { stream, piece, .. } = &*self.workspace;
+        match self.arrangement.packed.get(&weight) {
+            Some(layout) => layout.upload(stream, data, piece, to, offset).and_then(|()| stream.wait()),
+            None => to.write(offset, data),
         }
     }
 
-    pub fn planned(&self, place: Place) -> u64 {
-        self.planned[place.buffer].address + place.offset as u64
+    /// The buffer that holds a computed value or some state, and where in it that starts.
+    pub fn of(&self, value: ValueId) -> (&Buffer, usize) {
+        match self.arrangement.plan.place(value) {
+            Some(place) => (&self.workspace.planned, place.offset),
+            None => (&self.states[&self.graph().owner(value)], 0),
+        }
     }
 
-    /// The bytes of a state that runs have had room made for.
-    pub fn held(&self, graph: &Graph, state: ValueId) -> usize {
-        self.growth.bytes(graph, graph.owner(state))
+    /// Where a step finds anything but an input.
+    pub fn address(&self, step: usize, value: ValueId) -> u64 {
+        let Arrangement { streamed, resident, .. } = &self.arrangement;
+        let (buffer, offset) = match (streamed[step].offset(value), resident.offset(value)) {
+            (Some(offset), _) => (&self.workspace.streamed, offset),
+            (_, Some(offset)) => (&self.resident, offset),
+            _ => self.of(value),
+        };
+        buffer.address + offset as u64
     }
 
     /// Grows state to what a run reaches, and calls `moved` if that changes an address.
-    pub fn grow(&mut self, graph: &Graph, inputs: &[Input], mut moved: impl FnMut()) -> Result<(), Error> {
-        self.growth.prepare(graph, inputs, |id, bytes| {
+    pub fn grow(&mut self, inputs: &[Input], mut moved: impl FnMut()) -> Result<(), Error> {
+        let Arrangement { plan, growth, .. } = &mut self.arrangement;
+        growth.prepare(plan.graph(), inputs, |id, bytes| {
             let buffer = self.states.get_mut(&id).expect("each state has a buffer");
-            let (before, outcome) = (buffer.address, buffer.grow(&graph[id].name, bytes));
+            let (before, outcome) = (buffer.address, buffer.grow(&plan.graph()[id].name, bytes));
             if buffer.address != before {
                 moved();
             }

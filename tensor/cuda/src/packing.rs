@@ -14,7 +14,7 @@ use crate::source::Module;
 pub const STRIP_ROWS: usize = 16;
 pub const TILE_COLUMNS: usize = 128;
 /// A weight goes to the card in pieces of about this size, to be packed there.
-const PIECE_BYTES: usize = 32 << 20;
+const PIECE_BYTES: usize = 16 << 20;
 /// The rows and the experts that the grids and shared memory of the matmuls have room for.
 const MOST_ROWS: usize = 1 << 20;
 const MOST_EXPERTS: usize = 4096;

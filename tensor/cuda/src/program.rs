@@ -1,16 +1,16 @@
-//! A planned graph on the device, and how a run goes.
+//! A planned graph on the card, and how a run goes.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Origin, ValueId};
-use kvern_plan::{Diagnostics, Error, Input, Plan, Program, Shortlist, check_written};
+use kvern_graph::{Origin, ValueId};
+use kvern_plan::{Diagnostics, Error, Input, Program, Shortlist, check_written};
 
-use crate::driver::{Context, Recording, Stream};
-use crate::memory::{Memory, NO_FAULT};
-use crate::source::Module;
-use crate::steps::{self, Kernel, Lowerer, Run};
+use crate::arrangement::{Arrangement, Working};
+use crate::driver::{Context, Recording};
+use crate::memory::{Memory, NO_FAULT, Workspace};
+use crate::steps::Run;
 use crate::transfers::{Inputs, Outputs};
 
 /// How many sets of counts are remembered.
@@ -19,10 +19,8 @@ const REMEMBERED: usize = 64;
 const LONG_ROW: usize = 4096;
 
 pub struct Loaded {
-    pub plan: Plan<Kernel>,
     /// The counts of recent runs, latest first. Those that came twice have a recording.
     recent: VecDeque<(Vec<usize>, Option<Recording>)>,
-    stream: Arc<Stream>,
     pub memory: Memory,
     inputs: Inputs,
     outputs: Outputs,
@@ -32,43 +30,37 @@ pub struct Loaded {
     words: Vec<f32>,
 }
 
-/// Every module that a plan may launch, or that packs its weights.
-pub fn modules(context: &Context, lowerer: &Lowerer, plan: &Plan<Kernel>) -> Vec<Module> {
-    let variants = plan.steps().iter().flat_map(|step| steps::variants(context, plan.graph(), step));
-    let weights = plan
-        .graph()
-        .nodes()
-        .iter()
-        .flat_map(|node| &node.inputs)
-        .filter_map(|view| lowerer.packed.get(&view.value));
-    variants.flat_map(|(_, modules)| modules).chain(weights.map(|layout| layout.module())).collect()
-}
-
 impl Loaded {
-    pub fn new(
+    /// Programs that take turns. All their memory is taken first, so that a lack of it shows before any upload.
+    pub fn all(
         context: &Arc<Context>,
-        lowerer: &Lowerer,
-        plan: Plan<Kernel>,
+        arrangements: Vec<Arrangement>,
         weights: &dyn TensorSource,
-    ) -> Result<Self, Error> {
-        context.load(&modules(context, lowerer, &plan))?;
-        let (graph, stream) = (plan.graph(), Stream::new(context)?);
+    ) -> Result<Vec<Self>, Error> {
+        context.load(&Vec::from_iter(arrangements.iter().flat_map(|each| each.modules(context))))?;
+        let workspace = Workspace::new(context, Working::of(&arrangements))?;
+        let memories: Vec<_> =
+            arrangements.into_iter().map(|each| Memory::new(&workspace, each)).collect::<Result<_, _>>()?;
+        memories.into_iter().map(|memory| Self::new(memory, weights)).collect()
+    }
+
+    fn new(mut memory: Memory, weights: &dyn TensorSource) -> Result<Self, Error> {
+        memory.upload(weights)?;
+        let (graph, workspace) = (memory.graph(), &memory.workspace);
         let mut picks = graph.nodes().iter().filter_map(|node| node.picks());
         Ok(Self {
-            memory: Memory::new(&stream, &plan, &lowerer.packed, weights)?,
-            inputs: Inputs::new(&stream, graph)?,
-            outputs: Outputs::new(&stream)?,
+            inputs: Inputs::new(workspace, graph),
+            outputs: Outputs::new(&workspace.stream)?,
             may_fault: picks.any(|(view, _)| graph[view.value].origin != Origin::Input),
             recent: VecDeque::new(),
             words: Vec::new(),
-            stream,
-            plan,
+            memory,
         })
     }
 
     /// Makes room for the state that a run reaches.
     pub fn grow(&mut self, inputs: &[Input]) -> Result<(), Error> {
-        self.memory.grow(self.plan.graph(), inputs, || self.recent.clear())
+        self.memory.grow(inputs, || self.recent.clear())
     }
 
     /// Starts every step, with `watch` in charge if there is one.
@@ -82,24 +74,26 @@ impl Loaded {
         self.outputs.forget();
         self.inputs.upload(inputs)?;
         match watch {
-            Some(diagnostics) => self.step_through(counts, diagnostics),
-            None if self.may_fault => self.replay(counts).and_then(|()| self.finish(counts)),
-            None => self.replay(counts),
+            Some(diagnostics) => return self.step_through(counts, diagnostics),
+            None if self.memory.arrangement.streamed.iter().any(|shelf| shelf.bytes > 0) => {
+                self.queue_all(counts)?
+            }
+            None => self.replay(counts)?,
         }
+        if self.may_fault { self.finish(counts) } else { Ok(()) }
     }
 
     /// Queues all the steps: one by one the first time that these counts come, and later as one recording.
     fn replay(&mut self, counts: &[usize]) -> Result<(), Error> {
-        let queue_all =
-            |loaded: &Self| (0..loaded.plan.steps().len()).try_for_each(|index| loaded.queue(counts, index));
         let found = self.recent.iter().position(|recent| recent.0 == counts);
         let Some((known, recording)) = found.and_then(|at| self.recent.remove(at)) else {
-            queue_all(self)?;
+            self.queue_all(counts)?;
             self.recent.truncate(REMEMBERED - 1);
             self.recent.push_front((counts.into(), None));
             return Ok(());
         };
-        let recording = recording.map_or_else(|| self.stream.record(|| queue_all(self)), Ok)?;
+        let recording =
+            recording.map_or_else(|| self.memory.workspace.stream.record(|| self.queue_all(counts)), Ok)?;
         // SAFETY: launches depend on nothing but the counts and on addresses, and none of those has changed.
         unsafe { recording.replay() }?;
         self.recent.push_front((known, Some(recording)));
@@ -108,53 +102,53 @@ impl Loaded {
 
     fn step_through(&self, counts: &[usize], diagnostics: &mut Diagnostics) -> Result<(), Error> {
         let checks_numbers = diagnostics.check_numbers;
-        self.plan.run(counts, diagnostics, |index, step| {
+        self.memory.arrangement.plan.run(counts, diagnostics, |index, step| {
             self.queue(counts, index)?;
             self.finish(counts)?;
             let check =
-                |&id: &ValueId| check_written(self.plan.graph(), id, counts, |len| self.download(id, len));
+                |&id: &ValueId| check_written(self.memory.graph(), id, counts, |len| self.download(id, len));
             step.writes.iter().filter(|_| checks_numbers).try_for_each(check)
         })
     }
 
-    fn queue(&self, counts: &[usize], index: usize) -> Result<(), Error> {
-        let run = Run {
-            context: &self.stream.context,
-            graph: self.plan.graph(),
-            counts,
-            address: &|value| self.address(value),
-            scratch: self.plan.scratch(index).map_or(0, |place| self.memory.planned(place)),
-            fault: self.memory.fault.address,
-            counters: self.memory.counters.address,
-        };
-        // SAFETY: each kind of step gives what its kernels declare. The verifier has placed the views, the session has
-        // checked the caller's indices, state has grown to hold them, and a guard bounds all others.
-        run.launches(&self.plan.steps()[index])
-            .into_iter()
-            .try_for_each(|launch| unsafe { self.stream.launch(launch) })
+    fn queue_all(&self, counts: &[usize]) -> Result<(), Error> {
+        (0..self.memory.arrangement.plan.steps().len()).try_for_each(|index| self.queue(counts, index))
     }
 
-    fn address(&self, value: ValueId) -> u64 {
-        let (buffer, offset) = self.inputs.of(value).unwrap_or_else(|| self.memory.of(&self.plan, value));
-        buffer.address + offset as u64
+    fn queue(&self, counts: &[usize], index: usize) -> Result<(), Error> {
+        let (plan, Workspace { stream, planned, inputs, fault, counters, .. }) =
+            (&self.memory.arrangement.plan, &*self.memory.workspace);
+        let address = |value| match self.inputs.offset(value) {
+            Some(offset) => inputs.address + offset as u64,
+            None => self.memory.address(index, value),
+        };
+        let run = Run {
+            context: &stream.context,
+            graph: plan.graph(),
+            counts,
+            address: &address,
+            scratch: plan.scratch(index).map_or(0, |place| planned.address + place.offset as u64),
+            fault: fault.address,
+            counters: counters.address,
+        };
+        self.memory.stream_in(index)?;
+        // SAFETY: each kind of step gives what its kernels declare. The verifier has placed the views, the session has
+        // checked the caller's indices, state has grown to hold them, and a guard bounds all others.
+        run.launches(&plan.steps()[index]).into_iter().try_for_each(|launch| unsafe { stream.launch(launch) })
     }
 
     /// Waits for the device, and fails if a kernel has met a stray index.
     fn finish(&self, counts: &[usize]) -> Result<(), Error> {
-        let mut fault = [NO_FAULT];
-        self.memory.fault.read(0, &mut fault)?;
-        let Some(node) = self.graph().nodes().get(fault[0] as usize) else { return Ok(()) };
-        self.memory.fault.write(0, &NO_FAULT.to_le_bytes())?;
+        let (word, mut fault) = (&self.memory.workspace.fault, [NO_FAULT]);
+        word.read(0, &mut fault)?;
+        let Some(node) = self.memory.graph().nodes().get(fault[0] as usize) else { return Ok(()) };
+        word.write(0, &NO_FAULT.to_le_bytes())?;
         Err(Error::stray_index(node, counts))
-    }
-
-    pub fn graph(&self) -> &Graph {
-        self.plan.graph()
     }
 
     /// Those of a value's first `len` words that its buffer has grown to.
     fn download(&self, value: ValueId, len: usize) -> Result<Vec<f32>, Error> {
-        let (buffer, offset) = self.memory.of(&self.plan, value);
+        let (buffer, offset) = self.memory.of(value);
         let mut words = vec![0.0; len.min((buffer.bytes - offset) / size_of::<f32>())];
         buffer.read(offset, &mut words).map(|()| words)
     }
@@ -171,9 +165,9 @@ impl Program for Loaded {
     }
 
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        let (buffer, offset) = self.inputs.of(value).unwrap_or_else(|| self.memory.of(&self.plan, value));
-        if self.plan.graph()[value].state_kind().is_none() {
-            return self.outputs.whole(value, (buffer, offset), len);
+        if self.memory.graph()[value].state_kind().is_none() {
+            let given = self.inputs.offset(value).map(|offset| (&self.memory.workspace.inputs, offset));
+            return self.outputs.whole(value, given.unwrap_or_else(|| self.memory.of(value)), len);
         }
         self.words = self.download(value, len)?;
         // Slots that no run has reached are zeros.
@@ -182,14 +176,12 @@ impl Program for Loaded {
     }
 
     fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
-        let output = &self.plan.graph()[value];
+        let output = &self.memory.graph()[value];
         let row_len = output
             .shape
             .columns()
             .constant()
             .filter(|&len| len >= LONG_ROW && output.origin == Origin::Computed);
-        row_len
-            .map(|len| self.outputs.shortlists(value, self.memory.of(&self.plan, value), rows, len))
-            .transpose()
+        row_len.map(|len| self.outputs.shortlists(value, self.memory.of(value), rows, len)).transpose()
     }
 }

@@ -8,32 +8,30 @@ use bytemuck::cast_slice;
 use kvern_graph::{Graph, ValueId};
 use kvern_plan::{Error, Input, Shortlist};
 
+use crate::arrangement::ALIGNMENT;
 use crate::driver::{Buffer, Pinned, Stream};
 use crate::launch::Launch;
-use crate::memory::ALIGNMENT;
+use crate::memory::Workspace;
 use crate::source::Module;
 
 const WORD: usize = size_of::<f32>();
 
 /// They lie side by side, each with only the words that a run's counts give it, so that one copy takes them all.
 pub struct Inputs {
-    stream: Arc<Stream>,
+    workspace: Arc<Workspace>,
     host: Pinned,
-    device: Buffer,
     places: Vec<(ValueId, Range<usize>)>,
 }
 
 impl Inputs {
-    pub fn new(stream: &Arc<Stream>, graph: &Graph) -> Result<Self, Error> {
-        let bytes = graph.inputs().map(|id| graph[id].max_bytes().next_multiple_of(ALIGNMENT)).sum();
-        let (device, places) =
-            (Buffer::zeros(stream, "inputs", bytes)?, graph.inputs().map(|id| (id, 0..0)).collect());
-        Ok(Self { stream: stream.clone(), host: Pinned::empty(stream), device, places })
+    pub fn new(workspace: &Arc<Workspace>, graph: &Graph) -> Self {
+        let places = graph.inputs().map(|id| (id, 0..0)).collect();
+        Self { workspace: workspace.clone(), host: Pinned::empty(&workspace.stream), places }
     }
 
     /// Waits for the run before, and starts the copy.
     pub fn upload(&mut self, inputs: &[Input]) -> Result<(), Error> {
-        self.stream.wait()?;
+        self.workspace.stream.wait()?;
         let len = self.places.iter_mut().zip(inputs).fold(0, |start, ((_, place), input)| {
             *place = start..start + input.words().len();
             place.end.next_multiple_of(ALIGNMENT / WORD)
@@ -44,12 +42,12 @@ impl Inputs {
             .zip(inputs)
             .for_each(|((_, place), input)| words[place.clone()].copy_from_slice(input.words()));
         // SAFETY: only this changes the words, after its wait, and they wait too before they are freed.
-        unsafe { self.device.start_writing(0, words) }
+        unsafe { self.workspace.inputs.start_writing(0, words) }
     }
 
     /// Where a value lies in the latest run, if it is an input.
-    pub fn of(&self, value: ValueId) -> Option<(&Buffer, usize)> {
-        self.places.iter().find(|place| place.0 == value).map(|place| (&self.device, place.1.start * WORD))
+    pub fn offset(&self, value: ValueId) -> Option<usize> {
+        self.places.iter().find(|place| place.0 == value).map(|place| place.1.start * WORD)
     }
 }
 

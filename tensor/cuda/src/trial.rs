@@ -1,6 +1,7 @@
 //! Compares a tuned kernel with the plain ones before its first use on a card, on a step's real weights and made-up
 //! inputs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
@@ -10,9 +11,12 @@ use kvern_graph::{Graph, Op, Slot, ValueId};
 use kvern_plan::{Error, Input};
 use kvern_quant::DType;
 
+use crate::arrangement::Arrangement;
+use crate::cache;
 use crate::driver::Context;
 use crate::program::Loaded;
-use crate::steps::Lowerer;
+use crate::source::Module;
+use crate::steps::{self, Family, Lowerer};
 
 /// The largest difference that rounding can explain, as a share of the largest result.
 const TOLERANCE: f32 = 0.02;
@@ -21,8 +25,41 @@ const LEVEL: f32 = 0.2;
 /// The positions before the first token: enough for several blocks to share a span.
 const CONTEXT: usize = 600;
 
+/// The kernels of the first step that fails its trial, now or when it first had one, and what was wrong.
+pub fn first_failure(
+    context: &Arc<Context>,
+    arrangements: &[Arrangement],
+    switched_off: &HashSet<Family>,
+    weights: &dyn TensorSource,
+) -> Result<Option<(HashSet<Family>, String)>, Error> {
+    // This only compiles them side by side. The trials find out which ones fail.
+    _ = context.load(&Vec::from_iter(arrangements.iter().flat_map(|each| each.modules(context))));
+    let mut seen = HashSet::new();
+    for plan in arrangements.iter().map(|each| &each.plan) {
+        let (graph, lowerer) = (plan.graph(), Lowerer::tuned(context, plan.graph(), switched_off));
+        for step in plan.steps().iter().filter(|step| !step.kernel.families().is_empty()) {
+            let (trials, modules): (Vec<_>, Vec<_>) =
+                steps::variants(context, graph, step).into_iter().unzip();
+            if !seen.insert(modules.clone()) {
+                continue;
+            }
+            let texts: Vec<_> = modules.iter().flatten().map(Module::text).collect();
+            let verdict = cache::kept((texts, &context.card, context.tuning), || {
+                let objection =
+                    objection(context, &lowerer, &graph.part(step.nodes.clone()), &trials, weights)?;
+                Ok::<_, Error>(objection.unwrap_or_default().into_bytes())
+            })?;
+            if !verdict.is_empty() {
+                let families = step.kernel.families().into_iter().collect();
+                return Ok(Some((families, String::from_utf8_lossy(&verdict).into_owned())));
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// Runs the graph of one step both ways with each set of counts, and says what is wrong with the tuned way, if anything.
-pub fn objection(
+fn objection(
     context: &Arc<Context>,
     tuned: &Lowerer,
     graph: &Graph,
@@ -30,7 +67,8 @@ pub fn objection(
     weights: &dyn TensorSource,
 ) -> Result<Option<String>, Error> {
     let results = |lowerer: &Lowerer| {
-        let mut loaded = Loaded::new(context, lowerer, lowerer.plan(graph)?, weights)?;
+        let mut loaded =
+            Loaded::all(context, vec![Arrangement::new(lowerer, graph, false, weights)?], weights)?.remove(0);
         trials.iter().map(|counts| results(&mut loaded, counts)).collect::<Result<Vec<_>, _>>()
     };
     let expected = match results(&Lowerer::plain(context)) {
@@ -52,7 +90,7 @@ pub fn objection(
 
 /// Each output and each state after a run, with its type.
 fn results(loaded: &mut Loaded, counts: &[usize]) -> Result<Vec<(DType, Vec<f32>)>, Error> {
-    let (graph, rng) = (&loaded.graph().clone(), &mut Rng::with_seed(1));
+    let (graph, rng) = (&loaded.memory.graph().clone(), &mut Rng::with_seed(1));
     let words: Vec<_> = graph.inputs().map(|id| (graph[id].dtype, made_up(graph, id, counts, rng))).collect();
     let inputs: Vec<_> = words
         .iter()
@@ -63,18 +101,19 @@ fn results(loaded: &mut Loaded, counts: &[usize]) -> Result<Vec<(DType, Vec<f32>
         )
         .collect();
     loaded.grow(&inputs)?;
-    let states: Vec<_> = graph.states().map(|(id, _)| (id, loaded.memory.held(graph, id))).collect();
+    let states: Vec<_> =
+        graph.states().map(|(id, _)| (id, loaded.memory.arrangement.growth.bytes(graph, id))).collect();
     for &(id, bytes) in &states {
         let dtype = graph[id].dtype;
         let values = noise(bytes / dtype.block_bytes() * dtype.block_len(), rng);
-        loaded.memory.of(&loaded.plan, id).0.write(0, &dtype.encode_to_vec(&values))?;
+        loaded.memory.of(id).0.write(0, &dtype.encode_to_vec(&values))?;
     }
     loaded.run(counts, &inputs, None)?;
 
     let outputs =
         graph.outputs().iter().map(|&(_, id)| (id, graph[id].shape.len_at(counts) * size_of::<f32>()));
     let read = |(id, len): (ValueId, usize)| {
-        let ((buffer, offset), mut bytes) = (loaded.memory.of(&loaded.plan, id), vec![0; len]);
+        let ((buffer, offset), mut bytes) = (loaded.memory.of(id), vec![0; len]);
         buffer.read(offset, &mut bytes).map(|()| (graph[id].dtype, graph[id].dtype.decode_to_vec(&bytes)))
     };
     outputs.chain(states).map(read).collect()

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use kvern_base::log;
 use kvern_cpu::{Ceilings, Cpu, InstructionSet};
 use kvern_plan::{Backend, Error, Placement, Split};
 
@@ -63,6 +64,8 @@ pub struct DeviceOptions {
     pub repack: Option<bool>,
     /// Which nodes stay on the CPU beside a GPU. By default, only those that it cannot run or hold.
     pub placement: Option<Placement>,
+    /// The proportions in which GPUs share the weights. By default the first takes all, if they fit.
+    pub shares: Vec<f64>,
 }
 
 impl DeviceOptions {
@@ -111,13 +114,28 @@ pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Bac
         None => || host::free_memory() / 8 * 7,
     };
     let host = Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.packing_within(room));
-    let device = match choice {
+    let devices = match choice {
         DeviceChoice::Auto => gpu::trusted(&*host),
-        DeviceChoice::Cpu => None,
-        DeviceChoice::Cuda | DeviceChoice::Metal | DeviceChoice::Vulkan => Some(gpu::open(choice)?),
+        DeviceChoice::Cpu => Vec::new(),
+        DeviceChoice::Cuda | DeviceChoice::Metal | DeviceChoice::Vulkan => gpu::open(choice)?,
     };
-    Ok(match device {
-        Some(device) => Box::new(Split { device, host, placement: options.placement.clone() }),
-        None => host,
+    let mut shares = options.shares.clone();
+    if shares.iter().skip(devices.len()).any(|&share| share > 0.0) {
+        log::warn!(
+            "ignoring -ts, as it has shares for {} GPUs and there are {}",
+            shares.len(),
+            devices.len()
+        );
+        shares.clear();
+    }
+    shares.truncate(devices.len());
+    // As in llama.cpp, shares that are all zero are none.
+    if shares.iter().all(|&share| share == 0.0) {
+        shares.clear();
+    }
+    Ok(if devices.is_empty() {
+        host
+    } else {
+        Box::new(Split { devices, shares, host, placement: options.placement.clone() })
     })
 }

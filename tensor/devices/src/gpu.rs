@@ -8,18 +8,21 @@ use kvern_wgpu::{Adapter, Api, Gpu};
 use crate::DeviceChoice;
 use crate::conformance::self_check;
 
+type Devices = Vec<Box<dyn Backend>>;
+
 pub fn describe(choice: DeviceChoice) -> Result<String, Error> {
     Ok(if choice == DeviceChoice::Cuda {
-        Card::first()?.description()
+        Vec::from_iter(usable(Card::all()?)?.iter().map(Card::description)).join("; ")
     } else {
         adapter(choice)?.description()
     })
 }
 
-pub fn open(choice: DeviceChoice) -> Result<Box<dyn Backend>, Error> {
+/// At least one.
+pub fn open(choice: DeviceChoice) -> Result<Devices, Error> {
     let missing = |cause: Error| Error::Device(format!("cannot use {choice}: {cause}"));
     if choice == DeviceChoice::Cuda {
-        return Ok(Box::new(Cuda::open(&Card::first().map_err(missing)?)?));
+        return Card::all().and_then(usable).map(on_cuda).map_err(missing);
     }
     let adapter = adapter(choice).map_err(missing)?;
     if adapter.description().starts_with("llvmpipe") {
@@ -27,11 +30,33 @@ pub fn open(choice: DeviceChoice) -> Result<Box<dyn Backend>, Error> {
             "lavapipe is only for tests: it cuts long loops short, which spoils very long steps and contexts"
         );
     }
-    Ok(Box::new(Gpu::open(&adapter)?))
+    Ok(vec![Box::new(Gpu::open(&adapter)?)])
 }
 
-/// The system's GPU, if it has one that agrees with the CPU. CUDA is not tried, as its kernels are untuned.
-pub fn trusted(cpu: &dyn Backend) -> Option<Box<dyn Backend>> {
+/// NVIDIA's cards or else the system's GPU, if the first agrees with the CPU.
+pub fn trusted(cpu: &dyn Backend) -> Devices {
+    trusted_cards(cpu).unwrap_or_else(|| Vec::from_iter(trusted_adapter(cpu)))
+}
+
+fn trusted_cards(cpu: &dyn Backend) -> Option<Devices> {
+    let cards = Card::all().inspect_err(|cause| log::debug!("cuda is not used: {cause}")).ok()?;
+    let checked = usable(cards).map(on_cuda).and_then(|cards| self_check(&*cards[0], cpu).map(|()| cards));
+    checked.inspect_err(|cause| log::warn!("cuda is not used: {cause}")).ok()
+}
+
+/// Those that can be used, or else why the first cannot.
+fn usable(mut cards: Vec<Result<Card, Error>>) -> Result<Vec<Card>, Error> {
+    if cards.iter().any(Result::is_ok) {
+        cards.retain(Result::is_ok);
+    }
+    cards.into_iter().collect()
+}
+
+fn on_cuda(cards: Vec<Card>) -> Devices {
+    cards.into_iter().map(|card| Box::new(Cuda::new(card)) as _).collect()
+}
+
+fn trusted_adapter(cpu: &dyn Backend) -> Option<Box<dyn Backend>> {
     let adapter =
         Adapter::best(Api::NATIVE).inspect_err(|cause| log::debug!("no GPU is used: {cause}")).ok()?;
     if !adapter.is_hardware() {

@@ -8,12 +8,12 @@ pub fn describe(choice: DeviceChoice) -> Result<String, Error> {
     Err(missing(choice))
 }
 
-pub fn open(choice: DeviceChoice) -> Result<Box<dyn Backend>, Error> {
+pub fn open(choice: DeviceChoice) -> Result<Vec<Box<dyn Backend>>, Error> {
     Err(missing(choice))
 }
 
-pub fn trusted(_cpu: &dyn Backend) -> Option<Box<dyn Backend>> {
-    None
+pub fn trusted(_cpu: &dyn Backend) -> Vec<Box<dyn Backend>> {
+    Vec::new()
 }
 
 fn missing(choice: DeviceChoice) -> Error {

@@ -23,6 +23,38 @@ pub trait Backend: Send + Sync {
 
     /// Places and packs the graph's weights, reserves its state, and plans it.
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error>;
+
+    /// Loads parts of one graph. They take turns, and each one's outputs are read before the next runs.
+    fn load_parts(&self, parts: &[Part], weights: &dyn TensorSource) -> Result<Vec<Box<dyn Program>>, Error> {
+        parts.iter().map(|part| self.load(&part.graph, weights)).collect()
+    }
+
+    /// What loading those parts would take, if it can tell.
+    fn budget(&self, _parts: &[Part], _weights: &dyn TensorSource) -> Result<Option<Budget>, Error> {
+        Ok(None)
+    }
+
+    /// Whether it can be given a part that [is streamed](Part::is_streamed).
+    fn streams_weights(&self) -> bool {
+        false
+    }
+}
+
+/// A device's share of a graph.
+pub struct Part {
+    /// Its nodes.
+    pub graph: Graph,
+    /// Whether the matrices of its products stay on the host, to be sent for each run.
+    pub is_streamed: bool,
+}
+
+/// Bytes of a device's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// For weights, intermediate results, and some room for state to grow.
+    pub needed: usize,
+    /// What it has.
+    pub free: usize,
 }
 
 /// A graph on a device, with its weights and state.

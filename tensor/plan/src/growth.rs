@@ -9,9 +9,6 @@ use kvern_graph::{Graph, Op, StateKind, Value, ValueId};
 use crate::indices::state_reach;
 use crate::{Error, Input};
 
-/// The most that must be free for a graph to fit, however far its state may grow.
-const HEADROOM: usize = 512 << 20;
-
 /// How much a device holds of each state that grows. It starts with one page or slot of each.
 pub struct Growth {
     inputs: Vec<ValueId>,
@@ -25,6 +22,9 @@ struct Held {
 }
 
 impl Growth {
+    /// The most that must be free for a graph to fit, however far its state may grow.
+    pub const HEADROOM: usize = 512 << 20;
+
     /// `page_bytes` gives the size of one page of some state, whose layout is the back end's own.
     pub fn new(graph: &Graph, weights: &dyn TensorSource, page_bytes: impl Fn(&Value) -> usize) -> Self {
         let growing = graph.states().filter_map(|(id, kind)| {
@@ -51,7 +51,7 @@ impl Growth {
     /// The bytes that must be free for the graph to fit.
     pub fn headroom(&self, graph: &Graph) -> usize {
         let growth = self.states.iter().map(|(&id, held)| held.unit * (graph[id].shape[0].max() - held.len));
-        growth.sum::<usize>().min(HEADROOM)
+        growth.sum::<usize>().min(Self::HEADROOM)
     }
 
     /// Makes room for all that a run reaches. `resize` moves some state to a buffer of so many bytes, whose rest is

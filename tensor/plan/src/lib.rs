@@ -36,7 +36,7 @@ mod split;
 mod verify;
 mod waves;
 
-pub use backend::{Backend, Input, Program, first_values, stored_weight};
+pub use backend::{Backend, Budget, Input, Part, Program, first_values, stored_weight};
 pub use diagnostics::{Diagnostics, Profile, graphviz, step_title};
 pub use error::Error;
 pub use growth::Growth;

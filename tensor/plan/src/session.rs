@@ -24,16 +24,21 @@ impl Session {
     /// Loads `graph` on `backend`, taking its weights from `weights` by name.
     pub fn new(backend: &dyn Backend, graph: Graph, weights: &dyn TensorSource) -> Result<Self, Error> {
         let graph = graph.pruned();
+        let program = backend.load(&graph, weights)?;
+        Ok(Self::around(graph, program))
+    }
+
+    pub(crate) fn around(graph: Graph, program: Box<dyn Program>) -> Self {
         let inputs: Vec<ValueId> = graph.inputs().collect();
-        Ok(Self {
-            program: backend.load(&graph, weights)?,
+        Self {
+            program,
             indices: IndexChecks::new(&graph, &inputs),
             inputs,
             graph,
             diagnostics: Diagnostics::from_environment(),
             counts: Vec::new(),
             has_results: false,
-        })
+        }
     }
 
     /// What later runs check and record.

@@ -67,7 +67,12 @@ fn results(mut session: Session) -> Vec<f32> {
 /// The ops that a device with this much room is given. The results must be the reference's.
 fn given_to_device(room: usize, has_sine: bool, placement: Option<Placement>) -> Vec<Op> {
     let ops = Arc::<Mutex<Vec<Op>>>::default();
-    let split = Split { device: Box::new(Small(room, ops.clone())), host: Box::new(Reference), placement };
+    let split = Split {
+        devices: vec![Box::new(Small(room, ops.clone()))],
+        shares: Vec::new(),
+        host: Box::new(Reference),
+        placement,
+    };
     assert_eq!(results(load(&split, has_sine)), results(load(&Reference, has_sine)));
     ops.lock().unwrap().clone()
 }

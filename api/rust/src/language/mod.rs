@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind};
 fn engine_error(error: kvern_engine::Error) -> Error {
     use kvern_engine::Error::*;
     let kind = match error {
-        CacheFull => ErrorKind::Memory,
+        CacheFull | DeviceFull { .. } => ErrorKind::Memory,
         Backend(error) => return Error::running(error),
         Graph(_) => ErrorKind::Graph,
         ContextExceeded { .. } | TextTooLong { .. } => ErrorKind::ContextExceeded,

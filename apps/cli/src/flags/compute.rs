@@ -13,6 +13,9 @@ use super::values::{Limit, above_zero, positive};
 use super::{CacheTypeFlags, ThreadsFlag};
 use crate::outcome::Result;
 
+/// Under this name, clap takes the list as one value.
+type Shares = Vec<f64>;
+
 #[derive(Args)]
 pub struct DeviceFlags {
     /// auto, cpu, cuda, metal or vulkan [-dev]
@@ -29,6 +32,9 @@ pub struct DeviceFlags {
     /// Keep all experts on the CPU [-cmoe]
     #[arg(long, alias = "cmoe")]
     cpu_moe: bool,
+    /// Share the layers among GPUs in proportions such as 3,1 [-ts]
+    #[arg(long, alias = "ts", value_name = "LIST", value_parser = shares)]
+    tensor_split: Option<Shares>,
     /// Rules such as exps=CPU, of which kvern follows those that keep experts on the CPU [-ot]
     #[arg(long, alias = "ot", value_name = "RULE", hide = true)]
     override_tensor: Vec<String>,
@@ -51,7 +57,9 @@ impl DeviceFlags {
         } else {
             self.device
         };
-        let backend = kvern_devices::open(device, &DeviceOptions { repack, placement, ..options.clone() })?;
+        let shares = self.tensor_split.clone().unwrap_or_default();
+        let backend =
+            kvern_devices::open(device, &DeviceOptions { repack, placement, shares, ..options.clone() })?;
         log::debug!("running on {} with {} threads", backend.name(), options.thread_count());
         // `bench` opens a device for each number of threads.
         static WARNINGS: Once = Once::new();
@@ -86,6 +94,15 @@ fn gpu_layers(text: &str) -> std::result::Result<Limit, String> {
             .map(|layers| Limit(Some(layers)))
             .map_err(|_| "it is a number of layers, auto or all".into()),
     }
+}
+
+/// Also takes llama-bench's slashes.
+fn shares(text: &str) -> std::result::Result<Shares, String> {
+    let share = |text: &str| text.trim().parse().ok().filter(|share: &f64| (0.0..1e30).contains(share));
+    text.split([',', '/'])
+        .map(share)
+        .collect::<Option<_>>()
+        .ok_or("it is a list of numbers from 0, such as 3,1".into())
 }
 
 /// Also takes llama.cpp's `none` and numbered names such as `CUDA0`.

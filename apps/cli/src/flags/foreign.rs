@@ -60,7 +60,7 @@ pub(super) const FLAGS: &[(&str, Takes, Effect, &str)] = &[
     (
         "-tb --threads-batch -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch \
          -Crb --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -dt --defrag-thold -ot \
-         --override-tensor -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt \
+         --override-tensor -sm --split-mode -mg --main-gpu -fitt \
          --fit-target -fitc --fit-ctx -lv --verbosity --log-verbosity -ptc --print-token-count \
          --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \

@@ -188,6 +188,7 @@ impl Engine {
     ) -> Result<(), Error> {
         self.check_batch(feeds)?;
         self.batch.clear();
+        let pages = self.pool.counts();
         for feed in feeds {
             let index = self.index(feed.sequence);
             let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
@@ -200,6 +201,9 @@ impl Engine {
             Ok(true) => Ok(()),
             Ok(false) | Err(kvern_plan::Error::BadNumber(_)) => {
                 Err(Error::NotFinite(self.first_fault(feeds)))
+            }
+            Err(cause @ kvern_plan::Error::Memory { .. }) if pages.used + pages.cached > 0 => {
+                Err(Error::DeviceFull { cause, tokens: (pages.used + pages.cached) * PAGE_LEN })
             }
             Err(error) => Err(error.into()),
         };

@@ -51,7 +51,7 @@ fn a_sequence_goes_on_from_any_drafted_token_as_if_it_had_read_no_more() {
         let expected = all_logits(&mut engine, sequence, &tokens, 1);
         engine.truncate(sequence, 0);
 
-        let mut found = Vec::new();
+        let mut found = Vec::<f32>::new();
         while let held @ ..170 = engine.tokens(sequence).len() {
             let (right, wrong) = (rng.usize(..4), rng.usize(..5));
             let fed = [&tokens[held..=held + right], &random_tokens(&model, held as u64, wrong)].concat();

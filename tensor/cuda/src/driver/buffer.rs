@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::{mem, ptr, slice};
+use std::{ptr, slice};
 
 use bytemuck::Pod;
 use cudarc::driver::result::{self, DriverError};
@@ -37,22 +37,12 @@ impl Buffer {
         buffer.clear(0).map(|()| buffer)
     }
 
-    /// An empty buffer that can grow to `most` bytes. If that is large, and the driver allows, it never moves.
-    pub fn growing(stream: &Arc<Stream>, purpose: &str, most: usize) -> Result<Self, Error> {
-        let (context, mut granule, mut address) = (&stream.context, usize::MAX, 0);
-        if context.card.can_map_memory {
-            const LEAST: sys::CUmemAllocationGranularity_flags =
-                sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-            // SAFETY: the pointers are to what the driver expects.
-            let ask = || {
-                unsafe { sys::cuMemGetAllocationGranularity(&mut granule, &on_device(stream), LEAST) }
-                    .result()
-            };
-            context.call("reserve addresses", ask)?;
-        }
-        if most / 2 <= granule {
-            return Self::zeros(stream, purpose, 0);
-        }
+    /// Zeros that can grow from `first` to `most` bytes. If those are many, and the driver allows, it never moves.
+    pub fn growing(stream: &Arc<Stream>, purpose: &str, first: usize, most: usize) -> Result<Self, Error> {
+        let (context, mut address) = (&stream.context, 0);
+        let Some(granule) = context.granule_for(first, most) else {
+            return Self::zeros(stream, purpose, first);
+        };
         let total = context.call("measure its memory", result::mem_get_info)?.1;
         let bytes = most.min(total).next_multiple_of(granule);
         // SAFETY: the pointer is to an address.
@@ -60,7 +50,8 @@ impl Buffer {
             unsafe { sys::cuMemAddressReserve(&mut address, bytes, 0, 0, 0) }.result()
         })?;
         let reservation = Some(Reservation { bytes, granule, pieces: Vec::new() });
-        Ok(Self { stream: stream.clone(), address, bytes: 0, reservation })
+        let mut buffer = Self { stream: stream.clone(), address, bytes: 0, reservation };
+        buffer.grow(purpose, first).map(|()| buffer)
     }
 
     /// Adds zeros until it has at least so many bytes. It may move.
@@ -80,7 +71,7 @@ impl Buffer {
         };
         let (old, end) = (self.bytes, self.address + self.bytes as u64);
         let piece = bytes.next_multiple_of(reservation.granule) - old;
-        let (kind, fits) = (on_device(&self.stream), old + piece <= reservation.bytes);
+        let (kind, fits) = (self.stream.context.card.memory_kind(), old + piece <= reservation.bytes);
         // SAFETY: the piece lies in the reservation, after all that is mapped. Its mapping keeps it alive.
         take(&self.stream, purpose, piece, || unsafe {
             let mut memory = 0;
@@ -171,16 +162,7 @@ fn take<T>(
     Ok(taken)
 }
 
-fn on_device(stream: &Stream) -> sys::CUmemAllocationProp {
-    // SAFETY: zeros are the driver's defaults.
-    let mut kind: sys::CUmemAllocationProp = unsafe { mem::zeroed() };
-    kind.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-    kind.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-    kind.location.id = stream.context.card.handle;
-    kind
-}
-
-pub fn shortage(purpose: &str, bytes: usize, free: usize) -> Error {
+fn shortage(purpose: &str, bytes: usize, free: usize) -> Error {
     Error::Memory {
         bytes,
         purpose: purpose.into(),

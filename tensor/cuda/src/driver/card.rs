@@ -25,16 +25,19 @@ pub struct Card {
 }
 
 impl Card {
-    /// The first that the driver shows, or what is missing.
-    pub fn first() -> Result<Self, Error> {
-        use CUdevice_attribute::*;
+    /// All that the driver shows, each of which may be unusable. There is at least one.
+    pub fn all() -> Result<Vec<Result<Self, Error>>, Error> {
         // SAFETY: the driver's initialisers ask nothing of the caller. Without this check, cudarc would panic.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::Device("NVIDIA's driver (libcuda) is missing".into()));
         }
-        let unusable =
-            |cause: DriverError| Error::Device(format!("NVIDIA's driver offers no GPU: {}", explain(cause)));
-        let handle = result::init().and_then(|()| result::device::get(0)).map_err(unusable)?;
+        let count = result::init().and_then(|()| result::device::get_count()).map_err(unusable)?;
+        Ok((0..count.max(1)).map(Self::numbered).collect())
+    }
+
+    fn numbered(number: i32) -> Result<Self, Error> {
+        use CUdevice_attribute::*;
+        let handle = result::device::get(number).map_err(unusable)?;
         // SAFETY: the handle is the driver's own.
         let attribute = |which| unsafe { result::device::get_attribute(handle, which) }.map_err(unusable);
         let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
@@ -63,10 +66,24 @@ impl Card {
         })
     }
 
+    /// Ordinary memory on this card.
+    pub(super) fn memory_kind(&self) -> sys::CUmemAllocationProp {
+        // SAFETY: zeros are the driver's defaults.
+        let mut kind: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
+        kind.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        kind.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        kind.location.id = self.handle;
+        kind
+    }
+
     /// Its name, and what it and its compiler are.
     pub fn description(&self) -> String {
         let [capability, compiler] =
             [self.capability, self.compiler.version].map(|[a, b]| format!("{a}.{b}"));
         format!("{}, compute capability {capability}, NVRTC {compiler}", self.name)
     }
+}
+
+fn unusable(cause: DriverError) -> Error {
+    Error::Device(format!("NVIDIA's driver offers no GPU: {}", explain(cause)))
 }

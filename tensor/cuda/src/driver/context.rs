@@ -20,6 +20,8 @@ pub struct Context {
     pub card: Card,
     pub tuning: Tuning,
     handle: sys::CUcontext,
+    /// What the size of memory that is mapped must be a multiple of, if the driver can map any.
+    granule: Option<usize>,
     modules: Mutex<HashMap<Module, Loaded>>,
     /// The most bytes that kvern may take, and those in all its buffers.
     allowed: usize,
@@ -43,18 +45,33 @@ impl Context {
         // SAFETY: the handle is the driver's own.
         let handle =
             unsafe { result::primary_ctx::retain(card.handle) }.map_err(|cause| failure("start", cause))?;
-        Ok(Arc::new(Self {
-            card: card.clone(),
-            tuning,
-            handle,
-            modules: Mutex::default(),
-            allowed,
-            held: 0.into(),
-        }))
+        let (card, modules) = (card.clone(), Mutex::default());
+        let mut context = Self { card, tuning, handle, granule: None, modules, allowed, held: 0.into() };
+        if context.card.can_map_memory {
+            const LEAST: sys::CUmemAllocationGranularity_flags =
+                sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+            let (kind, mut granule) = (context.card.memory_kind(), 0);
+            // SAFETY: the pointers are to what the driver expects.
+            context.call("start", || {
+                unsafe { sys::cuMemGetAllocationGranularity(&mut granule, &kind, LEAST) }.result()
+            })?;
+            context.granule = Some(granule);
+        }
+        Ok(Arc::new(context))
     }
 
     pub fn free_bytes(&self) -> Result<usize, Error> {
         Ok(self.call("measure its memory", result::mem_get_info)?.0.min(self.allowance()))
+    }
+
+    /// The granule, if a buffer that grows so is worth reserving addresses for.
+    pub(super) fn granule_for(&self, first: usize, most: usize) -> Option<usize> {
+        self.granule.filter(|granule| first < most && most > 2 * granule)
+    }
+
+    /// What such a buffer takes at first.
+    pub fn first_bytes(&self, first: usize, most: usize) -> usize {
+        first.next_multiple_of(self.granule_for(first, most).unwrap_or(1))
     }
 
     pub(super) fn allowance(&self) -> usize {

@@ -5,7 +5,7 @@ mod card;
 mod context;
 mod stream;
 
-pub use buffer::{Buffer, Pinned, shortage};
+pub use buffer::{Buffer, Pinned};
 pub use card::Card;
 pub use context::Context;
 use cudarc::driver::result::DriverError;
