@@ -131,6 +131,8 @@ if __name__ == "__main__":
     parser.add_argument("output")
     parser.add_argument("--pure", action="store_true", help="use no wider type for the output layer")
     parser.add_argument("--layers", type=int, help="how many, if not the shape's own")
+    parser.add_argument("--vocabulary", type=int, help="how many tokens, if not the shape's own")
     args = parser.parse_args()
     shape = SHAPES[args.shape]
-    write(replace(shape, layers=args.layers or shape.layers), args.mix, args.output, pure=args.pure)
+    shape = replace(shape, layers=args.layers or shape.layers, vocab=args.vocabulary or shape.vocab)
+    write(shape, args.mix, args.output, pure=args.pure)

@@ -10,6 +10,7 @@ use crate::driver::Context;
 use crate::packing::Layout;
 use crate::source::Module;
 use crate::steps::{self, Kernel, Lowerer};
+use crate::transfers;
 
 pub const ALIGNMENT: usize = 256;
 
@@ -95,7 +96,17 @@ impl Arrangement {
     pub fn modules(&self, context: &Context) -> Vec<Module> {
         let variants =
             self.plan.steps().iter().flat_map(|step| steps::variants(context, self.plan.graph(), step));
-        variants.flat_map(|(_, modules)| modules).chain(self.layouts().map(Layout::module)).collect()
+        let graph = self.plan.graph();
+        let lists = graph
+            .outputs()
+            .iter()
+            .filter_map(|&(_, id)| transfers::listed_len(&graph[id]))
+            .map(|_| transfers::shortlist_module());
+        variants
+            .flat_map(|(_, modules)| modules)
+            .chain(self.layouts().map(Layout::module))
+            .chain(lists)
+            .collect()
     }
 
     /// What its weights and its state take at first.

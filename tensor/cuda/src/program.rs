@@ -11,12 +11,10 @@ use crate::arrangement::{Arrangement, Working};
 use crate::driver::{Context, Recording};
 use crate::memory::{Memory, NO_FAULT, Workspace};
 use crate::steps::Run;
-use crate::transfers::{Inputs, Outputs};
+use crate::transfers::{self, Inputs, Outputs};
 
 /// How many sets of counts are remembered.
 const REMEMBERED: usize = 64;
-/// A shorter row is sent sooner than it is searched.
-const LONG_ROW: usize = 4096;
 
 pub struct Loaded {
     /// The counts of recent runs, latest first. Those that came twice have a recording.
@@ -176,12 +174,7 @@ impl Program for Loaded {
     }
 
     fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
-        let output = &self.memory.graph()[value];
-        let row_len = output
-            .shape
-            .columns()
-            .constant()
-            .filter(|&len| len >= LONG_ROW && output.origin == Origin::Computed);
+        let row_len = transfers::listed_len(&self.memory.graph()[value]);
         row_len.map(|len| self.outputs.shortlists(value, self.memory.of(value), rows, len)).transpose()
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use kvern_graph::{Graph, ValueId};
+use kvern_graph::{Graph, Origin, Value, ValueId};
 use kvern_plan::{Error, Input, Shortlist};
 
 use crate::arrangement::ALIGNMENT;
@@ -15,6 +15,8 @@ use crate::memory::Workspace;
 use crate::source::Module;
 
 const WORD: usize = size_of::<f32>();
+/// A shorter row is sent sooner than it is searched.
+const LONG_ROW: usize = 4096;
 
 /// They lie side by side, each with only the words that a run's counts give it, so that one copy takes them all.
 pub struct Inputs {
@@ -104,17 +106,25 @@ impl Outputs {
             .or_insert_with(|| (Pinned::empty(&self.stream), None));
         let words = fetch(copy, rows * size_of::<Shortlist>() / WORD, |words| {
             self.lists.grow("shortlists", size_of_val(words))?;
-            let module = Module::tuned(&["tuned/shortlist"])
-                .define("LEAST", Shortlist::LEAST)
-                .define("MOST", Shortlist::MOST);
-            let launch =
-                Launch::tuned(module, "shortlist", [rows, 1, 1], 32).sharing(2048).with(self.lists.address);
+            let launch = Launch::tuned(shortlist_module(), "shortlist", [rows, 1, 1], 32)
+                .sharing(2048)
+                .with(self.lists.address);
             // SAFETY: these are the kernel's arguments, and both buffers hold so many rows.
             unsafe { self.stream.launch(launch.with(buffer.address + offset as u64).with(row_len as i32)) }?;
             self.lists.read(0, words)
         });
         words.map(cast_slice)
     }
+}
+
+/// The length of an output's rows, if they are worth shortlists.
+pub fn listed_len(output: &Value) -> Option<usize> {
+    let len = output.shape.last()?.constant()?;
+    (len >= LONG_ROW && output.origin == Origin::Computed).then_some(len)
+}
+
+pub fn shortlist_module() -> Module {
+    Module::tuned(&["tuned/shortlist"]).define("LEAST", Shortlist::LEAST).define("MOST", Shortlist::MOST)
 }
 
 fn fetch(

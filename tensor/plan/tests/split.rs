@@ -1,11 +1,13 @@
-//! Graphs that are shared between two back ends.
+//! Graphs that are shared among back ends.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use kvern_files::{StoredTensor, TensorSource};
-use kvern_graph::{Builder, Graph, Node, Op, Origin};
-use kvern_plan::{Backend, Error, Input, Placement, Program, Reference, Session, Split};
+use kvern_graph::{Builder, Graph, Node, Op, Origin, Value, ValueId};
+use kvern_plan::{
+    Backend, Budget, Diagnostics, Error, Input, Part, Placement, Program, Reference, Session, Split,
+};
 use kvern_quant::DType;
 
 const LAYERS: usize = 8;
@@ -99,4 +101,103 @@ fn the_host_takes_the_first_weights_until_the_rest_fit() {
         let ops = given_to_device(layers * WEIGHT_BYTES, false, None);
         assert_eq!(ops.iter().filter(|&&op| op == Op::Linear).count(), layers);
     }
+}
+
+/// The reference with a known room for resident weights. It notes the weights that each run reads on it.
+struct Card {
+    room: usize,
+    read: Arc<Mutex<Vec<String>>>,
+}
+
+struct Noting(Box<dyn Program>, Vec<String>, Arc<Mutex<Vec<String>>>);
+
+fn weights_of(graph: &Graph) -> impl Iterator<Item = &Value> {
+    graph.values().map(|(_, value)| value).filter(|value| value.origin == Origin::Weight)
+}
+
+impl Backend for Card {
+    fn name(&self) -> &str {
+        "card"
+    }
+
+    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
+        let names = weights_of(graph).map(|weight| weight.name.clone()).collect();
+        Ok(Box::new(Noting(Reference.load(graph, weights)?, names, self.read.clone())))
+    }
+
+    fn budget(&self, parts: &[Part], _: &dyn TensorSource) -> Result<Option<Budget>, Error> {
+        let resident = parts.iter().filter(|part| !part.is_streamed).flat_map(|part| weights_of(&part.graph));
+        Ok(Some(Budget { needed: resident.map(Value::max_bytes).sum(), free: self.room }))
+    }
+
+    fn streams_weights(&self) -> bool {
+        true
+    }
+}
+
+impl Program for Noting {
+    fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
+        self.2.lock().unwrap().extend(self.1.clone());
+        self.0.submit(counts, inputs, watch)
+    }
+
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+        self.0.read(value, len)
+    }
+}
+
+/// The weights that each card reads for so many tokens, in a mixture of two experts: a table `t`, and for each of three
+/// layers a dense `d` and experts `e`. Rooms are in matrices, of which that has ten.
+fn read_on_cards(rooms: &[usize], shares: &[f64], tokens: usize) -> Vec<String> {
+    let (g, mut weights) = (Builder::new(), HashMap::new());
+    let mut weight = |name: String, shape: &[usize]| {
+        let numbers: Vec<f32> =
+            (0..shape.iter().product()).map(|at| ((at * 7 + weights.len()) as f32).sin()).collect();
+        let data = DType::F32.encode_to_vec(&numbers).into();
+        weights.insert(name.clone(), StoredTensor { dtype: DType::F32, shape: shape.into(), data });
+        g.weight(&name, DType::F32, shape)
+    };
+    let first = weight("t".into(), &[4, 4]).gather(g.input("ids", DType::I32, [g.count("tokens", 64)]));
+    let last = (0..3).fold(first, |x, layer| {
+        let x = x.linear(weight(format!("d{layer}"), &[4, 4]));
+        let picks = x.slice(1, 0..2).argmax();
+        x.unsqueeze(1).expert_linear(weight(format!("e{layer}"), &[2, 4, 4]), picks).squeeze(1).tanh()
+    });
+    g.output("y", last);
+    let (graph, ids) = (g.finish().unwrap(), Vec::from_iter((0..tokens as i32).map(|at| at % 4)));
+    let result = |backend: &dyn Backend| {
+        let mut session = Session::new(backend, graph.clone(), &weights).unwrap();
+        session.submit(&[tokens], &[Input::I32(&ids)]).unwrap();
+        session.output("y").unwrap().to_vec()
+    };
+    let reads: Vec<Arc<Mutex<Vec<String>>>> = rooms.iter().map(|_| Arc::default()).collect();
+    let card = |(room, read): (&usize, &Arc<_>)| {
+        Box::new(Card { room: room * WEIGHT_BYTES, read: Arc::clone(read) }) as _
+    };
+    let devices = rooms.iter().zip(&reads).map(card).collect();
+    assert_eq!(
+        result(&Split { devices, shares: shares.into(), host: Box::new(Reference), placement: None }),
+        result(&Reference)
+    );
+    reads.iter().map(|read| read.lock().unwrap().join(" ")).collect()
+}
+
+#[test]
+fn the_table_leaves_first_then_the_experts_and_then_the_layers() {
+    let read = [10, 9, 7, 3, 2, 0].map(|room| read_on_cards(&[room], &[], 1).remove(0));
+    assert_eq!(read, ["t d0 e0 d1 e1 d2 e2", "d0 e0 d1 e1 d2 e2", "d0 d1 e1 d2 e2", "d0 d1 d2", "d1 d2", ""]);
+}
+
+#[test]
+fn the_host_s_matrices_are_streamed_once_each_has_rows_enough() {
+    let read = [63, 64].map(|tokens| read_on_cards(&[3], &[], tokens).remove(0));
+    assert_eq!(read, ["d0 d1 d2", "d0 e0 d1 e1 d2 e2"]);
+}
+
+#[test]
+fn cards_share_as_told_or_when_one_is_too_small() {
+    assert_eq!(read_on_cards(&[10, 10], &[], 1), ["t d0 e0 d1 e1 d2 e2", ""]);
+    assert_eq!(read_on_cards(&[10, 10], &[2.0, 1.0], 1), ["t d0 e0 d1 e1", "d2 e2"]);
+    assert_eq!(read_on_cards(&[10, 10], &[0.0, 1.0], 1), ["", "t d0 e0 d1 e1 d2 e2"]);
+    assert_eq!(read_on_cards(&[4, 6], &[], 1), ["t d0 e0", "d1 e1 d2 e2"]);
 }

@@ -2,8 +2,11 @@
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Engine, Feed, Offload, Options, Rows};
+use kvern_files::TensorSource;
+use kvern_graph::{Graph, ValueId};
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
+use kvern_plan::{Backend, Diagnostics, Error, Input, Program};
 use kvern_quant::DType;
 
 use crate::{CACHES, all_logits, on_cpu, open, random_tokens, small};
@@ -102,4 +105,46 @@ fn a_few_tokens_in_a_step_each_get_the_same_bits_as_alone() {
         });
         assert!(threes == alone && eights == alone, "{architecture}");
     }
+}
+
+/// The CPU, with no memory for positions from 100 on.
+struct Cramped<T>(T);
+
+impl Backend for Cramped<Box<dyn Backend>> {
+    fn name(&self) -> &str {
+        "cramped"
+    }
+
+    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
+        Ok(Box::new(Cramped(self.0.load(graph, weights)?)))
+    }
+}
+
+impl Program for Cramped<Box<dyn Program>> {
+    fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
+        if matches!(inputs[1], Input::I32([.., last]) if *last >= 100) {
+            return Err(Error::Memory {
+                bytes: 4096,
+                purpose: "keys".into(),
+                cause: "the device is full".into(),
+            });
+        }
+        self.0.submit(counts, inputs, watch)
+    }
+
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+        self.0.read(value, len)
+    }
+}
+
+#[test]
+fn a_full_device_names_the_bytes_and_a_context_that_fits() {
+    let ((model, _folder), cpu) = (open(&small("llama")), DeviceOptions::with_threads(Some(1)));
+    let backend = Cramped(kvern_devices::open(DeviceChoice::Cpu, &cpu).unwrap());
+    let mut engine = Engine::new(&model, &backend, &Options::default()).unwrap();
+    let (sequence, tokens) = (engine.open().unwrap(), random_tokens(&model, 1, 70));
+    engine.feed(sequence, &tokens).unwrap();
+    let message = engine.feed(sequence, &tokens).unwrap_err().to_string();
+    assert!(message.contains("4096 bytes") && message.contains("`--ctx-size 96` would fit"), "{message}");
+    assert_eq!(engine.tokens(sequence), tokens);
 }

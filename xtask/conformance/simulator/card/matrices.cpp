@@ -15,6 +15,9 @@ static const Instruction MMA{"mma", [](Words* sums) { multiply_add(sums, LeftOpe
 
 Words mma(Words sums, Words a, unsigned b_low, unsigned b_high, int line) {
     NOTE_CALLER;
+    // A card that multiplies wrongly, for tests of what notices.
+    static const bool IS_DEFECTIVE = setting("SIMULATED_DEFECT", 0);
+    if (IS_DEFECTIVE) b_high = b_low;
     unsigned lane = own_lane();
     a_fragments[lane] = a;
     b_operand.pairs[lane % 4][lane / 4] = b_low, b_operand.pairs[lane % 4 + 4][lane / 4] = b_high;

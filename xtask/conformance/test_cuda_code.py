@@ -1,0 +1,129 @@
+"""NVIDIA's compiler takes every kernel, and its machine code for the hot ones is what the design counts on."""
+
+import math
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gguf import GGML_QUANT_SIZES
+
+import synth_gguf
+from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt, run
+
+# Between them, these launch every kernel but those that differ only in an expression or a type.
+SAMPLE = [
+    *("linear Q4_K, 40 rows, normed", "linear F16, 130 rows, long", "linear IQ2_XS, 26 rows, gated"),
+    *("expert_linear MXFP4, 29", "gather Q5_1, packed", "linear F32, 1×", "im2col, sparse"),  # noqa: RUF001
+    *("F16, a soft cap", "Q4_0, a window", "F32, a prompt", "wide and added", "iota", "sigmoid, strided"),
+    *("softmax, strided", "causal_conv", "delta_rule"),
+]
+CHECKSUM_BYTES = 8
+# A lane's share of the first operand of mma.m16n8k16.
+WEIGHTS_IN_AN_MMA = 8
+
+
+@dataclass
+class Kernel:
+    name: str
+    lines: list[str]
+
+    def count(self, pattern: str) -> int:
+        return sum(bool(re.search(pattern, line)) for line in self.lines)
+
+    def loops(self, pattern: str) -> Iterator["Kernel"]:
+        """Each run from a label to a branch back to it, if it has such an instruction."""
+        for end, line in enumerate(self.lines):
+            branch = re.search(r"BRA .*`\((\S+)\)", line)
+            if branch and f"{branch[1]}:" in self.lines[:end]:
+                loop = Kernel(self.name, self.lines[self.lines.index(f"{branch[1]}:") : end + 1])
+                if loop.count(pattern):
+                    yield loop
+
+
+def compiled(simulator: Path, cache: Path, capability: int, *command: Argument) -> list[Path]:
+    """The machine code that a command has compiled before it finds that the simulator cannot load it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "PYTHONPATH"):
+            patch.delitem(ENVIRONMENT, name, raising=False)
+        settings = {"LD_LIBRARY_PATH": simulator / "cuda", "XDG_CACHE_HOME": cache, "CONDA_PREFIX": sys.prefix}
+        card = {"SIMULATED_CAPABILITY": capability, "SIMULATED_MULTIPROCESSORS": 132, "SIMULATED_MEMORY": 80 << 30}
+        for name, value in (settings | card).items():
+            patch.setitem(ENVIRONMENT, name, str(value))
+        result = attempt(KVERN, *command, "--device", "cuda")
+    # So the compiler has warned of nothing.
+    complaints = {line for line in result.stderr.decode().splitlines() if "cases failed" not in line}
+    assert complaints == {"error: the cuda device failed (load the kernels): CUDA_ERROR_INVALID_IMAGE"}
+    assert b"cannot compile" not in result.stdout
+    return sorted(cache.glob("kvern/cuda/*"))
+
+
+def disassembled(files: list[Path]) -> Iterator[Kernel]:
+    tool = max(Path(sysconfig.get_path("purelib"), "nvidia").rglob("bin/nvdisasm"))
+    for file in files:
+        image = file.with_suffix(".cubin")
+        image.write_bytes(file.read_bytes()[:-CHECKSUM_BYTES])
+        parts = re.split(r"(?m)^\.text\.(\w+):$", run(tool, "-c", image).stdout.decode())
+        for name, text in zip(parts[1::2], parts[2::2], strict=True):
+            yield Kernel(name, [line for line in text.splitlines() if re.search(r";$|^\.L_\w+:$", line)])
+
+
+def write_hollow(mix: str, path: Path) -> None:
+    """Llama 8B's first layers, whose weights are a hole in the file."""
+    shape = replace(synth_gguf.SHAPES["llama-8b"], layers=8)
+    writer, size = synth_gguf.describe(shape, str(path)), 0
+    for name, dimensions, kind in synth_gguf.tensors(shape, mix, pure=False):
+        block_len, block_bytes = GGML_QUANT_SIZES[kind]
+        own = math.prod(dimensions) // block_len * block_bytes
+        writer.add_tensor_info(name, dimensions, np.dtype(np.float32), own, raw_dtype=kind)
+        size += own
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    with path.open("r+b") as file:
+        file.truncate(path.stat().st_size + size + writer.data_alignment)
+
+
+@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+@pytest.mark.parametrize("cases", [SAMPLE, pytest.param([""], marks=pytest.mark.exhaustive)], ids=["sample", "all"])
+def test_every_kernel_compiles(capability: int, cases: list[str], simulator: Path, tmp_path: Path) -> None:
+    files = compiled(simulator, tmp_path, capability, "check", *(f"--only={text}" for text in cases))
+    images = b"".join(file.read_bytes() for file in files)
+    source = "".join(file.read_text() for file in (ROOT / "tensor/cuda/src/kernels").rglob("*.cu"))
+    names = re.findall(r"(?m)^(?:KERNEL|TUNED_KERNEL\(.*?\)) (\w+)\(", source)
+    assert len(names) > 30
+    assert [name for name in [*names, "fused"] if f".text.{name}\0".encode() not in images] == []
+    assert f"sm_{capability}".encode() in images
+
+
+@pytest.mark.parametrize("mix", ["Q4_K_M", "Q8_0"])
+def test_hopper_s_hot_kernels_are_lean(mix: str, simulator: Path, tmp_path: Path, record_property: Record) -> None:
+    write_hollow(mix, tmp_path / "model.gguf")
+    kernels = list(disassembled(compiled(simulator, tmp_path, 90, "bench", tmp_path / "model.gguf", "-n", "0")))
+    matrix_instructions = {
+        "matmul_decode": " HMMA",
+        "matmul_prefill": " HGMMA",
+        "attention_decode": " HMMA",
+        "attention_prefill": " HMMA",
+    }
+    costs = []
+    for name, instruction in matrix_instructions.items():
+        variants = [kernel for kernel in kernels if kernel.name == name]
+        assert variants, name
+        for kernel in variants:
+            assert kernel.count(r" (LDL|STL)\b") == 0, f"{name} spills"
+            loops = list(kernel.loops(instruction))
+            assert loops, f"{name} has no tensor-core instruction in a loop"
+            for loop in loops if name.startswith("matmul") else []:
+                # Only scales come in narrower loads.
+                assert loop.count(r"LDG\.E\.NA\.128") >= 2
+                assert loop.count(r"LDG\.E\.[US](8|16)") == 0
+            if name == "matmul_decode":
+                costs += [loop.count(";$") / (WEIGHTS_IN_AN_MMA * loop.count(instruction)) for loop in loops]
+    record_property("instructions a weight in decoding:", f"{min(costs):.2f} to {max(costs):.2f}")
+    assert max(costs) <= 4
