@@ -15,7 +15,7 @@ from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt, figure
 Setter = Callable[..., None]
 CUDA = ("--device", "cuda")
 # These reach each tuned kernel, and each way in which its warps and blocks meet.
-TUNED = ["Q4_K", "IQ3_S, 2", "F16, 40 rows", "paged_attention F16,", "Q8_0, a window", "wide and", "whole keys", "causal"]
+TUNED = ["Q4_K", "IQ3_S, 2", "linear F32, 2", "F16, 40 rows", "paged_attention F16,", "Q8_0, a window", "wide and", "whole keys", "causal"]
 # The simulator is slow, so CI gives it families that have most kinds of layer between them.
 SAMPLED_FAMILIES = {"gemma4-experts", "qwen35"}
 simulated = pytest.mark.skipif(gpus.IS_REAL, reason="it sets the simulator up")

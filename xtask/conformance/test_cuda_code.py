@@ -18,7 +18,7 @@ from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt, run
 # Between them, these launch every kernel but those that differ only in an expression or a type.
 SAMPLE = [
     *("linear Q4_K, 40 rows, normed", "linear F16, 130 rows, long", "linear IQ2_XS, 26 rows, gated"),
-    *("expert_linear MXFP4, 29", "gather Q5_1, packed", "linear F32, 1×", "im2col, sparse"),  # noqa: RUF001
+    *("expert_linear MXFP4, 29", "gather Q5_1, packed", "linear F32, 1×", "linear F32, 2 rows, gated", "im2col, sparse"),  # noqa: RUF001
     *("F16, a soft cap", "Q4_0, a window", "F32, a prompt", "wide and added", "iota", "sigmoid, strided"),
     *("softmax, strided", "causal_conv", "delta_rule"),
 ]

@@ -25,7 +25,7 @@ const FILES: &[(&str, &str)] = &files!(
     "plain/movement" "plain/elementwise" "plain/rows" "plain/products" "plain/windows" "plain/pages"
     "plain/recurrent" "tuned/ptx" "tuned/blocks" "tuned/tiles" "tuned/packing" "tuned/matmul" "tuned/decode"
     "tuned/staging" "tuned/prefill" "tuned/attention" "tuned/attention_decode" "tuned/attention_prefill"
-    "tuned/fused" "tuned/recurrent" "tuned/shortlist"
+    "tuned/fused" "tuned/recurrent" "tuned/shortlist" "tuned/floats"
 );
 
 /// Kernels that are compiled together, for one choice of types and sizes.

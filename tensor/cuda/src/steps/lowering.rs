@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet};
 use kvern_graph::{Graph, Op, ValueId};
 use kvern_plan::{Error, Limits, Lowering, Plan, Step};
 
+use kvern_quant::DType;
+
 use super::fused::Fused;
 use super::products::Products;
-use super::{Family, Kernel, attention, matmul, plain, recurrent};
+use super::{Family, Kernel, attention, floats, matmul, plain, recurrent};
 use crate::driver::Context;
 use crate::packing::{self, Layout};
 
@@ -81,6 +83,9 @@ impl Lowering for Lowerer<'_> {
         match node.op {
             Op::Gather if self.packed.contains_key(&node.inputs[0].value) => {
                 alone(Kernel::Gather(self.packed[&node.inputs[0].value]), 0)
+            }
+            _ if self.may_use(Family::Matmul(DType::F32)) && floats::fits(graph, node) => {
+                alone(Kernel::Floats, 0)
             }
             Op::PagedAttention { .. } if self.may_use(Family::Attention) && attention::fits(graph, node) => {
                 alone(Kernel::Attention, attention::scratch_bytes(self.context, node))

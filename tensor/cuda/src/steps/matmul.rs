@@ -1,9 +1,9 @@
 //! Shapes and launches the matmuls on packed weights.
 
-use kvern_graph::{Unary, View};
+use kvern_graph::Unary;
 
 use super::products::Products;
-use super::{FEW_TOKENS, Parts, Run};
+use super::{FEW_TOKENS, Parts, Run, is_in_fours};
 use crate::arguments::Guard;
 use crate::driver::Context;
 use crate::launch::{Launch, WARP};
@@ -238,14 +238,7 @@ impl<'a> Shaper<'a> {
 
     fn with_input(&self, module: Module) -> Module {
         let Products { x, norm, .. } = self.products;
-        let is_aligned = |view: &View| {
-            let strides = &view.strides[..view.strides.len() - 1];
-            strides
-                .iter()
-                .chain([&view.offset, &view.shape.columns().max()])
-                .all(|size| size.is_multiple_of(4))
-        };
-        let is_aligned = is_aligned(x) && norm.as_ref().is_none_or(|(gains, _)| is_aligned(gains));
+        let is_aligned = is_in_fours(x) && norm.as_ref().is_none_or(|(gains, _)| is_in_fours(gains));
         module.define("IS_NORMED", norm.is_some()).define("IS_ALIGNED", is_aligned)
     }
 
@@ -256,6 +249,7 @@ impl<'a> Shaper<'a> {
             .define("WEIGHTS", types.join(", "))
             .define("STRIPS", strips)
             .define("IS_GATED", gate.is_some())
+            .define("IS_ADDED", self.products.addend.is_some())
             .define("GATE", gate.map_or(String::new(), |gate| format!("{}_of", Unary::from(gate).name())))
             .define("HAS_EXPERTS", experts.is_some())
             .define("PREFETCHES", self.context.tuning.prefetch)

@@ -1,6 +1,7 @@
 //! The kinds of step in a plan, and the launches that each makes in a run.
 
 mod attention;
+mod floats;
 mod fused;
 mod lowering;
 mod matmul;
@@ -29,6 +30,8 @@ pub enum Kernel {
     /// Plain kernels for one token after another, in one launch.
     Fused(fused::Fused),
     Matmul(products::Products),
+    /// A product with an `F32` weight.
+    Floats,
     /// Rows of a packed weight.
     Gather(Layout),
     Attention,
@@ -63,6 +66,7 @@ impl Kernel {
             Self::Fused(_) => vec![Family::Fused],
             Self::Matmul(products) => products.layouts().map(|layout| Family::Matmul(layout.dtype)).collect(),
             Self::Gather(layout) => vec![Family::Matmul(layout.dtype)],
+            Self::Floats => vec![Family::Matmul(DType::F32)],
             Self::Attention => vec![Family::Attention],
             Self::Recurrent => vec![Family::Recurrent],
         }
@@ -75,7 +79,7 @@ impl Kernel {
             Self::Matmul(products) if products.gate.is_some() => 1e-2,
             Self::Attention => 5e-3,
             Self::Matmul(_) | Self::Gather(_) => 2e-3,
-            Self::Plain | Self::Fused(_) | Self::Recurrent => 0.0,
+            Self::Plain | Self::Fused(_) | Self::Floats | Self::Recurrent => 0.0,
         }
     }
 }
@@ -105,6 +109,7 @@ impl Run<'_> {
                 let launch = layout.gather(result.rows()).with(result).with(self.start(&node.inputs[0]));
                 vec![launch.with(self.strided(indices)).with(self.guard(first))]
             }
+            Kernel::Floats => vec![floats::launch(self, first)],
             Kernel::Attention => vec![attention::launch(self, node)],
             Kernel::Recurrent => vec![recurrent::launch(self, node)],
         }
@@ -131,7 +136,7 @@ pub fn variants(context: &Context, graph: &Graph, step: &Step<Kernel>) -> Vec<(V
     let tokens = graph[graph.nodes()[step.nodes.start].output()].shape.first().and_then(|dim| dim.parts().1);
     let mut variants: Vec<(Vec<usize>, Vec<Module>)> = Vec::new();
     let varies = matches!(step.kernel, Kernel::Matmul(_) | Kernel::Attention);
-    for power in if varies { 0..=10 } else { 1..=1 } {
+    for power in if varies { 0..=10 } else { 4..=4 } {
         let wanted = |index: usize| if Some(index) == tokens { 1 << power } else { 1 };
         let counts: Vec<_> =
             graph.counts().iter().enumerate().map(|(index, count)| count.max.min(wanted(index))).collect();
@@ -142,6 +147,12 @@ pub fn variants(context: &Context, graph: &Graph, step: &Step<Kernel>) -> Vec<(V
         }
     }
     variants
+}
+
+/// Whether a view's rows are whole, aligned groups of four elements.
+fn is_in_fours(view: &View) -> bool {
+    let [rows @ .., 1] = &view.strides[..] else { return false };
+    rows.iter().chain([&view.offset, &view.shape.columns().max()]).all(|size| size.is_multiple_of(4))
 }
 
 /// Lays working memory out in aligned parts.

@@ -30,11 +30,13 @@ T across_block(T own, Combine combine, int offset) {
 // Whether this is the last of so many blocks to come here, and so may `load_fresh` what they wrote. The counter starts
 // and ends at zero.
 bool is_last_block(unsigned* counter, unsigned blocks) {
-    __threadfence();
     __syncthreads();
-    bool is_last = threadIdx.x == 0 && atomicAdd(counter, 1u) == blocks - 1;
-    if (is_last) {
-        *counter = 0;
+    bool is_last = false;
+    // Between barriers, one thread's fences order the whole block's accesses.
+    if (threadIdx.x == 0) {
+        __threadfence();
+        is_last = atomicAdd(counter, 1u) == blocks - 1;
+        if (is_last) *counter = 0;
         __threadfence();
     }
     return __syncthreads_or(is_last);

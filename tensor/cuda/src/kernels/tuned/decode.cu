@@ -12,10 +12,7 @@ float& back_of(Byte* area) { return *reinterpret_cast<float*>(area + DEPTH * STA
 
 // Stages the inputs of tiles `first`, `first + stride` and so on. Lane `token` adds that token's squares to its own.
 __forceinline__ void stage(const Matmul& matmul, const float* x, int tokens, int warp, int first, int stride, float& squares) {
-    float4 gains[DEPTH] = {};
     auto column = [&](int depth) { return (first + depth * stride) * TILE_COLUMNS + 4 * lane(); };
-#pragma unroll
-    for (int depth = 0; depth < DEPTH && IS_NORMED; depth++) gains[depth] = matmul.four(matmul.gains, column(depth));
 #pragma unroll 1
     for (int token = 0; token < tokens; token++) {
         float4 inputs[DEPTH];
@@ -25,7 +22,7 @@ __forceinline__ void stage(const Matmul& matmul, const float* x, int tokens, int
         for (int depth = 0; depth < DEPTH; depth++) {
             float4 input = matmul.four(x + token * matmul.token_stride, column(depth));
             own_squares += squares_of(input);
-            inputs[depth] = gained(input, gains[depth]);
+            inputs[depth] = matmul.gained(input, column(depth));
             largest = max(largest, magnitude(inputs[depth]));
         }
         Rescaling rescaling(warp_max(largest), 15);
@@ -95,7 +92,7 @@ __forceinline__ void multiply(const Matmul& matmul, const Output& output, int bl
     // A lane's sums are for rows `quad()` and `quad() + 8`, and tokens `2 * place()` and the next.
     float sums[STRIPS][4] = {}, addends[STRIPS][4] = {}, squares = 0;
     auto token_of = [](int at) { return 2 * place() + at % 2; };
-    if (!IS_NORMED && !IS_GATED && matmul.addend && warp == 0) {
+    if (IS_ADDED && warp == 0) {
 #pragma unroll
         for (int at = 0; at < 4 * STRIPS; at++) {
             int row = first_row + at / 2 * 8 + quad();

@@ -4,6 +4,7 @@
 // IS_NORMED    The input goes through an RMS norm first.
 // IS_ALIGNED   The input's rows and gains are whole, aligned groups of four.
 // IS_GATED     There is one result: GATE of one weight's product, times another's.
+// IS_ADDED     There is one result, to which `addend` is added. The input is then not normed.
 // HAS_EXPERTS  Each row of the result has an expert, and each token has `picks` rows.
 // STRIPS       How many strips of weights a warp multiplies at once.
 
@@ -19,7 +20,6 @@ struct Matmul {
     Output outputs[3];
     const float* x;
     const float* gains;
-    // What is added to the result, if anything.
     const float* addend;
     const int* experts;
     Long token_stride, pick_stride, addend_stride, expert_token_stride, expert_pick_stride, expert_bytes;
@@ -40,14 +40,16 @@ struct Matmul {
         return {one(0), one(1), one(2), one(3)};
     }
 
+    // Only the gains of a norm come before the product.
+    float4 gained(float4 x, int column) const {
+        if (!IS_NORMED) return x;
+        float4 own = four(gains, column);
+        return {x.x * own.x, x.y * own.y, x.z * own.z, x.w * own.w};
+    }
+
     // What is left of an RMS norm once the gains are in.
     float norm_factor(float squares) const { return IS_NORMED ? 1 / sqrtf(squares / columns + epsilon) : 1; }
 };
-
-// Only the gains of a norm come before the product.
-float4 gained(float4 x, float4 gains) {
-    return IS_NORMED ? float4{x.x * gains.x, x.y * gains.y, x.z * gains.z, x.w * gains.w} : x;
-}
 
 float squares_of(float4 x) { return x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w; }
 unsigned magnitude(float4 x) { return max(max(magnitude(x.x), magnitude(x.y)), max(magnitude(x.z), magnitude(x.w))); }

@@ -32,23 +32,29 @@ struct Batch {
 struct Copier {
     static constexpr int STRIDE = THREADS / 16, COPIES = TOKENS / STRIDE;
 
-    const uint4* halves;
-    unsigned starts[COPIES];
+    const Batch& batch;
+    // In pieces. Only experts have rows that are not evenly spaced.
+    unsigned starts[HAS_EXPERTS ? COPIES : 1];
 
-    // Columns without a token repeat the last.
-    Copier(const Batch& batch) : halves(reinterpret_cast<const uint4*>(batch.staged.halves) + threadIdx.x % 16) {
+    Copier(const Batch& batch) : batch(batch) {
 #pragma unroll
-        for (int copy = 0; copy < COPIES; copy++) {
-            int token = min(int(threadIdx.x / 16) + copy * STRIDE, batch.group.rows - 1);
-            starts[copy] = batch.staged_row(batch.result_row(token)) * batch.matmul.tiles() * 16;
+        for (int copy = 0; copy < (HAS_EXPERTS ? COPIES : 1); copy++) {
+            int row = batch.staged_row(batch.result_row(min(token_of(copy), batch.group.rows - 1)));
+            starts[copy] = row * batch.matmul.tiles() * 16 + threadIdx.x % 16;
         }
     }
 
+    static int token_of(int copy) { return threadIdx.x / 16 + copy * STRIDE; }
+
     __forceinline__ void start(int buffer, int index) const {
-        int piece = threadIdx.x % 16, token = threadIdx.x / 16;
-        Byte* to = shared<Byte>(buffer * BUFFER_BYTES + piece / 8 * HALF_BYTES + token * 128 + (piece ^ token) % 8 * 16);
+        int piece = threadIdx.x % 16, swizzled = (piece ^ token_of(0)) % 8;
+        Byte* to = shared<Byte>(buffer * BUFFER_BYTES + piece / 8 * HALF_BYTES + token_of(0) * 128 + swizzled * 16);
+        const uint4* tile = reinterpret_cast<const uint4*>(batch.staged.halves) + 16 * index;
 #pragma unroll
-        for (int copy = 0; copy < COPIES; copy++) copy_async(to + copy * STRIDE * 128, halves + (starts[copy] + 16 * index), true);
+        for (int copy = 0; copy < COPIES; copy++) {
+            unsigned start = HAS_EXPERTS ? starts[HAS_EXPERTS * copy] : starts[0] + copy * STRIDE * 16 * batch.matmul.tiles();
+            copy_async(to + copy * STRIDE * 128, tile + start, token_of(copy) < batch.group.rows);
+        }
     }
 };
 
@@ -110,39 +116,42 @@ __forceinline__ bool join_shares(Sums& sums, const Staged& staged) {
     return true;
 }
 
-__forceinline__ void finish(const Sums& sums, const float2 (&factors)[STRIPS], const Batch& batch, const Output& output, int first_row) {
+// A lane has results in columns `first_row + quad()` and each eighth after it, for two tokens of each eight.
+__forceinline__ void finish(
+    const Sums& sums, const float2 (&factors)[STRIPS], const Batch& batch, const Output& output, int first_row
+) {
     constexpr int RESULTS = IS_GATED ? 2 : 2 * STRIPS, AT_ONCE = 8;
     const Matmul& matmul = batch.matmul;
+    const int column = first_row + quad(), columns = output.rows - column;
     // Loads cannot pass stores, so those of several tokens come first.
 #pragma unroll
     for (int first = 0; first < 2 * OCTETS; first += AT_ONCE) {
         int rows[AT_ONCE];
         float token_factors[AT_ONCE], addends[AT_ONCE][RESULTS] = {};
         auto token_of = [&](int at) { return (first + at) / 2 * 8 + 2 * place() + at % 2; };
-        auto column_of = [&](int result) { return first_row + 8 * result + quad(); };
 #pragma unroll
         for (int at = 0; at < AT_ONCE; at++) {
             rows[at] = batch.result_row(min(token_of(at), batch.group.rows - 1));
             token_factors[at] = batch.staged.factors[batch.staged_row(rows[at])];
 #pragma unroll
-            for (int result = 0; result < RESULTS && !IS_GATED; result++) {
-                if (matmul.addend && column_of(result) < output.rows) {
-                    addends[at][result] = matmul.addend[rows[at] * matmul.addend_stride + column_of(result)];
-                }
+            for (int result = 0; result < RESULTS && IS_ADDED; result++) {
+                const float* from = matmul.addend + rows[at] * matmul.addend_stride + column;
+                addends[at][result] = 8 * result < columns ? from[8 * result] : 0;
             }
         }
 #pragma unroll
         for (int at = 0; at < AT_ONCE; at++) {
             auto product = [&](int strip, int half) {
-                return sums[strip][(first + at) / 2][2 * half + at % 2] * (half ? factors[strip].y : factors[strip].x) * token_factors[at];
+                float factor = half ? factors[strip].y : factors[strip].x;
+                return sums[strip][(first + at) / 2][2 * half + at % 2] * factor * token_factors[at];
             };
+            float* to = output.result + Long(rows[at]) * output.rows + column;
+            const int room = token_of(at) < batch.group.rows ? columns : 0;
 #pragma unroll
             for (int result = 0; result < RESULTS; result++) {
                 float total = IS_GATED ? GATE(product(0, result)) * product(STRIPS - 1, result)
                                        : product(result / 2, result % 2) + addends[at][result];
-                if (token_of(at) < batch.group.rows && column_of(result) < output.rows) {
-                    output.result[Long(rows[at]) * output.rows + column_of(result)] = total;
-                }
+                if (8 * result < room) to[8 * result] = total;
             }
         }
     }
@@ -170,9 +179,6 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
         }
     };
     load(first, first + 1);
-    float2 factors[STRIPS];
-#pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++) factors[strip] = row_factors(strips.of[strip]);
     wait_for_earlier_kernels();
 
     const Batch batch = {matmul, staged, group};
@@ -194,16 +200,20 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
         publish_to_tensor_cores();
 #endif
         __syncthreads();
-        if (index + 1 < end) load(index + 1, index + 1 + PREFETCH_LEAD);
-        copy(index + LEAD);
 #pragma unroll
         for (int step = 0; step < TILE_STEPS; step += 2) {
             uint4 operands[STRIPS][2];
 #pragma unroll
             for (int at = 0; at < 2 * STRIPS; at++) operands[at / 2][at % 2] = present[at / 2].operand(step + at % 2);
             multiply_steps(sums, operands, shared<Byte>((index - first) % STAGES * BUFFER_BYTES), step);
+            // By now the tensor cores have work.
+            if (step == 0 && index + 1 < end) load(index + 1, index + 1 + PREFETCH_LEAD);
+            if (step == 2) copy(index + LEAD);
         }
     }
+    float2 factors[STRIPS];
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; strip++) factors[strip] = row_factors(strips.of[strip]);
     settle(sums);
     if (HAS_EXPERTS || gridDim.z == 1 || join_shares(sums, staged)) finish(sums, factors, batch, output, first_row);
 }

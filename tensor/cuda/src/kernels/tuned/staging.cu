@@ -24,20 +24,19 @@ TUNED_KERNEL(32, 1) stage_input(const __grid_constant__ Matmul matmul, Staged st
     wait_for_earlier_kernels();
     int each = matmul.pick_stride ? matmul.picks : 1, len = matmul.tiles() * TILE_COLUMNS;
     const float* x = matmul.x + blockIdx.x / each * matmul.token_stride + blockIdx.x % each * matmul.pick_stride;
-    auto gains = [&](int column) { return IS_NORMED ? matmul.four(matmul.gains, column) : float4{}; };
     float squares = 0;
     unsigned largest = 0;
 #pragma unroll 4
     for (int column = 4 * threadIdx.x; column < len; column += 4 * blockDim.x) {
         float4 input = matmul.four(x, column);
         squares += squares_of(input);
-        largest = max(largest, magnitude(gained(input, gains(column))));
+        largest = max(largest, magnitude(matmul.gained(input, column)));
     }
     Rescaling rescaling(across_block(largest, [](unsigned a, unsigned b) { return max(a, b); }, 0), 15);
     if (IS_NORMED) squares = across_block(squares, sum, 4 * LANES);
     if (threadIdx.x == 0) staged.factors[blockIdx.x] = rescaling.back * matmul.norm_factor(squares);
     for (int column = 4 * threadIdx.x; column < len; column += 4 * blockDim.x) {
-        uint2 halves = to_halves(gained(matmul.four(x, column), gains(column)), rescaling.there);
+        uint2 halves = to_halves(matmul.gained(matmul.four(x, column), column), rescaling.there);
         unsigned* tile = staged.halves + (Long(blockIdx.x) * len + column / TILE_COLUMNS * TILE_COLUMNS) / 2;
         unsigned* own = tile + lane() % TILE_STEPS * 8 + lane() / TILE_STEPS;
         own[0] = halves.x, own[4] = halves.y;
