@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from programs import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 # A mark stands on the line before its block, or anywhere for a whole page, and must give a reason.
 BLOCK = re.compile(

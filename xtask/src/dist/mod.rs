@@ -46,8 +46,9 @@ impl Dist {
         for [shell, path] in COMPLETIONS {
             fs::write(place(path)?, output(Command::new(&kvern).args(["completions", shell]))?)?;
         }
-        let mut documents =
-            ["README.md", "CONTRIBUTING.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from).to_vec();
+        let mut documents = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE-MIT", "LICENSE-APACHE"]
+            .map(String::from)
+            .to_vec();
         for page in fs::read_dir(root().join("docs"))? {
             documents.push(format!("docs/{}", page?.file_name().display()));
         }
