@@ -49,10 +49,9 @@ pub fn page_bytes(pages: &Value) -> usize {
     pages.shape[1].max() * pages.shape[2].max() * count * words * size_of::<u32>()
 }
 
-/// How many workgroups should share the positions of a token, given a run's spans.
-pub fn splits(spans: &[i32]) -> usize {
-    let longest = spans.as_chunks().0.iter().map(|[_, start, end]| (end - start) as usize).max();
-    longest.unwrap_or(0).div_ceil(THREADS).clamp(1, MAX_SPLITS)
+/// How many workgroups should share the positions of a token, given a run's longest span.
+pub fn splits(span: usize) -> usize {
+    span.div_ceil(THREADS).clamp(1, MAX_SPLITS)
 }
 
 pub fn write_rows(graph: &Graph, node: &Node) -> Launch {

@@ -1,6 +1,9 @@
 //! A planned graph on the device, and how a run is recorded and submitted.
 
 mod readback;
+mod receipts;
+mod staging;
+mod submissions;
 mod watch;
 
 use std::ops::Range;
@@ -15,9 +18,11 @@ use wgpu::{CommandBuffer, CommandEncoder};
 use crate::buffers::Buffers;
 use crate::dispatch::{Dispatch, Pipelines};
 use crate::launch::{Launch, Resource};
-use crate::shader::Shader;
+use crate::shader::{Shader, count_bytes};
 use crate::{Gpu, kernels};
 use readback::Readback;
+use receipts::Receipts;
+use staging::Staging;
 
 pub struct Loaded {
     gpu: Gpu,
@@ -27,14 +32,19 @@ pub struct Loaded {
     growth: Growth,
     /// Each step's title, and a dispatch for each of its launches.
     steps: Vec<(String, Vec<Dispatch>)>,
+    staging: Staging,
     outputs: Vec<(ValueId, Readback)>,
+    receipts: Receipts,
     /// Whether any kernel reports stray indices.
     checks_indices: bool,
     /// Those of the latest run, and then the splits of its attention.
     counts: Vec<usize>,
+    /// The most positions that a token of the latest run sees.
+    span: usize,
     /// A run with the same counts, recorded while the device was busy.
-    spare: Option<CommandBuffer>,
-    /// What was last read.
+    spare: Option<Vec<CommandBuffer>>,
+    /// What was last read since the latest run began, and its words.
+    fetched: Option<(ValueId, usize)>,
     words: Vec<f32>,
 }
 
@@ -55,6 +65,9 @@ impl Loaded {
         let output =
             |&(ref name, id): &(String, ValueId)| Ok((id, Readback::new(gpu, name, graph[id].max_bytes())?));
         let outputs = graph.outputs().iter().map(output).collect::<Result<_, Error>>()?;
+        let staging =
+            Staging::new(gpu, graph.inputs().map(|id| graph[id].max_bytes()).chain([count_bytes(graph)]))?;
+        let receipts = Receipts::new(gpu)?;
         buffers.upload(graph, weights)?;
 
         let (mut pipelines, mut steps) = (Pipelines::new(), Vec::new());
@@ -83,15 +96,19 @@ impl Loaded {
             buffers,
             growth,
             steps,
+            staging,
             outputs,
+            receipts,
             checks_indices,
             counts,
+            span: 0,
             spare: None,
+            fetched: None,
             words,
         })
     }
 
-    /// Grows state to what a run reaches, and queues its counts and inputs. Returns whether the counts are the last's.
+    /// Grows state to what a run reaches, waits for the run before, and queues its counts and inputs. Returns whether the counts are the last's.
     fn prepare(&mut self, counts: &[usize], inputs: &[Input]) -> Result<bool, Error> {
         let graph = self.plan.graph();
         self.growth.prepare(graph, inputs, |state, bytes| {
@@ -108,16 +125,20 @@ impl Loaded {
         let given =
             |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
         let attentions = graph.nodes().iter().filter(|node| matches!(node.op, Op::PagedAttention { .. }));
-        let splits = attentions.map(|node| kernels::splits(given(node.inputs[3].value))).max().unwrap_or(1);
+        let spans = attentions.flat_map(|node| given(node.inputs[3].value).as_chunks::<3>().0);
+        self.span = spans.map(|[_, start, end]: &[i32; 3]| (end - start) as usize).max().unwrap_or(0);
+        let splits = kernels::splits(self.span);
         let is_repeat = self.counts.iter().eq(counts.iter().chain([&splits]));
         if !is_repeat {
             (self.counts, self.spare) = ([counts, &[splits]].concat(), None);
-            let words: Vec<u32> = self.counts.iter().map(|&count| count as u32).collect();
-            self.gpu.queue.write_buffer(&self.buffers.counts, 0, cast_slice(&words));
         }
-        for (&value, input) in self.inputs.iter().zip(inputs) {
-            self.gpu.queue.write_buffer(self.buffers.of(&self.plan, value), 0, cast_slice(input.words()));
-        }
+        let words: Vec<u32> = self.counts.iter().map(|&count| count as u32).collect();
+        let inputs = self
+            .inputs
+            .iter()
+            .zip(inputs)
+            .map(|(&id, input)| (cast_slice(input.words()), self.buffers.of(&self.plan, id)));
+        self.staging.send(&self.gpu, inputs.chain([(cast_slice(&words), &self.buffers.counts)]))?;
         Ok(is_repeat)
     }
 
@@ -131,7 +152,7 @@ impl Loaded {
             }
             pass.pop_debug_group();
         }
-        drop(pass);
+        self.receipts.sign(pass);
         encoder
     }
 
@@ -142,7 +163,28 @@ impl Loaded {
             let len = self.plan.graph()[*value].shape.len_at(&self.counts);
             readback.record(&mut encoder, self.buffers.of(&self.plan, *value), len);
         }
+        self.receipts.collect(&mut encoder);
         encoder.finish()
+    }
+
+    fn record_run(&self) -> Vec<CommandBuffer> {
+        let operations = |node| submissions::operations(node, &self.counts, self.span);
+        let nodes = self.plan.steps().iter().map(|step| &self.plan.graph().nodes()[step.nodes.clone()]);
+        let mut cuts = submissions::cut(nodes.map(|nodes| nodes.iter().map(operations).sum()));
+        let last = cuts.pop().map(|last| self.record_rest(last.start));
+        cuts.into_iter().map(|steps| self.record(steps).finish()).chain(last).collect()
+    }
+
+    fn fetch(&mut self, value: ValueId, len: usize) -> Result<(), Error> {
+        self.receipts.check(&self.gpu)?;
+        if let Some((_, readback)) = self.outputs.iter().find(|(output, _)| *output == value) {
+            return readback.read(&self.gpu, len, &mut self.words);
+        }
+        let buffer = self.buffers.of(&self.plan, value);
+        self.words = Readback::once(&self.gpu, buffer, len.min(buffer.size() as usize / 4))?;
+        // Slots that no run has reached are zeros.
+        self.words.resize(len, 0.0);
+        Ok(())
     }
 }
 
@@ -153,31 +195,31 @@ impl Program for Loaded {
         inputs: &[Input],
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Error> {
-        let gpu = self.gpu.clone();
-        // Waiting keeps runs whose results nobody reads from piling up.
-        let is_repeat = gpu.guarded(|| gpu.wait().and_then(|()| self.prepare(counts, inputs)))?;
+        let gpu = &self.gpu.clone();
+        self.fetched = None;
+        let is_repeat = gpu.guarded(|| self.prepare(counts, inputs))?;
         if diagnostics.watches_steps() {
-            self.run_watched(counts, diagnostics)?;
-            return gpu.guarded(|| Ok(_ = gpu.queue.submit([self.record_rest(self.steps.len())])));
+            let outcome = self.run_watched(counts, diagnostics);
+            // Even after a bad number, state can be read, and that needs the receipts.
+            return outcome.and(gpu.guarded(|| {
+                self.receipts.submit(gpu, self.record_rest(self.steps.len()));
+                Ok(())
+            }));
         }
         gpu.guarded(|| {
-            gpu.queue.submit([self.spare.take().unwrap_or_else(|| self.record_rest(0))]);
-            self.spare = is_repeat.then(|| self.record_rest(0));
+            for commands in self.spare.take().unwrap_or_else(|| self.record_run()) {
+                self.receipts.submit(gpu, commands);
+            }
+            self.spare = is_repeat.then(|| self.record_run());
             self.check_indices()
         })
     }
 
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.gpu.guarded(|| match self.outputs.iter().find(|(output, _)| *output == value) {
-            Some((_, readback)) => readback.read(&self.gpu, len, &mut self.words),
-            None => {
-                let buffer = self.buffers.of(&self.plan, value);
-                self.words = Readback::once(&self.gpu, buffer, len.min(buffer.size() as usize / 4))?;
-                // Slots that no run has reached are zeros.
-                self.words.resize(len, 0.0);
-                Ok(())
-            }
-        })?;
+        if self.fetched.take() != Some((value, len)) {
+            self.gpu.clone().guarded(|| self.fetch(value, len))?;
+        }
+        self.fetched = Some((value, len));
         Ok(&self.words)
     }
 }

@@ -1,9 +1,11 @@
 //! Brings words from the device to the host.
 
+use std::fmt::Display;
+use std::ops::RangeTo;
 use std::sync::mpsc;
 
 use kvern_plan::Error;
-use wgpu::{BufferUsages, CommandEncoder, MapMode};
+use wgpu::{BufferAsyncError, BufferUsages, CommandEncoder, MapMode};
 
 use crate::Gpu;
 use crate::device::Buffer;
@@ -31,19 +33,31 @@ impl Readback {
 
     /// Waits for the device, even if no word is wanted, so that its failure is not missed.
     pub fn read(&self, gpu: &Gpu, len: usize, words: &mut Vec<f32>) -> Result<(), Error> {
-        let failure = |cause: String| Error::Device(format!("cannot read from the device: {cause}"));
-        let (range, (sender, mapped)) = (..4 * len.max(1) as u64, mpsc::sync_channel(1));
-        self.0.map_async(MapMode::Read, range, move |outcome| _ = sender.send(outcome));
+        let mapping = Mapping::start(&self.0, MapMode::Read, 4 * len.max(1));
         gpu.wait()?;
-        // Another thread's wait may be the one that calls back.
-        mapped
-            .recv()
-            .map_err(|error| failure(error.to_string()))?
-            .map_err(|error| failure(error.to_string()))?;
-        let bytes = self.0.get_mapped_range(range).map_err(|error| failure(error.to_string()))?;
+        let bytes = mapping.finish(|range| self.0.get_mapped_range(range))?;
         bytemuck::cast_slice(&bytes)[..len].clone_into(words);
         drop(bytes);
         self.0.unmap();
         Ok(())
+    }
+}
+
+/// A request for the host to reach the start of a buffer.
+pub struct Mapping(RangeTo<u64>, mpsc::Receiver<Result<(), BufferAsyncError>>);
+
+impl Mapping {
+    pub fn start(buffer: &Buffer, mode: MapMode, bytes: usize) -> Self {
+        let (range, (sender, mapped)) = (..bytes as u64, mpsc::sync_channel(1));
+        buffer.map_async(mode, range, move |outcome| _ = sender.send(outcome));
+        Self(range, mapped)
+    }
+
+    /// The device must have been waited for. Another thread's wait may be the one that calls back.
+    pub fn finish<T, E: Display>(self, view: impl FnOnce(RangeTo<u64>) -> Result<T, E>) -> Result<T, Error> {
+        let failure =
+            |cause: &dyn Display| Error::Device(format!("cannot reach the device's memory: {cause}"));
+        self.1.recv().map_err(|error| failure(&error))?.map_err(|error| failure(&error))?;
+        view(self.0).map_err(|error| failure(&error))
     }
 }

@@ -12,7 +12,7 @@ impl Loaded {
         let (gpu, checks_numbers) = (&self.gpu, diagnostics.check_numbers);
         self.plan.run(counts, diagnostics, |index, step| {
             gpu.guarded(|| {
-                gpu.queue.submit([self.record(index..index + 1).finish()]);
+                self.receipts.submit(gpu, self.record(index..index + 1).finish());
                 gpu.wait()?;
                 self.check_indices()?;
                 step.writes.iter().filter(|_| checks_numbers).try_for_each(|&value| self.check_numbers(value))
@@ -28,7 +28,9 @@ impl Loaded {
             0
         };
         let Some(node) = self.plan.graph().nodes().get(!fault as usize) else { return Ok(()) };
-        self.gpu.queue.write_buffer(&self.buffers.fault, 0, &[0; 4]);
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        encoder.clear_buffer(&self.buffers.fault, 0, None);
+        self.gpu.queue.submit([encoder.finish()]);
         Err(Error::stray_index(node, &self.counts))
     }
 
