@@ -62,6 +62,9 @@ def test_what_is_missing_is_named(simulator: Path, monkeypatch: pytest.MonkeyPat
     passed_over = run(KVERN, "check", "--only", "iota")
     assert b"warning: cuda is not used: NVRTC" in passed_over.stderr
     assert b"cases on cpu" in passed_over.stdout
+    monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", f"{simulator / 'cuda'}:{simulator / 'nvrtc'}")
+    monkeypatch.setitem(ENVIRONMENT, "SIMULATED_DRIVER", "12080")
+    assert re.search(r"NVRTC is version 13\.\d+, .* `pip install nvidia-cuda-nvrtc-cu12`", refusal())
     monkeypatch.setitem(ENVIRONMENT, "SIMULATED_CAPABILITY", "61")
     assert "has compute capability 6.1, and 7.5 or more is needed" in refusal()
     monkeypatch.delitem(ENVIRONMENT, "LD_LIBRARY_PATH")

@@ -101,6 +101,12 @@ def test_every_kernel_compiles(capability: int, cases: list[str], simulator: Pat
     assert f"sm_{capability}".encode() in images
 
 
+def test_a_card_newer_than_the_compiler_gets_ptx(simulator: Path, tmp_path: Path) -> None:
+    files = compiled(simulator, tmp_path, 990, "check", "--only", "linear Q4_K, 27")
+    assert len(files) > 2
+    assert all(b"\n.target sm_90\n" in file.read_bytes() for file in files)
+
+
 @pytest.mark.parametrize("mix", ["Q4_K_M", "Q8_0"])
 def test_hopper_s_hot_kernels_are_lean(mix: str, simulator: Path, tmp_path: Path, record_property: Record) -> None:
     write_hollow(mix, tmp_path / "model.gguf")

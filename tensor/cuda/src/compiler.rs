@@ -1,95 +1,99 @@
-//! Compiles the kernels with NVRTC.
+//! Chooses an NVRTC that suits the driver, and compiles modules with it.
 
 use std::env;
-use std::ffi::CString;
+use std::ffi::OsString;
+use std::hash::{Hash, Hasher};
 use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 
-use cudarc::nvrtc::result::{self, NvrtcError};
-use cudarc::nvrtc::sys;
 use kvern_base::log;
 use kvern_plan::Error;
 
+use crate::nvrtc::{Compiled, Failure, Nvrtc};
 use crate::source::Module;
 use crate::{cache, libraries};
 
-/// The major versions that cudarc can name, newest first.
-const MAJORS: [i32; 2] = [13, 12];
+const OLDEST: i32 = 12;
+/// The last is because a module uses only a part of the files that it shares with others.
+const OPTIONS: [&str; 3] = ["--std=c++17", "--device-as-default-execution-space", "--diag-suppress=177"];
 
-/// A module uses only a part of the files that it shares with others.
-const NOTHING_IS_UNUSED: &str = "--diag-suppress=177";
+#[derive(Clone, Copy, Debug)]
+pub struct Compiler(&'static Nvrtc);
 
-/// NVRTC, once it is known to be there: cudarc panics on a library that is not.
-#[derive(Clone, Copy, Debug, Hash)]
-pub struct Compiler {
-    pub version: [i32; 2],
+impl Hash for Compiler {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.version().hash(hasher);
+    }
 }
 
 impl Compiler {
-    /// Takes what the system's loader finds, or else the newest that a driver of this major version can serve.
+    /// The first that a driver of this major version can serve.
     pub fn find(driver: i32) -> Result<Self, String> {
-        // SAFETY: NVRTC's initialisers ask nothing of the caller.
-        let is_loaded = || unsafe { sys::is_culib_present() };
-        if !is_loaded() {
-            let folders = libraries::folders(|name| env::var_os(name));
-            let mut majors = MAJORS.into_iter().filter(|&major| major <= driver);
-            let files = majors.find_map(|major| folders.iter().find_map(|at| libraries::nvrtc_in(at, major)));
-            for file in files.unwrap_or_default() {
-                // SAFETY: as above. It stays loaded, so that cudarc gets it by name.
-                let loaded = unsafe { libloading::Library::new(&file) }.map(ManuallyDrop::new);
-                loaded.map_err(|cause| format!("cannot load {}: {cause}", file.display()))?;
-            }
-        }
-        if !is_loaded() {
-            let package = if driver >= 13 { "nvidia-cuda-nvrtc" } else { "nvidia-cuda-nvrtc-cu12" };
-            return Err(format!(
-                "NVRTC (libnvrtc) is missing: install a CUDA toolkit, or `pip install {package}`"
-            ));
-        }
-        let [mut major, mut minor] = [0; 2];
-        // SAFETY: both pointers are to integers.
-        let asked = unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result();
-        asked.map_err(|cause| format!("NVRTC does not give its version: {cause}"))?;
-        if major < MAJORS[1] {
-            return Err(format!("NVRTC is version {major}.{minor}, and {} or later is needed", MAJORS[1]));
-        }
-        Ok(Self { version: [major, minor] })
+        static FOUND: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
+        FOUND.get_or_init(|| search(driver)).as_ref().map(Self).map_err(String::clone)
     }
 
-    /// A module as machine code for a compute capability.
+    pub fn version(self) -> [i32; 2] {
+        self.0.version
+    }
+
+    /// A module as machine code for a compute capability. For one that NVRTC does not know, it is PTX, which the driver
+    /// compiles.
     pub fn image(self, module: &Module, [major, minor]: [i32; 2]) -> Result<Vec<u8>, Error> {
         // Only this target has the warpgroup instructions.
         let variant = if [major, minor] == [9, 0] { "a" } else { "" };
-        let (text, target) = (module.text(), format!("--gpu-architecture=sm_{major}{minor}{variant}"));
-        let options = [&target, "--std=c++17", "--device-as-default-execution-space", NOTHING_IS_UNUSED];
-        let compile = || {
-            log::debug!("compiling {} for compute capability {major}.{minor}", module.name());
-            compile(&text, &options)
-                .map_err(|cause| Error::Device(format!("cannot compile {}: {cause}", module.name())))
+        let (text, target) = (module.text(), format!("sm_{major}{minor}{variant}"));
+        let compile = |target: &str, form: &str| {
+            let target = format!("--gpu-architecture={target}");
+            self.0.compile(&text, &[&OPTIONS[..], &[&target]].concat(), form)
         };
-        cache::kept((&text, options, self), compile)
+        cache::kept((&text, &target, OPTIONS, self), || {
+            log::debug!("compiling {} for compute capability {major}.{minor}", module.name());
+            let compiled = match compile(&target, "CUBIN") {
+                Err(Failure::UnknownOption) => {
+                    compile(if major >= 9 { "compute_90" } else { "compute_75" }, "PTX")
+                }
+                compiled => compiled,
+            };
+            let failed = |cause: &str| Error::Device(format!("cannot compile {}: {cause}", module.name()));
+            match compiled {
+                Ok(Compiled { code, warnings }) => {
+                    if !warnings.is_empty() {
+                        log::warn!("NVRTC: {warnings}");
+                    }
+                    Ok(code)
+                }
+                Err(Failure::UnknownOption) => Err(failed("NVRTC does not know an option")),
+                Err(Failure::Other(cause)) => Err(failed(&cause)),
+            }
+        })
     }
 }
 
-fn compile(text: &str, options: &[&str]) -> Result<Vec<u8>, String> {
-    let text = CString::new(text).expect("the kernels hold no NUL");
-    let mut program = result::create_program(&text, Some(c"kernels")).map_err(|cause| cause.to_string())?;
-    let (mut image, mut messages) = (Vec::new(), Vec::new());
-    // SAFETY: the program lives until the end, and the image has the size that NVRTC gives for it.
-    let outcome: Result<(), NvrtcError> = (|| unsafe {
-        let (compiled, mut len) = (result::compile_program(program, options), 0);
-        messages = result::get_program_log(program)?;
-        compiled?;
-        sys::nvrtcGetCUBINSize(program, &mut len).result()?;
-        image.resize(len, 0);
-        sys::nvrtcGetCUBIN(program, image.as_mut_ptr().cast()).result()
-    })();
-    // SAFETY: nothing uses it again.
-    unsafe { sys::nvrtcDestroyProgram(&mut program) };
-    let messages = String::from_utf8_lossy(bytemuck::cast_slice(&messages));
-    let messages = messages.trim_end_matches(['\0', '\n']);
-    outcome.map_err(|cause| format!("{:?}\n{messages}", cause.0))?;
-    if !messages.is_empty() {
-        log::warn!("NVRTC: {messages}");
+/// Asks the system's loader, and then looks in toolkits and Python's packages.
+fn search(driver: i32) -> Result<Nvrtc, String> {
+    let (majors, folders) = ((OLDEST..=driver).rev(), libraries::folders(|name| env::var_os(name)));
+    let names =
+        [libloading::library_filename("nvrtc")].into_iter().chain(majors.clone().map(libraries::name));
+    let installed =
+        majors.flat_map(|major| folders.iter().filter_map(move |at| libraries::nvrtc_in(at, major)));
+    let installed = installed.filter_map(|mut files| {
+        let compiler = files.pop();
+        for file in files {
+            // SAFETY: its initialisers ask nothing of the caller. It stays loaded, so that NVRTC gets it by name.
+            _ = unsafe { libloading::Library::new(&file) }.map(ManuallyDrop::new);
+        }
+        compiler.map(OsString::from)
+    });
+    let mut problem = "NVRTC (libnvrtc) is missing".to_owned();
+    for nvrtc in names.chain(installed).filter_map(|file| Nvrtc::load(&file).ok()) {
+        let [major, minor] = nvrtc.version;
+        if (OLDEST..=driver).contains(&major) {
+            return Ok(nvrtc);
+        }
+        problem =
+            format!("NVRTC is version {major}.{minor}, and this driver needs one from {OLDEST} to {driver}");
     }
-    Ok(image)
+    let package = if driver >= 13 { "nvidia-cuda-nvrtc" } else { "nvidia-cuda-nvrtc-cu12" };
+    Err(format!("{problem}: install a CUDA toolkit, or `pip install {package}`"))
 }

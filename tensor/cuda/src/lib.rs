@@ -22,6 +22,7 @@ mod driver;
 mod launch;
 mod libraries;
 mod memory;
+mod nvrtc;
 mod packing;
 mod program;
 mod source;

@@ -22,6 +22,11 @@ pub fn folders(variable: impl Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
     folders.filter(|folder| folder.is_absolute() && folder.is_dir()).collect()
 }
 
+/// The library's file for a major version.
+pub fn name(major: i32) -> OsString {
+    if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") }.into()
+}
+
 /// The files to load for one major version, if a folder has it. NVRTC asks for the others by name, so it comes last.
 pub fn nvrtc_in(folder: &Path, major: i32) -> Option<Vec<PathBuf>> {
     let compiler = Some(folder.join(format!("libnvrtc.so.{major}"))).filter(|file| file.exists())?;

@@ -58,7 +58,7 @@ pub fn first_failure(
     Ok(None)
 }
 
-/// Runs the graph of one step both ways with each set of counts, and says what is wrong with the tuned way, if anything.
+/// Runs one step's graph both ways with each set of counts, and says what is wrong with the tuned way, if anything.
 fn objection(
     context: &Arc<Context>,
     tuned: &Lowerer,

@@ -79,7 +79,7 @@ impl Card {
     /// Its name, and what it and its compiler are.
     pub fn description(&self) -> String {
         let [capability, compiler] =
-            [self.capability, self.compiler.version].map(|[a, b]| format!("{a}.{b}"));
+            [self.capability, self.compiler.version()].map(|[a, b]| format!("{a}.{b}"));
         format!("{}, compute capability {capability}, NVRTC {compiler}", self.name)
     }
 }

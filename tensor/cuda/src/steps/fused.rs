@@ -210,7 +210,7 @@ impl<'g> Writer<'g> {
     fn kernel(&self) -> String {
         let values: String = (0..self.values.len()).map(|number| format!(", Byte* value_{number}")).collect();
         format!(
-            "}};\n\nTUNED_KERNEL(THREADS / LANES, 1) fused([[maybe_unused]] int* fault, [[maybe_unused]] int first_node{values}) {{\n    \
+            "}};\n\nTUNED_KERNEL(THREADS / LANES, 1) fused(int* fault, int first_node{values}) {{\n    \
              allow_next_kernel();\n    wait_for_earlier_kernels();\n    const Long token = blockIdx.x;\n{}}}\n",
             self.body
         )

@@ -32,7 +32,7 @@ void log_call(const char* call, const std::string& details) {
 extern "C" {
 
 Result cuInit() { return card_count() ? SUCCESS : NO_DEVICE; }
-Result cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
+Result cuDriverGetVersion(int* version) { return *version = setting("SIMULATED_DRIVER", 13000), SUCCESS; }
 Result cuGetErrorString() { return INVALID_VALUE; }
 Result cuDeviceGetCount(int* count) { return *count = card_count(), SUCCESS; }
 Result cuDeviceGet(int* card, int ordinal) { return *card = ordinal, is_card(ordinal) ? SUCCESS : INVALID_DEVICE; }

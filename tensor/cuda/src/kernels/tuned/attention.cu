@@ -56,7 +56,8 @@ __forceinline__ uint4 eight_halves(const Byte* pages, Long position) {
         // A byte below 0x64 makes the half that is 1024 more than the byte.
         const unsigned centring = to_halves(1, -1024 - Format<TYPE>::CENTRE);
         auto two = [&](int pair) {
-            unsigned bytes = HAS_BYTES ? block[1 + at / 2 + pair] ^ 0x8080 : block[1 + at % 16 / 2 + pair] >> at / 16 * 4 & 0x0f0f;
+            unsigned bytes = HAS_BYTES ? block[1 + at / 2 + pair] ^ 0x8080
+                                       : block[1 + at % 16 / 2 + pair] >> at / 16 * 4 & 0x0f0f;
             return on_line(on_line(pick_bytes(bytes, 0x64, 0x4140), centring), scale);
         };
         return {two(0), two(1), two(2), two(3)};

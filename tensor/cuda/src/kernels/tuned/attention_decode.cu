@@ -16,13 +16,18 @@ struct Joined {
     void add(float4 softmax, float4 more) {
         float both = fmaxf(peak, softmax.x), own = quick_exp2(peak - both), other = quick_exp2(softmax.x - both);
         peak = both, total = total * own + softmax.y * other;
-        mix = {mix.x * own + more.x * other, mix.y * own + more.y * other, mix.z * own + more.z * other, mix.w * own + more.w * other};
+        mix = {mix.x * own + more.x * other, mix.y * own + more.y * other,
+               mix.z * own + more.z * other, mix.w * own + more.w * other};
     }
 };
 
 // Takes turns `first`, `first + stride` and so on, and leaves the warp's partial result in shared memory.
-__forceinline__ void attend(const Attention& attention, Span span, int kv_head, int first_head, int first_column, int first, int stride) {
-    auto row_at = [&](int turn) { return turn * TURN < span.end ? attention.row_of(span.sequence, kv_head, turn * TURN) : 0; };
+__forceinline__ void attend(
+    const Attention& attention, Span span, int kv_head, int first_head, int first_column, int first, int stride
+) {
+    auto row_at = [&](int turn) {
+        return turn * TURN < span.end ? attention.row_of(span.sequence, kv_head, turn * TURN) : 0;
+    };
     Long row = row_at(first);
     if (KEY_TYPE == F16 && VALUE_TYPE == F16 && lane() == 0 && first * TURN < span.end) {
         prefetch(attention.keys + 2 * row * KEY_DIM, 2 * TURN * KEY_DIM);
@@ -50,13 +55,15 @@ __forceinline__ void attend(const Attention& attention, Span span, int kv_head, 
         for (int at = 0; at < 2 * KEY_LOADS; at++) {
             int slot = at % 2 * 8 + quad(), column = at / 2 * 32 + 8 * place();
             bool is_read = span.has(turn * TURN + slot) && column < KEY_DIM;
-            keys[at % 2][at / 2] = is_read ? eight_halves<KEY_TYPE>(attention.keys, (row + slot) * KEY_DIM + column) : uint4{};
+            Long position = (row + slot) * KEY_DIM + column;
+            keys[at % 2][at / 2] = is_read ? eight_halves<KEY_TYPE>(attention.keys, position) : uint4{};
         }
 #pragma unroll
         for (int at = 0; at < 4 * VALUE_LOADS; at++) {
             int slot = scored(at % 4), column = first_column + at / 4 * 64 + 8 * quad();
             bool is_read = span.has(turn * TURN + slot) && column < VALUE_DIM;
-            values[at / 4][at % 4] = is_read ? eight_halves<VALUE_TYPE>(attention.values, (row + slot) * VALUE_DIM + column) : uint4{};
+            Long position = (row + slot) * VALUE_DIM + column;
+            values[at / 4][at % 4] = is_read ? eight_halves<VALUE_TYPE>(attention.values, position) : uint4{};
         }
         row = row_at(turn + stride);
 
@@ -72,7 +79,8 @@ __forceinline__ void attend(const Attention& attention, Span span, int kv_head, 
             shares[at] = span.has(turn * TURN + scored(at)) ? attention.score(products[at / 2][at % 2]) : -infinity();
         }
         float fading = softmax.take(shares);
-        float fadings[] = {__shfl_sync(ALL_LANES, fading, 8 * place()), __shfl_sync(ALL_LANES, fading, 8 * place() + 4)};
+        float fadings[] = {__shfl_sync(ALL_LANES, fading, 8 * place()),
+                           __shfl_sync(ALL_LANES, fading, 8 * place() + 4)};
         unsigned low = to_halves(shares[0], shares[1]), high = to_halves(shares[2], shares[3]);
 #pragma unroll
         for (int at = 0; at < 4 * VALUE_LOADS; at++) {
@@ -95,7 +103,8 @@ __forceinline__ void attend(const Attention& attention, Span span, int kv_head, 
     for (int at = 0; at < 4 * VALUE_LOADS; at++) {
         int odd = at % 2, head = 2 * place() + odd, four = at / 4 * 16 + 2 * quad() + at / 2 % 2;
         const float *a = mix[at / 4][at & 2], *b = mix[at / 4][(at & 2) + 1];
-        if (head < BLOCK_HEADS && 4 * four < VALUE_PART) partial[head * HEAD_FOURS + 1 + four] = {a[odd], a[2 + odd], b[odd], b[2 + odd]};
+        if (head >= BLOCK_HEADS || 4 * four >= VALUE_PART) continue;
+        partial[head * HEAD_FOURS + 1 + four] = {a[odd], a[2 + odd], b[odd], b[2 + odd]};
     }
 }
 
@@ -108,7 +117,8 @@ TUNED_KERNEL(WARPS, 1) attention_decode(const __grid_constant__ Attention attent
     if (blockIdx.z >= shares) return;
     const int kv_head = blockIdx.x % KV_HEADS, first_head = blockIdx.x / KV_HEADS % HEAD_PARTS * 8;
     const int first_column = blockIdx.x / KV_HEADS / HEAD_PARTS * VALUE_PART;
-    attend(attention, span, kv_head, first_head, first_column, first_turn + blockIdx.z * WARPS + warp(), shares * WARPS);
+    const int own_turn = first_turn + blockIdx.z * WARPS + warp();
+    attend(attention, span, kv_head, first_head, first_column, own_turn, shares * WARPS);
     __syncthreads();
 
     const int block = blockIdx.y * gridDim.x + blockIdx.x;

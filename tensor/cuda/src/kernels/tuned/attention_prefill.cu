@@ -1,4 +1,4 @@
-// Attention for prompts. A row is one head of one token, and a block takes 16 for each warp, which all share their keys.
+// Attention for prompts. A row is one head of one token, and a block takes 16 for each warp. They share their keys.
 //
 // Keys and values pass through two buffers in shared memory, POSITIONS at a time. The tokens of a block fall into runs
 // whose spans join up. The grid is heads and columns, rows, and then those runs.
@@ -36,20 +36,21 @@ __forceinline__ void bring_row(Byte* to, const Byte* pages, Long row, int first_
         if (TYPE == F16) {
             copy_async(to + 16 * piece, pages + (is_read ? 2 * (row * DIM + column) : 0), is_read);
         } else {
-            *reinterpret_cast<uint4*>(to + 16 * piece) = is_read ? eight_halves<TYPE>(pages, row * DIM + column) : uint4{};
+            reinterpret_cast<uint4*>(to)[piece] = is_read ? eight_halves<TYPE>(pages, row * DIM + column) : uint4{};
         }
     }
 }
 
-__forceinline__ void bring(const Attention& attention, Span span, int kv_head, int first_column, int first, Byte* buffer) {
+__forceinline__ void bring(const Attention& attention, Span span, int kv_head, int column, int first, Byte* buffer) {
 #pragma unroll
     for (int done = 0; done < POSITIONS; done += 4 * WARPS) {
         int slot = done + threadIdx.x / 8;
         if (slot >= POSITIONS) break;
         bool is_seen = span.has(first + slot);
         Long row = is_seen ? attention.row_of(span.sequence, kv_head, first + slot) : 0;
-        bring_row<KEY_TYPE, KEY_DIM, KEY_STEPS>(buffer + slot * KEY_ROW, attention.keys, row, 0, is_seen);
-        bring_row<VALUE_TYPE, VALUE_DIM, VALUE_STEPS>(buffer + VALUES_AT + slot * VALUE_ROW, attention.values, row, first_column, is_seen);
+        Byte *key = buffer + slot * KEY_ROW, *value = buffer + VALUES_AT + slot * VALUE_ROW;
+        bring_row<KEY_TYPE, KEY_DIM, KEY_STEPS>(key, attention.keys, row, 0, is_seen);
+        bring_row<VALUE_TYPE, VALUE_DIM, VALUE_STEPS>(value, attention.values, row, column, is_seen);
     }
     commit_copies();
 }
@@ -74,7 +75,9 @@ struct Rows {
 #pragma unroll
         for (int row = 0; row < 2; row++) {
 #pragma unroll
-            for (int at = 0; at < 2 * OCTETS; at++) shares[row][at] = attention.score(products[at / 2][2 * row + at % 2]);
+            for (int at = 0; at < 2 * OCTETS; at++) {
+                shares[row][at] = attention.score(products[at / 2][2 * row + at % 2]);
+            }
             if (!spans[row].has(first) || !spans[row].has(first + POSITIONS - 1)) {
 #pragma unroll
                 for (int at = 0; at < 2 * OCTETS; at++) {
@@ -88,7 +91,9 @@ struct Rows {
         const Byte* values = buffer + VALUES_AT + lane() % 16 * VALUE_ROW + lane() / 16 * 16;
 #pragma unroll
         for (int step = 0; step < OCTETS / 2; step++) {
-            auto pair = [&](int row, int at) { return to_halves(shares[row][4 * step + at], shares[row][4 * step + at + 1]); };
+            auto pair = [&](int row, int at) {
+                return to_halves(shares[row][4 * step + at], shares[row][4 * step + at + 1]);
+            };
             uint4 operand = {pair(0, 0), pair(1, 0), pair(0, 2), pair(1, 2)};
 #pragma unroll
             for (int at = 0; at < VALUE_STEPS; at++) {
@@ -110,12 +115,13 @@ __forceinline__ void attend(const Attention& attention, Run run, int first_row) 
     Rows rows;
     auto query = [&](int row, int column) {
         if (!is_in_run(row) || column >= KEY_DIM) return 0u;
-        float2 pair = *reinterpret_cast<const float2*>(attention.query(token_of(row), head_of(row)) + column + 2 * place());
+        float2 pair = reinterpret_cast<const float2*>(attention.query(token_of(row), head_of(row)) + column)[place()];
         return to_halves(pair.x, pair.y);
     };
 #pragma unroll
     for (int step = 0; step < KEY_STEPS; step++) {
-        rows.queries[step] = {query(0, 16 * step), query(1, 16 * step), query(0, 16 * step + 8), query(1, 16 * step + 8)};
+        int column = 16 * step;
+        rows.queries[step] = {query(0, column), query(1, column), query(0, column + 8), query(1, column + 8)};
     }
 #pragma unroll
     for (int row = 0; row < 2; row++) rows.spans[row] = is_in_run(row) ? attention.spans[token_of(row)] : Span{};
@@ -123,11 +129,11 @@ __forceinline__ void attend(const Attention& attention, Run run, int first_row) 
     for (int first = run.span.start, buffer = 0; first < run.span.end; first += POSITIONS, buffer ^= 1) {
         wait_for_copies<0>();
         __syncthreads();
-        if (first + POSITIONS < run.span.end) {
-            bring(attention, run.span, kv_head, first_column, first + POSITIONS, shared<Byte>((buffer ^ 1) * BUFFER_BYTES));
-        }
-        auto sees_any = [&](int row) { return rows.spans[row].start < first + POSITIONS && rows.spans[row].end > first; };
-        if (__any_sync(ALL_LANES, sees_any(0) || sees_any(1))) rows.attend(attention, shared<Byte>(buffer * BUFFER_BYTES), first);
+        const int next = first + POSITIONS;
+        Byte *present = shared<Byte>(buffer * BUFFER_BYTES), *other = shared<Byte>((buffer ^ 1) * BUFFER_BYTES);
+        if (next < run.span.end) bring(attention, run.span, kv_head, first_column, next, other);
+        auto sees_any = [&](int row) { return rows.spans[row].start < next && rows.spans[row].end > first; };
+        if (__any_sync(ALL_LANES, sees_any(0) || sees_any(1))) rows.attend(attention, present, first);
     }
 
 #pragma unroll
@@ -140,7 +146,8 @@ __forceinline__ void attend(const Attention& attention, Run run, int first_row) 
         for (int at = 0; at < VALUE_PART / 8; at++) {
             int column = first_column + 8 * at + 2 * place();
             if (column >= VALUE_DIM) break;
-            *reinterpret_cast<float2*>(result + column) = {rows.mix[at][2 * row] * factor, rows.mix[at][2 * row + 1] * factor};
+            const float* pair = rows.mix[at] + 2 * row;
+            *reinterpret_cast<float2*>(result + column) = {pair[0] * factor, pair[1] * factor};
         }
     }
 }

@@ -1,7 +1,7 @@
 // The matmul for up to eight tokens, which are the columns of an `mma`: so each gets the same bits as alone.
 //
-// A block takes STRIPS strips. Its warps share out their tiles, and each has DEPTH tiles of each strip in flight. A warp
-// rounds the inputs of its own tiles to halves, so that warps meet only to add up.
+// A block takes STRIPS strips. Its warps share out their tiles, and each has DEPTH tiles of each strip in flight. A
+// warp rounds the inputs of its own tiles to halves, so that warps meet only to add up.
 
 // A token's halves for DEPTH tiles, and then what undoes their rescaling. The length keeps two tokens in other banks.
 constexpr int STAGED_TILE = 2 * TILE_COLUMNS, STAGED_TOKEN = DEPTH * STAGED_TILE + 64;
@@ -11,7 +11,9 @@ Byte* area_of(int warp, int token, int tokens) { return shared<Byte>((warp * tok
 float& back_of(Byte* area) { return *reinterpret_cast<float*>(area + DEPTH * STAGED_TILE); }
 
 // Stages the inputs of tiles `first`, `first + stride` and so on. Lane `token` adds that token's squares to its own.
-__forceinline__ void stage(const Matmul& matmul, const float* x, int tokens, int warp, int first, int stride, float& squares) {
+__forceinline__ void stage(
+    const Matmul& matmul, const float* x, int tokens, int warp, int first, int stride, float& squares
+) {
     auto column = [&](int depth) { return (first + depth * stride) * TILE_COLUMNS + 4 * lane(); };
 #pragma unroll 1
     for (int token = 0; token < tokens; token++) {
@@ -40,7 +42,9 @@ __forceinline__ void stage(const Matmul& matmul, const float* x, int tokens, int
 }
 
 // Adds up the warps' sums in order, and writes the results.
-__forceinline__ void finish(const Matmul& matmul, const Output& output, int first_row, int rows, int tokens, int first_token) {
+__forceinline__ void finish(
+    const Matmul& matmul, const Output& output, int first_row, int rows, int tokens, int first_token
+) {
     for (int item = threadIdx.x; item < rows * tokens; item += blockDim.x) {
         int row = item % rows, token = item / rows;
         float total = 0, up = 0, squares = 0;
@@ -123,15 +127,17 @@ __forceinline__ void multiply(const Matmul& matmul, const Output& output, int bl
         }
 #pragma unroll
         for (int at = 0; at < 4 * STRIPS; at++) {
-            sums[at / 4][at % 4] += products[at / 4][at % 4] * back_of(area_of(warp, min(token_of(at), tokens - 1), tokens));
+            float back = back_of(area_of(warp, min(token_of(at), tokens - 1), tokens));
+            sums[at / 4][at % 4] += products[at / 4][at % 4] * back;
         }
         __syncwarp();
     }
 
 #pragma unroll
     for (int at = 0; at < 4 * STRIPS; at++) {
-        float total = sums[at / 4][at % 4] * (at % 4 < 2 ? factors[at / 4].x : factors[at / 4].y) + addends[at / 4][at % 4];
-        if (token_of(at) < tokens) reinterpret_cast<float*>(area_of(warp, token_of(at), tokens))[at / 2 * 8 + quad()] = total;
+        float factor = at % 4 < 2 ? factors[at / 4].x : factors[at / 4].y;
+        float* own = reinterpret_cast<float*>(area_of(warp, token_of(at), tokens)) + at / 2 * 8 + quad();
+        if (token_of(at) < tokens) *own = sums[at / 4][at % 4] * factor + addends[at / 4][at % 4];
     }
     if (IS_NORMED && lane() < tokens) back_of(area_of(warp, lane(), tokens)) = squares;
     __syncthreads();

@@ -1,9 +1,9 @@
-// Lets one block run several plain kernels on one token. Their files follow, as the members of a `Thread`: so the block's
-// threads can stand in for any number. The module ends with the kernel that calls them, with constant shapes.
+// Lets one block run several plain kernels on one token. Their files follow, as the members of a `Thread`: so the
+// block's threads can stand in for any number. The module ends with the kernel that calls them, with constant shapes.
 
 // A norm of one long row, which a warp alone would be slow at.
 template <int WIDTH>
-__forceinline__ void normalise_in_block(const View& result, const View& x, const View& weight, const View* bias, float epsilon) {
+__forceinline__ void normalise_in_block(View result, View x, View weight, const View* bias, float epsilon) {
     constexpr int EACH = parts_of(WIDTH, THREADS);
     float own[EACH] = {}, gains[EACH] = {}, total = 0, squares = 0;
     auto for_each = [](auto use) {
@@ -34,7 +34,8 @@ __forceinline__ void wide_layer_norm(View result, View x, View weight, View bias
 
 // Runs a plain kernel as so many threads, starting at the block's thread `first`, which begins a warp.
 #define RUN(threads, first, call) \
-    for (unsigned index = (threadIdx.x + THREADS - first) % THREADS; index < threads; index += THREADS) Thread{index}.call
+    for (unsigned index = (threadIdx.x + THREADS - first) % THREADS; index < threads; index += THREADS) \
+        Thread{index}.call
 
 #undef KERNEL
 #define KERNEL __forceinline__ void

@@ -69,7 +69,8 @@ struct Strips {
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++) {
             Long number = min(first_row + row_of(strip), output.rows - 1) / STRIP_ROWS;
-            of[strip] = (IS_GATED && strip ? output.up_strips : output.strips) + expert * matmul.expert_bytes + number * bytes;
+            const Byte* first = IS_GATED && strip ? output.up_strips : output.strips;
+            of[strip] = first + expert * matmul.expert_bytes + number * bytes;
         }
     }
 
@@ -87,13 +88,15 @@ __forceinline__ void with_output(const Matmul& matmul, int block, Use use) {
     constexpr Type TYPES[] = {WEIGHTS};
     constexpr int COUNT = sizeof TYPES / sizeof *TYPES;
     constexpr Type FIRST = TYPES[0], SECOND = TYPES[1 % COUNT], THIRD = TYPES[2 % COUNT];
-    int index = (COUNT > 1 && block >= matmul.outputs[1].first_block) + (COUNT > 2 && block >= matmul.outputs[2].first_block);
+    auto has_begun = [&](int index) { return index < COUNT && block >= matmul.outputs[index].first_block; };
+    const int index = has_begun(1) + has_begun(2);
     const Output& output = matmul.outputs[index];
+    const int own = block - output.first_block;
     if constexpr (SECOND != FIRST) {
-        if (index == 1 || (index == 2 && THIRD == SECOND)) return use(Chosen<SECOND>(), output, block - output.first_block);
+        if (index == 1 || (index == 2 && THIRD == SECOND)) return use(Chosen<SECOND>(), output, own);
     }
     if constexpr (THIRD != FIRST && THIRD != SECOND) {
-        if (index == 2) return use(Chosen<THIRD>(), output, block - output.first_block);
+        if (index == 2) return use(Chosen<THIRD>(), output, own);
     }
-    use(Chosen<FIRST>(), output, block - output.first_block);
+    use(Chosen<FIRST>(), output, own);
 }

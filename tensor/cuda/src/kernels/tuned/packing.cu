@@ -10,7 +10,10 @@ struct Source {
     int len;
 
     const Byte* block(int column) const { return blocks + column / WEIGHT_BLOCK_LEN * WEIGHT_BLOCK_BYTES; }
-    Parts parts(int column) const { return column < len ? Stored::parts(block(column), column % WEIGHT_BLOCK_LEN) : Parts{}; }
+
+    Parts parts(int column) const {
+        return column < len ? Stored::parts(block(column), column % WEIGHT_BLOCK_LEN) : Parts{};
+    }
 
     // Takes slopes to below 2^-9, which is 2^15 for each subnormal, and bases to below 2^-2.
     Rescaling rescaling() const {
@@ -103,7 +106,8 @@ KERNEL pack(Byte* strips, const Byte* blocks, int count, int first_row, int rows
     for (int half = 0; half < 2; half++) {
         int row = number % each * STRIP_ROWS + quad() + 8 * half;
         Long earlier_rows = Long(number / each) * rows + row - first_row;
-        sources[half] = {blocks + earlier_rows * (columns / WEIGHT_BLOCK_LEN) * WEIGHT_BLOCK_BYTES, row < rows ? columns : 0};
+        Long row_bytes = columns / WEIGHT_BLOCK_LEN * WEIGHT_BLOCK_BYTES;
+        sources[half] = {blocks + earlier_rows * row_bytes, row < rows ? columns : 0};
         Rescaling rescaling = sources[half].rescaling();
         gains[half] = rescaling.there;
         if (place() == 0) reinterpret_cast<float*>(strip)[2 * quad() + half] = rescaling.back;
@@ -119,7 +123,8 @@ KERNEL pack(Byte* strips, const Byte* blocks, int count, int first_row, int rows
             *reinterpret_cast<unsigned*>(to + Packed::word_at(word)) = tile.words[word];
         }
         if (Packed::HAS_BLOCK_SCALES && place() == 0) {
-            *reinterpret_cast<uint2*>(strip + Packed::block_scales_at(index)) = {tile.block_scales[0], tile.block_scales[1]};
+            uint2 both = {tile.block_scales[0], tile.block_scales[1]};
+            *reinterpret_cast<uint2*>(strip + Packed::block_scales_at(index)) = both;
         }
     }
 }

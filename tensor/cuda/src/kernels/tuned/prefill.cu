@@ -52,7 +52,7 @@ struct Copier {
         const uint4* tile = reinterpret_cast<const uint4*>(batch.staged.halves) + 16 * index;
 #pragma unroll
         for (int copy = 0; copy < COPIES; copy++) {
-            unsigned start = HAS_EXPERTS ? starts[HAS_EXPERTS * copy] : starts[0] + copy * STRIDE * 16 * batch.matmul.tiles();
+            unsigned start = starts[HAS_EXPERTS * copy] + !HAS_EXPERTS * copy * STRIDE * 16 * batch.matmul.tiles();
             copy_async(to + copy * STRIDE * 128, tile + start, token_of(copy) < batch.group.rows);
         }
     }
@@ -95,7 +95,9 @@ __forceinline__ void settle([[maybe_unused]] Sums& sums) {
 __forceinline__ bool join_shares(Sums& sums, const Staged& staged) {
     constexpr int FOURS = STRIPS * OCTETS;
     int block = blockIdx.y * gridDim.x + blockIdx.x;
-    auto share = [&](int index) { return staged.partial_sums + (block * gridDim.z + index) * FOURS * THREADS + threadIdx.x; };
+    auto share = [&](int index) {
+        return staged.partial_sums + (block * gridDim.z + index) * FOURS * THREADS + threadIdx.x;
+    };
 #pragma unroll
     for (int at = 0; at < FOURS; at++) {
         float* four = sums[at / OCTETS][at % OCTETS];
@@ -218,7 +220,9 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
     if (HAS_EXPERTS || gridDim.z == 1 || join_shares(sums, staged)) finish(sums, factors, batch, output, first_row);
 }
 
-TUNED_KERNEL(WARPS, BLOCKS) matmul_prefill(const __grid_constant__ Matmul matmul, const __grid_constant__ Staged staged) {
+TUNED_KERNEL(WARPS, BLOCKS) matmul_prefill(
+    const __grid_constant__ Matmul matmul, const __grid_constant__ Staged staged
+) {
     allow_next_kernel();
     with_output(matmul, blockIdx.y, [&](auto chosen, const Output& output, int block) {
         multiply<decltype(chosen)::type>(matmul, staged, output, block);

@@ -32,7 +32,9 @@ TUNED_KERNEL(4, 1) causal_conv_by_sequence(
     allow_next_kernel();
     wait_for_earlier_kernels();
     const int channel = blockIdx.x * blockDim.x + threadIdx.x;
-    auto saved = [&](int slot, int at) -> float& { return history[(Long(slot) * (TAPS - 1) + at) * CHANNELS + channel]; };
+    auto saved = [&](int slot, int at) -> float& {
+        return history[(Long(slot) * (TAPS - 1) + at) * CHANNELS + channel];
+    };
     for_sequences(slots, tokens, [&](int first, int end) {
         if (channel >= CHANNELS) return;
         float taps[TAPS], window[TAPS];
@@ -54,7 +56,10 @@ TUNED_KERNEL(4, 1) causal_conv_by_sequence(
                 if (first + next >= end) break;
                 float total = 0;
 #pragma unroll
-                for (int at = 0; at < TAPS; at++) total += taps[at] * (window[at] = at + 1 < TAPS ? window[at + 1] : inputs[next]);
+                for (int at = 0; at < TAPS; at++) {
+                    window[at] = at + 1 < TAPS ? window[at + 1] : inputs[next];
+                    total += taps[at] * window[at];
+                }
                 result[Long(first + next) * CHANNELS + channel] = total;
 #pragma unroll
                 for (int at = 1; at < TAPS && targets[next] != NO_SLOT; at++) saved(targets[next], at - 1) = window[at];

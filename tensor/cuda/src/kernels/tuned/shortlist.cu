@@ -1,7 +1,7 @@
 // Lists the highest elements of each row, as `Shortlist` in `kvern-plan` lays them out.
 //
-// Elements are dealt to GROUPS groups. The floor is the LEAST-th highest of the groups' peaks, so at least so many reach
-// it, and usually few more.
+// Elements are dealt to GROUPS groups. The floor is the LEAST-th highest of the groups' peaks, so at least so many
+// reach it, and usually few more.
 
 constexpr int THREADS = 1024, GROUPS = 256;
 

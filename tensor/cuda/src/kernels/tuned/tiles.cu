@@ -83,7 +83,8 @@ struct Tile {
     __forceinline__ Line line(int row, int half) const {
         auto centred = [](float slope) { return Line{slope, slope * (-F::CENTRE * SUBNORMAL)}; };
         auto on_block = [&](unsigned sub_scale, unsigned sub_base) {
-            return Line{low_half(block_scales[row]) * sub_scale, high_half(block_scales[row]) * -(1 / BASE_GAIN) * sub_base};
+            unsigned both = block_scales[row];
+            return Line{low_half(both) * sub_scale, high_half(both) * -(1 / BASE_GAIN) * sub_base};
         };
         constexpr int SCALES = 32 * SCALES_WORD;
         if constexpr (F::SCALING == SLOPE_FOR_32) {
