@@ -1,21 +1,21 @@
 """The chat page, in headless Chromium, against a real server. Needs `chromium` on the PATH."""
 
-import json
 import re
-import shutil
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Page, expect
 
+from browsers import CHAT, Visit, ask, browser, button, delta, message, page, script, submit, url, visit
 from programs import QUESTION
 from servers import serve
 
-CHAT = "**/v1/chat/completions"
+# Fixtures, which pytest finds by name.
+__all__ = ["browser", "page", "url", "visit"]
+
 PHONE: dict[str, Any] = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
-Visit = Callable[..., Page]
 
 # Markdown, and the elements that it becomes.
 MARKDOWN = {
@@ -55,78 +55,6 @@ GROW = """async ([text, step, finish]) => {
     view.show(text, !finish);
     return element.innerHTML;
 }"""
-
-
-@pytest.fixture(scope="module")
-def url(smollm_folder: Path) -> Iterator[str]:
-    with serve(smollm_folder, "--alias", "SmolLM2", "--temp", "0") as server:
-        yield server.url
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    chromium = shutil.which("chromium")
-    assert chromium, "install chromium"
-    expect.set_options(timeout=20_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-
-
-@pytest.fixture
-def visit(browser: Browser, url: str) -> Iterator[Visit]:
-    """Opens the page in a fresh profile. An error, or a request to any other place, fails the test."""
-    faults: list[str] = []
-
-    def opened(address: str = url, **options: object) -> Page:
-        page = browser.new_context(**options).new_page()  # type: ignore[arg-type]
-        page.route(lambda to: not to.startswith(address), lambda route: faults.append(route.request.url))
-        page.on("pageerror", lambda error: faults.append(error.message))
-        # Chromium itself logs the statuses that these tests provoke.
-        provoked = re.compile("status of (400|401|503)")
-        page.on("console", lambda line: None if provoked.search(line.text) else faults.append(line.text))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(address)
-        return page
-
-    yield opened
-    for context in browser.contexts:
-        context.close()
-    assert not faults
-
-
-@pytest.fixture
-def page(visit: Visit) -> Page:
-    return visit()
-
-
-def button(within: Page | Locator, name: str) -> Locator:
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def message(page: Page) -> Locator:
-    return page.get_by_label("Message")
-
-
-def submit(page: Page, action: Locator) -> dict[str, Any]:
-    """Click, wait for the answer's end, and give the request that was made."""
-    with page.expect_request(CHAT) as request:
-        action.click()
-    expect(button(page, "Send")).to_be_visible()
-    return dict(request.value.post_data_json or {})
-
-
-def ask(page: Page, text: str = QUESTION) -> dict[str, Any]:
-    message(page).fill(text)
-    return submit(page, button(page, "Send"))
-
-
-def delta(**fields: str) -> object:
-    return {"choices": [{"delta": fields}]}
-
-
-def script(page: Page, *events: object, ending: str = "data: [DONE]\n\n") -> None:
-    body = ": keep-alive\n\n" + "".join(f"data: {json.dumps(event)}\n\n" for event in events) + ending
-    page.route(CHAT, lambda route: route.fulfill(body=body, content_type="text/event-stream"))
 
 
 def elements(html: str) -> str:
@@ -197,7 +125,9 @@ def test_a_refused_message_goes_back_to_its_author(page: Page) -> None:
     ask(page, text)
     expect(page.locator("#server-notice")).to_contain_text("context")
     expect(message(page)).to_have_value(text)
-    expect(page.locator("article, nav li")).to_have_count(0)
+    expect(page.locator("article")).to_have_count(0)
+    page.reload()
+    expect(message(page)).to_have_value(text)
 
 
 def test_failures_lose_no_text(page: Page) -> None:
@@ -217,6 +147,74 @@ def test_the_page_waits_for_the_model(page: Page) -> None:
     expect(page.get_by_role("heading", level=1)).to_have_text("Loading")
     page.unroute("**/props")
     expect(page.get_by_role("heading", level=1)).to_have_text("SmolLM2")
+
+
+def test_the_page_follows_a_restart_and_tells_a_full_context_from_a_limit(
+    visit: Visit, smollm_folder: Path
+) -> None:
+    with serve(smollm_folder, "--alias", "Before", "--top-k", "7") as before:
+        page = visit(before.url)
+        heading = page.get_by_role("heading", level=1)
+        expect(heading).to_have_text("Before")
+    ask(page)
+    expect(heading).to_have_text("The server cannot be reached.")
+    expect(page.get_by_label("Top-k")).to_have_attribute("placeholder", "")
+
+    flags = ["--port", str(urlsplit(before.url).port), "--alias", "After", "-c", "48", "--ignore-eos"]
+    with serve(smollm_folder, *flags, "--top-k", "9"):
+        expect(heading).to_have_text("After")
+        expect(page.get_by_label("Top-k")).to_have_attribute("placeholder", "9")
+        # The prompt has 37 tokens, which the later answers find in the prefix cache.
+        full = "Cut off: the context is full · 11 tokens"
+        for limit, note in [("", full), ("10", "Cut off at the token limit · 10 tokens"), ("500", full)]:
+            button(page, "Settings").click()
+            page.get_by_label("Token limit").fill(limit)
+            button(page, "Done").click()
+            submit(page, button(page, "Regenerate"))
+            expect(page.locator(".note")).to_contain_text(note)
+
+
+def test_an_invalid_setting_is_never_saved(page: Page) -> None:
+    script(page, delta(content="Yes."))
+    button(page, "Settings").click()
+    page.get_by_label("Top-p").fill("0.5")
+    button(page, "Done").click()
+    wrong = {"top_p": "15", "temperature": "101", "repeat_penalty": "0", "top_k": "1.5", "seed": "1e"}
+    for reloads in [False, True]:
+        button(page, "Settings").click()
+        for name, value in wrong.items():
+            page.locator(f"[name={name}]").select_text()
+            page.keyboard.type(value)
+        button(page, "Done").click()
+        expect(page.get_by_role("dialog")).to_be_visible()
+        if reloads:
+            page.reload()
+        else:
+            page.keyboard.press("Escape")
+        request = ask(page)
+        assert {name: request[name] for name in wrong if name in request} == {"top_p": 0.5}
+        expect(page.locator("#settings-notice")).to_be_empty()
+
+
+def test_an_invalid_setting_that_was_saved_is_named_and_not_used(page: Page) -> None:
+    page.evaluate("""localStorage['kvern.settings'] = '{"version": 1, "top_p": "15", "top_k": "3"}'""")
+    page.reload()
+    expect(page.locator("#settings-notice")).to_contain_text("Top-p was saved as 15")
+    script(page, delta(content="Yes."))
+    assert ask(page).keys() == {"messages", "stream", "top_k"}
+
+
+@pytest.mark.parametrize("bound", ["min", "max"])
+def test_the_server_takes_every_setting_that_the_form_does(page: Page, url: str, bound: str) -> None:
+    button(page, "Settings").click()
+    for field in page.locator("#settings input").all():
+        field.fill(field.get_attribute(bound) or "1e300")
+    button(page, "Done").click()
+    script(page, delta(content="Yes."))
+    request = ask(page) | {"grammar": 'root ::= "a"'}
+    assert len(request) == 10
+    reply = page.request.post(f"{url}/v1/chat/completions", data=request)
+    assert reply.ok, reply.text()
 
 
 def test_markdown_is_the_same_however_it_is_cut(page: Page) -> None:
@@ -252,44 +250,6 @@ def test_text_never_becomes_markup(page: Page, url: str) -> None:
     assert elements(page.locator(".answer").inner_html()).count("<") == len(["<p>", "<a>", "</a>", "</p>"])
     expect(page.locator(".answer a")).to_have_attribute("href", f"{url}/a.png")
     expect(page.locator(".reasoning > p *, .question *, nav a *")).to_have_count(0)
-
-
-def test_conversations_are_listed_switched_and_deleted_in_every_tab(page: Page) -> None:
-    other = page.context.new_page()
-    other.goto(page.url)
-    script(page, delta(content="Yes."))
-    ask(page, "First")
-    button(page, "New conversation").click()
-    assert len(ask(page, "Second")["messages"]) == 1
-    expect(other.locator("nav a")).to_have_text(["Second", "First"])
-    page.get_by_role("link", name="First").click()
-    expect(page.locator(".question")).to_have_text("First")
-    button(page, "Delete First").click()
-    expect(page.locator("article")).to_have_count(0)
-    expect(other.locator("nav a")).to_have_text(["Second"])
-
-
-@pytest.mark.parametrize("record", ['{"version": 1, "tur', '{"version": 2}', '{"version": 1, "turns": [3]}'])
-def test_an_unreadable_conversation_is_kept(page: Page, record: str) -> None:
-    page.evaluate("text => localStorage.setItem('kvern.conversation.a', text)", record)
-    page.reload()
-    page.get_by_role("link", name="Unreadable conversation").click()
-    expect(page.locator("#server-notice")).to_contain_text("damaged")
-    with page.expect_download() as download:
-        button(page, "Download Unreadable conversation").click()
-    assert download.value.path().read_text() == record
-
-
-def test_full_storage_is_reported_and_room_can_be_made(page: Page) -> None:
-    page.evaluate("localStorage.setItem('kvern.conversation.a', 'a'.repeat(5 * 2 ** 20 - 100))")
-    script(page, delta(content="Yes."))
-    ask(page)
-    expect(page.locator("#storage-notice")).to_contain_text("Not saved")
-    page.get_by_role("link", name="Unreadable conversation").hover()
-    button(page, "Delete Unreadable conversation").click()
-    expect(page.locator("#storage-notice")).to_be_empty()
-    page.reload()
-    expect(page.locator(".answer")).to_have_text("Yes.")
 
 
 def test_a_phone_never_scrolls_sideways(visit: Visit) -> None:

@@ -1,9 +1,10 @@
 // Asks the model, and fills in a turn.
 
-import { streamAnswer } from "./api.js";
+import { fetchProps, streamAnswer } from "./api.js";
 import { sampling, systemPrompt } from "./settings.js";
 
-/** @import { Turn } from "./conversations.js" */
+/** @import { Timings } from "./api.js" */
+/** @import { Turn } from "./record.js" */
 
 /**
  * Writes the answer into `turn` as it comes. Throws if it fails or is stopped.
@@ -21,18 +22,34 @@ export async function writeAnswer(earlier, turn, signal, onGrowth) {
     ]),
     { role: "user", content: turn.question },
   ];
-  const notes = [];
-  for await (const { choices, timings } of streamAnswer({ messages, ...sampling() }, signal)) {
-    const { delta, finish_reason } = choices?.[0] ?? {};
+  let isCutOff = false;
+  /** @type {Timings | undefined} */
+  let timings;
+  for await (const chunk of streamAnswer({ messages, ...sampling() }, signal)) {
+    const { delta, finish_reason } = chunk.choices?.[0] ?? {};
     turn.reasoning += delta?.reasoning_content ?? "";
     turn.answer += delta?.content ?? "";
-    if (finish_reason === "length") notes.push("Cut off at the token limit");
-    if (timings) {
-      const { predicted_n: count, predicted_per_second: rate } = timings;
-      notes.push(count === 1 ? "1 token" : `${count} tokens`);
-      if (rate) notes.push(`${rate.toFixed(1)} tokens/s`);
-    }
+    isCutOff ||= finish_reason === "length";
+    timings = chunk.timings ?? timings;
     onGrowth();
   }
+  const notes = isCutOff ? [await whyCutOff(timings, signal)] : [];
+  if (timings) {
+    const { predicted_n: count, predicted_per_second: rate } = timings;
+    notes.push(count === 1 ? "1 token" : `${count} tokens`);
+    if (rate) notes.push(`${rate.toFixed(1)} tokens/s`);
+  }
   turn.note = notes.join(" · ");
+}
+
+/**
+ * The server gives one reason for both, but only a token limit can be raised in the settings.
+ * @param {Timings | undefined} timings @param {AbortSignal} signal
+ */
+async function whyCutOff(timings, signal) {
+  const props = await fetchProps({ signal }).catch(() => undefined);
+  if (!props || !timings) return "Cut off";
+  const used = timings.cache_n + timings.prompt_n + timings.predicted_n;
+  const isFull = used >= props.default_generation_settings.n_ctx;
+  return isFull ? "Cut off: the context is full" : "Cut off at the token limit";
 }

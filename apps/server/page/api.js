@@ -5,15 +5,17 @@ import { askForKey, authorization } from "./key.js";
 /**
  * @typedef {object} Props
  * @property {string} model_alias
- * @property {{ params: Record<string, unknown> }} default_generation_settings
+ * @property {{ n_ctx: number, params: Record<string, unknown> }} default_generation_settings
  */
+/** @typedef {{ cache_n: number, prompt_n: number, predicted_n: number, predicted_per_second: number }} Timings */
 /**
  * @typedef {object} Chunk
  * @property {{ delta?: { content?: string, reasoning_content?: string }, finish_reason?: string }[]} [choices]
- * @property {{ predicted_n: number, predicted_per_second: number }} [timings]
+ * @property {Timings} [timings]
  * @property {{ message: string }} [error]
  */
 
+/** The server's own word that a request failed, unlike a broken connection. */
 export class ServerError extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
@@ -22,9 +24,15 @@ export class ServerError extends Error {
   }
 }
 
-/** @returns {Promise<Props>} */
-export async function fetchProps() {
-  return (await request("props", {})).json();
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * @param {{ asksForKey?: boolean, signal?: AbortSignal }} options
+ * @returns {Promise<Props>}
+ */
+export async function fetchProps({ asksForKey = false, signal }) {
+  return (await request("props", { signal }, asksForKey)).json();
 }
 
 /**
@@ -46,14 +54,14 @@ export async function* streamAnswer(body, signal) {
     if (data === "[DONE]") return;
     /** @type {Chunk} */
     const chunk = JSON.parse(data);
-    if (chunk.error) throw new Error(chunk.error.message);
+    if (chunk.error) throw new ServerError(response.status, chunk.error.message);
     yield chunk;
   }
   throw new Error("The connection closed before the answer ended.");
 }
 
 /** @param {string} path @param {RequestInit} options */
-async function request(path, options) {
+async function request(path, options, asksForKey = true) {
   for (;;) {
     const headers = { ...options.headers, ...authorization() };
     const response = await fetch(path, { ...options, headers }).catch((cause) => {
@@ -63,7 +71,8 @@ async function request(path, options) {
     // A proxy's errors need not be JSON.
     const body = await response.json().catch(() => undefined);
     const message = body?.error?.message ?? `The server answered ${response.status} ${response.statusText}`;
-    if (response.status !== 401 || !(await askForKey())) throw new ServerError(response.status, message);
+    const hasNewKey = response.status === 401 && asksForKey && (await askForKey());
+    if (!hasNewKey) throw new ServerError(response.status, message);
   }
 }
 

@@ -1,60 +1,85 @@
-// Saved conversations. Each is a record of its own, so that neither damage nor another tab harms the rest.
+// Saved conversations. Each is a record of its own, so that damage to one harms no other. Its draft, the text
+// that is not yet sent, is a second record, so that typing in one tab never overwrites an answer from another.
+//
+// Storage is the only home of a conversation: a change loads it, alters it and saves it in one go.
 
+import { newId, parse, VERSION } from "./record.js";
 import * as storage from "./storage.js";
+import { hear, tell } from "./tabs.js";
 
-/** @typedef {{ question: string, reasoning: string, answer: string, note: string }} Turn */
-/** @typedef {{ id: string, turns: Turn[] }} Conversation */
+/** @import { Content } from "./record.js" */
+/** @typedef {{ id: string } & Content} Conversation */
 
-const PREFIX = "kvern.conversation.";
+const RECORD = "kvern.conversation.";
+const DRAFT = "kvern.draft.";
 const TITLE_LENGTH = 80;
 
-/** @param {string} id */
-export const keyOf = (id) => PREFIX + id;
+/** Each record as it was last parsed, since every keystroke lists them all. */
+const parsed = /** @type {Map<string, { text: string, content?: Content }>} */ (new Map());
 
 /** @returns {Conversation} */
-export function create() {
-  // Not randomUUID, which a page that is served over plain HTTP to a phone lacks.
-  return { id: crypto.getRandomValues(new BigUint64Array(1))[0].toString(36), turns: [] };
+export const create = () => ({ id: newId(), updated: 0, turns: [], leaf: null, draft: "" });
+
+/** The record as it is stored, even if it cannot be read. @param {string} id */
+export const rawText = (id) => storage.rawText(RECORD + id) ?? storage.rawText(DRAFT + id);
+
+/** Gives nothing if it is missing or cannot be read. @param {string} id @returns {Conversation | undefined} */
+export function load(id) {
+  const { text, updated } = storage.read(DRAFT + id, VERSION) ?? {};
+  const draft = typeof text === "string" ? text : "";
+  const record = storage.rawText(RECORD + id);
+  if (record === undefined) {
+    return draft ? { id, updated: Number(updated), turns: [], leaf: null, draft } : undefined;
+  }
+  if (parsed.get(id)?.text !== record) {
+    try {
+      parsed.set(id, { text: record, content: parse(record) });
+    } catch {
+      parsed.set(id, { text: record });
+    }
+  }
+  const content = parsed.get(id)?.content;
+  return content && { ...content, id, draft };
 }
 
-/** @param {Conversation} conversation */
-export function save({ id, turns }) {
-  if (turns.length > 0) storage.write(keyOf(id), { updated: Date.now(), turns });
-  else remove(id);
+/** Saves all but the draft. @param {Conversation} conversation */
+export function save({ id, updated, turns, leaf }) {
+  if (turns.length > 0) storage.write(RECORD + id, { version: VERSION, updated, leaf, turns });
+  else storage.remove(RECORD + id);
+}
+
+/** @param {string} id @param {string} text */
+export function saveDraft(id, text) {
+  if (text) storage.write(DRAFT + id, { version: VERSION, updated: Date.now(), text });
+  else storage.remove(DRAFT + id);
+}
+
+/** Deletes it for good: its id is never used again. @param {string} id */
+export function remove(id) {
+  erase(id);
+  tell("deleted", id);
 }
 
 /** @param {string} id */
-export function remove(id) {
-  storage.remove(keyOf(id));
+function erase(id) {
+  parsed.delete(id);
+  storage.remove(DRAFT + id);
+  storage.remove(RECORD + id);
 }
 
-/** @param {string} id @returns {Conversation & { updated: number } | undefined} */
-export function load(id) {
-  const { updated, turns } = storage.read(keyOf(id)) ?? {};
-  const isSound =
-    typeof updated === "number" && Array.isArray(turns) && turns.length > 0 && turns.every(isTurn);
-  return isSound ? { id, updated, turns } : undefined;
-}
+// This tab may have saved it again before the deletion reached its view of storage.
+hear("deleted", erase);
 
 /** Newest first. One that cannot be read is left as it is, and has no title. */
 export function list() {
-  const ids = storage.keys().flatMap((key) => (key.startsWith(PREFIX) ? key.slice(PREFIX.length) : []));
-  const entries = ids.map((id) => {
+  const keys = storage.keys();
+  const ids = [RECORD, DRAFT].flatMap((prefix) =>
+    keys.filter((key) => key.startsWith(prefix)).map((key) => key.slice(prefix.length)),
+  );
+  const entries = [...new Set(ids)].map((id) => {
     const found = load(id);
-    return { id, title: found?.turns[0].question.slice(0, TITLE_LENGTH), updated: found?.updated ?? 0 };
+    const opening = found?.turns.at(0)?.question ?? (found && `Draft: ${found.draft}`);
+    return { id, title: opening?.slice(0, TITLE_LENGTH), updated: found?.updated ?? 0 };
   });
-  return entries.sort((a, b) => b.updated - a.updated);
+  return entries.sort((a, b) => b.updated - a.updated || a.id.localeCompare(b.id));
 }
-
-/** Saves a conversation's record to a file, even if it is damaged. @param {string} id */
-export function download(id) {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([storage.rawText(keyOf(id)) ?? ""], { type: "application/json" }));
-  link.download = `kvern-${id}.json`;
-  link.click();
-  URL.revokeObjectURL(link.href);
-}
-
-/** @param {Partial<Turn> | null} turn */
-const isTurn = (turn) =>
-  [turn?.question, turn?.reasoning, turn?.answer, turn?.note].every((text) => typeof text === "string");

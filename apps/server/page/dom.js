@@ -22,6 +22,16 @@ export function find(selector, type, within = document) {
 export const instantiate = (selector) =>
   find("*", HTMLElement, document.importNode(find(selector, HTMLTemplateElement).content, true));
 
+/** Leaves equal text alone, which keeps its selection. @param {Element} element @param {string} text */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/** @param {string} selector @param {string} text which is empty to hide the notice */
+export function showNotice(selector, text) {
+  setText(find(selector, HTMLElement), text);
+}
+
 /** Tells a screen reader. @param {string} text */
 export function announce(text) {
   find("#announcer", HTMLElement).textContent = text;

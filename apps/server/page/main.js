@@ -1,173 +1,165 @@
 // The open conversation, and what the user does to it. The address's fragment says which is open.
 
-import { writeAnswer } from "./answer.js";
-import { fetchProps, ServerError } from "./api.js";
+import { messageOf } from "./api.js";
+import { alternatives, newestLeaf, shownTurns } from "./branches.js";
 import * as conversations from "./conversations.js";
-import { announce, find } from "./dom.js";
-import { showDefaults } from "./settings.js";
+import { announce, find, setText, showNotice } from "./dom.js";
+import { importFile } from "./files.js";
+import { showModel } from "./model.js";
 import { showConversations } from "./sidebar.js";
-import { showTurns, TurnView } from "./transcript.js";
-
-/** @import { Turn } from "./conversations.js" */
+import * as storage from "./storage.js";
+import { tell } from "./tabs.js";
+import { clearTurns, followEnd, readAloud, showTurns } from "./transcript.js";
+import * as writing from "./writing.js";
 
 const question = find("#question", HTMLTextAreaElement);
 const sendButton = find("#send", HTMLElement);
-const notice = find("#server-notice", HTMLElement);
-const modelName = find("#model", HTMLElement);
+const picker = find("#picker", HTMLInputElement);
 const hasKeyboard = !matchMedia("(pointer: coarse)").matches;
 
 let current = conversations.create();
-/** The answer that is being written. @type {{ controller: AbortController, done: Promise<void> } | undefined} */
-let running;
-let isConnected = false;
+let frame = 0;
+/** Why an answer failed while its conversation was not open. @type {Map<string, string>} */
+const unseenFailures = new Map();
 
-/** @param {unknown} error */
-const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+const isAnswering = () => writing.turnInProgress(current.id) !== undefined;
 
-/** @param {Turn} turn */
-const hasText = (turn) => Boolean(turn.answer || turn.reasoning);
+/** @param {string} text */
+const notify = (text) => showNotice("#server-notice", text);
 
-function showList() {
-  history.replaceState(null, "", current.turns.length > 0 ? `#${current.id}` : "#");
-  showConversations(current.id, remove);
+/** Brings the page up to date with storage. */
+function refresh() {
+  const saved = conversations.load(current.id);
+  current = saved ?? conversations.create();
+  const fragment = saved ? `#${saved.id}` : "";
+  if (location.hash !== fragment) history.replaceState(null, "", fragment || "#");
+  if (question.value !== current.draft) question.value = current.draft;
+  setText(sendButton, isAnswering() ? "Stop" : "Send");
+  showConversations(current.id);
+  draw();
 }
 
-function save() {
-  conversations.save(current);
-  showList();
+function draw() {
+  cancelAnimationFrame(frame);
+  frame = 0;
+  showTurns(writing.withProgress(current), writing.turnInProgress(current.id));
 }
 
 /** @param {string} id of a conversation, or anything else for a new one */
-async function open(id) {
-  await stop();
+function open(id) {
   const found = conversations.load(id);
-  const isUnreadable = !found && conversations.list().some((entry) => entry.id === id);
-  notice.textContent = isUnreadable
-    ? "That conversation is damaged, or was saved by another version. It can still be downloaded."
-    : "";
+  const isUnreadable = !found && conversations.rawText(id) !== undefined;
+  notify(
+    isUnreadable
+      ? "That conversation is damaged, or was saved by another version. It can still be downloaded."
+      : (unseenFailures.get(id) ?? ""),
+  );
+  unseenFailures.delete(id);
   current = found ?? conversations.create();
-  showTurns(current.turns);
-  showList();
+  clearTurns();
+  refresh();
 }
 
-/** @param {string} id */
-async function remove(id) {
-  if (id === current.id) await open("");
-  conversations.remove(id);
-  showList();
-}
-
-/**
- * Answers a question at a place in the conversation. If nothing comes of it, all is put back as it was.
- * @param {string} text @param {number} index @param {AbortSignal} signal
- */
-async function answer(text, index, signal) {
-  const replaced = current.turns.at(index);
-  const earlier = current.turns.slice(0, index);
-  // This note stays if the answer fails, or the tab is closed first.
-  const turn = { question: text, reasoning: "", answer: "", note: "Interrupted" };
-  current.turns = [...earlier, replaced ?? turn];
-  save();
-  showTurns(earlier, index);
-  const view = new TurnView(turn);
-  view.draw(true);
-  try {
-    await writeAnswer(earlier, turn, signal, () => {
-      if (hasText(turn)) current.turns[index] = turn;
-      view.drawSoon();
-    });
-    current.turns[index] = turn;
-    if (!isConnected) connect();
-  } catch (error) {
-    if (signal.aborted) turn.note = "Stopped";
-    else notice.textContent = messageOf(error);
-    if (!hasText(turn)) {
-      if (!replaced) question.value = [text, question.value].filter(Boolean).join("\n\n");
-      current.turns = replaced ? [...earlier, replaced] : earlier;
-      showTurns(current.turns, index);
-    }
-  }
-  view.draw(false);
-  view.readAloud();
-  save();
-}
-
-/** @param {string} text @param {number} index */
-function start(text, index) {
-  const controller = new AbortController();
-  notice.textContent = "";
-  sendButton.textContent = "Stop";
+/** Sees an answer of the open conversation through. @param {() => Promise<{ failure: string }>} start */
+async function answer(start) {
+  const { id } = current;
+  notify("");
   announce("Answering");
   if (hasKeyboard) question.focus();
-  const done = answer(text, index, controller.signal).finally(() => {
-    running = undefined;
-    sendButton.textContent = "Send";
-  });
-  running = { controller, done };
-}
-
-async function stop() {
-  running?.controller.abort();
-  await running?.done;
+  followEnd();
+  showModel();
+  const { failure } = await start();
+  showModel();
+  if (id !== current.id) unseenFailures.set(id, failure);
+  else {
+    notify(failure);
+    readAloud();
+  }
 }
 
 function send() {
   const text = question.value;
-  if (running || !text.trim()) return;
-  question.value = "";
-  start(text, current.turns.length);
+  if (!isAnswering() && text.trim()) answer(() => writing.ask(current, text));
 }
 
-/** Learns the model's name and defaults, waiting while it loads. */
-async function connect() {
-  try {
-    const props = await fetchProps();
-    modelName.textContent = props.model_alias;
-    showDefaults(props.default_generation_settings.params);
-    isConnected = true;
-  } catch (error) {
-    if (error instanceof ServerError && error.status === 503) {
-      modelName.textContent = error.message;
-      setTimeout(connect, 1000);
-    } else notice.textContent = messageOf(error);
-  }
+/** Shows an earlier or a later answer in a turn's place. @param {number} place @param {number} step */
+function switchAnswer(place, step) {
+  const turn = shownTurns(current)[place];
+  const choices = alternatives(current, turn);
+  const chosen = choices[choices.indexOf(turn) + step];
+  if (!chosen) return;
+  conversations.save({ ...current, leaf: newestLeaf(current, chosen) });
+  readAloud(place);
 }
+
+/** Whether a click repeats the one before, which has changed what the button does. @param {MouseEvent} event */
+const isRepeat = (event) => event.detail > 1;
+
+sendButton.addEventListener("click", (event) => {
+  if (!isRepeat(event)) return;
+  event.preventDefault();
+  if (hasKeyboard) question.focus();
+});
 
 find("#composer", HTMLElement).addEventListener("submit", (event) => {
   event.preventDefault();
-  if (running) stop();
+  if (isAnswering()) writing.stop(current.id);
   else send();
 });
 
+question.addEventListener("input", () => conversations.saveDraft(current.id, question.value));
+
 question.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
-  if (event.key === "Escape") stop();
+  if (event.key === "Escape") writing.stop(current.id);
   if (event.key === "Enter" && !event.shiftKey && hasKeyboard) {
     event.preventDefault();
-    send();
+    if (!event.repeat) send();
   }
 });
 
-find("#turns", HTMLElement).addEventListener("click", ({ target }) => {
-  const last = current.turns.length - 1;
-  if (target instanceof Element && target.matches(".regenerate")) start(current.turns[last].question, last);
+find("#turns", HTMLElement).addEventListener("click", (event) => {
+  const button = event.target instanceof Element && event.target.closest("button");
+  if (!button || isAnswering()) return;
+  if (button.matches(".regenerate") && !isRepeat(event)) answer(() => writing.regenerate(current));
+  if (button.matches(".earlier, .later")) {
+    switchAnswer(Number(button.closest("article")?.dataset.place), button.matches(".earlier") ? -1 : 1);
+  }
 });
 
-find("#new", HTMLElement).addEventListener("click", () => open("").then(() => question.focus()));
-addEventListener("hashchange", () => open(location.hash.slice(1)));
+find("#new", HTMLElement).addEventListener("click", () => {
+  open("");
+  question.focus();
+});
 
-// A hidden page may be closed with no further event.
-document.addEventListener("visibilitychange", () => running && conversations.save(current));
+find("#import", HTMLElement).addEventListener("click", () => picker.click());
 
-// Another tab wrote. If both are writing to one conversation, this one goes on as a copy.
-addEventListener("storage", ({ key }) => {
-  if (key === conversations.keyOf(current.id)) {
-    if (running) current.id = conversations.create().id;
-    else open(current.id);
+picker.addEventListener("change", async () => {
+  const files = [...(picker.files ?? [])];
+  // Or choosing the same file again would be no change.
+  picker.value = "";
+  const failures = [];
+  for (const file of files) {
+    try {
+      open(await importFile(file));
+    } catch (error) {
+      const reason = error instanceof SyntaxError ? `it is not JSON (${error.message})` : messageOf(error);
+      failures.push(`${file.name} was not imported: ${reason}.`);
+    }
   }
-  showList();
+  notify(failures.join("\n"));
+  announce(`Imported ${files.length - failures.length} of ${files.length}`);
+});
+
+addEventListener("hashchange", ({ newURL }) => open(new URL(newURL).hash.slice(1)));
+storage.onChange(refresh);
+writing.events.addEventListener("change", refresh);
+// Once a frame, however fast tokens come.
+writing.events.addEventListener("growth", () => {
+  frame ||= requestAnimationFrame(draw);
 });
 
 open(location.hash.slice(1));
-connect();
+tell("ask", undefined);
+showModel({ asksForKey: true });
 if (hasKeyboard) question.focus();

@@ -10,6 +10,7 @@ export class MarkdownView {
   #element;
   /** How many blocks can no longer change, and how many characters they took. */
   #settled = { blocks: 0, length: 0 };
+  #text = "";
 
   /** @param {Element} element */
   constructor(element) {
@@ -17,10 +18,15 @@ export class MarkdownView {
   }
 
   /**
-   * @param {string} text which starts with the text of the previous call
+   * @param {string} text
    * @param {boolean} growing whether more may follow
    */
   show(text, growing) {
+    if (!text.startsWith(this.#text)) {
+      this.#element.replaceChildren();
+      this.#settled = { blocks: 0, length: 0 };
+    }
+    this.#text = text;
     const source = text.slice(this.#settled.length).split("\n");
     const lines = source.map((line) => line.replace(/\r$/, ""));
     if (growing && UNDECIDED.test(lines[lines.length - 1])) lines.pop();

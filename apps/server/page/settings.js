@@ -1,52 +1,69 @@
-// The system prompt, sampling and theme. The form is their only home, and its names are the request's.
+// The system prompt, sampling and theme. The form's names are the request's, and its bounds the server's.
 
-import { find } from "./dom.js";
+import { find, showNotice } from "./dom.js";
 import * as storage from "./storage.js";
 
 const KEY = "kvern.settings";
+const VERSION = 1;
 const dialog = find("#settings", HTMLDialogElement);
 const form = find("form", HTMLFormElement, dialog);
 const system = find("textarea", HTMLTextAreaElement, form);
 const theme = find("select", HTMLSelectElement, form);
 const numbers = [...form.querySelectorAll("input")];
 
+const fields = [system, theme, ...numbers];
+
+/** The saved record that the form shows. @type {string | undefined} */
+let shown;
+/** Each field's value when the form was loaded, which stays saved while the field is invalid. */
+let loaded = /** @type {string[]} */ ([]);
+
 export const systemPrompt = () => system.value.trim();
 
-/** The fields that the user has set. Throws, and shows which, if one is wrong. */
-export function sampling() {
-  if (!form.checkValidity()) {
-    dialog.showModal();
-    form.reportValidity();
-    throw new Error("A setting is not valid.");
-  }
-  return Object.fromEntries(
-    numbers.filter(({ value }) => value).map(({ name, value }) => [name, Number(value)]),
-  );
-}
+/** The fields that the user has set. */
+export const sampling = () =>
+  Object.fromEntries(numbers.filter(({ value }) => value).map(({ name, value }) => [name, Number(value)]));
 
 /** @param {Record<string, unknown>} defaults the server's */
 export function showDefaults(defaults) {
   for (const input of numbers) {
     const value = defaults[input.name];
     // They are 32-bit floats, whose further digits are noise.
-    if (typeof value === "number" && value >= 0) input.placeholder = String(Number(value.toPrecision(6)));
+    input.placeholder = typeof value === "number" && value >= 0 ? String(Number(value.toPrecision(6))) : "";
   }
 }
 
 function load() {
-  const saved = storage.read(KEY);
-  if (!saved && storage.rawText(KEY))
-    storage.warn("The saved settings cannot be read. The defaults are in use.");
-  for (const field of [system, theme, ...numbers]) field.value = String(saved?.[field.name] ?? "");
+  shown = storage.rawText(KEY);
+  const saved = storage.read(KEY, VERSION);
+  const warnings = !saved && shown ? ["The saved settings cannot be read. The defaults are in use."] : [];
+  for (const field of fields) {
+    field.value = String(saved?.[field.name] ?? "");
+    if (field.validity.valid) continue;
+    const label = field.labels?.[0].textContent.trim();
+    warnings.push(`${label} was saved as ${field.value}, which is not valid. The default is in use.`);
+    field.value = "";
+  }
+  loaded = fields.map(({ value }) => value);
+  showNotice("#settings-notice", warnings.join("\n"));
   document.documentElement.dataset.theme = theme.value;
 }
 
 function save() {
-  storage.write(KEY, Object.fromEntries(new FormData(form)));
+  const values = fields.map(({ name, value, validity }, index) => [
+    name,
+    validity.valid ? value : loaded[index],
+  ]);
+  const record = { version: VERSION, ...Object.fromEntries(values) };
+  shown = JSON.stringify(record);
+  storage.write(KEY, record);
   document.documentElement.dataset.theme = theme.value;
 }
 
 find("#open-settings", HTMLElement).addEventListener("click", () => dialog.showModal());
 form.addEventListener("input", save);
-addEventListener("storage", ({ key }) => key === KEY && load());
+form.addEventListener("submit", save);
+// Escape closes the form without checking it.
+dialog.addEventListener("close", load);
+storage.onChange(() => storage.rawText(KEY) !== shown && load());
 load();

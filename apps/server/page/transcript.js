@@ -1,9 +1,10 @@
 // Shows the turns of a conversation, and follows the one that is being written.
 
-import { announce, find, instantiate } from "./dom.js";
+import { alternatives, shownTurns } from "./branches.js";
+import { announce, find, instantiate, setText } from "./dom.js";
 import { MarkdownView } from "./markdown.js";
 
-/** @import { Turn } from "./conversations.js" */
+/** @import { Content, Turn } from "./record.js" */
 
 const scroller = find("#scroller", HTMLElement);
 const list = find("#turns", HTMLElement);
@@ -12,53 +13,84 @@ const list = find("#turns", HTMLElement);
 let following = true;
 let lastTop = 0;
 
-/** Shows these turns, keeping the elements of the first `kept`. @param {Turn[]} turns */
-export function showTurns(turns, kept = 0) {
-  for (const element of [...list.children].slice(kept)) element.remove();
-  for (const turn of turns.slice(kept)) new TurnView(turn).draw(false);
+/** One for each place in the conversation. @type {TurnView[]} */
+const views = [];
+
+/** Changes only what differs. @param {Content} conversation @param {Turn} [growing] the turn being written */
+export function showTurns(conversation, growing) {
+  const turns = shownTurns(conversation);
+  for (const view of views.splice(turns.length)) view.remove();
+  for (const [place, turn] of turns.entries()) {
+    views[place] ??= new TurnView(place);
+    views[place].draw(turn, turn.id === growing?.id, alternatives(conversation, turn));
+  }
+  list.classList.toggle("answering", growing !== undefined);
 }
 
-export class TurnView {
+/** Makes ready for another conversation. */
+export function clearTurns() {
+  for (const view of views.splice(0)) view.remove();
+  followEnd();
+}
+
+export function followEnd() {
+  following = true;
+}
+
+/** Has a screen reader say an answer, by default the last. */
+export function readAloud(place = -1) {
+  views.at(place)?.readAloud();
+}
+
+class TurnView {
   #element = instantiate("#turn");
   #reasoning = new MarkdownView(this.#part(".reasoning"));
   #answer = new MarkdownView(this.#part(".answer"));
-  #turn;
-  #frame = 0;
+  /** All that the last drawing depended on. @type {unknown[]} */
+  #drawn = [];
+  #source = "";
 
-  /** Adds a turn at the end. @param {Turn} turn */
-  constructor(turn) {
-    this.#turn = turn;
-    this.#part(".question").textContent = turn.question;
+  /** Adds a turn at the end. @param {number} place */
+  constructor(place) {
+    this.#element.dataset.place = String(place);
     this.#element.addEventListener("click", ({ target }) => {
       if (!(target instanceof HTMLElement && target.matches(".copy"))) return;
-      copy(target, target.closest("figure")?.querySelector("code")?.textContent ?? turn.answer);
+      copy(target, target.closest("figure")?.querySelector("code")?.textContent ?? this.#source);
     });
     list.append(this.#element);
-    following = true;
   }
 
-  /** Draws once a frame, however fast tokens come. */
-  drawSoon() {
-    this.#frame ||= requestAnimationFrame(() => this.draw(true));
+  remove() {
+    this.#element.remove();
   }
 
-  /** @param {boolean} growing */
-  draw(growing) {
-    cancelAnimationFrame(this.#frame);
-    this.#frame = 0;
-    const { reasoning, answer, note } = this.#turn;
+  /** @param {Turn} turn @param {boolean} growing @param {Turn[]} choices the turn and its alternatives */
+  draw(turn, growing, choices) {
+    const { question, reasoning, answer, note } = turn;
+    const number = choices.indexOf(turn) + 1;
+    const state = [question, reasoning, answer, note, growing, number, choices.length];
+    if (state.every((part, index) => part === this.#drawn[index])) return;
+    this.#drawn = state;
+    this.#source = answer;
+
     const thinking = growing && !answer;
     this.#element.ariaBusy = String(growing);
+    setText(this.#part(".question"), question);
     this.#part("details").hidden = !reasoning.trim();
-    this.#part("summary").textContent = thinking ? "Reasoning…" : "Reasoning";
-    this.#part(".note").textContent = note;
+    setText(this.#part("summary"), thinking ? "Reasoning…" : "Reasoning");
     this.#reasoning.show(reasoning, thinking);
     this.#answer.show(answer, growing);
+    setText(this.#part(".note"), note);
+    this.#part(".choices").hidden = choices.length < 2;
+    setText(this.#part(".number"), `${number} / ${choices.length}`);
+    // A disabled button would lose the focus.
+    this.#part(".earlier").ariaDisabled = String(number === 1);
+    this.#part(".later").ariaDisabled = String(number === choices.length);
   }
 
   readAloud() {
     // biome-ignore lint/performance/useDomNodeTextContent: textContent would run paragraphs together.
-    announce(`${this.#part(".answer").innerText}\n${this.#turn.note}`);
+    announce(`${this.#part(".answer").innerText}\n${this.#part(".note").textContent}`);
   }
 
   /** @param {string} selector */
@@ -88,9 +120,10 @@ scroller.addEventListener("scroll", () => {
   lastTop = scrollTop;
 });
 
-// Unfolded reasoning is read from its start.
+// Unfolded reasoning is read from its start, and another answer to an old question where it stands.
 list.addEventListener("click", ({ target }) => {
-  if (target instanceof Element && target.matches("[aria-busy=false] summary")) following = false;
+  const isReadInPlace = "[aria-busy=false] summary, article:not(:last-child) .choices";
+  if (target instanceof Element && target.closest(isReadInPlace)) following = false;
 });
 
 const observer = new ResizeObserver(() => {

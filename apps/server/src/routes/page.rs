@@ -13,21 +13,27 @@ const FILES: &[(&str, &str)] = embed![
     "answer.js",
     "api.js",
     "blocks.js",
+    "branches.js",
     "conversations.js",
     "dom.js",
+    "files.js",
     "icon.svg",
     "index.html",
     "key.js",
     "layout.css",
     "main.js",
     "markdown.js",
+    "model.js",
+    "record.js",
     "settings.js",
     "sidebar.js",
     "spans.js",
     "storage.js",
     "style.css",
+    "tabs.js",
     "transcript.js",
-    "turn.css"
+    "turn.css",
+    "writing.js"
 ];
 
 /// The browser itself keeps the page from loading anything from elsewhere, and others from framing it.

@@ -1,0 +1,30 @@
+// Messages to this page's other tabs.
+
+/**
+ * What each topic carries.
+ * @typedef {object} Topics
+ * @property {undefined} ask for what storage lacks: answers in progress, and records that did not fit
+ * @property {{ key: string, text: string | undefined }} unsaved a record that did not fit, or no longer waits
+ * @property {{ id: string, turn: import("./record.js").Turn }} writing a conversation's answer so far
+ * @property {string} ended a conversation's id
+ * @property {string} stop a conversation's id
+ * @property {string} deleted a conversation's id
+ */
+
+/** @type {BroadcastChannel | undefined} */
+let channel;
+try {
+  channel = new BroadcastChannel("kvern");
+} catch {
+  // A browser may refuse it along with storage. Each tab is then on its own.
+}
+
+/** @template {keyof Topics} T @param {T} topic @param {Topics[T]} body */
+export function tell(topic, body) {
+  channel?.postMessage({ topic, body });
+}
+
+/** @template {keyof Topics} T @param {T} topic @param {(body: Topics[T]) => void} listener */
+export function hear(topic, listener) {
+  channel?.addEventListener("message", ({ data }) => data?.topic === topic && listener(data.body));
+}
