@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod backlog;
 mod commands;
 mod flags;
 mod input;
@@ -11,13 +12,15 @@ mod outcome;
 mod progress;
 mod table;
 
+use std::env;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use kvern_base::{failure, log};
 
 use commands::Command;
-use flags::MessageFlags;
+use flags::{Log, MessageFlags, Translation};
 use outcome::{Failure, Result};
 
 /// Runs GGUF and safetensors language models
@@ -45,15 +48,30 @@ fn point_to_manual(command: clap::Command) -> clap::Command {
     ))
 }
 
-fn main() -> ExitCode {
-    failure::install_hook();
-    run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+/// Variables reach clap as flags, so it must not read them itself: it would take an empty one as a value.
+fn command() -> clap::Command {
+    let mut root = Cli::command().mut_subcommands(|command| command.mut_args(|arg| arg.env(None)));
+    root.build();
+    root
 }
 
-fn run() -> Result {
-    let line = flags::translate(Cli::command(), std::env::args_os());
-    let cli = Cli::parse_from(&line.words);
-    cli.messages.start_log()?;
+fn main() -> ExitCode {
+    failure::install_hook();
+    let mut log = Log::default();
+    run(&mut log).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}
+
+fn run(log: &mut Log) -> Result {
+    let root = command();
+    let line = flags::translate(&root, env::args_os(), |name| env::var_os(name));
+    let cli = root
+        .try_get_matches_from(&line.words)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+        .unwrap_or_else(|error| with_variable(error, &line).exit());
+    cli.messages.start_log(matches!(cli.command, Command::Serve(_)), log)?;
+    if let Some(mistake) = line.mistake {
+        return Err(Failure::Usage(mistake));
+    }
     if !line.refused.is_empty() {
         let flags = line.refused.join(", ");
         return Err(Failure::Usage(format!(
@@ -61,7 +79,23 @@ fn run() -> Result {
         )));
     }
     for flag in &line.ignored {
-        log::warn!("ignoring {flag}, which kvern lacks; it would not change the answer to a text");
+        log::warn!("ignoring {flag}, which kvern lacks; it has no effect on the output");
     }
-    cli.command.run()
+    let mut outcome = cli.command.run();
+    if let Err(Failure::Usage(message) | Failure::Failed(message)) = &mut outcome
+        && let Some(source) =
+            line.sources.iter().find(|source| source.file.as_ref().is_some_and(|file| message.contains(file)))
+    {
+        *message += &format!(" (from {})", source.variable);
+    }
+    outcome
+}
+
+/// Names the variable, if the flag that clap refuses came from one.
+fn with_variable(mut error: clap::Error, line: &Translation) -> clap::Error {
+    let shown = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    if let Some(source) = line.sources.iter().find(|source| shown.split(' ').next() == Some(&source.flag)) {
+        error.insert(ContextKind::InvalidArg, ContextValue::String(source.variable.clone()));
+    }
+    error
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use kvern_engine::{Grammar, Sampling};
+use kvern_engine::{Grammar, Penalties, Sampling};
 use kvern_text::EncodeOptions;
 use serde_json::{Value, json};
 
@@ -25,6 +25,8 @@ pub struct Controls {
     pub stop: Vec<String>,
     pub grammar: Option<Grammar>,
     pub reuses_cache: bool,
+    /// The part of the prefix cache that it reads and fills.
+    pub cache_scope: [u8; 32],
     pub streams: bool,
     /// Answers for each prompt.
     pub choices: usize,
@@ -38,6 +40,7 @@ pub struct Controls {
 impl Controls {
     /// Reads one choice with no scores, as the protocols ask for more in different ways.
     pub fn read(fields: &mut Fields, service: &Service) -> Result<Self> {
+        fields.mark_generating();
         let limit =
             fields.take_any(&["max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"]);
         let limit = limit.map(|field| field.limit()).transpose()?.flatten();
@@ -48,6 +51,7 @@ impl Controls {
             stop: stop.unwrap_or_default(),
             grammar: None,
             reuses_cache: fields.get("cache_prompt")?.unwrap_or(true),
+            cache_scope: fields.caller.cache_scope(&fields.get_or_default::<String>("cache_salt")?),
             streams: fields.get_or_default("stream")?,
             choices: 1,
             logprobs: None,
@@ -58,6 +62,12 @@ impl Controls {
             .constrain(fields.get("grammar")?.filter(|text: &String| !text.is_empty()).map(Grammar::Gbnf))?;
         controls.constrain(fields.get("json_schema")?.map(Grammar::JsonSchema))?;
         controls.constrain(response_format(fields.object("response_format")?)?)?;
+        controls.read_structured_outputs(fields, "guided_")?;
+        let mut structured = fields.object("structured_outputs")?;
+        controls.read_structured_outputs(&mut structured, "")?;
+        structured.refuse("structural_tag", "")?;
+        structured.refuse("whitespace_pattern", "")?;
+        structured.refuse("disable_any_whitespace", false)?;
         fields.get::<String>("model")?;
         fields.skip(&[
             "id_slot",
@@ -73,10 +83,33 @@ impl Controls {
 
     pub fn constrain(&mut self, grammar: Option<Grammar>) -> Result<()> {
         if grammar.is_some() && self.grammar.is_some() {
-            return Err(Kind::Invalid.error("give only one of grammar, json_schema and a response format"));
+            return Err(Kind::Invalid
+                .error("give only one of grammar, json_schema, structured_outputs and a response format"));
         }
         self.grammar = self.grammar.take().or(grammar);
         Ok(())
+    }
+
+    /// vLLM's constraints, whose names once began with `guided_`. An empty one asks for nothing.
+    fn read_structured_outputs(&mut self, fields: &mut Fields, prefix: &str) -> Result<()> {
+        let mut take = |name| {
+            let field = fields.take(&format!("{prefix}{name}"));
+            field.filter(|field| field.value != "" && field.value != false && field.value != json!([]))
+        };
+        if let Some(field) = take("json") {
+            let schema = match field.value.as_str() {
+                Some(text) => serde_json::from_str(text)
+                    .map_err(|error| field.error(format!("is not JSON: {error}")))?,
+                None => field.value,
+            };
+            self.constrain(Some(Grammar::JsonSchema(schema)))?;
+        }
+        self.constrain(
+            take("json_object").map(Field::parse::<bool>).transpose()?.map(|_| Grammar::JsonObject),
+        )?;
+        self.constrain(take("regex").map(Field::parse).transpose()?.map(Grammar::Regex))?;
+        self.constrain(take("choice").map(Field::parse).transpose()?.map(Grammar::Choice))?;
+        self.constrain(take("grammar").map(Field::parse).transpose()?.map(Grammar::Gbnf))
     }
 
     pub fn read_choices(&mut self, fields: &mut Fields) -> Result<()> {
@@ -118,9 +151,13 @@ fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
         (&["presence_penalty"], &mut sampling.penalties.presence, -2.0..=2.0),
         (&["frequency_penalty"], &mut sampling.penalties.frequency, -2.0..=2.0),
         (&["dry_multiplier"], &mut sampling.dry.multiplier, 0.0..=100.0),
-        (&["dry_base"], &mut sampling.dry.base, 1.0..=100.0),
+        (&["dry_base"], &mut sampling.dry.base, 0.0..=100.0),
     ] {
         *setting = fields.take_any(names).map_or(Ok(*setting), |field| field.number(range))?;
+    }
+    // As in llama.cpp, such a base stands for the default.
+    if sampling.dry.base < 1.0 {
+        sampling.dry.base = service.offer.sampling.dry.base;
     }
     for (name, setting) in [
         ("top_k", &mut sampling.top_k),
@@ -141,14 +178,46 @@ fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
         sampling.logit_bias.extend(logit_bias(field, service)?);
     }
     sampling.ignore_eos = fields.get("ignore_eos")?.unwrap_or(sampling.ignore_eos);
-    let lacking = [
-        ("mirostat", json!(0)),
-        ("dynatemp_range", json!(0)),
-        ("top_n_sigma", json!(-1)),
-        ("lora", json!([])),
-    ];
-    lacking.into_iter().try_for_each(|(name, neutral)| fields.refuse(name, neutral))?;
+    if let Some(field) = fields.take("samplers") {
+        keep_samplers(field, &mut sampling)?;
+    }
     Ok(sampling)
+}
+
+/// Turns off the samplers that llama.cpp's list leaves out. Those that are on must come in kvern's order.
+fn keep_samplers(field: Field, sampling: &mut Sampling) -> Result<()> {
+    type TurnOff = fn(&mut Sampling);
+    const SAMPLERS: [(&[&str], TurnOff); 8] = [
+        (&["penalties", "e"], |it| {
+            it.penalties = Penalties { window: it.penalties.window, ..Penalties::default() }
+        }),
+        (&["dry", "d"], |it| it.dry.multiplier = 0.0),
+        (&["top_k", "k"], |it| it.top_k = 0),
+        (&["typ_p", "typ", "typical", "typical_p", "y"], |it| it.typical = 1.0),
+        (&["top_p", "nucleus", "p"], |it| it.top_p = 1.0),
+        (&["min_p", "m"], |it| it.min_p = 0.0),
+        (&["xtc", "x"], |it| it.xtc_probability = 0.0),
+        (&["temperature", "temp", "t"], |it| it.temperature = 1.0),
+    ];
+    let disorder = field.error(
+        "must list those that are on in this order: penalties, dry, top_k, typ_p, top_p, min_p, xtc, temperature",
+    );
+    let names = match field.value.as_str() {
+        Some(letters) => letters.chars().take(MAX_STRINGS).map(String::from).collect(),
+        None => strings(field)?,
+    };
+    let mut last_place = None;
+    for (spellings, turn_off) in SAMPLERS {
+        let mut without = sampling.clone();
+        turn_off(&mut without);
+        match names.iter().position(|name| spellings.contains(&&*name.replace('-', "_"))) {
+            None => *sampling = without,
+            Some(_) if without == *sampling => {}
+            place if place < last_place => return Err(disorder),
+            place => last_place = place,
+        }
+    }
+    Ok(())
 }
 
 /// One string, or a list of them.

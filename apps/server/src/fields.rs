@@ -9,7 +9,8 @@ use kvern_base::log;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{Error, Kind, Result};
+use crate::http::Caller;
+use crate::{Error, Kind, Result, lacking};
 
 /// The most things that the log reports as ignored, since clients choose their names.
 const MAX_NOTICES: usize = 500;
@@ -18,6 +19,10 @@ const MAX_NOTICES: usize = 500;
 pub struct Fields {
     path: String,
     map: Map<String, Value>,
+    /// Whether these ask for an answer, which a field that is left unread might have changed.
+    generates: bool,
+    /// Who sent the request, if these are its outermost fields.
+    pub caller: Caller,
 }
 
 /// A value, and its place in the request.
@@ -28,7 +33,11 @@ pub struct Field {
 
 impl Fields {
     pub fn root(map: Map<String, Value>) -> Self {
-        Self { path: String::new(), map }
+        Self::new(String::new(), map)
+    }
+
+    fn new(path: String, map: Map<String, Value>) -> Self {
+        Self { path, map, generates: false, caller: Caller::default() }
     }
 
     pub fn peek(&self, name: &str) -> Option<&Value> {
@@ -63,7 +72,7 @@ impl Fields {
 
     /// An object, which is empty if it is absent.
     pub fn object(&mut self, name: &str) -> Result<Self> {
-        let absent = Self { path: self.path_of(name), map: Map::new() };
+        let absent = Self::new(self.path_of(name), Map::new());
         self.take(name).map_or(Ok(absent), Field::object)
     }
 
@@ -92,11 +101,22 @@ impl Fields {
         self.take_any(names);
     }
 
-    /// Logs the fields that were never read.
-    pub fn finish(self) {
-        for (name, _) in self.map.iter().filter(|(_, value)| !value.is_null()) {
-            ignore("the unknown field", name);
+    pub fn mark_generating(&mut self) {
+        self.generates = true;
+    }
+
+    /// Refuses the unread fields that would change an answer, and logs the unknown ones.
+    pub fn finish(self) -> Result<()> {
+        for (name, value) in self.map.iter().filter(|(_, value)| !value.is_null()) {
+            match lacking::is_off(name, value).filter(|_| self.generates) {
+                Some(true) => {}
+                Some(false) => {
+                    return Err(Kind::Invalid.error(format!("{name} is not supported on this route")));
+                }
+                None => ignore("the unknown field", name),
+            }
         }
+        Ok(())
     }
 
     fn path_of(&self, name: &str) -> String {
@@ -112,7 +132,7 @@ impl Field {
 
     pub fn object(self) -> Result<Fields> {
         match self.value {
-            Value::Object(map) => Ok(Fields { path: self.path, map }),
+            Value::Object(map) => Ok(Fields::new(self.path, map)),
             _ => Err(self.invalid("an object")),
         }
     }

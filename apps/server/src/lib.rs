@@ -12,6 +12,7 @@ mod conversation;
 mod error;
 mod fields;
 mod http;
+mod lacking;
 mod metrics;
 mod passages;
 mod queue;

@@ -100,7 +100,7 @@ impl Request {
             }
         }
         // If the engine has gone, the events end, and that is reported there.
-        _ = service.orders.send(Order::Run(jobs));
+        _ = service.orders.send(Order::Run(jobs, controls.cache_scope));
         Ok(Pending { answer: Answer::new(service.clone(), prompts, choices), events, _places: places })
     }
 }

@@ -10,8 +10,8 @@ use crate::metrics::Metrics;
 use crate::passages::Ticket;
 
 pub enum Order {
-    /// The jobs of one request, which come together so that they can share their prompt.
-    Run(Vec<(Job<'static>, Relay)>),
+    /// The jobs of one request, which come together so that they can share their prompt, and their scope in the cache.
+    Run(Vec<(Job<'static>, Relay)>, [u8; 32]),
     /// The passages of one request.
     Embed(Vec<(Passage, Ticket)>),
     Stop,
@@ -92,8 +92,8 @@ impl Worker {
             for order in first.into_iter().chain(orders.try_iter()) {
                 match (order, &mut self.0) {
                     (Order::Stop, _) => return,
-                    (Order::Run(jobs), Work::Generating(scheduler)) => {
-                        jobs.into_iter().for_each(|(job, relay)| scheduler.submit(job, relay));
+                    (Order::Run(jobs, scope), Work::Generating(scheduler)) => {
+                        scheduler.submit_request(jobs, scope);
                     }
                     (Order::Embed(passages), Work::Embedding(embedder)) => {
                         passages.into_iter().for_each(|(passage, ticket)| embedder.submit(passage, ticket));

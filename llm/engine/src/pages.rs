@@ -22,9 +22,13 @@ pub struct PageCounts {
     pub free: usize,
 }
 
+/// Divides the prefix cache: a sequence reuses only what was computed in its own scope.
+pub type Scope = [u8; 32];
+
 /// The pages of one sequence.
 pub(crate) struct Table {
     pub pages: Vec<i32>,
+    pub scope: Scope,
     /// How many of them, from the first, others can find. Those are full, and never change.
     shared: usize,
 }
@@ -34,10 +38,11 @@ pub(crate) struct Table {
 struct Key {
     /// The serial number of the page before, or [`ROOT`].
     after: u64,
+    scope: Scope,
     tokens: [u32; PAGE_LEN],
 }
 
-/// What a first page comes after. Any number that is no serial would keep a set of prompts apart.
+/// What a first page comes after.
 const ROOT: u64 = 0;
 
 struct Shared {
@@ -62,7 +67,7 @@ pub(crate) struct PagePool {
 
 impl Table {
     pub fn with_capacity(pages: usize) -> Self {
-        Self { pages: Vec::with_capacity(pages), shared: 0 }
+        Self { pages: Vec::with_capacity(pages), scope: Scope::default(), shared: 0 }
     }
 
     /// The tokens that cannot be written over.
@@ -116,7 +121,9 @@ impl PagePool {
     pub fn reach(&self, table: &Table, tokens: &[u32]) -> usize {
         let mut after = self.last_serial(table);
         let found = tokens.as_chunks().0.iter().skip(table.shared).map_while(|&tokens| {
-            self.index.get(&Key { after, tokens }).map(|page| after = self.shared[page].serial)
+            self.index
+                .get(&Key { after, scope: table.scope, tokens })
+                .map(|page| after = self.shared[page].serial)
         });
         (table.shared + found.count()) * PAGE_LEN
     }
@@ -126,7 +133,11 @@ impl PagePool {
     }
 
     fn next_key(&self, table: &Table, tokens: &[u32]) -> Option<Key> {
-        Some(Key { after: self.last_serial(table), tokens: *tokens.as_chunks().0.get(table.shared)? })
+        Some(Key {
+            after: self.last_serial(table),
+            scope: table.scope,
+            tokens: *tokens.as_chunks().0.get(table.shared)?,
+        })
     }
 
     fn adopt_page(&mut self, table: &mut Table, key: &Key) -> bool {

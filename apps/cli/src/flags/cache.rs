@@ -10,7 +10,6 @@ use super::values::{cache_type, count};
 pub struct ContextFlag {
     /// The most tokens in a sequence; 0 is the model's limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 0)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true)]
     ctx_size: usize,
 }
 

@@ -7,47 +7,90 @@ use std::ffi::{OsStr, OsString};
 
 use clap::{Arg, Command};
 
-use super::foreign::{Effect, Foreign, Takes, is_switch_value};
+use super::foreign::{Effect, Foreign, Takes, is_switch_value, matches_value};
+use super::variables::{self, Source};
 
-/// With any command, this stands for `kvern devices`.
-pub(super) const LIST_DEVICES: &str = "--list-devices";
+/// With any command, each of these stands for another command line.
+pub(super) const COMMANDS: [(&str, &str); 2] =
+    [("--list-devices", "devices"), ("--completion-bash", "completions bash")];
+
+/// Flags of kvern's own, and the values with which llama.cpp takes them as not given.
+const UNSET_VALUES: [(&str, &str); 5] = [
+    ("rope-freq-base", "0"),
+    ("rope-freq-scale", "0"),
+    ("dry-base", "<1"),
+    ("grammar", "empty"),
+    ("chat-template-kwargs", "empty"),
+];
 
 /// A command line that clap can parse, and the flags taken out of it.
 #[derive(Default)]
 pub struct Translation {
     pub words: Vec<OsString>,
-    /// Flags that would not change the answer to a text.
+    /// Flags that have no effect on the output.
     pub ignored: Vec<String>,
     /// Flags that would change the output.
     pub refused: Vec<String>,
+    /// The flags that came from variables.
+    pub sources: Vec<Source>,
+    /// What is wrong with a variable.
+    pub mistake: Option<String>,
+    /// The flags on the command line.
+    pub(super) given: Vec<String>,
+    /// Whether it names a model other than by `--hf-repo`.
+    pub(super) names_model: bool,
 }
 
-pub fn translate(mut root: Command, words: impl IntoIterator<Item = OsString>) -> Translation {
-    root.build();
-    let mut command = &root;
+impl Translation {
+    pub(super) fn sort_foreign(&mut self, foreign: &Foreign, name: String, value: Option<&OsStr>) {
+        match foreign.effect(value.map(OsStr::to_string_lossy).as_deref()) {
+            Effect::Harmless if !self.ignored.contains(&name) => self.ignored.push(name),
+            Effect::Harmless | Effect::Needless => {}
+            Effect::Output => self.refused.push(name),
+        }
+    }
+}
+
+/// Translates a command line, and adds the flags that the variables of `environment` stand for.
+/// `root` must have been built.
+pub fn translate(
+    root: &Command,
+    words: impl IntoIterator<Item = OsString>,
+    environment: impl Fn(&str) -> Option<OsString>,
+) -> Translation {
+    let mut command = root;
+    let mut after_command = None;
     let mut words = words.into_iter().peekable();
     let mut out = Translation { words: words.next().into_iter().collect(), ..Translation::default() };
     while let Some(word) = words.next() {
         if word == "--" {
+            out.names_model = true;
             out.words.push(word);
             out.words.extend(words);
             break;
         }
-        if word == LIST_DEVICES {
-            out.words.splice(1.., ["devices".into()]);
-            break;
+        if let Some((_, line)) = COMMANDS.iter().find(|(flag, _)| word == *flag) {
+            out.words.splice(1.., line.split(' ').map(OsString::from));
+            return out;
         }
         let Some((name, inline)) = split_flag(&word) else {
-            command = command.find_subcommand(&word).unwrap_or(command);
+            match command.find_subcommand(&word) {
+                Some(subcommand) => (command, after_command) = (subcommand, Some(out.words.len() + 1)),
+                None => out.names_model = true,
+            }
             out.words.push(word);
             continue;
         };
+        let name = if name == "--usage" { "--help".into() } else { name };
         if let Some((long, arg)) = find(command, &name) {
             let value = inline.or_else(|| words.next_if(|_| arg.get_action().takes_values()));
-            let mut joined = OsString::from(format!("--{long}"));
-            joined.extend(value.iter().flat_map(|value| [OsStr::new("="), value]));
-            out.words.push(joined);
-        } else if let Some(foreign) = Foreign::find(&name) {
+            // llama-bench gives this switch a value.
+            let switch = words.next_if(|next| long == "repack" && (next == "0" || next == "1"));
+            let long = if switch.is_some_and(|switch| switch == "0") { "no-repack" } else { long };
+            out.names_model |= long == "model";
+            out.given.push(format!("--{long}"));
+            out.words.extend(own_flag(long, value));
+        } else if let Some(foreign) = Foreign::find(command.get_name(), &name) {
             let value = inline.or_else(|| {
                 words.next_if(|next| match foreign.takes {
                     Takes::Nothing => false,
@@ -55,11 +98,8 @@ pub fn translate(mut root: Command, words: impl IntoIterator<Item = OsString>) -
                     Takes::Switch => next.to_str().is_some_and(is_switch_value),
                 })
             });
-            match foreign.effect(value.as_deref().and_then(OsStr::to_str)) {
-                Effect::Harmless if !out.ignored.contains(&name) => out.ignored.push(name),
-                Effect::Harmless | Effect::Needless => {}
-                Effect::Output => out.refused.push(name),
-            }
+            out.given.push(name.clone());
+            out.sort_foreign(&foreign, name, value.as_deref());
         } else if name.len() > 2 && name[1..].chars().take(2).all(|letter| letter.is_ascii_alphabetic()) {
             // clap would read the unknown `-pxy` as `-p xy`.
             out.words.push(format!("-{name}").into());
@@ -67,7 +107,23 @@ pub fn translate(mut root: Command, words: impl IntoIterator<Item = OsString>) -
             out.words.push(word);
         }
     }
+    if let Some(position) = after_command {
+        variables::apply(command, environment, position, &mut out);
+    }
     out
+}
+
+/// The word for one of kvern's flags, unless its value asks for nothing.
+pub(super) fn own_flag(long: &str, value: Option<OsString>) -> Option<OsString> {
+    let text = value.as_deref().and_then(OsStr::to_str);
+    let is_unset =
+        |&(flag, values): &(&str, &str)| flag == long && text.is_some_and(|text| matches_value(values, text));
+    if UNSET_VALUES.iter().any(is_unset) {
+        return None;
+    }
+    let mut word = OsString::from(format!("--{long}"));
+    word.extend(value.iter().flat_map(|value| [OsStr::new("="), value]));
+    Some(word)
 }
 
 /// The name of the flag in `word`, and any value after `=`.
@@ -77,7 +133,7 @@ fn split_flag(word: &OsStr) -> Option<(String, Option<OsString>)> {
     Some((name.replace('_', "-"), value.map(OsString::from)))
 }
 
-fn find<'c>(command: &'c Command, name: &str) -> Option<(&'c str, &'c Arg)> {
+pub(super) fn find<'c>(command: &'c Command, name: &str) -> Option<(&'c str, &'c Arg)> {
     let bare = name.strip_prefix("--").unwrap_or(&name[1..]);
     command.get_arguments().find_map(|arg| {
         let long = arg.get_long()?;
@@ -88,13 +144,14 @@ fn find<'c>(command: &'c Command, name: &str) -> Option<(&'c str, &'c Arg)> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
-    use crate::Cli;
 
     fn translated(line: &str) -> (String, String, String) {
-        let out = translate(Cli::command(), ["kvern"].into_iter().chain(line.split(' ')).map(OsString::from));
+        let out = translate(
+            &crate::command(),
+            ["kvern"].into_iter().chain(line.split(' ')).map(OsString::from),
+            |_| None,
+        );
         let words = out.words[1..].join(OsStr::new(" ")).into_string().unwrap();
         (words, out.ignored.join(" "), out.refused.join(" "))
     }
@@ -139,6 +196,22 @@ mod tests {
                 String::new()
             )
         );
+    }
+
+    #[test]
+    fn any_value_that_means_off_is_accepted() {
+        for flags in [
+            "--mirostat 0 --mirostat-lr 0.2 --mirostat-ent 3",
+            "--dynatemp-range 0.00 --dynatemp-exp 2",
+            "--top-nsigma 0 --top-n-sigma -1.00 --adaptive-target -0.01 --adaptive-decay 0.5",
+            "--yarn-ext-factor -1 --yarn-beta-fast -1.0 --rope-freq-base 0.0 --dry-base 0",
+            "--sampling-seq edskypmxt --api-prefix= --grammar= --reasoning-effort default",
+        ] {
+            let (words, ignored, refused) = translated(&format!("serve M {flags}"));
+            assert_eq!((&*words, &*ignored, &*refused), ("serve M", "", ""), "{flags}");
+        }
+        let (.., refused) = translated("serve --top-nsigma 0.5 --adaptive-target 0 --yarn-ext-factor 0");
+        assert_eq!(refused, "--top-nsigma --adaptive-target --yarn-ext-factor");
     }
 
     #[test]

@@ -17,13 +17,15 @@ mod template;
 mod text;
 mod threads;
 pub mod values;
+mod variable_table;
+mod variables;
 
 pub use cache::{CacheTypeFlags, ContextFlag};
 pub use compute::{ComputeFlags, DeviceFlags};
-pub use dialect::translate;
+pub use dialect::{Translation, translate};
 pub use drafts::DraftFlags;
 pub use grammar::GrammarFlags;
-pub use messages::MessageFlags;
+pub use messages::{Log, MessageFlags};
 pub use model::ModelFlags;
 pub use pooling::PoolingFlags;
 pub use profile::ProfileFlag;

@@ -9,7 +9,6 @@ use super::values::{Limit, threads};
 pub struct ThreadsFlag {
     /// Threads; -1 is one for each usable core
     #[arg(short, long, value_name = "N", value_parser = threads, default_value = "-1")]
-    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true)]
     pub threads: Limit,
 }
 

@@ -41,6 +41,30 @@ fn variables_are_read_and_a_flag_wins() {
 }
 
 #[test]
+fn a_variable_acts_warns_or_stops_and_is_named() {
+    let folder = Folder::with(&saying("Yes."));
+    let call = |name, value| folder.kvern("run M -p hi").env(name, value);
+    for name in ["LLAMA_ARG_CTX_SIZE", "LLAMA_ARG_DEVICE", "LLAMA_ARG_N_PREDICT", "LLAMA_ARG_CHAT_TEMPLATE"] {
+        assert_eq!(call(name, "").succeeds().out, "Yes.\n");
+    }
+    assert_eq!(call("LLAMA_ARG_EMBEDDINGS", "1").env("LLAMA_ARG_HF_FILE", "f").succeeds().out, "Yes.\n");
+    assert!(
+        call("LLAMA_ARG_NUMA", "isolate").succeeds().lines_with("warning: ")[0].contains("LLAMA_ARG_NUMA")
+    );
+    for (name, value) in [
+        ("LLAMA_ARG_CACHE_TYPE_K", "q5_0"),
+        ("LLAMA_ARG_CTX_SIZE", "large"),
+        ("LLAMA_ARG_CHAT_TEMPLATE", "vicuna"),
+        ("LLAMA_ARG_NO_JINJA", "1"),
+        ("LLAMA_ARG_OFFLINE", "perhaps"),
+    ] {
+        call(name, value).fails_as_misuse(name);
+    }
+    call("LLAMA_ARG_CHAT_TEMPLATE_FILE", "absent").fails(&["absent", "LLAMA_ARG_CHAT_TEMPLATE_FILE"]);
+    call("LLAMA_ARG_CTX_SIZE", "large").arg("-c").arg("0").succeeds();
+}
+
+#[test]
 fn escapes_in_a_flag_are_replaced_unless_asked_not_to() {
     let folder = Folder::with(&saying("Yes."));
     for (line, text) in [(r"run M -v -p a\nb", "a\nb"), (r"run M -v -p a\nb --no-escape", r"a\nb")] {

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::call::files_under;
 use crate::snapshot;
 
-const PREFIXES: [&str; 5] = ["KVERN_", "GGML_", "LLAMA_", "HF_", "HUGGINGFACE_"];
+const PREFIXES: [&str; 6] = ["KVERN_", "GGML_", "LLAMA_", "MTMD_", "HF_", "HUGGINGFACE_"];
 
 fn is_variable(text: &str) -> bool {
     PREFIXES.iter().any(|prefix| text.starts_with(prefix))

@@ -17,24 +17,36 @@ const LOCAL_HOSTS: [&str; 4] = ["localhost", "docker.internal", "containers.inte
 pub struct Access {
     /// A request must have one of these, if there are any.
     pub keys: Vec<String>,
-    /// Web pages from these origins may call it. `*` stands for any.
+    /// Web pages from these origins may call it. `*` stands for any, and `localhost` for any on this machine.
     pub origins: Vec<String>,
     /// More names by which a server on loopback may be reached. `*` stands for any.
     pub hosts: Vec<String>,
 }
 
+/// The digest of a request's key. All callers are the same on a server that has no keys.
+#[derive(Clone, Copy, Default)]
+pub struct Caller([u8; 32]);
+
+impl Caller {
+    /// The part of the prefix cache that is this caller's, for one `cache_salt`.
+    pub fn cache_scope(self, salt: &str) -> [u8; 32] {
+        Sha256::new().chain_update(self.0).chain_update(salt).finalize().into()
+    }
+}
+
 impl Access {
-    pub(super) fn check_key(&self, headers: &HeaderMap) -> Result<()> {
+    pub(super) fn check_key(&self, headers: &HeaderMap) -> Result<Caller> {
         let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
         let bearer =
             bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
         // Digests are all one length, so the time taken tells nothing of a key's.
-        let mut is_known = Choice::from(u8::from(self.keys.is_empty()));
-        for given in bearer.into_iter().chain(text(headers, "x-api-key")).map(Sha256::digest) {
-            self.keys.iter().for_each(|key| is_known |= Sha256::digest(key)[..].ct_eq(&given[..]));
-        }
+        let known = bearer.into_iter().chain(text(headers, "x-api-key")).map(Sha256::digest).find(|given| {
+            let matches = self.keys.iter().map(|key| Sha256::digest(key)[..].ct_eq(&given[..]));
+            matches.fold(Choice::from(0), |any, matches| any | matches).into()
+        });
+        let caller = known.map(|digest| Caller(digest.into())).or(self.keys.is_empty().then(Caller::default));
         let advice = "the API key is missing or wrong; send it as Authorization: Bearer KEY, or in X-Api-Key";
-        if is_known.into() { Ok(()) } else { Err(Kind::Unauthenticated.error(advice)) }
+        caller.ok_or_else(|| Kind::Unauthenticated.error(advice))
     }
 
     /// The headers that let a page of another origin read the reply, if it is allowed to ask.
@@ -87,7 +99,9 @@ impl Access {
             // Any page can make its origin `null`.
             None => false,
         };
-        is_native || lists(&self.origins, origin)
+        let site = origin.split_once("://").and_then(|(_, site)| site.parse::<Authority>().ok());
+        let is_local = site.is_some_and(|site| matches!(site.host(), "localhost" | "127.0.0.1" | "[::1]"));
+        is_native || lists(&self.origins, origin) || is_local && lists(&self.origins, "localhost")
     }
 }
 

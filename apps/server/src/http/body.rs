@@ -60,6 +60,10 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
 }
 
 impl Body {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The content type is not checked, since curl's default is another.
     pub fn parse(self) -> Result<Fields> {
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);

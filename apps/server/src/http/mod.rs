@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use kvern_base::log;
@@ -21,11 +21,15 @@ use crate::fields::{Fields, ignore};
 use crate::metrics::Metrics;
 use crate::service::Service;
 use crate::{Error, Kind, Result};
-pub use access::Access;
+pub use access::{Access, Caller};
 pub use connections::accept;
 
-/// How many requests are parsed and tokenized at once, which bounds the memory that takes.
-pub const PREPARERS: usize = 4;
+/// How many large requests are parsed and tokenized at once, which bounds the memory that takes.
+const LARGE_PREPARERS: usize = 4;
+/// Small requests have threads of their own, so that they never wait behind large ones.
+const SMALL_PREPARERS: usize = 16;
+const SMALL_BODY: usize = 64 << 10;
+pub const PREPARERS: usize = LARGE_PREPARERS + SMALL_PREPARERS;
 /// How many bodies of the largest size may be in memory at once.
 const BODIES: usize = 8;
 
@@ -57,7 +61,8 @@ pub struct Shared {
     pub phase: watch::Sender<Phase>,
     access: Access,
     is_on_loopback: bool,
-    preparers: Arc<Semaphore>,
+    large_preparers: Arc<Semaphore>,
+    small_preparers: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
 }
 
@@ -67,7 +72,8 @@ impl Shared {
             metrics: Arc::new(Metrics::new()),
             phase: watch::Sender::new(Phase::Loading),
             is_on_loopback: address.ip().is_loopback(),
-            preparers: Arc::new(Semaphore::new(PREPARERS)),
+            large_preparers: Arc::new(Semaphore::new(LARGE_PREPARERS)),
+            small_preparers: Arc::new(Semaphore::new(SMALL_PREPARERS)),
             body_bytes: Arc::new(Semaphore::new(limits.body * BODIES)),
             access,
             limits,
@@ -101,12 +107,16 @@ impl Shared {
         request: Request,
         work: impl FnOnce(&mut Fields, &Arc<Service>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let caller = request.extensions().get().copied().unwrap_or_default();
         let body = body::receive(request, self).await?;
-        let turn = self.preparers.clone().acquire_owned().await;
+        let preparers = if body.size() <= SMALL_BODY { &self.small_preparers } else { &self.large_preparers };
+        let turn = preparers.clone().acquire_owned().await;
         let service = self.service()?;
         let task = blocking(move || {
             let (_turn, mut fields) = (turn, body.parse()?);
-            work(&mut fields, &service).inspect(|_| fields.finish())
+            fields.caller = caller;
+            let outcome = work(&mut fields, &service)?;
+            fields.finish().map(|()| outcome)
         });
         task.await
     }
@@ -139,6 +149,7 @@ pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Ne
         response = error.response(Dialect::of(&path));
     }
     response.headers_mut().extend(cross_origin.unwrap_or_default());
+    name_charset(response.headers_mut());
     shared.metrics.count_response(response.status());
     if method == Method::POST && !response.status().is_success() {
         log::info!("{method} {path:.100}: {}", response.status());
@@ -146,9 +157,22 @@ pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Ne
     response
 }
 
-async fn route(shared: &Shared, request: Request, next: Next) -> Result<Response> {
+/// Some clients, such as Python's requests, read any other text as Latin-1.
+fn name_charset(headers: &mut HeaderMap) {
+    if let Some(value) = headers.get_mut(header::CONTENT_TYPE)
+        && let Ok(kind) = value.to_str()
+        && kind.starts_with("text/")
+        && !kind.contains("charset=")
+        && let Ok(named) = format!("{kind}; charset=utf-8").parse()
+    {
+        *value = named;
+    }
+}
+
+async fn route(shared: &Shared, mut request: Request, next: Next) -> Result<Response> {
     if !crate::routes::is_public(request.uri().path()) {
-        shared.access.check_key(request.headers())?;
+        let caller = shared.access.check_key(request.headers())?;
+        request.extensions_mut().insert(caller);
     }
     for pair in request.uri().query().into_iter().flat_map(|query| query.split('&')) {
         ignore("the query", pair.split('=').next().unwrap_or(pair));

@@ -35,7 +35,7 @@ impl Protocol for Completions {
         controls.logprobs = top_len(fields.take("logprobs").filter(|field| field.value != false))?;
         controls.scores_prompt = fields.get_or_default("echo")?;
         fields.refuse("best_of", controls.choices)?;
-        fields.refuse("suffix", "")?;
+        fields.refuse("add_special_tokens", true)?;
         let envelope = Envelope::read(fields, "cmpl", ["text_completion"; 2])?;
         let (echoes, has_logprobs) = (controls.scores_prompt, controls.logprobs.is_some());
         let input = Input::read_prompts(fields.need("prompt")?, service)?;

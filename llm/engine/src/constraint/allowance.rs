@@ -9,7 +9,9 @@ use std::time::Duration;
 /// Time is counted in ticks and not by the clock, so that a process which was suspended loses only one.
 const TICK: Duration = Duration::from_millis(10);
 const TICKS_PER_TOKEN: u32 = 10;
-const MAX_TICKS: u32 = 200;
+const MAX_TICKS: u32 = 70;
+/// The first mask is part of compiling, which holds up no answer.
+const FIRST_TICKS: u32 = 200;
 
 type Watch = Box<dyn FnOnce() + Send>;
 
@@ -28,6 +30,7 @@ impl Clone for Allowance {
 
 impl Allowance {
     pub const FULL: Self = Self { ticks: MAX_TICKS, watcher: None };
+    pub const FIRST: Self = Self { ticks: FIRST_TICKS, watcher: None };
 
     /// Adds the share of one token.
     pub fn earn(&mut self) {

@@ -18,12 +18,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use kvern_base::log;
 use kvern_models::Model;
 use kvern_text::{AnswerFormat, ChatOptions, Start, Tokenizer};
+use llguidance::regex_to_lark;
 use serde_json::{Value, json};
 
 use crate::Error;
 use answer::Answer;
 use arguments::{Arguments, Detail};
-use lark::Lark;
+use lark::{Lark, quoted};
 pub use progress::Constraint;
 use vocabulary::Vocabulary;
 
@@ -48,6 +49,10 @@ pub enum Grammar {
     JsonSchema(Value),
     /// A grammar in llama.cpp's notation.
     Gbnf(String),
+    /// Text that a regular expression matches as a whole.
+    Regex(String),
+    /// One of some texts.
+    Choice(Vec<String>),
 }
 
 impl Grammar {
@@ -57,8 +62,20 @@ impl Grammar {
             Self::JsonObject => schema::write(&json!({"type": "object"})),
             Self::JsonSchema(schema) => schema::write(schema),
             Self::Gbnf(source) => gbnf::write(source, lark),
+            Self::Regex(pattern) => terminal(&format!("/{}/", regex_to_lark(pattern, "dw")), lark),
+            Self::Choice(texts) if texts.is_empty() => Err("there is nothing to choose from".into()),
+            Self::Choice(texts) => {
+                terminal(&Vec::from_iter(texts.iter().map(|text| quoted(text))).join(" | "), lark)
+            }
         }
     }
+}
+
+fn terminal(body: &str, lark: &mut Lark) -> Refusable<String> {
+    if body.len() > MAX_BYTES {
+        return Err(format!("it is longer than {MAX_BYTES} bytes"));
+    }
+    Ok(lark.terminal(body))
 }
 
 /// Compiles grammars for one model. Its tables are built on first use.

@@ -48,11 +48,11 @@ impl Constraint {
             vocabulary,
             skips_space,
             tokens_since_mask: 0,
-            allowance: Allowance::FULL,
+            allowance: Allowance::FIRST,
         };
         constraint.mask()?;
         // It may wait in a queue, or only be cloned, so it lets its thread go.
-        constraint.allowance = constraint.allowance.clone();
+        constraint.allowance = Allowance::FULL;
         Ok(constraint)
     }
 

@@ -233,7 +233,7 @@ impl Engine {
         tokens.extend_from_slice(standing);
         // A mark before the step is one that the sequence leapt over, to a later checkpoint.
         for mark in marks.extract_if(.., |mark| *mark <= tokens.len()).filter(|&mark| mark > start) {
-            self.checkpoints.keep(&mut self.trails, &tokens[..mark], trail);
+            self.checkpoints.keep(&mut self.trails, table.scope, &tokens[..mark], trail);
         }
         self.pool.fit(table, tokens.len());
         self.trails.settle(trail, tokens.len());

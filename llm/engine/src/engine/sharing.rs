@@ -2,7 +2,7 @@
 
 use super::{Engine, Sequence, SequenceId};
 use crate::Error;
-use crate::pages::{PAGE_LEN, PageCounts, last_boundary};
+use crate::pages::{PAGE_LEN, PageCounts, Scope, last_boundary};
 
 impl Engine {
     /// Ends a sequence and frees its pages.
@@ -12,9 +12,9 @@ impl Engine {
         let boundary = last_boundary(tokens.len());
         // Shared pages are of use to others only as far as a checkpoint.
         if self.has_trails() && (1..=table.shared_tokens()).contains(&boundary) {
-            self.checkpoints.keep(&mut self.trails, &tokens[..boundary], trail);
+            self.checkpoints.keep(&mut self.trails, table.scope, &tokens[..boundary], trail);
             // The one before is the likelier to be wanted, as the next prompt may rewrite this answer.
-            self.checkpoints.refresh(&tokens[..boundary - 1], 0);
+            self.checkpoints.refresh(table.scope, &tokens[..boundary - 1], 0);
         }
         self.pool.fit(table, 0);
         self.trails.settle(trail, 0);
@@ -33,7 +33,10 @@ impl Engine {
             return;
         }
         if has_trails && len < last_boundary(tokens.len()) {
-            len = self.checkpoints.restore(&mut self.trails, &tokens[..len], 0, trail).unwrap_or(0);
+            len = self
+                .checkpoints
+                .restore(&mut self.trails, table.scope, &tokens[..len], 0, trail)
+                .unwrap_or(0);
         } else if has_trails || len < table.shared_tokens() {
             len = last_boundary(len);
         }
@@ -59,9 +62,9 @@ impl Engine {
         if !self.has_trails() || boundary == 0 {
             return;
         }
-        let Sequence { tokens, trail, marks, .. } = &mut self.sequences[index];
+        let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
         if boundary == last_boundary(tokens.len()) {
-            self.checkpoints.keep(&mut self.trails, &tokens[..boundary], trail);
+            self.checkpoints.keep(&mut self.trails, table.scope, &tokens[..boundary], trail);
         } else if let Err(place) = marks.binary_search(&boundary)
             && boundary > tokens.len()
         {
@@ -84,6 +87,12 @@ impl Engine {
         tokens.div_ceil(PAGE_LEN) - self.sequences[self.index(id)].table.pages.len()
     }
 
+    /// Keeps an empty sequence from sharing anything with those of other scopes.
+    pub(crate) fn set_scope(&mut self, id: SequenceId, scope: Scope) {
+        let index = self.index(id);
+        self.sequences[index].table.scope = scope;
+    }
+
     /// Lets other sequences find this one's full pages, even after it is closed.
     pub(crate) fn share(&mut self, id: SequenceId) {
         let index = self.index(id);
@@ -101,7 +110,9 @@ impl Engine {
             return held;
         }
         let found = match has_trails {
-            true => self.checkpoints.restore(&mut self.trails, &wanted[..in_pages], held + 1, trail),
+            true => {
+                self.checkpoints.restore(&mut self.trails, table.scope, &wanted[..in_pages], held + 1, trail)
+            }
             false => Some(in_pages),
         };
         if let Some(found) = found {

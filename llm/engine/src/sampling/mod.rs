@@ -136,6 +136,11 @@ impl<'t> Sampler<'t> {
         self.constrained = constraint.map(Constrained::new);
     }
 
+    /// Whether a request can make a token take long to sample.
+    pub(crate) fn may_be_slow(&self) -> bool {
+        self.constrained.is_some() || self.sampling.dry.is_on()
+    }
+
     pub(crate) fn tokenizer(&self) -> &'t Tokenizer {
         self.tokenizer
     }

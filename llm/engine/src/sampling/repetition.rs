@@ -81,10 +81,11 @@ impl Dry {
             return;
         }
         let recent = last(history, self.window);
-        let Scratch { matched, repeats, text, .. } = scratch;
+        let Scratch { matched, repeats, text, breakers, .. } = scratch;
+        let breakers = breakers.get_or_insert_with(|| Breakers::new(&self.breakers));
         match_suffixes(recent, matched);
-        let ends = (1..=recent.len()).rev().take(matched.iter().copied().max().unwrap_or(0));
-        let unbroken = ends.take_while(|&end| !self.ends_in_breaker(&recent[..end], &piece, text)).count();
+        let longest = matched.iter().copied().max().unwrap_or(0);
+        let unbroken = breakers.unbroken(recent, longest, &piece, text);
 
         repeats.clear();
         let followers = recent.iter().rev().zip(matched.iter().skip(1));
@@ -93,21 +94,56 @@ impl Dry {
         repeats.sort_unstable_by_key(|&(token, length)| (token, Reverse(length)));
         repeats.dedup_by_key(|&mut (token, _)| token);
         for &(token, length) in repeats.iter() {
-            if !self.ends_in_breaker(&[token], &piece, text) {
+            if breakers.unbroken(&[token], 1, &piece, text) == 1 {
                 let penalty = self.multiplier * self.base.powf((length - self.allowed_length) as f32);
                 logits[token as usize] -= penalty.min(f32::MAX / 2.0);
             }
         }
     }
+}
 
-    /// Whether a breaker ends within the last of `tokens`. It may begin in those before.
-    fn ends_in_breaker(&self, tokens: &[u32], piece: impl Fn(u32) -> Vec<u8>, text: &mut Vec<u8>) -> bool {
-        let last_len = piece(tokens[tokens.len() - 1]).len();
-        self.breakers.iter().filter(|breaker| !breaker.is_empty()).any(|breaker| {
-            text.clear();
-            text.extend(last(tokens, breaker.len()).iter().flat_map(|&token| piece(token)));
-            last(text, last_len + breaker.len() - 1).windows(breaker.len()).any(|w| w == breaker.as_bytes())
-        })
+/// DRY's breakers, each spelled backwards, in order. None starts with another, so a binary search finds a match.
+struct Breakers {
+    reversed: Vec<Vec<u8>>,
+    longest: usize,
+}
+
+impl Breakers {
+    fn new(texts: &[String]) -> Self {
+        let texts = texts.iter().filter(|text| !text.is_empty());
+        let mut reversed = Vec::from_iter(texts.map(|text| Vec::from_iter(text.bytes().rev())));
+        reversed.sort_unstable();
+        reversed.dedup_by(|later, earlier| later.starts_with(earlier));
+        Self { longest: reversed.iter().map(Vec::len).max().unwrap_or(0), reversed }
+    }
+
+    /// How many of the last `tokens`, up to `most`, come after the last one in which a breaker ends.
+    fn unbroken(
+        &self,
+        tokens: &[u32],
+        most: usize,
+        piece: impl Fn(u32) -> Vec<u8>,
+        text: &mut Vec<u8>,
+    ) -> usize {
+        // The text is spelled backwards too, and only as far as it is needed.
+        text.clear();
+        let mut unspelled = tokens.iter().rev();
+        let mut start = 0;
+        let is_unbroken = |&&token: &&u32| {
+            let end = start + piece(token).len();
+            while text.len() < end + self.longest
+                && let Some(&earlier) = unspelled.next()
+            {
+                text.extend(piece(earlier).iter().rev());
+            }
+            (std::mem::replace(&mut start, end)..end).all(|at| !self.one_starts(&text[at..]))
+        };
+        tokens.iter().rev().take(most).take_while(is_unbroken).count()
+    }
+
+    fn one_starts(&self, text: &[u8]) -> bool {
+        let not_after = self.reversed.partition_point(|breaker| &breaker[..] <= text);
+        self.reversed[..not_after].last().is_some_and(|breaker| text.starts_with(breaker))
     }
 }
 
@@ -118,6 +154,7 @@ pub(super) struct Scratch {
     matched: Vec<usize>,
     repeats: Vec<(u32, usize)>,
     text: Vec<u8>,
+    breakers: Option<Breakers>,
 }
 
 fn last<T>(items: &[T], count: usize) -> &[T] {
@@ -182,6 +219,23 @@ mod tests {
         assert_eq!(dry("a\nbcda\nbc", &["\n"]), [0.0, 0.0, 0.0, 1.0, 0.0]);
         assert_eq!(dry("a\nbcda\nbc", &["a\nb"]), [0.0; 5]);
         assert_eq!(dry("ab\nab", &["\n"]), [0.0; 5]);
+    }
+
+    #[test]
+    fn breakers_agree_with_a_plain_search() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let mut word = |most| String::from_iter((0..rng.usize(..most)).map(|_| rng.char('a'..='c')));
+        for _ in 0..500 {
+            let (pieces, breakers) = ([(); 12].map(|()| word(3)), [(); 3].map(|()| word(7)));
+            let ends_in_breaker = |token: usize| {
+                let (start, text) = (pieces[..token].concat().len(), pieces[..=token].concat());
+                let mut ends = (start + 1..=text.len()).map(|end| &text[..end]);
+                ends.any(|text| breakers.iter().any(|breaker| !breaker.is_empty() && text.ends_with(breaker)))
+            };
+            let piece = |token: u32| pieces[token as usize].clone().into_bytes();
+            let found = Breakers::new(&breakers).unbroken(&Vec::from_iter(0..12), 12, piece, &mut Vec::new());
+            assert_eq!(found, (0..12).rev().take_while(|&token| !ends_in_breaker(token)).count());
+        }
     }
 
     #[test]

@@ -1,18 +1,21 @@
 //! Runs many jobs on one engine: each step has a token of every answer under way, and a part of the prompts.
 //!
 //! Jobs start in the order that they came. When pages run short, the youngest gives up its own and goes back to the
-//! front of the queue, so the oldest always makes progress.
+//! front of the queue, so the oldest always makes progress. A request that has no sequence goes ahead of one that has
+//! several, and takes one of those if none is free.
 
+mod fairness;
 mod job;
 mod pace;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::drafts::Room;
-use crate::pages::PAGE_LEN;
+use crate::pages::{PAGE_LEN, Scope};
 use crate::{Engine, Error, Feed, PageCounts, Rows, SequenceId};
+use fairness::{Credit, Member};
 use job::Task;
 pub use job::{Event, Job, Listener};
 pub(crate) use pace::Pace;
@@ -36,9 +39,11 @@ pub struct Load {
 pub struct Scheduler<'m, L> {
     engine: Engine,
     /// The oldest first.
-    running: Vec<(SequenceId, Task<'m, L>)>,
-    waiting: VecDeque<Task<'m, L>>,
+    running: Vec<(SequenceId, Task<'m, Member<L>>)>,
+    waiting: VecDeque<Task<'m, Member<L>>>,
     pace: Pace,
+    credit: Credit,
+    requests: u64,
     steps: u64,
     preemptions: u64,
 }
@@ -56,15 +61,25 @@ struct Share {
 impl<'m, L: Listener> Scheduler<'m, L> {
     /// Takes an engine that has no open sequence.
     pub fn new(engine: Engine) -> Self {
-        let (running, waiting, pace, steps, preemptions) = Default::default();
-        Self { engine, running, waiting, pace, steps, preemptions }
+        let (running, waiting, pace, credit, requests, steps, preemptions) = Default::default();
+        Self { engine, running, waiting, pace, credit, requests, steps, preemptions }
     }
 
     /// Queues a job. One whose prompt is empty, too long or not in the vocabulary fails at once.
-    pub fn submit(&mut self, job: Job<'m>, mut listener: L) {
-        match self.engine.check_prompt(&job.prompt) {
-            Ok(()) => self.waiting.push_back(Task::new(job, listener, self.engine.context())),
-            Err(error) => listener.hear(Event::Failed(error)),
+    pub fn submit(&mut self, job: Job<'m>, listener: L) {
+        self.submit_request([(job, listener)], Scope::default());
+    }
+
+    /// Queues the jobs of one request. They reuse only what jobs of the same `scope` have computed.
+    pub fn submit_request(&mut self, jobs: impl IntoIterator<Item = (Job<'m>, L)>, scope: Scope) {
+        self.requests += 1;
+        for (job, listener) in jobs {
+            let sampling = job.sampler.may_be_slow().then_some(Duration::ZERO);
+            let mut member = Member { listener, request: self.requests, scope, sampling, step: 0 };
+            match self.engine.check_prompt(&job.prompt) {
+                Ok(()) => self.waiting.push_back(Task::new(job, member, self.engine.context())),
+                Err(error) => member.hear(Event::Failed(error)),
+            }
         }
     }
 
@@ -122,7 +137,7 @@ impl<'m, L: Listener> Scheduler<'m, L> {
 
     /// Whether the pool can hold every token that the running jobs have, and `spare` pages more.
     fn has_room(&self, spare: usize) -> bool {
-        let needs = |(sequence, task): &(_, Task<L>)| {
+        let needs = |(sequence, task): &(_, Task<_>)| {
             self.engine.pages_to_hold(*sequence, task.transcript.tokens.len())
         };
         let PageCounts { cached, free, .. } = self.engine.pages();
@@ -131,32 +146,58 @@ impl<'m, L: Listener> Scheduler<'m, L> {
 
     fn preempt(&mut self) {
         while !self.has_room(0) {
-            self.requeue_youngest();
+            // The pool holds one context in full, so the oldest stays.
+            let youngest = self.stop(self.running.len() - 1);
+            self.waiting.push_front(youngest);
             self.preemptions += 1;
         }
     }
 
     fn admit(&mut self) {
-        while self.running.len() < self.engine.sequences().min(self.engine.outputs())
-            && let Some(task) = self.waiting.pop_front()
-        {
-            let sequence = self.engine.open().expect("a sequence is free");
-            let found = self.engine.adopt(sequence, task.reusable());
-            self.running.push((sequence, task));
-            // With a page left for each of the others to grow into, the newcomer is not pre-empted at once.
-            if !self.has_room(self.running.len() - 1) {
-                return self.requeue_youngest();
+        let capacity = self.engine.sequences().min(self.engine.outputs());
+        while !self.waiting.is_empty() {
+            let mut counts = HashMap::new();
+            self.running.iter().for_each(|(_, task)| *counts.entry(task.listener.request).or_insert(0) += 1);
+            let count = |task: &Task<Member<L>>| counts.get(&task.listener.request).copied().unwrap_or(0);
+            let newcomer = self.waiting.iter().position(|task| count(task) == 0);
+            let spare = newcomer.and_then(|_| self.running.iter().rposition(|(_, task)| count(task) > 1));
+            if self.running.len() == capacity && spare.is_none() {
+                return;
             }
-            let (_, task) = self.running.last_mut().expect("it was just added");
-            task.found(found);
-            self.engine.checkpoint_at(sequence, task.checkpoint_len);
+            let place = newcomer.unwrap_or(0);
+            let task = self.waiting.remove(place).expect("the place is in the queue");
+            let displaced = spare.filter(|_| self.running.len() == capacity).map(|job| self.stop(job));
+            let refused = self.start(task);
+            let is_refused = refused.is_some();
+            refused.into_iter().for_each(|task| self.waiting.insert(place, task));
+            displaced.into_iter().for_each(|task| self.waiting.push_front(task));
+            if is_refused {
+                return;
+            }
         }
     }
 
-    fn requeue_youngest(&mut self) {
-        let (sequence, task) = self.running.pop().expect("the pool holds one context in full");
+    /// Gives a job a sequence, or returns it if the pool has no room for it.
+    fn start(&mut self, task: Task<'m, Member<L>>) -> Option<Task<'m, Member<L>>> {
+        let sequence = self.engine.open().expect("a sequence is free");
+        self.engine.set_scope(sequence, task.listener.scope);
+        let found = self.engine.adopt(sequence, task.reusable());
+        self.running.push((sequence, task));
+        let others = self.running.len() - 1;
+        // With a page left for each of the others to grow into, the newcomer is not pre-empted at once.
+        if !self.has_room(others) {
+            return Some(self.stop(others));
+        }
+        let (_, task) = &mut self.running[others];
+        task.found(found);
+        self.engine.checkpoint_at(sequence, task.checkpoint_len);
+        None
+    }
+
+    fn stop(&mut self, job: usize) -> Task<'m, Member<L>> {
+        let (sequence, task) = self.running.remove(job);
         self.engine.close(sequence);
-        self.waiting.push_front(task);
+        task
     }
 
     /// A token for each answer under way, and then what time allows of the prompts.
@@ -165,6 +206,7 @@ impl<'m, L: Listener> Scheduler<'m, L> {
         let (streams, mut prompts): (Vec<_>, Vec<_>) =
             (0..self.running.len()).partition(|&job| self.pending(job) == 1);
         prompts.retain(|&job| !self.awaits_older(job));
+        let streams = self.ration(streams, !prompts.is_empty());
         // The oldest and the shortest take turns to go first, so neither kind starves the other.
         if self.steps.is_multiple_of(2) {
             prompts.sort_by_key(|&job| self.pending(job));
@@ -186,6 +228,21 @@ impl<'m, L: Listener> Scheduler<'m, L> {
             })
         });
         shares.collect()
+    }
+
+    /// Leaves out the answers that are slow to sample, but for those whose turn it is.
+    fn ration(&mut self, streams: Vec<usize>, has_prompts: bool) -> Vec<usize> {
+        let member = |job: usize| &self.running[job].1.listener;
+        let (mut slow, mut chosen): (Vec<_>, Vec<_>) =
+            streams.into_iter().partition(|&job| member(job).is_slow());
+        if chosen.is_empty() && !has_prompts {
+            self.credit.forgive();
+        }
+        slow.sort_by_key(|&job| member(job).step);
+        chosen.extend(
+            slow.into_iter().filter(|&job| self.credit.spend(member(job).sampling.unwrap_or_default())),
+        );
+        chosen
     }
 
     /// Divides what room the step has left among the drafts of the answers under way.
@@ -215,8 +272,9 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     /// Any such job is asked for a checkpoint where the two part.
     fn awaits_older(&mut self, job: usize) -> bool {
         let (wanted, _) = self.running[job].1.reusable().as_chunks::<PAGE_LEN>();
-        let mut awaits = false;
-        for (older, (sequence, task)) in self.running[..job].iter().enumerate() {
+        let (scope, mut awaits) = (self.running[job].1.listener.scope, false);
+        let older = self.running[..job].iter().enumerate();
+        for (older, (sequence, task)) in older.filter(|(_, (_, task))| task.listener.scope == scope) {
             let pairs = wanted.iter().zip(task.transcript.tokens.as_chunks::<PAGE_LEN>().0);
             let common = pairs.take_while(|(ours, theirs)| ours == theirs).count() * PAGE_LEN;
             if common > self.held(job).max(self.held(older)) {
@@ -238,8 +296,13 @@ impl<'m, L: Listener> Scheduler<'m, L> {
             time.get_or_insert_with(|| started.elapsed());
             let Share { job, tokens, drafted, .. } = &shares[number];
             let (firm, draft) = tokens.split_at(tokens.len() - drafted);
-            self.running[*job].1.absorb(starts[number] + firm.len(), draft, rows, started)
+            let (task, before) = (&mut self.running[*job].1, Instant::now());
+            let standing = task.absorb(starts[number] + firm.len(), draft, rows, started);
+            task.listener.sampling = task.listener.sampling.map(|_| before.elapsed());
+            task.listener.step = self.steps;
+            standing
         })?;
+        self.credit.earn(time.unwrap_or_default());
         self.pace.record(shares.iter().map(|share| share.tokens.len()).sum(), time.unwrap_or_default());
         shares.iter().for_each(|share| self.engine.share(self.running[share.job].0));
         Ok(())

@@ -256,3 +256,50 @@ fn a_job_that_fails_harms_no_other() {
     assert!(matches!(jobs[2].0.borrow()[..], [Event::Failed(Error::ContextExceeded { .. })]));
     assert_eq!(jobs[3].scores(), rig.run(job(&model, &[5], 2, 0)).scores());
 }
+
+#[test]
+fn a_request_with_many_jobs_makes_way_for_another_and_loses_nothing() {
+    for architecture in ["llama", FORGETFUL[0]] {
+        let (model, _folder) = open(&small(architecture));
+        let (mut rig, prompt) = (Rig::new(&model, 2, 1024), random_tokens(&model, 1, 40));
+        let many = [(); 5].map(|()| Events::default());
+        let jobs =
+            many.iter().zip(0..).map(|(events, seed)| (job(&model, &prompt, 20, seed), events.clone()));
+        rig.0.submit_request(jobs, [0; 32]);
+        (0..6).for_each(|_| rig.0.step());
+        let newcomer = rig.submit(job(&model, &[5], 2, 0));
+        (0..2).for_each(|_| rig.0.step());
+        assert_eq!(newcomer.stats().generated, 2);
+        rig.finish();
+        for (events, seed) in many.iter().zip(0..) {
+            assert_eq!(events.scores(), rig.run(job(&model, &prompt, 20, seed)).scores());
+        }
+    }
+}
+
+#[test]
+fn jobs_share_pages_and_checkpoints_only_within_their_scope() {
+    for architecture in FORGETFUL.into_iter().chain(["llama"]) {
+        let (model, _folder) = open(&small(architecture));
+        let (mut rig, prompt) = (Rig::new(&model, 2, 1024), random_tokens(&model, 1, 70));
+        let mut cached = |scopes: [u8; 2]| {
+            let all = scopes.map(|scope| {
+                let events = Events::default();
+                rig.0.submit_request([(job(&model, &prompt, 1, 0), events.clone())], [scope; 32]);
+                events
+            });
+            rig.finish();
+            all.map(|events| events.stats().cached)
+        };
+        assert_eq!([cached([1, 2]), cached([3, 2])], [[0, 0], [0, 64]], "{architecture}");
+    }
+}
+
+#[test]
+fn short_requests_do_not_evict_a_long_conversation() {
+    let (model, _folder) = open(&small(FORGETFUL[0]));
+    let (mut rig, long) = (Rig::new(&model, 1, 1 << 14), random_tokens(&model, 0, 330));
+    rig.run(job(&model, &long, 1, 0));
+    (1..=300).for_each(|seed| _ = rig.run(job(&model, &random_tokens(&model, seed, 33), 1, 0)));
+    assert_eq!(rig.run(job(&model, &long, 1, 0)).stats().cached, 320);
+}

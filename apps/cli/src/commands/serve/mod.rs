@@ -4,7 +4,6 @@ mod network;
 mod pool;
 
 use clap::Args;
-use clap::builder::FalseyValueParser;
 use kvern_base::log;
 use kvern_engine::{Constraints, Embedder, Options, Recipe, Sampler, Sampling};
 use kvern_models::{Model, Pooling};
@@ -36,7 +35,7 @@ pub struct Serve {
     #[command(flatten)]
     model: ModelFlags,
     /// What replies call the model
-    #[arg(short, long, value_name = "NAME", env = "LLAMA_ARG_ALIAS", hide_env = true)]
+    #[arg(short, long, value_name = "NAME")]
     alias: Option<String>,
     #[command(flatten)]
     network: NetworkFlags,
@@ -50,24 +49,15 @@ pub struct Serve {
     cache_ram: Option<Limit>,
     /// Answers computed at once [default: 16] [-np]
     #[arg(long, alias = "np", value_name = "N", value_parser = limit)]
-    #[arg(env = "LLAMA_ARG_N_PARALLEL", hide_env = true)]
     parallel: Option<Limit>,
     /// Answers that may wait; more get 429
     #[arg(long, value_name = "N", value_parser = count, default_value_t = 256)]
     max_queue: usize,
     /// The most tokens in any answer; -1 is no limit
     #[arg(short = 'n', long, alias = "n-predict", value_name = "N", value_parser = limit)]
-    #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true)]
     predict: Option<Limit>,
     /// Serve embeddings, and no text, from a model that could generate
-    #[arg(
-        long,
-        alias = "embedding",
-        env = "LLAMA_ARG_EMBEDDINGS",
-        hide_env = true,
-        help_heading = "Embeddings"
-    )]
-    #[arg(value_parser = FalseyValueParser::new())]
+    #[arg(long, alias = "embedding", help_heading = "Embeddings")]
     embeddings: bool,
     #[command(flatten, next_help_heading = "Embeddings")]
     pooling: PoolingFlags,

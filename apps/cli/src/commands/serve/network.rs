@@ -1,9 +1,11 @@
 //! The flags that say where the server listens, and for whom.
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use kvern_base::log;
 use kvern_server::{Access, Limits, Server};
 
 use crate::flags::values::real;
@@ -14,19 +16,19 @@ use crate::outcome::{Failure, Result};
 #[command(next_help_heading = "Network")]
 pub struct NetworkFlags {
     /// The address to listen on; 0.0.0.0 is all
-    #[arg(long, value_name = "HOST", default_value = "127.0.0.1", env = "LLAMA_ARG_HOST", hide_env = true)]
+    #[arg(long, value_name = "HOST", default_value = "127.0.0.1")]
     host: String,
     /// The port; 0 takes a free one
-    #[arg(long, value_name = "PORT", default_value_t = 8080, env = "LLAMA_ARG_PORT", hide_env = true)]
+    #[arg(long, value_name = "PORT", default_value_t = 8080)]
     port: u16,
     /// A key that requests must have; commas separate several
-    #[arg(long, value_name = "KEY", value_delimiter = ',', env = "LLAMA_API_KEY", hide_env = true)]
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
     api_key: Vec<String>,
-    /// A file with a key on each line
+    /// A file with a key on each line; # starts a comment line
     #[arg(long, value_name = "FILE")]
     api_key_file: Option<PathBuf>,
     /// A web origin whose pages may call the server, or *; repeatable
-    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    #[arg(long, alias = "cors-origins", value_name = "ORIGIN", value_delimiter = ',')]
     allow_origin: Vec<String>,
     /// Another name for a server on loopback, or *; repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -38,7 +40,7 @@ pub struct NetworkFlags {
     #[arg(long, alias = "to", value_name = "SECONDS", value_parser = interval, default_value = "30", hide = true)]
     timeout: Duration,
     /// The longest silence in a stream
-    #[arg(long, value_name = "SECONDS", value_parser = interval, default_value = "10", hide = true)]
+    #[arg(long, value_name = "SECONDS", value_parser = ping_interval, default_value = "10", hide = true)]
     sse_ping_interval: Duration,
     /// How long answers may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.0), default_value = "5", hide = true)]
@@ -47,6 +49,11 @@ pub struct NetworkFlags {
 
 fn interval(text: &str) -> std::result::Result<Duration, String> {
     seconds(text, 0.01)
+}
+
+/// llama.cpp's -1 turns the pings off.
+fn ping_interval(text: &str) -> std::result::Result<Duration, String> {
+    interval(if matches!(text, "-1" | "0") { "1e6" } else { text })
 }
 
 fn seconds(text: &str, least: f32) -> std::result::Result<Duration, String> {
@@ -71,11 +78,31 @@ impl NetworkFlags {
 
     fn keys(&self) -> Result<Vec<String>> {
         let file = self.api_key_file.as_deref().map(input::read_file).transpose()?;
-        let given = self.api_key.iter().map(String::as_str).chain(file.iter().flat_map(|text| text.lines()));
-        let keys: Vec<_> = given.map(str::trim).filter(|key| !key.is_empty()).map(String::from).collect();
+        let lines = file.iter().flat_map(|text| text.lines()).map(str::trim).zip(1..);
+        let listed = lines.filter(|(line, _)| !line.starts_with('#')).map(|(key, line)| (key, Some(line)));
+        let given = self.api_key.iter().map(|key| (key.trim(), None));
+        let mut keys = Vec::new();
+        for (key, line) in given.chain(listed).filter(|(key, _)| !key.is_empty()) {
+            if key.contains(char::is_whitespace) {
+                // The message must not show the key.
+                let place = line.zip(self.api_key_file.as_ref());
+                let place = place.map(|(line, path)| format!(" on line {line} of {}", path.display()));
+                return Err(Failure::Usage(format!(
+                    "an API key{} has white space inside",
+                    place.unwrap_or_default()
+                )));
+            }
+            keys.push(key.to_owned());
+        }
         // An unset variable in a script must not leave the server open.
         if keys.is_empty() && (file.is_some() || !self.api_key.is_empty()) {
             return Err(Failure::Usage("an API key was asked for, but it is empty".into()));
+        }
+        let is_empty = |name: &&str| env::var_os(name).is_some_and(|value| value.is_empty());
+        if let Some(name) = ["LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE"].into_iter().find(is_empty)
+            && keys.is_empty()
+        {
+            log::warn!("{name} is empty, so requests need no key");
         }
         Ok(keys)
     }

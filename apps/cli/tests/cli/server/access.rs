@@ -36,6 +36,31 @@ fn a_key_is_needed_for_all_but_health_and_the_page() {
 }
 
 #[test]
+fn a_key_file_may_come_from_a_variable_and_have_comments() {
+    let folder = Folder::with(&random());
+    folder.write("keys", "#old-key\n  # team keys\nnew#key\n").write("notes", "# none yet\n");
+    folder.write("spaced", "# keys\nsecret # Ada's\n");
+    folder.kvern("serve M --port 0 --api-key-file notes").fails_as_misuse("empty");
+    folder
+        .kvern("serve M --port 0 --api-key-file spaced")
+        .fails_as_misuse("line 2 of spaced has white space");
+    folder.kvern("serve M --port 0 --api-key").arg("two words").fails_as_misuse("white space");
+    let server = Served::with_variable(folder, "LLAMA_ARG_API_KEY_FILE", "keys");
+    let status = |key| server.send("GET /props", &[&format!("X-Api-Key: {key}")], b"").finish().status;
+    assert_eq!(["", "#old-key", "# team keys", "new#key"].map(status), [401, 401, 401, 200]);
+}
+
+#[test]
+fn localhost_stands_for_every_origin_on_this_machine() {
+    let server = Served::new(&random(), "--cors-origins localhost");
+    let status = |origin| server.send("GET /health", &[&format!("Origin: {origin}")], b"").finish().status;
+    assert_eq!(
+        ["http://localhost:3000", "http://[::1]", "http://localhost.example"].map(status),
+        [200, 200, 403]
+    );
+}
+
+#[test]
 fn other_sites_are_refused_unless_a_flag_allows_them() {
     let server = Served::new(
         &random(),

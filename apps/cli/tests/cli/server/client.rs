@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Child;
+use std::process::{Child, ChildStderr, Stdio};
 
 use kvern_models::testing::Contents;
 use serde_json::Value;
@@ -48,6 +48,18 @@ impl Served {
     /// Waits for the line of the log that has the address after `label`.
     pub fn until(label: &str, folder: Folder, flags: &str) -> Self {
         Self::spawn(folder.kvern(&format!("{SERVE} {flags}")), label, folder)
+    }
+
+    pub fn with_variable(folder: Folder, name: &str, value: &str) -> Self {
+        Self::spawn(folder.kvern(SERVE).env(name, value), READY, folder)
+    }
+
+    /// A server whose standard error is a pipe, of which nothing is read once it is ready.
+    pub fn unread(folder: Folder, flags: &str) -> (Self, BufReader<ChildStderr>) {
+        let mut process = folder.kvern(&format!("{SERVE} {flags}")).0.stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(process.stderr.take().unwrap());
+        let address = (&mut log).lines().find_map(|line| Some(line.unwrap().split_once(READY)?.1.to_owned()));
+        (Self { process, address: address.unwrap(), folder }, log)
     }
 
     fn spawn(mut call: Call, label: &str, folder: Folder) -> Self {

@@ -5,7 +5,10 @@ mod agents;
 pub mod client;
 mod completions;
 mod embeddings;
+mod fields;
 mod load;
+mod log;
+mod neighbours;
 mod refusals;
 mod routes;
 

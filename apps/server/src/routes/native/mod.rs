@@ -44,8 +44,9 @@ impl<P: Prompts> Protocol for Native<P> {
     fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
         let mut controls = Controls::read(fields, service)?;
         controls.read_choices(fields)?;
-        controls.logprobs = top_len(fields.take("n_probs"))?.filter(|&len| len > 0);
-        fields.refuse("post_sampling_probs", false)?;
+        controls.logprobs =
+            top_len(fields.take_any(&["n_probs", "logprobs"]).filter(|field| field.value != false))?
+                .filter(|&len| len > 0);
         let settings = params(&controls.sampling, controls.max_tokens);
         let returns_tokens = fields.get_or_default::<bool>("return_tokens")? || controls.streams;
         let input = P::read(fields, service, &mut controls)?;

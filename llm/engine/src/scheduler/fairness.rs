@@ -1,0 +1,65 @@
+//! Shares the scheduler's time among requests, so that one whose tokens are slow to sample holds up no other.
+
+use std::time::Duration;
+
+use super::{Event, Listener};
+use crate::pages::Scope;
+
+/// A token that takes longer than this to sample is slow.
+const SLOW: Duration = Duration::from_millis(10);
+/// The time that slow jobs get in a step when no others run.
+const ALONE: f64 = 0.05;
+/// The most seconds that they can save up.
+const MAX_CREDIT: f64 = 0.25;
+
+/// A job's listener, and what the scheduler knows of its place among the others.
+pub(super) struct Member<L> {
+    pub listener: L,
+    /// The jobs of one request have the same number.
+    pub request: u64,
+    pub scope: Scope,
+    /// How long its latest token took to sample. `None` if its settings are always quick.
+    pub sampling: Option<Duration>,
+    /// The latest step that it had a part in.
+    pub step: u64,
+}
+
+impl<L> Member<L> {
+    pub fn is_slow(&self) -> bool {
+        self.sampling.is_some_and(|time| time > SLOW)
+    }
+}
+
+impl<L: Listener> Listener for Member<L> {
+    fn hear(&mut self, event: Event) {
+        self.listener.hear(event);
+    }
+
+    fn has_left(&self) -> bool {
+        self.listener.has_left()
+    }
+}
+
+/// The seconds that slow jobs may spend on sampling. They earn as much as the model runs.
+#[derive(Default)]
+pub(super) struct Credit(f64);
+
+impl Credit {
+    pub fn earn(&mut self, time: Duration) {
+        self.0 = MAX_CREDIT.min(self.0 + time.as_secs_f64());
+    }
+
+    /// Makes sure that a slow job can run, as nobody else is waiting.
+    pub fn forgive(&mut self) {
+        self.0 = self.0.max(ALONE);
+    }
+
+    /// Whether a job that takes `time` may run. The last to do so goes into debt.
+    pub fn spend(&mut self, time: Duration) -> bool {
+        let may_run = self.0 > 0.0;
+        if may_run {
+            self.0 -= time.as_secs_f64();
+        }
+        may_run
+    }
+}
