@@ -7,6 +7,8 @@ use kvern_text::{EncodeOptions, Tokenizer};
 use crate::flags::{ModelFlags, TextFlags};
 use crate::outcome::{Result, print};
 
+const LINES_AT_ONCE: usize = 4096;
+
 /// Show the tokens of a text, from -p, -f or standard input
 #[derive(Args)]
 #[command(after_help = "Example:\n  kvern tokenize model.gguf -p 'Hello, world' --ids")]
@@ -38,7 +40,9 @@ impl Tokenize {
         if self.ids {
             print(&format!("{ids:?}\n"))?;
         } else {
-            print(&ids.iter().map(|&id| format!("{id:6} -> '{}'\n", visible(&tokenizer, id))).join(""))?;
+            for ids in ids.chunks(LINES_AT_ONCE) {
+                print(&ids.iter().map(|&id| format!("{id:6} -> '{}'\n", visible(&tokenizer, id))).join(""))?;
+            }
         }
         if self.show_count { print(&format!("Total number of tokens: {}\n", ids.len())) } else { Ok(()) }
     }

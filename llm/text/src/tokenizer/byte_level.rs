@@ -52,7 +52,7 @@ impl ByteLevel {
         let mut joiner = Joiner::default();
         let mut rank = self.merges.ranking(vocabulary);
         let mut spelled = String::new();
-        for word in self.words.split(text) {
+        self.words.for_each(text, |word| {
             spelled.clear();
             for byte in word.bytes().map(usize::from) {
                 if self.has_byte[byte] {
@@ -67,7 +67,7 @@ impl ByteLevel {
                     out.ids.extend(joiner.symbols(&spelled, &mut rank).filter_map(|s| vocabulary.find(s)))
                 }
             }
-        }
+        });
     }
 }
 

@@ -2,13 +2,24 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem;
 
 /// Marks a byte at which no symbol starts.
 const NONE: usize = usize::MAX;
 
+/// How much of a long word is joined at a time, since that takes 40 bytes for each of its own.
+const WINDOW_BYTES: usize = 1 << 12;
+
 /// Memory that one word after another reuses.
 #[derive(Default)]
 pub struct Joiner {
+    links: Links,
+    /// Whether a symbol starts at each byte of the word, and at its end.
+    cuts: Vec<bool>,
+}
+
+#[derive(Default)]
+struct Links {
     /// By the byte at which a symbol starts: where it ends, and where the one before it starts.
     end: Vec<usize>,
     previous: Vec<usize>,
@@ -24,8 +35,44 @@ impl Joiner {
     pub fn symbols<'a>(
         &'a mut self,
         word: &'a str,
-        mut rank: impl FnMut(&str, usize) -> Option<u32>,
+        rank: impl FnMut(&str, usize) -> Option<u32>,
     ) -> impl Iterator<Item = &'a str> {
+        self.cut(word, WINDOW_BYTES, rank);
+        let (cuts, mut start) = (&self.cuts, 0);
+        (1..=word.len())
+            .filter(move |&end| cuts[end])
+            .map(move |end| &word[mem::replace(&mut start, end)..end])
+    }
+
+    /// Fills `cuts`, a window at a time.
+    ///
+    /// Symbols are BPE's result exactly if each two neighbours are its result for their own text. So a window
+    /// that starts at an earlier symbol, and finds that symbol again, continues the result. If it does not,
+    /// the new text has changed what came before, and the window grows both ways.
+    fn cut(&mut self, word: &str, mut window: usize, mut rank: impl FnMut(&str, usize) -> Option<u32>) {
+        let Self { links, cuts } = self;
+        cuts.clear();
+        cuts.resize(word.len() + 1, false);
+        let mut done: usize = 0;
+        while done < word.len() {
+            let overlap = window.div_ceil(8);
+            let start = cuts[..=done.saturating_sub(overlap)].iter().rposition(|&cut| cut).unwrap_or(0);
+            let end = word.ceil_char_boundary(done + window);
+            links.join(&word[start..end], &mut rank);
+            if start > 0 && (start + 1..=done).find(|&at| cuts[at]) != Some(start + links.end[0]) {
+                window *= 2;
+                continue;
+            }
+            for (cut, &symbol_end) in cuts[start..end].iter_mut().zip(&links.end) {
+                *cut = symbol_end != NONE;
+            }
+            (cuts[end], done) = (true, end);
+        }
+    }
+}
+
+impl Links {
+    fn join(&mut self, word: &str, mut rank: impl FnMut(&str, usize) -> Option<u32>) {
         let Self { end, previous, pairs } = self;
         for links in [&mut *end, &mut *previous] {
             links.clear();
@@ -50,13 +97,6 @@ impl Joiner {
                 pairs.extend([previous[start], start].into_iter().filter_map(|start| pair_at(start, end)));
             }
         }
-
-        let mut start = 0;
-        std::iter::from_fn(move || {
-            let symbol = word.get(start..end[start])?;
-            start += symbol.len();
-            Some(symbol)
-        })
     }
 }
 
@@ -82,14 +122,44 @@ mod tests {
     }
 
     #[test]
-    fn a_long_run_ranks_at_most_three_pairs_for_each_character() {
+    fn a_long_run_takes_linear_work_and_a_window_of_memory() {
         let (word, mut ranked) = ("A".repeat(100_000), 0);
         let doubling = |joined: &str, middle| {
             ranked += 1;
             (joined.len() == 2 * middle && middle <= 16).then_some(middle as u32)
         };
-        assert_eq!(Joiner::default().symbols(&word, doubling).count(), word.len() / 32);
-        assert!(ranked <= 3 * word.len(), "{ranked}");
+        let mut joiner = Joiner::default();
+        assert_eq!(joiner.symbols(&word, doubling).count(), word.len() / 32);
+        assert!(ranked <= 4 * word.len(), "{ranked}");
+        assert!(joiner.links.end.capacity() < 4 * WINDOW_BYTES);
+    }
+
+    fn cuts(word: &str, window: usize, rank: impl FnMut(&str, usize) -> Option<u32>) -> Vec<bool> {
+        let mut joiner = Joiner::default();
+        joiner.cut(word, window, rank);
+        joiner.cuts
+    }
+
+    #[test]
+    fn windows_of_any_size_give_the_same_symbols() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..2000 {
+            let (len, letters) = (random.usize(..200), random.usize(1..=4));
+            let word: String = (0..len).map(|_| ['a', 'b', 'é', '🦀'][random.usize(..letters)]).collect();
+            assert_eq!(cuts(&word, random.usize(1..40), rank), cuts(&word, WINDOW_BYTES, rank), "{word}");
+        }
+    }
+
+    #[test]
+    fn the_last_character_can_decide_every_pair_before_it() {
+        let from_the_right = |joined: &str, middle: usize| {
+            let second = joined[middle..].chars().next()?;
+            (joined.chars().count() == 2).then(|| u32::MAX - u32::from(second))
+        };
+        for len in [500, 501] {
+            let word: String = ('\u{4e00}'..).take(len).collect();
+            assert_eq!(cuts(&word, 12, from_the_right), cuts(&word, WINDOW_BYTES, from_the_right));
+        }
     }
 
     #[test]

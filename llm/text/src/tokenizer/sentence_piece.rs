@@ -44,12 +44,23 @@ impl SentencePiece {
     pub fn encode(&self, vocabulary: &Vocabulary, text: &str, out: &mut Encoding) {
         let text = self.prefix.spell(text, out.ids.is_empty());
         let mut joiner = Joiner::default();
-        let symbols: Vec<&str> = match &self.order {
-            Order::Merges(merges) => joiner.symbols(&text, merges.ranking(vocabulary)).collect(),
-            Order::Scores(ranks) => joiner
-                .symbols(&text, |joined, _| Some(ranks[vocabulary.find_text(joined)? as usize]))
-                .collect(),
-        };
+        match &self.order {
+            Order::Merges(merges) => {
+                self.look_up(vocabulary, joiner.symbols(&text, merges.ranking(vocabulary)), out)
+            }
+            Order::Scores(ranks) => {
+                let rank = |joined: &str, _| Some(ranks[vocabulary.find_text(joined)? as usize]);
+                self.look_up(vocabulary, joiner.symbols(&text, rank), out);
+            }
+        }
+    }
+
+    fn look_up<'a>(
+        &self,
+        vocabulary: &Vocabulary,
+        symbols: impl Iterator<Item = &'a str>,
+        out: &mut Encoding,
+    ) {
         for symbol in symbols {
             let bytes = symbol.bytes().map(|byte| self.byte_tokens[usize::from(byte)]);
             if let Some(id) = vocabulary.find_text(symbol) {

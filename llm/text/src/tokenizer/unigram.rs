@@ -1,5 +1,7 @@
 //! SentencePiece's Unigram model, as in XLM-RoBERTa: of all the ways to cut a word, the likeliest.
 
+use std::mem;
+
 use kvern_files::Metadata;
 
 use super::Encoding;
@@ -30,8 +32,8 @@ pub struct Unigram {
 /// The last token on the best way to some place in a word.
 #[derive(Clone, Copy)]
 struct Step {
-    total: f64,
-    start: usize,
+    /// In bytes.
+    len: u32,
     id: u32,
 }
 
@@ -73,19 +75,26 @@ impl Unigram {
         let text = self.prefix.spell(&text, out.ids.is_empty());
         let cuts = text.match_indices(SPACE).map(|(place, _)| place).filter(|_| !self.spans_words);
         let (mut start, mut steps) = (0, Vec::new());
+        let mut totals = Vec::new();
         for end in cuts.chain([text.len()]) {
-            self.search(vocabulary, &text[start..end], &mut steps);
+            self.search(vocabulary, &text[start..end], &mut steps, &mut totals);
             self.trace_back(&steps, &mut out.ids);
             start = end;
         }
     }
 
     /// Fills `steps` for each byte at which a character of `word` ends. Among equals the longest token wins.
-    fn search(&self, vocabulary: &Vocabulary, word: &str, steps: &mut Vec<Step>) {
+    fn search(&self, vocabulary: &Vocabulary, word: &str, steps: &mut Vec<Step>, totals: &mut Vec<f64>) {
         steps.clear();
-        steps.resize(word.len() + 1, Step { total: f64::NEG_INFINITY, start: 0, id: self.unknown });
-        steps[0].total = 0.0;
+        steps.resize(word.len() + 1, Step { len: 0, id: self.unknown });
+        // The score of each step matters only within a piece's reach, so they take turns in a ring.
+        let ring = (word.len().min(self.longest * char::MAX.len_utf8()) + 1).next_power_of_two();
+        let slot = |place: usize| place & (ring - 1);
+        totals.clear();
+        totals.resize(ring, f64::NEG_INFINITY);
+        totals[0] = 0.0;
         for (start, _) in word.char_indices() {
+            let before = mem::replace(&mut totals[slot(start)], f64::NEG_INFINITY);
             for (offset, last) in word[start..].char_indices().take(self.longest) {
                 let end = start + offset + last.len_utf8();
                 let (id, score) = match vocabulary.find_text(&word[start..end]) {
@@ -93,9 +102,9 @@ impl Unigram {
                     None if offset == 0 => (self.unknown, self.unknown_score),
                     None => continue,
                 };
-                let total = steps[start].total + score;
-                if total > steps[end].total {
-                    steps[end] = Step { total, start, id };
+                if before + score > totals[slot(end)] {
+                    totals[slot(end)] = before + score;
+                    steps[end] = Step { len: (end - start) as u32, id };
                 }
             }
         }
@@ -105,11 +114,11 @@ impl Unigram {
     fn trace_back(&self, steps: &[Step], ids: &mut Vec<u32>) {
         let (first, mut end) = (ids.len(), steps.len() - 1);
         while end > 0 {
-            let Step { start, id, .. } = steps[end];
+            let Step { len, id } = steps[end];
             if id != self.unknown || ids[first..].last() != Some(&id) {
                 ids.push(id);
             }
-            end = start;
+            end -= len as usize;
         }
         ids[first..].reverse();
     }

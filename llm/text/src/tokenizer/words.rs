@@ -41,46 +41,62 @@ impl WordSplitter {
     }
 
     /// Cuts all of `text` into words: the matches, and whatever lies between them.
-    pub fn split<'a>(&self, text: &'a str) -> Vec<&'a str> {
-        self.stages.iter().fold(vec![text], |pieces, stage| {
-            let mut words = Vec::new();
-            pieces.into_iter().for_each(|piece| cut(stage, piece, &mut words));
-            words
-        })
+    pub fn for_each<'a>(&self, text: &'a str, mut visit: impl FnMut(&'a str)) {
+        cut_by_all(&self.stages, text, &mut visit);
     }
 }
 
-fn cut<'a>(stage: &Regex, mut text: &'a str, words: &mut Vec<&'a str>) {
+fn cut_by_all<'a>(stages: &[Regex], text: &'a str, visit: &mut dyn FnMut(&'a str)) {
+    match stages {
+        [] => visit(text),
+        [stage, later @ ..] => cut(stage, text, |piece| cut_by_all(later, piece, visit)),
+    }
+}
+
+fn cut<'a>(stage: &Regex, mut text: &'a str, mut visit: impl FnMut(&'a str)) {
     while let Some(found) = stage.search(&Input::new(text)) {
         let mut word = &text[found.range()];
         if found.pattern().as_usize() == WHITE_SPACE && found.end() < text.len() {
             word = word.char_indices().skip(1).last().map_or(word, |(last, _)| &word[..last]);
         }
-        words.extend(Some(&text[..found.start()]).filter(|between| !between.is_empty()));
+        if found.start() > 0 {
+            visit(&text[..found.start()]);
+        }
         if found.pattern().as_usize() == NUMBER {
-            cut_into_thousands(word, words);
+            cut_into_thousands(word, &mut visit);
         } else {
-            words.push(word);
+            visit(word);
         }
         text = &text[found.start() + word.len()..];
     }
-    words.extend(Some(text).filter(|rest| !rest.is_empty()));
+    if !text.is_empty() {
+        visit(text);
+    }
 }
 
-fn cut_into_thousands<'a>(mut number: &'a str, words: &mut Vec<&'a str>) {
-    let first = words.len();
-    while !number.is_empty() {
-        let start = number.char_indices().nth_back(2).map_or(0, |(start, _)| start);
-        words.push(&number[start..]);
-        number = &number[..start];
+fn cut_into_thousands<'a>(number: &'a str, mut visit: impl FnMut(&'a str)) {
+    let (digits, mut start) = (number.chars().count(), 0);
+    for (index, (at, _)) in number.char_indices().enumerate().skip(1) {
+        if (digits - index).is_multiple_of(3) {
+            visit(&number[start..at]);
+            start = at;
+        }
     }
-    words[first..].reverse();
+    visit(&number[start..]);
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::families::{FAMILIES, GPT_2};
     use super::*;
+
+    impl WordSplitter {
+        fn split<'a>(&self, text: &'a str) -> Vec<&'a str> {
+            let mut words = Vec::new();
+            self.for_each(text, |word| words.push(word));
+            words
+        }
+    }
 
     #[test]
     fn white_space_leaves_its_last_character_to_the_next_word() {
