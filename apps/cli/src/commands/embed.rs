@@ -63,22 +63,27 @@ impl Embed {
         let model = self.model.open(&self.compute.rope())?;
         let recipe = Recipe::new(&model, self.pooling.pooling())?;
         let text = input::as_prompt(&self.text.read()?);
-        if text.is_empty() {
+        let inputs = || text.split(&self.embd_separator).enumerate();
+        let is_blank = |line: &str| line.trim().is_empty();
+        // Blank lines at the end are no inputs. To skip one before that would shift the numbers of the rest.
+        let Some((last, _)) = inputs().filter(|(_, line)| !is_blank(line)).last() else {
             return Err(Failure::Usage("there is no text; give some with -p, -f or standard input".into()));
+        };
+        let total = last + 1;
+        if let Some((index, _)) = inputs().take(total).find(|(_, line)| is_blank(line)) {
+            return Err(failure(index, Error::EmptyPrompt));
         }
         let context = self.context.tokens();
         let options = Options { context, sequences: Recipe::SEQUENCES, profile, ..self.compute.options() };
         let mut embedder = Embedder::new(recipe, &*backend, &options)?;
 
         // Every input is checked before the work starts.
-        let mut total = 0;
-        for (index, line) in text.split(&self.embd_separator).enumerate() {
+        for (index, line) in inputs().take(total) {
             check_length(line.len(), embedder.engine().context()).map_err(|error| failure(index, error))?;
             let passage = self.passage(line, &recipe, index)?;
             embedder.check(&passage).map_err(|error| failure(index, error))?;
             log::debug!("tokens: {:?}", passage.tokens);
             embedder.submit(passage, index);
-            total += 1;
         }
         let bar = progress::counting("Embedding", total, "inputs");
         while embedder.load().running > 0 {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::call::{Call, Folder};
-use crate::models::{encoder, random};
+use crate::models::{encoder, random, with_key};
 
 fn rows(call: Call) -> Vec<Vec<f32>> {
     serde_json::from_str(&call.arg("--embd-output-format=array").succeeds().out).unwrap()
@@ -59,4 +59,19 @@ fn what_cannot_be_done_is_refused_before_any_output() {
         embed(&format!("-p rye {flag}")).fails_as_misuse(flag.split([' ', '=']).next().unwrap());
     }
     Folder::with(&encoder()).kvern("run M -p rye").fails(&["kvern embed"]);
+}
+
+#[test]
+fn blank_lines_are_dropped_at_the_end_and_refused_before_it() {
+    // Even an empty text has a token here, as it has BERT's two ends.
+    let folder = Folder::with(&with_key(encoder(), "tokenizer.ggml.add_bos_token", true));
+    let embed = |text: &str| folder.kvern("embed M").input(text);
+    let expected = rows(embed("rye\nbarley"));
+    for ending in ["\n\n\n", "\r\n\r\n", "\n \t\n\u{a0}"] {
+        assert_eq!(rows(embed(&format!("rye\nbarley{ending}"))), expected);
+    }
+    assert_eq!(rows(embed("rye;barley;;\n").arg("--embd-separator=;")), expected);
+    embed("rye\n \nbarley\n").fails(&["input 2 is empty"]);
+    embed("\nrye").fails(&["input 1 is empty"]);
+    embed("\n \n\n").fails_as_misuse("no text");
 }
