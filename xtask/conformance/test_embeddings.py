@@ -5,6 +5,7 @@ llama.cpp reads that file too, which shows that its conventions are the publishe
 
 import json
 import re
+import shutil
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache
@@ -89,6 +90,14 @@ def test_wrong_pooling_or_segments_would_fail(find: Find) -> None:
     first_tokens = ours(embedder, embedder.folder, *EXACT, "--pooling", "cls")
     assert distance(first_tokens, embedder.expected(QUERY, TEXTS)) > 10 * BAND
     assert distance(ours(ranker, ranker.folder), ranker.expected(QUERY, TEXTS, segments=False)) > 10 * BAND
+
+
+def test_pooling_is_not_guessed_from_a_cache_that_transformers_filled(find: Find, tmp_path: Path) -> None:
+    encoder, snapshot = find("minilm"), tmp_path / "models--owner--name/snapshots" / ("0" * 40)
+    shutil.copytree(encoder.folder, snapshot, ignore=shutil.ignore_patterns("modules.json", "1_Pooling"))
+    with pytest.raises(RuntimeError, match=r"the cache lacks modules\.json"):
+        ours(encoder, snapshot)
+    assert np.array_equal(ours(encoder, snapshot, "--pooling", "mean"), ours(encoder, encoder.folder))
 
 
 def test_openais_client(find: Find, tmp_path: Path, record_property: Record) -> None:

@@ -35,6 +35,7 @@ impl WriteFlags {
         } else {
             // Stopping in good order removes the unfinished file.
             interrupt::defer()?;
+            interrupt::defer_termination()?;
             let bar = progress::bytes(&out.display().to_string(), 0, total);
             rewrite.write(out, self.threads.options().thread_count(), |bytes| {
                 bar.inc(bytes as u64);

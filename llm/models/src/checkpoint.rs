@@ -1,21 +1,23 @@
 //! What a GGUF file or a safetensors folder holds, before anyone asks whether it can run.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use kvern_files::{Gguf, Metadata, TensorEntry};
+use kvern_files::{FileStamp, Gguf, Metadata, TensorEntry};
 use kvern_text::Tokenizer;
 
 use crate::error::Fault;
 use crate::weights::Weights;
-use crate::{Error, RopeOverrides, import};
+use crate::{Error, RopeOverrides, import, ollama};
 
 /// Metadata and a table of tensors. Opening one reads no weights, and works for a vocabulary alone and
 /// for architectures that kvern does not run.
 pub struct Checkpoint {
     pub(crate) path: PathBuf,
+    pub(crate) files: Vec<Arc<FileStamp>>,
     pub(crate) metadata: Metadata,
     pub(crate) weights: Weights,
-    /// Why a folder's model, or its tokenizer, could not be imported. Each matters only to those who need it.
+    /// Why the model, or a folder's tokenizer, could not be imported. Each matters only to those who need it.
     pub(crate) model_fault: Option<Fault>,
     pub(crate) tokenizer_fault: Option<Fault>,
 }
@@ -28,8 +30,14 @@ impl Checkpoint {
             return import::folder(path);
         }
         let (metadata, tensors) = Gguf::open(path)?.into_parts();
-        let weights = Weights::new(tensors);
-        Ok(Self { path: path.to_owned(), metadata, weights, model_fault: None, tokenizer_fault: None })
+        Ok(Self::from_gguf(path, metadata, tensors))
+    }
+
+    pub(crate) fn from_gguf(path: &Path, mut metadata: Metadata, tensors: Vec<TensorEntry>) -> Self {
+        let files = files_of(&tensors);
+        let mut weights = Weights::new(tensors);
+        let model_fault = ollama::translate(&mut metadata, &mut weights).err();
+        Self { path: path.to_owned(), files, metadata, weights, model_fault, tokenizer_fault: None }
     }
 
     /// The keys and values. A folder's are those that a GGUF file of the same model would hold.
@@ -58,4 +66,12 @@ impl Checkpoint {
     pub(crate) fn take_tokenizer(&mut self) -> Result<Tokenizer, Fault> {
         self.tokenizer_fault.take().map_or_else(|| Ok(Tokenizer::from_metadata(&self.metadata)?), Err)
     }
+}
+
+/// The files that tensors are mapped from.
+pub(crate) fn files_of<'a>(tensors: impl IntoIterator<Item = &'a TensorEntry>) -> Vec<Arc<FileStamp>> {
+    let mut files: Vec<_> = tensors.into_iter().filter_map(|tensor| tensor.data.file()).collect();
+    files.sort_by_key(|file| Arc::as_ptr(file));
+    files.dedup_by_key(|file| Arc::as_ptr(file));
+    files.into_iter().cloned().collect()
 }

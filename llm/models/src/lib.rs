@@ -25,7 +25,10 @@ mod hub;
 mod import;
 mod keys;
 mod model;
+mod ollama;
+mod preflight;
 mod rope;
+mod snapshot;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod weights;

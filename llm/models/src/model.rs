@@ -1,13 +1,14 @@
 //! A model that has passed every check and is ready to build its graph.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use kvern_files::{Metadata, StoredTensor, TensorEntry, TensorSource};
+use kvern_files::{FileStamp, Metadata, StoredTensor, TensorEntry, TensorSource};
 use kvern_graph::{BuildError, Graph};
 use kvern_text::{ChatTemplate, Tokenizer};
 
 use crate::error::{Fault, invalid};
-use crate::{Checkpoint, Config, Error, GraphLimits, Pooling, architectures, decoder};
+use crate::{Checkpoint, Config, Error, GraphLimits, Pooling, architectures, decoder, import};
 
 /// A decoder's description, its tokenizer and its mapped weights.
 pub struct Model {
@@ -57,6 +58,12 @@ impl Model {
             .map_err(|error| Fault::Text(error).at(&self.checkpoint.path))
     }
 
+    /// For a model that does not say how it pools: fails if it may say so in a file that the hub's cache lacks.
+    pub fn check_pooling_is_unsaid(&self) -> Result<(), Error> {
+        let path = &self.checkpoint.path;
+        import::check_pooling_is_unsaid(path).map_err(|fault| fault.at(path))
+    }
+
     /// Builds the graph for batches within `limits`. Its weights are found in this model.
     ///
     /// Its counts are `tokens`, `sequences` and `outputs`, and its one output is `logits`, which has a row
@@ -84,19 +91,34 @@ impl TensorSource for Model {
     fn tensor(&self, name: &str) -> Option<StoredTensor> {
         self.checkpoint.weights.tensor(name)
     }
+
+    fn files(&self) -> &[Arc<FileStamp>] {
+        &self.checkpoint.files
+    }
 }
 
 fn check(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
-    checkpoint.model_fault.take().map_or(Ok(()), Err)?;
-    if checkpoint.weights.tensors.is_empty() {
+    if checkpoint.model_fault.is_none() && checkpoint.weights.tensors.is_empty() {
         return invalid!("the file holds no tensors, only metadata such as a vocabulary");
     }
+    let (mut config, tokenizer) = describe(checkpoint)?;
+    let weights = &mut checkpoint.weights;
+    weights.check(&config)?;
+    if let Some(rope) = &mut config.full.rope {
+        rope.divide(|name| weights.tensor(name).map(|tensor| tensor.dtype.decode_to_vec(&tensor.data)))?;
+    }
+    Ok((config, tokenizer))
+}
+
+/// Checks the keys and the tokenizer, which needs neither all the tensors nor their data.
+pub(crate) fn describe(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
+    checkpoint.model_fault.take().map_or(Ok(()), Err)?;
     if let Some(kind @ ("adapter" | "imatrix")) = checkpoint.metadata.get("general.type")? {
         return invalid!("this is an {kind} for a model, not the model itself");
     }
     let architecture = architectures::find(checkpoint.metadata.require("general.architecture")?)?;
     let mut tokenizer = checkpoint.take_tokenizer()?;
-    let (mut config, weights) = (architecture.config(&checkpoint.metadata)?, &mut checkpoint.weights);
+    let (mut config, weights) = (architecture.config(&checkpoint.metadata)?, &checkpoint.weights);
 
     // Fine-tuning often adds a padding token and gives it no embedding.
     if let Some(&[rows, _]) = weights.tensors.get("token_embd.weight").map(|table| &*table.entry.shape)
@@ -110,11 +132,6 @@ fn check(checkpoint: &mut Checkpoint) -> Result<(Config, Tokenizer), Fault> {
     config.pooling = config.pooling.or((config.labels > 0).then_some(Pooling::Rank));
     if config.generates() {
         tokenizer.leave_texts_open();
-    }
-
-    weights.check(&config)?;
-    if let Some(rope) = &mut config.full.rope {
-        rope.divide(|name| weights.tensor(name).map(|tensor| tensor.dtype.decode_to_vec(&tensor.data)))?;
     }
     Ok((config, tokenizer))
 }

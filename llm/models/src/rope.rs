@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use kvern_base::log;
 use kvern_files::Metadata;
 
 use crate::config::MAX_CONTEXT;
@@ -19,6 +20,7 @@ pub(crate) const BASE: &str = "rope.freq_base";
 pub(crate) const KIND: &str = "rope.scaling.type";
 pub(crate) const FACTOR: &str = "rope.scaling.factor";
 pub(crate) const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
+const TRUNCATE: &str = "rope.scaling.yarn_truncate";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rope {
@@ -52,8 +54,8 @@ impl Rope {
             "yarn" => {
                 let cancelled = keys.positive_unless_zero("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
                 let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, cancelled.into());
-                magnitude *= keys.positive("rope.scaling.yarn_attn_factor")?.unwrap_or(usual as f32);
-                let truncates = keys.get("rope.scaling.yarn_truncate")?.unwrap_or(yarn_truncates);
+                magnitude *= given_yarn_magnitude(keys, usual as f32)?;
+                let truncates = keys.get(TRUNCATE)?.unwrap_or(yarn_truncates);
                 yarn_ramp(keys, dims, base, original_context, truncates)?
             }
             other => return unsupported!("the RoPE scaling type {other:?}"),
@@ -132,6 +134,25 @@ fn yarn_ramp(
     let (first, last) = if truncates { (first.floor(), last.ceil()) } else { (first, last) };
     let length = (last - first).max(0.001);
     Ok((0..dims / 2).map(|pair| ((pair as f64 - first) / length).clamp(0.0, 1.0)).collect())
+}
+
+/// llama.cpp's converter writes two settings under one key: `attention_factor`, which in transformers replaces
+/// the magnitude, and `attn_factor`, which transformers ignores. llama.cpp ignores both. `truncate` is a setting
+/// of transformers alone, which our import always writes, so beside it the key is the former.
+fn given_yarn_magnitude(keys: Keys, usual: f32) -> Result<f32, Fault> {
+    const KEY: &str = "rope.scaling.yarn_attn_factor";
+    let Some(given) = keys.positive(KEY)? else { return Ok(usual) };
+    if keys.get::<bool>(TRUNCATE)?.is_some() {
+        return Ok(given);
+    }
+    if (given - usual).abs() > 1e-3 {
+        log::warn!(
+            "ignoring {}, as llama.cpp does; if the model's config.json has attention_factor, use its \
+             safetensors or `kvern convert`",
+            keys.name(KEY)
+        );
+    }
+    Ok(usual)
 }
 
 /// YaRN's correction for the flatter attention of a longer context.

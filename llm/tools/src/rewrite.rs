@@ -109,7 +109,9 @@ impl<'a> Rewrite<'a> {
         let table = self.tensors.iter().map(|tensor| (tensor.name, tensor.dtype, tensor.shape));
         let mut writer = GgufWriter::new(out, &self.metadata, table)?;
         let (mut encoded, mut waiting) = (Vec::new(), None::<Vec<u8>>);
+        let check_source = || self.source.files().iter().try_for_each(|file| file.check());
         for planned in &self.tensors {
+            check_source()?;
             let source = self.source.tensor(planned.name).ok_or_else(|| unreadable(planned.name))?;
             encoded.resize(planned.bytes(), 0);
             let size = |dtype: DType| PIECE_LEN / dtype.block_len() * dtype.block_bytes();
@@ -124,6 +126,7 @@ impl<'a> Rewrite<'a> {
             }
             mem::swap(&mut encoded, waiting.get_or_insert_default());
         }
+        check_source()?;
         waiting.iter().try_for_each(|data| writer.write_tensor(data))?;
         Ok(writer.finish().map(drop)?)
     }

@@ -8,8 +8,10 @@ use std::{fmt, io};
 
 use memmap2::Mmap;
 
+use crate::FileStamp;
+
 enum Storage {
-    Mapped(Mmap),
+    Mapped(Mmap, Arc<FileStamp>),
     Owned(Vec<u8>),
 }
 
@@ -32,10 +34,20 @@ impl Bytes {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
+        let file = File::open(path)?;
+        let stamp = Arc::new(FileStamp::new(path, file.metadata()?));
         // SAFETY: the mapping is read-only, and kvern replaces files by renaming, never in place. Like every
         // program that maps its input, it relies on other programs not rewriting a file that is in use.
-        let mapping = unsafe { Mmap::map(&File::open(path)?)? };
-        Ok(Self { range: 0..mapping.len(), storage: Arc::new(Storage::Mapped(mapping)) })
+        let mapping = unsafe { Mmap::map(&file)? };
+        Ok(Self { range: 0..mapping.len(), storage: Arc::new(Storage::Mapped(mapping, stamp)) })
+    }
+
+    /// The file that these bytes are mapped from, if any.
+    pub fn file(&self) -> Option<&Arc<FileStamp>> {
+        match &*self.storage {
+            Storage::Mapped(_, stamp) => Some(stamp),
+            Storage::Owned(_) => None,
+        }
     }
 
     /// A view of part of these bytes.
@@ -52,7 +64,7 @@ impl Bytes {
     /// Does nothing for a vector, or on Windows.
     pub fn release(&self) {
         #[cfg(unix)]
-        if let Storage::Mapped(mapping) = &*self.storage
+        if let Storage::Mapped(mapping, _) = &*self.storage
             && !self.is_empty()
         {
             let advice = memmap2::UncheckedAdvice::DontNeed;
@@ -68,7 +80,7 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         match &*self.storage {
-            Storage::Mapped(mapping) => &mapping[self.range.clone()],
+            Storage::Mapped(mapping, _) => &mapping[self.range.clone()],
             Storage::Owned(vector) => &vector[self.range.clone()],
         }
     }

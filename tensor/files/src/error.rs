@@ -28,6 +28,10 @@ pub(crate) enum Fault {
     Truncated { part: &'static str, has: usize, needs: usize },
     #[error("the file is damaged: {0}")]
     Damaged(String),
+    #[error(
+        "the file was overwritten while in use; load it again, and next time rename a new file into place"
+    )]
+    Overwritten,
     #[error("{0}")]
     Shard(String),
     #[error("{0}")]

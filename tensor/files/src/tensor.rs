@@ -1,10 +1,11 @@
 //! Tensors as files hold them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use kvern_quant::DType;
 
-use crate::Bytes;
+use crate::{Bytes, FileStamp};
 
 /// A tensor's type, shape and row-major data.
 #[derive(Clone, Debug)]
@@ -21,6 +22,11 @@ pub struct StoredTensor {
 pub trait TensorSource: Sync {
     /// The tensor called `name`, if there is one of a type that kvern can decode.
     fn tensor(&self, name: &str) -> Option<StoredTensor>;
+
+    /// The files that the tensors are mapped from, for those who go on reading them to check.
+    fn files(&self) -> &[Arc<FileStamp>] {
+        &[]
+    }
 }
 
 impl TensorSource for HashMap<String, StoredTensor> {

@@ -36,17 +36,17 @@ pub struct ModelFlags {
 impl ModelFlags {
     /// The local path of a model, for a command that has none of these flags.
     pub fn find(name: &Path) -> Result<PathBuf> {
-        Self::default().locate(&Source::PathOrName(name.into()))
+        Self::default().locate(&Source::PathOrName(name.into()), true)
     }
 
     /// The one model that was named, checked and ready to run.
     pub fn open(&self, rope: &RopeOverrides) -> Result<Model> {
-        runnable(self.checkpoint()?, rope)
+        self.runnable(&self.source()?, rope)
     }
 
     /// Another model, found with the same settings.
     pub fn open_other(&self, name: PathBuf, rope: &RopeOverrides) -> Result<Model> {
-        runnable(Checkpoint::open(self.locate(&Source::PathOrName(name))?)?, rope)
+        self.runnable(&Source::PathOrName(name), rope)
     }
 
     /// What the model was called: a hub name, or the last part of a path.
@@ -62,8 +62,19 @@ impl ModelFlags {
 
     /// The files of the one model that was named, whether or not it can run.
     pub fn checkpoint(&self) -> Result<Checkpoint> {
+        Ok(Checkpoint::open(self.locate(&self.source()?, false)?)?)
+    }
+
+    fn runnable(&self, source: &Source, rope: &RopeOverrides) -> Result<Model> {
+        // A model whose own RoPE scaling would be refused can run with another.
+        let mut checkpoint = Checkpoint::open(self.locate(source, rope.scaling.is_none())?)?;
+        checkpoint.override_rope(rope);
+        Ok(Model::new(checkpoint)?)
+    }
+
+    fn source(&self) -> Result<Source> {
         match &self.sources()?[..] {
-            [source] => Ok(Checkpoint::open(self.locate(source)?)?),
+            [source] => Ok(source.clone()),
             sources => {
                 let names = sources.iter().map(|source| match source {
                     Source::PathOrName(path) => format!("{path:?}"),
@@ -83,7 +94,7 @@ impl ModelFlags {
             }
             _ => vec![source],
         });
-        sources.map(|source| self.locate(&source)).collect()
+        sources.map(|source| self.locate(&source, true)).collect()
     }
 
     /// At least one source. The variables count only if the command line names none.
@@ -106,19 +117,15 @@ impl ModelFlags {
         Ok(sources)
     }
 
-    fn locate(&self, source: &Source) -> Result<PathBuf> {
+    fn locate(&self, source: &Source, must_run: bool) -> Result<PathBuf> {
         let mut hub = Hub::from_env();
         hub.offline |= self.offline;
         hub.token = self.hf_token.clone().or(hub.token);
         let mut bar: Option<ProgressBar> = None;
-        Ok(hub.locate(source, &mut |Progress { file, done, total }| {
+        let locate = if must_run { Hub::locate } else { Hub::locate_any };
+        Ok(locate(&hub, source, &mut |Progress { file, done, total }| {
             bar.take_if(|bar| bar.message() != file);
             bar.get_or_insert_with(|| progress::bytes(file, done, total)).set_position(done);
         })?)
     }
-}
-
-fn runnable(mut checkpoint: Checkpoint, rope: &RopeOverrides) -> Result<Model> {
-    checkpoint.override_rope(rope);
-    Ok(Model::new(checkpoint)?)
 }

@@ -10,7 +10,7 @@ use kvern_models::testing::Contents;
 use serde_json::{Value, json};
 
 use crate::call::{Call, Folder, eventually};
-use crate::models::saying;
+use crate::models::{bytes, saying, with_key};
 
 /// The one repository, `owner/name`.
 #[derive(Default)]
@@ -229,4 +229,24 @@ fn of_two_downloads_at_once_one_waits_and_both_get_the_model() {
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"4\n"[..]));
     }
     assert_eq!((hub.downloads(), partial_files(&folder)), (vec![0], vec![]));
+}
+
+#[cfg(unix)]
+#[test]
+fn sigterm_does_not_wait_for_a_model_to_arrive() {
+    let (hub, folder) = (MockHub::serving(&[("m-Q4_K_M.gguf", &saying("4"))]), Folder::empty());
+    let _brake = hub.brake.write().unwrap();
+    let mut child = hub.run_half_way(&folder);
+    crate::unfinished::terminate(&child);
+    assert!(!eventually(|| child.try_wait().unwrap()).success());
+}
+
+#[test]
+fn a_model_that_cannot_run_is_downloaded_only_to_be_looked_at() {
+    let unknown = with_key(saying("4"), "general.architecture", "nonesuch");
+    let (hub, folder) = (MockHub::serving(&[("m-mxfp4.gguf", &unknown)]), Folder::empty());
+    hub.run(&folder, "owner/name").fails(&["nonesuch", "not downloaded"]);
+    let mut tokenize = folder.kvern("tokenize owner/name -p a --ids");
+    tokenize.0.envs(hub.variables());
+    assert_eq!(tokenize.succeeds().out, format!("{:?}\n", bytes("a")));
 }

@@ -1,6 +1,10 @@
-//! Conversions and quantisations that are killed or run out of disk. Downloads are with the hub's tests.
+//! Conversions and quantisations that are stopped, killed or run out of disk. Downloads are with the hub's tests.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, Stdio};
+use std::time::SystemTime;
 
 use crate::call::{FULL_DISK, Folder};
 use crate::models::{greedy_answer, random};
@@ -40,5 +44,41 @@ fn a_full_disk_is_named_and_leaves_the_old_file_and_nothing_else() {
         assert_eq!((folder.read("out"), folder.files()), (b"old".into(), vec!["M".into(), "out".into()]));
         folder.kvern(line).succeeds();
         assert_ne!(greedy_answer(&folder, "out"), "");
+    }
+}
+
+/// Does `meanwhile` to a call that a full pipe holds up, and returns its message once it has failed.
+fn failure_after(line: &str, meanwhile: impl FnOnce(&Folder, &Child)) -> String {
+    let folder = Folder::with(&random());
+    File::options().write(true).open(folder.path("M")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert!(Command::new("mkfifo").arg(folder.path("out")).status().unwrap().success());
+    let child = folder.kvern(line).0.stderr(Stdio::piped()).spawn().unwrap();
+    let mut pipe = File::open(folder.path("out")).unwrap();
+    meanwhile(&folder, &child);
+    io::copy(&mut pipe, &mut io::sink()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{line}: {}", output.status);
+    String::from_utf8(output.stderr).unwrap()
+}
+
+pub fn terminate(child: &Child) {
+    assert!(Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap().success());
+}
+
+#[test]
+fn sigterm_stops_the_work_in_good_order() {
+    for line in CALLS {
+        let message = failure_after(line, |_, child| terminate(child));
+        assert!(message.contains("interrupted"), "{message}");
+    }
+}
+
+#[test]
+fn a_model_that_is_overwritten_meanwhile_is_named() {
+    for line in CALLS {
+        let message = failure_after(line, |folder, _| {
+            File::options().write(true).open(folder.path("M")).unwrap().write_all(&[0; 100_000]).unwrap();
+        });
+        assert!(message.contains("M: the file was overwritten"), "{message}");
     }
 }

@@ -38,7 +38,11 @@ impl<'m> Recipe<'m> {
     /// Pools as `pooling` says, or else as the model does.
     pub fn new(model: &'m Model, pooling: Option<Pooling>) -> Result<Self, Error> {
         let config = model.config();
-        let pooling = pooling.or(config.pooling).unwrap_or_else(|| {
+        let pooling = pooling.or(config.pooling);
+        if pooling.is_none() {
+            model.check_pooling_is_unsaid().map_err(|error| kvern_plan::Error::Call(error.to_string()))?;
+        }
+        let pooling = pooling.unwrap_or_else(|| {
             // These are sentence-transformers' defaults.
             let (pooling, name) =
                 if config.causal { (Pooling::Last, "last") } else { (Pooling::Mean, "mean") };

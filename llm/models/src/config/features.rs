@@ -18,7 +18,7 @@ const UNSUPPORTED_KEYS: &[(&str, &[f32], &str)] = &[
     ("expert_weights_scale", &[0.0, 1.0], "scaled expert weights"),
     ("expert_gating_func", &[0.0, 1.0], "a router that is no softmax"),
     ("expert_group_count", &[0.0, 1.0], "groups of experts"),
-    ("rope.global.freq_base", &[], "Ollama's variant of the keys for RoPE"),
+    ("rope.scaling.mscale", &[0.0, 1.0], "Ollama's variant of YaRN's magnitude"),
     ("rope.scaling.alpha", &[0.0], "NTK RoPE scaling"),
     ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0], "partial YaRN extrapolation"),
 ];

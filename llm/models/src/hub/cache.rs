@@ -36,6 +36,36 @@ impl Cache {
         self.folder.join("blobs").join(file.digest())
     }
 
+    /// Where a blob grows while it is downloaded.
+    pub fn partial(&self, file: &RemoteFile) -> PathBuf {
+        self.blob(file).with_extension("incomplete")
+    }
+
+    /// The bytes of a file that are yet to be downloaded.
+    pub fn missing_bytes(&self, commit: &str, file: &RemoteFile) -> u64 {
+        if is_complete(&self.snapshot(commit).join(&file.path), file) {
+            return 0;
+        }
+        if !is_digest(file.digest()) {
+            return file.size;
+        }
+        if is_complete(&self.blob(file), file) {
+            return 0;
+        }
+        file.size.saturating_sub(self.partial(file).metadata().map_or(0, |partial| partial.len()))
+    }
+
+    /// Fails if the disk cannot take `needed` more bytes.
+    pub fn check_space(&self, needed: u64) -> Result<(), Fault> {
+        let blobs = self.folder.join("blobs");
+        let disk = blobs.ancestors().find_map(|folder| fs4::statvfs(folder).ok());
+        // Some network file systems report no size at all.
+        match disk.filter(|disk| disk.total_space() > 0).map(|disk| disk.available_space()) {
+            Some(free) if free < needed => Err(Fault::NoSpace { path: self.folder.clone(), needed, free }),
+            _ => Ok(()),
+        }
+    }
+
     fn reference(&self) -> PathBuf {
         self.folder.join("refs").join("main")
     }

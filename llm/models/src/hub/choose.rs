@@ -5,9 +5,12 @@ use std::collections::HashSet;
 use kvern_files::ShardName;
 
 use super::error::Fault;
-use crate::import::{ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS};
+use crate::import::{
+    ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS,
+};
 
-const DEFAULT_TAG: &str = "Q4_K_M";
+/// In order of preference.
+pub(super) const DEFAULT_TAGS: [&str; 2] = ["Q4_K_M", "Q8_0"];
 
 /// How files that go with a model, but are not one, begin. Their folders are named the same way.
 const COMPANIONS: &[&str] = &["imatrix", "mtp", "draft", "eagle3", "dflash"];
@@ -34,13 +37,15 @@ pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
         files.iter().filter(|file| is_model(file)).filter_map(|file| shards(file).next()).collect();
     models.sort();
     models.dedup();
+    let preferred = without_split_copies(&models);
 
     let first = match (wish.file, wish.tag) {
         (Some(file), _) if has(file) && is_gguf(file) => file,
         (Some(WEIGHTS | INDEX), _) => return safetensors(has),
         (Some(file), _) => return Err(ask(format!("there is no GGUF file {file}"), &models)),
         (None, None) if models.is_empty() => return safetensors(has),
-        (None, tag) => with_tag(&models, tag.unwrap_or(DEFAULT_TAG))?,
+        (None, None) => by_default(&preferred)?,
+        (None, Some(tag)) => with_tag(&preferred, tag)?,
     };
     let shards: Vec<String> = shards(first).collect();
     match shards.iter().find(|shard| !has(shard)) {
@@ -51,15 +56,36 @@ pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
 
 fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
     let weights = [WEIGHTS, INDEX].into_iter().find(|name| has(name));
-    let weights = weights.ok_or_else(|| Fault::Lacks(format!("GGUF model and no {WEIGHTS}")))?;
+    let weights = weights.ok_or_else(|| match has(ADAPTER) {
+        true => Fault::Lacks(format!("model, only a PEFT adapter ({ADAPTER}), which kvern cannot apply")),
+        false => Fault::Lacks(format!("GGUF model and no {WEIGHTS}")),
+    })?;
     let pieces: &[_] = if !has(TOKENIZER) && has(PIECES) { &[PIECES, ADDED_PIECES] } else { &[] };
     if let Some(missing) = [CONFIG, pieces.first().unwrap_or(&TOKENIZER)].into_iter().find(|name| !has(name))
     {
         return Err(Fault::Lacks(missing.into()));
     }
-    let texts =
-        TEXT_FILES.into_iter().chain(pieces.iter().copied()).chain(POOLING_FILES).filter(|name| has(name));
-    Ok(Choice::Safetensors(texts.chain([weights]).collect()))
+    let texts = TEXT_FILES.into_iter().chain(pieces.iter().copied()).chain(POOLING_FILES).chain([ADAPTER]);
+    Ok(Choice::Safetensors(texts.filter(|name| has(name)).chain([weights]).collect()))
+}
+
+/// Leaves out each set of shards whose model is also there as one file, in any folder.
+fn without_split_copies(models: &[String]) -> Vec<String> {
+    let file_name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let names: HashSet<String> = models.iter().map(|model| file_name(model)).collect();
+    let is_copy = |model: &str| {
+        ShardName::parse(model).is_some_and(|shard| names.contains(&(file_name(shard.stem) + ".gguf")))
+    };
+    models.iter().filter(|model| !is_copy(model)).cloned().collect()
+}
+
+fn by_default(models: &[String]) -> Result<&str, Fault> {
+    let is_offered = |tag: &&str| models.iter().any(|model| has_tag(model, &tag.to_lowercase()));
+    match (DEFAULT_TAGS.into_iter().find(is_offered), models) {
+        (Some(tag), _) => with_tag(models, tag),
+        (None, [only]) => Ok(only),
+        (None, _) => Err(ask(format!("no GGUF file has the tag {}", DEFAULT_TAGS.join(" or ")), models)),
+    }
 }
 
 /// The one model with a tag. `UD-` counts only where there are models both with and without it.
@@ -167,6 +193,30 @@ mod tests {
             message.starts_with("several") && message.ends_with("one of a-Q6_K.gguf, b-Q6_K.gguf"),
             "{message}"
         );
+    }
+
+    #[test]
+    fn the_default_is_q4_k_m_or_else_q8_0_or_else_the_only_model() {
+        for (files, expected) in [
+            ("m-F16.gguf m-Q8_0.gguf m-q4_k_m.gguf", "m-q4_k_m.gguf"),
+            ("m-F16.gguf m-Q8_0.gguf m-Q4_K_S.gguf mmproj-Q4_K_M.gguf", "m-Q8_0.gguf"),
+            ("m-mxfp4.gguf mmproj-Q8_0.gguf imatrix.gguf", "m-mxfp4.gguf"),
+            ("m-00001-of-00002.gguf m-00002-of-00002.gguf", "m-00001-of-00002.gguf m-00002-of-00002.gguf"),
+        ] {
+            assert_eq!(chosen(files, None, None), expected);
+        }
+        assert!(chosen("a-Q4_K_M.gguf b-Q4_K_M.gguf m-Q8_0.gguf", None, None).starts_with("several"));
+        assert!(chosen("m-mxfp4.gguf", Some("Q4_K_M"), None).starts_with("no GGUF file has the tag"));
+    }
+
+    #[test]
+    fn a_whole_file_wins_over_its_shards() {
+        for (folder, tag) in [("", None), ("F16/", None), ("", Some("f16"))] {
+            let shards = format!("{folder}m-F16-00001-of-00002.gguf {folder}m-F16-00002-of-00002.gguf");
+            let files = format!("{shards} m-F16.gguf");
+            assert_eq!(chosen(&files, tag, None), "m-F16.gguf");
+            assert_eq!(chosen(&files, None, shards.split(' ').next()), shards);
+        }
     }
 
     #[test]

@@ -21,7 +21,8 @@ use super::name::is_digest;
 pub(super) const LISTING: &str = "the list of files";
 
 const RETRIES: u32 = 4;
-const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
+/// The hub counts requests over five minutes.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(301);
 /// How long a connection may be silent.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a request may take when the cache can stand in for its answer.
@@ -131,7 +132,7 @@ impl<'a> Client<'a> {
         limit: Option<Duration>,
         room: &mut u64,
     ) -> Result<(T, Option<String>), Fault> {
-        let mut response = self.get(url, LISTING, 0, limit)?;
+        let mut response = self.get(url, LISTING, None, limit)?;
         let next = header(&response, "link").and_then(|links| {
             let link = links.split('<').find(|link| link.contains("rel=\"next\""))?;
             Some(link.split_once('>')?.0.split_once('?')?.1.to_owned())
@@ -152,7 +153,8 @@ impl<'a> Client<'a> {
     pub fn open(&self, commit: &str, file: &RemoteFile, offset: u64) -> Result<(u64, Body), Fault> {
         let path = utf8_percent_encode(&file.path, ESCAPED_IN_PATHS);
         let url = format!("{}/{}/resolve/{commit}/{path}", self.endpoint, self.repository);
-        let response = self.get(&url, &file.path, offset, None)?;
+        // The hub's store is reported to serve its largest files only to a request with a range.
+        let response = self.get(&url, &file.path, Some(offset), None)?;
         if response.status() != 206 {
             return Ok((0, response.into_body()));
         }
@@ -168,7 +170,7 @@ impl<'a> Client<'a> {
         &self,
         url: &str,
         what: &str,
-        offset: u64,
+        offset: Option<u64>,
         limit: Option<Duration>,
     ) -> Result<Response<Body>, Fault> {
         let response = self.follow(url, offset, limit).map_err(|error| match error {
@@ -185,9 +187,7 @@ impl<'a> Client<'a> {
                 what: what.into(),
                 endpoint: self.endpoint.into(),
                 cause: format!("status {status}"),
-                retry_after: header(&response, "retry-after")
-                    .and_then(|wait| wait.parse().ok())
-                    .map(Duration::from_secs),
+                retry_after: requested_wait(&response),
             },
             _ if code == Some("GatedRepo") => self.gated(),
             // The hub answers a stranger with 401, so as not to tell which private repositories exist.
@@ -199,7 +199,12 @@ impl<'a> Client<'a> {
     }
 
     /// Follows redirects. ureq would, but it hands the token to any port of the same host.
-    fn follow(&self, url: &str, offset: u64, limit: Option<Duration>) -> Result<Response<Body>, ureq::Error> {
+    fn follow(
+        &self,
+        url: &str,
+        offset: Option<u64>,
+        limit: Option<Duration>,
+    ) -> Result<Response<Body>, ureq::Error> {
         let (mut url, own) = (url.to_owned(), origin(self.endpoint));
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.agent.get(&url).config().timeout_global(limit).build();
@@ -207,7 +212,7 @@ impl<'a> Client<'a> {
             if let Some(token) = self.hub.token.as_ref().filter(|_| is_own) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            if offset > 0 {
+            if let Some(offset) = offset {
                 request = request.header("range", format!("bytes={offset}-"));
             }
             let response = request.call()?;
@@ -250,6 +255,21 @@ impl<'a> Client<'a> {
             retries += 1;
         }
     }
+}
+
+/// How long a busy server asks to be left alone. The hub says so in `RateLimit`, as `"api";r=0;t=25`: no
+/// requests remain for 25 seconds, which it rounds.
+fn requested_wait(response: &Response<Body>) -> Option<Duration> {
+    let reset = |limit: &str| {
+        let parameter = |name: &str| {
+            let mut pairs = limit.split(';').filter_map(|pair| pair.split_once('='));
+            pairs.find(|(key, _)| key.trim() == name)?.1.trim().parse::<u64>().ok()
+        };
+        parameter("t").filter(|_| parameter("r") == Some(0)).map(|seconds| seconds.saturating_add(1))
+    };
+    let limits = header(response, "ratelimit").filter(|_| response.status() == 429);
+    let seconds = limits.and_then(|limits| limits.split(',').filter_map(reset).max());
+    seconds.or_else(|| header(response, "retry-after")?.parse().ok()).map(Duration::from_secs)
 }
 
 /// An address up to its path, or nothing if it is not valid.

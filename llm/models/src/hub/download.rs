@@ -11,15 +11,20 @@ use super::cache::{Cache, create_parent, is_complete};
 use super::client::{Client, RemoteFile};
 use super::error::Fault;
 use super::name::is_digest;
+use crate::preflight;
 
 const CHUNK_BYTES: usize = 1 << 18;
+/// How much of a GGUF file is first searched for its header. Each further look takes twice as much.
+const FIRST_LOOK_BYTES: u64 = 1 << 16;
 
-/// Makes sure that the snapshot of `commit` holds `file`.
+/// Makes sure that the snapshot of `commit` holds `file`. With `checks_header`, the download stops as soon as its
+/// start shows a model that cannot run.
 pub(super) fn ensure(
     client: &Client,
     cache: &Cache,
     commit: &str,
     file: &RemoteFile,
+    checks_header: bool,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<(), Fault> {
     let is_there = || is_complete(&cache.snapshot(commit).join(&file.path), file);
@@ -36,9 +41,10 @@ pub(super) fn ensure(
         return Ok(());
     }
     if !is_complete(&blob, file) {
-        let aside = blob.with_extension("incomplete");
+        let aside = cache.partial(file);
         let partial = Partial::open(aside.clone()).map_err(Fault::disk(&aside))?;
-        Download { client, commit, file, partial, progress }.run()?;
+        let next_look = checks_header.then_some(FIRST_LOOK_BYTES);
+        Download { client, commit, file, partial, next_look, progress }.run()?;
         fs::rename(&aside, &blob).map_err(Fault::disk(&blob))?;
     }
     cache.link(commit, file)
@@ -74,6 +80,21 @@ impl Partial {
         self.file.write_all(bytes).map_err(Fault::disk(&self.path))
     }
 
+    /// Judges the model once its header has arrived, and discards the bytes of one that cannot run.
+    fn check_header(&mut self, name: &str, next_look: &mut Option<u64>) -> Result<(), Fault> {
+        while let Some(len) = next_look.filter(|&len| len <= self.len) {
+            let mut start = Vec::new();
+            File::open(&self.path)
+                .and_then(|file| file.take(len).read_to_end(&mut start))
+                .map_err(Fault::disk(&self.path))?;
+            match preflight::check_header(name, &start) {
+                Ok(has_passed) => *next_look = (!has_passed).then_some(2 * len),
+                Err(error) => return self.clear().and(Err(Fault::Unrunnable(error.to_string()))),
+            }
+        }
+        Ok(())
+    }
+
     fn clear(&mut self) -> Result<(), Fault> {
         (self.len, self.hasher) = (0, Sha256::new());
         self.file.set_len(0).and_then(|()| self.file.rewind()).map_err(Fault::disk(&self.path))
@@ -85,6 +106,8 @@ struct Download<'a> {
     commit: &'a str,
     file: &'a RemoteFile,
     partial: Partial,
+    /// The length at which to look for the header, until it has passed.
+    next_look: Option<u64>,
     progress: &'a mut dyn FnMut(Progress),
 }
 
@@ -93,7 +116,7 @@ impl Download<'_> {
         let resumed = self.partial.len > 0;
         match self.complete() {
             // What an earlier run left may be the cause.
-            Err(Fault::Corrupt { .. }) if resumed => self.complete(),
+            Err(Fault::Corrupt { .. } | Fault::Unrunnable(_)) if resumed => self.complete(),
             result => result,
         }?;
         self.partial.file.sync_all().map_err(Fault::disk(&self.partial.path))
@@ -124,7 +147,7 @@ impl Download<'_> {
 
     /// Makes one request, and succeeds if at least the whole size is then on disk.
     fn fetch_rest(&mut self) -> Result<(), Fault> {
-        let Self { client, commit, file, partial, progress } = self;
+        let Self { client, commit, file, partial, next_look, progress } = self;
         if partial.len >= file.size {
             return Ok(());
         }
@@ -147,6 +170,7 @@ impl Download<'_> {
                 }
                 len => partial.append(&chunk[..len])?,
             }
+            partial.check_header(&file.path, next_look)?;
         }
     }
 }

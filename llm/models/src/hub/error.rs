@@ -24,8 +24,10 @@ pub(super) enum Fault {
     NoCache,
     #[error("in offline mode (HF_HUB_OFFLINE or an option) only the cache was searched: {0}")]
     Offline(Box<Fault>),
-    #[error("the model is not there, or not all of it")]
+    #[error("the model is not there")]
     NotCached,
+    #[error("the model is there, but not all of it: {0} is missing")]
+    PartlyCached(String),
     #[error("the hub has no such repository; if it is private, set HF_TOKEN")]
     NoRepository,
     #[error("the repository is gated: accept its terms at {0}, and set HF_TOKEN to that account's token")]
@@ -48,6 +50,11 @@ pub(super) enum Fault {
     Corrupt { file: String, cause: String },
     #[error("cannot write {}: {error}", path.display())]
     Disk { path: PathBuf, error: io::Error },
+    #[error("the download needs {} MiB, but the disk of {} has {} MiB free; make room, or set HF_HUB_CACHE", needed.div_ceil(1 << 20), path.display(), free >> 20)]
+    NoSpace { path: PathBuf, needed: u64, free: u64 },
+    /// Why the model would not run.
+    #[error("{0}; its weights were not downloaded")]
+    Unrunnable(String),
     #[error(transparent)]
     File(#[from] kvern_files::Error),
 }

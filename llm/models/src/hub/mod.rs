@@ -5,21 +5,16 @@ mod choose;
 mod client;
 mod download;
 mod error;
+mod fetch;
 mod name;
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use kvern_base::log;
-use kvern_files::Safetensors;
-
-use crate::import;
-use cache::Cache;
-use choose::{Choice, Wish};
-use client::{Client, Listing};
 use error::Fault;
 pub use error::LocateError;
+use fetch::{Purpose, fetch};
 use name::Name;
 
 /// How the user named a model.
@@ -93,7 +88,8 @@ impl Hub {
         }
     }
 
-    /// The local path of a model. Only the files that it needs and the cache lacks are downloaded.
+    /// The local path of a model. Only the files that it needs and the cache lacks are downloaded, and
+    /// no weights if its configuration or header shows that it cannot run.
     ///
     /// ```no_run
     /// use kvern_models::{Hub, Model, Source};
@@ -108,79 +104,37 @@ impl Hub {
         source: &Source,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<PathBuf, LocateError> {
+        self.locate_for(Purpose::Run, source, progress)
+    }
+
+    /// As [`locate`](Self::locate), whether or not the model can run.
+    pub fn locate_any(
+        &self,
+        source: &Source,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, LocateError> {
+        self.locate_for(Purpose::Inspect, source, progress)
+    }
+
+    fn locate_for(
+        &self,
+        purpose: Purpose,
+        source: &Source,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, LocateError> {
         match source {
             Source::Hub { name, file } => Name::parse(name)
                 .ok_or(Fault::BadName)
-                .and_then(|name| self.fetch(name, file.as_deref(), progress))
+                .and_then(|name| fetch(self, name, file.as_deref(), purpose, progress))
                 .map_err(|fault| fault.about(name)),
             // Opening it will explain any other trouble, such as a folder that may not be read.
             Source::PathOrName(path) if !matches!(path.try_exists(), Ok(false)) => Ok(path.clone()),
             Source::PathOrName(path) => Name::in_place_of(path)
                 .ok_or(Fault::NoSuchPath)
-                .and_then(|name| self.fetch(name, None, progress).map_err(Fault::after_looking_for_a_path))
+                .and_then(|name| {
+                    fetch(self, name, None, purpose, progress).map_err(Fault::after_looking_for_a_path)
+                })
                 .map_err(|fault| fault.about(path.display())),
-        }
-    }
-
-    fn fetch(
-        &self,
-        name: Name,
-        file: Option<&str>,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<PathBuf, Fault> {
-        let wish = Wish { tag: name.tag, file };
-        let cache = Cache::new(self.cache.as_ref().ok_or(Fault::NoCache)?, name.repository);
-        let cached = cache.current().ok_or(Fault::NotCached).and_then(|(snapshot, files)| {
-            gather(&snapshot, &files, wish, |file| {
-                files.iter().find(|have| *have == file).map(drop).ok_or(Fault::NotCached)
-            })
-        });
-        if self.offline {
-            return cached.map_err(|fault| Fault::Offline(Box::new(fault)));
-        }
-
-        let client = Client::new(self, name.repository);
-        // With a copy at hand, a hub that does not answer is not worth waiting for.
-        let listing = match (client.list(cached.is_err()), cached) {
-            (Ok(listing), _) => listing,
-            (Err(fault), Ok(path)) => {
-                log::warn!("using the cached copy of {}: {fault}", name.repository);
-                return Ok(path);
-            }
-            (Err(fault), Err(_)) => return Err(fault),
-        };
-        let Listing { commit, files } = &listing;
-        let names: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
-        let path = gather(&cache.snapshot(commit), &names, wish, |name| {
-            let file =
-                files.iter().find(|file| file.path == name).ok_or_else(|| Fault::Lacks(name.into()))?;
-            download::ensure(&client, &cache, commit, file, progress)
-        })?;
-        cache.make_current(&listing)?;
-        Ok(path)
-    }
-}
-
-/// Calls `provide` for each file that the model needs, and returns the path to open.
-fn gather(
-    snapshot: &Path,
-    files: &[String],
-    wish: Wish,
-    mut provide: impl FnMut(&str) -> Result<(), Fault>,
-) -> Result<PathBuf, Fault> {
-    match choose::choose(files, wish)? {
-        Choice::Gguf(shards) => {
-            shards.iter().try_for_each(|shard| provide(shard))?;
-            Ok(snapshot.join(&shards[0]))
-        }
-        Choice::Safetensors(first) => {
-            first.iter().try_for_each(|file| provide(file))?;
-            if first.contains(&import::INDEX) {
-                Safetensors::shard_names(snapshot.join(import::INDEX))?
-                    .iter()
-                    .try_for_each(|shard| provide(shard))?;
-            }
-            Ok(snapshot.to_owned())
         }
     }
 }

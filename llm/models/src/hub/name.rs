@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+/// What may come before a name, as in the commands that the hub shows for Ollama.
+const HOSTS: [&str; 4] = ["hf.co/", "huggingface.co/", "https://hf.co/", "https://huggingface.co/"];
+
 /// `owner/name[:TAG]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Name<'a> {
@@ -11,11 +14,12 @@ pub(super) struct Name<'a> {
 
 impl<'a> Name<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
+        let text = HOSTS.iter().find_map(|host| text.strip_prefix(host)).unwrap_or(text);
         let (repository, tag) = text.split_once(':').map_or((text, None), |(name, tag)| (name, Some(tag)));
         let (owner, name) = repository.split_once('/')?;
         // The hub forbids "--", which separates the two in the cache.
         let valid = is_word(owner) && is_word(name) && !repository.contains("--") && tag.is_none_or(is_word);
-        valid.then_some(Self { repository, tag })
+        valid.then_some(Self { repository, tag: tag.filter(|tag| !tag.eq_ignore_ascii_case("latest")) })
     }
 
     /// The name that an absent path spells, unless it was plainly meant as a file.

@@ -71,6 +71,19 @@ pub(super) fn import(
     Ok(importer.weights)
 }
 
+/// Refuses an unknown architecture, and any feature that kvern lacks. Other faults may be for want of weights.
+pub(super) fn check_config(folder: &Path, config: Json, vocabulary: &Metadata) -> Result<(), Fault> {
+    refuse_quantised(&config)?;
+    let (architecture, config) = recognise(config)?;
+    let (metadata, weights) = (&mut vocabulary.clone(), Weights::default());
+    let mut importer =
+        Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
+    match (architecture.import.keys)(&mut importer).and_then(|()| architecture.config(importer.metadata)) {
+        Err(fault @ Fault::Unsupported(_)) => Err(fault),
+        _ => Ok(()),
+    }
+}
+
 /// Finds the architecture, and the text model's configuration with its class's defaults.
 fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
     let name = match config.get::<Vec<String>>("architectures")?.and_then(|names| names.into_iter().next()) {

@@ -13,12 +13,13 @@ use std::path::Path;
 
 use kvern_files::{Metadata, Safetensors};
 
-use crate::error::Fault;
+use crate::checkpoint::files_of;
+use crate::error::{Fault, unsupported};
 use crate::weights::Weights;
 use crate::{Checkpoint, Error};
 pub(crate) use importer::{Importer, head_dim};
 pub(crate) use json::Json;
-pub(crate) use pooling::POOLING_FILES;
+pub(crate) use pooling::{POOLING_FILES, check_pooling_is_unsaid};
 pub(crate) use table::{Class, ImportTable, Row, plus_one, same};
 pub(crate) use tensor::Imported;
 pub(crate) use tokenizer::{ADDED_PIECES, PIECES, TEXT_FILES, TOKENIZER};
@@ -26,6 +27,8 @@ pub(crate) use tokenizer::{ADDED_PIECES, PIECES, TEXT_FILES, TOKENIZER};
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+/// With this file in a folder, transformers applies an adapter to the weights.
+pub(crate) const ADAPTER: &str = "adapter_config.json";
 const GENERATION: &str = "generation_config.json";
 
 /// A number in `generation_config.json`, and its name under `general.sampling`.
@@ -38,7 +41,7 @@ const SAMPLING: &[(&str, &str)] = &[
 
 pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
     if ![CONFIG, TOKENIZER, PIECES].iter().any(|name| path.join(name).exists()) {
-        return Err(lacks(path, CONFIG).at(path));
+        return Err(refuse_adapter(path).err().unwrap_or_else(|| lacks(path, CONFIG)).at(path));
     }
     let file = match (path.join(WEIGHTS), path.join(INDEX)) {
         (single, _) if single.exists() => Some(Safetensors::open(single)?),
@@ -52,7 +55,25 @@ pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
         Err(fault) => (Weights::new(file.iter().flat_map(Safetensors::tensors).cloned()), Some(fault)),
     };
     vocabulary.iter().for_each(|(key, value)| _ = metadata.insert(key, value.clone()));
-    Ok(Checkpoint { path: path.to_owned(), metadata, weights, model_fault, tokenizer_fault })
+    let files = files_of(file.iter().flat_map(Safetensors::tensors));
+    Ok(Checkpoint { path: path.to_owned(), files, metadata, weights, model_fault, tokenizer_fault })
+}
+
+/// Refuses what a folder's configuration and tokenizer show that kvern cannot run.
+pub(crate) fn check_without_weights(path: &Path) -> Result<(), Fault> {
+    refuse_adapter(path)?;
+    let mut vocabulary = Metadata::default();
+    let tokenizer = tokenizer::import(path, &mut vocabulary);
+    let config = Json::read(path, CONFIG)?.ok_or_else(|| lacks(path, CONFIG))?;
+    importer::check_config(path, config, &vocabulary)?;
+    tokenizer
+}
+
+fn refuse_adapter(path: &Path) -> Result<(), Fault> {
+    match path.join(ADAPTER).symlink_metadata() {
+        Ok(_) => unsupported!("a PEFT adapter that is not merged into its weights ({ADAPTER})"),
+        Err(_) => Ok(()),
+    }
 }
 
 fn import_model(
@@ -61,6 +82,7 @@ fn import_model(
     vocabulary: &Metadata,
     metadata: &mut Metadata,
 ) -> Result<Weights, Fault> {
+    refuse_adapter(path)?;
     let config = Json::read(path, CONFIG)?.ok_or_else(|| lacks(path, CONFIG))?;
     let weights =
         importer::import(path, config, file.ok_or_else(|| lacks(path, WEIGHTS))?, vocabulary, metadata)?;

@@ -1,9 +1,12 @@
 //! What sentence-transformers adds to a folder: the modules that follow the model.
 
+use std::path::Path;
+
 use super::json::read_text;
 use super::{Importer, Json};
 use crate::Pooling;
 use crate::error::{Fault, invalid, unsupported};
+use crate::snapshot::Snapshot;
 
 const MODULES: &str = "modules.json";
 const POOLING: &str = "1_Pooling/config.json";
@@ -18,6 +21,17 @@ const MODES: [(&str, &str, Option<Pooling>); 6] = [
     ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", None),
     ("weightedmean", "pooling_mode_weightedmean_tokens", None),
 ];
+
+/// transformers never fetches [`MODULES`], so its absence from the hub's cache says nothing.
+pub(crate) fn check_pooling_is_unsaid(folder: &Path) -> Result<(), Fault> {
+    match Snapshot::of(folder).filter(|_| !folder.join(MODULES).exists()) {
+        Some(snapshot) if snapshot.repository_has(MODULES) != Some(false) => invalid!(
+            "the cache lacks {MODULES}, in which the repository may say how the model pools; run it once by its \
+             hub name while online, or give --pooling"
+        ),
+        _ => Ok(()),
+    }
+}
 
 impl Importer<'_> {
     /// Writes how the model pools, unless its head has settled that.

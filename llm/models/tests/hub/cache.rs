@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{fs, thread};
 
 use kvern_models::Source;
+use serde_json::json;
 
 use crate::mock::{REPOSITORY, Response};
 use crate::{MODEL, Setup};
@@ -44,9 +45,10 @@ fn a_tag_or_a_file_brings_every_shard() {
 #[test]
 fn safetensors_bring_only_what_the_model_reads() {
     let (one, two) = ("one.safetensors", "two.safetensors");
-    let mut setup =
-        Setup::new(&["config.json", "consolidated.safetensors", one, "tokenizer.json", two, "x.bin"]);
-    let index = serde_json::json!({ "weight_map": { "a": one, "b": two, "c": one } });
+    let mut setup = Setup::safetensors(json!({}));
+    setup.mock.state().files.remove("model.safetensors");
+    ["consolidated.safetensors", one, two, "x.bin"].iter().for_each(|name| setup.publish(name, *name));
+    let index = json!({ "weight_map": { "a": one, "b": two, "c": one } });
     setup.mock.state().files.insert("model.safetensors.index.json".into(), index.to_string().into());
     let folder = setup.locate(REPOSITORY).unwrap();
     assert_eq!(
@@ -72,7 +74,7 @@ fn offline_uses_the_cache_alone() {
     setup.requests();
     setup.hub.offline = true;
     setup.assert_gets_model();
-    setup.assert_fails("owner/name:Q8_0", "choose one of m-Q4_K_M.gguf");
+    setup.assert_fails("owner/name:Q8_0", "m-Q8_0.gguf is missing");
     assert!(setup.requests().is_empty());
 }
 
@@ -132,4 +134,42 @@ fn a_path_never_reaches_the_hub() {
         assert_eq!(setup.locate(path).unwrap_err().to_string(), format!("{path}: no such file or folder"));
     }
     assert!(setup.requests().is_empty());
+}
+
+#[test]
+fn a_host_and_the_tag_latest_change_nothing() {
+    let mut setup = Setup::new(&["m-mxfp4.gguf", "mmproj-F16.gguf"]);
+    for offline in [false, true] {
+        setup.hub.offline = offline;
+        for name in ["hf.co/owner/name:latest", "https://huggingface.co/owner/name", "hf.co/owner/name:MXFP4"]
+        {
+            assert!(setup.locate(name).unwrap().ends_with("m-mxfp4.gguf"), "{name}");
+        }
+    }
+    assert_eq!(setup.downloads().len(), 1);
+}
+
+#[test]
+fn offline_never_takes_another_file_for_the_default() {
+    let mut setup = Setup::new(&[MODEL, "m-Q8_0.gguf"]);
+    setup.locate("owner/name:Q8_0").unwrap();
+    setup.hub.offline = true;
+    setup.assert_fails(REPOSITORY, "m-Q4_K_M.gguf is missing");
+    fs::remove_dir_all(setup.cache.path().join("models--owner--name/trees")).unwrap();
+    setup.assert_fails(REPOSITORY, "choose one of m-Q8_0.gguf");
+    setup.locate("owner/name:Q8_0").unwrap();
+}
+
+#[test]
+fn a_file_that_the_repository_has_and_the_cache_lacks_is_named() {
+    for name in ["modules.json", "generation_config.json", "tokenizer_config.json"] {
+        let mut setup = Setup::safetensors(json!({}));
+        setup.publish(name, "{}");
+        fs::remove_file(setup.locate(REPOSITORY).unwrap().join(name)).unwrap();
+        setup.hub.offline = true;
+        setup.assert_fails(REPOSITORY, &format!("{name} is missing"));
+
+        setup.hub.offline = false;
+        assert!(setup.locate(REPOSITORY).unwrap().join(name).exists());
+    }
 }

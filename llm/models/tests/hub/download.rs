@@ -1,6 +1,7 @@
 //! Downloads that break, resume or arrive wrong.
 
 use std::fs;
+use std::time::Instant;
 
 use kvern_models::Source;
 
@@ -189,4 +190,28 @@ fn a_failed_write_leaves_the_old_model_and_the_next_try_works() {
         setup.hub.offline = false;
         setup.assert_gets_model();
     }
+}
+
+#[test]
+fn a_spent_rate_limit_is_waited_out() {
+    for (limit, waits) in [(r#""api";r=0;t=1"#, true), (r#""api"; r=7; t=300"#, false), ("t=;;r", false)] {
+        let setup = Setup::new(&[MODEL]);
+        let mut busy = Some(Response::new(429, "").with("ratelimit", limit).with("retry-after", "0"));
+        setup.mock.tamper(move |_, response| busy.take().into_iter().for_each(|busy| *response = busy));
+        let started = Instant::now();
+        setup.assert_gets_model();
+        let expected = if waits { 2..60 } else { 0..60 };
+        assert!(expected.contains(&started.elapsed().as_secs()), "{limit}");
+    }
+}
+
+#[test]
+fn even_the_first_request_for_a_file_has_a_range() {
+    let setup = Setup::new(&[MODEL]);
+    setup.mock.tamper(|request, response| {
+        if request.stored_file().is_some() && request.range_start.is_none() {
+            *response = Response::new(400, "");
+        }
+    });
+    setup.assert_gets_model();
 }

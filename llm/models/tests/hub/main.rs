@@ -3,6 +3,7 @@
 mod cache;
 mod download;
 mod mock;
+mod preflight;
 mod refusals;
 
 use std::fs;

@@ -8,7 +8,7 @@ use crate::mock::{self, REPOSITORY, Response};
 use crate::{MODEL, Setup};
 
 impl Setup {
-    fn replace_in_listings(&self, from: String, to: &'static str) {
+    pub fn replace_in_listings(&self, from: String, to: &'static str) {
         self.mock.tamper(move |request, response| {
             if request.path.starts_with("/api/") {
                 response.body = String::from_utf8_lossy(&response.body).replace(&from, to).into();
@@ -31,8 +31,8 @@ fn a_missing_repository_may_be_a_mistyped_path() {
 
 #[test]
 fn a_missing_tag_lists_the_choices_and_downloads_nothing() {
-    let setup = Setup::new(&["m-F16.gguf", "m-Q8_0.gguf"]);
-    setup.assert_fails(REPOSITORY, "choose one of m-F16.gguf, m-Q8_0.gguf");
+    let setup = Setup::new(&["m-F16.gguf", "m-Q6_K.gguf"]);
+    setup.assert_fails(REPOSITORY, "choose one of m-F16.gguf, m-Q6_K.gguf");
     assert!(setup.downloads().is_empty());
 }
 

@@ -95,7 +95,7 @@ fn ollamas_gemma_3_is_refused_and_not_run_with_the_default_base() {
     let mut model = contents("gemma3");
     model.metadata.remove("gemma3.rope.freq_base");
     model.metadata.insert("gemma3.rope.global.freq_base", 1e6_f32);
-    assert_refused(open(&model), "Ollama's variant of the keys for RoPE (gemma3.rope.global.freq_base");
+    assert_refused(open(&model), "Ollama's variant of gemma3, as the key gemma3.rope.global.freq_base");
 }
 
 #[test]

@@ -152,3 +152,37 @@ fn a_huge_sentence_piece_file_is_refused_unread() {
     let tokenizer = kvern_models::Checkpoint::open(folder.path()).unwrap().into_tokenizer();
     assert_refused(tokenizer, "tokenizer.model is longer than 16 MiB");
 }
+
+#[test]
+fn an_adapter_is_refused_by_name_with_its_model_or_alone() {
+    for (folder, has_model) in [(Folder::new(&tiny()).write(), true), (tempfile::tempdir().unwrap(), false)] {
+        fs::write(folder.path().join("adapter_config.json"), r#"{"peft_type": "LORA"}"#).unwrap();
+        assert_refused(Model::open(&folder), "a PEFT adapter that is not merged");
+        assert_eq!(Checkpoint::open(&folder).and_then(Checkpoint::into_tokenizer).is_ok(), has_model);
+    }
+}
+
+#[test]
+fn a_snapshot_without_modules_json_is_trusted_only_if_the_repository_has_none() {
+    assert!(Folder::new(&tiny()).open().unwrap().check_pooling_is_unsaid().is_ok());
+    for (record, contents, is_known_absent) in [
+        ("refs/main", "", false),
+        (".no_exist/c0/modules.json", "", true),
+        (".no_exist/c1/modules.json", "", false),
+        ("trees/c0.json", r#"{"format_version": 1, "files": {"config.json": {"size": 1}}}"#, true),
+        ("trees/c0.json", r#"{"format_version": 1, "files": {"modules.json": {"size": 1}}}"#, false),
+        ("trees/c0.kvern.json", r#"["config.json"]"#, true),
+        ("trees/c0.kvern.json", r#"["config.js"#, false),
+    ] {
+        let cache = tempfile::tempdir().unwrap();
+        let [snapshot, record] =
+            ["snapshots/c0", record].map(|path| cache.path().join("models--a--b").join(path));
+        [&snapshot, &record].iter().for_each(|path| fs::create_dir_all(path.parent().unwrap()).unwrap());
+        fs::rename(Folder::new(&tiny()).write().keep(), &snapshot).unwrap();
+        fs::write(&record, contents).unwrap();
+        match Model::open(snapshot).unwrap().check_pooling_is_unsaid() {
+            outcome if is_known_absent => outcome.unwrap(),
+            outcome => assert_refused(outcome, "the cache lacks modules.json"),
+        }
+    }
+}

@@ -5,6 +5,9 @@ mod folder;
 mod gguf;
 mod import;
 mod mutations;
+mod ollama;
+#[cfg(unix)]
+mod overwriting;
 mod rope;
 
 use kvern_files::StoredTensor;

@@ -1,5 +1,6 @@
 //! Each kind of RoPE scaling, against the frequencies that transformers computes.
 
+use kvern_models::testing::Contents;
 use kvern_models::{Checkpoint, Model, RopeOverrides};
 use serde_json::{Value, json};
 
@@ -98,4 +99,21 @@ fn overrides_replace_the_settings_of_the_model() {
         checkpoint.override_rope(&overrides);
         assert_matches(&logits(Model::new(checkpoint)), expected);
     }
+}
+
+#[test]
+fn yarn_attn_factor_counts_only_where_it_is_known_to_be_transformers_setting() {
+    let converted = |truncate: Option<bool>| {
+        logits(edited(|Contents { metadata, .. }| {
+            metadata.insert("llama.rope.scaling.type", "yarn");
+            metadata.insert("llama.rope.scaling.factor", 4_f32);
+            metadata.insert("llama.rope.scaling.original_context_length", 256_u32);
+            metadata.insert("llama.rope.scaling.yarn_attn_factor", 0.878_f32);
+            if let Some(truncate) = truncate {
+                metadata.insert("llama.rope.scaling.yarn_truncate", truncate);
+            }
+        }))
+    };
+    assert_matches(&converted(None), YARN_4_FROM_256);
+    assert!(distance(&converted(Some(true)), &spelled_out((YARN_4_FROM_256.0, 0.878))) < 0.005);
 }

@@ -36,6 +36,15 @@ impl Gguf {
         shards::complete(path, Self::open_one(path)?)
     }
 
+    /// The keys, and the tensors without their data, from the `start` of a file that errors call `path`.
+    /// `None` means that they go on past it.
+    pub fn read_header(path: &Path, start: &[u8]) -> Result<Option<(Metadata, Vec<TensorEntry>)>, Error> {
+        match parse::parse_header(start) {
+            Err(Fault::Truncated { .. }) => Ok(None),
+            header => header.map(Some).map_err(|fault| fault.at(path)),
+        }
+    }
+
     fn open_one(path: &Path) -> Result<Self, Error> {
         let bytes = Bytes::map(path).map_err(Fault::Io);
         bytes.and_then(|bytes| parse::parse(&bytes)).map_err(|fault| fault.at(path))

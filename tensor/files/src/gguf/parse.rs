@@ -20,7 +20,43 @@ struct Row {
     size: usize,
 }
 
+/// All that precedes the tensor data.
+struct Header {
+    version: u32,
+    metadata: Metadata,
+    rows: Vec<Row>,
+    alignment: usize,
+    len: usize,
+}
+
+impl Row {
+    fn with_data(self, data: Bytes) -> TensorEntry {
+        TensorEntry { name: self.name, type_name: self.kind.name.into(), shape: self.shape, data }
+    }
+}
+
 pub(super) fn parse(bytes: &Bytes) -> Result<Gguf, Fault> {
+    let Header { version, metadata, rows, alignment, len } = read_header(bytes)?;
+    let data_start = len.next_multiple_of(alignment);
+    check_layout(&rows, alignment, data_start, bytes.len())?;
+    bytes.slice(0..len).release();
+
+    let mut tensors = IndexMap::with_capacity(rows.len());
+    for row in rows {
+        let data = bytes.slice(data_start + row.offset..data_start + row.offset + row.size);
+        if let Some(twin) = tensors.insert(row.name.clone(), row.with_data(data)) {
+            return damaged!("duplicate tensor {}", twin.name.escape_debug());
+        }
+    }
+    Ok(Gguf { version, metadata, tensors })
+}
+
+pub(super) fn parse_header(start: &[u8]) -> Result<(Metadata, Vec<TensorEntry>), Fault> {
+    let Header { metadata, rows, .. } = read_header(start)?;
+    Ok((metadata, rows.into_iter().map(|row| row.with_data(Vec::new().into())).collect()))
+}
+
+fn read_header(bytes: &[u8]) -> Result<Header, Fault> {
     check_magic(bytes)?;
     let mut cursor = Cursor::new(bytes);
     cursor.take(MAGIC.len())?;
@@ -33,20 +69,8 @@ pub(super) fn parse(bytes: &Bytes) -> Result<Gguf, Fault> {
     let alignment = alignment(&metadata)?;
 
     cursor.part = "tensor table";
-    let rows = (0..tensor_count).map(|_| read_row(&mut cursor)).collect::<Result<Vec<_>, _>>()?;
-    let data_start = cursor.position.next_multiple_of(alignment);
-    check_layout(&rows, alignment, data_start, bytes.len())?;
-    bytes.slice(0..cursor.position).release();
-
-    let mut tensors = IndexMap::with_capacity(rows.len());
-    for Row { name, kind, shape, offset, size } in rows {
-        let data = bytes.slice(data_start + offset..data_start + offset + size);
-        let entry = TensorEntry { name: name.clone(), type_name: kind.name.into(), shape, data };
-        if let Some(twin) = tensors.insert(name, entry) {
-            return damaged!("duplicate tensor {}", twin.name.escape_debug());
-        }
-    }
-    Ok(Gguf { version, metadata, tensors })
+    let rows = (0..tensor_count).map(|_| read_row(&mut cursor)).collect::<Result<_, _>>()?;
+    Ok(Header { version, metadata, rows, alignment, len: cursor.position })
 }
 
 fn check_magic(bytes: &[u8]) -> Result<(), Fault> {

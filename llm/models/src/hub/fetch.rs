@@ -1,0 +1,140 @@
+//! Bringing one repository's model into the cache, or finding it there.
+
+use std::path::{Path, PathBuf};
+
+use kvern_base::log;
+use kvern_files::Safetensors;
+
+use super::cache::Cache;
+use super::choose::{Choice, DEFAULT_TAGS, Wish, choose};
+use super::client::{Client, Listing, RemoteFile};
+use super::error::Fault;
+use super::name::Name;
+use super::{Hub, Progress, download};
+use crate::import::{self, INDEX, WEIGHTS};
+use crate::snapshot::Snapshot;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// Only a model that can run is worth its download.
+    Run,
+    Inspect,
+}
+
+/// The path to open.
+pub(super) fn fetch(
+    hub: &Hub,
+    name: Name,
+    file: Option<&str>,
+    purpose: Purpose,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<PathBuf, Fault> {
+    let wish = Wish { tag: name.tag, file };
+    let cache = Cache::new(hub.cache.as_ref().ok_or(Fault::NoCache)?, name.repository);
+    let cached = find_cached(&cache, wish);
+    if hub.offline {
+        return cached.map_err(|fault| Fault::Offline(Box::new(fault)));
+    }
+
+    let client = Client::new(hub, name.repository);
+    // With a copy at hand, a hub that does not answer is not worth waiting for.
+    match (client.list(cached.is_err()), cached) {
+        (Ok(listing), _) => Update { client, cache, listing }.run(wish, purpose, progress),
+        (Err(fault), Ok(path)) => {
+            log::warn!("using the cached copy of {}: {fault}", name.repository);
+            Ok(path)
+        }
+        (Err(fault), Err(_)) => Err(fault),
+    }
+}
+
+/// Chooses among the repository's files where the cache has their list, so as to choose as the hub would.
+fn find_cached(cache: &Cache, wish: Wish) -> Result<PathBuf, Fault> {
+    let (snapshot, held) = cache.current().ok_or(Fault::NotCached)?;
+    let choice = match Snapshot::of(&snapshot).and_then(|snapshot| snapshot.listing()) {
+        Some(files) => choose(&files, wish)?,
+        None => match choose(&held, wish)? {
+            // A file that is alone in the cache need not be so in the repository.
+            Choice::Gguf(_) => choose(&held, Wish { tag: wish.tag.or(Some(DEFAULT_TAGS[0])), ..wish })?,
+            choice => choice,
+        },
+    };
+    let require = |file: &str| match held.iter().any(|have| have == file) {
+        true => Ok(()),
+        false => Err(Fault::PartlyCached(file.into())),
+    };
+    descriptions(&choice).try_for_each(require)?;
+    weights(&choice, &snapshot)?.iter().try_for_each(|file| require(file))?;
+    Ok(path_to_open(&choice, &snapshot))
+}
+
+struct Update<'a> {
+    client: Client<'a>,
+    cache: Cache,
+    listing: Listing,
+}
+
+impl Update<'_> {
+    /// Fetches the small files first, which may show that the weights are not worth fetching.
+    fn run(
+        &self,
+        wish: Wish,
+        purpose: Purpose,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, Fault> {
+        let Self { client, cache, listing: Listing { commit, files } } = self;
+        let names: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
+        let (choice, snapshot) = (choose(&names, wish)?, cache.snapshot(commit));
+        for name in descriptions(&choice) {
+            download::ensure(client, cache, commit, self.file(name)?, false, progress)?;
+        }
+
+        let weights = weights(&choice, &snapshot)?;
+        let weights = weights.iter().map(|name| self.file(name)).collect::<Result<Vec<_>, _>>()?;
+        let needed =
+            weights.iter().map(|file| cache.missing_bytes(commit, file)).fold(0, u64::saturating_add);
+        let (checks, is_gguf) = (purpose == Purpose::Run && needed > 0, matches!(choice, Choice::Gguf(_)));
+        if checks && !is_gguf {
+            import::check_without_weights(&snapshot).map_err(|fault| Fault::Unrunnable(fault.to_string()))?;
+        }
+        cache.check_space(needed)?;
+        for (index, file) in weights.into_iter().enumerate() {
+            download::ensure(client, cache, commit, file, checks && is_gguf && index == 0, progress)?;
+        }
+
+        Snapshot::of(&snapshot).inspect(|snapshot| snapshot.record_listing(&names));
+        cache.make_current(&self.listing)?;
+        Ok(path_to_open(&choice, &snapshot))
+    }
+
+    fn file(&self, name: &str) -> Result<&RemoteFile, Fault> {
+        self.listing.files.iter().find(|file| file.path == name).ok_or_else(|| Fault::Lacks(name.into()))
+    }
+}
+
+/// The files that hold no weights.
+fn descriptions(choice: &Choice) -> impl Iterator<Item = &'static str> {
+    let files = match choice {
+        Choice::Gguf(_) => &[][..],
+        Choice::Safetensors(files) => files,
+    };
+    files.iter().copied().filter(|&file| file != WEIGHTS)
+}
+
+/// The files that do. The snapshot must hold the others.
+fn weights(choice: &Choice, snapshot: &Path) -> Result<Vec<String>, Fault> {
+    Ok(match choice {
+        Choice::Gguf(shards) => shards.clone(),
+        Choice::Safetensors(files) if files.contains(&INDEX) => {
+            Safetensors::shard_names(snapshot.join(INDEX))?.into_iter().collect()
+        }
+        Choice::Safetensors(_) => vec![WEIGHTS.into()],
+    })
+}
+
+fn path_to_open(choice: &Choice, snapshot: &Path) -> PathBuf {
+    match choice {
+        Choice::Gguf(shards) => snapshot.join(&shards[0]),
+        Choice::Safetensors(_) => snapshot.to_owned(),
+    }
+}
