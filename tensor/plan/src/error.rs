@@ -19,6 +19,9 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// A file of weights was written to while it was in use.
+    #[error(transparent)]
+    File(#[from] kvern_files::Error),
     /// The counts or inputs of a run, or the name of an output, do not fit the graph.
     #[error("{0}")]
     Call(String),

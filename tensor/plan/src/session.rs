@@ -1,6 +1,8 @@
 //! The checked way to run a graph on any back end.
 
-use kvern_files::TensorSource;
+use std::sync::Arc;
+
+use kvern_files::{FileStamp, TensorSource};
 use kvern_graph::{Graph, StateKind, ValueId};
 use kvern_quant::DType;
 
@@ -13,6 +15,8 @@ pub struct Session {
     inputs: Vec<ValueId>,
     indices: IndexChecks,
     program: Box<dyn Program>,
+    /// Those that the program may still read weights from.
+    files: Vec<Arc<FileStamp>>,
     diagnostics: Diagnostics,
     /// The counts of the latest run.
     counts: Vec<usize>,
@@ -25,13 +29,14 @@ impl Session {
     pub fn new(backend: &dyn Backend, graph: Graph, weights: &dyn TensorSource) -> Result<Self, Error> {
         let graph = graph.pruned();
         let program = backend.load(&graph, weights)?;
-        Ok(Self::around(graph, program))
+        Ok(Self { files: weights.files().into(), ..Self::around(graph, program) })
     }
 
     pub(crate) fn around(graph: Graph, program: Box<dyn Program>) -> Self {
         let inputs: Vec<ValueId> = graph.inputs().collect();
         Self {
             program,
+            files: Vec::new(),
             indices: IndexChecks::new(&graph, &inputs),
             inputs,
             graph,
@@ -56,7 +61,11 @@ impl Session {
         self.check_sizes(counts, inputs).map_err(Error::Call)?;
         self.indices.check(&self.graph, counts, inputs).map_err(Error::Call)?;
         self.has_results = false;
+        // Before, since reading a shortened file ends the process. After, since a write may come during the run.
+        let check_files = || self.files.iter().try_for_each(|file| file.check());
+        check_files()?;
         self.program.submit(counts, inputs, &mut self.diagnostics)?;
+        check_files()?;
         counts.clone_into(&mut self.counts);
         self.has_results = true;
         Ok(())

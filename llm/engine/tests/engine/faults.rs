@@ -87,3 +87,29 @@ fn a_step_that_fails_leaves_its_sequence_as_it_was() {
         assert_eq!(after_failure, undisturbed, "{architecture}");
     }
 }
+
+#[test]
+fn a_file_that_is_written_over_is_named_and_one_that_is_replaced_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, other] = ["served.gguf", "other.gguf"].map(|name| folder.path().join(name));
+    let changes: [(&dyn Fn() -> std::io::Result<()>, bool); 3] = [
+        (&|| std::fs::rename(&other, &path), true),
+        (&|| std::fs::copy(&other, &path).map(drop), false),
+        (&|| std::fs::write(&path, "GGUF"), false),
+    ];
+    // Windows refuses to change a file that is mapped.
+    for (change, goes_on) in changes.into_iter().filter(|_| cfg!(unix)) {
+        crate::small("llama").contents().write(&path);
+        TinyModel { seed: 1, layers: 3, ..crate::small("llama") }.contents().write(&other);
+        let model = kvern_models::Model::open(&path).unwrap();
+        let mut engine = crate::on_cpu(&model, 1, &Options::default());
+        let sequence = engine.open().unwrap();
+        let before = engine.feed(sequence, &[5, 6]).unwrap().to_vec();
+        engine.truncate(sequence, 0);
+        change().unwrap();
+        match engine.feed(sequence, &[5, 6]) {
+            Ok(after) => assert!(goes_on && after == before),
+            Err(error) => assert!(!goes_on && error.to_string().contains("served.gguf"), "{error}"),
+        }
+    }
+}
