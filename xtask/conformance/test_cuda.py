@@ -10,12 +10,35 @@ import pytest
 import gpus
 import tiny
 from families import FAMILIES
-from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt, figure, kvern, perplexity, run, scoring, tool
+from programs import (
+    ENVIRONMENT,
+    KVERN,
+    ROOT,
+    Argument,
+    Record,
+    attempt,
+    figure,
+    kvern,
+    perplexity,
+    run,
+    scoring,
+    tool,
+)
 
 Setter = Callable[..., None]
 CUDA = ("--device", "cuda")
 # These reach each tuned kernel, and each way in which its warps and blocks meet.
-TUNED = ["Q4_K", "IQ3_S, 2", "linear F32, 2", "F16, 40 rows", "paged_attention F16,", "Q8_0, a window", "wide and", "whole keys", "causal"]
+TUNED = [
+    "Q4_K",
+    "IQ3_S, 2",
+    "linear F32, 2",
+    "F16, 40 rows",
+    "paged_attention F16,",
+    "Q8_0, a window",
+    "wide and",
+    "whole keys",
+    "causal",
+]
 # The simulator is slow, so CI gives it families that have most kinds of layer between them.
 SAMPLED_FAMILIES = {"gemma4-experts", "qwen35"}
 simulated = pytest.mark.skipif(gpus.IS_REAL, reason="it sets the simulator up")
@@ -75,7 +98,19 @@ def test_what_is_missing_is_named(simulator: Path, monkeypatch: pytest.MonkeyPat
 @pytest.mark.usefixtures("setting")
 def test_auto_takes_the_card(tiny_gguf: Path) -> None:
     assert "compute capability" in kvern("devices")
-    assert b"running on cuda" in run(KVERN, "run", tiny_gguf, "-p", "The", "-n", "1", "-v").stderr
+    messages = run(KVERN, "run", tiny_gguf, "-p", "The", "-n", "1").stderr
+    assert b"using cuda: " in messages
+    assert b"warning" not in messages
+
+
+@simulated
+def test_a_card_is_chosen_by_its_number(setting: Setter) -> None:
+    setting(SIMULATED_CARDS=2)
+    assert re.search("cuda0: Simulator.*; cuda1: Simulator", kvern("devices"))
+    for flags in (["--device", "CUDA1"], ["-mg", "1"]):
+        assert b"cuda runs on Simulator 1," in run(KVERN, "check", "--only", "iota", "-v", *flags).stderr
+    result = attempt(KVERN, "check", "--only", "iota", "--device", "cuda2")
+    assert b"there is no GPU 2, as the numbers here are 0 to 1" in result.stderr
 
 
 @pytest.mark.parametrize(("capability", "order"), [(90, 0), (90, 1), (75, 2)])
@@ -94,16 +129,29 @@ def test_every_case(capability: int, order: int, setting: Setter, record_propert
 @pytest.mark.usefixtures("setting")
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[] if name in SAMPLED_FAMILIES else [pytest.mark.exhaustive]) for name in FAMILIES],
+    [
+        pytest.param(name, marks=[] if name in SAMPLED_FAMILIES else [pytest.mark.exhaustive])
+        for name in FAMILIES
+    ],
 )
-def test_each_family_stays_close_to_its_widened_file(name: str, tmp_path: Path, record_property: Record) -> None:
+def test_each_family_stays_close_to_its_widened_file(
+    name: str, tmp_path: Path, record_property: Record
+) -> None:
     FAMILIES[name].write(tmp_path)
     floats, quantised, widened = (tmp_path / f"{stem}.gguf" for stem in ("floats", "quantised", "widened"))
     kvern("convert", tmp_path, floats, "--type", "f32")
     kvern("quantize", floats, quantised, "Q4_K_M")
     kvern("quantize", "--allow-requantize", quantised, widened, "F32")
     for batch in ("512", "3"):
-        flags: list[Argument] = [*scoring(quantised, 1)[:4], "-c", "96", "--chunks", "1", "--ubatch-size", batch]
+        flags: list[Argument] = [
+            *scoring(quantised, 1)[:4],
+            "-c",
+            "96",
+            "--chunks",
+            "1",
+            "--ubatch-size",
+            batch,
+        ]
         result = run(KVERN, "perplexity", *flags, "--reference", widened, *CUDA)
         assert b"warning" not in result.stderr
         divergence = figure("KLD:", result.stdout.decode())
@@ -125,7 +173,9 @@ def test_a_wrong_kernel_is_switched_off_for_good(tiny_gguf: Path, setting: Sette
 
 
 @simulated
-def test_a_decode_step_is_one_graph_and_reads_back_little(calls: Callable[..., list[str]], tmp_path: Path) -> None:
+def test_a_decode_step_is_one_graph_and_reads_back_little(
+    calls: Callable[..., list[str]], tmp_path: Path
+) -> None:
     model, layers, steps = tmp_path / "model.gguf", 3, 12
     tool("synth_gguf", "toy", "Q8_0", model, "--layers", str(layers), "--vocabulary", "8000")
     made = calls("run", model, "-p", "a b", "-n", str(steps), "--ignore-eos", "--seed", "1", *CUDA)
@@ -141,7 +191,21 @@ def test_a_decode_step_is_one_graph_and_reads_back_little(calls: Callable[..., l
 
 @simulated
 def test_cards_share_the_layers(tiny_gguf: Path, setting: Setter) -> None:
-    command: list[Argument] = [KVERN, "run", tiny_gguf, "-p", "The", "-n", "8", "--temp", "0", "-c", "32", "-v", *CUDA]
+    command: list[Argument] = [
+        KVERN,
+        "run",
+        tiny_gguf,
+        "-p",
+        "The",
+        "-n",
+        "8",
+        "--temp",
+        "0",
+        "-c",
+        "32",
+        "-v",
+        *CUDA,
+    ]
     setting(SIMULATED_CARDS=2)
     alone = run(*command)
     shared = run(*command, "-ts", "1,1")
@@ -156,7 +220,9 @@ def test_cards_share_the_layers(tiny_gguf: Path, setting: Setter) -> None:
 
 
 @simulated
-def test_the_host_s_weights_are_streamed_for_long_prompts(tiny_gguf: Path, calls: Callable[..., list[str]]) -> None:
+def test_the_host_s_weights_are_streamed_for_long_prompts(
+    tiny_gguf: Path, calls: Callable[..., list[str]]
+) -> None:
     def launches(tokens: int, *flags: str) -> Counter[str]:
         made = calls("bench", tiny_gguf, "-p", str(tokens), "-n", "0", "-r", "1", *CUDA, *flags)
         return Counter(call.split()[1] for call in made if call.startswith("cuLaunchKernelEx"))
@@ -172,7 +238,9 @@ def test_the_host_s_weights_are_streamed_for_long_prompts(tiny_gguf: Path, calls
 def test_a_full_card_gives_the_bytes_needed_and_free(tiny_gguf: Path, setting: Setter) -> None:
     setting(KVERN_GPU_MEMORY=1000)
     result = run(KVERN, "run", tiny_gguf, "-p", "The", "-n", "1", *CUDA)
-    assert re.search(rb"cannot get \d+ bytes for the weights .*: the device has 9\d\d bytes free", result.stderr)
+    assert re.search(
+        rb"cannot get \d+ bytes for the weights .*: the device has 9\d\d bytes free", result.stderr
+    )
 
 
 @pytest.mark.parametrize("tests", [["gpu_runs"], ["engine", "a_few_tokens"]], ids=["gpu_runs", "same_bits"])

@@ -1,4 +1,4 @@
-"""NVIDIA's compiler takes every kernel, and its machine code for the hot ones is what the design counts on."""
+"""NVIDIA's compiler takes every kernel, and its machine code for the hot ones is lean."""
 
 import math
 import re
@@ -18,9 +18,9 @@ from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt, run
 # Between them, these launch every kernel but those that differ only in an expression or a type.
 SAMPLE = [
     *("linear Q4_K, 40 rows, normed", "linear F16, 130 rows, long", "linear IQ2_XS, 26 rows, gated"),
-    *("expert_linear MXFP4, 29", "gather Q5_1, packed", "linear F32, 1×", "linear F32, 2 rows, gated", "im2col, sparse"),  # noqa: RUF001
+    *("expert_linear MXFP4, 29", "gather Q5_1, packed", "linear F32, 2 rows, gated", "matmul, strided"),
     *("F16, a soft cap", "Q4_0, a window", "F32, a prompt", "wide and added", "iota", "sigmoid, strided"),
-    *("softmax, strided", "causal_conv", "delta_rule"),
+    *("im2col, sparse", "softmax, strided", "causal_conv", "delta_rule"),
 ]
 CHECKSUM_BYTES = 8
 # A lane's share of the first operand of mma.m16n8k16.
@@ -50,8 +50,16 @@ def compiled(simulator: Path, cache: Path, capability: int, *command: Argument) 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "PYTHONPATH"):
             patch.delitem(ENVIRONMENT, name, raising=False)
-        settings = {"LD_LIBRARY_PATH": simulator / "cuda", "XDG_CACHE_HOME": cache, "CONDA_PREFIX": sys.prefix}
-        card = {"SIMULATED_CAPABILITY": capability, "SIMULATED_MULTIPROCESSORS": 132, "SIMULATED_MEMORY": 80 << 30}
+        settings = {
+            "LD_LIBRARY_PATH": simulator / "cuda",
+            "XDG_CACHE_HOME": cache,
+            "CONDA_PREFIX": sys.prefix,
+        }
+        card = {
+            "SIMULATED_CAPABILITY": capability,
+            "SIMULATED_MULTIPROCESSORS": 132,
+            "SIMULATED_MEMORY": 80 << 30,
+        }
         for name, value in (settings | card).items():
             patch.setitem(ENVIRONMENT, name, str(value))
         result = attempt(KVERN, *command, "--device", "cuda")
@@ -90,7 +98,9 @@ def write_hollow(mix: str, path: Path) -> None:
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 120])
-@pytest.mark.parametrize("cases", [SAMPLE, pytest.param([""], marks=pytest.mark.exhaustive)], ids=["sample", "all"])
+@pytest.mark.parametrize(
+    "cases", [SAMPLE, pytest.param([""], marks=pytest.mark.exhaustive)], ids=["sample", "all"]
+)
 def test_every_kernel_compiles(capability: int, cases: list[str], simulator: Path, tmp_path: Path) -> None:
     files = compiled(simulator, tmp_path, capability, "check", *(f"--only={text}" for text in cases))
     images = b"".join(file.read_bytes() for file in files)
@@ -108,9 +118,13 @@ def test_a_card_newer_than_the_compiler_gets_ptx(simulator: Path, tmp_path: Path
 
 
 @pytest.mark.parametrize("mix", ["Q4_K_M", "Q8_0"])
-def test_hopper_s_hot_kernels_are_lean(mix: str, simulator: Path, tmp_path: Path, record_property: Record) -> None:
+def test_hopper_s_hot_kernels_are_lean(
+    mix: str, simulator: Path, tmp_path: Path, record_property: Record
+) -> None:
     write_hollow(mix, tmp_path / "model.gguf")
-    kernels = list(disassembled(compiled(simulator, tmp_path, 90, "bench", tmp_path / "model.gguf", "-n", "0")))
+    kernels = list(
+        disassembled(compiled(simulator, tmp_path, 90, "bench", tmp_path / "model.gguf", "-n", "0"))
+    )
     matrix_instructions = {
         "matmul_decode": " HMMA",
         "matmul_prefill": " HGMMA",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import gpus
-from programs import ENVIRONMENT, KVERN, Record, kvern, run
+from programs import ENVIRONMENT, KVERN, Record, attempt, kvern, run
 
 SETTINGS = {
     "every feature": {},
@@ -49,3 +49,19 @@ def test_every_case(record_property: Record) -> None:
 def test_lavapipe_comes_with_a_warning() -> None:
     messages = run(KVERN, "check", "--device", "vulkan", "--only", "iota").stderr
     assert (b"only for tests" in messages) == ("llvmpipe" in kvern("devices"))
+
+
+@pytest.mark.parametrize("setting", ["every feature"], indirect=True)
+@pytest.mark.usefixtures("setting")
+def test_an_adapter_is_chosen_by_its_number(monkeypatch: pytest.MonkeyPatch) -> None:
+    def check(device: str) -> str:
+        result = attempt(KVERN, "check", "--device", device, "--only", "iota")
+        return (result.stdout + result.stderr).decode()
+
+    monkeypatch.setitem(ENVIRONMENT, "GGML_VK_VISIBLE_DEVICES", "0")
+    assert "cases on vulkan" in check("Vulkan0")
+    assert "there is no GPU 1" in check("vulkan1")
+    monkeypatch.setitem(ENVIRONMENT, "GGML_VK_VISIBLE_DEVICES", "0,0")
+    assert "cases on vulkan" in check("vulkan1")
+    monkeypatch.setitem(ENVIRONMENT, "GGML_VK_VISIBLE_DEVICES", "99")
+    assert 'GGML_VK_VISIBLE_DEVICES is "99"' in check("vulkan")

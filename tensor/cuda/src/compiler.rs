@@ -7,11 +7,11 @@ use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use kvern_base::log;
-use kvern_plan::Error;
+use kvern_plan::{Error, cache};
 
 use crate::nvrtc::{Compiled, Failure, Nvrtc};
 use crate::source::Module;
-use crate::{cache, libraries};
+use crate::{CACHE, libraries};
 
 const OLDEST: i32 = 12;
 /// The last is because a module uses only a part of the files that it shares with others.
@@ -47,7 +47,7 @@ impl Compiler {
             let target = format!("--gpu-architecture={target}");
             self.0.compile(&text, &[&OPTIONS[..], &[&target]].concat(), form)
         };
-        cache::kept((&text, &target, OPTIONS, self), || {
+        cache::kept(CACHE, (&text, &target, OPTIONS, self), || {
             log::debug!("compiling {} for compute capability {major}.{minor}", module.name());
             let compiled = match compile(&target, "CUBIN") {
                 Err(Failure::UnknownOption) => {

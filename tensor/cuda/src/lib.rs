@@ -16,7 +16,6 @@
 mod arguments;
 mod arrangement;
 mod backend;
-mod cache;
 mod compiler;
 mod driver;
 mod launch;
@@ -33,3 +32,6 @@ mod tuning;
 
 pub use backend::Cuda;
 pub use driver::Card;
+
+/// The folder of the user's cache that has compiled kernels, and the verdicts on them.
+const CACHE: &str = "cuda";

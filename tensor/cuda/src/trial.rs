@@ -8,11 +8,11 @@ use bytemuck::cast_slice;
 use fastrand::Rng;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Op, Slot, ValueId};
-use kvern_plan::{Error, Input};
+use kvern_plan::{Error, Input, cache};
 use kvern_quant::DType;
 
+use crate::CACHE;
 use crate::arrangement::Arrangement;
-use crate::cache;
 use crate::driver::Context;
 use crate::program::Loaded;
 use crate::source::Module;
@@ -44,7 +44,7 @@ pub fn first_failure(
                 continue;
             }
             let texts: Vec<_> = modules.iter().flatten().map(Module::text).collect();
-            let verdict = cache::kept((texts, &context.card, context.tuning), || {
+            let verdict = cache::kept(CACHE, (texts, &context.card, context.tuning), || {
                 let objection =
                     objection(context, &lowerer, &graph.part(step.nodes.clone()), &trials, weights)?;
                 Ok::<_, Error>(objection.unwrap_or_default().into_bytes())

@@ -7,6 +7,7 @@ use kvern_base::log;
 use kvern_cpu::{Ceilings, Cpu, InstructionSet};
 use kvern_plan::{Backend, Error, Placement, Split};
 
+use crate::vetting::Vetted;
 use crate::{gpu, host};
 
 /// What a user can ask to run on.
@@ -66,6 +67,10 @@ pub struct DeviceOptions {
     pub placement: Option<Placement>,
     /// The proportions in which GPUs share the weights. By default the first takes all, if they fit.
     pub shares: Vec<f64>,
+    /// The one GPU to use, by its place in [`list`].
+    pub number: Option<usize>,
+    /// Whether a GPU that `auto` has taken gets even the graphs that it is wrong for, as a check of it needs.
+    pub never_falls_back: bool,
 }
 
 impl DeviceOptions {
@@ -78,6 +83,14 @@ impl DeviceOptions {
     pub fn thread_count(&self) -> usize {
         self.threads.unwrap_or_else(host::cores)
     }
+}
+
+/// Some GPUs of one kind.
+pub(crate) struct Gpus {
+    pub devices: Vec<Box<dyn Backend>>,
+    /// These are the first one's.
+    pub description: String,
+    pub identity: String,
 }
 
 /// A kind of device, and whether it can be used.
@@ -114,28 +127,30 @@ pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Bac
         None => || host::free_memory() / 8 * 7,
     };
     let host = Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.packing_within(room));
-    let devices = match choice {
-        DeviceChoice::Auto => gpu::trusted(&*host),
-        DeviceChoice::Cpu => Vec::new(),
-        DeviceChoice::Cuda | DeviceChoice::Metal | DeviceChoice::Vulkan => gpu::open(choice)?,
+    let gpus = match choice {
+        DeviceChoice::Auto => gpu::trusted(&*host, options),
+        DeviceChoice::Cpu => None,
+        DeviceChoice::Cuda | DeviceChoice::Metal | DeviceChoice::Vulkan => Some(gpu::open(choice, options)?),
     };
-    let mut shares = options.shares.clone();
-    if shares.iter().skip(devices.len()).any(|&share| share > 0.0) {
-        log::warn!(
-            "ignoring -ts, as it has shares for {} GPUs and there are {}",
-            shares.len(),
-            devices.len()
-        );
-        shares.clear();
+    let shares = shares(&options.shares, gpus.as_ref().map_or(0, |gpus| gpus.devices.len()));
+    let Some(Gpus { devices, description, identity }) = gpus else { return Ok(host) };
+    let split = Split { devices, shares, host, placement: options.placement.clone() };
+    if choice == DeviceChoice::Auto {
+        log::info!("using {}: {description}", split.name());
     }
-    shares.truncate(devices.len());
-    // As in llama.cpp, shares that are all zero are none.
-    if shares.iter().all(|&share| share == 0.0) {
-        shares.clear();
-    }
-    Ok(if devices.is_empty() {
-        host
+    Ok(if choice == DeviceChoice::Auto && !options.never_falls_back {
+        Box::new(Vetted { split, identity })
     } else {
-        Box::new(Split { devices, shares, host, placement: options.placement.clone() })
+        Box::new(split)
     })
+}
+
+/// Those that so many GPUs can follow. As in llama.cpp, shares that are all zero are none.
+fn shares(wanted: &[f64], gpus: usize) -> Vec<f64> {
+    let len = wanted.iter().rposition(|&share| share > 0.0).map_or(0, |last| last + 1);
+    if len > gpus {
+        log::warn!("ignoring -ts, as it has shares for {len} GPUs and there are {gpus}");
+        return Vec::new();
+    }
+    wanted[..len].into()
 }

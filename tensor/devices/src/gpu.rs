@@ -5,69 +5,100 @@ use kvern_cuda::{Card, Cuda};
 use kvern_plan::{Backend, Error};
 use kvern_wgpu::{Adapter, Api, Gpu};
 
-use crate::DeviceChoice;
-use crate::conformance::self_check;
+use crate::choice::Gpus;
+use crate::vetting::{check_basics, check_speed};
+use crate::{DeviceChoice, DeviceOptions};
 
-type Devices = Vec<Box<dyn Backend>>;
-
+/// Each GPU of a kind, with its number if there are several.
 pub fn describe(choice: DeviceChoice) -> Result<String, Error> {
-    Ok(if choice == DeviceChoice::Cuda {
-        Vec::from_iter(usable(Card::all()?)?.iter().map(Card::description)).join("; ")
+    let mut each: Vec<_> = if choice == DeviceChoice::Cuda {
+        let cards = Card::all()?;
+        cards_in_use(&cards, None)?;
+        cards.iter().map(|card| card.as_ref().map_or_else(Error::to_string, Card::description)).collect()
     } else {
-        adapter(choice)?.description()
-    })
+        Adapter::all(api(choice))?.iter().map(Adapter::description).collect()
+    };
+    if each.len() > 1 {
+        each = each.iter().enumerate().map(|(number, text)| format!("{choice}{number}: {text}")).collect();
+    }
+    Ok(each.join("; "))
 }
 
-/// At least one.
-pub fn open(choice: DeviceChoice) -> Result<Devices, Error> {
+pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Gpus, Error> {
     let missing = |cause: Error| Error::Device(format!("cannot use {choice}: {cause}"));
     if choice == DeviceChoice::Cuda {
-        return Card::all().and_then(usable).map(on_cuda).map_err(missing);
+        return Card::all().and_then(|cards| on_cuda(&cards, options.number)).map_err(missing);
     }
-    let adapter = adapter(choice).map_err(missing)?;
+    let adapters = Adapter::all(api(choice)).map_err(missing)?;
+    let adapter = numbered(&adapters, options.number.unwrap_or(0)).map_err(missing)?;
     if adapter.description().starts_with("llvmpipe") {
         log::warn!(
             "lavapipe is only for tests: it cuts long loops short, which spoils very long steps and contexts"
         );
     }
-    Ok(vec![Box::new(Gpu::open(&adapter)?)])
+    on_wgpu(adapter)
 }
 
-/// NVIDIA's cards or else the system's GPU, if the first agrees with the CPU.
-pub fn trusted(cpu: &dyn Backend) -> Devices {
-    trusted_cards(cpu).unwrap_or_else(|| Vec::from_iter(trusted_adapter(cpu)))
+/// NVIDIA's cards, or else the system's GPU, if it passes its first checks.
+pub fn trusted(cpu: &dyn Backend, options: &DeviceOptions) -> Option<Gpus> {
+    trusted_cards(cpu, options).or_else(|| trusted_adapter(cpu, options))
 }
 
-fn trusted_cards(cpu: &dyn Backend) -> Option<Devices> {
+/// Their speed is not probed, since each card that has CUDA's tensor cores has memory of its own.
+fn trusted_cards(cpu: &dyn Backend, options: &DeviceOptions) -> Option<Gpus> {
     let cards = Card::all().inspect_err(|cause| log::debug!("cuda is not used: {cause}")).ok()?;
-    let checked = usable(cards).map(on_cuda).and_then(|cards| self_check(&*cards[0], cpu).map(|()| cards));
-    checked.inspect_err(|cause| log::warn!("cuda is not used: {cause}")).ok()
+    let check = |gpus: Gpus| check_basics(&gpus.identity, &*gpus.devices[0], cpu).map(|()| gpus);
+    on_cuda(&cards, options.number)
+        .and_then(check)
+        .inspect_err(|cause| log::warn!("cuda is not used: {cause}"))
+        .ok()
 }
 
-/// Those that can be used, or else why the first cannot.
-fn usable(mut cards: Vec<Result<Card, Error>>) -> Result<Vec<Card>, Error> {
-    if cards.iter().any(Result::is_ok) {
-        cards.retain(Result::is_ok);
-    }
-    cards.into_iter().collect()
-}
-
-fn on_cuda(cards: Vec<Card>) -> Devices {
-    cards.into_iter().map(|card| Box::new(Cuda::new(card)) as _).collect()
-}
-
-fn trusted_adapter(cpu: &dyn Backend) -> Option<Box<dyn Backend>> {
-    let adapter =
-        Adapter::best(Api::NATIVE).inspect_err(|cause| log::debug!("no GPU is used: {cause}")).ok()?;
-    if !adapter.is_hardware() {
-        log::debug!("no GPU is used: the only adapter is {}", adapter.description());
+fn trusted_adapter(cpu: &dyn Backend, options: &DeviceOptions) -> Option<Gpus> {
+    let mut adapters =
+        Adapter::all(Api::NATIVE).inspect_err(|cause| log::debug!("no GPU is used: {cause}")).ok()?;
+    if !adapters[0].is_hardware() {
+        log::debug!("no GPU is used: the only adapter is {}", adapters[0].description());
         return None;
     }
-    let checked = Gpu::open(&adapter).and_then(|gpu| self_check(&gpu, cpu).map(|()| gpu));
-    let refuse = |cause: &Error| log::warn!("using the CPU, and not {}: {cause}", adapter.description());
-    Some(Box::new(checked.inspect_err(refuse).ok()?))
+    adapters.retain(Adapter::is_hardware);
+    let check = |gpus: Gpus| {
+        check_basics(&gpus.identity, &*gpus.devices[0], cpu)?;
+        check_speed(&gpus.identity, options.thread_count(), &*gpus.devices[0], cpu).map(|()| gpus)
+    };
+    let checked = numbered(&adapters, options.number.unwrap_or(0)).and_then(on_wgpu).and_then(check);
+    checked.inspect_err(|cause| log::warn!("using the CPU, and not {}: {cause}", Api::NATIVE.name())).ok()
 }
 
-fn adapter(choice: DeviceChoice) -> Result<Adapter, Error> {
-    Adapter::best(if choice == DeviceChoice::Metal { Api::Metal } else { Api::Vulkan })
+fn numbered<T>(gpus: &[T], number: usize) -> Result<&T, Error> {
+    let missing = || format!("there is no GPU {number}, as the numbers here are 0 to {}", gpus.len() - 1);
+    gpus.get(number).ok_or_else(|| Error::Device(missing()))
+}
+
+/// The one with a number, or else all that can be used. If there is none, it says why the first cannot.
+fn cards_in_use(cards: &[Result<Card, Error>], number: Option<usize>) -> Result<Vec<Card>, Error> {
+    let wanted = number.map_or(Ok(cards), |number| numbered(cards, number).map(std::slice::from_ref))?;
+    match (Vec::from_iter(wanted.iter().flatten().cloned()), &wanted[0]) {
+        (usable, Err(cause)) if usable.is_empty() => Err(Error::Device(cause.to_string())),
+        (usable, _) => Ok(usable),
+    }
+}
+
+fn on_cuda(cards: &[Result<Card, Error>], number: Option<usize>) -> Result<Gpus, Error> {
+    let cards = cards_in_use(cards, number)?;
+    let (description, identity) = (cards[0].description(), cards[0].identity());
+    Ok(Gpus {
+        devices: cards.into_iter().map(|card| Box::new(Cuda::new(card)) as _).collect(),
+        description,
+        identity,
+    })
+}
+
+fn on_wgpu(adapter: &Adapter) -> Result<Gpus, Error> {
+    let (description, identity) = (adapter.description(), adapter.identity());
+    Ok(Gpus { devices: vec![Box::new(Gpu::open(adapter)?)], description, identity })
+}
+
+fn api(choice: DeviceChoice) -> Api {
+    if choice == DeviceChoice::Metal { Api::Metal } else { Api::Vulkan }
 }

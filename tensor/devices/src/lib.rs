@@ -17,6 +17,8 @@ pub mod conformance;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
 mod host;
+#[cfg_attr(not(feature = "gpu"), allow(dead_code, reason = "only a GPU is vetted"))]
+mod vetting;
 
 pub use choice::{Device, DeviceChoice, DeviceOptions, cpu_ceilings, list, open};
 pub use host::free_memory;

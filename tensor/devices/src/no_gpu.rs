@@ -2,18 +2,19 @@
 
 use kvern_plan::{Backend, Error};
 
-use crate::DeviceChoice;
+use crate::choice::Gpus;
+use crate::{DeviceChoice, DeviceOptions};
 
 pub fn describe(choice: DeviceChoice) -> Result<String, Error> {
     Err(missing(choice))
 }
 
-pub fn open(choice: DeviceChoice) -> Result<Vec<Box<dyn Backend>>, Error> {
+pub fn open(choice: DeviceChoice, _options: &DeviceOptions) -> Result<Gpus, Error> {
     Err(missing(choice))
 }
 
-pub fn trusted(_cpu: &dyn Backend) -> Vec<Box<dyn Backend>> {
-    Vec::new()
+pub fn trusted(_cpu: &dyn Backend, _options: &DeviceOptions) -> Option<Gpus> {
+    None
 }
 
 fn missing(choice: DeviceChoice) -> Error {

@@ -1,7 +1,7 @@
 //! The conformance suite, on every instruction set that this processor has.
 
 use kvern_cpu::{Cpu, InstructionSet};
-use kvern_devices::conformance::{cases, self_check};
+use kvern_devices::conformance::cases;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, ValueId};
 use kvern_plan::{Backend, Diagnostics, Error, Input, Program, Reference};
@@ -85,11 +85,4 @@ fn every_case_can_fail() {
         assert!(!case.check(&Faulty(|x| x * 1.0001)).unwrap().passed(), "{}", case.name());
     }
     assert!(!cases()[0].check(&Faulty(|_| f32::NAN)).unwrap().passed());
-}
-
-#[test]
-fn the_self_check_trusts_only_a_device_that_agrees_with_the_cpu() {
-    let cpu = Cpu::new(1, InstructionSet::chosen().unwrap()).unwrap();
-    self_check(&Reference, &cpu).unwrap();
-    assert!(self_check(&Faulty(|x| x * 1.0001), &cpu).unwrap_err().to_string().contains("is off by 1.0e-4"));
 }

@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+pub mod cache;
 mod diagnostics;
 mod error;
 mod growth;

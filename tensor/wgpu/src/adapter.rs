@@ -1,4 +1,6 @@
-//! Finds the adapter that an API offers.
+//! Finds the adapters that an API offers.
+
+use std::env;
 
 use kvern_base::log::Level;
 use kvern_plan::Error;
@@ -9,6 +11,8 @@ use crate::settings::Settings;
 
 /// Past this percentage of the memory that it offers, a driver would move buffers to the host's, silently.
 const MEMORY_BUDGET: u8 = 97;
+
+const VISIBLE: &str = "GGML_VK_VISIBLE_DEVICES";
 
 /// A way to reach a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +46,11 @@ pub struct Adapter {
 impl Adapter {
     /// The first discrete GPU, or else an integrated one, or else software.
     pub fn best(api: Api) -> Result<Self, Error> {
+        Ok(Self::all(api)?.remove(0))
+    }
+
+    /// At least one, in that order, or else those of them that `GGML_VK_VISIBLE_DEVICES` numbers.
+    pub fn all(api: Api) -> Result<Vec<Self>, Error> {
         let missing = |cause: &str| Error::Device(cause.into());
         let (backends, cause) = match (api, api == Api::NATIVE) {
             (Api::Metal, false) => return Err(missing("Metal exists only on Apple's systems")),
@@ -62,12 +71,35 @@ impl Adapter {
             },
             ..InstanceDescriptor::new_without_display_handle()
         });
-        let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+        let mut adapters = pollster::block_on(instance.enumerate_adapters(backends));
         // Drivers for hardware that is absent complain.
         messages::deliver(Level::Debug);
-        let best = adapters.into_iter().min_by_key(|adapter| preference(adapter.get_info().device_type));
-        let inner = best.ok_or_else(|| missing(cause))?;
-        Ok(Self { api, settings: Settings::of(&inner).map_err(Error::Device)?, inner })
+        adapters.sort_by_key(|adapter| preference(adapter.get_info().device_type));
+        if adapters.is_empty() {
+            return Err(missing(cause));
+        }
+        if let Ok(numbers) = env::var(VISIBLE) {
+            let numbered = |number: &str| adapters.get(number.parse::<usize>().ok()?).cloned();
+            let visible: Option<Vec<_>> =
+                numbers.split([',', ' ']).filter(|number| !number.is_empty()).map(numbered).collect();
+            let stray =
+                || format!("{VISIBLE} is {numbers:?}, and the GPUs here are 0 to {}", adapters.len() - 1);
+            adapters = visible.filter(|visible| !visible.is_empty()).ok_or_else(|| missing(&stray()))?;
+        }
+        let mut all: Vec<_> = adapters
+            .into_iter()
+            .map(|inner| Ok(Self { api, settings: Settings::of(&inner).map_err(Error::Device)?, inner }))
+            .collect();
+        if all.iter().any(Result::is_ok) {
+            all.retain(Result::is_ok);
+        }
+        all.into_iter().collect()
+    }
+
+    /// What tells it from other GPUs, and from itself with another driver.
+    pub fn identity(&self) -> String {
+        let info = self.inner.get_info();
+        format!("{}, device {:x}, {} {}", self.description(), info.device, info.driver, info.driver_info)
     }
 
     /// Whether it is a GPU. Software is far slower than the CPU's own kernels.

@@ -1,7 +1,7 @@
 //! `kvern check`: a device against the reference interpreter.
 
 use clap::Args;
-use kvern_devices::conformance;
+use kvern_devices::{DeviceOptions, conformance};
 
 use crate::flags::{DeviceFlags, ThreadsFlag};
 use crate::outcome::{Failure, Result, print};
@@ -24,7 +24,8 @@ pub struct Check {
 
 impl Check {
     pub fn run(&self) -> Result {
-        let backend = self.device.open(&self.threads.options())?;
+        let backend =
+            self.device.open(&DeviceOptions { never_falls_back: true, ..self.threads.options() })?;
         let mut cases = conformance::cases();
         cases.retain(|case| {
             self.only.iter().any(|text| case.name().to_lowercase().contains(&text.to_lowercase()))

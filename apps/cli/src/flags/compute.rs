@@ -21,7 +21,7 @@ pub struct DeviceFlags {
     /// auto, cpu, cuda, metal or vulkan [-dev]
     #[arg(long, alias = "dev", value_name = "D", value_parser = device, default_value = "auto")]
     #[arg(env = "LLAMA_ARG_DEVICE", hide_env = true)]
-    device: DeviceChoice,
+    device: (DeviceChoice, Option<usize>),
     /// The last layers to run on a GPU; by default, as many as fit [-ngl]
     #[arg(long, aliases = ["ngl", "n-gpu-layers"], value_name = "N", value_parser = gpu_layers)]
     #[arg(env = "LLAMA_ARG_N_GPU_LAYERS", hide_env = true)]
@@ -35,6 +35,9 @@ pub struct DeviceFlags {
     /// Share the layers among GPUs in proportions such as 3,1 [-ts]
     #[arg(long, alias = "ts", value_name = "LIST", value_parser = shares)]
     tensor_split: Option<Shares>,
+    /// The one GPU to use, by its number in `kvern devices` [-mg]
+    #[arg(long, alias = "mg", value_name = "N", hide = true)]
+    main_gpu: Option<usize>,
     /// Rules such as exps=CPU, of which kvern follows those that keep experts on the CPU [-ot]
     #[arg(long, alias = "ot", value_name = "RULE", hide = true)]
     override_tensor: Vec<String>,
@@ -52,14 +55,17 @@ impl DeviceFlags {
         let repack = (self.repack || self.no_repack).then_some(self.repack);
         let layers = self.gpu_layers.as_ref().and_then(|layers| layers.0);
         let placement = Some(Offload { layers, cpu_experts: self.cpu_experts() }.placement());
-        let device = if (self.device, layers) == (DeviceChoice::Auto, Some(0)) {
-            DeviceChoice::Cpu
-        } else {
-            self.device
+        let device = match (self.device.0, layers) {
+            (DeviceChoice::Auto, Some(0)) => DeviceChoice::Cpu,
+            (device, _) => device,
         };
+        // In llama.cpp, -mg does nothing once layers are shared out.
+        let number = self.device.1.or(self.main_gpu.filter(|_| self.tensor_split.is_none()));
         let shares = self.tensor_split.clone().unwrap_or_default();
-        let backend =
-            kvern_devices::open(device, &DeviceOptions { repack, placement, shares, ..options.clone() })?;
+        let backend = kvern_devices::open(
+            device,
+            &DeviceOptions { repack, placement, shares, number, ..options.clone() },
+        )?;
         log::debug!("running on {} with {} threads", backend.name(), options.thread_count());
         // `bench` opens a device for each number of threads.
         static WARNINGS: Once = Once::new();
@@ -106,8 +112,13 @@ fn shares(text: &str) -> std::result::Result<Shares, String> {
 }
 
 /// Also takes llama.cpp's `none` and numbered names such as `CUDA0`.
-fn device(text: &str) -> std::result::Result<DeviceChoice, String> {
-    if text == "none" { Ok(DeviceChoice::Cpu) } else { text.trim_end_matches(char::is_numeric).parse() }
+fn device(text: &str) -> std::result::Result<(DeviceChoice, Option<usize>), String> {
+    let kind = text.trim_end_matches(|character: char| character.is_ascii_digit());
+    let number = Some(&text[kind.len()..]).filter(|digits| !digits.is_empty()).map(str::parse).transpose();
+    Ok((
+        if kind == "none" { DeviceChoice::Cpu } else { kind.parse()? },
+        number.map_err(|_| "its number is too large")?,
+    ))
 }
 
 #[derive(Args)]

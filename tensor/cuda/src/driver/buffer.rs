@@ -45,8 +45,8 @@ impl Buffer {
         };
         let total = context.call("measure its memory", result::mem_get_info)?.1;
         let bytes = most.min(total).next_multiple_of(granule);
-        // SAFETY: the pointer is to an address.
         context.call("reserve addresses", || {
+            // SAFETY: the pointer is to an address.
             unsafe { sys::cuMemAddressReserve(&mut address, bytes, 0, 0, 0) }.result()
         })?;
         let reservation = Some(Reservation { bytes, granule, pieces: Vec::new() });

@@ -66,6 +66,16 @@ impl Card {
         })
     }
 
+    /// Whether a kernel may start before the one before it ends. Drivers record that in graphs from CUDA 12.3.
+    pub(super) fn can_overlap(&self) -> bool {
+        self.capability >= [9, 0] && self.driver >= 12_030
+    }
+
+    /// What tells it from other cards, and from itself with another driver.
+    pub fn identity(&self) -> String {
+        format!("{}, driver {}", self.description(), self.driver)
+    }
+
     /// Ordinary memory on this card.
     pub(super) fn memory_kind(&self) -> sys::CUmemAllocationProp {
         // SAFETY: zeros are the driver's defaults.

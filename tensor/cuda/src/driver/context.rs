@@ -15,6 +15,9 @@ use super::{Card, failure};
 use crate::source::Module;
 use crate::tuning::Tuning;
 
+/// A kernel must ask for more shared memory than this.
+const USUAL_SHARED_BYTES: usize = 48 << 10;
+
 /// A card's primary context.
 pub struct Context {
     pub card: Card,
@@ -30,7 +33,8 @@ pub struct Context {
 
 struct Loaded {
     handle: sys::CUmodule,
-    kernels: HashMap<String, sys::CUfunction>,
+    /// Each with the most shared memory that it has been allowed.
+    kernels: HashMap<String, (sys::CUfunction, usize)>,
 }
 
 // SAFETY: the driver is thread-safe, and each call first makes the context its thread's.
@@ -51,8 +55,8 @@ impl Context {
             const LEAST: sys::CUmemAllocationGranularity_flags =
                 sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
             let (kind, mut granule) = (context.card.memory_kind(), 0);
-            // SAFETY: the pointers are to what the driver expects.
             context.call("start", || {
+                // SAFETY: the pointers are to what the driver expects.
                 unsafe { sys::cuMemGetAllocationGranularity(&mut granule, &kind, LEAST) }.result()
             })?;
             context.granule = Some(granule);
@@ -111,28 +115,40 @@ impl Context {
         Ok(())
     }
 
-    /// A kernel, which lasts as long as the context.
-    pub(super) fn kernel(&self, module: &Module, name: &str) -> Result<sys::CUfunction, Error> {
-        if let Some(&kernel) = self.modules().get(module).and_then(|loaded| loaded.kernels.get(name)) {
+    /// A kernel that may have so much shared memory. It lasts as long as the context.
+    pub(super) fn kernel(
+        &self,
+        module: &Module,
+        name: &str,
+        shared_bytes: usize,
+    ) -> Result<sys::CUfunction, Error> {
+        let known = self.modules().get(module).and_then(|loaded| loaded.kernels.get(name).copied());
+        if let Some((kernel, _)) = known.filter(|&(_, allowed)| allowed >= shared_bytes) {
             return Ok(kernel);
         }
         self.load([module])?;
-        let handle = self.modules()[module].handle;
-        let settings = [
-            (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.shared_bytes),
-            (CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, self.tuning.carveout),
-        ];
-        // SAFETY: the module is loaded, and the kernel is its own.
-        let kernel = self.call(name, || unsafe {
-            let kernel = result::module::get_function(handle, CString::new(name).unwrap_or_default())?;
-            let mut settings = settings.into_iter().filter(|setting| setting.1 > 0);
-            settings.try_for_each(|(which, value)| {
-                sys::cuFuncSetAttribute(kernel, which, value as i32).result()
-            })?;
+        self.call(name, || {
+            let mut modules = self.modules();
+            let loaded = modules.get_mut(module).expect("modules stay loaded");
+            let allowed =
+                loaded.kernels.get(name).map_or(USUAL_SHARED_BYTES, |known| known.1).max(shared_bytes);
+            let settings = [
+                (allowed > USUAL_SHARED_BYTES)
+                    .then_some((CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, allowed)),
+                (self.tuning.carveout > 0)
+                    .then_some((CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, self.tuning.carveout)),
+            ];
+            // SAFETY: the module is loaded.
+            let kernel = unsafe {
+                result::module::get_function(loaded.handle, CString::new(name).unwrap_or_default())
+            }?;
+            for (which, value) in settings.into_iter().flatten() {
+                // SAFETY: the kernel is that module's.
+                unsafe { sys::cuFuncSetAttribute(kernel, which, value as i32) }.result()?;
+            }
+            loaded.kernels.insert(name.into(), (kernel, allowed));
             Ok(kernel)
-        })?;
-        self.modules().get_mut(module).expect("modules stay loaded").kernels.insert(name.into(), kernel);
-        Ok(kernel)
+        })
     }
 
     fn modules(&self) -> MutexGuard<'_, HashMap<Module, Loaded>> {

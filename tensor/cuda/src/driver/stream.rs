@@ -47,8 +47,8 @@ impl Stream {
             return Ok(());
         }
         let context = &self.context;
-        let kernel = context.kernel(&launch.module, &launch.name)?;
-        let overlaps = launch.waits_itself && context.card.capability >= [9, 0] && context.tuning.overlap > 0;
+        let kernel = context.kernel(&launch.module, &launch.name, launch.shared_bytes)?;
+        let overlaps = launch.waits_itself && context.card.can_overlap() && context.tuning.overlap > 0;
         // SAFETY: zeros are a valid attribute.
         let mut overlap: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
         overlap.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -13,31 +13,10 @@ use kvern_plan::{Backend, Error, Reference};
 pub use cases::cases;
 use sample::Sample;
 
-/// The few cases that reach the kernels of most models.
-const QUICK: [&str; 10] = [
-    "gather Q4_K",
-    "linear Q8_0, 1×1056×77",
-    "linear F16, 3×613×16",
-    "linear Q4_K, 2 rows, shared",
-    "linear Q4_K, 26 rows, shared",
-    "rms_norm, in place",
-    "rope, halves",
-    "glu, silu",
-    "paged_attention F16, a prompt",
-    "paged_attention F16, decoding",
-];
-
-/// Fails unless a device agrees with the CPU on a few cases.
-pub fn self_check(device: &dyn Backend, cpu: &dyn Backend) -> Result<(), Error> {
-    let cases = cases();
-    for name in QUICK {
-        let case = cases.iter().find(|case| case.name == name).expect("each quick case exists");
-        let outcome = Outcome::of(&case.result(device)?, &case.result(cpu)?, device.rounding(&case.graph()?));
-        if !outcome.passed() {
-            return Err(Error::Device(format!("its result for {name:?} is off by {:.1e}", outcome.error)));
-        }
-    }
-    Ok(())
+/// Compares a device with the CPU, which is far quicker than the reference, on the case that has a name.
+pub(crate) fn agrees(name: &str, device: &dyn Backend, cpu: &dyn Backend) -> Result<Outcome, Error> {
+    let case = cases().into_iter().find(|case| case.name == name).expect("the case exists");
+    Ok(Outcome::of(&case.result(device)?, &case.result(cpu)?, device.rounding(&case.graph()?)))
 }
 
 /// One op, type and size to check.

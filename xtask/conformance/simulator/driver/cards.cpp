@@ -36,7 +36,7 @@ Result cuDriverGetVersion(int* version) { return *version = setting("SIMULATED_D
 Result cuGetErrorString() { return INVALID_VALUE; }
 Result cuDeviceGetCount(int* count) { return *count = card_count(), SUCCESS; }
 Result cuDeviceGet(int* card, int ordinal) { return *card = ordinal, is_card(ordinal) ? SUCCESS : INVALID_DEVICE; }
-Result cuDeviceGetName(char* name, int len) { return snprintf(name, len, "Simulator"), SUCCESS; }
+Result cuDeviceGetName(char* name, int len, int card) { return snprintf(name, len, "Simulator %d", card), SUCCESS; }
 Result cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = memory_size(), SUCCESS; }
 Result cuDevicePrimaryCtxRelease_v2() { return SUCCESS; }
 Result cuCtxSetCurrent(Context* handle) { return context = handle, SUCCESS; }

@@ -1,4 +1,4 @@
-//! Keeps compiled kernels, and the verdicts on them, on disk. A file that cannot be read or written only costs time.
+//! Keeps compiled kernels, and verdicts on devices, on disk. A file that cannot be read or written only costs time.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -8,15 +8,19 @@ use std::{env, fs, io};
 use kvern_base::log;
 use kvern_files::replace_file;
 
-fn folder() -> Option<PathBuf> {
+fn root() -> Option<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("kvern/cuda"))
+    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("kvern"))
 }
 
-/// What was kept under `key`, or else what `make` gives.
-pub fn kept<E>(key: impl Hash, make: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
-    match folder() {
-        Some(folder) => kept_in(&folder, key, make),
+/// What was kept in a folder of the user's cache under `key`, or else what `make` gives.
+pub fn kept<E>(
+    folder: &str,
+    key: impl Hash,
+    make: impl FnOnce() -> Result<Vec<u8>, E>,
+) -> Result<Vec<u8>, E> {
+    match root() {
+        Some(root) => kept_in(&root.join(folder), key, make),
         None => make(),
     }
 }
@@ -41,7 +45,7 @@ fn kept_in<E>(
         replace_file(&path, |out| out.write_all(&summed)).map_err(io::Error::other)
     };
     if let Err(cause) = save() {
-        log::warn!("cannot keep the compiled kernels in {}: {cause}", folder.display());
+        log::warn!("cannot write to the cache in {}: {cause}", folder.display());
     }
     Ok(bytes)
 }
