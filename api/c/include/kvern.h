@@ -189,6 +189,12 @@ typedef struct {
   float bias;
 } kvern_logit_bias;
 
+// Takes a piece of an answer: `len` bytes and a NUL, which last for the call. Returning false cancels the rest.
+//
+// It is called on the caller's thread after each step of the model. A piece is empty while a long prompt is
+// read, while the model reasons, and while a character or a possible stop is incomplete.
+typedef bool (*kvern_text_callback)(const char *text, size_t len, void *user_data);
+
 // How an answer is sampled, and where it stops. Start from kvern_generate_options_init.
 //
 // Fields mean what they do for `kvern run`. Those from `max_tokens` to `repeat_penalty` start as -1, which
@@ -217,9 +223,14 @@ typedef struct {
   float frequency_penalty;
   const kvern_logit_bias *logit_biases;
   size_t logit_biases_len;
-  // Texts that end the answer and are left out of it.
+  // Texts that end the answer and are left out of it. They are not sought in reasoning.
   const char *const *stops;
   size_t stops_len;
+  // Takes the pieces of a chat's reasoning, which the answer's callback never gets, and the same `user_data`.
+  // It may be NULL.
+  kvern_text_callback reasoning_callback;
+  // Closes the model's reasoning after this many tokens. It starts as -1, which sets no limit.
+  int64_t reasoning_budget;
 } kvern_generate_options;
 
 // Who a message is from.
@@ -230,12 +241,6 @@ typedef struct {
   kvern_role role;
   const char *content;
 } kvern_message;
-
-// Takes a piece of an answer: `len` bytes and a NUL, which last for the call. Returning false cancels the rest.
-//
-// It is called on the caller's thread after each step of the model. A piece is empty while a long prompt is
-// read, and while a character or a possible stop is incomplete.
-typedef bool (*kvern_text_callback)(const char *text, size_t len, void *user_data);
 
 // Why an answer ended. Later versions may add reasons.
 typedef uint32_t kvern_finish;

@@ -65,7 +65,7 @@ unsafe impl Growing for kvern_outcome {
 /// Takes a piece of an answer: `len` bytes and a NUL, which last for the call. Returning false cancels the rest.
 ///
 /// It is called on the caller's thread after each step of the model. A piece is empty while a long prompt is
-/// read, and while a character or a possible stop is incomplete.
+/// read, while the model reasons, and while a character or a possible stop is incomplete.
 pub type kvern_text_callback =
     Option<unsafe extern "C" fn(text: *const c_char, len: usize, user_data: *mut c_void) -> bool>;
 
@@ -158,9 +158,16 @@ unsafe fn stream(
             let callback = given(callback, "callback")?;
             let size = (!outcome.is_null()).then(|| sized::size_in(outcome, "outcome")).transpose()?;
             let mut answer = start(model, &read_options(options)?)?;
-            for piece in &mut answer {
-                let piece = piece? + "\0";
-                if !callback(piece.as_ptr().cast(), piece.len() - 1, user_data) {
+            let reasoning_callback = sized::read(options, "options")?.reasoning_callback;
+            let send = |callback: unsafe extern "C" fn(_, _, _) -> bool, piece: &str| {
+                callback([piece, "\0"].concat().as_ptr().cast(), piece.len(), user_data)
+            };
+            let mut sent = 0;
+            while let Some(piece) = answer.next().transpose()? {
+                let thought = &answer.reasoning()[sent..];
+                sent += thought.len();
+                let listener = reasoning_callback.filter(|_| !thought.is_empty());
+                if !(listener.is_none_or(|listener| send(listener, thought)) && send(callback, &piece)) {
                     break;
                 }
             }

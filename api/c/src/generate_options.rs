@@ -5,6 +5,7 @@ use std::ptr;
 
 use kvern::GenerateOptions;
 
+use crate::generate::kvern_text_callback;
 use crate::pointers::{array, text};
 use crate::sized::{self, Growing};
 use crate::status::{Failure, Result, guard, kvern_status};
@@ -46,12 +47,17 @@ pub struct kvern_generate_options {
     pub frequency_penalty: f32,
     pub logit_biases: *const kvern_logit_bias,
     pub logit_biases_len: usize,
-    /// Texts that end the answer and are left out of it.
+    /// Texts that end the answer and are left out of it. They are not sought in reasoning.
     pub stops: *const *const c_char,
     pub stops_len: usize,
+    /// Takes the pieces of a chat's reasoning, which the answer's callback never gets, and the same `user_data`.
+    /// It may be NULL.
+    pub reasoning_callback: kvern_text_callback,
+    /// Closes the model's reasoning after this many tokens. It starts as -1, which sets no limit.
+    pub reasoning_budget: i64,
 }
 
-// SAFETY: it has only numbers and pointers, from its size to a `usize`.
+// SAFETY: it has only numbers and pointers, from its size to an `i64`.
 unsafe impl Growing for kvern_generate_options {
     const DEFAULT: Self = Self {
         size: 0,
@@ -69,6 +75,8 @@ unsafe impl Growing for kvern_generate_options {
         logit_biases_len: 0,
         stops: ptr::null(),
         stops_len: 0,
+        reasoning_callback: None,
+        reasoning_budget: -1,
     };
 }
 
@@ -94,6 +102,8 @@ pub unsafe fn read_options(options: *const kvern_generate_options) -> Result<Gen
     options = with(options, whole("max_tokens", given.max_tokens)?, GenerateOptions::max_tokens);
     options = with(options, (given.seed != -1).then_some(given.seed as u64), GenerateOptions::seed);
     options = with(options, switch("thinking", given.thinking)?, GenerateOptions::thinking);
+    let budget = whole("reasoning_budget", given.reasoning_budget)?;
+    options = with(options, budget, GenerateOptions::reasoning_budget);
     options = with(options, whole("top_k", given.top_k.into())?, GenerateOptions::top_k);
     options = with(options, real(given.top_p), GenerateOptions::top_p);
     options = with(options, real(given.min_p), GenerateOptions::min_p);

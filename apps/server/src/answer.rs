@@ -124,17 +124,20 @@ impl Answer {
                 choice.prompt_scores.extend(scores);
                 Vec::new()
             }
-            Event::Token { token, text, score } => {
+            Event::Token { token, parts, score } => {
                 choice.tokens.push(token);
                 choice.scores.extend(score);
-                match &mut choice.parser {
-                    Some(parser) => parser.push(&text),
-                    None => vec![Part::Text(text)],
-                }
+                let parse = |part| match (&mut choice.parser, part) {
+                    (Some(parser), Part::Text(text)) => parser.push(&text),
+                    (_, part) => vec![part],
+                };
+                parts.into_iter().flat_map(parse).collect()
             }
             Event::Finished { stats, stop } => {
                 (choice.stats, choice.stop) = (stats, stop);
-                choice.parser.as_mut().map(AnswerParser::finish).unwrap_or_default()
+                let is_cut = choice.ending() == Some(Ending::Length);
+                let end = if is_cut { AnswerParser::cut_short } else { AnswerParser::finish };
+                choice.parser.as_mut().map(end).unwrap_or_default()
             }
             Event::Failed(error) => return Err(error.into()),
         };

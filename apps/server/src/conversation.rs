@@ -11,8 +11,9 @@ use crate::{Error, Kind, Result};
 const MAX_TOOLS: usize = 1000;
 /// A name is repeated: a namespace's for each of its tools, and a tool's throughout a grammar.
 const MAX_NAME_BYTES: usize = 1024;
-/// About what a template writes around a message, a call or a tool.
-const MARKUP_BYTES: usize = 24;
+/// What llama.cpp and vLLM call the most tokens of reasoning.
+const BUDGET_FIELDS: &[&str] =
+    &["thinking_budget_tokens", "reasoning_budget_tokens", "thinking_token_budget"];
 
 pub struct Conversation {
     pub messages: Vec<Message>,
@@ -111,7 +112,9 @@ impl Conversation {
         let mut options = service.offer.chat.clone();
         options.variables.extend(fields.get_or_default::<Map<_, _>>("chat_template_kwargs")?);
         options.parallel_calls = fields.get("parallel_tool_calls")?.unwrap_or(true);
-        Ok(Self { messages: Vec::new(), options, unseen: None })
+        let mut conversation = Self { messages: Vec::new(), options, unseen: None };
+        conversation.read_budget(fields.take_any(BUDGET_FIELDS))?;
+        Ok(conversation)
     }
 
     pub fn push(&mut self, role: Role, content: Content) -> &mut Message {
@@ -180,6 +183,13 @@ impl Conversation {
         Ok(())
     }
 
+    /// Reads the most tokens of reasoning. With -1, the server's own setting holds.
+    pub fn read_budget(&mut self, field: Option<Field>) -> Result<()> {
+        let budget = field.map(|field| field.limit()).transpose()?.flatten();
+        self.options.reasoning_budget = budget.or(self.options.reasoning_budget);
+        Ok(())
+    }
+
     /// Has the model go on with the last message, if that is its own and makes no call.
     pub fn continue_last(&mut self) {
         let last = self.messages.last();
@@ -203,16 +213,7 @@ impl Conversation {
 
     /// About how much text the prompt will have.
     pub fn bytes(&self) -> usize {
-        let Self { messages, options, .. } = self;
-        let texts = messages.iter().map(|message| message.content.len() + message.reasoning.len());
-        let calls = messages.iter().flat_map(|message| &message.calls);
-        let calls = calls.map(|call| call.id.len() + call.name.len() + call.arguments.len());
-        let tools = options
-            .tools
-            .iter()
-            .map(|tool| tool.name.len() + tool.description.len() + tool.parameters.to_string().len());
-        let variables = options.variables.values().map(|value| value.to_string().len()).sum::<usize>();
-        texts.chain(calls).chain(tools).map(|bytes| bytes + MARKUP_BYTES).sum::<usize>() + variables
+        self.options.prompt_bytes(&self.messages)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
+use kvern_base::log;
 use kvern_engine::{Constraints, Grammar, Recipe, Sampling, check_length};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
@@ -56,6 +57,9 @@ pub struct Service {
 impl Service {
     pub fn new(offer: Offer, worker: &Worker, orders: mpsc::Sender<Order>, metrics: Arc<Metrics>) -> Self {
         let engine = worker.engine();
+        if worker.recipe().is_none() {
+            log::info!("{}", offer.template.describe_formats(offer.model.tokenizer()));
+        }
         Self {
             recipe: worker.recipe(),
             context: engine.context(),

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use kvern_text::{DecodeOptions, Decoder, StopFilter};
+use kvern_text::{DecodeOptions, Decoder, Part, StopFilter};
 
 use crate::drafts::Room;
 use crate::transcript::Transcript;
-use crate::{Engine, Error, Feed, Rows, Sampler, SequenceId, Stats};
+use crate::{Engine, Error, Feed, Parsing, Rows, Sampler, SequenceId, Stats};
 
 /// What to continue, and when to stop short of an end token.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,10 +18,12 @@ pub struct Request<'a> {
     pub settled: Option<usize>,
     /// The most tokens to generate. The context caps it.
     pub max_tokens: Option<usize>,
-    /// Strings that end the answer and are left out of it.
+    /// Strings that end the answer's content and are left out of it.
     pub stop: &'a [String],
     /// How tokens become text.
     pub decode: DecodeOptions,
+    /// In a chat, how the answer is taken apart.
+    pub parsing: Option<&'a Parsing>,
 }
 
 /// Where a prompt wants its checkpoint. That is before its last token, so that it can be answered again.
@@ -44,20 +46,32 @@ impl Generation {
     pub fn start(
         engine: &mut Engine,
         sequence: SequenceId,
-        Request { prompt, settled, max_tokens, stop, decode }: Request,
+        Request { prompt, settled, max_tokens, stop, decode, parsing }: Request,
     ) -> Result<Self, Error> {
         let cached = prompt.len() - engine.reuse_prefix(sequence, prompt)?.len();
         engine.checkpoint_at(sequence, checkpoint_len(prompt, settled));
         let (decoder, stop) = (Decoder::new(decode), StopFilter::new(stop));
-        let mut transcript = Transcript::new(prompt.to_vec(), max_tokens, engine.context(), decoder, stop);
+        let parsing = parsing.cloned().unwrap_or_default();
+        let mut transcript =
+            Transcript::new(prompt.to_vec(), max_tokens, engine.context(), decoder, stop, parsing);
         transcript.tokens.reserve(transcript.limit.0);
         transcript.stats.cached = cached;
         Ok(Self { sequence, transcript, fed: Vec::with_capacity(engine.chunk()) })
     }
 
-    /// Computes a chunk of the prompt, or one token and any drafted after it, and returns any text that has become certain.
-    /// `None` once the answer has ended.
+    /// As [`next_parts`](Self::next_parts), for a caller that wants only the content.
     pub fn advance(&mut self, engine: &mut Engine, sampler: &mut Sampler) -> Result<Option<String>, Error> {
+        let content = |part| if let Part::Text(text) = part { Some(text) } else { None };
+        Ok(self.next_parts(engine, sampler)?.map(|parts| parts.into_iter().filter_map(content).collect()))
+    }
+
+    /// Computes a chunk of the prompt, or one token and any drafted after it, and returns the parts that have become
+    /// certain. `None` once the answer has ended.
+    pub fn next_parts(
+        &mut self,
+        engine: &mut Engine,
+        sampler: &mut Sampler,
+    ) -> Result<Option<Vec<Part>>, Error> {
         if self.transcript.stats.finish.is_some() {
             return Ok(None);
         }
@@ -72,37 +86,42 @@ impl Generation {
         fed.extend(transcript.tokens[held..].iter().take(engine.chunk()));
         transcript.tokens.truncate(known);
 
-        let text = match self.step(engine, sampler, drafted) {
+        let parts = match self.step(engine, sampler, drafted) {
             // The fault may lie with a drafted token that would never have been chosen.
             Err(Error::NotFinite(_) | Error::CacheFull) if drafted > 0 => {
                 self.fed.truncate(1);
                 self.step(engine, sampler, 0)?
             }
-            text => text?,
+            parts => parts?,
         };
         let stats = &mut self.transcript.stats;
         let timing = if before.generated == 0 { &mut stats.prompt } else { &mut stats.decoding };
         timing.tokens += engine.tokens(self.sequence).len() - held;
         timing.time += started.elapsed();
-        Ok(Some(text))
+        Ok(Some(parts))
     }
 
-    fn step(&mut self, engine: &mut Engine, sampler: &mut Sampler, drafted: usize) -> Result<String, Error> {
+    fn step(
+        &mut self,
+        engine: &mut Engine,
+        sampler: &mut Sampler,
+        drafted: usize,
+    ) -> Result<Vec<Part>, Error> {
         let Self { sequence, ref mut transcript, fed: ref tokens } = *self;
         let is_last = engine.tokens(sequence).len() + tokens.len() >= transcript.tokens.len();
         let logits = if is_last { Rows::Drafted(drafted) } else { Rows::None };
-        let (mut text, mut outcome) = (String::new(), Ok(()));
+        let (mut parts, mut outcome) = (Vec::new(), Ok(()));
         engine.verify(&[Feed { sequence, tokens, logits }], |_, rows| {
             let standing;
             (standing, outcome) =
                 transcript.follow(&tokens[tokens.len() - drafted..], rows, |transcript, logits| {
-                    let token = sampler.sample_row(logits, &transcript.tokens)?;
-                    text += &transcript.accept(sampler.tokenizer(), token);
+                    let token = transcript.sample(sampler, logits)?;
+                    parts.extend(transcript.accept(sampler.tokenizer(), token));
                     Ok(())
                 });
             standing
         })?;
-        outcome.map(|()| text)
+        outcome.map(|()| parts)
     }
 
     /// The counts and times so far.

@@ -26,6 +26,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod budget;
 mod constraint;
 mod drafts;
 mod embed;
@@ -37,6 +38,7 @@ mod logits;
 mod offload;
 mod options;
 mod pages;
+mod parsing;
 mod replay;
 mod sampling;
 mod scheduler;
@@ -56,6 +58,7 @@ pub use logits::{Logits, Row};
 pub use offload::Offload;
 pub use options::Options;
 pub use pages::PageCounts;
+pub use parsing::Parsing;
 pub use replay::FirstFault;
 pub use sampling::{Dry, Penalties, Sampler, Sampling};
 pub use scheduler::{Event, Job, Listener, Load, Scheduler};

@@ -1,10 +1,14 @@
-//! A prompt and its answer so far: the tokens, their text, and whether the answer has ended.
+//! A prompt and its answer so far: the tokens, their parts, and whether the answer has ended.
 
 use std::time::Duration;
 
-use kvern_text::{Decoder, StopFilter, Tokenizer};
+use kvern_text::{AnswerReader, Decoder, Part, StopFilter, Tokenizer};
 
-use crate::{Error, Logits, Row};
+use crate::budget::ReasoningBudget;
+use crate::{Error, Logits, Parsing, Row, Sampler};
+
+/// Added to the logit of a token that must come next. No bias or penalty in a request outweighs it.
+const INSISTENCE: f32 = 1e12;
 
 /// Why an answer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +65,8 @@ pub(crate) struct Transcript {
     pub stats: Stats,
     /// The most tokens in the answer, and the reason.
     pub limit: (usize, Finish),
-    decoder: Decoder,
-    stop: StopFilter,
+    reader: AnswerReader,
+    budget: Option<ReasoningBudget>,
 }
 
 impl Transcript {
@@ -73,6 +77,7 @@ impl Transcript {
         context: usize,
         decoder: Decoder,
         stop: StopFilter,
+        parsing: Parsing,
     ) -> Self {
         let room = context - prompt.len();
         let limit = match max_tokens {
@@ -80,26 +85,38 @@ impl Transcript {
             _ => (room, Finish::ContextFull),
         };
         let stats = Stats { finish: (limit.0 == 0).then_some(limit.1), ..Stats::default() };
-        Self { tokens: prompt, stats, limit, decoder, stop }
+        Self { tokens: prompt, stats, limit, reader: parsing.reader(decoder, stop), budget: parsing.budget }
     }
 
-    /// Adds a token to the answer, and returns any text that has become certain.
-    pub fn accept(&mut self, tokenizer: &Tokenizer, token: u32) -> String {
+    /// Chooses the next token. One that closes reasoning goes through the sampler too, so that a grammar follows it.
+    pub fn sample(&mut self, sampler: &mut Sampler, logits: &mut Row) -> Result<u32, Error> {
+        let Some(due) = self.budget.as_mut().and_then(|budget| budget.due(&self.reader)) else {
+            return sampler.sample_row(logits, &self.tokens);
+        };
+        let mut logits = logits.whole()?.to_vec();
+        if let Some(logit) = logits.get_mut(due as usize) {
+            *logit += INSISTENCE;
+        }
+        sampler.sample(&logits, &self.tokens)
+    }
+
+    /// Adds a token to the answer, and returns the parts that have become certain.
+    pub fn accept(&mut self, tokenizer: &Tokenizer, token: u32) -> Vec<Part> {
         self.tokens.push(token);
         self.stats.generated += 1;
-        let (limit, reason) = self.limit;
-        let (mut text, finish) = if tokenizer.ends_generation(token) {
-            (String::new(), Some(Finish::EndToken))
-        } else {
-            let text = self.stop.push(&self.decoder.push(tokenizer, token));
-            (text, (self.stats.generated == limit).then_some(reason))
-        };
-        if finish.is_some() {
-            text += &self.stop.push(&self.decoder.finish());
-            text += &self.stop.finish();
+        if let Some(budget) = &mut self.budget {
+            budget.spend(token, &self.reader);
         }
+        let (limit, reason) = self.limit;
+        let (parts, finish) = if tokenizer.ends_generation(token) {
+            (self.reader.finish(), Some(Finish::EndToken))
+        } else if self.stats.generated == limit {
+            ([self.reader.push(tokenizer, token), self.reader.cut_short()].concat(), Some(reason))
+        } else {
+            (self.reader.push(tokenizer, token), None)
+        };
         self.stats.finish = self.stop_string().map(|_| Finish::StopString).or(finish);
-        text
+        parts
     }
 
     /// The most tokens that are worth drafting. A step gives one more than it accepts.
@@ -129,6 +146,6 @@ impl Transcript {
 
     /// The stop string that ended the answer.
     pub fn stop_string(&self) -> Option<&str> {
-        self.stop.stopped()
+        self.reader.stopped()
     }
 }

@@ -33,15 +33,24 @@ impl Decoder {
         Self { options, ..Self::default() }
     }
 
-    /// Writes these control tokens out, whatever the options say.
-    pub fn showing(self, controls: Vec<u32>) -> Self {
-        Self { shown: controls, ..self }
+    /// Also writes these control tokens out, whatever the options say.
+    pub fn showing(mut self, controls: Vec<u32>) -> Self {
+        self.shown.extend(controls);
+        self
+    }
+
+    pub(crate) fn shows(&self, control: u32) -> bool {
+        self.options.show_control || self.shown.contains(&control)
+    }
+
+    pub(crate) fn is_inside_character(&self) -> bool {
+        !self.pending.is_empty()
     }
 
     /// Takes the next token, and returns the text that it completes.
     pub fn push(&mut self, tokenizer: &Tokenizer, id: u32) -> String {
         let is_control = tokenizer.is_control(id);
-        if self.options.show_control || !is_control || self.shown.contains(&id) {
+        if !is_control || self.shows(id) {
             self.pending.extend(tokenizer.token_bytes(id));
         }
         if self.options.starts_text && !is_control && !self.pending.is_empty() {

@@ -34,7 +34,8 @@ mod stop;
 mod tokenizer;
 
 pub use answer::{
-    AnswerFormat, AnswerParser, ArgumentStyle, CallFormat, Part, ReasoningFormat, Spellings, Start, Tags,
+    AnswerFormat, AnswerParser, AnswerReader, ArgumentStyle, CallFormat, Part, ReasoningFormat, Spellings,
+    Start, Tags,
 };
 pub use chat::{ChatOptions, ChatPrompt, ChatTemplate, Message, Role, Tool, ToolCall, ToolChoice};
 pub use decode::{DecodeOptions, Decoder};

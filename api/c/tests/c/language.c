@@ -10,7 +10,7 @@ enum { END = 2, X = 3 + 'x' };
 static const kvern_message HELLO[] = {{KVERN_ROLE_SYSTEM, "a"}, {KVERN_ROLE_USER, "hi"}};
 
 static kvern_model *model;
-static char answer[1024];
+static char answer[1024], reasoning[1024];
 static kvern_outcome outcome = {.size = sizeof outcome};
 
 // Cancels once the answer has as many bytes as `limit` says, if it is given.
@@ -48,6 +48,33 @@ static void warnings_reach_only_the_callback(void) {
     kvern_log_set(NULL, NULL);
     load(2048);
     CHECK(warnings == 1);
+}
+
+static bool think(const char *text, size_t len, void *unused) {
+    (void)unused;
+    CHECK(len > 0 && text[len] == '\0');
+    strcat(reasoning, text);
+    return true;
+}
+
+static void reasoning_has_a_callback_and_a_budget(void) {
+    kvern_model_options loading;
+    OK(kvern_model_options_init(&loading, sizeof loading));
+    loading.chat_template = "{{ messages[-1].content }}<think>";
+    kvern_model_free(model);
+    OK(kvern_model_load("tiny.gguf", &loading, &model));
+
+    kvern_generate_options options;
+    OK(kvern_generate_options_init(&options, sizeof options));
+    options.logit_biases = &(kvern_logit_bias){X, 100};
+    options.logit_biases_len = 1;
+    options.max_tokens = 20;
+    OK(chat(&options, NULL));
+    CHECK(answer[0] == '\0');
+    options.reasoning_callback = think;
+    options.reasoning_budget = 3;
+    OK(chat(&options, NULL));
+    CHECK(strcmp(reasoning, "xxx") == 0 && answer[0] == 'x' && strspn(answer, "x") == strlen(answer));
 }
 
 static void text_and_tokens_convert(void) {
@@ -151,6 +178,7 @@ static void wrong_requests_are_refused(void) {
 int main(void) {
     REFUSED(kvern_model_load(NULL, NULL, &model), ARGUMENT, "source is NULL");
     REFUSED(kvern_model_load("absent.gguf", NULL, &model), KVERN_ERROR_FILE, "absent.gguf");
+    reasoning_has_a_callback_and_a_budget();
     warnings_reach_only_the_callback();
     load(64);
     text_and_tokens_convert();

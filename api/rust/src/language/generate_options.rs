@@ -17,6 +17,7 @@ pub struct GenerateOptions {
     pub(super) max_tokens: Option<usize>,
     pub(super) stop: Vec<String>,
     thinking: Option<bool>,
+    reasoning_budget: Option<usize>,
     seed: Option<u64>,
     temperature: Option<f32>,
     top_k: Option<usize>,
@@ -39,7 +40,7 @@ impl GenerateOptions {
         Self { max_tokens: Some(tokens), ..self }
     }
 
-    /// Adds a text that ends the answer and is left out of it.
+    /// Adds a text that ends the answer and is left out of it. It is not sought in reasoning.
     pub fn stop(mut self, text: impl Into<String>) -> Self {
         self.stop.push(text.into());
         self
@@ -48,6 +49,11 @@ impl GenerateOptions {
     /// Sets the chat template's `enable_thinking` switch.
     pub fn thinking(self, on: bool) -> Self {
         Self { thinking: Some(on), ..self }
+    }
+
+    /// Closes the model's reasoning after this many tokens, so that it answers.
+    pub fn reasoning_budget(self, tokens: usize) -> Self {
+        Self { reasoning_budget: Some(tokens), ..self }
     }
 
     /// Makes the choices repeatable.
@@ -98,7 +104,7 @@ impl GenerateOptions {
 
     pub(super) fn for_template(&self) -> ChatOptions {
         let variables = self.thinking.map(|on| ("enable_thinking".into(), on.into())).into_iter().collect();
-        ChatOptions { variables, ..ChatOptions::default() }
+        ChatOptions { variables, reasoning_budget: self.reasoning_budget, ..ChatOptions::default() }
     }
 
     /// `base`, with the settings that were given.

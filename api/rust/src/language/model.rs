@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::Path;
 
 use kvern_base::log;
-use kvern_engine::{Engine, Generation, Options, Request, Sampler, Sampling, SequenceId};
+use kvern_engine::{
+    Engine, Generation, Options, Parsing, Request, Sampler, Sampling, SequenceId, check_length,
+};
 use kvern_models::{Hub, Progress, Source};
 use kvern_text::{ChatPrompt, ChatTemplate, DecodeOptions, EncodeOptions};
 
@@ -141,20 +143,29 @@ impl Model {
         }
     }
 
-    /// Starts the model's next turn in a conversation.
+    /// Starts the model's next turn in a conversation. Its [reasoning](Answer::reasoning) is kept apart.
     pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Answer<'_>> {
-        let ChatPrompt { tokens, settled, .. } = self.chat_prompt(messages, options)?;
-        self.start(&tokens, Some(settled), options, DecodeOptions { show_control: false, starts_text: true })
+        let ChatPrompt { tokens, settled, format } = self.chat_prompt(messages, options)?;
+        let parsing = Parsing::new(&format, &options.for_template(), self.files.tokenizer());
+        let request = Request {
+            prompt: &tokens,
+            settled: Some(settled),
+            decode: DecodeOptions { show_control: false, starts_text: true },
+            parsing: Some(&parsing),
+            ..Request::default()
+        };
+        self.start(request, options)
     }
 
     /// Starts to continue a text, with no chat template.
     pub fn complete(&mut self, text: &str, options: &GenerateOptions) -> Result<Answer<'_>> {
+        check_length(text.len(), self.context()).map_err(engine_error)?;
         self.generate(&self.tokenize_prompt(text), options)
     }
 
     /// Starts to continue exactly these tokens.
     pub fn generate(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Answer<'_>> {
-        self.start(prompt, None, options, DecodeOptions::default())
+        self.start(Request { prompt, ..Request::default() }, options)
     }
 
     /// Records later answers in `profile`, or with `None` stops recording.
@@ -168,25 +179,21 @@ impl Model {
             return Err(Error::argument("the conversation has no messages"));
         }
         let messages: Vec<_> = messages.iter().map(Message::for_template).collect();
-        template.prompt(self.files.tokenizer(), &messages, &options.for_template()).map_err(Error::argument)
+        let options = options.for_template();
+        check_length(options.prompt_bytes(&messages), self.context()).map_err(engine_error)?;
+        template.prompt(self.files.tokenizer(), &messages, &options).map_err(Error::argument)
     }
 
-    fn start(
-        &mut self,
-        prompt: &[u32],
-        settled: Option<usize>,
-        options: &GenerateOptions,
-        decode: DecodeOptions,
-    ) -> Result<Answer<'_>> {
+    fn start(&mut self, request: Request, options: &GenerateOptions) -> Result<Answer<'_>> {
         let sampler = Sampler::new(options.over(&self.recommended)?, &self.files).map_err(engine_error)?;
-        let request =
-            Request { prompt, settled, max_tokens: options.max_tokens, stop: &options.stop, decode };
+        let request = Request { max_tokens: options.max_tokens, stop: &options.stop, ..request };
         let generation = Generation::start(&mut self.engine, self.sequence, request).map_err(engine_error)?;
         Ok(Answer {
             engine: &mut self.engine,
             sampler,
             generation,
-            prompt_tokens: prompt.len(),
+            prompt_tokens: request.prompt.len(),
+            reasoning: String::new(),
             failure: None,
         })
     }

@@ -147,3 +147,30 @@ fn a_model_saved_as_weights_keeps_its_keys() {
     weights.save(&path).unwrap();
     assert_eq!(Model::load(path).unwrap().tokenize("x"), [X]);
 }
+
+/// A model whose template opens reasoning.
+fn thinker() -> Model {
+    let template = "{{ messages[-1].content }}<think>";
+    load(&TinyModel::default().contents(), &ModelOptions::new().context(64).chat_template(template))
+}
+
+#[test]
+fn reasoning_is_kept_apart_and_has_a_budget() {
+    let (mut model, hi) = (thinker(), [Message::user("hi")]);
+    let only_x = GenerateOptions::new().logit_bias(X, 100.0).max_tokens(20).stop("xxx");
+    let mut answer = model.chat(&hi, &only_x).unwrap();
+    assert_eq!((&*answer.text().unwrap(), answer.reasoning()), ("", &*"x".repeat(20)));
+
+    let mut answer = model.chat(&hi, &only_x.reasoning_budget(5)).unwrap();
+    assert_eq!((&*answer.text().unwrap(), answer.reasoning()), ("", "xxxxx"));
+    assert_eq!(answer.finish(), Some(Finish::StopString));
+}
+
+#[test]
+fn a_text_that_is_far_too_long_is_not_tokenized() {
+    let (mut model, text, options) = (tiny(), "x".repeat(2 << 20), GenerateOptions::new());
+    let messages = [Message::user(&text)];
+    assert_refused(model.complete(&text, &options), ContextExceeded, "bytes");
+    assert_refused(model.chat(&messages, &options), ContextExceeded, "bytes");
+    assert_refused(model.tokenize_chat(&messages, &options), ContextExceeded, "bytes");
+}

@@ -36,12 +36,9 @@ impl TemplateFlags {
     }
 
     pub fn options(&self) -> ChatOptions {
-        let thinking = match (self.reasoning.as_deref(), self.reasoning_budget.as_deref()) {
-            (Some("off"), _) | (_, Some("0")) => Some(false),
-            (Some("on"), _) => Some(true),
-            _ => None,
-        };
+        let thinking = self.reasoning.as_deref().filter(|&mode| mode != "auto").map(|mode| mode == "on");
+        let reasoning_budget = self.reasoning_budget.as_ref().and_then(|tokens| tokens.parse().ok());
         let variables = self.chat_template_kwargs.clone().unwrap_or_default();
-        ChatOptions { variables, thinking, ..ChatOptions::default() }
+        ChatOptions { variables, thinking, reasoning_budget, ..ChatOptions::default() }
     }
 }

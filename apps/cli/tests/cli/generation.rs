@@ -102,3 +102,24 @@ fn penalties_and_biases_reach_the_sampler() {
         assert!(!answer(flags).contains("abab"), "{flags}");
     }
 }
+
+/// A model that reasons "Hm?" and answers "Yes.". Its template shows the reasoning of earlier turns.
+pub fn thinking() -> kvern_models::testing::Contents {
+    let template =
+        "{% for m in messages %}({{ m.reasoning_content }}){{ m.content }}|{% endfor %}<think>{{ '\\n' }}";
+    with_key(saying("Hm?</think>Yes."), "tokenizer.chat_template", template)
+}
+
+#[test]
+fn standard_output_has_the_answer_without_its_reasoning() {
+    let folder = Folder::with(&thinking());
+    let printed = folder.kvern("run M -p hi").succeeds();
+    assert!(printed.out == "Yes.\n" && !printed.err.contains("Hm?"), "{}{}", printed.out, printed.err);
+    assert_eq!(folder.kvern("run M -p hi -r m -r s").succeeds().out, "Ye\n");
+
+    let printed = folder.kvern("run M -p hi -n 6").succeeds();
+    assert!(printed.out == "\n" && printed.err.contains("ended in its reasoning"), "{}", printed.err);
+
+    let prompts = folder.kvern("run M -i -v").input("one\ntwo\n").succeeds().prompts();
+    assert_eq!(prompts[1], "()one|(Hm?)Yes.|()two|<think>\n");
+}

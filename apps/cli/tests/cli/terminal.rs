@@ -125,3 +125,13 @@ fn long_work_shows_a_progress_bar() {
         Terminal::start(&folder, "run owner/name -p hi", |command| command.envs(hub.variables()));
     terminal.shows("m-Q4_K_M.gguf [").shows("Yes.").exits();
 }
+
+#[test]
+fn a_terminal_shows_reasoning_dimmed() {
+    let folder = Folder::with(&crate::generation::thinking());
+    let file = std::fs::File::create(folder.path("answer")).unwrap();
+    Terminal::start(&folder, "run M -p hi", |command| command.env("TERM", "xterm").stdout(file))
+        .shows("\x1b[2mH\x1b[0m")
+        .exits();
+    assert_eq!(folder.read("answer"), b"Yes.\n");
+}

@@ -1,6 +1,8 @@
 //! The grammar of the calls in an answer, in one format.
 
-use kvern_text::{CallFormat, Tool};
+use std::collections::BTreeSet;
+
+use kvern_text::{ArgumentStyle, CallFormat, Tool};
 
 use super::Refusable;
 use super::arguments::Arguments;
@@ -32,7 +34,9 @@ impl<'a> Calls<'a> {
         // The other endings that hold no id are slips, which only the parser forgives.
         let with_id = format.after_arguments.iter().filter(|ending| ending.contains('*'));
         let endings: Vec<&str> = format.after_arguments.first().into_iter().chain(with_id).copied().collect();
-        let (opening, ending) = (lark.any_of(format.after_name), lark.any_of(&endings));
+        let has_own_ending = matches!(format.arguments, ArgumentStyle::Tagged(_));
+        let ending = if has_own_ending { String::new() } else { lark.any_of(&endings) };
+        let opening = lark.any_of(format.after_name);
         let written = tools.iter().zip(arguments.write(tools, format.arguments, lark)?);
         let tools: Vec<_> =
             written.map(|(tool, written)| (&*tool.name, format!("{written} {ending}"))).collect();
@@ -48,6 +52,14 @@ impl<'a> Calls<'a> {
         }
         later += &lark.terminal(GAP);
         Ok(Self { format, named: format!("{call} {later}"), tools, later })
+    }
+
+    /// The part of a terminal for a character that starts a name, be it of an offered tool or not.
+    pub fn name_start(&self) -> String {
+        let initials: BTreeSet<char> =
+            self.tools.iter().filter_map(|(name, _)| name.chars().next()).collect();
+        let initials = initials.iter().map(|initial| quoted(&initial.to_string()));
+        Vec::from_iter(initials.chain(["/[A-Za-z0-9_]/".into()])).join(" | ")
     }
 
     /// The part of a terminal for `first` and a tool's whole name, by which a call with no marker is known.

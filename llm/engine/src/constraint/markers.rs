@@ -44,6 +44,11 @@ impl Lark<'_> {
         self.spelled_after(&quoted(""), spelling)
     }
 
+    /// The control token that is spelled as `marker`. Text never matches one.
+    pub fn control(&self, marker: &str) -> Option<u32> {
+        self.vocabulary.marker(marker).filter(|&id| self.vocabulary.trie().token(id).is_empty())
+    }
+
     pub fn any_of(&mut self, spellings: &[&str]) -> String {
         let choices: Vec<String> = spellings.iter().map(|spelling| self.spelled(spelling)).collect();
         self.choice(choices)

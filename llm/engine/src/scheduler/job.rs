@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use kvern_text::{Decoder, StopFilter};
+use kvern_text::{Decoder, Part, StopFilter};
 
 use crate::generate::checkpoint_len;
 use crate::transcript::Transcript;
-use crate::{Error, Logits, Sampler, Score, Stats};
+use crate::{Error, Logits, Parsing, Sampler, Score, Stats};
 
 /// A prompt to continue.
 pub struct Job<'m> {
@@ -21,8 +21,10 @@ pub struct Job<'m> {
     pub sampler: Sampler<'m>,
     /// Turns them into text.
     pub decoder: Decoder,
-    /// Ends that text.
+    /// Ends the content of that text.
     pub stop: StopFilter,
+    /// In a chat, takes the text apart.
+    pub parsing: Parsing,
     /// Gives each token a [`Score`], with this many of the likeliest.
     pub logprobs: Option<usize>,
     /// With `logprobs`, also scores the prompt, none of which can then come from the cache.
@@ -34,16 +36,16 @@ pub struct Job<'m> {
 impl<'m> Job<'m> {
     /// A job with no limit, stop strings or scores.
     pub fn new(prompt: Vec<u32>, sampler: Sampler<'m>) -> Self {
-        let (settled, max_tokens, decoder, stop, logprobs, scores_prompt) = Default::default();
         Self {
             prompt,
-            settled,
-            max_tokens,
+            settled: None,
+            max_tokens: None,
             sampler,
-            decoder,
-            stop,
-            logprobs,
-            scores_prompt,
+            decoder: Decoder::default(),
+            stop: StopFilter::default(),
+            parsing: Parsing::default(),
+            logprobs: None,
+            scores_prompt: false,
             reuses_cache: true,
         }
     }
@@ -58,8 +60,8 @@ pub enum Event {
     Token {
         /// Its id.
         token: u32,
-        /// Any text that has become certain.
-        text: String,
+        /// The parts that have become certain.
+        parts: Vec<Part>,
         /// Its score, if that was asked for.
         score: Option<Score>,
     },
@@ -110,13 +112,14 @@ impl<'m, L: Listener> Task<'m, L> {
             sampler,
             decoder,
             stop,
+            parsing,
             logprobs,
             scores_prompt,
             reuses_cache,
         } = job;
         let (prompt_len, scored) = (prompt.len(), logprobs.filter(|_| scores_prompt).map(|_| 0));
         let checkpoint_len = checkpoint_len(&prompt, settled);
-        let transcript = Transcript::new(prompt, max_tokens, context, decoder, stop);
+        let transcript = Transcript::new(prompt, max_tokens, context, decoder, stop, parsing);
         let (has_ended, reached, since) = Default::default();
         Self {
             transcript,
@@ -182,14 +185,14 @@ impl<'m, L: Listener> Task<'m, L> {
             }
             // A job for no tokens still computes its prompt, to score it or to warm the cache.
             if stats.finish.is_none() {
-                let token = sampler.sample_row(logits, &transcript.tokens)?;
+                let token = transcript.sample(sampler, logits)?;
                 let score = match *logprobs {
                     Some(top_len) => Some(Score::new(logits.whole()?, token, top_len)),
                     None => None,
                 };
                 listener.hear(Event::Token {
                     token,
-                    text: transcript.accept(sampler.tokenizer(), token),
+                    parts: transcript.accept(sampler.tokenizer(), token),
                     score,
                 });
             }

@@ -1,5 +1,7 @@
 //! Reasoning, text and calls in one answer, and what a tool's schema allows.
 
+mod slips;
+
 use std::sync::Mutex;
 
 use kvern_base::log;

@@ -15,6 +15,8 @@ pub const MARKERS: &[&str] = &[
     "</think>",
     "<tool_call>",
     "</tool_call>",
+    "<seed:tool_call>",
+    "</seed:tool_call>",
     "<arg_key>",
     "</arg_key>",
     "<arg_value>",
@@ -67,6 +69,7 @@ fn tools(strict: bool, has_free_strings: bool) -> Vec<Tool> {
             "note": text,
             "zip": {"type": "string", "pattern": r"^\d{5}$"},
             "days": {"type": "integer", "minimum": 1, "maximum": 30},
+            "paid": {"type": ["boolean", "null"]},
             "unit": {"anyOf": [{"enum": ["km", "km/h", 7]}, {"type": "null"}]},
             "stops": {"type": "array", "items": {"$ref": "#/$defs/stop"}, "minItems": 1, "maxItems": 2},
         },
@@ -95,7 +98,8 @@ fn is_valid(name: &str, arguments: &Value) -> bool {
     match name {
         "plan_nothing" => has_only(arguments, &[]),
         "plan" => {
-            has_only(arguments, &["note", "zip", "days", "unit", "stops"])
+            has_only(arguments, &["note", "zip", "days", "paid", "unit", "stops"])
+                && (arguments["paid"].is_boolean() || arguments["paid"].is_null())
                 && arguments.get("note").is_none_or(Value::is_string)
                 && arguments["zip"].as_str().is_some_and(|zip| zip.len() == 5 && zip.parse::<u32>().is_ok())
                 && arguments["days"].as_u64().is_some_and(|days| (1..=30).contains(&days))
@@ -179,7 +183,7 @@ fn each_templates_own_call_is_accepted() {
     let folder =
         std::path::Path::new(&std::env::var_os("KVERN_TEST_DATA").expect("KVERN_TEST_DATA is not set"))
             .join("templates");
-    let arguments = json!({"zip": "90210", "note": "a \"b\"\n<c>", "stops": [{"late": true, "at": "Tromsø"}], "unit": "km", "days": 2});
+    let arguments = json!({"zip": "90210", "note": "a \"b\"\n<c>", "stops": [{"late": true, "at": "Tromsø"}], "unit": null, "paid": true, "days": 2});
     let mut calling = Message::new(Role::Assistant, "");
     calling.calls =
         vec![ToolCall { id: "call00001".into(), name: "plan".into(), arguments: arguments.to_string() }];

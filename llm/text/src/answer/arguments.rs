@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
 use super::cursor::{Cursor, Scan, maybe};
-use super::tagged::Tagged;
+use super::tagged::{Sequel, Tagged};
 use super::{ArgumentStyle, CallFormat};
 
 /// What one step through the arguments came to.
@@ -36,10 +36,10 @@ impl Arguments {
     }
 
     /// Reads a character or a marker, and adds to `json`.
-    pub fn step<'a>(&mut self, at: Cursor<'a>, json: &mut String) -> Scan<Step<'a>> {
+    pub fn step<'a>(&mut self, at: Cursor<'a>, sequel: Sequel, json: &mut String) -> Scan<Step<'a>> {
         match self {
             Self::Json(reader) => reader.step(at, json),
-            Self::Tagged(reader) => reader.step(at, json),
+            Self::Tagged(reader) => reader.step(at, sequel, json),
             Self::Quoted(reader) => reader.step(at, json),
         }
     }

@@ -38,9 +38,10 @@ pub fn ends_name(character: char) -> bool {
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     rest: &'a str,
-    may_grow: bool,
+    /// Whether the text ends within the window.
+    sees_all: bool,
     /// Whether the answer has ended.
-    pub is_final: bool,
+    is_final: bool,
     /// The bytes passed so far.
     pub taken: usize,
 }
@@ -48,7 +49,7 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str, is_final: bool) -> Self {
         let rest = &text[..text.floor_char_boundary(WINDOW)];
-        Self { rest, may_grow: !is_final && rest.len() == text.len(), is_final, taken: 0 }
+        Self { rest, sees_all: rest.len() == text.len(), is_final, taken: 0 }
     }
 
     pub fn character(self) -> Scan<(char, Self)> {
@@ -91,6 +92,15 @@ impl<'a> Cursor<'a> {
         Ok(self)
     }
 
+    /// Finds that only white space is left of the answer.
+    pub fn end(self) -> Scan<()> {
+        match self.skip_space().character() {
+            Ok(_) => Err(Miss::No),
+            Err(_) if self.sees_all && self.is_final => Ok(()),
+            Err(miss) => Err(miss),
+        }
+    }
+
     pub fn any(self, spellings: Spellings) -> Scan<Self> {
         first_of(spellings, |spelling| self.expect(spelling))
     }
@@ -100,6 +110,6 @@ impl<'a> Cursor<'a> {
     }
 
     fn at_end(self) -> Miss {
-        if self.may_grow { Miss::NotYet } else { Miss::No }
+        if self.sees_all && !self.is_final { Miss::NotYet } else { Miss::No }
     }
 }

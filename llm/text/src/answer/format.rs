@@ -56,6 +56,8 @@ pub struct ReasoningFormat {
 /// The text around the names and arguments of calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallFormat {
+    /// What the log calls it.
+    pub name: &'static str,
     /// Up to the first call's name. Unless it starts with `<` or `[` it could be ordinary text, so it
     /// then counts only ahead of all content, and with the name of a tool on offer.
     pub first: Spellings,
@@ -93,6 +95,8 @@ pub struct Tags {
     pub before_value: &'static str,
     /// Ends the value.
     pub after_value: &'static str,
+    /// Ends the call. It ends the last value too, if the model forgets the tag for that.
+    pub closing: &'static str,
 }
 
 impl CallFormat {

@@ -25,6 +25,7 @@ impl ReasoningFormat {
 
 impl CallFormat {
     const BARE: Self = Self {
+        name: "",
         first: &[],
         next: &[],
         after_name: &[],
@@ -36,6 +37,7 @@ impl CallFormat {
 
     /// Qwen 2.5, Qwen 3 and Hermes. It is also the generic format, for templates with none of their own.
     pub const HERMES: Self = Self {
+        name: "Hermes",
         first: &["<tool_call>\n{\"name\": \""],
         next: &["\n<tool_call>\n{\"name\": \""],
         after_name: &["\", \"arguments\": ", "\", \"parameters\": "],
@@ -44,6 +46,7 @@ impl CallFormat {
     };
     /// Qwen3-Coder and Qwen 3.5.
     pub const QWEN_XML: Self = Self {
+        name: "Qwen XML",
         first: &["<tool_call>\n<function=", "<function="],
         next: &["\n<tool_call>\n<function="],
         after_name: &[">\n"],
@@ -51,24 +54,43 @@ impl CallFormat {
             before_key: "<parameter=",
             before_value: ">\n",
             after_value: "\n</parameter>\n",
+            closing: "\n</function>\n</tool_call>",
         }),
         after_arguments: &["</function>\n</tool_call>", "</function>", "</tool_call>"],
         ..Self::BARE
     };
+    /// Seed-OSS, whose values have no lines of their own.
+    pub const SEED: Self = Self {
+        name: "Seed-OSS",
+        first: &["<seed:tool_call>\n<function="],
+        next: &["\n<seed:tool_call>\n<function="],
+        after_name: &[">\n"],
+        arguments: ArgumentStyle::Tagged(Tags {
+            before_key: "<parameter=",
+            before_value: ">",
+            after_value: "</parameter>\n",
+            closing: "</function>\n</seed:tool_call>",
+        }),
+        after_arguments: &["</function>\n</seed:tool_call>", "</function>", "</seed:tool_call>"],
+        ..Self::BARE
+    };
     /// GLM.
     pub const GLM: Self = Self {
+        name: "GLM",
         first: &["<tool_call>"],
         next: &["<tool_call>"],
         arguments: ArgumentStyle::Tagged(Tags {
             before_key: "<arg_key>",
             before_value: "</arg_key><arg_value>",
             after_value: "</arg_value>",
+            closing: "</tool_call>",
         }),
         after_arguments: &["</tool_call>"],
         ..Self::BARE
     };
     /// DeepSeek R1.
     pub const DEEPSEEK: Self = Self {
+        name: "DeepSeek R1",
         first: &["<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>"],
         next: &["\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>"],
         after_name: &["\n```json\n"],
@@ -76,9 +98,10 @@ impl CallFormat {
         close: &["<｜tool▁calls▁end｜>"],
         ..Self::BARE
     };
-    /// Mistral Nemo.
+    /// Mistral Nemo, and Mistral 7B, which writes a space after the marker.
     pub const NEMO: Self = Self {
-        first: &["[TOOL_CALLS][{\"name\": \""],
+        name: "Mistral Nemo",
+        first: &["[TOOL_CALLS][{\"name\": \"", "[TOOL_CALLS] [{\"name\": \""],
         next: &[", {\"name\": \""],
         after_name: &["\", \"arguments\": "],
         after_arguments: &["}", ", \"id\": \"*\"}"],
@@ -87,6 +110,7 @@ impl CallFormat {
     };
     /// Ministral 3 and other recent models of Mistral's.
     pub const MISTRAL: Self = Self {
+        name: "Mistral",
         first: &["[TOOL_CALLS]"],
         next: &["[TOOL_CALLS]"],
         after_name: &["[ARGS]", "[CALL_ID]*[ARGS]"],
@@ -94,6 +118,7 @@ impl CallFormat {
     };
     /// Gemma 4.
     pub const GEMMA: Self = Self {
+        name: "Gemma 4",
         first: &["<|tool_call>call:"],
         next: &["<|tool_call>call:"],
         arguments: ArgumentStyle::Quoted("<|\"|>"),
@@ -102,6 +127,7 @@ impl CallFormat {
     };
     /// gpt-oss. The token after the arguments ends its turn.
     pub const HARMONY: Self = Self {
+        name: "Harmony",
         first: &[
             "<|channel|>commentary to=functions.",
             "<|channel|>analysis to=functions.",
@@ -121,6 +147,7 @@ impl CallFormat {
     };
     /// Llama 3.1 and later, whose calls have no marker.
     pub const LLAMA: Self = Self {
+        name: "Llama 3",
         first: &["{\"name\": \"", "{\"type\": \"function\", \"name\": \""],
         next: &["; {\"name\": \""],
         after_name: &["\", \"parameters\": "],
@@ -128,9 +155,19 @@ impl CallFormat {
         remark: ["", "\n\n"],
         ..Self::BARE
     };
+    /// What a model writes when it forgets its tags.
+    pub(super) const UNTAGGED: Self = Self {
+        name: "untagged",
+        first: &["{\"name\": \""],
+        next: &["{\"name\": \""],
+        after_name: Self::HERMES.after_name,
+        after_arguments: &["}"],
+        ..Self::BARE
+    };
     /// Every format of calls.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::HERMES,
+        Self::SEED,
         Self::QWEN_XML,
         Self::GLM,
         Self::DEEPSEEK,

@@ -1,13 +1,16 @@
 //! Answers: how reasoning and calls are written in them, and a parser that takes them apart.
 
 mod arguments;
+mod candidate;
 mod cursor;
 mod format;
 mod known;
 mod parser;
+mod reader;
 mod tagged;
 mod types;
 
 pub use cursor::ends_name;
 pub use format::{AnswerFormat, ArgumentStyle, CallFormat, ReasoningFormat, Spellings, Start, Tags};
 pub use parser::{AnswerParser, Part};
+pub use reader::AnswerReader;

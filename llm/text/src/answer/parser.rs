@@ -5,6 +5,7 @@ use std::mem::take;
 use serde_json::Value as Json;
 
 use super::arguments::{Arguments, Step};
+use super::candidate::Candidate;
 use super::cursor::{Cursor, Miss, Scan, first_of, maybe};
 use super::{AnswerFormat, CallFormat, Start};
 
@@ -28,7 +29,8 @@ pub enum Part {
 ///
 /// The parts, joined, are the same however the text is cut. Only markers and the white space around
 /// them are left out: a call that goes wrong before its arguments is text, and one that goes wrong
-/// later has arguments that are not valid JSON.
+/// later has arguments that are not valid JSON. A whole call to an offered tool also counts at the end of
+/// reasoning that was never closed, and without its tags if it is all of the content.
 ///
 /// ```
 /// use kvern_text::{AnswerFormat, CallFormat, Part};
@@ -54,6 +56,7 @@ pub struct AnswerParser {
     trims: bool,
     /// Arguments that are not among the parts yet.
     json: String,
+    candidate: Option<Box<Candidate>>,
     parts: Vec<Part>,
 }
 
@@ -83,7 +86,7 @@ impl AnswerParser {
         };
         let trims = format.start == Start::AfterReasoning;
         let [held, space, json] = Default::default();
-        Self { format, state, held, space, trims, json, parts: Vec::new() }
+        Self { format, state, held, space, trims, json, candidate: None, parts: Vec::new() }
     }
 
     /// Takes the next piece of the answer, and returns the parts that are now certain.
@@ -94,8 +97,47 @@ impl AnswerParser {
         take(&mut self.parts)
     }
 
-    /// Ends the answer, and returns what was held back.
+    /// Ends an answer that the model has ended, and returns what was held back.
     pub fn finish(&mut self) -> Vec<Part> {
+        if let State::AfterCall(format) = self.state
+            && matches!(ending(format, Cursor::new(&self.held, false)), Err(Miss::NotYet))
+        {
+            self.held.clear();
+        }
+        self.read_to_end();
+        if let Some(calls) = self.candidate.as_mut().and_then(|candidate| candidate.calls()) {
+            self.candidate = None;
+            self.parts.extend(calls);
+        }
+        self.release_candidate();
+        take(&mut self.parts)
+    }
+
+    /// Ends an answer that has reached a limit, and returns what was held back, but for the start of a marker.
+    pub fn cut_short(&mut self) -> Vec<Part> {
+        let may_be_json = matches!(self.state, State::BeforeContent) && self.held.starts_with('{');
+        if self.is_undecided() && !may_be_json {
+            self.held.clear();
+            self.space.clear();
+        }
+        self.read_to_end();
+        self.release_candidate();
+        take(&mut self.parts)
+    }
+
+    pub(super) fn is_reasoning(&self) -> bool {
+        matches!(self.state, State::Reasoning)
+    }
+
+    pub(super) fn is_in_content(&self) -> bool {
+        !matches!(self.state, State::Reasoning | State::Arguments(..))
+    }
+
+    pub(super) fn is_undecided(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    fn read_to_end(&mut self) {
         self.read(true);
         match &mut self.state {
             State::Arguments(_, arguments) => arguments.cut_short(&mut self.json),
@@ -103,7 +145,6 @@ impl AnswerParser {
             _ => self.write(None),
         }
         self.flush_arguments();
-        take(&mut self.parts)
     }
 
     fn read(&mut self, is_final: bool) {
@@ -118,7 +159,14 @@ impl AnswerParser {
 
     fn step<'a>(&mut self, at: Cursor<'a>) -> Scan<Cursor<'a>> {
         if let State::Arguments(format, arguments) = &mut self.state {
-            return Ok(match arguments.step(at, &mut self.json)? {
+            let sequel = |at: Cursor| {
+                if maybe(at.end())?.is_some() {
+                    return Ok(());
+                }
+                let (name, _) = at.any(format.next)?.name()?;
+                self.format.tools.iter().any(|tool| tool.name == name).then_some(()).ok_or(Miss::No)
+            };
+            return Ok(match arguments.step(at, &sequel, &mut self.json)? {
                 Step::More(after) => after,
                 Step::Done(after) => {
                     self.state = State::AfterCall(*format);
@@ -134,6 +182,9 @@ impl AnswerParser {
             self.space.clear();
             return Ok(after);
         } else {
+            if self.candidate.is_none() {
+                self.candidate = maybe(self.candidate_at(at))?;
+            }
             self.write(Some(character));
         }
         Ok(after)
@@ -156,11 +207,13 @@ impl AnswerParser {
     /// Passes the marker at `at`, and enters what it opens.
     fn marker<'a>(&mut self, at: Cursor<'a>) -> Scan<Cursor<'a>> {
         if let Some((state, after)) = maybe(self.reasoning_marker(at))? {
+            self.release_candidate();
             self.trims = !matches!(state, State::Content);
             self.state = state;
             return Ok(after);
         }
         if let Some(Heading { format, name, arguments, after }) = maybe(self.call(at))? {
+            self.release_candidate();
             self.parts.push(Part::Call { name: name.into() });
             self.parts.extend(arguments.is_none().then(|| Part::Arguments("{}".into())));
             self.state = arguments.map_or(State::AfterCall(format), |it| State::Arguments(format, it.into()));
@@ -168,7 +221,7 @@ impl AnswerParser {
             return Ok(after);
         }
         let State::AfterCall(format) = self.state else { return Err(Miss::No) };
-        first_of([format.after_arguments, format.close], |ending| at.any(ending))
+        ending(format, at)
     }
 
     fn reasoning_marker<'a>(&self, at: Cursor<'a>) -> Scan<(State, Cursor<'a>)> {
@@ -206,6 +259,24 @@ impl AnswerParser {
         })
     }
 
+    /// Finds a call to an offered tool in a place where it may only be quoted.
+    fn candidate_at(&self, at: Cursor) -> Scan<Box<Candidate>> {
+        let opens = |format: CallFormat, opening: &str| {
+            self.heading(format, at.expect(opening)?, false)?;
+            Ok(Box::new(Candidate::new(format, &self.format)))
+        };
+        match self.state {
+            State::Reasoning => first_of(&self.format.calls, |format| {
+                let marked = format.first.iter().filter(|opening| CallFormat::is_marked(opening));
+                first_of(marked, |opening| opens(*format, opening))
+            }),
+            State::BeforeContent if !self.format.calls.is_empty() => {
+                first_of(CallFormat::UNTAGGED.first, |opening| opens(CallFormat::UNTAGGED, opening))
+            }
+            _ => Err(Miss::No),
+        }
+    }
+
     /// Reads from a call's name on. One that `is_meant` may name any tool, and the client reports that.
     fn heading<'a>(&self, format: CallFormat, at: Cursor<'a>, is_meant: bool) -> Scan<Heading<'a>> {
         let (name, at) = at.name()?;
@@ -227,19 +298,31 @@ impl AnswerParser {
             self.space.clear();
         }
         self.space.extend(character);
-        let is_reasoning = matches!(self.state, State::Reasoning);
-        if !is_reasoning {
+        if !self.is_reasoning() {
             self.state = State::Content;
         }
-        match (self.parts.last_mut(), is_reasoning) {
-            _ if self.space.is_empty() => {}
-            (Some(Part::Reasoning(text)), true) | (Some(Part::Text(text)), false) => {
-                text.push_str(&self.space)
-            }
-            (_, true) => self.parts.push(Part::Reasoning(self.space.clone())),
-            (_, false) => self.parts.push(Part::Text(self.space.clone())),
+        let text = take(&mut self.space);
+        match self.candidate.as_mut().map(|candidate| candidate.push(&text)) {
+            Some(true) => {}
+            Some(false) => self.release_candidate(),
+            None => self.pass_on(text),
         }
-        self.space.clear();
+    }
+
+    fn release_candidate(&mut self) {
+        if let Some(candidate) = self.candidate.take() {
+            self.pass_on(candidate.text);
+        }
+    }
+
+    fn pass_on(&mut self, more: String) {
+        let is_reasoning = self.is_reasoning();
+        match (self.parts.last_mut(), is_reasoning) {
+            _ if more.is_empty() => {}
+            (Some(Part::Reasoning(text)), true) | (Some(Part::Text(text)), false) => *text += &more,
+            (_, true) => self.parts.push(Part::Reasoning(more)),
+            (_, false) => self.parts.push(Part::Text(more)),
+        }
     }
 
     fn flush_arguments(&mut self) {
@@ -247,4 +330,9 @@ impl AnswerParser {
             self.parts.push(Part::Arguments(take(&mut self.json)));
         }
     }
+}
+
+/// Passes what ends a call, or all of them.
+fn ending(format: CallFormat, at: Cursor) -> Scan<Cursor> {
+    first_of([format.after_arguments, format.close], |ending| at.any(ending))
 }

@@ -3,12 +3,15 @@
 use serde_json::Value as Json;
 
 use super::arguments::{Step, as_json, escape};
-use super::cursor::{Cursor, Scan, maybe};
+use super::cursor::{Cursor, Miss, Scan, maybe};
 use super::types::Types;
 use super::{Spellings, Tags};
 
 /// A value longer than this is no number or constant.
 const MAX_SCALAR: usize = 64;
+
+/// Finds what may follow a call: the end of the answer, or a call to an offered tool.
+pub type Sequel<'a> = &'a dyn Fn(Cursor) -> Scan<()>;
 
 #[derive(Clone, Debug)]
 pub struct Tagged {
@@ -17,6 +20,7 @@ pub struct Tagged {
     schema: Json,
     is_first: bool,
     value: Option<Value>,
+    value_is_empty: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -30,21 +34,51 @@ enum Value {
 impl Tagged {
     pub fn open(tags: Tags, endings: Spellings, schema: &Json, at: Cursor) -> Scan<Self> {
         key_or_ending(tags, endings, at)?;
-        Ok(Self { tags, endings, schema: schema.clone(), is_first: true, value: None })
+        Ok(Self { tags, endings, schema: schema.clone(), is_first: true, value: None, value_is_empty: true })
     }
 
-    pub fn step<'a>(&mut self, at: Cursor<'a>, json: &mut String) -> Scan<Step<'a>> {
+    pub fn step<'a>(&mut self, at: Cursor<'a>, sequel: Sequel, json: &mut String) -> Scan<Step<'a>> {
         let (character, after) = at.character()?;
-        let Some(value) = &mut self.value else {
-            return if character.is_whitespace() { Ok(Step::More(after)) } else { self.between(at, json) };
-        };
-        if let Some(after) = end_of_value(self.tags, self.endings, at)? {
+        if let Some(value) = &self.value
+            && let Some(after) = maybe(self.end_of_value(value, at, sequel))?
+        {
             value.end(json);
-            self.value = None;
+            (self.value, self.value_is_empty) = (None, true);
             return Ok(Step::More(after));
         }
-        value.push(character, json);
+        match &mut self.value {
+            Some(value) => {
+                value.push(character, json);
+                self.value_is_empty = false;
+            }
+            None if character.is_whitespace() => {}
+            None => return self.between(at, json),
+        }
         Ok(Step::More(after))
+    }
+
+    /// A value may hold its own closing tag. It ends where the whole delimiter stands, with a key or an ending
+    /// after it. A model may slip, and write less: then what follows must leave no doubt.
+    fn end_of_value<'a>(&self, value: &Value, at: Cursor<'a>, sequel: Sequel) -> Scan<Cursor<'a>> {
+        let Tags { after_value, closing, .. } = self.tags;
+        let has_own_line = after_value.starts_with('\n');
+        let tag = if has_own_line { at.skip_line_end()? } else { at };
+        if tag.character()?.0.is_whitespace() {
+            return Err(Miss::No);
+        }
+        let Some(after) = maybe(tag.expect(after_value))? else {
+            return tag.expect(closing).and_then(sequel).map(|()| tag);
+        };
+        if maybe(after.end())?.is_some() {
+            return Ok(after);
+        }
+        let starts_line = tag.taken > at.taken || self.value_is_empty;
+        let is_whole = !has_own_line || value.is_scalar() || (starts_line && after.character()?.0 == '\n');
+        match key_or_ending(self.tags, self.endings, after)? {
+            _ if is_whole => Ok(after),
+            Some((key, _)) => self.schema["properties"].get(key).map(|_| after).ok_or(Miss::No),
+            None => after.any(self.endings).and_then(sequel).map(|()| after),
+        }
     }
 
     pub fn cut_short(&mut self, json: &mut String) {
@@ -81,16 +115,6 @@ fn key_or_ending<'a>(tags: Tags, endings: Spellings, at: Cursor<'a>) -> Scan<Opt
     Ok(Some((key.trim(), if tags.before_value.ends_with('\n') { at.skip_line_end()? } else { at })))
 }
 
-/// A value may hold its own closing tag, as long as no key or ending follows that.
-fn end_of_value<'a>(tags: Tags, endings: Spellings, at: Cursor<'a>) -> Scan<Option<Cursor<'a>>> {
-    let at = if tags.after_value.starts_with('\n') { at.skip_line_end()? } else { at };
-    if maybe(at.character())?.is_none_or(|(next, _)| next.is_whitespace()) {
-        return Ok(None);
-    }
-    let Some(after) = maybe(at.expect(tags.after_value))? else { return Ok(None) };
-    Ok((at.is_final || maybe(key_or_ending(tags, endings, after))?.is_some()).then_some(after))
-}
-
 fn open_string(text: &str, json: &mut String) -> Value {
     json.push('"');
     text.chars().for_each(|character| escape(character, json));
@@ -98,6 +122,11 @@ fn open_string(text: &str, json: &mut String) -> Value {
 }
 
 impl Value {
+    /// Whether it is a whole number or constant, which no text continues.
+    fn is_scalar(&self) -> bool {
+        matches!(self, Self::Held(text, _) if text.len() <= MAX_SCALAR && as_json(text).is_some())
+    }
+
     fn push(&mut self, character: char, json: &mut String) {
         match self {
             Self::Text => escape(character, json),

@@ -1,6 +1,7 @@
 //! The end of a prompt: where it leaves the model, and the start of an answer that is to be continued.
 
-use super::{Message, shield};
+use super::shield::Shield;
+use super::{Message, marks};
 use crate::{ReasoningFormat, Start, Tokenizer};
 
 /// A shielded prompt that has opened the model's turn.
@@ -10,24 +11,30 @@ pub struct Ending<'a> {
     markers: Option<ReasoningFormat>,
     /// The template, which shows whether line ends go with the markers.
     source: &'a str,
+    tokenizer: &'a Tokenizer,
 }
 
 impl<'a> Ending<'a> {
-    pub fn new(prompt: String, markers: Option<ReasoningFormat>, source: &'a str) -> Self {
+    pub fn new(
+        prompt: String,
+        markers: Option<ReasoningFormat>,
+        source: &'a str,
+        tokenizer: &'a Tokenizer,
+    ) -> Self {
+        let ends_with = |marker| prompt.trim_end().ends_with(&marks::own(tokenizer, marker));
         let start = match markers {
-            Some(markers) if prompt.trim_end().ends_with(markers.open) => Start::Reasoning,
+            Some(markers) if ends_with(markers.open) => Start::Reasoning,
             // Where content has a marker, every turn opens just as reasoning closes.
-            Some(markers) if markers.content.is_empty() && prompt.trim_end().ends_with(markers.close) => {
-                Start::AfterReasoning
-            }
+            Some(markers) if markers.content.is_empty() && ends_with(markers.close) => Start::AfterReasoning,
             _ => Start::Fresh,
         };
-        Self { prompt, start, markers, source }
+        Self { prompt, start, markers, source, tokenizer }
     }
 
     /// Adds the answer so far. Its content may open with its reasoning, between markers.
-    pub fn continue_from(&mut self, answer: &Message, tokenizer: &Tokenizer) {
-        let hide = |text| shield::hide_text(tokenizer, text);
+    pub fn continue_from(&mut self, answer: &Message) {
+        let shield = Shield::new(self.tokenizer);
+        let hide = |text| shield.text(text);
         let mut content = answer.content.as_str();
         if let Some(markers) = self.markers
             && let Some(rest) = content.trim_start().strip_prefix(markers.open)
@@ -46,11 +53,7 @@ impl<'a> Ending<'a> {
 
     pub fn close_reasoning(&mut self) {
         if let Some(markers) = self.markers.filter(|_| self.start == Start::Reasoning) {
-            self.prompt.extend([
-                self.gap(markers.open, "\n"),
-                markers.close,
-                self.gap(markers.close, "\n\n"),
-            ]);
+            self.write(&[self.gap(markers.open, "\n"), markers.close, self.gap(markers.close, "\n\n")]);
             self.start = Start::AfterReasoning;
         }
     }
@@ -58,7 +61,7 @@ impl<'a> Ending<'a> {
     /// Reasoning is left out, as in earlier turns, if the model has none or the template has closed it.
     fn reason(&mut self, reasoning: &str) {
         if let Some(markers) = self.markers.filter(|_| self.start == Start::Fresh) {
-            self.prompt.extend([markers.open, self.gap(markers.open, "\n")]);
+            self.write(&[markers.open, self.gap(markers.open, "\n")]);
             self.start = Start::Reasoning;
         }
         if self.start == Start::Reasoning {
@@ -69,10 +72,15 @@ impl<'a> Ending<'a> {
     fn say(&mut self, content: &str) {
         if !content.is_empty() {
             self.close_reasoning();
-            self.prompt.extend(self.markers.and_then(|markers| markers.content.first().copied()));
+            self.write(self.markers.and_then(|markers| markers.content.get(..1)).unwrap_or_default());
             self.prompt += content;
             self.start = Start::Content;
         }
+    }
+
+    /// Adds markers, as the template would.
+    fn write(&mut self, markers: &[&str]) {
+        self.prompt += &marks::own(self.tokenizer, &markers.concat());
     }
 
     /// `line_ends` if the template writes them after `marker`.

@@ -26,6 +26,8 @@ pub struct Habits {
     pub takes_reasoning_block: bool,
     /// How the template writes calls, if it does and the format is known.
     pub calls: Option<CallFormat>,
+    /// Writes calls, in a format that is known or not.
+    pub writes_calls: bool,
     /// Writes tools, calls and results. If not, the generic format stands in.
     pub supports_tools: bool,
     /// Drops or misplaces the text that comes with a call.
@@ -58,6 +60,21 @@ impl Habits {
         formats
     }
 
+    pub fn describe(&self) -> String {
+        let calls = match self.calls {
+            Some(format) if self.supports_tools => format!("tool calls use the {} format", format.name),
+            Some(format) => format!("tool calls use the generic format, or else the {} format", format.name),
+            None if self.writes_calls => {
+                "tool calls use the generic format, as the template's own is unknown".into()
+            }
+            None => "tool calls use the generic format, as the template has none".into(),
+        };
+        match self.reasoning {
+            Some(reasoning) => format!("{calls}; reasoning opens with {}", reasoning.open),
+            None => calls,
+        }
+    }
+
     fn learn_turns(&mut self, render: Render) {
         let plain = |sample: &[Message]| render(&Self::default(), sample, &[]);
         let keeps = |roles: &[Role]| {
@@ -88,6 +105,7 @@ impl Habits {
             render(habits, sample, &tools).is_some_and(|prompt| holds(&prompt, sample))
         };
         let Some(prompt) = render(self, &exchange(1, &[]), &tools) else { return };
+        self.writes_calls = prompt.contains(CALLED);
         self.calls = CallFormat::ALL.into_iter().find(|&format| has_call(&prompt, format));
         self.loses_keyword_names = !prompt.contains("SampleKey");
 

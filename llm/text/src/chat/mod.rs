@@ -5,6 +5,7 @@ mod exchange;
 mod generic;
 mod habits;
 mod jinja;
+mod marks;
 mod message;
 mod normalize;
 mod options;
@@ -86,7 +87,9 @@ impl ChatTemplate {
     /// # Ok::<(), kvern_text::Error>(())
     /// ```
     pub fn render(&self, variables: &Map<String, Json>) -> Result<String> {
-        self.run(variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into())))
+        self.run(variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into())), &|text| {
+            text.into()
+        })
     }
 
     /// The tokens of [`Self::prompt`].
@@ -101,8 +104,7 @@ impl ChatTemplate {
 
     /// The prompt for a conversation, and the format of its answer.
     ///
-    /// - Only the template makes control tokens: one spelled out in a message, a tool or a variable stays
-    ///   text.
+    /// - Only the template makes control tokens. No text of a message, a tool or a variable takes part in one.
     /// - The conversation is reshaped where the template would refuse it or lose some of it. Instructions
     ///   may join a user's turn, turns in a row each other, and calls get a turn each.
     /// - A template that knows no tools is told of them in its instructions.
@@ -114,11 +116,8 @@ impl ChatTemplate {
         options: &ChatOptions,
     ) -> Result<ChatPrompt> {
         options.check()?;
-        let habits = self.habits.get_or_init(|| {
-            Habits::learn(&self.source, &|habits, sample, tools| {
-                self.render_shielded(tokenizer, habits, sample, tools, &Map::new(), true).ok()
-            })
-        });
+        let options = &options.with_switches_read(&self.source)?;
+        let habits = self.habits(tokenizer);
         let (continued, history) = match messages.split_last() {
             Some((last, history)) if options.continue_last && last.role == Role::Assistant => {
                 (Some(last), history)
@@ -146,13 +145,13 @@ impl ChatTemplate {
             prompt.bytes().zip(unopened.bytes()).take_while(|(opened, unopened)| opened == unopened).count()
         });
 
-        let mut ending = Ending::new(prompt, habits.reasoning, &self.source);
+        let mut ending = Ending::new(prompt, habits.reasoning, &self.source, tokenizer);
         // Some templates open reasoning whatever they are told.
         if goes_on && options.thinks() == Some(false) {
             ending.close_reasoning();
         }
         if let Some(last) = continued {
-            ending.continue_from(last, tokenizer);
+            ending.continue_from(last);
         }
         let may_call = !options.tools.is_empty() && options.tool_choice != ToolChoice::None;
         let format = AnswerFormat {
@@ -162,11 +161,26 @@ impl ChatTemplate {
             start: ending.start,
         };
         let tokens = tokenize(tokenizer, &ending.prompt);
-        let opening = &ending.prompt[ending.prompt.floor_char_boundary(shared)..];
+        let opening = &ending.prompt[marks::floor_boundary(&ending.prompt, shared)..];
         let settled = tokens.len().saturating_sub(tokenize_part(tokenizer, opening).len());
         Ok(ChatPrompt { tokens, settled, format })
     }
 
+    /// Says in a line how calls and reasoning are read, and whether the template has a format of calls that is unknown.
+    pub fn describe_formats(&self, tokenizer: &Tokenizer) -> String {
+        self.habits(tokenizer).describe()
+    }
+
+    fn habits(&self, tokenizer: &Tokenizer) -> &Habits {
+        self.habits.get_or_init(|| {
+            Habits::learn(&self.source, &|habits, sample, tools| {
+                let prompt = self.render_shielded(tokenizer, habits, sample, tools, &Map::new(), true);
+                Some(marks::spelled_out(tokenizer, &prompt.ok()?))
+            })
+        })
+    }
+
+    /// A prompt in which control tokens are [`marks`].
     fn render_shielded(
         &self,
         tokenizer: &Tokenizer,
@@ -176,38 +190,47 @@ impl ChatTemplate {
         variables: &Map<String, Json>,
         add_generation_prompt: bool,
     ) -> Result<String> {
-        let spell =
-            |id: Option<u32>| Value::from(id.and_then(|id| tokenizer.spelling(id)).unwrap_or_default());
-        let mut values = Values::new(tokenizer, habits);
-        let defaults = [
-            ("bos_token", spell(tokenizer.bos())),
-            ("eos_token", spell(tokenizer.eos())),
-            ("tools", values.tools(tools)),
-            ("documents", Value::from(())),
-            ("add_generation_prompt", add_generation_prompt.into()),
-        ];
-        let given = variables.iter().map(|(name, value)| (name.as_str(), shield::hide(tokenizer, value)));
-        let prompt =
-            self.run(defaults.into_iter().chain(given).chain([("messages", values.messages(messages))]))?;
+        let spell = |id: Option<u32>| {
+            Value::from(marks::own(tokenizer, id.and_then(|id| tokenizer.spelling(id)).unwrap_or_default()))
+        };
+        let (prompt, values) = shield::render(tokenizer, |shield| {
+            let mut values = Values::new(shield, habits);
+            let turns = ("messages", values.messages(messages));
+            let defaults = [
+                ("bos_token", spell(tokenizer.bos())),
+                ("eos_token", spell(tokenizer.eos())),
+                ("tools", values.tools(tools)),
+                ("documents", Value::from(())),
+                ("add_generation_prompt", add_generation_prompt.into()),
+            ];
+            let given = variables.iter().map(|(name, value)| (name.as_str(), values.variable(name, value)));
+            let all = defaults.into_iter().chain(given).chain([turns]);
+            match self.run(all, &|literal| marks::own(tokenizer, literal)) {
+                Err(Error::Refused(reason)) => Err(Error::Refused(marks::spelled_out(tokenizer, &reason))),
+                prompt => Ok((prompt?, values)),
+            }
+        })?;
         Ok(values.resolve_bookmarks(&prompt))
     }
 
-    fn run<'a>(&self, variables: impl Iterator<Item = (&'a str, Value)>) -> Result<String> {
-        self.program
-            .run(Value::from_pairs(variables.chain([("strftime_now", jinja::strftime_now(self.now))])))
+    fn run<'a>(
+        &self,
+        variables: impl Iterator<Item = (&'a str, Value)>,
+        literal: jinja::Rewrite,
+    ) -> Result<String> {
+        let clock = ("strftime_now", jinja::strftime_now(self.now));
+        self.program.run(Value::from_pairs(variables.chain([clock])), literal)
     }
 }
 
 /// The tokens of a shielded prompt.
 fn tokenize(tokenizer: &Tokenizer, prompt: &str) -> Vec<u32> {
     // A stray line end in the template does not make its BOS a second one.
-    let first = tokenizer.split_at_controls(prompt).next();
-    let writes_bos = first.is_some_and(|(text, token)| token == tokenizer.bos() && text.trim().is_empty());
+    let writes_bos = tokenizer.bos().is_some_and(|bos| prompt.trim_start().starts_with(&marks::token(bos)));
     let ids = tokenize_part(tokenizer, prompt);
     if writes_bos { ids } else { tokenizer.with_bos(ids) }
 }
 
 fn tokenize_part(tokenizer: &Tokenizer, part: &str) -> Vec<u32> {
-    let parts = tokenizer.split_at_controls(part);
-    tokenizer.encode_parts(parts.map(|(text, token)| (shield::restore(tokenizer, text), token)))
+    tokenizer.encode_parts(marks::split_at_tokens(tokenizer, part))
 }

@@ -1,10 +1,18 @@
 //! What a template is told besides the messages.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value as Json};
 
-use super::{Tool, ToolChoice};
+use super::{Message, Tool, ToolChoice};
 use crate::answer::ends_name;
 use crate::{Error, Result};
+
+/// About what a template writes around a message, a call or a tool.
+const MARKUP_BYTES: usize = 24;
+
+/// The variable that most templates take as their switch.
+const THINKING: &str = "enable_thinking";
 
 /// What a template is told besides the messages.
 #[derive(Clone, Debug)]
@@ -25,6 +33,8 @@ pub struct ChatOptions {
     pub thinking: Option<bool>,
     /// How much to reason, such as `low` or `high`. `none` turns reasoning off, and any other on.
     pub effort: Option<String>,
+    /// The most tokens of reasoning, after which it is closed for the model. 0 also turns it off.
+    pub reasoning_budget: Option<usize>,
 }
 
 impl Default for ChatOptions {
@@ -38,11 +48,52 @@ impl Default for ChatOptions {
             continue_last: false,
             thinking: None,
             effort: None,
+            reasoning_budget: None,
         }
     }
 }
 
 impl ChatOptions {
+    /// About how much text the prompt for `messages` will have.
+    pub fn prompt_bytes(&self, messages: &[Message]) -> usize {
+        let texts = messages.iter().map(|message| message.content.len() + message.reasoning.len());
+        let calls = messages.iter().flat_map(|message| &message.calls);
+        let calls = calls.map(|call| call.id.len() + call.name.len() + call.arguments.len());
+        let tool = |tool: &Tool| tool.name.len() + tool.description.len() + tool.parameters.to_string().len();
+        let variables = self.variables.values().map(|value| value.to_string().len()).sum::<usize>();
+        let parts = texts.chain(calls).chain(self.tools.iter().map(tool));
+        parts.map(|bytes| bytes + MARKUP_BYTES).sum::<usize>() + variables
+    }
+
+    /// To a template, the string `"false"` is true. So a switch that is given as a word becomes a boolean,
+    /// unless the template in `source` looks for such words.
+    pub(super) fn with_switches_read(&self, source: &str) -> Result<Cow<'_, Self>> {
+        let mut options = Cow::Borrowed(self);
+        let seeks_word =
+            ["'false'", "\"false\"", "'true'", "\"true\""].iter().any(|word| source.contains(word));
+        for (name, value) in &self.variables {
+            let switch = match value {
+                Json::Bool(_) | Json::Null => continue,
+                Json::String(word) => word
+                    .to_ascii_lowercase()
+                    .parse::<bool>()
+                    .ok()
+                    .filter(|_| name.contains("think") || !seeks_word),
+                _ => {
+                    value.as_u64().filter(|&number| number <= 1 && name == THINKING).map(|number| number == 1)
+                }
+            };
+            match switch {
+                Some(on) => options.to_mut().variables[name] = on.into(),
+                None if name == THINKING => {
+                    return Err(Error::Options(format!("{THINKING} must be true or false")));
+                }
+                None => {}
+            }
+        }
+        Ok(options)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let is_bad = |tool: &&Tool| tool.name.is_empty() || tool.name.contains(ends_name);
         let cause = match (self.tools.iter().find(is_bad), &self.tool_choice) {
@@ -61,8 +112,12 @@ impl ChatOptions {
     }
 
     pub(super) fn thinks(&self) -> Option<bool> {
-        let switch = self.variables.get("enable_thinking").and_then(Json::as_bool);
-        switch.or(self.thinking).or(self.effort.as_ref().map(|effort| effort != "none"))
+        let switch = self.variables.get(THINKING).and_then(Json::as_bool);
+        let has_no_budget = self.reasoning_budget == Some(0);
+        switch
+            .or(has_no_budget.then_some(false))
+            .or(self.thinking)
+            .or(self.effort.as_ref().map(|effort| effort != "none"))
     }
 
     /// The variables, and the switches of reasoning under each name that templates give them.
@@ -75,7 +130,7 @@ impl ChatOptions {
             effort => effort,
         };
         let mut variables = Map::new();
-        for name in ["enable_thinking", "thinking"] {
+        for name in [THINKING, "thinking"] {
             variables.extend(self.thinks().map(|thinks| (name.into(), thinks.into())));
         }
         variables.extend(effort.map(|effort| ("reasoning_effort".into(), effort.into())));

@@ -4,40 +4,52 @@
 //! the template, and the text is put back ahead of the call, where the model wrote it.
 
 use minijinja::Value;
-use serde_json::{Value as Json, json};
+use minijinja::value::Serde;
+use serde_json::Value as Json;
 
 use super::habits::Habits;
-use super::{Message, Role, Tool, ToolCall, shield};
-use crate::Tokenizer;
+use super::shield::Shield;
+use super::{Message, Role, Tool, ToolCall, marks};
 
 pub struct Values<'a> {
-    tokenizer: &'a Tokenizer,
+    shield: Shield<'a>,
     habits: &'a Habits,
     /// The shielded text for each bookmark, until it is put back.
     remarks: Vec<Option<String>>,
 }
 
 impl<'a> Values<'a> {
-    pub fn new(tokenizer: &'a Tokenizer, habits: &'a Habits) -> Self {
-        Self { tokenizer, habits, remarks: Vec::new() }
+    pub fn new(shield: Shield<'a>, habits: &'a Habits) -> Self {
+        Self { shield, habits, remarks: Vec::new() }
     }
 
     pub fn tools(&self, tools: &[Tool]) -> Value {
-        let tool =
-            |tool: &Tool| self.schema(&json!({ "type": "function", "function": tool.definition() }), false);
+        let tool = |tool: &Tool| {
+            Value::from_pairs([
+                ("type", "function".into()),
+                ("function", self.schema(&tool.definition(), false)),
+            ])
+        };
         if tools.is_empty() { ().into() } else { tools.iter().map(tool).collect() }
     }
 
     /// Where a template would take a parameter's name for a keyword, a bookmark for no text disguises it.
     fn schema(&self, value: &Json, is_properties: bool) -> Value {
         let Some(fields) = value.as_object().filter(|_| self.habits.loses_keyword_names) else {
-            return shield::hide(self.tokenizer, value);
+            return self.shield.value(value);
         };
-        let disguise = if is_properties { shield::bookmark(usize::MAX) } else { String::new() };
-        Value::from_pairs(fields.iter().map(|(key, item)| {
-            let item = self.schema(item, !is_properties && key == "properties");
-            (shield::hide_text(self.tokenizer, key) + &disguise, item)
+        let disguise = if is_properties { marks::bookmark(usize::MAX) } else { String::new() };
+        self.shield.map(fields.iter().map(|(key, item)| {
+            (self.shield.text(key) + &disguise, self.schema(item, !is_properties && key == "properties"))
         }))
+    }
+
+    /// A level of effort is a choice among fixed words, as a role is. Any other string is the request's text.
+    pub fn variable(&self, name: &str, value: &Json) -> Value {
+        match (name, value.as_str()) {
+            ("reasoning_effort", Some(level @ ("low" | "medium" | "high"))) => level.into(),
+            _ => self.shield.value(value),
+        }
     }
 
     /// Results must follow their calls, in the same order.
@@ -55,33 +67,34 @@ impl<'a> Values<'a> {
         let mut content = content.as_str();
         let mut bookmark = None;
         if self.habits.loses_remarks && !calls.is_empty() && !content.is_empty() {
-            bookmark = Some(shield::bookmark(self.remarks.len()));
-            self.remarks.push(Some(shield::hide_text(self.tokenizer, std::mem::take(&mut content))));
+            bookmark = Some(marks::bookmark(self.remarks.len()));
+            self.remarks.push(Some(self.shield.text(std::mem::take(&mut content))));
         }
-        let mut fields = vec![("role", json!(role))];
+        let text = |text: &str| Value::from(self.shield.text(text));
+        let mut fields = vec![("role", Serde(role).into())];
         if reasoning.is_empty() {
-            fields.push(("content", json!(content)));
+            fields.push(("content", text(content)));
         } else if self.habits.takes_reasoning_block {
-            let thinking = json!({ "type": "thinking", "thinking": reasoning });
-            fields.push(("content", json!([thinking, { "type": "text", "text": content }])));
+            let block = |kind: &str, said| Value::from_pairs([("type", kind.into()), (kind, text(said))]);
+            fields.push(("content", vec![block("thinking", reasoning), block("text", content)].into()));
         } else {
-            fields.push(("content", json!(content)));
-            fields.extend(["reasoning_content", "reasoning", "thinking"].map(|key| (key, json!(reasoning))));
+            fields.push(("content", text(content)));
+            fields.extend(["reasoning_content", "reasoning", "thinking"].map(|key| (key, text(reasoning))));
         }
         if let Some(call) = answered {
-            fields.extend([("tool_call_id", json!(call_id)), ("name", json!(call.name))]);
+            let id = call_id.as_deref().map_or(().into(), text);
+            fields.extend([("tool_call_id", id), ("name", text(&call.name))]);
         }
-        let fields = fields.into_iter().map(|(key, value)| (key, shield::hide(self.tokenizer, &value)));
         let call = |call| self.call(call, bookmark.take().unwrap_or_default());
-        let calls = (!calls.is_empty()).then(|| ("tool_calls", calls.iter().map(call).collect()));
-        Value::from_pairs(fields.chain(calls))
+        fields.extend((!calls.is_empty()).then(|| ("tool_calls", calls.iter().map(call).collect())));
+        Value::from_pairs(fields)
     }
 
     fn call(&self, call: &ToolCall, bookmark: String) -> Value {
-        let name = bookmark + &shield::hide_text(self.tokenizer, &call.name);
-        let function = [("name", name.into()), ("arguments", shield::hide(self.tokenizer, &call.object()))];
+        let name = bookmark + &self.shield.text(&call.name);
+        let function = [("name", name.into()), ("arguments", self.shield.value(&call.object()))];
         Value::from_pairs([
-            ("id", Value::from(call.id.as_str())),
+            ("id", Value::from(self.shield.text(&call.id))),
             ("type", "function".into()),
             ("function", Value::from_pairs(function)),
         ])
@@ -89,15 +102,17 @@ impl<'a> Values<'a> {
 
     /// Swaps the bookmarks in a rendered prompt for their text.
     pub fn resolve_bookmarks(mut self, prompt: &str) -> String {
+        let own = |text: &str| marks::own(self.shield.tokenizer, text);
         let mut whole = String::with_capacity(prompt.len());
-        for (text, bookmark) in shield::split_at_bookmarks(prompt) {
+        for (text, bookmark) in marks::split_at_bookmarks(prompt) {
             whole += text;
             // A template may write the name again with the result.
             let remark = bookmark.and_then(|index| self.remarks.get_mut(index)?.take());
             if let Some((remark, format)) = remark.zip(self.habits.calls)
-                && let Some(opening) = format.first.iter().find(|&opening| text.ends_with(opening))
+                && let Some(opening) =
+                    format.first.iter().map(|first| own(first)).find(|first| text.ends_with(first))
             {
-                whole.insert_str(whole.len() - opening.len(), &format.remark.join(&remark));
+                whole.insert_str(whole.len() - opening.len(), &format.remark.map(own).join(&remark));
             }
         }
         whole

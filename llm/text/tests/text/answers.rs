@@ -9,8 +9,12 @@ use crate::fixtures::random_text;
 pub fn parse(format: &AnswerFormat, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Part> {
     let mut parser = format.parser();
     let parts: Vec<Part> = pieces.into_iter().flat_map(|piece| parser.push(piece.as_ref())).collect();
+    joined([parts, parser.finish()].concat())
+}
+
+fn joined(parts: Vec<Part>) -> Vec<Part> {
     let mut joined = Vec::new();
-    for part in parts.into_iter().chain(parser.finish()) {
+    for part in parts {
         match (joined.last_mut(), part) {
             (Some(Part::Text(text)), Part::Text(more))
             | (Some(Part::Reasoning(text)), Part::Reasoning(more))
@@ -21,7 +25,7 @@ pub fn parse(format: &AnswerFormat, pieces: impl IntoIterator<Item = impl AsRef<
     joined
 }
 
-fn format(reasoning: Option<ReasoningFormat>, calls: CallFormat) -> AnswerFormat {
+pub fn format(reasoning: Option<ReasoningFormat>, calls: CallFormat) -> AnswerFormat {
     let parameters = json!({
         "properties": {
             "s": { "type": "string" },
@@ -40,16 +44,20 @@ fn format(reasoning: Option<ReasoningFormat>, calls: CallFormat) -> AnswerFormat
 fn outline(format: &AnswerFormat, answer: &str) -> String {
     let parts = parse(format, [answer]);
     assert_eq!(parts, parse(format, answer.chars().map(String::from)), "{answer}");
+    outline_of(parts)
+}
+
+pub fn outline_of(parts: Vec<Part>) -> String {
     let outline = |part| match part {
         Part::Text(text) => format!("«{text}»"),
         Part::Reasoning(text) => format!("({text})"),
         Part::Call { name } => format!(" {name}"),
         Part::Arguments(json) => json,
     };
-    parts.into_iter().map(outline).collect()
+    joined(parts).into_iter().map(outline).collect()
 }
 
-fn check(format: &AnswerFormat, cases: &[(&str, &str)]) {
+pub fn check(format: &AnswerFormat, cases: &[(&str, &str)]) {
     for (answer, expected) in cases {
         assert_eq!(outline(format, answer), *expected);
     }

@@ -186,3 +186,26 @@ fn the_clock_shows_the_local_time_unless_it_is_set() {
     let template = template.at_time(jiff::civil::date(2001, 2, 3).into());
     assert_eq!(template.render(&Map::new()).unwrap(), "03 Feb 2001");
 }
+
+#[test]
+fn a_switch_that_is_given_as_a_word_is_read_as_one() {
+    let tokenizer = build(&byte_level("gpt-2", &[]));
+    let prompt = |source: &str, name: &str, value| {
+        let options =
+            ChatOptions { variables: [(name.into(), value)].into_iter().collect(), ..Default::default() };
+        let ids = ChatTemplate::new(&source.replace('X', name))?.encode(&tokenizer, &[], &options)?;
+        Ok::<_, kvern_text::Error>(tokenizer.decode(&ids, SHOWN))
+    };
+    let switched = "{{ 'off' if X is false else 'on' }}";
+    for name in ["enable_thinking", "thinking", "keep_history"] {
+        for (value, expected) in [("false", "off"), ("False", "off"), ("true", "on")] {
+            assert_eq!(prompt(switched, name, json!(value)).unwrap(), expected);
+        }
+    }
+    assert_eq!(prompt(switched, "enable_thinking", json!(0)).unwrap(), "off");
+    assert_eq!(prompt("{{ X == 'false' }}", "mode", json!("false")).unwrap(), "True");
+    for value in [json!("no"), json!([]), json!(2)] {
+        let error = prompt(switched, "enable_thinking", value).unwrap_err();
+        assert_eq!(error.to_string(), "enable_thinking must be true or false");
+    }
+}

@@ -237,3 +237,11 @@ fn every_template_takes_a_long_conversation() {
         assert_eq!(model.text(&turns, &with_tools()).matches("Done.").count(), 1000, "{name}");
     }
 }
+
+#[test]
+#[ignore = "needs KVERN_TEST_DATA"]
+fn no_template_lets_a_request_forge_a_control_token() {
+    for (name, ..) in FORMATS {
+        crate::forgery::check_nothing_is_forged(&read(&format!("templates/{name}.jinja")), 40);
+    }
+}

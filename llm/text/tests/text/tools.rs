@@ -20,6 +20,10 @@ const MISTRAL: &str = "[TOOL_CALLS]{{ c.name }}[ARGS]{{ c.arguments | tojson }}"
 const GLM: &str = "<tool_call>{{ c.name }}{% for k, v in c.arguments | items %}<arg_key>{{ k }}</arg_key>\
                    <arg_value>{{ v if v is string else v | tojson }}</arg_value>{% endfor %}</tool_call>";
 
+const SEED: &str = "{{ '\\n' }}<seed:tool_call>\n<function={{ c.name }}>\n{% for k, v in c.arguments | items %}\
+                    <parameter={{ k }}>{{ v if v is string else v | tojson }}</parameter>\n{% endfor %}\
+                    </function>\n</seed:tool_call>";
+
 fn model(source: &str) -> Model {
     let [model, _] = Model::both("small", source);
     model
@@ -28,10 +32,15 @@ fn model(source: &str) -> Model {
 #[test]
 fn a_template_gets_the_format_that_it_writes_or_else_the_generic_one() {
     let ignores_tools = calling_template(MISTRAL).replace("{{ tools | tojson if tools }}", "");
+    let spaced_nemo = calling_template(
+        "{{ '[TOOL_CALLS] [' if loop.first else ', ' }}{{ c | tojson }}{{ ']' if loop.last }}",
+    );
     let takes_one = calling_template(GLM).replace("m.tool_calls |", "m.tool_calls[:1] |");
     for (source, formats, takes_several) in [
         (calling_template(MISTRAL), &[CallFormat::MISTRAL][..], true),
         (calling_template(GLM), &[CallFormat::GLM], true),
+        (spaced_nemo, &[CallFormat::NEMO], true),
+        (calling_template(SEED), &[CallFormat::SEED], true),
         (takes_one, &[CallFormat::GLM], false),
         (calling_template("{{ c.name }}({{ c.arguments | tojson }})"), &[CallFormat::HERMES], true),
         (ignores_tools, &[CallFormat::HERMES, CallFormat::MISTRAL], true),
@@ -125,5 +134,17 @@ fn a_continued_answer_goes_on_in_its_reasoning_or_its_content() {
         let prompt = model.prompt(&turns, &options);
         assert_eq!((&*model.text(&turns, &options), prompt.format.start), (expected, start));
         assert!(!prompt.tokens.contains(&model.tokenizer.eos().unwrap()));
+    }
+}
+
+#[test]
+fn a_template_says_which_formats_it_is_read_by() {
+    for (source, expected) in [
+        (calling_template(GLM) + "{{ '</think>' if false }}", "the GLM format; reasoning opens with <think>"),
+        (calling_template("{{ c.name }}()"), "the generic format, as the template's own is unknown"),
+        (PLAIN.into(), "the generic format, as the template has none"),
+    ] {
+        let model = model(&source);
+        assert_eq!(model.template.describe_formats(&model.tokenizer), format!("tool calls use {expected}"));
     }
 }

@@ -80,7 +80,7 @@ impl Chat<'_, '_> {
         Ok(())
     }
 
-    /// The next turn, unless the prompt is refused or the answer is stopped before it begins.
+    /// The next turn, unless the prompt is refused or the answer is stopped before its content.
     fn answer(&mut self) -> Result<Option<Message>> {
         let prompt = match self.speaker.prompt(&self.messages) {
             Err(Failure::Failed(cause)) => {
@@ -90,9 +90,9 @@ impl Chat<'_, '_> {
             prompt => prompt?,
         };
         interrupt::take();
-        let text = self.speaker.answer(prompt, interrupt::is_pending)?;
+        let answer = self.speaker.answer(prompt, interrupt::is_pending)?;
         let interrupted = interrupt::take();
-        Ok((!interrupted || !text.is_empty()).then(|| Message::assistant(text)))
+        Ok((!interrupted || !answer.content.is_empty()).then_some(answer))
     }
 
     fn clear(&mut self) {

@@ -2,9 +2,11 @@
 
 use clap::Args;
 use kvern_base::log;
-use kvern_engine::{Constraint, Constraints, Grammar};
+use kvern_engine::{Constraint, Constraints, Grammar, Parsing};
 use kvern_models::Model;
-use kvern_text::{ChatOptions, ChatTemplate, DecodeOptions, EncodeOptions, Message, Role, Tokenizer};
+use kvern_text::{
+    ChatOptions, ChatPrompt, ChatTemplate, DecodeOptions, EncodeOptions, Message, Role, Tokenizer,
+};
 
 use crate::flags::TemplateFlags;
 use crate::outcome::{Failure, Result};
@@ -40,12 +42,13 @@ pub struct Format<'m> {
     grammar: Option<Grammar>,
 }
 
-/// What the model reads, and what its answer is held to.
+/// What the model reads, and how its answer is constrained and parsed.
 pub struct Prompt {
     pub tokens: Vec<u32>,
     /// Where a template's generation prompt starts.
     pub settled: Option<usize>,
     pub constraint: Option<Constraint>,
+    pub parsing: Option<Parsing>,
 }
 
 impl Format<'_> {
@@ -56,24 +59,29 @@ impl Format<'_> {
 
     pub fn prompt(&self, messages: &[Message]) -> Result<Prompt> {
         let Self { tokenizer, options, constraints, grammar, .. } = self;
-        let (tokens, settled, constraint) = match &self.template {
+        let prompt = match &self.template {
             Some(template) => {
-                let prompt = template.prompt(tokenizer, messages, options)?;
-                (
-                    prompt.tokens,
-                    Some(prompt.settled),
-                    constraints.for_answer(&prompt.format, options, grammar.as_ref())?,
-                )
+                let ChatPrompt { tokens, settled, format } = template.prompt(tokenizer, messages, options)?;
+                Prompt {
+                    tokens,
+                    settled: Some(settled),
+                    constraint: constraints.for_answer(&format, options, grammar.as_ref())?,
+                    parsing: Some(Parsing::new(&format, options, tokenizer)),
+                }
             }
-            None => (
-                tokenizer.encode(&joined(messages), EncodeOptions { add_bos: true, parse_special: true }),
-                None,
-                grammar.as_ref().map(|grammar| constraints.compile(grammar)).transpose()?,
-            ),
+            None => {
+                let text = joined(messages);
+                Prompt {
+                    tokens: tokenizer.encode(&text, EncodeOptions { add_bos: true, parse_special: true }),
+                    settled: None,
+                    constraint: grammar.as_ref().map(|grammar| constraints.compile(grammar)).transpose()?,
+                    parsing: None,
+                }
+            }
         };
-        log::debug!("prompt: {:?}", tokenizer.decode(&tokens, DecodeOptions::WHOLE));
-        log::debug!("tokens: {tokens:?}");
-        Ok(Prompt { tokens, settled, constraint })
+        log::debug!("prompt: {:?}", tokenizer.decode(&prompt.tokens, DecodeOptions::WHOLE));
+        log::debug!("tokens: {:?}", prompt.tokens);
+        Ok(prompt)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod chat;
 mod format;
+mod screen;
 mod speaker;
 
 use std::io::{self, IsTerminal};
@@ -106,11 +107,10 @@ impl Run {
         let options = Options { context, profile, drafts: self.drafts.tokens(), ..self.compute.options() };
         let engine = self.drafts.engine(&self.model, &model, &*backend, &options)?;
         let request = Request {
-            prompt: &[],
-            settled: None,
             max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
             stop: &stop,
             decode: DecodeOptions { show_control: self.special, starts_text: format.has_turns() },
+            ..Request::default()
         };
         let mut speaker = Speaker::new(engine, sampler, format, request)?;
         if chats && (prompt.is_empty() || !self.single_turn) {

@@ -2,10 +2,11 @@
 
 use kvern_base::log;
 use kvern_engine::{Engine, Error, Finish, Generation, Request, Sampler, SequenceId, Stats, check_length};
-use kvern_text::Message;
+use kvern_text::{Message, Part};
 
 use super::format::{Format, Prompt};
-use crate::outcome::{Failure, Result, print};
+use super::screen::Screen;
+use crate::outcome::{Failure, Result};
 use crate::progress;
 
 /// A loaded model with one sequence, which keeps what it can of a conversation from turn to turn.
@@ -42,27 +43,41 @@ impl<'a> Speaker<'a> {
     }
 
     /// Prints the answer as it comes, until it ends or is `cancelled`, and returns it.
-    pub fn answer(&mut self, prompt: Prompt, cancelled: impl Fn() -> bool) -> Result<String> {
+    pub fn answer(&mut self, prompt: Prompt, cancelled: impl Fn() -> bool) -> Result<Message> {
         let Self { engine, sequence, sampler, request, .. } = self;
         sampler.constrain(prompt.constraint);
-        let (prompt, settled) = (&prompt.tokens, prompt.settled);
-        let mut generation = Generation::start(engine, *sequence, Request { prompt, settled, ..*request })?;
+        let (prompt, settled, parsing) = (&prompt.tokens, prompt.settled, prompt.parsing.as_ref());
+        let mut generation =
+            Generation::start(engine, *sequence, Request { prompt, settled, parsing, ..*request })?;
         let uncached = prompt.len() - generation.stats().cached;
         let mut bar = (uncached > engine.chunk()).then(|| progress::counting("Reading", uncached, "tokens"));
-        let mut answer = String::new();
+        let (mut answer, mut screen) = (Message::assistant(""), Screen::new());
         while !cancelled()
-            && let Some(text) = generation.advance(engine, sampler)?
+            && let Some(parts) = generation.next_parts(engine, sampler)?
         {
             let stats = generation.stats();
             bar = bar
                 .filter(|_| stats.generated == 0)
                 .inspect(|bar| bar.set_position(stats.prompt.tokens as u64));
-            print(&text)?;
-            answer += &text;
+            for part in parts {
+                match part {
+                    Part::Text(text) => {
+                        screen.content(&text)?;
+                        answer.content += &text;
+                    }
+                    Part::Reasoning(text) => {
+                        screen.reasoning(&text);
+                        answer.reasoning += &text;
+                    }
+                    // No tools are on offer.
+                    Part::Call { .. } | Part::Arguments(_) => {}
+                }
+            }
         }
         drop(bar);
-        if !answer.ends_with('\n') {
-            print("\n")?;
+        screen.finish()?;
+        if answer.content.is_empty() && !answer.reasoning.is_empty() && generation.stats().finish.is_some() {
+            log::warn!("the model ended in its reasoning, so there is no answer");
         }
         report(generation.stats(), engine.context());
         Ok(answer)

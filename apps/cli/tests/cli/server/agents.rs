@@ -259,3 +259,42 @@ fn an_image_is_refused_only_in_the_newest_turn() {
         }
     }
 }
+
+#[test]
+fn the_log_names_the_formats_at_the_start() {
+    let server = Served::new(&calling("grind"), "");
+    let line = "tool calls use the generic format, as the template has none; reasoning opens with <think>";
+    assert!(server.log().contains(line), "{}", server.log());
+}
+
+#[test]
+fn a_limit_inside_a_closing_tag_leaves_no_content() {
+    let call = "<tool_call>\n{\"name\": \"grind\", \"arguments\": {\"input\": \"rye\"}}";
+    let server = Served::new(&writing(&[call, "\n</tool", "_call>"]), "");
+    let body = asking(CHAT, "Hi", json!({ "tools": chat_tools(schema(), false), "max_tokens": 2 }));
+    let message = server.whole(CHAT, &body)["choices"][0]["message"].take();
+    assert_eq!(
+        (&message["content"], &message["tool_calls"][0]["function"]["arguments"]),
+        (&json!(null), &json!(ARGUMENTS))
+    );
+}
+
+#[test]
+fn a_control_tokens_spelling_stops_on_that_token() {
+    let tokens = [crate::models::bytes("ab"), vec![1], crate::models::bytes("cd"), vec![TURN_END]].concat();
+    let server = Served::new(&reciting(&tokens), "");
+    for (route, text) in [
+        (COMPLETIONS, "/choices/0/text"),
+        (CHAT, "/choices/0/message/content"),
+        (MESSAGES, "/content/0/text"),
+    ] {
+        let reply = server.whole(route, &asking(route, "Hi\n", json!({ "stop": ["<|im_start|>"] })));
+        assert_eq!(reply.pointer(text).unwrap(), "ab");
+    }
+}
+
+#[test]
+fn a_switch_that_is_neither_on_nor_off_is_refused() {
+    let body = asking(CHAT, "Hi", json!({ "chat_template_kwargs": { "enable_thinking": "no" } }));
+    Served::new(&saying("Yes."), "").post(CHAT, &body).error(400, "enable_thinking must be true or false");
+}

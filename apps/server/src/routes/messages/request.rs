@@ -27,7 +27,9 @@ pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Conversati
     }
     conversation.read_tool_choice(fields.take("tool_choice"))?;
 
-    let (mut thinking, options) = (fields.object("thinking")?, &mut conversation.options);
+    let mut thinking = fields.object("thinking")?;
+    conversation.read_budget(thinking.take("budget_tokens"))?;
+    let options = &mut conversation.options;
     options.thinking = Some(match thinking.get::<String>("type")?.as_deref() {
         Some("enabled" | "adaptive") => true,
         Some("disabled") => false,

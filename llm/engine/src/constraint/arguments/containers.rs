@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kvern_text::{ArgumentStyle, Tags};
+use kvern_text::ArgumentStyle;
 use serde_json::Value;
 
 use super::values::Values;
@@ -17,6 +17,13 @@ const BARE_KEY: &str = r#"/[^\s<>:,{}\[\]"]+/"#;
 
 /// A key of JSON. With no `\u`, it cannot be a listed key in disguise.
 const JSON_KEY: &str = r#"/"([^"\\\x00-\x1f]|\\["\\nrt])*"/"#;
+
+/// The expressions for a key and its value.
+struct Member {
+    whole: String,
+    /// The same to the end of the call, where the model forgets the tag that ends the value.
+    unclosed: Option<String>,
+}
 
 impl<'a> Values<'a, '_> {
     pub fn array(&mut self, schema: &'a Value, style: ArgumentStyle) -> String {
@@ -40,7 +47,8 @@ impl<'a> Values<'a, '_> {
         }
     }
 
-    /// Unless the schema says otherwise, an object takes other properties only if it lists none.
+    /// Unless the schema says otherwise, an object takes other properties only if it lists none. In the tagged
+    /// style, it includes the tags that end the call.
     pub fn object(&mut self, schema: &'a Value, takes_none: bool, style: ArgumentStyle) -> String {
         let required: Vec<&str> =
             schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
@@ -64,7 +72,7 @@ impl<'a> Values<'a, '_> {
             quoted(&if style == ArgumentStyle::Json { Value::from(key).to_string() } else { key.into() })
         };
         let member = |key| self.member(&spell(key), schema["properties"].get(key).unwrap_or(others), style);
-        let mut members: Vec<String> = keys.iter().copied().map(member).collect();
+        let mut members: Vec<Member> = keys.iter().copied().map(member).collect();
         let tracked = members.len().min(MAX_TRACKED);
         if is_open {
             let any = if style == ArgumentStyle::Json { JSON_KEY } else { BARE_KEY };
@@ -78,40 +86,67 @@ impl<'a> Values<'a, '_> {
         }
 
         let [open, comma, close] = match style {
-            ArgumentStyle::Tagged(_) => ["", "", ""].map(quoted),
+            ArgumentStyle::Tagged(tags) => {
+                [quoted(""), quoted(""), self.lark.spelled(tags.closing.trim_start())]
+            }
             _ => ["{", ",", "}"].map(|mark| self.mark(mark)),
         };
-        let members = self.in_any_order(&members, tracked, required.min(tracked), &comma);
-        format!("{open} {members}{} {close}", if required == 0 { "?" } else { "" })
+        let some = (!members.is_empty())
+            .then(|| self.in_any_order(&members, tracked, required.min(tracked), &comma, &close));
+        format!("{open} {}", self.lark.choice(some.into_iter().chain((required == 0).then_some(close))))
     }
 
-    fn member(&mut self, key: &str, schema: &'a Value, style: ArgumentStyle) -> String {
+    fn member(&mut self, key: &str, schema: &'a Value, style: ArgumentStyle) -> Member {
         let value = self.value(schema, style);
-        match style {
-            ArgumentStyle::Tagged(Tags { before_key, before_value, .. }) => {
-                format!("{} {key} {} {value}", self.lark.spelled(before_key), self.lark.spelled(before_value))
-            }
-            _ => format!("{key} {} {value}", self.mark(":")),
-        }
+        let ArgumentStyle::Tagged(tags) = style else {
+            return Member { whole: format!("{key} {} {value}", self.mark(":")), unclosed: None };
+        };
+        let key =
+            format!("{} {key} {}", self.lark.spelled(tags.before_key), self.lark.spelled(tags.before_value));
+        let unclosed = self.unclosed_string(schema, tags).map(|value| format!("{key} {value}"));
+        Member { whole: format!("{key} {value}"), unclosed }
     }
 
-    /// One or more of `members`. The first `tracked` come once at most, and the first `required` must.
-    fn in_any_order(&mut self, members: &[String], tracked: usize, required: usize, comma: &str) -> String {
+    /// One or more of `members`, and `close`. The first `tracked` come once at most, and the first `required` must.
+    fn in_any_order(
+        &mut self,
+        members: &[Member],
+        tracked: usize,
+        required: usize,
+        comma: &str,
+        close: &str,
+    ) -> String {
         if tracked == 0 {
-            let member = self.lark.choice(members.iter().cloned());
-            return if members.is_empty() { member } else { format!("({member} ({comma} {member})*)") };
+            let whole = self.lark.choice(members.iter().map(|member| member.whole.clone()));
+            let unclosed = members.iter().filter_map(|member| member.unclosed.clone());
+            let last = self.lark.choice(unclosed.chain([format!("{whole} {close}")]));
+            return format!("({whole} {comma})* {last}");
         }
-        // The parameter of these two rules has a bit set for each member that has been written.
+        // The parameter of these rules has a bit set for each member that has been written.
         let (some, rest) = (self.lark.declare(), self.lark.declare());
-        let choices = members.iter().enumerate().map(|(bit, member)| match bit < tracked {
-            true => format!("{member} {rest}::set_bit({bit}) %if bit_clear({bit})"),
-            false => format!("{member} {rest}::_"),
-        });
-        self.lark.define(&format!("{some}::_"), &choices.collect::<Vec<_>>().join(" | "));
         let may_end = if required == 0 { String::new() } else { format!("%if is_ones([0:{required}])") };
+        let mut choices = Vec::new();
+        for (bit, Member { whole, unclosed }) in members.iter().enumerate() {
+            let (written, is_new) = match bit < tracked {
+                true => (format!("set_bit({bit})"), format!("%if bit_clear({bit})")),
+                false => ("_".into(), String::new()),
+            };
+            choices.push(format!("{whole} {rest}::{written} {is_new}"));
+            match unclosed {
+                Some(unclosed) if required == 0 => choices.push(format!("{unclosed} {is_new}")),
+                Some(unclosed) => {
+                    let last = self.lark.declare();
+                    self.lark.define(&format!("{last}::_"), &format!("{unclosed} {may_end}"));
+                    choices.push(format!("{last}::{written} {is_new}"));
+                }
+                None => {}
+            }
+        }
+        self.lark.define(&format!("{some}::_"), &choices.join(" | "));
         let may_go_on =
             if members.len() > tracked { String::new() } else { format!("%if not(is_ones([0:{tracked}]))") };
-        self.lark.define(&format!("{rest}::_"), &format!("\"\" {may_end} | {comma} {some}::_ {may_go_on}"));
+        self.lark
+            .define(&format!("{rest}::_"), &format!("{close} {may_end} | {comma} {some}::_ {may_go_on}"));
         self.lark.choice([format!("{some}::0x0")])
     }
 

@@ -5,6 +5,7 @@
 
 mod containers;
 mod scalars;
+mod strings;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

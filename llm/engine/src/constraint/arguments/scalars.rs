@@ -1,13 +1,11 @@
-//! The rules for strings, numbers and constants among a tool's arguments.
+//! The rules for JSON strings, numbers and constants among a tool's arguments.
 
 use kvern_text::ArgumentStyle;
 use llguidance::api::TopLevelGrammar;
-use llguidance::regex_to_lark;
 use serde_json::{Value, json};
 
 use super::values::Values;
-use crate::constraint::lark::{quoted, repeated};
-use crate::constraint::markers::{split_marker, without};
+use crate::constraint::lark::quoted;
 use crate::constraint::{multiples, schema};
 
 /// A bound on a length is lowered to this, which no answer reaches.
@@ -40,27 +38,6 @@ impl Values<'_, '_> {
         self.lark.choice([format!("%json {kept}")])
     }
 
-    /// A string that is written as it is, with the markers that end it.
-    pub fn bare_string(&mut self, schema: &Value, style: ArgumentStyle) -> String {
-        let mut limits = Vec::new();
-        match self.bounds(schema, "minLength", "maxLength") {
-            (0, None) => {}
-            (least, most) => limits.push(repeated("/(?s:.)/", least, most)),
-        }
-        // A terminal matches the whole text, whereas a pattern without both anchors may match a part.
-        let pattern =
-            schema["pattern"].as_str().filter(|pattern| pattern.starts_with('^') && pattern.ends_with('$'));
-        let pattern = pattern.map(|pattern| format!("/{}/", regex_to_lark(pattern, "dw")));
-        match pattern.filter(|pattern| {
-            self.compiles(pattern.clone(), || TopLevelGrammar::from_lark(format!("start: {pattern}")))
-        }) {
-            Some(pattern) => limits.push(pattern),
-            None => self.lacking.extend(schema.get("pattern").map(|_| "pattern")),
-        }
-        self.lacking.extend(schema.get("format").map(|_| "format"));
-        self.enclosed(limits, style)
-    }
-
     /// Any of some scalars.
     pub fn constants(&mut self, values: &[&Value], style: ArgumentStyle) -> String {
         let (mut bare, mut json) = (Vec::new(), Vec::new());
@@ -69,6 +46,7 @@ impl Values<'_, '_> {
                 Some(text) => bare.push(quoted(text)),
                 None => json.push(quoted(&value.to_string())),
             }
+            json.extend(as_in_python(value).filter(|_| style != ArgumentStyle::Json).map(quoted));
         }
         let mut choices = Vec::new();
         if !bare.is_empty() {
@@ -91,23 +69,17 @@ impl Values<'_, '_> {
         (least.unwrap_or(0) as u32, most.map(|most| most as u32))
     }
 
-    /// Text that fits all of `limits`, between the markers of a bare string.
-    fn enclosed(&mut self, limits: Vec<String>, style: ArgumentStyle) -> String {
-        let (open, close) = match style {
-            ArgumentStyle::Tagged(tags) => ("", tags.after_value),
-            ArgumentStyle::Quoted(quote) => (quote, quote),
-            ArgumentStyle::Json => unreachable!("JSON has no bare strings"),
-        };
-        let (line_end, close) = close.split_at(close.len() - close.trim_start().len());
-        let mut text = without([split_marker(close).0]);
-        // The parser drops a line end ahead of the marker, so the limits must not count it.
-        if !limits.is_empty() {
-            text = format!("({text} & {}) {}", limits.join(" & "), quoted(line_end));
-        }
-        format!("{} {}", self.lark.spelled(open), self.lark.until(&text, close))
-    }
-
-    fn compiles(&mut self, key: String, grammar: impl FnOnce() -> TopLevelGrammar) -> bool {
+    pub fn compiles(&mut self, key: String, grammar: impl FnOnce() -> TopLevelGrammar) -> bool {
         *self.tried.entry(key).or_insert_with(|| schema::try_out(grammar()).is_ok())
+    }
+}
+
+/// Outside JSON, templates print a constant as Python does, and so their models do too.
+fn as_in_python(value: &Value) -> Option<&'static str> {
+    match value {
+        Value::Bool(true) => Some("True"),
+        Value::Bool(false) => Some("False"),
+        Value::Null => Some("None"),
+        _ => None,
     }
 }

@@ -55,7 +55,7 @@ const LACKING: &[&str] = &[
 const TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 
 pub(super) struct Values<'a, 'v> {
-    root: &'a Value,
+    pub root: &'a Value,
     pub lark: &'a mut Lark<'v>,
     pub tried: &'a mut HashMap<String, bool>,
     pub lacking: BTreeSet<&'static str>,
@@ -154,6 +154,12 @@ impl<'a, 'v> Values<'a, 'v> {
                     choices.push(self.bare_string(schema, style));
                     continue;
                 }
+                "boolean" | "null" if style != ArgumentStyle::Json => {
+                    let values: &[&Value] =
+                        if kind == "null" { &[&Value::Null] } else { &[&true.into(), &false.into()] };
+                    choices.push(self.constants(values, style));
+                    continue;
+                }
                 "array" => self.array(schema, inner),
                 "object" => self.object(schema, false, inner),
                 _ => self.scalar(kind, schema),
@@ -180,7 +186,7 @@ impl<'a, 'v> Values<'a, 'v> {
 }
 
 /// Whether the value of a `type` keyword names `kind`.
-fn names(types: &Value, kind: &str) -> bool {
+pub(super) fn names(types: &Value, kind: &str) -> bool {
     types == kind || types.as_array().is_some_and(|types| types.iter().any(|named| named == kind))
 }
 

@@ -10,11 +10,12 @@ use minijinja::{Error, Value};
 
 use super::costs::{COPY, LIST, PAY, reads_no_parts};
 use super::invalid;
+use super::literals::{Rewrite, rewritten};
 
 /// A constant of at most this many bytes is read within a step.
 const SHORT: usize = 64;
 
-pub fn add<'s>(plain: &Instructions<'s>) -> Result<Instructions<'s>, Error> {
+pub fn add<'s>(plain: &Instructions<'s>, literal: Rewrite) -> Result<Instructions<'s>, Error> {
     let all: Vec<&Instruction> = (0..).map_while(|at| plain.get(at)).collect();
     // Where `and`, `or` and `if` end, the last operand may come from elsewhere than the instruction before.
     let landing = |instruction: &&Instruction| match **instruction {
@@ -27,7 +28,10 @@ pub fn add<'s>(plain: &Instructions<'s>) -> Result<Instructions<'s>, Error> {
     for (at, &instruction) in all.iter().enumerate() {
         let line = plain.get_line(at as u32).unwrap_or(0) as u16;
         let previous = all[..at].last().filter(|_| !landings.contains(&at));
-        let steps = guard(instruction, previous.is_some_and(|previous| loads_short_constant(previous)))?;
+        let steps = match rewritten(instruction, literal) {
+            Some(steps) => steps,
+            None => guard(instruction, previous.is_some_and(|previous| loads_short_constant(previous)))?,
+        };
         if steps.is_empty() {
             guarded.add_with_line(instruction.clone(), line);
         } else {

@@ -6,7 +6,7 @@ use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value};
 
 use super::invalid;
-use crate::chat::shield;
+use crate::chat::marks;
 
 const MAX_INDENT: usize = 64;
 
@@ -88,7 +88,7 @@ impl Writer<'_, '_, '_> {
         // An escape takes six bytes.
         self.state.consume_fuel(text.len() as u64 / 4)?;
         for character in serde_json::Value::from(text).to_string().chars() {
-            if !self.ensure_ascii || character.is_ascii() || shield::is_marker(character) {
+            if !self.ensure_ascii || character.is_ascii() || marks::is_reserved(character) {
                 self.out.push(character);
             } else {
                 self.out

@@ -7,6 +7,7 @@ mod costs;
 mod environment;
 mod guards;
 mod json;
+mod literals;
 mod source;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use minijinja::{AutoEscape, Environment, ErrorKind, Value, machinery};
 
 use crate::{Error, Result};
 pub use environment::strftime_now;
+pub use literals::Rewrite;
 
 const NAME: &str = "chat template";
 
@@ -46,13 +48,13 @@ impl Program {
         compile().map_err(failure)
     }
 
-    /// What the template writes, given a map of variables.
-    pub fn run(&self, variables: Value) -> Result<String> {
+    /// What the template writes, given a map of variables, once `literal` has rewritten each text in its source.
+    pub fn run(&self, variables: Value, literal: Rewrite) -> Result<String> {
         let (steps, most_bytes) = allowance(&variables).map_err(failure)?;
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(steps));
         let template = self.compiled.get_template(NAME).map_err(failure)?;
-        let instructions = guards::add(&machinery::get_compiled_template(&template).instructions);
+        let instructions = guards::add(&machinery::get_compiled_template(&template).instructions, literal);
         let (instructions, no_blocks) = (instructions.map_err(failure)?, BTreeMap::new());
 
         let mut prompt = String::new();

@@ -1,5 +1,7 @@
 //! The grammar of a chat's whole answer: reasoning, then text or calls.
 
+mod prose;
+
 use kvern_text::{AnswerFormat, CallFormat, ChatOptions, ReasoningFormat, Start, Tool, ToolChoice};
 
 use super::arguments::Arguments;
@@ -7,6 +9,7 @@ use super::calls::Calls;
 use super::lark::{Lark, quoted};
 use super::markers::{ANY, GAP, split_marker, without};
 use super::{Grammar, Refusable};
+use prose::Opening;
 
 const MAX_TOOLS: usize = 1000;
 
@@ -88,12 +91,11 @@ impl<'a> Answer<'a> {
     fn text_or_calls(&self, calls: &[Calls], content: Option<String>, lark: &mut Lark) -> String {
         let AnswerFormat { reasoning, start, .. } = *self.format;
         let has_text = self.is_free() || start == Start::Content;
-        let text = self.free_text(calls, lark);
         let mut choices = Vec::new();
         for calls in calls {
             for &first in calls.format.first {
                 match (CallFormat::is_marked(first), has_text) {
-                    (true, true) => choices.push(format!("{} {}", lark.until(&text, first), calls.named)),
+                    (true, true) => {}
                     (true, false) => {
                         choices.push(format!("{} {}", lark.spelled_after(GAP, first), calls.named))
                     }
@@ -102,7 +104,7 @@ impl<'a> Answer<'a> {
                 }
             }
         }
-        choices.extend(self.is_free().then_some(text));
+        choices.extend(has_text.then(|| self.free_text(calls, lark)));
         // The parser drops white space only beside reasoning.
         let gap = lark.terminal(GAP);
         let after_reasoning =
@@ -111,7 +113,10 @@ impl<'a> Answer<'a> {
         choices.extend(content);
 
         let Some(ReasoningFormat { open, close, .. }) = reasoning else { return lark.choice(choices) };
-        let inside = self.message(close, &after_reasoning, lark);
+        // A call may end reasoning that was never closed. Free text allows that, unless its marker is a control token.
+        let mut openings = marked_openings(calls);
+        openings.retain(|(opening, _)| self.is_free() && lark.control(split_marker(opening).0).is_some());
+        let inside = self.message(close, &after_reasoning, &openings, lark);
         match start {
             Start::Fresh => choices.push(format!("{} {inside}", lark.spelled_after(GAP, open))),
             Start::Reasoning => return inside,
@@ -130,7 +135,7 @@ impl<'a> Answer<'a> {
         lark: &mut Lark,
     ) -> String {
         let answer = lark.declare();
-        let inside = self.message(reasoning.close, &answer, lark);
+        let inside = self.message(reasoning.close, &answer, &[], lark);
         let mut choices = vec![format!("{} {inside}", lark.spelled(reasoning.open))];
         if let Some(content) = content.or(self.is_free().then(|| inside.clone())) {
             choices.push(format!("{} {content}", lark.any_of(reasoning.content)));
@@ -141,33 +146,38 @@ impl<'a> Answer<'a> {
         if matches!(self.format.start, Start::Reasoning | Start::Content) { inside } else { answer }
     }
 
-    /// Free text up to `close`, and then `rest`.
-    fn message(&self, close: &str, rest: &str, lark: &mut Lark) -> String {
+    /// Free text up to `close` and then `rest`, or up to one of `openings`.
+    fn message(&self, close: &str, rest: &str, openings: &[Opening], lark: &mut Lark) -> String {
         let text = without([split_marker(close).0]);
-        let closed = format!("{} {rest}", lark.until(&text, close));
-        let unclosed = self.is_free().then(|| lark.terminal(&text));
-        lark.choice(unclosed.into_iter().chain([closed]))
+        let exits = |text: &str, lark: &mut Lark| {
+            let closed = format!("{} {rest}", lark.until(text, close));
+            self.is_free().then(|| text.to_owned()).into_iter().chain([closed]).collect()
+        };
+        prose::write([&text, &text], openings, exits, lark)
     }
 
-    /// The terminal for text that opens neither reasoning nor a call.
+    /// Text that starts neither as reasoning nor as a call with no marker, and any calls after it.
     fn free_text(&self, calls: &[Calls], lark: &mut Lark) -> String {
-        let mut markers = Vec::new();
         let mut starts = Vec::new();
-        for calls in calls {
-            for &first in calls.format.first {
-                if CallFormat::is_marked(first) {
-                    markers.push(split_marker(first).0);
-                } else if self.format.start != Start::Content {
-                    starts.push(calls.telling_start(first));
-                }
-            }
+        for calls in calls.iter().filter(|_| self.format.start != Start::Content) {
+            let unmarked = calls.format.first.iter().filter(|first| !CallFormat::is_marked(first));
+            starts.extend(unmarked.map(|first| calls.telling_start(first)));
         }
         let reasoning = self.format.reasoning.filter(|_| self.format.start == Start::Fresh);
         starts.extend(reasoning.map(|reasoning| quoted(split_marker(reasoning.open).0)));
-        let mut text = without(markers);
+
+        let openings = marked_openings(calls);
+        let later = without(openings.iter().map(|(opening, _)| split_marker(opening).0));
+        let mut first = later.clone();
         if !starts.is_empty() {
-            text += &format!(r" & ~(/\s*/ ({}) {ANY})", starts.join(" | "));
+            first += &format!(r" & ~(/\s*/ ({}) {ANY})", starts.join(" | "));
         }
-        lark.terminal(&text)
+        let exits = |text: &str, _: &mut Lark| Vec::from_iter(self.is_free().then(|| text.to_owned()));
+        prose::write([&first, &later], &openings, exits, lark)
     }
+}
+
+fn marked_openings<'a>(calls: &'a [Calls]) -> Vec<Opening<'a>> {
+    let openings = calls.iter().flat_map(|calls| calls.format.first.iter().map(move |&first| (first, calls)));
+    openings.filter(|(first, _)| CallFormat::is_marked(first)).collect()
 }
