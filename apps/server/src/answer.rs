@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvern_engine::{Event, Finish, Score, Stats};
-use kvern_text::{AnswerParser, Part};
+use kvern_text::Part;
 
 use crate::Result;
 use crate::service::Service;
@@ -32,7 +32,6 @@ pub struct Choice {
     pub stats: Stats,
     /// The stop string that ended it.
     pub stop: Option<String>,
-    parser: Option<AnswerParser>,
     is_in_think_tags: bool,
 }
 
@@ -127,17 +126,11 @@ impl Answer {
             Event::Token { token, parts, score } => {
                 choice.tokens.push(token);
                 choice.scores.extend(score);
-                let parse = |part| match (&mut choice.parser, part) {
-                    (Some(parser), Part::Text(text)) => parser.push(&text),
-                    (_, part) => vec![part],
-                };
-                parts.into_iter().flat_map(parse).collect()
+                parts
             }
             Event::Finished { stats, stop } => {
                 (choice.stats, choice.stop) = (stats, stop);
-                let is_cut = choice.ending() == Some(Ending::Length);
-                let end = if is_cut { AnswerParser::cut_short } else { AnswerParser::finish };
-                choice.parser.as_mut().map(end).unwrap_or_default()
+                Vec::new()
             }
             Event::Failed(error) => return Err(error.into()),
         };
@@ -160,11 +153,6 @@ impl Answer {
 }
 
 impl Choice {
-    /// With no parser, all that the model writes is text.
-    pub fn new(parser: Option<AnswerParser>) -> Self {
-        Self { parser, ..Self::default() }
-    }
-
     pub fn ending(&self) -> Option<Ending> {
         Some(match self.stats.finish? {
             Finish::EndToken if self.blocks.iter().any(Block::is_call) => Ending::Calls,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kvern_base::log;
-use kvern_engine::{Job, Sampler, Sampling};
+use kvern_engine::{Job, Parsing, Sampler, Sampling};
 use kvern_text::{DecodeOptions, Decoder, EncodeOptions, Start, StopFilter};
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -48,17 +48,17 @@ impl Input {
 impl Request {
     /// Checks all that can be checked, and queues a job for each choice of each prompt.
     pub fn submit(self, service: &Arc<Service>) -> Result<Pending> {
-        let Self { input, mut controls } = self;
+        let Self { input, controls } = self;
         let grammar = controls.grammar.as_ref().or(service.offer.grammar.as_ref());
         let mut settled = None;
-        let (prompts, constraint, format, starts_text) = match input {
+        let (prompts, constraint, parsing, starts_text) = match input {
             Input::Prompts(prompts) => {
                 check_answers(prompts.len() * controls.choices)?;
                 prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
                 (
                     prompts,
                     grammar.map(|grammar| service.offer.constraints.compile(grammar)).transpose()?,
-                    None,
+                    Parsing::default(),
                     false,
                 )
             }
@@ -67,9 +67,9 @@ impl Request {
                 check_prompt(&prompt.tokens, service)?;
                 let constraint = service.offer.constraints.for_answer(&prompt.format, options, grammar)?;
                 let starts_text = prompt.format.start != Start::Content;
-                controls.shown.extend(prompt.format.markers(service.tokenizer()));
+                let parsing = Parsing::new(&prompt.format, options, service.tokenizer());
                 settled = Some(prompt.settled);
-                (vec![prompt.tokens], constraint, Some(prompt.format), starts_text)
+                (vec![prompt.tokens], constraint, parsing, starts_text)
             }
         };
         let places = service.queue.join(prompts.len() * controls.choices)?;
@@ -90,13 +90,14 @@ impl Request {
                     max_tokens: controls.max_tokens,
                     decoder: decoder.clone(),
                     stop: StopFilter::new(&controls.stop),
+                    parsing: parsing.clone(),
                     logprobs: controls.logprobs,
                     scores_prompt: controls.scores_prompt,
                     reuses_cache: controls.reuses_cache,
                     ..Job::new(prompt.clone(), sampler)
                 };
                 jobs.push((job, Relay::new(choices.len(), sender.clone(), service.metrics.clone())));
-                choices.push(Choice::new(format.as_ref().map(|format| format.parser())));
+                choices.push(Choice::default());
             }
         }
         // If the engine has gone, the events end, and that is reported there.

@@ -7,6 +7,7 @@ use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatTemplate};
 use serde_json::{Map, Value};
 
+use super::values::{Limit, limit};
 use crate::input;
 use crate::outcome::{Failure, Result};
 
@@ -22,9 +23,9 @@ pub struct TemplateFlags {
     #[arg(long, alias = "rea", value_name = "MODE", value_parser = ["on", "off", "auto"])]
     #[arg(hide_possible_values = true)]
     reasoning: Option<String>,
-    /// 0 turns that switch off; -1 leaves it
-    #[arg(long, value_name = "N", value_parser = ["0", "-1"], hide = true)]
-    reasoning_budget: Option<String>,
+    /// The most tokens of reasoning; 0 turns it off, and -1 is no limit
+    #[arg(long, value_name = "N", value_parser = limit, hide = true)]
+    reasoning_budget: Option<Limit>,
 }
 
 impl TemplateFlags {
@@ -37,7 +38,7 @@ impl TemplateFlags {
 
     pub fn options(&self) -> ChatOptions {
         let thinking = self.reasoning.as_deref().filter(|&mode| mode != "auto").map(|mode| mode == "on");
-        let reasoning_budget = self.reasoning_budget.as_ref().and_then(|tokens| tokens.parse().ok());
+        let reasoning_budget = self.reasoning_budget.and_then(|Limit(tokens)| tokens);
         let variables = self.chat_template_kwargs.clone().unwrap_or_default();
         ChatOptions { variables, thinking, reasoning_budget, ..ChatOptions::default() }
     }

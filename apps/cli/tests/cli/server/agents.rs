@@ -298,3 +298,44 @@ fn a_switch_that_is_neither_on_nor_off_is_refused() {
     let body = asking(CHAT, "Hi", json!({ "chat_template_kwargs": { "enable_thinking": "no" } }));
     Served::new(&saying("Yes."), "").post(CHAT, &body).error(400, "enable_thinking must be true or false");
 }
+
+#[test]
+fn stop_strings_cut_neither_reasoning_nor_calls() {
+    let server = Served::new(&calling("grind"), "");
+    let tools = chat_tools(schema(), false);
+    for (stop, content, calls) in
+        [("Hm", "Wait.", 2), ("rye", "Wait.", 2), ("\n", "Wait.", 2), (".", "Wait", 0)]
+    {
+        let reply = server.whole(CHAT, &asking(CHAT, "Hi", json!({ "tools": tools, "stop": [stop] })));
+        let message = &reply["choices"][0]["message"];
+        assert_eq!([&message["reasoning_content"], &message["content"]], ["Hm.", content]);
+        let made = message["tool_calls"].as_array().cloned().unwrap_or_default();
+        assert_eq!(joined(&made, "/function/arguments"), ARGUMENTS.repeat(calls));
+    }
+}
+
+#[test]
+fn a_budget_closes_the_reasoning_and_a_constraint_follows() {
+    let model = with_key(crate::models::endless(), "tokenizer.chat_template", "<think>{{ '\\n' }}");
+    let server = Served::new(&model, "--reasoning-budget 3");
+    for (route, more, reasoning, expected) in [
+        (CHAT, json!({}), "/choices/0/message/reasoning_content", "aba"),
+        (CHAT, json!({ "thinking_budget_tokens": 5 }), "/choices/0/message/reasoning_content", "ababa"),
+        (RESPONSES, json!({ "thinking_token_budget": 1 }), "/output/0/content/0/text", "a"),
+        (
+            MESSAGES,
+            json!({ "thinking": { "type": "enabled", "budget_tokens": 2 } }),
+            "/content/0/thinking",
+            "ab",
+        ),
+    ] {
+        let mut body = asking(route, "Hi", more);
+        body["grammar"] = r#"root ::= "Done""#.into();
+        let reply = server.whole(route, &body);
+        assert!(
+            reply.pointer(reasoning).is_some_and(|text| text == expected)
+                && reply.to_string().contains("Done"),
+            "{reply}"
+        );
+    }
+}
