@@ -33,8 +33,18 @@ fn each_turn_starts_afresh() {
 fn a_constraint_is_refused_rather_than_dropped() {
     let folder = Folder::with(&saying("Hi"));
     folder.kvern("run M -i --grammar").arg("root ::= (").fails_as_misuse("expected ), at line 1, column 11");
-    folder.kvern(r#"run M -p hi -j {"uniqueItems":true}"#).fails_as_misuse("uniqueItems");
+    folder.kvern(r#"run M -p hi -j {"items":{"type":"wizard"}}"#).fails_as_misuse("#/items");
     folder.kvern("run M -p hi -j {").fails_as_misuse("not valid JSON");
     folder.kvern("run M -p hi -j {} --grammar-file G").fails_as_misuse("cannot be used with");
     folder.kvern("run M -p hi --grammar-file missing").fails(&["missing"]);
+}
+
+#[test]
+fn an_answer_that_breaks_its_schema_is_a_failure() {
+    let run = |answer| {
+        let folder = Folder::with(&saying(answer));
+        let output = folder.kvern(r#"run M -q -p hi -j {"not":{"const":7}}"#).0.output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap().contains("breaks #/not"))
+    };
+    assert_eq!([run("8"), run("7")], [(true, false), (false, true)]);
 }

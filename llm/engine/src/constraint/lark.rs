@@ -5,10 +5,17 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
+use super::validator::Validator;
 use super::vocabulary::Vocabulary;
 
 pub(super) struct Lark<'v> {
     pub vocabulary: &'v Vocabulary,
+    /// The JSON Schemas among the rules, in which to look for the cause of a refusal.
+    pub schemas: Vec<Value>,
+    /// Each checks what the rule of its name captures.
+    pub validators: Vec<(String, Validator)>,
     source: String,
     count: usize,
     /// The name of each body, so that it is compiled once.
@@ -17,7 +24,14 @@ pub(super) struct Lark<'v> {
 
 impl<'v> Lark<'v> {
     pub fn new(vocabulary: &'v Vocabulary) -> Self {
-        Self { vocabulary, source: String::new(), count: 0, names: HashMap::new() }
+        Self {
+            vocabulary,
+            schemas: Vec::new(),
+            validators: Vec::new(),
+            source: String::new(),
+            count: 0,
+            names: HashMap::new(),
+        }
     }
 
     /// A name for a rule that is defined later.
@@ -51,15 +65,29 @@ impl<'v> Lark<'v> {
         name
     }
 
-    pub fn finish(mut self, start: &str) -> String {
-        self.define("start", start);
+    /// The name of a rule that matches `body`, and whose text `validator` checks when the answer ends.
+    pub fn validated(&mut self, body: &str, validator: Validator) -> String {
+        let name = self.declare();
+        self.define(&format!("{name}[capture]"), body);
+        self.validators.push((name.clone(), validator));
+        name
+    }
+
+    /// llguidance captures a rule only once it has seen what follows, so a grammar that does takes the ending token.
+    pub fn finish(mut self, start: &str, captures: bool) -> String {
+        let endings = Vec::from_iter(self.vocabulary.endings.iter().map(u32::to_string)).join(",");
+        if captures && !endings.is_empty() {
+            self.define("start", &format!("({start}) <[{endings}]>?"));
+        } else {
+            self.define("start", start);
+        }
         self.source
     }
 }
 
 /// An expression that matches exactly `text`.
 pub(super) fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\x7f', r"\u007f")
+    Value::from(text).to_string().replace('\x7f', r"\u007f")
 }
 
 /// An expression that matches from `least` to `most` of `expression` in a row.

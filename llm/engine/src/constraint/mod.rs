@@ -4,15 +4,21 @@ mod allowance;
 mod answer;
 mod arguments;
 mod calls;
+mod closing;
 mod gbnf;
 mod lark;
+mod lowering;
 mod markers;
 mod multiples;
 mod progress;
+mod runaway;
 mod schema;
+mod subschemas;
+mod validator;
 mod vocabulary;
 
 use std::collections::HashSet;
+use std::mem::take;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use kvern_base::log;
@@ -31,8 +37,8 @@ use vocabulary::Vocabulary;
 /// The most bytes in a GBNF grammar or a schema.
 const MAX_BYTES: usize = 1 << 20;
 
-/// llguidance recurses along each chain of rules. This holds the longest that the limits allow.
-const COMPILER_STACK: usize = 256 << 20;
+/// llguidance and the validator recurse along each chain of rules. This holds the longest that the limits allow.
+const DEEP_STACK: usize = 256 << 20;
 
 /// The most warnings that are remembered, so as not to repeat them.
 const MAX_WARNINGS: usize = 1000;
@@ -40,7 +46,7 @@ const MAX_WARNINGS: usize = 1000;
 /// A result whose error is the reason for a refusal.
 type Refusable<T> = Result<T, String>;
 
-/// What a text must look like. All of it is enforced, or it is refused.
+/// What a text must look like. All of it is enforced or validated, or it is refused.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Grammar {
     /// Any JSON object.
@@ -56,11 +62,15 @@ pub enum Grammar {
 }
 
 impl Grammar {
+    fn is_json(&self) -> bool {
+        matches!(self, Self::JsonObject | Self::JsonSchema(_))
+    }
+
     /// Adds any rules that it needs, and returns the expression that matches it.
     fn write(&self, lark: &mut Lark) -> Refusable<String> {
         match self {
             Self::JsonObject => schema::write(&json!({"type": "object"})),
-            Self::JsonSchema(schema) => schema::write(schema),
+            Self::JsonSchema(schema) => schema::write_validated(schema, lark),
             Self::Gbnf(source) => gbnf::write(source, lark),
             Self::Regex(pattern) => terminal(&format!("/{}/", regex_to_lark(pattern, "dw")), lark),
             Self::Choice(texts) if texts.is_empty() => Err("there is nothing to choose from".into()),
@@ -109,7 +119,7 @@ impl<'m> Constraints<'m> {
 
     /// Holds a whole text to `grammar`. The text continues its prompt, so a space at its start counts.
     pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
-        self.build(false, |lark| grammar.write(lark))
+        self.build(false, grammar.is_json(), |lark| grammar.write(lark))
     }
 
     /// Holds a chat's answer to its format. Reasoning stays free. Then come calls that follow their tools and
@@ -127,8 +137,9 @@ impl<'m> Constraints<'m> {
         };
         let build = |detail| {
             let mut arguments = Arguments::new(detail);
-            let constraint =
-                self.build(format.start != Start::Content, |lark| answer.write(lark, &mut arguments))?;
+            let (starts_text, is_json) =
+                (format.start != Start::Content, content.is_none_or(Grammar::is_json));
+            let constraint = self.build(starts_text, is_json, |lark| answer.write(lark, &mut arguments))?;
             self.warn(arguments.warnings());
             Ok(Some(constraint))
         };
@@ -153,20 +164,27 @@ impl<'m> Constraints<'m> {
     fn build(
         &self,
         starts_text: bool,
+        is_json: bool,
         write: impl FnOnce(&mut Lark) -> Refusable<String> + Send,
     ) -> Result<Constraint, Error> {
         let compile = || {
             let tables = self.vocabulary.get_or_init(|| Vocabulary::new(self.tokenizer).map(Arc::new));
             let vocabulary = tables.clone().map_err(Error::Grammar)?;
             let mut lark = Lark::new(&vocabulary);
-            let matcher = write(&mut lark).and_then(|start| vocabulary.matcher(lark.finish(&start)));
-            Constraint::new(matcher.map_err(Error::Grammar)?, vocabulary, starts_text)
+            let start = write(&mut lark).map_err(Error::Grammar)?;
+            let (schemas, validators) = (take(&mut lark.schemas), take(&mut lark.validators));
+            let matcher = vocabulary.matcher(lark.finish(&start, !validators.is_empty()));
+            let matcher = matcher.map_err(|reason| Error::Grammar(schema::locate(&schemas, reason)))?;
+            Constraint::new(matcher, vocabulary, validators, starts_text, is_json)
         };
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
-            let thread =
-                thread.map_err(|error| Error::Grammar(format!("no thread could compile it: {error}")))?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        on_deep_stack(compile).map_err(Error::Grammar)?
     }
+}
+
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Refusable<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(DEEP_STACK).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| format!("no thread could be started for it: {error}"))?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }

@@ -6,6 +6,8 @@ use llguidance::toktrie::SimpleVob;
 use llguidance::{CancellationHandle, Matcher};
 
 use super::allowance::Allowance;
+use super::runaway::Runaway;
+use super::validator::Validator;
 use super::vocabulary::{Vocabulary, reason};
 use crate::Error;
 
@@ -21,6 +23,10 @@ pub struct Constraint {
     skips_space: bool,
     tokens_since_mask: usize,
     allowance: Allowance,
+    /// Each checks what the rule of its name captures.
+    validators: Arc<[(String, Validator)]>,
+    /// `None` if the grammar is not of JSON.
+    runaway: Option<Runaway>,
 }
 
 impl Clone for Constraint {
@@ -30,6 +36,8 @@ impl Clone for Constraint {
             matcher: Box::new(self.matcher.deep_clone()),
             vocabulary: self.vocabulary.clone(),
             allowance: self.allowance.clone(),
+            validators: self.validators.clone(),
+            runaway: self.runaway.clone(),
             ..*self
         }
     }
@@ -40,7 +48,9 @@ impl Constraint {
     pub(super) fn new(
         matcher: Matcher,
         vocabulary: Arc<Vocabulary>,
+        validators: Vec<(String, Validator)>,
         starts_text: bool,
+        is_json: bool,
     ) -> Result<Self, Error> {
         let skips_space = starts_text && vocabulary.drops_space;
         let mut constraint = Self {
@@ -49,6 +59,8 @@ impl Constraint {
             skips_space,
             tokens_since_mask: 0,
             allowance: Allowance::FIRST,
+            validators: validators.into(),
+            runaway: is_json.then(Runaway::default),
         };
         constraint.mask()?;
         // It may wait in a queue, or only be cloned, so it lets its thread go.
@@ -71,7 +83,7 @@ impl Constraint {
         if self.vocabulary.endings.contains(&token) {
             return Ok(self.endings()?.contains(&token));
         }
-        if token >= self.vocabulary.len() {
+        if token >= self.vocabulary.len() || self.runs_away(token) {
             return Ok(false);
         }
         let unspaced = self.without_space(token);
@@ -93,19 +105,51 @@ impl Constraint {
         for token in spaced.chain(vocabulary.endings.iter().copied()) {
             mask.set(token as usize, self.allows(token)?);
         }
+        if self.runaway.as_ref().is_some_and(Runaway::forbids_any) {
+            let mut narrowed = mask.clone();
+            mask.iter_set_entries(|token| narrowed.set(token, !self.runs_away(token as u32)));
+            if !narrowed.is_zero() {
+                return Ok(narrowed);
+            }
+            // The grammar leaves no other way.
+            self.runaway.iter_mut().for_each(Runaway::lift);
+        }
         Ok(mask)
     }
 
-    /// Moves past a token that it allows.
+    fn runs_away(&self, token: u32) -> bool {
+        self.runaway.as_ref().is_some_and(|runaway| runaway.forbids(self.vocabulary.trie().token(token)))
+    }
+
+    /// Moves past a token that it allows. An ending fails if the answer breaks its schema.
     pub(crate) fn advance(&mut self, token: u32) -> Result<(), Error> {
         if self.vocabulary.endings.contains(&token) {
-            return Ok(());
+            return self.validate(token);
         }
         let unspaced = self.without_space(token);
         self.skips_space &= self.vocabulary.trie().token(token).is_empty();
         self.tokens_since_mask += 1;
         self.allowance.earn();
-        self.matcher.consume_tokens(unspaced.as_deref().unwrap_or(&[token])).map_err(failure)
+        self.matcher.consume_tokens(unspaced.as_deref().unwrap_or(&[token])).map_err(failure)?;
+        let Self { matcher, vocabulary, runaway: Some(runaway), .. } = self else { return Ok(()) };
+        let (trie, is_complete) = (vocabulary.trie(), matcher.is_accepting().map_err(failure)?);
+        runaway.push(trie.token(token), is_complete, |text| {
+            let tokens = trie.greedy_tokenize(text);
+            !tokens.is_empty() && matcher.validate_tokens(&tokens).is_ok_and(|taken| taken == tokens.len())
+        });
+        Ok(())
+    }
+
+    fn validate(&mut self, ending: u32) -> Result<(), Error> {
+        if self.validators.is_empty() {
+            return Ok(());
+        }
+        self.matcher.try_consume_tokens(&[ending]).map_err(failure)?;
+        for (rule, json) in self.matcher.captures() {
+            let mut validators = self.validators.iter().filter(|(name, _)| name == rule);
+            validators.try_for_each(|(_, validator)| validator.check(json)).map_err(Error::Grammar)?;
+        }
+        Ok(())
     }
 
     /// Tokens that spell the rest of `token`, if it starts with a space that the decoder will drop.

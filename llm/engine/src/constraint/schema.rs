@@ -1,11 +1,16 @@
 //! Hands a JSON Schema to llguidance, within limits.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::panic_utils::catch_unwind;
 use serde_json::{Map, Value, json};
 
+use super::lark::Lark;
+use super::lowering::{Lowered, lower};
+use super::subschemas::{self, at, children, located, referent};
+use super::validator::Validator;
 use super::vocabulary::{limits, reason};
 use super::{MAX_BYTES, Refusable, multiples};
 
@@ -20,6 +25,9 @@ const MAX_ENTRIES: usize = 2000;
 
 /// The most values in a schema, once each `$ref` that must be merged with other keywords is written out.
 const MAX_VALUES: usize = 20_000;
+
+/// How long the place of a fault in a schema is sought.
+const MAX_LOCATING: Duration = Duration::from_secs(2);
 
 /// Keywords that rule out no value.
 pub(super) const NOTES: &[&str] = &[
@@ -40,10 +48,32 @@ pub(super) const NOTES: &[&str] = &[
     "writeOnly",
 ];
 
-/// The expression that matches the JSON which `schema` accepts.
+/// The expression that matches JSON which `schema` accepts. It fails to compile unless all of that can be enforced.
 pub(super) fn write(schema: &Value) -> Refusable<String> {
+    Ok(expression(lower(&admit(schema)?, false)))
+}
+
+/// The expression that matches what can be enforced of `schema`. The finished answer is validated for the rest.
+pub(super) fn write_validated(schema: &Value, lark: &mut Lark) -> Refusable<String> {
+    let schema = admit(schema)?;
+    let lowered = lower(&schema, true);
+    let validator = lowered.is_loose.then(|| Validator::new(&schema)).transpose()?;
+    lark.schemas.push(lowered.schema.clone());
+    let body = expression(lowered);
+    Ok(match validator {
+        Some(validator) => lark.validated(&body, validator),
+        None => body,
+    })
+}
+
+/// A schema that is within the limits, as an object.
+fn admit(schema: &Value) -> Refusable<Value> {
     check(schema)?;
-    multiples::check(schema)?;
+    multiples::check(schema).map_err(|reason| {
+        let is_cause = |pointer: &String| multiples::check(at(schema, pointer)).is_err();
+        let cause = subschemas::all(schema).into_iter().filter(is_cause).max_by_key(String::len);
+        located(&cause.unwrap_or_default(), reason)
+    })?;
     let mut keywords = match schema {
         Value::Object(keywords) => keywords.clone(),
         Value::Bool(true) => Default::default(),
@@ -52,9 +82,39 @@ pub(super) fn write(schema: &Value) -> Refusable<String> {
     };
     // Under an old draft, llguidance would pass over newer keywords in silence.
     keywords.shift_remove("$schema");
-    let options = json!({"whitespace_pattern": SPACE, "json_allow_general_unicode_escapes": true});
-    keywords.insert("x-guidance".into(), options);
-    Ok(format!("%json {}", Value::Object(keywords)))
+    Ok(keywords.into())
+}
+
+fn expression(Lowered { mut schema, is_loose }: Lowered) -> String {
+    schema["x-guidance"] =
+        json!({"whitespace_pattern": SPACE, "json_allow_general_unicode_escapes": true, "lenient": is_loose});
+    format!("%json {schema}")
+}
+
+/// Adds to llguidance's `reason` the place in one of `schemas` that gives the same reason alone.
+pub(super) fn locate(schemas: &[Value], reason: String) -> String {
+    let is_cause = |root: &Value, pointer: &str| {
+        let schema = at(root, pointer);
+        if let Some(reference) = schema["$ref"].as_str() {
+            return referent(root, schema).is_none() && reason.contains(reference.trim_start_matches('#'));
+        }
+        let mut alone = schema.clone();
+        for child in children(schema) {
+            if let Some(child) = alone.pointer_mut(&child).filter(|child| child.is_object()) {
+                *child = true.into();
+            }
+        }
+        alone["x-guidance"] = json!({"lenient": true});
+        try_out(TopLevelGrammar::from_json_schema(alone)).is_err_and(|own| reason.contains(&own))
+    };
+    let started = Instant::now();
+    let places =
+        schemas.iter().flat_map(|root| subschemas::all(root).into_iter().map(move |pointer| (root, pointer)));
+    let mut places = places.take_while(|_| started.elapsed() < MAX_LOCATING);
+    match places.find(|(root, pointer)| is_cause(root, pointer)) {
+        Some((_, pointer)) => located(&pointer, reason),
+        None => reason,
+    }
 }
 
 /// Compiles a part of a grammar alone, to learn whether llguidance can enforce it.

@@ -93,3 +93,18 @@ fn every_stream_names_its_charset() {
         assert!(reply.headers.contains("text/event-stream; charset=utf-8"), "{reply:?}");
     }
 }
+
+#[test]
+fn an_answer_that_breaks_its_schema_is_an_error_in_every_protocol() {
+    let server = Served::new(&writing(&["[1,", "1]"]), "");
+    for route in [CHAT, MESSAGES, RESPONSES] {
+        let asking = |schema| asking(route, "Hi", json!({ "json_schema": schema, "temperature": 0 }));
+        server.whole(route, &asking(json!({ "contains": { "const": 1 } })));
+        let set = asking(json!({ "uniqueItems": true }));
+        server.post(route, &set).error(400, "breaks #/uniqueItems");
+        assert!(
+            server.streamed(route, &set).iter().any(|event| event.to_string().contains("breaks")),
+            "{route}"
+        );
+    }
+}

@@ -56,7 +56,7 @@ fn a_wrong_field_is_named() {
         (json!({ "mirostat": 2 }), "mirostat"),
         (json!({ "reasoning_effort": "lots" }), "reasoning_effort"),
         (json!({ "response_format": { "type": "yaml" } }), "response_format.type"),
-        (json!({ "json_schema": { "type": "array", "uniqueItems": true } }), "uniqueItems"),
+        (json!({ "json_schema": { "items": { "type": "wizard" } } }), "#/items"),
         (json!({ "grammar": "root ::= (" }), "expected )"),
         (json!({ "grammar": "root ::= \"a\"", "json_schema": {} }), "only one"),
         (json!({ "tool_choice": "required" }), "tool_choice"),
