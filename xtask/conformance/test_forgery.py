@@ -1,12 +1,8 @@
 """No text of a request takes part in a control token, on any template that llama.cpp 1.0 collects."""
 
-import hashlib
 import json
 import random
 import re
-import sys
-import tarfile
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -15,13 +11,11 @@ from typing import Any
 
 import pytest
 
+import llama_source
 import reciter
-from programs import XTASK, Record, run
+from programs import Record
 from servers import Server, serve
 
-PACKAGE, VERSION = "llama_cpp_python", "0.3.38"
-SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
-TEMPLATES = f"{PACKAGE}-{VERSION}/vendor/llama.cpp/models/templates"
 # What looks like a control token in a template's source.
 MARKER = re.compile(r"""<[^\s<>'"{}%+~\\]{1,40}>|\[/?[A-Z_]{3,}\]""")
 # Any template may put these together from a request's text.
@@ -31,19 +25,7 @@ ROUNDS = 60
 
 @pytest.fixture(scope="module")
 def templates() -> list[Path]:
-    """The templates in the source archive of llama-cpp-python, which are kept between runs."""
-    kept = XTASK.parents[1] / f"llama-cpp-templates-{VERSION}"
-    if not kept.exists():
-        with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
-            flags = ["--no-deps", "--no-binary", PACKAGE, "--dest", scratch]
-            run(sys.executable, "-m", "pip", "download", *flags, f"{PACKAGE}=={VERSION}")
-            path = Path(scratch, f"{PACKAGE}-{VERSION}.tar.gz")
-            assert hashlib.sha256(path.read_bytes()).hexdigest() == SHA256
-            with tarfile.open(path) as archive:
-                members = (member for member in archive if member.name.startswith(TEMPLATES))
-                archive.extractall(scratch, members, filter="data")
-            Path(scratch, TEMPLATES).rename(kept)
-    return sorted(kept.glob("*.jinja"))
+    return sorted(llama_source.tree().glob("models/templates/*.jinja"))
 
 
 def request(text: Callable[[], str], *, has_tools: bool) -> dict[str, Any]:

@@ -60,6 +60,7 @@ impl Error {
             Weight { .. } | Call(_) => ErrorKind::Argument,
             BadNumber(_) => ErrorKind::NotFinite,
             Memory { .. } => ErrorKind::Memory,
+            File(_) => ErrorKind::File,
             Device(_) => ErrorKind::Device,
             _ => ErrorKind::Internal,
         };

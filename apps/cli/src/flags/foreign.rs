@@ -121,7 +121,7 @@ pub(super) const FLAGS: &[Row] = &[
     (
         "-tb --threads-batch -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch \
          -Crb --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -dt --defrag-thold -ot \
-         --override-tensor -sm --split-mode -fitt \
+         --override-tensor -sm --split-mode -mg --main-gpu -fitt \
          --fit-target -fitc --fit-ctx -lv --verbosity --log-verbosity -ptc --print-token-count \
          --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \

@@ -7,7 +7,7 @@ use crate::pages::PAGE_LEN;
 /// The pause that prompts may put between the tokens of other answers.
 const BESIDE_STREAMS: Duration = Duration::from_millis(250);
 /// How long a new job or a cancellation may wait for a step of prompts alone.
-const ALONE: Duration = Duration::from_secs(1);
+const ALONE: Duration = Duration::from_millis(500);
 
 /// The speed of the latest step that had enough tokens to show it.
 #[derive(Default)]
@@ -40,6 +40,6 @@ mod tests {
         assert_eq!(pace.prompt_tokens(false), 32);
         pace.record(600, Duration::from_secs(2));
         pace.record(1, Duration::from_secs(1));
-        assert_eq!([true, false].map(|streams| pace.prompt_tokens(streams)), [64, 288]);
+        assert_eq!([true, false].map(|streams| pace.prompt_tokens(streams)), [64, 128]);
     }
 }

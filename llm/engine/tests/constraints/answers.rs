@@ -136,10 +136,10 @@ fn impossible_requests_are_refused() {
     assert!(refusal(chat.compile(&fixture)).contains("no tools"));
 
     chat = Chat {
-        content: Some(Grammar::JsonSchema(json!({"uniqueItems": true}))),
+        content: Some(Grammar::JsonSchema(json!({"type": "wizard"}))),
         ..Chat::new(CallFormat::HERMES)
     };
-    assert!(refusal(chat.compile(&fixture)).contains("uniqueItems"));
+    assert!(refusal(chat.compile(&fixture)).contains("wizard"));
     chat.format.start = Start::Content;
     assert!(refusal(chat.compile(&fixture)).contains("already begun"));
 }
@@ -199,7 +199,7 @@ fn a_keyword_that_cannot_be_enforced_is_logged_unless_the_tool_is_strict() {
     for call in CallFormat::ALL {
         let chat = Chat::offering(call, vec![Tool { strict: true, ..odd.clone() }]);
         let reason = refusal(chat.compile(&Fixture::new()));
-        assert!(reason.contains("strict tool \"odd\"") && reason.contains("format"), "{reason}");
+        assert!(reason.contains("strict tool \"odd\"") && reason.contains("propertyNames"), "{reason}");
     }
 }
 

@@ -76,6 +76,7 @@ fn every_case_that_is_asked_for_exists() {
 #[test]
 fn the_cpu_takes_a_graph_whose_own_kernels_fail() {
     let log = with_new_cache(|| {
+        log::set_callback(|level, text| _ = (level == log::Level::Warn).then(|| eprintln!("{text}")));
         let devices: Vec<Box<dyn Backend>> = vec![Box::new(Flawed(DType::Q6_K))];
         check_basics("flawed", &*devices[0], &Reference).unwrap();
         let split = Split { devices, shares: Vec::new(), host: Box::new(Reference), placement: None };

@@ -183,11 +183,11 @@ fn a_chosen_tool_is_called_and_only_a_strict_one_can_be_refused() {
 }
 
 #[test]
-fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_refused_elsewhere() {
+fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_refused_in_a_strict_one() {
     let server = Served::new(&calling("grind"), "");
     for (keyword, value, cause) in [
         ("pattern", json!("^(?!_).*$"), "look"),
-        ("format", json!("grain"), "format"),
+        ("format", json!("json-pointer"), "format"),
         ("propertyNames", json!({ "maxLength": 9 }), "propertyNames"),
     ] {
         let mut schema = schema();
@@ -200,8 +200,6 @@ fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_refused_elsewhere() {
         assert!(log.lines().any(|line| line.starts_with("warning: ") && line.contains(keyword)), "{log}");
 
         ask(json!({ "tools": chat_tools(schema.clone(), true) })).error(400, cause);
-        ask(json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } } }))
-            .error(400, cause);
     }
 }
 
