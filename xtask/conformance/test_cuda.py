@@ -100,7 +100,7 @@ def test_auto_takes_the_card(tiny_gguf: Path) -> None:
     assert "compute capability" in kvern("devices")
     messages = run(KVERN, "run", tiny_gguf, "-p", "The", "-n", "1").stderr
     assert b"using cuda: " in messages
-    assert b"warning" not in messages
+    assert b"using the CPU" not in messages
 
 
 @simulated

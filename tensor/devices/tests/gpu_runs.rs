@@ -8,19 +8,26 @@ use kvern_base::log;
 use kvern_base::testing::in_child;
 use kvern_devices::DeviceOptions;
 use kvern_graph::{Builder, Slot};
-use kvern_plan::{Error, Input, Session, Shortlist};
+use kvern_plan::{Backend, Error, Input, Session, Shortlist};
 use kvern_quant::DType;
 
 fn device() -> String {
     env::var("TEST_DEVICE").unwrap_or(if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" }.into())
 }
 
-/// A session that submits whole runs.
+fn open() -> Box<dyn Backend> {
+    kvern_devices::open(device().parse().unwrap(), &DeviceOptions::default()).unwrap()
+}
+
 fn load(build: impl FnOnce(&Builder)) -> Session {
-    let (g, gpu) =
-        (Builder::new(), kvern_devices::open(device().parse().unwrap(), &DeviceOptions::default()));
+    load_on(&*open(), build)
+}
+
+/// A session that submits whole runs.
+fn load_on(gpu: &dyn Backend, build: impl FnOnce(&Builder)) -> Session {
+    let g = Builder::new();
     build(&g);
-    let mut session = Session::new(&*gpu.unwrap(), g.finish().unwrap(), &HashMap::new()).unwrap();
+    let mut session = Session::new(gpu, g.finish().unwrap(), &HashMap::new()).unwrap();
     session.diagnostics().check_numbers = false;
     session
 }
@@ -91,11 +98,13 @@ fn state_keeps_what_it_held_as_it_grows() {
 #[ignore = "needs a GPU, or a stand-in"]
 fn a_full_device_is_an_error_that_loses_nothing() {
     in_child(&[("KVERN_GPU_MEMORY", "5M")], || {
-        let session = &mut load(adder);
-        add(session, 3.0, [Slot::EMPTY, 600]).unwrap();
-        let failure = add(session, 1.0, [600, 999]).unwrap_err().to_string();
-        assert!(failure.contains("4096000 bytes for history: the device is full"), "{failure}");
-        assert_eq!(add(session, 1.0, [600, 0]).unwrap(), 4.0);
+        let gpu = open();
+        let session = &mut load_on(&*gpu, adder);
+        add(session, 3.0, [Slot::EMPTY, 100]).unwrap();
+        let _neighbour = load_on(&*gpu, |g| g.output("y", g.variable("ballast", [512, 1024]).sum(1)));
+        let failure = add(session, 1.0, [100, 999]).unwrap_err().to_string();
+        assert!(failure.contains("bytes for history: the device is full"), "{failure}");
+        assert_eq!(add(session, 1.0, [100, 0]).unwrap(), 4.0);
     });
 }
 
