@@ -5,7 +5,7 @@ use std::io::BufRead;
 use serde_json::json;
 
 use super::*;
-use crate::call::{Folder, eventually};
+use crate::call::Folder;
 use crate::models::random;
 
 const REQUESTS: usize = 40;
@@ -38,5 +38,5 @@ fn sigterm_ends_a_server_whose_log_is_full() {
     server.whole(COMPLETIONS, &json!({ "prompt": "a", "max_tokens": 1 }));
     let kill = format!("kill {}", server.process.id());
     assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-    assert!(eventually(|| server.process.try_wait().unwrap()).success());
+    assert!(crate::call::eventually(|| server.process.try_wait().unwrap()).success());
 }
