@@ -57,7 +57,10 @@ impl Request {
                 prompts.iter().try_for_each(|prompt| check_prompt(prompt, service))?;
                 (
                     prompts,
-                    grammar.map(|grammar| service.offer.constraints.compile(grammar)).transpose()?,
+                    grammar
+                        .map(|grammar| service.offer.constraints.compile(grammar))
+                        .transpose()
+                        .map_err(kvern_engine::Error::from)?,
                     Parsing::default(),
                     false,
                 )
@@ -65,7 +68,11 @@ impl Request {
             Input::Chat(conversation) => {
                 let (prompt, options) = (service.render(&conversation)?, &conversation.options);
                 check_prompt(&prompt.tokens, service)?;
-                let constraint = service.offer.constraints.for_answer(&prompt.format, options, grammar)?;
+                let constraint = service
+                    .offer
+                    .constraints
+                    .for_answer(&prompt.format, options, grammar)
+                    .map_err(kvern_engine::Error::from)?;
                 let starts_text = prompt.format.start != Start::Content;
                 let parsing = Parsing::new(&prompt.format, options, service.tokenizer());
                 settled = Some(prompt.settled);

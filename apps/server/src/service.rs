@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
 use kvern_base::log;
-use kvern_engine::{Constraints, Grammar, Recipe, Sampling, check_length};
+use kvern_engine::{Compiler, Grammar, Recipe, Sampling, check_length};
 use kvern_models::Model;
 use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
 use serde_json::Value;
@@ -31,7 +31,7 @@ pub struct Offer {
     /// The most tokens in any answer.
     pub max_tokens: Option<usize>,
     /// Compiles grammars for the model.
-    pub constraints: Constraints<'static>,
+    pub constraints: Compiler,
     /// The constraint on a request that has none of its own.
     pub grammar: Option<Grammar>,
     /// Leaves reasoning in an answer's text, between `<think>` and `</think>`.

@@ -46,8 +46,8 @@ pub enum Error {
     #[error("the logit biases rule out every token")]
     NothingToSample,
     /// A grammar was refused, or proved too complex part of the way through an answer.
-    #[error("the grammar cannot be enforced: {0}")]
-    Grammar(String),
+    #[error(transparent)]
+    Grammar(#[from] kvern_grammar::Error),
     /// An option or a batch is out of range.
     #[error("{what} is {found}, but must be from {least} to {most}")]
     OutOfRange {

@@ -27,7 +27,6 @@
 
 mod batch;
 mod budget;
-mod constraint;
 mod drafts;
 mod embed;
 mod engine;
@@ -47,12 +46,12 @@ mod trail;
 mod transcript;
 
 pub use batch::{Feed, Rows};
-pub use constraint::{Constraint, Constraints, Grammar};
 pub use drafts::{DraftModel, Speculation};
 pub use embed::{Embedder, Norm, Passage, Recipe};
 pub use engine::{Engine, SequenceId};
 pub use error::Error;
 pub use generate::{Generation, Request};
+pub use kvern_grammar::{Compiler, Constraint, Grammar};
 pub use length::check_length;
 pub use logits::{Logits, Row};
 pub use offload::Offload;

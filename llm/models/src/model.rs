@@ -14,7 +14,7 @@ use crate::{Checkpoint, Config, Error, GraphLimits, Pooling, architectures, deco
 pub struct Model {
     checkpoint: Checkpoint,
     config: Config,
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
 }
 
 impl Model {
@@ -27,7 +27,7 @@ impl Model {
     /// refused by name.
     pub fn new(mut checkpoint: Checkpoint) -> Result<Self, Error> {
         match check(&mut checkpoint) {
-            Ok((config, tokenizer)) => Ok(Self { checkpoint, config, tokenizer }),
+            Ok((config, tokenizer)) => Ok(Self { checkpoint, config, tokenizer: Arc::new(tokenizer) }),
             Err(fault) => Err(fault.at(&checkpoint.path)),
         }
     }
@@ -47,8 +47,8 @@ impl Model {
         &self.config
     }
 
-    /// The tokenizer.
-    pub fn tokenizer(&self) -> &Tokenizer {
+    /// The tokenizer, which samplers and grammars share.
+    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
         &self.tokenizer
     }
 

@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use kvern_engine::{Constraints, Grammar, Sampler, Sampling};
+use kvern_engine::{Compiler, Grammar, Sampler, Sampling};
 use kvern_models::Model;
 
 use super::{leak, listed, speck};
 
 static MODEL: LazyLock<&Model> = LazyLock::new(|| leak(&speck("llama")));
-static CONSTRAINTS: LazyLock<Constraints> = LazyLock::new(|| Constraints::new(*MODEL));
+static CONSTRAINTS: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(MODEL.tokenizer().clone()));
 
 pub fn run(input: &[u8]) -> bool {
     let gbnf = |_| Grammar::Gbnf(String::from_utf8_lossy(input).into());

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use kvern_engine::{Constraints, Embedder, Engine, Options, Recipe, Sampling};
+use kvern_engine::{Compiler, Embedder, Engine, Options, Recipe, Sampling};
 use kvern_models::testing::TinyModel;
 use kvern_models::{Model, Pooling};
 use kvern_plan::Reference;
@@ -99,7 +99,7 @@ fn offer(model: &'static Model) -> Offer {
         chat: ChatOptions::default(),
         sampling: Sampling { seed: Some(1), ..Sampling::default() },
         max_tokens: Some(3),
-        constraints: Constraints::new(model),
+        constraints: Compiler::new(model.tokenizer().clone()),
         grammar: None,
         inlines_reasoning: false,
         queue: 16,

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use kvern_base::log;
-use kvern_engine::{Constraint, Constraints, Grammar, Parsing};
+use kvern_engine::{Compiler, Constraint, Grammar, Parsing};
 use kvern_models::Model;
 use kvern_text::{
     ChatOptions, ChatPrompt, ChatTemplate, DecodeOptions, EncodeOptions, Message, Role, Tokenizer,
@@ -26,7 +26,7 @@ impl FormatFlags {
         if template.is_none() && !self.raw {
             log::warn!("the model has no chat template, so it will continue the text");
         }
-        let (options, constraints) = (self.template.options(), Constraints::new(model));
+        let (options, constraints) = (self.template.options(), Compiler::new(model.tokenizer().clone()));
         // A faulty grammar is refused before the weights are loaded or a chat begins.
         let checked = grammar.iter().try_for_each(|grammar| constraints.compile(grammar).map(drop));
         checked.map_err(|error| Failure::Usage(error.to_string()))?;
@@ -38,7 +38,7 @@ pub struct Format<'m> {
     tokenizer: &'m Tokenizer,
     template: Option<ChatTemplate>,
     options: ChatOptions,
-    constraints: Constraints<'m>,
+    constraints: Compiler,
     grammar: Option<Grammar>,
 }
 

@@ -5,7 +5,7 @@ mod pool;
 
 use clap::Args;
 use kvern_base::log;
-use kvern_engine::{Constraints, Embedder, Options, Recipe, Sampler, Sampling};
+use kvern_engine::{Compiler, Embedder, Options, Recipe, Sampler, Sampling};
 use kvern_models::{Model, Pooling};
 use kvern_plan::Profile;
 use kvern_server::{Offer, Worker};
@@ -103,7 +103,7 @@ impl Serve {
         let sampling = self.sampling.over(Sampling::from_metadata(model.metadata())?)?;
         // Defaults that would fail every request are refused before the weights are packed.
         Sampler::new(sampling.clone(), model)?;
-        let constraints = Constraints::new(model);
+        let constraints = Compiler::new(model.tokenizer().clone());
         if let Some(grammar) = &grammar {
             constraints.compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
         }
