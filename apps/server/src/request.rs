@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kvern_base::log;
 use kvern_engine::{Job, Parsing, Sampler, Sampling};
-use kvern_text::{DecodeOptions, Decoder, EncodeOptions, Start, StopFilter};
+use kvern_text::{DecodeOptions, Detokenizer, EncodeOptions, Start, StopFilter};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -82,7 +82,7 @@ impl Request {
         let places = service.queue.join(prompts.len() * controls.choices)?;
 
         let decoder =
-            Decoder::new(DecodeOptions { show_control: false, starts_text }).showing(controls.shown);
+            Detokenizer::new(DecodeOptions { show_control: false, starts_text }).showing(controls.shown);
         let (sender, events) = mpsc::unbounded_channel();
         let (mut jobs, mut choices) = (Vec::new(), Vec::new());
         for prompt in &prompts {

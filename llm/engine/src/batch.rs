@@ -6,62 +6,11 @@ use kvern_graph::Slot;
 use kvern_models::{Config, GraphLimits};
 use kvern_plan::{Input, Session};
 
-use crate::SequenceId;
-use crate::pages::PAGE_LEN;
-use crate::trail::Trail;
+use crate::cache::{PAGE_LEN, State};
+use crate::prompt::Prompt;
 
 /// The inputs of a graph that has every kind of layer.
 const MAX_INPUTS: usize = 11;
-
-/// Tokens to append to one sequence in a step.
-#[derive(Clone, Debug)]
-pub struct Feed<'a> {
-    /// The sequence.
-    pub sequence: SequenceId,
-    /// At least one token.
-    pub tokens: &'a [u32],
-    /// Which of the tokens need logits.
-    pub logits: Rows,
-}
-
-/// A choice among the tokens of a [`Feed`].
-#[derive(Clone, Debug)]
-pub enum Rows {
-    /// None, as in the middle of a prompt.
-    None,
-    /// The last, to choose the next token.
-    Last,
-    /// These, counted from the feed's first.
-    Range(Range<usize>),
-    /// This many at the end, which [`Engine::verify`](crate::Engine::verify) may take back, and the one before them.
-    Drafted(usize),
-}
-
-impl Feed<'_> {
-    pub(crate) fn output_rows(&self) -> Range<usize> {
-        match &self.logits {
-            Rows::None => 0..0,
-            Rows::Last => self.tokens.len() - 1..self.tokens.len(),
-            Rows::Range(range) => range.clone(),
-            Rows::Drafted(drafted) => self.tokens.len() - drafted - 1..self.tokens.len(),
-        }
-    }
-
-    pub(crate) fn drafted(&self) -> usize {
-        if let Rows::Drafted(drafted) = self.logits { drafted } else { 0 }
-    }
-}
-
-/// Where a sequence's tokens are cached, with room for a feed.
-#[derive(Clone, Copy)]
-pub(crate) struct Placement<'a> {
-    /// The position of the feed's first token.
-    pub start: usize,
-    /// The position at which the second segment starts.
-    pub second_segment: usize,
-    pub pages: &'a [i32],
-    pub trail: &'a Trail,
-}
 
 /// The graph's inputs, in buffers that are allocated once. Those that a model lacks are `None`.
 pub(crate) struct Batch {
@@ -103,7 +52,7 @@ impl Batch {
             output_rows: Vec::with_capacity(limits.outputs),
             full: paging(usize::MAX),
             sliding: config.window.map(paging),
-            state_slots: (config.cache().state_bytes > 0).then(|| rows(2)),
+            state_slots: (limits.state_slots > 0).then(|| rows(2)),
             segments: (config.segments > 0).then(|| rows(1)),
         }
     }
@@ -115,23 +64,30 @@ impl Batch {
         paged.chain([ids, positions, output_rows]).chain(state_slots).chain(segments).for_each(Vec::clear);
     }
 
-    pub fn push(&mut self, feed: &Feed, Placement { start, second_segment, pages, trail }: Placement) {
-        let positions = start..start + feed.tokens.len();
-        self.output_rows.extend(feed.output_rows().map(|row| (self.ids.len() + row) as i32));
-        self.ids.extend(feed.tokens.iter().map(|&token| token as i32));
+    pub fn push(
+        &mut self,
+        prompt: &Prompt,
+        positions: Range<usize>,
+        outputs: Range<usize>,
+        pages: &[i32],
+        state: &State,
+    ) {
+        let (start, second_segment) = (positions.start, prompt.second_segment.unwrap_or(usize::MAX));
+        self.output_rows.extend(outputs.map(|row| (self.ids.len() + row) as i32));
+        self.ids.extend(prompt.tokens[positions.clone()].iter().map(|&token| token as i32));
         self.positions.extend(positions.clone().map(|position| position as i32));
         self.full.push(positions.clone(), self.causal, 0, pages);
         if let Some(sliding) = &mut self.sliding {
-            sliding.push(positions.clone(), self.causal, trail.passed, &trail.pages);
+            sliding.push(positions.clone(), self.causal, state.windows[0].passed, &state.windows[0].pages);
         }
         if let Some(moves) = &mut self.state_slots {
             let first = moves.len();
             moves.extend(
-                positions.clone().flat_map(|at| [Slot::NONE, trail.slot(at + 1).unwrap_or(Slot::NONE)]),
+                positions.clone().flat_map(|at| [Slot::NONE, state.slot(at + 1).unwrap_or(Slot::NONE)]),
             );
             moves[first] = match start {
                 0 => Slot::EMPTY,
-                _ => trail.slot(start).expect("a trail reaches the end of its sequence"),
+                _ => state.slot(start).expect("the state reaches the end of its sequence"),
             };
         }
         if let Some(segments) = &mut self.segments {
@@ -154,7 +110,7 @@ impl Batch {
 }
 
 impl Paging {
-    /// Adds a feed of a sequence that has `pages` after the `passed` ones, which no span reaches.
+    /// Adds an entry of a sequence that has `pages` after the `passed` ones, which no span reaches.
     fn push(&mut self, positions: Range<usize>, causal: bool, passed: usize, pages: &[i32]) {
         let row = self.sequences();
         for at in positions.clone() {

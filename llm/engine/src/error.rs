@@ -1,8 +1,10 @@
 //! What can go wrong in the engine.
 
-use kvern_quant::DType;
+use std::fmt;
+use std::ops::Range;
 
-use crate::FirstFault;
+use kvern_plan::BadNumber;
+use kvern_quant::DType;
 
 /// A failure. After any of them the engine is still usable.
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +75,7 @@ pub enum Error {
         /// What all sequences held, and what was kept for later prompts.
         tokens: usize,
     },
-    /// A batch breaks a rule of [`Engine::step`](crate::Engine::step).
+    /// A batch breaks a rule of [`Engine::forward`](crate::Engine::forward).
     #[error("a batch is malformed: {0}")]
     Batch(&'static str),
     /// The KV cache cannot hold this type.
@@ -94,6 +96,22 @@ pub enum Error {
     /// The back end failed.
     #[error(transparent)]
     Backend(#[from] kvern_plan::Error),
+}
+
+/// The first number in the computation of a sequence that was NaN or infinite.
+#[derive(Debug)]
+pub struct FirstFault {
+    /// The positions of the tokens in the step that computed it. Its index counts rows from the first.
+    pub positions: Range<usize>,
+    /// The node, the tensor and the index.
+    pub number: Box<BadNumber>,
+}
+
+impl fmt::Display for FirstFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { positions: Range { start, end }, number } = self;
+        write!(f, "In the step over positions {start} to {}, {number}", end - 1)
+    }
 }
 
 pub(crate) fn check_range(what: &'static str, found: usize, least: usize, most: usize) -> Result<(), Error> {

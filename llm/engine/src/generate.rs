@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use kvern_text::{DecodeOptions, Decoder, Part, StopFilter};
+use kvern_text::{DecodeOptions, Detokenizer, Part, StopFilter};
 
 use crate::drafts::Room;
 use crate::transcript::Transcript;
-use crate::{Engine, Error, Feed, Parsing, Rows, Sampler, SequenceId, Stats};
+use crate::{BatchEntry, Engine, Error, Parsing, Rows, Sampler, SequenceId, Stats};
 
 /// What to continue, and when to stop short of an end token.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,7 +50,7 @@ impl Generation {
     ) -> Result<Self, Error> {
         let cached = prompt.len() - engine.reuse_prefix(sequence, prompt)?.len();
         engine.checkpoint_at(sequence, checkpoint_len(prompt, settled));
-        let (decoder, stop) = (Decoder::new(decode), StopFilter::new(stop));
+        let (decoder, stop) = (Detokenizer::new(decode), StopFilter::new(stop));
         let parsing = parsing.cloned().unwrap_or_default();
         let mut transcript =
             Transcript::new(prompt.to_vec(), max_tokens, engine.context(), decoder, stop, parsing);
@@ -110,17 +110,16 @@ impl Generation {
         let Self { sequence, ref mut transcript, fed: ref tokens } = *self;
         let is_last = engine.tokens(sequence).len() + tokens.len() >= transcript.tokens.len();
         let logits = if is_last { Rows::Drafted(drafted) } else { Rows::None };
-        let (mut parts, mut outcome) = (Vec::new(), Ok(()));
-        engine.verify(&[Feed { sequence, tokens, logits }], |_, rows| {
-            let standing;
-            (standing, outcome) =
-                transcript.follow(&tokens[tokens.len() - drafted..], rows, |transcript, logits| {
-                    let token = transcript.sample(sampler, logits)?;
-                    parts.extend(transcript.accept(sampler.tokenizer(), token));
-                    Ok(())
-                });
-            standing
-        })?;
+        let mut parts = Vec::new();
+        engine.forward([BatchEntry { sequence, tokens, logits }])?;
+        let rows = engine.logits(sequence);
+        let (accepted, outcome) =
+            transcript.follow(&tokens[tokens.len() - drafted..], rows, |transcript, logits| {
+                let token = transcript.sample(sampler, logits)?;
+                parts.extend(transcript.accept(sampler.tokenizer(), token));
+                Ok(())
+            });
+        engine.commit(sequence, accepted);
         outcome.map(|()| parts)
     }
 

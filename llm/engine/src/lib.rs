@@ -20,45 +20,46 @@
 //!     print!("{text}");
 //! }
 //! assert_eq!(generation.stats().generated, 3);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # Ok::<(), Box<dyn std::error::{Error, FirstFault}>>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
 mod batch;
 mod budget;
+mod cache;
 mod drafts;
 mod embed;
 mod engine;
+mod entry;
 mod error;
 mod generate;
 mod length;
 mod logits;
 mod offload;
 mod options;
-mod pages;
 mod parsing;
+mod prompt;
 mod replay;
 mod sampling;
 mod scheduler;
 mod scores;
-mod trail;
 mod transcript;
 
-pub use batch::{Feed, Rows};
+pub use cache::{PAGE_LEN, PageCounts};
 pub use drafts::{DraftModel, Speculation};
 pub use embed::{Embedder, Norm, Passage, Recipe};
-pub use engine::{Engine, SequenceId};
-pub use error::Error;
+pub use engine::Engine;
+pub use entry::{BatchEntry, Rows, SequenceId};
+pub use error::{Error, FirstFault};
 pub use generate::{Generation, Request};
 pub use kvern_grammar::{Compiler, Constraint, Grammar};
 pub use length::check_length;
 pub use logits::{Logits, Row};
 pub use offload::Offload;
 pub use options::Options;
-pub use pages::PageCounts;
 pub use parsing::Parsing;
-pub use replay::FirstFault;
+pub use prompt::{Digest, MediaSpan, Prompt, Salt};
 pub use sampling::{Dry, Penalties, Sampler, Sampling};
 pub use scheduler::{Event, Job, Listener, Load, Scheduler};
 pub use scores::{Logprob, Score};

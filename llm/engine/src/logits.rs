@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use kvern_plan::{Entry, Error, Session, Shortlist};
 
-const OUTPUT: &str = "logits";
+/// The name of a graph's output.
+pub(crate) const OUTPUT: &str = "logits";
 
 /// Some rows of the latest step, in order.
 pub struct Logits<'a> {

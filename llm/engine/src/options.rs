@@ -1,15 +1,15 @@
 //! The sizes and types that an engine is built for.
 
+use std::collections::BTreeMap;
+
 use kvern_base::log;
 use kvern_graph::Graph;
 use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::Profile;
 use kvern_quant::DType;
 
-use crate::Error;
-use crate::error::check_range;
-use crate::pages::PAGE_LEN;
-use crate::trail::TrailSizes;
+use crate::cache::{CacheTypes, PAGE_LEN, StateSizes};
+use crate::error::{Error, check_range};
 
 /// The longest context. Past it, positions are not exact as `f32`.
 const MAX_CONTEXT: usize = 1 << 24;
@@ -77,21 +77,32 @@ impl Options {
 
     /// The memory that each token held takes in the layers that see all tokens.
     pub fn bytes_a_token(&self, model: &Model) -> usize {
-        self.pair_bytes(model.config().cache().full_keys)
+        self.cache_types().bytes(&model.cache().full, 1)
     }
 
     /// The most memory that windows, recurrent state and their checkpoints take, however many tokens are held.
     pub fn state_bytes(&self, model: &Model) -> usize {
-        let context = self.context.unwrap_or(model.config().context_length);
-        let sizes = TrailSizes::new(model.config(), self, context);
+        let sizes = self.state_sizes(model, self.context.unwrap_or(model.config().context_length));
         // Counts that an engine would refuse must not overflow first.
         sizes.open_bytes(self.sequences.min(MAX_CHUNK), self.chunk.min(MAX_CHUNK)) + sizes.budget
     }
 
-    /// The memory of this many elements of keys, and as many of values.
-    pub(crate) fn pair_bytes(&self, elements: usize) -> usize {
-        let bytes = |dtype: DType| elements.div_ceil(dtype.block_len()) * dtype.block_bytes();
-        bytes(self.key_type) + bytes(self.value_type)
+    pub(crate) fn state_sizes(&self, model: &Model, context: usize) -> StateSizes {
+        let mut sizes = StateSizes::new(model.cache(), self.cache_types(), context);
+        sizes.set_budget(self.checkpoint_bytes, self.pool_pages(context));
+        sizes.drafts = self.drafts;
+        sizes
+    }
+
+    fn cache_types(&self) -> CacheTypes {
+        CacheTypes { keys: self.key_type, values: self.value_type }
+    }
+
+    fn pool_pages(&self, context: usize) -> usize {
+        match self.pool {
+            Some(tokens) => tokens.div_ceil(PAGE_LEN),
+            None => context.div_ceil(PAGE_LEN).saturating_mul(self.sequences),
+        }
     }
 
     /// The context, and the limits of the graph.
@@ -120,19 +131,24 @@ impl Options {
             log::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
         }
         let tokens = chunk.min(context * sequences);
+        let sizes = self.state_sizes(model, context);
         // The search for a first NaN runs one sequence more.
-        let trails = TrailSizes::new(model.config(), self, context);
-        let sliding_pages = trails.pages(sequences + 1, tokens);
-        check_range("the number of tokens in all windows", sliding_pages * PAGE_LEN, 0, Self::MAX_POOL)?;
+        let holders = sequences + 1;
+        let mut window_pages = BTreeMap::new();
+        for window in &sizes.windows {
+            let open_tokens = window.open_pages(holders, tokens) * PAGE_LEN;
+            check_range("the number of tokens in all windows", open_tokens, 0, Self::MAX_POOL / 2)?;
+            window_pages.insert(window.len, sizes.pages(window, holders, tokens));
+        }
         let limits = GraphLimits {
             tokens,
             sequences,
             outputs: (outputs + drafts).min(tokens),
-            pages: self.pool.map_or(pages_per_sequence * sequences, |tokens| tokens.div_ceil(PAGE_LEN)),
+            pages: self.pool_pages(context),
             pages_per_sequence,
             page_len: PAGE_LEN,
-            sliding_pages,
-            state_slots: trails.slots(sequences + 1, tokens),
+            window_pages,
+            state_slots: sizes.slots(holders, tokens),
             readout,
             key_type,
             value_type,

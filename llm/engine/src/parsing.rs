@@ -1,6 +1,6 @@
 //! How the answer in a chat is taken apart, whichever front end asks for it.
 
-use kvern_text::{AnswerFormat, AnswerReader, ChatOptions, Decoder, StopFilter, Tokenizer};
+use kvern_text::{AnswerFormat, AnswerReader, ChatOptions, Detokenizer, StopFilter, Tokenizer};
 
 use crate::budget::ReasoningBudget;
 
@@ -20,7 +20,7 @@ impl Parsing {
         Self { format: format.clone(), markers: format.markers(tokenizer), budget }
     }
 
-    pub(crate) fn reader(&self, decoder: Decoder, stop: StopFilter) -> AnswerReader {
+    pub(crate) fn reader(&self, decoder: Detokenizer, stop: StopFilter) -> AnswerReader {
         AnswerReader::new(&self.format, self.markers.clone(), decoder, stop)
     }
 }

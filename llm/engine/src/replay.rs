@@ -1,57 +1,58 @@
 //! Finds where NaN or infinite logits began, by running their sequence again with the numeric checks on.
 
+use std::mem;
 use std::ops::Range;
-use std::{fmt, mem};
 
-use kvern_plan::{BadNumber, Error, Session};
+use kvern_plan::{Error, Session};
 
-use crate::batch::{Batch, Feed, Placement, Rows};
-use crate::trail::TrailPool;
-
-/// The first number in the computation of a sequence that was NaN or infinite.
-#[derive(Debug)]
-pub struct FirstFault {
-    /// The positions of the tokens in the step that computed it. Its index counts rows from the first.
-    pub positions: Range<usize>,
-    /// The node, the tensor and the index.
-    pub number: Box<BadNumber>,
-}
-
-impl fmt::Display for FirstFault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { positions: Range { start, end }, number } = self;
-        write!(f, "In the step over positions {start} to {}, {number}", end - 1)
-    }
-}
+use crate::batch::Batch;
+use crate::cache::StatePool;
+use crate::error::FirstFault;
+use crate::logits;
+use crate::prompt::Prompt;
 
 /// The means to run steps of at most `chunk` tokens.
 pub(crate) struct Replay<'a> {
     pub session: &'a mut Session,
     pub batch: &'a mut Batch,
-    pub trails: &'a mut TrailPool,
+    pub states: &'a mut StatePool,
     pub chunk: usize,
 }
 
 impl Replay<'_> {
-    /// Runs the tokens that a sequence holds, since a fault may have lain in its cache, and then `feed`.
-    /// The full pages of those tokens get the numbers that they had, and the sequence's own trail is not touched.
-    pub fn first_fault(&mut self, held: &[u32], placement: Placement, feed: &Feed) -> Option<FirstFault> {
+    /// Runs the rows before the `failed` ones, since a fault may have lain in their cache, and then those.
+    /// The full pages get the numbers that they had, and the sequence's own state is not touched.
+    pub fn first_fault(
+        &mut self,
+        prompt: &Prompt,
+        failed: Range<usize>,
+        outputs: Range<usize>,
+        pages: &[i32],
+    ) -> Option<FirstFault> {
         let was_checking = mem::replace(&mut self.session.diagnostics().check_numbers, true);
-        let earlier = held.chunks(self.chunk).map(|tokens| Feed { tokens, logits: Rows::None, ..*feed });
-        let (mut positions, mut trail) = (0..0, self.trails.trail());
-        let outcome = earlier.chain([feed.clone()]).try_for_each(|feed| {
-            positions = positions.end..positions.end + feed.tokens.len();
+        let mut state = self.states.open();
+        let mut rows = 0..0;
+        let mut outcome = Ok(());
+        while outcome.is_ok() && rows != failed {
+            let is_last = rows.end == failed.start;
+            rows = if is_last { failed.clone() } else { rows.end..failed.start.min(rows.end + self.chunk) };
+            self.states.trim(&mut state, rows.start);
+            self.states.extend(&mut state, rows.start, rows.end..=rows.end, &[]);
             self.batch.clear();
-            self.trails.settle(&mut trail, positions.start);
-            self.trails.extend(&mut trail, positions.start, positions.end..=positions.end, &[]);
-            self.batch.push(&feed, Placement { start: positions.start, trail: &trail, ..placement });
-            self.batch.submit(self.session)?;
-            self.session.output("logits").map(drop)
-        });
-        self.trails.settle(&mut trail, 0);
+            self.batch.push(
+                prompt,
+                rows.clone(),
+                if is_last { outputs.clone() } else { 0..0 },
+                pages,
+                &state,
+            );
+            outcome =
+                self.batch.submit(self.session).and_then(|()| self.session.output(logits::OUTPUT).map(drop));
+        }
+        self.states.trim(&mut state, 0);
         self.session.diagnostics().check_numbers = was_checking;
         match outcome {
-            Err(Error::BadNumber(number)) => Some(FirstFault { positions, number }),
+            Err(Error::BadNumber(number)) => Some(FirstFault { positions: rows, number }),
             _ => None,
         }
     }

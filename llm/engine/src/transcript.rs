@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kvern_text::{AnswerReader, Decoder, Part, StopFilter, Tokenizer};
+use kvern_text::{AnswerReader, Detokenizer, Part, StopFilter, Tokenizer};
 
 use crate::budget::ReasoningBudget;
 use crate::{Error, Logits, Parsing, Row, Sampler};
@@ -75,7 +75,7 @@ impl Transcript {
         prompt: Vec<u32>,
         max_tokens: Option<usize>,
         context: usize,
-        decoder: Decoder,
+        decoder: Detokenizer,
         stop: StopFilter,
         parsing: Parsing,
     ) -> Self {

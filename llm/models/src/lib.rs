@@ -1,8 +1,7 @@
-//! Finding, downloading and describing models.
+//! Opening models, and building their graphs.
 //!
-//! A [`Hub`] turns a path or a hub name into a local path. A [`Checkpoint`] is what that path holds, in
-//! GGUF's terms, whether or not it can run. A [`Model`] is a checkpoint that has passed every check, and
-//! builds its own graph. This crate is internal to kvern and has no stable interface.
+//! [`ModelFiles`] is what a path holds, in GGUF's terms, whether or not it can run. A [`Model`] has passed every
+//! check, and builds its own graph. This crate is internal to kvern and has no stable interface.
 //!
 //! ```
 //! use kvern_models::{GraphLimits, Model, testing::TinyModel};
@@ -17,27 +16,27 @@
 #![forbid(unsafe_code)]
 
 mod architectures;
-mod checkpoint;
+mod cache;
 mod config;
 mod decoder;
 mod error;
-mod hub;
+mod files;
 mod import;
 mod keys;
 mod model;
 mod ollama;
 mod preflight;
 mod rope;
-mod snapshot;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod weights;
 
-pub use checkpoint::Checkpoint;
-pub use config::{CacheSizes, Config, Pooling};
+pub use cache::{CacheLayout, PoolLayout};
+pub use config::{Config, Pooling};
 pub use decoder::{GraphLimits, Readout};
 pub use error::Error;
-pub use hub::{Hub, LocateError, Progress, Source};
+pub use files::ModelFiles;
 pub use model::Model;
+pub use preflight::Runnable;
 pub use rope::RopeOverrides;
 pub use weights::layer_of;

@@ -21,13 +21,13 @@ impl DecodeOptions {
 ///
 /// The pieces add up to what [`Tokenizer::decode`] gives. Bytes that are not UTF-8 become U+FFFD.
 #[derive(Clone, Debug, Default)]
-pub struct Decoder {
+pub struct Detokenizer {
     options: DecodeOptions,
     shown: Vec<u32>,
     pending: Vec<u8>,
 }
 
-impl Decoder {
+impl Detokenizer {
     /// A decoder at the start of a stream.
     pub fn new(options: DecodeOptions) -> Self {
         Self { options, ..Self::default() }

@@ -38,7 +38,7 @@ pub use answer::{
     Start, Tags,
 };
 pub use chat::{ChatOptions, ChatPrompt, ChatTemplate, Message, Role, Tool, ToolCall, ToolChoice};
-pub use decode::{DecodeOptions, Decoder};
+pub use decode::{DecodeOptions, Detokenizer};
 pub use error::Error;
 pub use import::{TokenizerFiles, import_tokenizer};
 pub use stop::StopFilter;

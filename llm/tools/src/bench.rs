@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use kvern_engine::{Engine, Feed, Options, Rows, SequenceId};
+use kvern_engine::{BatchEntry, Engine, Options, Rows, SequenceId};
 
 use crate::{Error, Samples};
 
@@ -87,17 +87,19 @@ impl Runner<'_> {
                 engine.feed(sequence, missing)?;
             }
         }
-        let feeds = generated.chunks(1).zip(sequences.iter().cycle());
-        let feeds: Vec<_> =
-            feeds.map(|(tokens, &(sequence, _))| Feed { sequence, tokens, logits: Rows::Last }).collect();
+        let entries = generated.chunks(1).zip(sequences.iter().cycle());
+        let entries: Vec<_> = entries
+            .map(|(tokens, &(sequence, _))| BatchEntry { sequence, tokens, logits: Rows::Last })
+            .collect();
         let chunk = engine.chunk();
 
         let started = Instant::now();
         for (&(sequence, _), prompt) in sequences.iter().zip(&prompts).filter(|_| prompt > 0) {
             engine.feed(sequence, prompt)?;
         }
-        for step in feeds.chunks(sequences.len().max(1)).flat_map(|round| round.chunks(chunk)) {
-            engine.verify(step, |_, _| 0)?;
+        for step in entries.chunks(sequences.len().max(1)).flat_map(|round| round.chunks(chunk)) {
+            engine.forward(step.iter().cloned())?;
+            step.iter().for_each(|entry| engine.commit(entry.sequence, 0));
         }
         Ok(started.elapsed().as_secs_f64())
     }

@@ -3,7 +3,7 @@
 //! The text is cut into chunks of one context each, and a shorter remainder is dropped. Every chunk
 //! starts from an empty cache, and its first half only gives context to its second.
 
-use kvern_engine::{Engine, Feed, Rows, SequenceId};
+use kvern_engine::{BatchEntry, Engine, Rows, SequenceId};
 use kvern_text::{EncodeOptions, Tokenizer};
 
 use crate::Error;
@@ -104,7 +104,7 @@ impl<'e> Reader<'e> {
 
     fn read(&mut self, tokens: &[u32]) -> Result<std::slice::ChunksExact<'_, f32>, Error> {
         let logits = Rows::Range(0..tokens.len());
-        Ok(self.engine.step(&[Feed { sequence: self.sequence, tokens, logits }])?)
+        Ok(self.engine.step(&[BatchEntry { sequence: self.sequence, tokens, logits }])?)
     }
 }
 

@@ -7,7 +7,8 @@ use kvern_base::log;
 use kvern_engine::{
     Engine, Generation, Options, Parsing, Request, Sampler, Sampling, SequenceId, check_length,
 };
-use kvern_models::{Hub, Progress, Source};
+use kvern_models::Runnable;
+use kvern_store::{Hub, Progress, Source};
 use kvern_text::{ChatPrompt, ChatTemplate, DecodeOptions, EncodeOptions};
 
 use super::{Answer, GenerateOptions, Message, engine_error};
@@ -209,12 +210,16 @@ fn open(source: &Path, offline: bool) -> Result<kvern_models::Model> {
     let mut hub = Hub::from_env();
     hub.offline |= offline;
     let mut announced = String::new();
-    let path = hub.locate(&Source::PathOrName(source.into()), &mut |Progress { file, total, .. }| {
-        if announced != file {
-            log::info!("downloading {file} ({total} bytes)");
-            announced = file.into();
-        }
-    });
+    let path = hub.locate(
+        &Source::PathOrName(source.into()),
+        Some(&Runnable),
+        &mut |Progress { file, total, .. }| {
+            if announced != file {
+                log::info!("downloading {file} ({total} bytes)");
+                announced = file.into();
+            }
+        },
+    );
     kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
 }
 

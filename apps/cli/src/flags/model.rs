@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use indicatif::ProgressBar;
 use itertools::Itertools;
-use kvern_models::{Checkpoint, Hub, Model, Progress, RopeOverrides, Source};
+use kvern_models::{Model, ModelFiles, RopeOverrides, Runnable};
+use kvern_store::{Hub, Preflight, Progress, Source};
 
 use crate::outcome::{Failure, Result};
 use crate::progress;
@@ -61,15 +62,15 @@ impl ModelFlags {
     }
 
     /// The files of the one model that was named, whether or not it can run.
-    pub fn checkpoint(&self) -> Result<Checkpoint> {
-        Ok(Checkpoint::open(self.locate(&self.source()?, false)?)?)
+    pub fn checkpoint(&self) -> Result<ModelFiles> {
+        Ok(ModelFiles::open(self.locate(&self.source()?, false)?)?)
     }
 
     fn runnable(&self, source: &Source, rope: &RopeOverrides) -> Result<Model> {
         // A model whose own RoPE scaling would be refused can run with another.
-        let mut checkpoint = Checkpoint::open(self.locate(source, rope.scaling.is_none())?)?;
-        checkpoint.override_rope(rope);
-        Ok(Model::new(checkpoint)?)
+        let mut files = ModelFiles::open(self.locate(source, rope.scaling.is_none())?)?;
+        files.override_rope(rope);
+        Ok(Model::new(files)?)
     }
 
     fn source(&self) -> Result<Source> {
@@ -122,8 +123,8 @@ impl ModelFlags {
         hub.offline |= self.offline;
         hub.token = self.hf_token.clone().or(hub.token);
         let mut bar: Option<ProgressBar> = None;
-        let locate = if must_run { Hub::locate } else { Hub::locate_any };
-        Ok(locate(&hub, source, &mut |Progress { file, done, total }| {
+        let preflight = must_run.then_some::<&dyn Preflight>(&Runnable);
+        Ok(hub.locate(source, preflight, &mut |Progress { file, done, total }| {
             bar.take_if(|bar| bar.message() != file);
             bar.get_or_insert_with(|| progress::bytes(file, done, total)).set_position(done);
         })?)

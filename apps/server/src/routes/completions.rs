@@ -1,7 +1,7 @@
 //! OpenAI's completions, which can also score a prompt.
 
 use kvern_engine::Score;
-use kvern_text::{DecodeOptions, Decoder, Tokenizer};
+use kvern_text::{DecodeOptions, Detokenizer, Tokenizer};
 use serde_json::{Value, json};
 
 use super::openai::{Envelope, finish_reason, token_text};
@@ -24,7 +24,7 @@ pub struct Completions {
 /// Follows the tokens of a prompt and its answer, to know where in their text each begins.
 #[derive(Clone)]
 struct Cursor {
-    decoder: Decoder,
+    decoder: Detokenizer,
     characters: usize,
 }
 
@@ -77,7 +77,7 @@ impl Completions {
         let (mut echo, mut columns) = (String::new(), Columns::default());
         self.cursors.resize(answer.choices.len(), None);
         let cursor = self.cursors[index].get_or_insert_with(|| {
-            let decoder = Decoder::new(DecodeOptions::WHOLE);
+            let decoder = Detokenizer::new(DecodeOptions::WHOLE);
             let mut cursor = Cursor { decoder, characters: 0 };
             for (position, &token) in answer.prompt_of(index).iter().enumerate() {
                 let score = position.checked_sub(1).and_then(|position| choice.prompt_scores.get(position));
@@ -89,7 +89,7 @@ impl Completions {
                     echo += &cursor.pass(tokenizer, token);
                 }
             }
-            Cursor { decoder: Decoder::default(), ..cursor }
+            Cursor { decoder: Detokenizer::default(), ..cursor }
         });
         for score in scores {
             columns.add(tokenizer, score.actual.token, Some(score), cursor.characters);

@@ -10,7 +10,7 @@ use std::time::Instant;
 use kvern_plan::Backend;
 
 use crate::scheduler::Pace;
-use crate::{Engine, Error, Feed, Load, Options, Rows, SequenceId};
+use crate::{BatchEntry, Engine, Error, Load, Options, Prompt, Rows, SequenceId};
 pub use norm::Norm;
 pub use recipe::{Passage, Recipe};
 
@@ -77,7 +77,7 @@ impl<'m, T> Embedder<'m, T> {
 
     /// Refuses a passage that is empty, longer than the context or not in the vocabulary.
     pub fn check(&self, passage: &Passage) -> Result<(), Error> {
-        self.engine.check_prompt(&passage.tokens)
+        self.engine.check_whole(&passage.tokens)
     }
 
     /// Queues a passage. One that fails [`check`](Self::check) gets that error as its result.
@@ -132,9 +132,8 @@ impl<'m, T> Embedder<'m, T> {
                 _ => break,
             };
             task.sequence.get_or_insert_with(|| {
-                let sequence = self.engine.open().expect("a sequence is free");
-                task.passage.second_segment.inspect(|&at| self.engine.start_second_segment(sequence, at));
-                sequence
+                let prompt = Prompt { second_segment: task.passage.second_segment, ..Prompt::default() };
+                self.engine.open_for(&prompt).expect("a sequence is free")
             });
             shares.push((index, task.read..task.read + len));
             room = room.saturating_sub(len);
@@ -152,7 +151,7 @@ impl<'m, T> Embedder<'m, T> {
         };
         let feeds = shares.iter().map(|(index, positions)| {
             let task = &self.tasks[*index];
-            Feed {
+            BatchEntry {
                 sequence: task.sequence.expect("a task in a step has a sequence"),
                 tokens: &task.passage.tokens[positions.clone()],
                 logits: Rows::Range(pooled(task, positions)),

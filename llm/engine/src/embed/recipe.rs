@@ -6,7 +6,7 @@ use kvern_base::log;
 use kvern_models::{Model, Pooling, Readout};
 use kvern_text::EncodeOptions;
 
-use crate::pages::PAGE_LEN;
+use crate::PAGE_LEN;
 use crate::{Error, Options};
 
 /// The tokens of one text, or of a query and a document.

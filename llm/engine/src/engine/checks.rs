@@ -1,46 +1,59 @@
-//! What a step or a prompt is refused for, before anything has changed.
+//! What a step or a prompt is refused for, before the cache has changed.
 
 use super::Engine;
-use crate::error::{check_range, check_tokens};
-use crate::{Error, Feed};
+use crate::entry::BatchEntry;
+use crate::error::{Error, check_range, check_tokens};
+use crate::prompt::Prompt;
 
 impl Engine {
-    pub(super) fn check_batch(&self, feeds: &[Feed]) -> Result<(), Error> {
-        for (index, feed) in feeds.iter().enumerate() {
-            if feed.tokens.is_empty() {
-                return Err(Error::Batch("a feed has no tokens"));
-            }
-            if feed.drafted() >= feed.tokens.len() {
-                return Err(Error::Batch("a feed has only drafted tokens"));
-            }
-            if feed.output_rows().end > feed.tokens.len() {
-                return Err(Error::Batch("a feed asks for logits beyond its tokens"));
-            }
-            if feeds[..index].iter().any(|earlier| earlier.sequence == feed.sequence) {
-                return Err(Error::Batch("two feeds name one sequence"));
-            }
-            self.check_fit(self.tokens(feed.sequence).len(), feed.tokens)?;
+    pub(super) fn check_entry(&self, entry: &BatchEntry) -> Result<(), Error> {
+        let sequence = self.sequence(entry.sequence);
+        if entry.tokens.is_empty() {
+            return Err(Error::Batch("an entry has no tokens"));
         }
-        let new_pages = |feed: &Feed| {
-            self.pages_to_hold(feed.sequence, self.tokens(feed.sequence).len() + feed.tokens.len())
-        };
-        if feeds.iter().map(new_pages).sum::<usize>() + self.pages().used > self.limits.pages {
+        if entry.drafted() >= entry.tokens.len() {
+            return Err(Error::Batch("an entry has only drafted tokens"));
+        }
+        if entry.output_rows().end > entry.tokens.len() {
+            return Err(Error::Batch("an entry asks for logits beyond its tokens"));
+        }
+        if sequence.pending.is_some() {
+            return Err(Error::Batch("two entries name one sequence"));
+        }
+        self.check_fit(sequence.computed, entry.tokens)
+    }
+
+    /// Checks the sums over the pending entries.
+    pub(super) fn check_step(&self) -> Result<(), Error> {
+        let (mut pages, mut tokens, mut drafted, mut outputs) = (self.pages().used, 0, 0, 0);
+        for &index in &self.stepping {
+            let sequence = &self.sequences[index];
+            let pending = sequence.pending();
+            pages += sequence.table.missing(pending.rows.end);
+            tokens += pending.rows.len();
+            drafted += pending.drafted;
+            outputs += pending.outputs.len();
+        }
+        if pages > self.limits.pages {
             return Err(Error::CacheFull);
         }
-        let tokens = feeds.iter().map(|feed| feed.tokens.len()).sum();
-        let outputs = feeds.iter().map(|feed| feed.output_rows().len()).sum();
         check_range("the number of tokens in a step", tokens, 1, self.limits.tokens)?;
-        check_range("the number of drafted tokens", feeds.iter().map(Feed::drafted).sum(), 0, self.drafts())?;
+        check_range("the number of drafted tokens", drafted, 0, self.max_drafts())?;
         check_range("the number of outputs", outputs, 0, self.limits.outputs)
     }
 
-    pub(crate) fn check_prompt(&self, prompt: &[u32]) -> Result<(), Error> {
-        if prompt.is_empty() { Err(Error::EmptyPrompt) } else { self.check_fit(0, prompt) }
+    /// Refuses a prompt that is empty, longer than the context or not in the vocabulary.
+    pub fn check_prompt(&self, prompt: &Prompt) -> Result<(), Error> {
+        self.check_whole(&prompt.tokens)
     }
 
-    pub(super) fn check_fit(&self, held: usize, tokens: &[u32]) -> Result<(), Error> {
-        if held + tokens.len() > self.context {
-            return Err(Error::ContextExceeded { tokens: held + tokens.len(), context: self.context });
+    pub(crate) fn check_whole(&self, tokens: &[u32]) -> Result<(), Error> {
+        if tokens.is_empty() { Err(Error::EmptyPrompt) } else { self.check_fit(0, tokens) }
+    }
+
+    pub(super) fn check_fit(&self, computed: usize, tokens: &[u32]) -> Result<(), Error> {
+        if computed + tokens.len() > self.context {
+            return Err(Error::ContextExceeded { tokens: computed + tokens.len(), context: self.context });
         }
         check_tokens(tokens.iter().copied(), self.vocabulary)
     }

@@ -1,8 +1,8 @@
-//! Drafts for a sequence, and the step that keeps only those that prove right.
+//! Drafts for a sequence.
 
-use super::{Engine, SequenceId};
+use super::Engine;
 use crate::drafts::Room;
-use crate::{Error, Feed, Logits, Speculation};
+use crate::{SequenceId, Speculation};
 
 impl Engine {
     /// Has answers drafted from now on, within [`Options::drafts`](crate::Options::drafts).
@@ -16,7 +16,7 @@ impl Engine {
 
     /// The most drafted tokens in a step.
     pub(crate) fn drafts(&self) -> usize {
-        self.trails.sizes.drafts
+        self.max_drafts()
     }
 
     /// Appends to `tokens`, of which the sequence holds all but the last, those that may well follow. Returns how many.
@@ -29,15 +29,5 @@ impl Engine {
         let drafted = tokens[known..].iter().take_while(|&&token| (token as usize) < self.vocabulary).count();
         tokens.truncate(known + drafted);
         drafted
-    }
-
-    /// Runs a [`step`](Self::step), and gives `judge` each feed's number and rows of logits. It returns how many of
-    /// that feed's [drafted](crate::Rows::Drafted) tokens stand, and the sequence forgets the rest.
-    pub fn verify(
-        &mut self,
-        feeds: &[Feed],
-        mut judge: impl FnMut(usize, Logits) -> usize,
-    ) -> Result<(), Error> {
-        self.run_judged(feeds, &mut judge)
     }
 }

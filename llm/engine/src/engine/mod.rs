@@ -3,41 +3,53 @@
 mod checks;
 mod drafting;
 mod sharing;
+mod step;
 
-use std::slice::ChunksExact;
+use std::ops::Range;
 
 use kvern_base::log;
 use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
-use crate::batch::{Batch, Feed, Placement, Rows};
+use crate::Speculation;
+use crate::batch::Batch;
+use crate::cache::{Checkpoints, History, PAGE_LEN, PagePool, PageTable, State, StatePool};
 use crate::drafts::Drafter;
-use crate::error::check_range;
-use crate::logits::{self, Logits};
-use crate::pages::{PAGE_LEN, PagePool, Table};
-use crate::replay::Replay;
-use crate::trail::{Checkpoints, Trail, TrailPool, TrailSizes};
-use crate::{Error, FirstFault, Options, Speculation};
-
-/// Names an open sequence of one [`Engine`]. Using it after [`Engine::close`] panics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SequenceId(u64);
+use crate::entry::SequenceId;
+use crate::error::{Error, check_range};
+use crate::logits;
+use crate::options::Options;
+use crate::prompt::{Digest, Prompt};
 
 struct Sequence {
     id: SequenceId,
-    tokens: Vec<u32>,
-    second_segment: usize,
-    table: Table,
-    trail: Trail,
+    history: History,
+    /// How many of those tokens the cache holds.
+    computed: usize,
+    pending: Option<Pending>,
+    /// Its rows in the output of the latest pass.
+    logit_rows: Range<usize>,
+    table: PageTable,
+    state: State,
     /// The boundaries at which it is to leave checkpoints, in order.
     marks: Vec<usize>,
     drafter: Drafter,
 }
 
+/// A sequence's part in a step that it has not committed.
+#[derive(Clone)]
+struct Pending {
+    /// The indices of the tokens in the sequence.
+    rows: Range<usize>,
+    /// Those that need logits, counted from the first.
+    outputs: Range<usize>,
+    /// How many at the end may be taken back.
+    drafted: usize,
+}
+
 impl Sequence {
-    fn placement(&self) -> Placement<'_> {
-        let Self { tokens, second_segment, table, trail, .. } = self;
-        Placement { start: tokens.len(), second_segment: *second_segment, pages: &table.pages, trail }
+    fn pending(&self) -> &Pending {
+        self.pending.as_ref().expect("the sequence is in the step")
     }
 }
 
@@ -50,11 +62,15 @@ pub struct Engine {
     vocabulary: usize,
     /// The length of a row of a step's output.
     row_len: usize,
-    pool: PagePool,
-    trails: TrailPool,
+    /// Where every chain of page hashes starts.
+    identity: Digest,
+    pages: PagePool,
+    states: StatePool,
     checkpoints: Checkpoints,
     speculation: Speculation,
     sequences: Vec<Sequence>,
+    /// The places of those in the step that is being run, in the order of their rows.
+    stepping: Vec<usize>,
     opened: u64,
 }
 
@@ -71,16 +87,18 @@ impl Engine {
         Ok(Self {
             session,
             batch: Batch::new(config, &limits),
-            pool: PagePool::new(limits.pages),
-            trails: TrailPool::new(TrailSizes::new(config, options, context), &limits),
+            identity: identity(model, &limits),
+            pages: PagePool::new(limits.pages),
+            states: StatePool::new(options.state_sizes(model, context), &limits),
             checkpoints: Checkpoints::default(),
             speculation: Speculation::default(),
+            stepping: Vec::with_capacity(limits.sequences),
             limits,
             context,
             vocabulary: config.vocabulary,
             row_len: match options.readout {
                 Readout::Logits => config.vocabulary,
-                Readout::Hidden | Readout::Tallies => config.width,
+                Readout::Hidden | Readout::Imatrix => config.width,
                 Readout::Ranks => config.labels,
             },
             sequences: Vec::new(),
@@ -118,146 +136,61 @@ impl Engine {
         self.vocabulary
     }
 
+    /// The most drafted tokens in a step.
+    pub fn max_drafts(&self) -> usize {
+        self.states.sizes.drafts
+    }
+
     /// Starts an empty sequence.
     pub fn open(&mut self) -> Result<SequenceId, Error> {
+        self.open_for(&Prompt::default())
+    }
+
+    /// Starts an empty sequence that is to begin with `prompt`, and has its media, salt and adapter.
+    pub fn open_for(&mut self, prompt: &Prompt) -> Result<SequenceId, Error> {
         check_range("the number of open sequences", self.sequences.len() + 1, 1, self.limits.sequences)?;
         self.opened += 1;
         let id = SequenceId(self.opened);
-        let tokens = Vec::with_capacity(self.context);
-        let table = Table::with_capacity(self.limits.pages_per_sequence);
-        let (trail, marks, drafter) = (self.trails.trail(), Vec::new(), Drafter::new());
         self.sequences.push(Sequence {
             id,
-            tokens,
-            second_segment: usize::MAX,
-            table,
-            trail,
-            marks,
-            drafter,
+            history: History::new(&self.identity, prompt, self.context),
+            computed: 0,
+            pending: None,
+            logit_rows: 0..0,
+            table: PageTable::with_capacity(self.limits.pages_per_sequence),
+            state: self.states.open(),
+            marks: Vec::new(),
+            drafter: Drafter::new(),
         });
         Ok(id)
     }
 
-    /// The tokens that a sequence holds.
+    /// The tokens of a sequence that have been computed.
     pub fn tokens(&self, id: SequenceId) -> &[u32] {
-        &self.sequences[self.index(id)].tokens
+        let sequence = self.sequence(id);
+        &sequence.history.tokens()[..sequence.computed]
     }
 
-    /// Puts a sequence's tokens from position `at` in the second segment, as for the second text of a pair.
-    pub(crate) fn start_second_segment(&mut self, id: SequenceId, at: usize) {
-        let index = self.index(id);
-        self.sequences[index].second_segment = at;
-    }
-
-    /// Appends any number of tokens to a sequence, a chunk at a time, and returns the logits of the last.
-    pub fn feed(&mut self, sequence: SequenceId, tokens: &[u32]) -> Result<&[f32], Error> {
-        self.check_fit(self.tokens(sequence).len(), tokens)?;
-        let mut chunks = tokens.chunks(self.chunk());
-        let last = chunks.next_back().ok_or(Error::EmptyPrompt)?;
-        for tokens in chunks {
-            self.run(&[Feed { sequence, tokens, logits: Rows::None }])?;
-        }
-        self.run(&[Feed { sequence, tokens: last, logits: Rows::Last }])
-    }
-
-    /// Runs the model once over tokens of several sequences, each named at most once, and returns
-    /// the rows of logits asked for, in order. After an error, every sequence is as it was.
-    pub fn step(&mut self, feeds: &[Feed]) -> Result<ChunksExact<'_, f32>, Error> {
-        let row_len = self.row_len;
-        Ok(self.run(feeds)?.chunks_exact(row_len))
-    }
-
-    /// Visits what the latest step tallied, by name. Only [`Readout::Tallies`] gives any.
-    pub fn tallies(&mut self, mut visit: impl FnMut(&str, &[f32])) -> Result<(), Error> {
+    /// Visits the imatrix statistics of the latest step, by name. Only [`Readout::Imatrix`] gives any.
+    pub fn imatrix_statistics(&mut self, mut visit: impl FnMut(&str, &[f32])) -> Result<(), Error> {
         let outputs = self.session.graph().outputs().to_vec();
-        for (name, _) in outputs.iter().filter(|(name, _)| name != "logits") {
+        for (name, _) in outputs.iter().filter(|(name, _)| name != logits::OUTPUT) {
             visit(name, self.session.output(name)?);
         }
         Ok(())
     }
 
-    fn run(&mut self, feeds: &[Feed]) -> Result<&[f32], Error> {
-        self.run_judged(feeds, &mut |number, _| feeds[number].drafted())?;
-        Ok(self.session.output("logits")?)
-    }
-
-    fn run_judged(
-        &mut self,
-        feeds: &[Feed],
-        judge: &mut dyn FnMut(usize, Logits) -> usize,
-    ) -> Result<(), Error> {
-        self.check_batch(feeds)?;
-        self.batch.clear();
-        let pages = self.pool.counts();
-        for feed in feeds {
-            let index = self.index(feed.sequence);
-            let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
-            let end = tokens.len() + feed.tokens.len();
-            self.pool.fit(table, end);
-            self.trails.extend(trail, tokens.len(), end - feed.drafted()..=end, marks);
-            self.batch.push(feed, self.sequences[index].placement());
-        }
-        let outcome = match self.compute() {
-            Ok(true) => Ok(()),
-            Ok(false) | Err(kvern_plan::Error::BadNumber(_)) => {
-                Err(Error::NotFinite(self.first_fault(feeds)))
-            }
-            Err(cause @ kvern_plan::Error::Memory { .. }) if pages.used + pages.cached > 0 => {
-                Err(Error::DeviceFull { cause, tokens: (pages.used + pages.cached) * PAGE_LEN })
-            }
-            Err(error) => Err(error.into()),
-        };
-        if let Err(error) = outcome {
-            feeds.iter().for_each(|feed| self.append(feed.sequence, &[]));
-            return Err(error);
-        }
-        let mut start = 0;
-        for (number, feed) in feeds.iter().enumerate() {
-            let len = feed.output_rows().len();
-            let standing = judge(
-                number,
-                Logits { session: &mut self.session, row_len: self.row_len, rows: start..start + len },
-            );
-            let rejected = feed.drafted().saturating_sub(standing);
-            self.append(feed.sequence, &feed.tokens[..feed.tokens.len() - rejected]);
-            start += len;
-        }
-        Ok(())
-    }
-
-    /// Adds the tokens of a step that stand, and frees what it took for any others.
-    fn append(&mut self, id: SequenceId, standing: &[u32]) {
-        let index = self.index(id);
-        let Sequence { tokens, table, trail, marks, .. } = &mut self.sequences[index];
-        let start = tokens.len();
-        tokens.extend_from_slice(standing);
-        // A mark before the step is one that the sequence leapt over, to a later checkpoint.
-        for mark in marks.extract_if(.., |mark| *mark <= tokens.len()).filter(|&mark| mark > start) {
-            self.checkpoints.keep(&mut self.trails, table.scope, &tokens[..mark], trail);
-        }
-        self.pool.fit(table, tokens.len());
-        self.trails.settle(trail, tokens.len());
-    }
-
-    /// Runs the batch, and returns whether its logits are finite.
-    fn compute(&mut self) -> Result<bool, kvern_plan::Error> {
-        self.batch.submit(&mut self.session)?;
-        logits::are_finite(&mut self.session)
-    }
-
-    fn first_fault(&mut self, feeds: &[Feed]) -> Option<FirstFault> {
-        log::debug!("running the tokens again with the numeric checks on");
-        // The replay takes the room that the step had.
-        self.sequences.iter_mut().for_each(|each| self.trails.settle(&mut each.trail, each.tokens.len()));
-        feeds.iter().find_map(|feed| {
-            let sequence = &self.sequences[self.index(feed.sequence)];
-            let Self { session, batch, trails, limits, .. } = self;
-            let mut replay = Replay { session, batch, trails, chunk: limits.tokens };
-            replay.first_fault(&sequence.tokens, sequence.placement(), feed)
-        })
+    fn sequence(&self, id: SequenceId) -> &Sequence {
+        &self.sequences[self.index(id)]
     }
 
     fn index(&self, id: SequenceId) -> usize {
         self.sequences.iter().position(|sequence| sequence.id == id).expect("the sequence is open")
     }
+}
+
+/// Names what the numbers in a cache depend on, other than a prompt.
+fn identity(model: &Model, limits: &GraphLimits) -> Digest {
+    let types = format!("{} {}", limits.key_type, limits.value_type);
+    blake3::keyed_hash(&model.fingerprint(limits), types.as_bytes()).into()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Event, Listener};
-use crate::pages::Scope;
+use crate::Salt;
 
 /// A token that takes longer than this to sample is slow.
 const SLOW: Duration = Duration::from_millis(10);
@@ -17,7 +17,7 @@ pub(super) struct Member<L> {
     pub listener: L,
     /// The jobs of one request have the same number.
     pub request: u64,
-    pub scope: Scope,
+    pub scope: Salt,
     /// How long its latest token took to sample. `None` if its settings are always quick.
     pub sampling: Option<Duration>,
     /// The latest step that it had a part in.

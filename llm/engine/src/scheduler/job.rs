@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use kvern_text::{Decoder, Part, StopFilter};
+use kvern_text::{Detokenizer, Part, StopFilter};
 
 use crate::generate::checkpoint_len;
 use crate::transcript::Transcript;
@@ -20,7 +20,7 @@ pub struct Job<'m> {
     /// Chooses them.
     pub sampler: Sampler<'m>,
     /// Turns them into text.
-    pub decoder: Decoder,
+    pub decoder: Detokenizer,
     /// Ends the content of that text.
     pub stop: StopFilter,
     /// In a chat, takes the text apart.
@@ -41,7 +41,7 @@ impl<'m> Job<'m> {
             settled: None,
             max_tokens: None,
             sampler,
-            decoder: Decoder::default(),
+            decoder: Detokenizer::default(),
             stop: StopFilter::default(),
             parsing: Parsing::default(),
             logprobs: None,

@@ -13,8 +13,8 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::drafts::Room;
-use crate::pages::{PAGE_LEN, Scope};
-use crate::{Engine, Error, Feed, PageCounts, Rows, SequenceId};
+use crate::{BatchEntry, Engine, Error, PageCounts, Rows, SequenceId};
+use crate::{PAGE_LEN, Prompt, Salt};
 use fairness::{Credit, Member};
 use job::Task;
 pub use job::{Event, Job, Listener};
@@ -67,16 +67,16 @@ impl<'m, L: Listener> Scheduler<'m, L> {
 
     /// Queues a job. One whose prompt is empty, too long or not in the vocabulary fails at once.
     pub fn submit(&mut self, job: Job<'m>, listener: L) {
-        self.submit_request([(job, listener)], Scope::default());
+        self.submit_request([(job, listener)], Salt::default());
     }
 
     /// Queues the jobs of one request. They reuse only what jobs of the same `scope` have computed.
-    pub fn submit_request(&mut self, jobs: impl IntoIterator<Item = (Job<'m>, L)>, scope: Scope) {
+    pub fn submit_request(&mut self, jobs: impl IntoIterator<Item = (Job<'m>, L)>, scope: Salt) {
         self.requests += 1;
         for (job, listener) in jobs {
             let sampling = job.sampler.may_be_slow().then_some(Duration::ZERO);
             let mut member = Member { listener, request: self.requests, scope, sampling, step: 0 };
-            match self.engine.check_prompt(&job.prompt) {
+            match self.engine.check_whole(&job.prompt) {
                 Ok(()) => self.waiting.push_back(Task::new(job, member, self.engine.context())),
                 Err(error) => member.hear(Event::Failed(error)),
             }
@@ -179,8 +179,8 @@ impl<'m, L: Listener> Scheduler<'m, L> {
 
     /// Gives a job a sequence, or returns it if the pool has no room for it.
     fn start(&mut self, task: Task<'m, Member<L>>) -> Option<Task<'m, Member<L>>> {
-        let sequence = self.engine.open().expect("a sequence is free");
-        self.engine.set_scope(sequence, task.listener.scope);
+        let prompt = Prompt { salt: task.listener.scope, ..task.transcript.tokens.clone().into() };
+        let sequence = self.engine.open_for(&prompt).expect("a sequence is free");
         let found = self.engine.adopt(sequence, task.reusable());
         self.running.push((sequence, task));
         let others = self.running.len() - 1;
@@ -271,12 +271,10 @@ impl<'m, L: Listener> Scheduler<'m, L> {
     /// Whether an older job has yet to compute pages that this one needs, as with several choices for one prompt.
     /// Any such job is asked for a checkpoint where the two part.
     fn awaits_older(&mut self, job: usize) -> bool {
-        let (wanted, _) = self.running[job].1.reusable().as_chunks::<PAGE_LEN>();
-        let (scope, mut awaits) = (self.running[job].1.listener.scope, false);
-        let older = self.running[..job].iter().enumerate();
-        for (older, (sequence, task)) in older.filter(|(_, (_, task))| task.listener.scope == scope) {
-            let pairs = wanted.iter().zip(task.transcript.tokens.as_chunks::<PAGE_LEN>().0);
-            let common = pairs.take_while(|(ours, theirs)| ours == theirs).count() * PAGE_LEN;
+        let (ours, task) = &self.running[job];
+        let (reusable, mut awaits) = (task.reusable().len() / PAGE_LEN * PAGE_LEN, false);
+        for (older, (sequence, _)) in self.running[..job].iter().enumerate() {
+            let common = self.engine.common_prefix(*ours, *sequence).min(reusable);
             if common > self.held(job).max(self.held(older)) {
                 self.engine.checkpoint_at(*sequence, common);
                 awaits = true;
@@ -289,21 +287,24 @@ impl<'m, L: Listener> Scheduler<'m, L> {
         let starts: Vec<_> = shares.iter().map(|share| self.held(share.job)).collect();
         let feeds = shares.iter().map(|Share { job, tokens, logits, drafted }| {
             let logits = if *drafted > 0 { Rows::Drafted(*drafted) } else { Rows::Range(logits.clone()) };
-            Feed { sequence: self.running[*job].0, tokens, logits }
+            BatchEntry { sequence: self.running[*job].0, tokens, logits }
         });
-        let (feeds, started, mut time) = (feeds.collect::<Vec<_>>(), Instant::now(), None);
-        self.engine.verify(&feeds, |number, rows| {
-            time.get_or_insert_with(|| started.elapsed());
+        let started = Instant::now();
+        self.engine.forward(feeds)?;
+        let time = started.elapsed();
+        for number in 0..shares.len() {
             let Share { job, tokens, drafted, .. } = &shares[number];
             let (firm, draft) = tokens.split_at(tokens.len() - drafted);
+            let sequence = self.running[*job].0;
             let (task, before) = (&mut self.running[*job].1, Instant::now());
-            let standing = task.absorb(starts[number] + firm.len(), draft, rows, started);
+            let accepted =
+                task.absorb(starts[number] + firm.len(), draft, self.engine.logits(sequence), started);
             task.listener.sampling = task.listener.sampling.map(|_| before.elapsed());
             task.listener.step = self.steps;
-            standing
-        })?;
-        self.credit.earn(time.unwrap_or_default());
-        self.pace.record(shares.iter().map(|share| share.tokens.len()).sum(), time.unwrap_or_default());
+            self.engine.commit(sequence, accepted);
+        }
+        self.credit.earn(time);
+        self.pace.record(shares.iter().map(|share| share.tokens.len()).sum(), time);
         shares.iter().for_each(|share| self.engine.share(self.running[share.job].0));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pages::PAGE_LEN;
+use crate::PAGE_LEN;
 
 /// The pause that prompts may put between the tokens of other answers.
 const BESIDE_STREAMS: Duration = Duration::from_millis(250);

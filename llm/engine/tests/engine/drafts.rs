@@ -1,7 +1,7 @@
 //! Drafts change the number of steps, and nothing else.
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
-use kvern_engine::{DraftModel, Engine, Error, Feed, Generation, Options, Request, Rows};
+use kvern_engine::{BatchEntry, DraftModel, Engine, Error, Generation, Options, Request, Rows};
 use kvern_engine::{Sampler, Sampling, Speculation, Stats};
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
@@ -55,12 +55,11 @@ fn a_sequence_goes_on_from_any_drafted_token_as_if_it_had_read_no_more() {
         while let held @ ..170 = engine.tokens(sequence).len() {
             let (right, wrong) = (rng.usize(..4), rng.usize(..5));
             let fed = [&tokens[held..=held + right], &random_tokens(&model, held as u64, wrong)].concat();
-            let feed = Feed { sequence, tokens: &fed, logits: Rows::Drafted(right + wrong) };
-            let judge = |_, mut rows: kvern_engine::Logits| {
-                (0..=right).for_each(|_| found.extend(rows.next_row().unwrap().whole().unwrap()));
-                right
-            };
-            engine.verify(&[feed], judge).unwrap();
+            let feed = BatchEntry { sequence, tokens: &fed, logits: Rows::Drafted(right + wrong) };
+            engine.forward([feed]).unwrap();
+            let mut rows = engine.logits(sequence);
+            (0..=right).for_each(|_| found.extend(rows.next_row().unwrap().whole().unwrap()));
+            engine.commit(sequence, right);
         }
         assert!(found[..] == expected[..found.len()], "{architecture}");
         engine.close(sequence);
@@ -127,8 +126,9 @@ fn too_many_drafted_tokens_are_refused() {
     let (model, _folder) = open(&small("qwen35"));
     let mut engine = on_cpu(&model, 1, &Options { outputs: 9, ..options() });
     let sequence = engine.open().unwrap();
-    let mut refusal =
-        |tokens, drafted| engine.step(&[Feed { sequence, tokens, logits: Rows::Drafted(drafted) }]).err();
+    let mut refusal = |tokens, drafted| {
+        engine.step(&[BatchEntry { sequence, tokens, logits: Rows::Drafted(drafted) }]).err()
+    };
     assert!(matches!(refusal(&[5; 9], 8), Some(Error::OutOfRange { found: 8, most: 7, .. })));
     assert!(matches!(refusal(&[5; 2], 2), Some(Error::Batch(_))));
 }

@@ -1,6 +1,6 @@
 //! Where the engine says that NaN logits began.
 
-use kvern_engine::{Engine, Error, Feed, FirstFault, Options, Rows};
+use kvern_engine::{BatchEntry, Engine, Error, FirstFault, Options, Rows};
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
 
@@ -54,9 +54,12 @@ fn find_nan_in_cache(architecture: &'static str) {
     let (damaged, mut tokens) = (engine.open().unwrap(), [5; 48]);
     tokens[21] = POISONED;
     for tokens in tokens.chunks(16) {
-        assert_eq!(engine.step(&[Feed { sequence: damaged, tokens, logits: Rows::None }]).unwrap().len(), 0);
+        assert_eq!(
+            engine.step(&[BatchEntry { sequence: damaged, tokens, logits: Rows::None }]).unwrap().len(),
+            0
+        );
     }
-    let feeds = [sound, damaged].map(|sequence| Feed { sequence, tokens: &[6], logits: Rows::Last });
+    let feeds = [sound, damaged].map(|sequence| BatchEntry { sequence, tokens: &[6], logits: Rows::Last });
     let FirstFault { positions, number } = first_fault(engine.step(&feeds));
     assert_eq!((positions, number.op, &*number.tensor), (16..32, "gather", "token_embd"));
     assert_eq!(number.index, [5, 37]);

@@ -13,7 +13,7 @@ mod sequences;
 mod shortlists;
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
-use kvern_engine::{Engine, Feed, Options, Rows, SequenceId};
+use kvern_engine::{BatchEntry, Engine, Options, Rows, SequenceId};
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
@@ -62,7 +62,7 @@ fn random_tokens(model: &Model, seed: u64, len: usize) -> Vec<u32> {
 fn all_logits(engine: &mut Engine, sequence: SequenceId, tokens: &[u32], chunk: usize) -> Vec<f32> {
     let mut all = Vec::new();
     for tokens in tokens.chunks(chunk) {
-        let feed = Feed { sequence, tokens, logits: Rows::Range(0..tokens.len()) };
+        let feed = BatchEntry { sequence, tokens, logits: Rows::Range(0..tokens.len()) };
         all.extend(engine.step(&[feed]).unwrap().flatten());
     }
     all

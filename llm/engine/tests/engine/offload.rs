@@ -1,7 +1,7 @@
 //! Models on a GPU, whole and in part.
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
-use kvern_engine::{Engine, Feed, Offload, Options, Rows};
+use kvern_engine::{BatchEntry, Engine, Offload, Options, Rows};
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, ValueId};
 use kvern_models::Model;
@@ -47,7 +47,7 @@ fn logits(model: &Model, mut engine: Engine) -> Vec<f32> {
         let tokens = lens.map(|len| random_tokens(model, (step + len) as u64, len));
         let feeds = sequences.iter().zip(&tokens).filter(|(_, tokens)| !tokens.is_empty());
         let feeds: Vec<_> =
-            feeds.map(|(&sequence, tokens)| Feed { sequence, tokens, logits: Rows::Last }).collect();
+            feeds.map(|(&sequence, tokens)| BatchEntry { sequence, tokens, logits: Rows::Last }).collect();
         all.extend(engine.step(&feeds).unwrap().flatten());
     }
     all

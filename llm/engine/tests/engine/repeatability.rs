@@ -1,6 +1,6 @@
 //! A token's logits have the same bits however it was computed, and they are the right ones.
 
-use kvern_engine::{Engine, Feed, Options, Rows};
+use kvern_engine::{BatchEntry, Engine, Options, Rows};
 use kvern_models::testing::TinyModel;
 use kvern_plan::Reference;
 use kvern_quant::DType;
@@ -25,8 +25,8 @@ fn batched(engine: &mut Engine, prompt: &[u32], other: &[u32]) -> Vec<f32> {
         }
         let tokens = &rest[..ours.min(rest.len())];
         let feeds = [
-            Feed { sequence: neighbour, tokens: &others[..theirs], logits: Rows::Last },
-            Feed { sequence, tokens, logits: Rows::Range(0..tokens.len()) },
+            BatchEntry { sequence: neighbour, tokens: &others[..theirs], logits: Rows::Last },
+            BatchEntry { sequence, tokens, logits: Rows::Range(0..tokens.len()) },
         ];
         all.extend(engine.step(&feeds).unwrap().skip(1).flatten());
     }

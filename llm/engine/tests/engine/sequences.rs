@@ -1,6 +1,6 @@
 //! Sequences and steps: what is refused, and what a refusal leaves behind.
 
-use kvern_engine::{Engine, Error, Feed, Options, Rows};
+use kvern_engine::{BatchEntry, Engine, Error, Options, Rows};
 use kvern_models::testing::TinyModel;
 use kvern_plan::Reference;
 use kvern_quant::DType;
@@ -45,7 +45,7 @@ fn a_malformed_batch_is_refused() {
     let (model, _folder) = open(&TinyModel::default());
     let mut engine = on_cpu(&model, 1, &Options { chunk: 4, ..Options::default() });
     let sequence = engine.open().unwrap();
-    let feed = |tokens, logits| Feed { sequence, tokens, logits };
+    let feed = |tokens, logits| BatchEntry { sequence, tokens, logits };
     for (feeds, cause) in [
         (vec![], "tokens in a step is 0"),
         (vec![feed(&[], Rows::Last)], "no tokens"),

@@ -2,7 +2,7 @@
 
 use kvern_grammar::Constraint;
 use kvern_text::{
-    AnswerFormat, ArgumentStyle, CallFormat, ChatOptions, ChatTemplate, DecodeOptions, Decoder, Message,
+    AnswerFormat, ArgumentStyle, CallFormat, ChatOptions, ChatTemplate, DecodeOptions, Detokenizer, Message,
     Part, ReasoningFormat, Role, Tool, ToolCall, ToolChoice,
 };
 use serde_json::{Value, json};
@@ -114,7 +114,8 @@ fn is_valid(name: &str, arguments: &Value) -> bool {
 
 /// The content and the calls that the parser finds.
 pub fn parse(fixture: &Fixture, format: &AnswerFormat, tokens: &[u32]) -> (String, Vec<(String, String)>) {
-    let decoder = Decoder::new(DecodeOptions::default()).showing(format.markers(fixture.model.tokenizer()));
+    let decoder =
+        Detokenizer::new(DecodeOptions::default()).showing(format.markers(fixture.model.tokenizer()));
     let mut parser = format.parser();
     let (mut content, mut calls) = (String::new(), Vec::<(String, String)>::new());
     for part in [parser.push(&fixture.decode(decoder, tokens)), parser.finish()].concat() {

@@ -12,7 +12,7 @@ use kvern_grammar::{Compiler, Constraint, Grammar};
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
-use kvern_text::{DecodeOptions, Decoder, EncodeOptions};
+use kvern_text::{DecodeOptions, Detokenizer, EncodeOptions};
 use tempfile::TempDir;
 
 /// The kinds of token, as GGUF numbers them.
@@ -144,10 +144,10 @@ impl Fixture {
     }
 
     fn text(&self, tokens: &[u32]) -> String {
-        self.decode(Decoder::new(DecodeOptions { show_control: true, starts_text: false }), tokens)
+        self.decode(Detokenizer::new(DecodeOptions { show_control: true, starts_text: false }), tokens)
     }
 
-    fn decode(&self, mut decoder: Decoder, tokens: &[u32]) -> String {
+    fn decode(&self, mut decoder: Detokenizer, tokens: &[u32]) -> String {
         let text: String = tokens.iter().map(|&token| decoder.push(self.model.tokenizer(), token)).collect();
         text + &decoder.finish()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kvern_engine::{Error, Sampling};
 use kvern_files::Strings;
-use kvern_text::{AnswerFormat, ChatOptions, DecodeOptions, Decoder};
+use kvern_text::{AnswerFormat, ChatOptions, DecodeOptions, Detokenizer};
 
 use crate::{CONTROL, Fixture, NORMAL, gbnf};
 
@@ -93,7 +93,7 @@ fn the_first_space_that_the_decoder_drops_does_not_count() {
             [(answer.unwrap().unwrap(), true), (fixture.compile(&grammar), false)]
         {
             for seed in 0..40 {
-                let decoder = Decoder::new(DecodeOptions { starts_text, show_control: false });
+                let decoder = Detokenizer::new(DecodeOptions { starts_text, show_control: false });
                 assert_eq!(fixture.decode(decoder, &fixture.random_tokens(&constraint, seed)), text);
             }
             assert_eq!(fixture.accepts_tokens(&constraint, &[spaced_a, 263]), starts_text == (text == "a b"));

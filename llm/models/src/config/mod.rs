@@ -6,6 +6,7 @@ mod layers;
 use kvern_files::Strings;
 use kvern_graph::{Activation, Pairing};
 
+use crate::CacheLayout;
 use crate::decoder::{self, Body};
 use crate::error::{Fault, unsupported};
 use crate::keys::Keys;
@@ -106,17 +107,6 @@ pub struct Config {
     pub(crate) layer_embedding: usize,
 }
 
-/// What a model's caches hold.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CacheSizes {
-    /// The key elements that a token adds to the layers that see everything. As many values go with them.
-    pub full_keys: usize,
-    /// The same for the sliding layers.
-    pub sliding_keys: usize,
-    /// The size of one slot of recurrent state.
-    pub state_bytes: usize,
-}
-
 impl Config {
     /// Reads and checks the standard keys.
     pub(crate) fn read(keys: Keys, mut design: Design) -> Result<Self, Fault> {
@@ -185,15 +175,22 @@ impl Config {
     }
 
     /// What the caches hold, over all layers.
-    pub fn cache(&self) -> CacheSizes {
-        let mut sizes = CacheSizes::default();
+    pub(crate) fn cache(&self) -> CacheLayout {
+        let mut layout = CacheLayout::default();
         for layer in self.layers.iter().filter(|layer| layer.owns_cache) {
-            match layer.mixer {
-                Mixer::Full => sizes.full_keys += layer.kv_heads * self.full.dim,
-                Mixer::Sliding => sizes.sliding_keys += layer.kv_heads * self.sliding().dim,
-                Mixer::Delta(delta) => sizes.state_bytes += delta.state_len() * size_of::<f32>(),
-            }
+            let (pool, dim) = match (layer.mixer, self.window) {
+                (Mixer::Delta(delta), _) => {
+                    layout.state_len += delta.state_len();
+                    continue;
+                }
+                (Mixer::Sliding, Some(window)) => {
+                    (layout.windows.entry(window).or_default(), self.sliding().dim)
+                }
+                _ => (&mut layout.full, self.full.dim),
+            };
+            pool.key_len += layer.kv_heads * dim;
+            pool.value_len += layer.kv_heads * dim;
         }
-        sizes
+        layout
     }
 }

@@ -1,4 +1,4 @@
-//! Feed-forward blocks: plain, gated, and mixtures of experts.
+//! BatchEntry-forward blocks: plain, gated, and mixtures of experts.
 
 use kvern_graph::Tensor;
 

@@ -10,6 +10,8 @@ mod feed_forward;
 mod scope;
 mod tallies;
 
+use std::collections::BTreeMap;
+
 use kvern_graph::{BuildError, Builder, Graph, Origin, Tensor};
 use kvern_quant::DType;
 
@@ -19,7 +21,7 @@ use attention::Group;
 pub(crate) use scope::Scope;
 
 /// The most that one run of a graph can hold, the layout of its caches, and what it gives.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct GraphLimits {
     /// Tokens in a batch.
     pub tokens: usize,
@@ -29,8 +31,8 @@ pub struct GraphLimits {
     pub outputs: usize,
     /// Pages in the cache of the layers that see everything.
     pub pages: usize,
-    /// Pages in the cache of the sliding layers.
-    pub sliding_pages: usize,
+    /// Pages in the cache of the sliding layers, by the length of their window. A window that is left out has one.
+    pub window_pages: BTreeMap<usize, usize>,
     /// Slots of recurrent state.
     pub state_slots: usize,
     /// Entries in a row of a page table.
@@ -52,7 +54,7 @@ impl GraphLimits {
         sequences: 1,
         outputs: 32,
         pages: 1,
-        sliding_pages: 1,
+        window_pages: BTreeMap::new(),
         state_slots: 1,
         pages_per_sequence: 1,
         page_len: 32,
@@ -73,7 +75,7 @@ pub enum Readout {
     Ranks,
     /// The last hidden state. The graph also outputs what an importance matrix holds: as `WEIGHT.in_sum2`, the
     /// sums of the squares of each product's inputs, and for experts, as `WEIGHT.counts`, the rows that each took.
-    Tallies,
+    Imatrix,
 }
 
 /// The part of a graph that leads from the tokens to the last hidden states of the output rows.
@@ -116,7 +118,7 @@ fn build(
     unread: &[Readout],
 ) -> Result<Graph, BuildError> {
     let g = Builder::new();
-    let decoder = Decoder::new(Scope::root(&g, config, types, limits.readout == Readout::Tallies), limits);
+    let decoder = Decoder::new(Scope::root(&g, config, types, limits.readout == Readout::Imatrix), limits);
     let hidden = (config.design.body)(&decoder);
     unread.iter().for_each(|&readout| _ = decoder.read_out(readout, hidden));
     g.output("logits", decoder.read_out(limits.readout, hidden).named("logits"));
@@ -148,9 +150,11 @@ impl<'g> Decoder<'g> {
             |prefix, heads, pages| Group::new(&scope, prefix, heads, pages, limits, positions, sequences);
         let full = group("", &config.full, limits.pages);
         let output_rows = g.input("output_rows", DType::I32, [outputs]);
-        let sliding = config.window.map(|_| group("sliding_", config.sliding(), limits.sliding_pages));
+        let sliding = config.window.map(|len| {
+            group("sliding_", config.sliding(), limits.window_pages.get(&len).copied().unwrap_or(1))
+        });
         let state_slots =
-            (config.cache().state_bytes > 0).then(|| g.input("state_slots", DType::I32, (tokens, 2)));
+            (config.cache().state_len > 0).then(|| g.input("state_slots", DType::I32, (tokens, 2)));
         let segments = (config.segments > 0).then(|| each_token("segments"));
         Self { scope, limits, ids, positions, segments, output_rows, state_slots, full, sliding }
     }
@@ -181,7 +185,7 @@ impl<'g> Decoder<'g> {
         let head = if self.has("output.weight") { "output" } else { "token_embd" };
         match readout {
             Readout::Hidden => hidden,
-            Readout::Tallies => {
+            Readout::Imatrix => {
                 if self.config.causal {
                     self.tally(head, hidden);
                 }

@@ -1,11 +1,11 @@
-//! The outputs that [`Readout::Tallies`](super::Readout::Tallies) adds. Other graphs get none of these nodes.
+//! The outputs that [`Readout::Imatrix`](super::Readout::Imatrix) adds. Other graphs get none of these nodes.
 
 use kvern_graph::Tensor;
 
 use super::scope::{Scope, columns};
 
 impl<'g> Scope<'g> {
-    /// Tallies the rows that a weight is multiplied by.
+    /// Imatrix the rows that a weight is multiplied by.
     pub(super) fn tally(&self, name: &str, x: Tensor<'g>) {
         if self.tallies {
             let sums = (1..x.shape().len()).fold(x * x, |sums, axis| sums.sum(axis - 1));
@@ -13,7 +13,7 @@ impl<'g> Scope<'g> {
         }
     }
 
-    /// Tallies the rows that `picks` gives to each of `count` experts.
+    /// Imatrix the rows that `picks` gives to each of `count` experts.
     pub(super) fn tally_experts(&self, name: &str, x: Tensor<'g>, picks: Tensor<'g>, count: usize) {
         if !self.tallies {
             return;

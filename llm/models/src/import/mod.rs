@@ -12,24 +12,17 @@ mod tokenizer;
 use std::path::Path;
 
 use kvern_files::{Metadata, Safetensors};
+use kvern_store::file_names::{ADAPTER, CONFIG, GENERATION, INDEX, PIECES, TOKENIZER, WEIGHTS};
 
-use crate::checkpoint::files_of;
 use crate::error::{Fault, unsupported};
+use crate::files::files_of;
 use crate::weights::Weights;
-use crate::{Checkpoint, Error};
+use crate::{Error, ModelFiles};
 pub(crate) use importer::{Importer, head_dim};
 pub(crate) use json::Json;
-pub(crate) use pooling::{POOLING_FILES, check_pooling_is_unsaid};
+pub(crate) use pooling::check_pooling_is_unsaid;
 pub(crate) use table::{Class, ImportTable, Row, plus_one, same};
 pub(crate) use tensor::Imported;
-pub(crate) use tokenizer::{ADDED_PIECES, PIECES, TEXT_FILES, TOKENIZER};
-
-pub(crate) const CONFIG: &str = "config.json";
-pub(crate) const WEIGHTS: &str = "model.safetensors";
-pub(crate) const INDEX: &str = "model.safetensors.index.json";
-/// With this file in a folder, transformers applies an adapter to the weights.
-pub(crate) const ADAPTER: &str = "adapter_config.json";
-const GENERATION: &str = "generation_config.json";
 
 /// A number in `generation_config.json`, and its name under `general.sampling`.
 const SAMPLING: &[(&str, &str)] = &[
@@ -39,7 +32,7 @@ const SAMPLING: &[(&str, &str)] = &[
     ("repetition_penalty", "penalty_repeat"),
 ];
 
-pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
+pub(crate) fn folder(path: &Path) -> Result<ModelFiles, Error> {
     if ![CONFIG, TOKENIZER, PIECES].iter().any(|name| path.join(name).exists()) {
         return Err(refuse_adapter(path).err().unwrap_or_else(|| lacks(path, CONFIG)).at(path));
     }
@@ -55,8 +48,8 @@ pub(crate) fn folder(path: &Path) -> Result<Checkpoint, Error> {
         Err(fault) => (Weights::new(file.iter().flat_map(Safetensors::tensors).cloned()), Some(fault)),
     };
     vocabulary.iter().for_each(|(key, value)| _ = metadata.insert(key, value.clone()));
-    let files = files_of(file.iter().flat_map(Safetensors::tensors));
-    Ok(Checkpoint { path: path.to_owned(), files, metadata, weights, model_fault, tokenizer_fault })
+    let stamps = files_of(file.iter().flat_map(Safetensors::tensors));
+    Ok(ModelFiles { path: path.to_owned(), stamps, metadata, weights, model_fault, tokenizer_fault })
 }
 
 /// Refuses what a folder's configuration and tokenizer show that kvern cannot run.

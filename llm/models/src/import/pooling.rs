@@ -2,15 +2,13 @@
 
 use std::path::Path;
 
+use kvern_store::Snapshot;
+use kvern_store::file_names::{MODULES, POOLING};
+
 use super::json::read_text;
 use super::{Importer, Json};
 use crate::Pooling;
 use crate::error::{Fault, invalid, unsupported};
-use crate::snapshot::Snapshot;
-
-const MODULES: &str = "modules.json";
-const POOLING: &str = "1_Pooling/config.json";
-pub(crate) const POOLING_FILES: [&str; 2] = [MODULES, POOLING];
 
 /// Each mode's name in `pooling_mode`, and the flag that older files set in its place.
 const MODES: [(&str, &str, Option<Pooling>); 6] = [

@@ -4,23 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use kvern_files::Metadata;
+use kvern_store::file_names::{ADDED_PIECES, PIECES, TEXT_FILES, TOKENIZER};
 use kvern_text::TokenizerFiles;
 
 use super::json::read_text;
-use super::{CONFIG, GENERATION};
 use crate::error::{Fault, invalid};
-
-pub(crate) const TOKENIZER: &str = "tokenizer.json";
-/// SentencePiece's own file, which is read only if there is no [`TOKENIZER`].
-pub(crate) const PIECES: &str = "tokenizer.model";
-pub(crate) const ADDED_PIECES: &str = "added_tokens.json";
 
 /// Those of Gemma and XLM-RoBERTa have about 5 MB.
 const MAX_PIECES_BYTES: u64 = 16 << 20;
-
-/// The text files that every model's keys come from.
-pub(crate) const TEXT_FILES: [&str; 6] =
-    [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja", "chat_template.json"];
 
 pub(super) fn import(folder: &Path, metadata: &mut Metadata) -> Result<(), Fault> {
     let [config, generation, tokenizer, tokenizer_config, template, processor_template] =

@@ -4,7 +4,7 @@ use std::fs;
 
 use kvern_files::{StoredTensor, Strings, Value};
 use kvern_models::testing::Contents;
-use kvern_models::{Checkpoint, Model};
+use kvern_models::{Model, ModelFiles};
 use kvern_quant::DType;
 
 use crate::{assert_refused, edited, logits, ones, open, tiny};
@@ -160,7 +160,7 @@ fn a_vocabulary_alone_tokenizes_but_does_not_run() {
     let path = folder.path().join("vocabulary.gguf");
     contents.tensors.clear();
     contents.write(&path);
-    assert_eq!(Checkpoint::open(&path).unwrap().into_tokenizer().unwrap().eos(), Some(2));
+    assert_eq!(ModelFiles::open(&path).unwrap().into_tokenizer().unwrap().eos(), Some(2));
     assert_refused(Model::open(path), "no tensors");
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use kvern_files::StoredTensor;
 use kvern_models::testing::TinyModel;
-use kvern_models::{Checkpoint, Model};
+use kvern_models::{Model, ModelFiles};
 use kvern_quant::DType;
 use serde_json::json;
 
@@ -140,7 +140,7 @@ fn a_folder_of_something_else_says_what_it_holds() {
 #[test]
 fn a_model_that_cannot_run_is_still_listed_and_tokenizes() {
     let folder = Folder::configured(json!({ "architectures": ["Nonesuch"] })).write();
-    let checkpoint = Checkpoint::open(&folder).unwrap();
+    let checkpoint = ModelFiles::open(&folder).unwrap();
     assert!(checkpoint.tensors().any(|tensor| tensor.name == "lm_head.weight"));
     assert_eq!(checkpoint.into_tokenizer().unwrap().spelling(1), Some("<|im_start|>"));
 }
@@ -149,7 +149,7 @@ fn a_model_that_cannot_run_is_still_listed_and_tokenizes() {
 fn a_huge_sentence_piece_file_is_refused_unread() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::File::create(folder.path().join("tokenizer.model")).unwrap().set_len((16 << 20) + 1).unwrap();
-    let tokenizer = kvern_models::Checkpoint::open(folder.path()).unwrap().into_tokenizer();
+    let tokenizer = kvern_models::ModelFiles::open(folder.path()).unwrap().into_tokenizer();
     assert_refused(tokenizer, "tokenizer.model is longer than 16 MiB");
 }
 
@@ -158,7 +158,7 @@ fn an_adapter_is_refused_by_name_with_its_model_or_alone() {
     for (folder, has_model) in [(Folder::new(&tiny()).write(), true), (tempfile::tempdir().unwrap(), false)] {
         fs::write(folder.path().join("adapter_config.json"), r#"{"peft_type": "LORA"}"#).unwrap();
         assert_refused(Model::open(&folder), "a PEFT adapter that is not merged");
-        assert_eq!(Checkpoint::open(&folder).and_then(Checkpoint::into_tokenizer).is_ok(), has_model);
+        assert_eq!(ModelFiles::open(&folder).and_then(ModelFiles::into_tokenizer).is_ok(), has_model);
     }
 }
 

@@ -58,7 +58,7 @@ fn logits(model: Result<Model, Error>) -> Vec<f32> {
     inputs.extend(group(TOKENS));
     inputs.push(each_row(&|row| vec![row]));
     inputs.extend(config.window.into_iter().flat_map(group));
-    if config.cache().state_bytes > 0 {
+    if model.cache().state_len > 0 {
         inputs.push(each_row(&|row| vec![if row == 0 { Slot::EMPTY } else { Slot::NONE }, Slot::NONE]));
     }
     inputs.extend((config.segments > 0).then(|| each_row(&|row| vec![row % 2])));

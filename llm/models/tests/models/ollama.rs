@@ -1,7 +1,7 @@
 //! Ollama's variants of GGUF give what the usual file gives, or are refused as such.
 
 use kvern_files::{Strings, Value};
-use kvern_models::Checkpoint;
+use kvern_models::ModelFiles;
 use kvern_models::testing::{Contents, TinyModel};
 use kvern_text::EncodeOptions;
 
@@ -19,7 +19,7 @@ fn model(architecture: &'static str, keys: &[(&str, Value)]) -> Contents {
 fn encode(contents: &Contents, text: &str) -> Vec<u32> {
     let folder = tempfile::tempdir().unwrap();
     contents.write(&folder.path().join("M"));
-    let tokenizer = Checkpoint::open(folder.path().join("M")).unwrap().into_tokenizer().unwrap();
+    let tokenizer = ModelFiles::open(folder.path().join("M")).unwrap().into_tokenizer().unwrap();
     tokenizer.encode(text, EncodeOptions { add_bos: true, parse_special: false })
 }
 
@@ -103,7 +103,7 @@ fn a_missing_pre_tokenizer_is_supplied_only_where_it_is_known() {
     {
         contents.metadata.insert("tokenizer.ggml.pre", "default");
         contents.write(&folder.path().join(expected));
-        let checkpoint = Checkpoint::open(folder.path().join(expected)).unwrap();
+        let checkpoint = ModelFiles::open(folder.path().join(expected)).unwrap();
         assert_eq!(checkpoint.metadata().require::<&str>("tokenizer.ggml.pre").unwrap(), expected);
     }
 }

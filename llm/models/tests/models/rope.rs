@@ -1,7 +1,7 @@
 //! Each kind of RoPE scaling, against the frequencies that transformers computes.
 
 use kvern_models::testing::Contents;
-use kvern_models::{Checkpoint, Model, RopeOverrides};
+use kvern_models::{Model, ModelFiles, RopeOverrides};
 use serde_json::{Value, json};
 
 use crate::folder::Folder;
@@ -95,7 +95,7 @@ fn overrides_replace_the_settings_of_the_model() {
         (&plain, RopeOverrides { factor: Some(4.0), ..yarn }, YARN_4_FROM_256),
         (scaled.path(), RopeOverrides { scaling: Some("none".into()), ..none() }, PLAIN),
     ] {
-        let mut checkpoint = Checkpoint::open(path).unwrap();
+        let mut checkpoint = ModelFiles::open(path).unwrap();
         checkpoint.override_rope(&overrides);
         assert_matches(&logits(Model::new(checkpoint)), expected);
     }

@@ -108,7 +108,7 @@ impl CallFormat {
 
 impl AnswerFormat {
     /// The control tokens whose spelling the parser must see: give them to
-    /// [`Decoder::showing`](crate::Decoder::showing).
+    /// [`Detokenizer::showing`](crate::Detokenizer::showing).
     pub fn markers(&self, tokenizer: &Tokenizer) -> Vec<u32> {
         let mut spellings = Vec::new();
         if let Some(reasoning) = self.reasoning {

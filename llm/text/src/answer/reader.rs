@@ -1,7 +1,7 @@
 //! From a model's tokens to the parts of its answer. Every front end reads answers through this.
 
 use super::{AnswerFormat, AnswerParser, Part};
-use crate::{Decoder, StopFilter, Tokenizer};
+use crate::{Detokenizer, StopFilter, Tokenizer};
 
 /// Decodes an answer, parses it, and ends it at a stop string.
 ///
@@ -9,7 +9,7 @@ use crate::{Decoder, StopFilter, Tokenizer};
 /// spelling stops on that token, unless the token is a marker of the format.
 #[derive(Clone, Debug)]
 pub struct AnswerReader {
-    decoder: Decoder,
+    decoder: Detokenizer,
     markers: Vec<u32>,
     parser: AnswerParser,
     stop: StopFilter,
@@ -19,7 +19,7 @@ impl AnswerReader {
     /// A reader at the start of an answer. In the default format, all that the model writes is content.
     ///
     /// `markers` are what [`AnswerFormat::markers`] gives.
-    pub fn new(format: &AnswerFormat, markers: Vec<u32>, decoder: Decoder, stop: StopFilter) -> Self {
+    pub fn new(format: &AnswerFormat, markers: Vec<u32>, decoder: Detokenizer, stop: StopFilter) -> Self {
         Self { decoder: decoder.showing(markers.clone()), markers, parser: format.parser(), stop }
     }
 

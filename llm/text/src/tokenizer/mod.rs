@@ -23,7 +23,7 @@ use kvern_base::log;
 use kvern_files::Metadata;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use crate::{DecodeOptions, Decoder, Result, keys};
+use crate::{DecodeOptions, Detokenizer, Result, keys};
 use added::AddedTokens;
 use algorithm::Algorithm;
 use frame::Frame;
@@ -112,9 +112,9 @@ impl Tokenizer {
         }
     }
 
-    /// The text of `ids`. For a stream, use a [`Decoder`].
+    /// The text of `ids`. For a stream, use a [`Detokenizer`].
     pub fn decode(&self, ids: &[u32], options: DecodeOptions) -> String {
-        let mut decoder = Decoder::new(options);
+        let mut decoder = Detokenizer::new(options);
         ids.iter().map(|&id| decoder.push(self, id)).collect::<String>() + &decoder.finish()
     }
 

@@ -1,7 +1,7 @@
 //! What must hold for conversations with tools on any template, be it a small one or a published one.
 
 use kvern_text::{
-    ChatOptions, ChatPrompt, ChatTemplate, Decoder, Message, Part, Role, Start, Tokenizer, Tool, ToolCall,
+    ChatOptions, ChatPrompt, ChatTemplate, Detokenizer, Message, Part, Role, Start, Tokenizer, Tool, ToolCall,
 };
 use serde_json::{Value as Json, json};
 
@@ -122,7 +122,7 @@ impl Model {
         let mut ids = self.tokenizer.encode(written.expect(&whole), SPECIAL);
         ids.truncate(ids.iter().position(|&id| self.tokenizer.ends_generation(id)).unwrap_or(ids.len()));
 
-        let mut decoder = Decoder::default().showing(format.markers(&self.tokenizer));
+        let mut decoder = Detokenizer::default().showing(format.markers(&self.tokenizer));
         let pieces: Vec<String> = ids.iter().map(|&id| decoder.push(&self.tokenizer, id)).collect();
         let (parts, text) = (parse(&format, &pieces), pieces.concat());
         for (cut, _) in text.char_indices() {

@@ -1,6 +1,6 @@
 //! Answers read from their tokens: stop strings, limits, and the slips that models make.
 
-use kvern_text::{AnswerFormat, AnswerReader, CallFormat, Decoder, Part, ReasoningFormat, StopFilter};
+use kvern_text::{AnswerFormat, AnswerReader, CallFormat, Detokenizer, Part, ReasoningFormat, StopFilter};
 
 use crate::answers::{check, format, outline_of, parse};
 use crate::fixtures::*;
@@ -11,8 +11,12 @@ const CALL: &str =
 /// The answer in short, and the stop string that ended it.
 fn read(format: &AnswerFormat, stop: &str, answer: &str) -> (String, bool) {
     let tokenizer = build(&byte_level("gpt-2", &["<|turn|>", "</think>"]));
-    let mut reader =
-        AnswerReader::new(format, format.markers(&tokenizer), Decoder::default(), StopFilter::new([stop]));
+    let mut reader = AnswerReader::new(
+        format,
+        format.markers(&tokenizer),
+        Detokenizer::default(),
+        StopFilter::new([stop]),
+    );
     let mut parts = Vec::new();
     for token in tokenizer.encode(answer, SPECIAL) {
         parts.extend(reader.push(&tokenizer, token));

@@ -1,13 +1,13 @@
 //! Streamed decoding and stop strings.
 
-use kvern_text::{DecodeOptions, Decoder, StopFilter};
+use kvern_text::{DecodeOptions, Detokenizer, StopFilter};
 
 use crate::fixtures::*;
 
 #[test]
 fn partial_characters_are_held_back() {
     for metadata in [byte_level("gpt-2", &[]), sentence_piece(&[])] {
-        let (tokenizer, mut decoder) = (build(&metadata), Decoder::default());
+        let (tokenizer, mut decoder) = (build(&metadata), Detokenizer::default());
         let pieces: Vec<_> = "🦀歪🦀".bytes().map(|byte| decoder.push(&tokenizer, byte.into())).collect();
         assert_eq!(pieces, ["", "", "", "🦀", "", "", "歪", "", "", "", "🦀"]);
         assert_eq!(decoder.finish(), "");
@@ -22,7 +22,7 @@ fn any_bytes_stream_as_they_decode_at_once() {
     for _ in 0..3000 {
         let bytes: Vec<u8> =
             (0..random.usize(..8)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-        let mut decoder = Decoder::default();
+        let mut decoder = Detokenizer::default();
         let streamed: String = bytes.iter().map(|&byte| decoder.push(&tokenizer, byte.into())).collect();
         assert_eq!(streamed + &decoder.finish(), String::from_utf8_lossy(&bytes));
     }

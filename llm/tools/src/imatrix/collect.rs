@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kvern_engine::{Engine, Feed, Options, Rows};
+use kvern_engine::{BatchEntry, Engine, Options, Rows};
 use kvern_models::{Model, Readout};
 use kvern_plan::Backend;
 
@@ -21,7 +21,7 @@ impl Imatrix {
     ) -> Result<Self, Error> {
         let chunk_len = chunks.first().map_or(1, Vec::len);
         let step_len = if model.config().causal { options.chunk } else { chunk_len };
-        let (context, readout) = (Some(chunk_len), Readout::Tallies);
+        let (context, readout) = (Some(chunk_len), Readout::Imatrix);
         let options = Options { context, readout, chunk: step_len, outputs: step_len, ..options };
         let mut engine = Engine::new(model, backend, &options)?;
 
@@ -29,8 +29,8 @@ impl Imatrix {
         for chunk in chunks {
             let sequence = engine.open()?;
             for tokens in chunk.chunks(engine.chunk()) {
-                _ = engine.step(&[Feed { sequence, tokens, logits: Rows::Range(0..tokens.len()) }])?;
-                engine.tallies(|name, tally| {
+                _ = engine.step(&[BatchEntry { sequence, tokens, logits: Rows::Range(0..tokens.len()) }])?;
+                engine.imatrix_statistics(|name, tally| {
                     let total = totals.entry(name.into()).or_insert_with(|| vec![0.0; tally.len()]);
                     total.iter_mut().zip(tally).for_each(|(total, &part)| *total += f64::from(part));
                 })?;

@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use kvern_files::Metadata;
-use kvern_text::{DecodeOptions, Decoder, EncodeOptions, Tokenizer, TokenizerFiles, import_tokenizer};
+use kvern_text::{DecodeOptions, Detokenizer, EncodeOptions, Tokenizer, TokenizerFiles, import_tokenizer};
 use serde_json::Value;
 
 use super::{listed, speck};
@@ -44,7 +44,7 @@ fn check(files: &TokenizerFiles, text: &str) -> bool {
     let encode = |special| tokenizer.encode(text, EncodeOptions { add_bos: special, parse_special: special });
     for ids in [encode(false), encode(true), tokenizer.encode_pair(text, text).0] {
         assert!(ids.iter().all(|&id| (id as usize) < tokenizer.len()));
-        let mut decoder = Decoder::new(DecodeOptions::WHOLE);
+        let mut decoder = Detokenizer::new(DecodeOptions::WHOLE);
         let streamed: String = ids.iter().map(|&id| decoder.push(&tokenizer, id)).collect();
         assert_eq!(streamed + &decoder.finish(), tokenizer.decode(&ids, DecodeOptions::WHOLE));
     }

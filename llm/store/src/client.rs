@@ -13,12 +13,9 @@ use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::Hub;
-use super::error::Fault;
-use super::name::is_digest;
-
-/// What messages call the list of files.
-pub(super) const LISTING: &str = "the list of files";
+use crate::Hub;
+use crate::error::{Fault, LISTING};
+use crate::name::is_digest;
 
 const RETRIES: u32 = 4;
 /// The hub counts requests over five minutes.
@@ -36,13 +33,13 @@ const MAX_PAGES: usize = 200;
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 /// The files of a repository's main branch.
-pub(super) struct Listing {
+pub(crate) struct Listing {
     pub commit: String,
     pub files: Vec<RemoteFile>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct RemoteFile {
+pub(crate) struct RemoteFile {
     #[serde(rename = "type")]
     kind: String,
     pub path: String,
@@ -69,7 +66,7 @@ impl RemoteFile {
     }
 }
 
-pub(super) struct Client<'a> {
+pub(crate) struct Client<'a> {
     hub: &'a Hub,
     endpoint: &'a str,
     repository: &'a str,

@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
+/// What messages call the list of files.
+pub(crate) const LISTING: &str = "the list of files";
+
 /// A model that cannot be found or downloaded. The message repeats its name and gives the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{name}: {fault}")]
@@ -13,7 +16,7 @@ pub struct LocateError {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     #[error("no such file or folder")]
     NoSuchPath,
     #[error("no such file or folder, and {0}")]
@@ -67,7 +70,7 @@ impl Fault {
     /// While nothing shows that the repository exists, the name may be a mistyped path.
     pub fn after_looking_for_a_path(self) -> Self {
         match &self {
-            Self::Refused { what, .. } | Self::Network { what, .. } if what != super::client::LISTING => self,
+            Self::Refused { what, .. } | Self::Network { what, .. } if what != LISTING => self,
             Self::NoRepository
             | Self::Offline(_)
             | Self::Unreachable { .. }

@@ -7,7 +7,7 @@ const HOSTS: [&str; 4] = ["hf.co/", "huggingface.co/", "https://hf.co/", "https:
 
 /// `owner/name[:TAG]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Name<'a> {
+pub(crate) struct Name<'a> {
     pub repository: &'a str,
     pub tag: Option<&'a str>,
 }
@@ -35,7 +35,7 @@ fn is_word(text: &str) -> bool {
 }
 
 /// Whether this is a SHA-1 or SHA-256 digest, as commits and blobs are named.
-pub(super) fn is_digest(text: &str) -> bool {
+pub(crate) fn is_digest(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

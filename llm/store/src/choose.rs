@@ -4,33 +4,33 @@ use std::collections::HashSet;
 
 use kvern_files::ShardName;
 
-use super::error::Fault;
-use crate::import::{
+use crate::error::Fault;
+use crate::file_names::{
     ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS,
 };
 
 /// In order of preference.
-pub(super) const DEFAULT_TAGS: [&str; 2] = ["Q4_K_M", "Q8_0"];
+pub(crate) const DEFAULT_TAGS: [&str; 2] = ["Q4_K_M", "Q8_0"];
 
 /// How files that go with a model, but are not one, begin. Their folders are named the same way.
 const COMPANIONS: &[&str] = &["imatrix", "mtp", "draft", "eagle3", "dflash"];
 
 /// What the user asked for beyond the repository.
 #[derive(Clone, Copy)]
-pub(super) struct Wish<'a> {
+pub(crate) struct Wish<'a> {
     pub tag: Option<&'a str>,
     pub file: Option<&'a str>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Choice {
+pub(crate) enum Choice {
     /// One file, or a set of shards in order.
     Gguf(Vec<String>),
     /// The small files, then the weights or their index.
     Safetensors(Vec<&'static str>),
 }
 
-pub(super) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
+pub(crate) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
     let names: HashSet<&str> = files.iter().map(String::as_str).collect();
     let has = |name: &str| names.contains(name);
     let mut models: Vec<String> =

@@ -10,7 +10,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kvern_models::{Hub, LocateError, Source};
+use kvern_models::Runnable;
+use kvern_store::{Hub, LocateError, Source};
 use mock::{Mock, REPOSITORY, Request};
 use tempfile::TempDir;
 
@@ -44,7 +45,7 @@ impl Setup {
     }
 
     fn locate(&self, name: &str) -> Result<PathBuf, LocateError> {
-        self.hub.locate(&Source::PathOrName(name.into()), &mut |_| {})
+        self.hub.locate(&Source::PathOrName(name.into()), Some(&Runnable), &mut |_| {})
     }
 
     /// Checks that the repository's name gives the bytes that the mock now has for [`MODEL`].

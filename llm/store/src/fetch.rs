@@ -5,28 +5,21 @@ use std::path::{Path, PathBuf};
 use kvern_base::log;
 use kvern_files::Safetensors;
 
-use super::cache::Cache;
-use super::choose::{Choice, DEFAULT_TAGS, Wish, choose};
-use super::client::{Client, Listing, RemoteFile};
-use super::error::Fault;
-use super::name::Name;
-use super::{Hub, Progress, download};
-use crate::import::{self, INDEX, WEIGHTS};
+use crate::cache::Cache;
+use crate::choose::{Choice, DEFAULT_TAGS, Wish, choose};
+use crate::client::{Client, Listing, RemoteFile};
+use crate::error::Fault;
+use crate::file_names::{INDEX, WEIGHTS};
+use crate::name::Name;
 use crate::snapshot::Snapshot;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    /// Only a model that can run is worth its download.
-    Run,
-    Inspect,
-}
+use crate::{Hub, Preflight, Progress, download};
 
 /// The path to open.
-pub(super) fn fetch(
+pub(crate) fn fetch(
     hub: &Hub,
     name: Name,
     file: Option<&str>,
-    purpose: Purpose,
+    preflight: Option<&dyn Preflight>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<PathBuf, Fault> {
     let wish = Wish { tag: name.tag, file };
@@ -39,7 +32,7 @@ pub(super) fn fetch(
     let client = Client::new(hub, name.repository);
     // With a copy at hand, a hub that does not answer is not worth waiting for.
     match (client.list(cached.is_err()), cached) {
-        (Ok(listing), _) => Update { client, cache, listing }.run(wish, purpose, progress),
+        (Ok(listing), _) => Update { client, cache, listing }.run(wish, preflight, progress),
         (Err(fault), Ok(path)) => {
             log::warn!("using the cached copy of {}: {fault}", name.repository);
             Ok(path)
@@ -79,27 +72,31 @@ impl Update<'_> {
     fn run(
         &self,
         wish: Wish,
-        purpose: Purpose,
+        preflight: Option<&dyn Preflight>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<PathBuf, Fault> {
         let Self { client, cache, listing: Listing { commit, files } } = self;
         let names: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
         let (choice, snapshot) = (choose(&names, wish)?, cache.snapshot(commit));
         for name in descriptions(&choice) {
-            download::ensure(client, cache, commit, self.file(name)?, false, progress)?;
+            download::ensure(client, cache, commit, self.file(name)?, None, progress)?;
         }
 
         let weights = weights(&choice, &snapshot)?;
         let weights = weights.iter().map(|name| self.file(name)).collect::<Result<Vec<_>, _>>()?;
         let needed =
             weights.iter().map(|file| cache.missing_bytes(commit, file)).fold(0, u64::saturating_add);
-        let (checks, is_gguf) = (purpose == Purpose::Run && needed > 0, matches!(choice, Choice::Gguf(_)));
-        if checks && !is_gguf {
-            import::check_without_weights(&snapshot).map_err(|fault| Fault::Unrunnable(fault.to_string()))?;
+        let is_gguf = matches!(choice, Choice::Gguf(_));
+        let preflight = preflight.filter(|_| needed > 0);
+        if let Some(preflight) = preflight
+            && !is_gguf
+        {
+            preflight.check_folder(&snapshot).map_err(Fault::Unrunnable)?;
         }
         cache.check_space(needed)?;
         for (index, file) in weights.into_iter().enumerate() {
-            download::ensure(client, cache, commit, file, checks && is_gguf && index == 0, progress)?;
+            let header_check = preflight.filter(|_| is_gguf && index == 0);
+            download::ensure(client, cache, commit, file, header_check, progress)?;
         }
 
         Snapshot::of(&snapshot).inspect(|snapshot| snapshot.record_listing(&names));

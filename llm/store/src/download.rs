@@ -6,25 +6,35 @@ use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
-use super::Progress;
-use super::cache::{Cache, create_parent, is_complete};
-use super::client::{Client, RemoteFile};
-use super::error::Fault;
-use super::name::is_digest;
-use crate::preflight;
+use crate::Preflight;
+use crate::cache::{Cache, create_parent, is_complete};
+use crate::client::{Client, RemoteFile};
+use crate::error::Fault;
+use crate::name::is_digest;
 
 const CHUNK_BYTES: usize = 1 << 18;
 /// How much of a GGUF file is first searched for its header. Each further look takes twice as much.
 const FIRST_LOOK_BYTES: u64 = 1 << 16;
 
-/// Makes sure that the snapshot of `commit` holds `file`. With `checks_header`, the download stops as soon as its
-/// start shows a model that cannot run.
-pub(super) fn ensure(
+/// How far the download of one file has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// Its path in the repository.
+    pub file: &'a str,
+    /// The bytes on disk, including those of an earlier attempt.
+    pub done: u64,
+    /// Its size.
+    pub total: u64,
+}
+
+/// Makes sure that the snapshot of `commit` holds `file`. The download stops as soon as `preflight` refuses its
+/// header.
+pub(crate) fn ensure(
     client: &Client,
     cache: &Cache,
     commit: &str,
     file: &RemoteFile,
-    checks_header: bool,
+    preflight: Option<&dyn Preflight>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<(), Fault> {
     let is_there = || is_complete(&cache.snapshot(commit).join(&file.path), file);
@@ -43,8 +53,8 @@ pub(super) fn ensure(
     if !is_complete(&blob, file) {
         let aside = cache.partial(file);
         let partial = Partial::open(aside.clone()).map_err(Fault::disk(&aside))?;
-        let next_look = checks_header.then_some(FIRST_LOOK_BYTES);
-        Download { client, commit, file, partial, next_look, progress }.run()?;
+        let next_look = Some(FIRST_LOOK_BYTES);
+        Download { client, commit, file, partial, preflight, next_look, progress }.run()?;
         fs::rename(&aside, &blob).map_err(Fault::disk(&blob))?;
     }
     cache.link(commit, file)
@@ -81,15 +91,20 @@ impl Partial {
     }
 
     /// Judges the model once its header has arrived, and discards the bytes of one that cannot run.
-    fn check_header(&mut self, name: &str, next_look: &mut Option<u64>) -> Result<(), Fault> {
+    fn check_header(
+        &mut self,
+        preflight: &dyn Preflight,
+        name: &str,
+        next_look: &mut Option<u64>,
+    ) -> Result<(), Fault> {
         while let Some(len) = next_look.filter(|&len| len <= self.len) {
             let mut start = Vec::new();
             File::open(&self.path)
                 .and_then(|file| file.take(len).read_to_end(&mut start))
                 .map_err(Fault::disk(&self.path))?;
-            match preflight::check_header(name, &start) {
+            match preflight.check_header(name, &start) {
                 Ok(has_passed) => *next_look = (!has_passed).then_some(2 * len),
-                Err(error) => return self.clear().and(Err(Fault::Unrunnable(error.to_string()))),
+                Err(reason) => return self.clear().and(Err(Fault::Unrunnable(reason))),
             }
         }
         Ok(())
@@ -106,6 +121,7 @@ struct Download<'a> {
     commit: &'a str,
     file: &'a RemoteFile,
     partial: Partial,
+    preflight: Option<&'a dyn Preflight>,
     /// The length at which to look for the header, until it has passed.
     next_look: Option<u64>,
     progress: &'a mut dyn FnMut(Progress),
@@ -147,7 +163,7 @@ impl Download<'_> {
 
     /// Makes one request, and succeeds if at least the whole size is then on disk.
     fn fetch_rest(&mut self) -> Result<(), Fault> {
-        let Self { client, commit, file, partial, next_look, progress } = self;
+        let Self { client, commit, file, partial, preflight, next_look, progress } = self;
         if partial.len >= file.size {
             return Ok(());
         }
@@ -170,7 +186,9 @@ impl Download<'_> {
                 }
                 len => partial.append(&chunk[..len])?,
             }
-            partial.check_header(&file.path, next_look)?;
+            if let Some(preflight) = preflight {
+                partial.check_header(*preflight, &file.path, next_look)?;
+            }
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::fs;
 
 use kvern_models::testing::{Contents, TinyModel};
-use kvern_models::{Model, Source};
+use kvern_models::{Model, Runnable};
+use kvern_store::Source;
 use serde_json::{Value, json};
 
 use crate::mock::REPOSITORY;
@@ -57,7 +58,7 @@ fn a_configuration_is_judged_before_the_weights_are_fetched() {
         let setup = Setup::safetensors(changes);
         setup.assert_fails(REPOSITORY, expected);
         assert!(setup.downloads().is_empty());
-        setup.hub.locate_any(&Source::PathOrName(REPOSITORY.into()), &mut |_| {}).unwrap();
+        setup.hub.locate(&Source::PathOrName(REPOSITORY.into()), None, &mut |_| {}).unwrap();
     }
 }
 
@@ -95,12 +96,15 @@ fn a_download_stops_at_a_header_that_cannot_run() {
         let (setup, mut furthest) = (Setup::new(&["m-00002-of-00002.gguf"]), 0);
         setup.publish_gguf(name, edit);
         let source = Source::PathOrName(REPOSITORY.into());
-        let message =
-            setup.hub.locate(&source, &mut |progress| furthest = progress.done).unwrap_err().to_string();
+        let message = setup
+            .hub
+            .locate(&source, Some(&Runnable), &mut |progress| furthest = progress.done)
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(expected) && message.contains(name), "{message}");
         assert!(furthest < 1 << 20 && setup.mock.state().files[name].len() > 4 << 20, "{furthest}");
         assert_eq!(setup.downloads(), [format!("{name}@0")]);
-        setup.hub.locate_any(&source, &mut |_| {}).unwrap();
+        setup.hub.locate(&source, None, &mut |_| {}).unwrap();
     }
 }
 

@@ -1,46 +1,8 @@
-//! Finding a model on this machine or on the Hugging Face hub, and keeping it in the hub's cache.
-
-mod cache;
-mod choose;
-mod client;
-mod download;
-mod error;
-mod fetch;
-mod name;
+//! The settings for reaching the hub and its cache.
 
 use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
-
-use error::Fault;
-pub use error::LocateError;
-use fetch::{Purpose, fetch};
-use name::Name;
-
-/// How the user named a model.
-#[derive(Clone, Debug)]
-pub enum Source {
-    /// A path or, if nothing is there, a hub name: `owner/name[:TAG]`.
-    PathOrName(PathBuf),
-    /// A repository, as `-hf` and `--hf-file` give it.
-    Hub {
-        /// `owner/name[:TAG]`.
-        name: String,
-        /// A file in the repository, which takes the place of the tag.
-        file: Option<String>,
-    },
-}
-
-/// How far the download of one file has come.
-#[derive(Clone, Copy, Debug)]
-pub struct Progress<'a> {
-    /// Its path in the repository.
-    pub file: &'a str,
-    /// The bytes on disk, including those of an earlier attempt.
-    pub done: u64,
-    /// Its size.
-    pub total: u64,
-}
 
 /// Where the hub is, and where its files are kept.
 #[derive(Clone)]
@@ -85,56 +47,6 @@ impl Hub {
             token: token.filter(|token| !token.is_empty()),
             offline: text("HF_HUB_OFFLINE").is_some_and(is_true),
             retry_delay: Duration::from_secs(1),
-        }
-    }
-
-    /// The local path of a model. Only the files that it needs and the cache lacks are downloaded, and
-    /// no weights if its configuration or header shows that it cannot run.
-    ///
-    /// ```no_run
-    /// use kvern_models::{Hub, Model, Source};
-    ///
-    /// let source = Source::PathOrName("HuggingFaceTB/SmolLM2-135M-Instruct".into());
-    /// let path = Hub::from_env().locate(&source, &mut |progress| eprintln!("{progress:?}"))?;
-    /// let model = Model::open(path)?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn locate(
-        &self,
-        source: &Source,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<PathBuf, LocateError> {
-        self.locate_for(Purpose::Run, source, progress)
-    }
-
-    /// As [`locate`](Self::locate), whether or not the model can run.
-    pub fn locate_any(
-        &self,
-        source: &Source,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<PathBuf, LocateError> {
-        self.locate_for(Purpose::Inspect, source, progress)
-    }
-
-    fn locate_for(
-        &self,
-        purpose: Purpose,
-        source: &Source,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<PathBuf, LocateError> {
-        match source {
-            Source::Hub { name, file } => Name::parse(name)
-                .ok_or(Fault::BadName)
-                .and_then(|name| fetch(self, name, file.as_deref(), purpose, progress))
-                .map_err(|fault| fault.about(name)),
-            // Opening it will explain any other trouble, such as a folder that may not be read.
-            Source::PathOrName(path) if !matches!(path.try_exists(), Ok(false)) => Ok(path.clone()),
-            Source::PathOrName(path) => Name::in_place_of(path)
-                .ok_or(Fault::NoSuchPath)
-                .and_then(|name| {
-                    fetch(self, name, None, purpose, progress).map_err(Fault::after_looking_for_a_path)
-                })
-                .map_err(|fault| fault.about(path.display())),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::{fs, thread};
 
-use kvern_models::Source;
+use kvern_models::Runnable;
+use kvern_store::Source;
 use serde_json::json;
 
 use crate::mock::{REPOSITORY, Response};
@@ -34,7 +35,8 @@ fn a_tag_or_a_file_brings_every_shard() {
     let shards = ["Q8_0/a #1-00001-of-00002.gguf", "Q8_0/a #1-00002-of-00002.gguf"];
     for (name, file) in [("owner/name:q8_0", None), (REPOSITORY, Some(shards[1].into()))] {
         let setup = Setup::new(&[MODEL, shards[0], shards[1]]);
-        let path = setup.hub.locate(&Source::Hub { name: name.into(), file }, &mut |_| {}).unwrap();
+        let path =
+            setup.hub.locate(&Source::Hub { name: name.into(), file }, Some(&Runnable), &mut |_| {}).unwrap();
         assert!(path.ends_with(shards[0]));
         let second = fs::read(path.with_file_name("a #1-00002-of-00002.gguf")).unwrap();
         assert_eq!(second, setup.mock.state().files[shards[1]]);
@@ -129,7 +131,7 @@ fn callers_that_race_share_one_download() {
 #[test]
 fn a_path_never_reaches_the_hub() {
     let setup = Setup::new(&[MODEL]);
-    assert_eq!(setup.locate("src/hub").unwrap(), Path::new("src/hub"));
+    assert_eq!(setup.locate("tests/hub").unwrap(), Path::new("tests/hub"));
     for path in ["absent", "./owner/name", "owner/name.gguf"] {
         assert_eq!(setup.locate(path).unwrap_err().to_string(), format!("{path}: no such file or folder"));
     }

@@ -3,7 +3,8 @@
 use std::fs;
 use std::time::Instant;
 
-use kvern_models::Source;
+use kvern_models::Runnable;
+use kvern_store::Source;
 
 use crate::mock::{REPOSITORY, Response};
 use crate::{FILE_LEN, MODEL, Setup};
@@ -39,10 +40,11 @@ fn a_download_goes_on_for_as_long_as_it_advances() {
 fn a_later_run_resumes_and_reports_progress_from_there() {
     let setup = Setup::interrupted();
     let mut reports = Vec::new();
-    let located = setup.hub.locate(&Source::PathOrName(REPOSITORY.into()), &mut |progress| {
-        assert_eq!((progress.file, progress.total), (MODEL, FILE_LEN as u64));
-        reports.push(progress.done);
-    });
+    let located =
+        setup.hub.locate(&Source::PathOrName(REPOSITORY.into()), Some(&Runnable), &mut |progress| {
+            assert_eq!((progress.file, progress.total), (MODEL, FILE_LEN as u64));
+            reports.push(progress.done);
+        });
     assert_eq!(located.unwrap(), setup.assert_gets_model());
     assert!(
         reports.is_sorted() && reports[0] == 3_000 && reports.ends_with(&[FILE_LEN as u64]),

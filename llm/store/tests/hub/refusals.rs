@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use kvern_models::Source;
+use kvern_models::Runnable;
+use kvern_store::Source;
 
 use crate::mock::{self, REPOSITORY, Response};
 use crate::{MODEL, Setup};
@@ -25,7 +26,8 @@ fn a_missing_repository_may_be_a_mistyped_path() {
         setup.assert_fails("other/name", "no such file or folder, and the hub has no such repository");
         assert_eq!(setup.requests().len(), 1);
     }
-    let malformed = setup.hub.locate(&Source::Hub { name: "name".into(), file: None }, &mut |_| {});
+    let malformed =
+        setup.hub.locate(&Source::Hub { name: "name".into(), file: None }, Some(&Runnable), &mut |_| {});
     assert_eq!(malformed.unwrap_err().to_string(), "name: a hub name is owner/name or owner/name:TAG");
 }
 

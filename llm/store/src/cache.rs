@@ -13,11 +13,11 @@ use std::path::{Path, PathBuf};
 
 use kvern_base::log;
 
-use super::client::{Listing, RemoteFile};
-use super::error::Fault;
-use super::name::is_digest;
+use crate::client::{Listing, RemoteFile};
+use crate::error::Fault;
+use crate::name::is_digest;
 
-pub(super) struct Cache {
+pub(crate) struct Cache {
     folder: PathBuf,
     locks: PathBuf,
 }
@@ -148,11 +148,11 @@ impl Cache {
 }
 
 /// Files are renamed into place only once verified, so one of the right size is the right one.
-pub(super) fn is_complete(path: &Path, file: &RemoteFile) -> bool {
+pub(crate) fn is_complete(path: &Path, file: &RemoteFile) -> bool {
     path.metadata().is_ok_and(|found| found.len() == file.size)
 }
 
-pub(super) fn create_parent(path: &Path) -> io::Result<()> {
+pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 

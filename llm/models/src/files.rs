@@ -12,9 +12,9 @@ use crate::{Error, RopeOverrides, import, ollama};
 
 /// Metadata and a table of tensors. Opening one reads no weights, and works for a vocabulary alone and
 /// for architectures that kvern does not run.
-pub struct Checkpoint {
+pub struct ModelFiles {
     pub(crate) path: PathBuf,
-    pub(crate) files: Vec<Arc<FileStamp>>,
+    pub(crate) stamps: Vec<Arc<FileStamp>>,
     pub(crate) metadata: Metadata,
     pub(crate) weights: Weights,
     /// Why the model, or a folder's tokenizer, could not be imported. Each matters only to those who need it.
@@ -22,7 +22,7 @@ pub struct Checkpoint {
     pub(crate) tokenizer_fault: Option<Fault>,
 }
 
-impl Checkpoint {
+impl ModelFiles {
     /// Opens a GGUF file, any shard of one, or a safetensors folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
@@ -34,10 +34,10 @@ impl Checkpoint {
     }
 
     pub(crate) fn from_gguf(path: &Path, mut metadata: Metadata, tensors: Vec<TensorEntry>) -> Self {
-        let files = files_of(&tensors);
+        let stamps = files_of(&tensors);
         let mut weights = Weights::new(tensors);
         let model_fault = ollama::translate(&mut metadata, &mut weights).err();
-        Self { path: path.to_owned(), files, metadata, weights, model_fault, tokenizer_fault: None }
+        Self { path: path.to_owned(), stamps, metadata, weights, model_fault, tokenizer_fault: None }
     }
 
     /// The keys and values. A folder's are those that a GGUF file of the same model would hold.

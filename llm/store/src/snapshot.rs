@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// A folder `models--OWNER--NAME/snapshots/COMMIT`.
-pub(crate) struct Snapshot<'a> {
+pub struct Snapshot<'a> {
     repository: &'a Path,
     commit: &'a OsStr,
 }
@@ -29,7 +29,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Every file of the repository, if they were recorded.
-    pub fn listing(&self) -> Option<Vec<String>> {
+    pub(crate) fn listing(&self) -> Option<Vec<String>> {
         #[derive(Deserialize)]
         struct Tree {
             files: BTreeMap<String, IgnoredAny>,
@@ -40,7 +40,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Records every file of the repository. A cache that cannot be written to still serves.
-    pub fn record_listing(&self, files: &[String]) {
+    pub(crate) fn record_listing(&self, files: &[String]) {
         let path = self.tree("kvern.json");
         if !path.exists() && fs::create_dir_all(self.repository.join("trees")).is_ok() {
             _ = kvern_files::replace_file(&path, |out| Ok(serde_json::to_writer(out, files)?));

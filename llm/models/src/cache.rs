@@ -1,0 +1,30 @@
+//! What a model's layers keep of a sequence between steps.
+
+use std::collections::BTreeMap;
+
+/// The caches that a model's layers have declared.
+#[derive(Clone, Debug, Default)]
+pub struct CacheLayout {
+    /// The pages of the layers that see every token.
+    pub full: PoolLayout,
+    /// The pages of the sliding layers, by the length of their window.
+    pub windows: BTreeMap<usize, PoolLayout>,
+    /// The numbers in one slot of recurrent state, over all layers.
+    pub state_len: usize,
+}
+
+/// The layers that share a pool of pages, and so a page table.
+#[derive(Clone, Debug, Default)]
+pub struct PoolLayout {
+    /// The elements of keys that a token adds, over all of them.
+    pub key_len: usize,
+    /// The same for values.
+    pub value_len: usize,
+}
+
+impl CacheLayout {
+    /// The size of one slot of recurrent state.
+    pub fn state_bytes(&self) -> usize {
+        self.state_len * size_of::<f32>()
+    }
+}

@@ -1,0 +1,48 @@
+//! From what the user called a model to a local path.
+
+use std::path::PathBuf;
+
+use crate::error::Fault;
+use crate::fetch::fetch;
+use crate::name::Name;
+use crate::{Hub, LocateError, Preflight, Progress};
+
+/// How the user named a model.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A path or, if nothing is there, a hub name: `owner/name[:TAG]`.
+    PathOrName(PathBuf),
+    /// A repository, as `-hf` and `--hf-file` give it.
+    Hub {
+        /// `owner/name[:TAG]`.
+        name: String,
+        /// A file in the repository, which takes the place of the tag.
+        file: Option<String>,
+    },
+}
+
+impl Hub {
+    /// The local path of a model. Only the files that it needs and the cache lacks are downloaded, and no weights if
+    /// `preflight` refuses it.
+    pub fn locate(
+        &self,
+        source: &Source,
+        preflight: Option<&dyn Preflight>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, LocateError> {
+        match source {
+            Source::Hub { name, file } => Name::parse(name)
+                .ok_or(Fault::BadName)
+                .and_then(|name| fetch(self, name, file.as_deref(), preflight, progress))
+                .map_err(|fault| fault.about(name)),
+            // Opening it will explain any other trouble, such as a folder that may not be read.
+            Source::PathOrName(path) if !matches!(path.try_exists(), Ok(false)) => Ok(path.clone()),
+            Source::PathOrName(path) => Name::in_place_of(path)
+                .ok_or(Fault::NoSuchPath)
+                .and_then(|name| {
+                    fetch(self, name, None, preflight, progress).map_err(Fault::after_looking_for_a_path)
+                })
+                .map_err(|fault| fault.about(path.display())),
+        }
+    }
+}
