@@ -1,14 +1,14 @@
-"""Speed costs no accuracy: on the same file, kvern scores a text as llama.cpp does.
+"""Speed costs no accuracy. The judge of a quantised file is the same file widened to F32.
 
-Perplexity must agree either way, since too low a figure means that a token saw its future. Its band is
-wide for quantised types, whose figure moves by 0.9% between llama.cpp's own equivalent settings. The sharp
-check is the KL divergence from the same weights widened to F32.
+The kernels' KL divergence from it must be small, and no more than llama.cpp's. Their perplexity must also be the
+one that llama.cpp finds for the widened file, since too low a figure means that a token saw its future.
 """
 
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from gguf import GGUFReader
@@ -17,8 +17,11 @@ import verdicts
 from programs import Record, divergence, imatrix, kvern, llama, perplexity, scoring
 
 FLOAT_BAND, QUANTISED_BAND = 0.001, 0.015
-DIVERGENCE_RATIO = 1.25
-WHOLE_TEXT_CHUNKS = 15
+DIVERGENCE_LIMIT, SMALL_MIX_LIMIT = 0.005, 0.01
+# The beginnings of the mixes of under 4 bits.
+SMALL = ("Q3", "Q2", "IQ3", "IQ2", "IQ1")
+# Random weights have no outliers, so both programs lose about as much.
+RANDOM_RATIO = 1.25
 # What llama-quantize makes of a dense model, but for its ternary and one-bit types, which kvern refuses.
 MIXES = [
     *("Q8_0", "Q6_K", "Q5_1", "Q5_0", "Q5_K_M", "Q5_K_S", "Q4_1", "Q4_0", "Q4_K_M", "Q4_K_S"),
@@ -37,16 +40,26 @@ TYPES = [
 ]
 
 
-def check_divergence(model: Path, folder: Path, record: Record) -> tuple[float, float]:
-    """Return kvern's perplexity and llama.cpp's, which the same runs give."""
+class Scores(NamedTuple):
+    divergence: float
+    their_divergence: float
+    perplexity: float
+    widened_perplexity: float
+
+
+def scores(model: Path, folder: Path, record: Record) -> Scores:
     wide = folder / "F32.gguf"
     llama("quantize", "--allow-requantize", model, wide, "F32")
     output = kvern("perplexity", *scoring(model), "--reference", wide)
-    their_perplexity, their_divergence = verdicts.against(model, wide)
+    widened_perplexity, their_divergence = verdicts.against(model, wide)
     record("KL divergence", f"{divergence(output):.6f}, llama.cpp {their_divergence:.6f}")
-    # Both print six places.
-    assert divergence(output) <= DIVERGENCE_RATIO * max(their_divergence, 1e-6)
-    return perplexity(output), their_perplexity
+    return Scores(divergence(output), their_divergence, perplexity(output), widened_perplexity)
+
+
+def check_real(found: Scores, mix: str, record: Record) -> None:
+    assert found.divergence < (SMALL_MIX_LIMIT if mix.startswith(SMALL) else DIVERGENCE_LIMIT)
+    assert found.divergence <= found.their_divergence
+    check_perplexity(found.perplexity, found.widened_perplexity, QUANTISED_BAND, record)
 
 
 def check_perplexity(ours: float, theirs: float, band: float, record: Record) -> None:
@@ -62,35 +75,21 @@ def test_floats(smollm: Callable[[str], Path], smollm_folder: Path, record_prope
         )
 
 
-# SmolLM2's Q4_K_M has four types in it, Q8_0 among them.
+# CI takes GPT-2, whose outliers are the largest, in a mix of three types.
 @pytest.mark.parametrize(
-    "mix", ["Q4_K_M", *(pytest.param(mix, marks=pytest.mark.exhaustive) for mix in ("Q8_0", "Q4_0"))]
+    "mix", [pytest.param(mix, marks=[] if mix == "Q4_K_M" else [pytest.mark.exhaustive]) for mix in MIXES]
 )
-def test_quantised(smollm: Callable[[str], Path], mix: str, tmp_path: Path, record_property: Record) -> None:
-    ours, theirs = check_divergence(smollm(mix), tmp_path, record_property)
-    check_perplexity(ours, theirs, QUANTISED_BAND, record_property)
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("mix", MIXES)
-@pytest.mark.parametrize("name", ["smollm", "gpt2"])
+@pytest.mark.parametrize("name", [pytest.param("smollm", marks=pytest.mark.exhaustive), "gpt2"])
 def test_every_mix(
     floats: Callable[[str], Path], name: str, mix: str, tmp_path: Path, record_property: Record
 ) -> None:
     source, model = floats(name), tmp_path / "mix.gguf"
     llama("quantize", *(imatrix(source, llama, 4) if mix.startswith(GUIDED) else []), source, model, mix)
     try:
-        ours, theirs = check_divergence(model, tmp_path, record_property)
-        if ours != pytest.approx(theirs, rel=QUANTISED_BAND):
-            # Over four chunks of GPT-2, llama.cpp's own figure moves by up to 2.4% with `-fa off`.
-            # More text averages rounding out, and leaves a bias as it is.
-            record_property("perplexity of the sample", f"{ours:.4f}, llama.cpp {theirs:.4f}")
-            ours = perplexity(kvern("perplexity", *scoring(model, WHOLE_TEXT_CHUNKS)))
-            theirs = verdicts.of_text(model, WHOLE_TEXT_CHUNKS)
+        check_real(scores(model, tmp_path, record_property), mix, record_property)
     finally:
         # Each mix's files take most of a gigabyte.
         shutil.rmtree(tmp_path)
-    check_perplexity(ours, theirs, QUANTISED_BAND, record_property)
 
 
 @pytest.mark.parametrize("kind", TYPES)
@@ -108,4 +107,6 @@ def test_each_type(tiny_gguf: Path, kind: str, tmp_path: Path, record_property: 
         ]
     llama("quantize", "--pure", *flags, tiny_gguf, model, PURE_MIXES.get(kind, kind))
     assert kind in {tensor.tensor_type.name for tensor in GGUFReader(model).tensors}
-    check_divergence(model, tmp_path, record_property)
+    found = scores(model, tmp_path, record_property)
+    # Both print six places.
+    assert found.divergence <= RANDOM_RATIO * max(found.their_divergence, 1e-6)

@@ -12,7 +12,19 @@ import gpus
 import tiny
 from encoders import ENCODERS
 from families import FAMILIES
-from programs import ENVIRONMENT, KVERN, Argument, Record, answer, kvern, perplexity, run, scoring
+from programs import (
+    ENVIRONMENT,
+    KVERN,
+    Argument,
+    Record,
+    answer,
+    data,
+    divergence,
+    kvern,
+    perplexity,
+    run,
+    scoring,
+)
 
 Device = tuple[str, str]
 CPU = ("--device", "cpu")
@@ -34,6 +46,20 @@ def gpu(request: pytest.FixtureRequest, simulator: Path, monkeypatch: pytest.Mon
 @pytest.mark.parametrize("gpu", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)], indirect=True)
 def test_a_real_model_answers(gpu: Device, smollm: Callable[[str], Path]) -> None:
     assert "Paris" in answer(smollm("Q4_K_M"), *gpu)
+
+
+@pytest.mark.parametrize("gpu", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)], indirect=True)
+@pytest.mark.parametrize("name", ["gpt2", pytest.param("smollm", marks=pytest.mark.exhaustive)])
+def test_outliers_cost_little(
+    gpu: Device, name: str, floats: Callable[[str], Path], tmp_path: Path, record_property: Record
+) -> None:
+    quantised, widened = tmp_path / "quantised.gguf", tmp_path / "widened.gguf"
+    kvern("quantize", floats(name), quantised, "Q4_K_M")
+    kvern("quantize", "--allow-requantize", quantised, widened, "F32")
+    text: list[Argument] = ["-f", data("perplexity.txt"), "-c", "32", "--chunks", "1"]
+    found = divergence(kvern("perplexity", quantised, *text, "--reference", widened, *gpu))
+    record_property("KL divergence", found)
+    assert found < 0.01
 
 
 def distance(model: Path, *flags: Argument) -> tuple[float, int]:

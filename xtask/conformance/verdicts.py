@@ -8,30 +8,30 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from programs import CHUNKS, IS_NATIVE, LLAMA_CPP, data, divergence, figure, llama, perplexity, scoring
+from programs import IS_NATIVE, LLAMA_CPP, data, divergence, llama, perplexity, scoring
 
 KEPT = Path(sys.prefix, "verdicts")
 
 
-def of_text(model: Path, chunks: int = CHUNKS) -> float:
+def of_text(model: Path) -> float:
     """The perplexity."""
 
     def ask() -> list[float]:
-        return [perplexity(llama("perplexity", *scoring(model, chunks)))]
+        return [perplexity(llama("perplexity", *scoring(model)))]
 
-    return kept(f"{chunks} chunks", model, ask)[0]
+    return kept("text", model, ask)[0]
 
 
 def against(model: Path, wide: Path) -> list[float]:
-    """The perplexity, and the mean KL divergence from `wide`, which is the same model in F32."""
+    """The perplexity of `wide`, which is the same model in F32, and the mean KL divergence from it."""
 
     def ask() -> list[float]:
         logits = ["--kl-divergence-base", str(wide.with_suffix(".logits"))]
-        llama("perplexity", *scoring(wide), *logits)
+        widened = llama("perplexity", *scoring(wide), *logits)
         # On larger batches conda-forge's build widens the weights for BLAS, and its kernels would not run.
         batch = [] if IS_NATIVE else ["-ub", "16"]
         output = llama("perplexity", *scoring(model), *logits, "--kl-divergence", *batch)
-        return [figure(r"Mean PPL\(Q\) +:", output), divergence(output)]
+        return [perplexity(widened), divergence(output)]
 
     return kept("widened", model, ask)
 

@@ -17,7 +17,7 @@ from hardware.commands import Argument, Result
 from hardware.models import LLAMA_1B, LLAMA_8B
 from hardware.part import Part
 
-DIVERGENCE_LIMIT, CPU_MULTIPLE = 0.01, 2
+DIVERGENCE_LIMIT = 0.01
 # Each device quantises activations in its own way, which moves a quantised model's perplexity.
 WIDENED_BAND, QUANTISED_BAND = 0.01, 0.03
 BATCHES = {"prefill": 512, "batch 16": 16, "batch 1": 1}
@@ -26,8 +26,8 @@ SMALL_SAMPLE = ("qwen3",)
 MOST_WORKERS = 12
 EXPLANATION = (
     "A cell has the KL divergence between a quantised model and its copy widened to F32, both on that "
-    f"device. It is marked high from {DIVERGENCE_LIMIT}. Quantising activations takes the sharpest models "
-    f"over that on the CPU too, so a high one fails only at {CPU_MULTIPLE} times the CPU's. Then comes the"
+    f"device. It is marked high from {DIVERGENCE_LIMIT}, at which a GPU fails. The CPU's activations have "
+    "8 bits, which takes the sharpest of the tiny random models over that. Then comes the"
     f" distance of the copy's perplexity from the CPU's, which fails at {WIDENED_BAND:.0%}. The synthetic "
     f"models are not widened: they have only the distance, which fails at {QUANTISED_BAND:.0%}. A cell "
     "that fails is bold."
@@ -58,7 +58,7 @@ class Score:
     def passes(self, cpu: "Score | None") -> bool:
         """NaN passes no comparison."""
         band = QUANTISED_BAND if self.divergence is None else WIDENED_BAND
-        limit = max(DIVERGENCE_LIMIT, CPU_MULTIPLE * (cpu.divergence or 0) if cpu else 0)
+        limit = DIVERGENCE_LIMIT if cpu else math.inf
         return self.distance(cpu or self) < band and (self.divergence or 0) < limit
 
     def describe(self, cpu: "Score | None") -> str:

@@ -23,7 +23,7 @@ pub use gather::gather_pairs;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
-pub use prefetch::{Stream, fetch_line, prefetch, request};
+pub use prefetch::{Stream, fetch_line, prefetch, request, request_soon};
 
 /// The lanes in a vector.
 pub const LANES: usize = 16;

@@ -31,6 +31,23 @@ pub fn request<T>(data: &[T], at: usize) {
     fetch(data.as_ptr().addr().wrapping_add(at), false);
 }
 
+/// Asks for element `index` of `data` in the first-level cache, even if that is beyond its end.
+#[inline(always)]
+pub fn request_soon<T>(data: &[T], index: usize) {
+    let _line = data.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has this one.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_line.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has it.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line.addr(), options(nomem, nostack, preserves_flags));
+    }
+}
+
 /// Asks for a line of weights.
 pub fn fetch_line(address: usize) {
     fetch(address, *ONCE);

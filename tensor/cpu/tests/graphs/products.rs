@@ -46,7 +46,10 @@ fn run(session: &mut Session, x: &[f32]) -> Vec<f32> {
 
 #[test]
 fn neither_the_batch_nor_fusion_changes_a_bit() {
-    let x = noise(3, TOKENS * WIDTH);
+    // Some rows have no outliers, most a few, and one more than a chunk can list.
+    let mut x = noise(3, TOKENS * WIDTH);
+    x.iter_mut().step_by(331).skip(9).for_each(|value| *value *= 200.0);
+    x[WIDTH..][..18].iter_mut().zip(300..).for_each(|(value, large)| *value = large as f32);
     for_each_kind(|kind, load| {
         let mut session = load(false);
         let whole = run(&mut session, &x);

@@ -98,11 +98,21 @@ impl Draft {
 
     /// An input that loses nothing when it is rounded to ±127 in blocks of 32 or 256.
     pub fn roundable(&self, rows: Count, width: usize) -> Tensor<'_> {
+        self.floats((rows, width), |at| self.roundable_at(at / width, at % width))
+    }
+
+    /// The same with a few values that are far larger, and would wipe out their blocks if they set the scale.
+    pub fn with_outliers(&self, rows: Count, width: usize) -> Tensor<'_> {
         self.floats((rows, width), |at| {
             let (row, column) = (at / width, at % width);
-            let level = if column % 32 == row % 32 { 127.0 } else { (127.0 * self.random()).round() };
-            level / (64 << ((row + column / 256) % 3)) as f32
+            let is_outlier = at % 97 == 5 && column % 32 != row % 32 && row % 5 != 4;
+            if is_outlier { 127.0_f32.copysign(self.random()) } else { self.roundable_at(row, column) }
         })
+    }
+
+    fn roundable_at(&self, row: usize, column: usize) -> f32 {
+        let level = if column % 32 == row % 32 { 127.0 } else { (127.0 * self.random()).round() };
+        level / (64 << ((row + column / 256) % 3)) as f32
     }
 
     pub fn indices(&self, shape: impl Into<Shape>, elements: Vec<i32>) -> Tensor<'_> {

@@ -47,13 +47,13 @@ pub fn multiply(graph: &Graph, nodes: &[Node], features: Features) -> Work {
     let sharers = if picks.is_some() && x.strides[1] == 0 { x.shape[1].max() } else { 1 };
     let distinct = if sharers > 1 { View { shape: x.shape.with(1, 1), ..x.clone() } } else { x.clone() };
     let slices = distinct.shape.with(x.shape.len() - 1, layout.slices());
-    let slice_bytes = if weight.dtype.is_quantised() { 48 } else { 144 };
+    let slice_bytes = if weight.dtype.is_quantised() { 80 } else { 144 };
     let lists = (slices.max_len() * slice_bytes).next_multiple_of(ALIGNMENT);
     let round = Launch::new(THREADS, wgsl!("products/round"))
         .code(levels(weight.dtype))
         .sizes([("WIDTH", layout.width), ("SLICES", layout.slices())])
         .reads(&["x"], [&distinct])
-        .writes_array("rounded", Resource::Scratch(0), "Slice")
+        .writes_array("rounded", Resource::Scratch(0), "Activations")
         .spread_over(&slices);
 
     let matrices = if picks.is_some() { weight.shape[0].max() } else { 1 };
@@ -123,7 +123,7 @@ fn product(graph: &Graph, node: &Node, features: Features, launch: Launch) -> La
         .code(wgsl!("products/product"))
         .code(dots)
         .sizes([("OUTPUTS", graph[node.output()].shape.columns().max())])
-        .reads_array("rounded", Resource::Scratch(0), "Slice")
+        .reads_array("rounded", Resource::Scratch(0), "Activations")
         .writes(node.output())
 }
 

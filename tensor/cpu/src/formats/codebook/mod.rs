@@ -62,8 +62,19 @@ impl<F: Described> Quantised for F {
     const UNPACKING: Unpacking = Unpacking::LoneToken;
     const TABLE: Option<[u8; 16]> = Some(levels_of(F::FORMAT.values(), Self::CENTRE));
 
-    fn levels<I: Isa>(_: Strip<I>, _: usize) -> I::Ints {
-        unreachable!("{} is unpacked a block at a time", Self::DTYPE)
+    /// For a single quad. Whole blocks are far quicker through `each_quad`.
+    #[inline(always)]
+    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
+        let (isa, grid) = (strip.isa, F::FORMAT.grid);
+        let (slice, column) = (quad / 8, quad % 8 * 4);
+        let mut entries: [u32; LANES] = cast(index::<I, F>(strip, slice, column / grid.width));
+        for entry in &mut entries {
+            *entry = grid.entries[*entry as usize % grid.entries.len()];
+        }
+        let shift = quad % 2 * 4;
+        let digits = isa.shift_right(cast(entries), if grid.width == 8 { shift } else { 0 });
+        let signs = isa.shift_right(signs::of::<I, F>(strip, slice, column / 8), shift);
+        isa.and(isa.xor(digits, signs), isa.splat_byte(15))
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 mod band;
 pub mod experts;
 mod lone;
+mod outliers;
 mod quantised;
 mod rounding;
 mod scheme;

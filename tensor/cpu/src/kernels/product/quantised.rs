@@ -7,7 +7,7 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 use super::scheme::Scheme;
 use super::source::{Packed, Panel, Source};
 use super::tile::Tile;
-use super::{Task, lone};
+use super::{Task, lone, outliers};
 use crate::formats::{Quantised, STRIPS, Unpacking, families::Family};
 use crate::simd::{Isa, LANES, Stream, vectorised};
 
@@ -20,6 +20,7 @@ const PANEL_TOKENS: usize = 6 * HEIGHT;
 pub type Sums = [[f32; LANES]; STRIPS];
 
 type Routine<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize, &mut Stream);
+type Outliers<I> = fn(I, blocks: &[u8], centre: i32, records: &[i32], &mut [Sums], first_strip: usize);
 type Lone<I> = fn(I, blocks: &[u8], records: &[i32], &mut Sums);
 type Fill<I> = for<'p> fn(I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8];
 
@@ -30,6 +31,13 @@ struct Sweep<I> {
     shape: [usize; 2],
     /// How often a tile advances its stream for each block.
     requests: usize,
+}
+
+/// Some columns of a band, and of the input from a task's first token on.
+#[derive(Clone, Copy)]
+struct Chunk<'a> {
+    blocks: &'a [u8],
+    records: &'a [i32],
 }
 
 /// A sweep, and the tokens of a task that it takes.
@@ -49,6 +57,9 @@ struct Kernels<I> {
     packed: [Option<Sweep<I>>; 3],
     /// For a token that has nothing to share a panel with.
     lone: Option<Lone<I>>,
+    centre: i32,
+    panel_outliers: Outliers<I>,
+    packed_outliers: Outliers<I>,
 }
 
 pub fn panel_len<I: Isa, F: Quantised>() -> usize {
@@ -86,6 +97,9 @@ impl<I: Isa> Kernels<I> {
                 if lone { None } else { Sweep::of::<F::Family, Packed<I, F>, 1, STRIPS>() },
             ],
             lone: if lone { Some(lone::sweep::<I, F>) } else { None },
+            centre: F::CENTRE,
+            panel_outliers: outliers::add::<I, F::Family, Panel<I, F::Family, WIDTH>, WIDTH>,
+            packed_outliers: outliers::add::<I, F::Family, Packed<I, F>, STRIPS>,
         }
     }
 
@@ -107,8 +121,40 @@ impl<I: Isa> Kernels<I> {
     #[inline(never)]
     fn walk(&self, isa: I, Task { band, input, shape, tokens, sums, panel }: Task) {
         sums.fill(0.0);
-        let (words, panel, sums) = (self.chunk_words, cast_slice_mut(panel), cast_slice_mut::<_, Sums>(sums));
-        let (from_panel, from_band) = self.passes(tokens.len());
+        let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * self.chunk_words);
+        let chunks = (band.chunks(self.chunk_blocks * self.block_bytes).zip(input_chunks))
+            .map(|(blocks, records)| Chunk { blocks, records: &records[tokens.start * self.chunk_words..] });
+        match cast_slice_mut::<_, Sums>(sums) {
+            sums @ [_] => chunks.for_each(|chunk| self.add_for_one(isa, chunk, sums)),
+            sums => self.add_for_many(isa, chunks, sums, cast_slice_mut(panel)),
+        }
+    }
+
+    /// A decoding step's bands are short work, so they are spared the dealing of tokens.
+    fn add_for_one(&self, isa: I, Chunk { blocks, records }: Chunk, sums: &mut [Sums]) {
+        match (self.lone, &self.packed[2]) {
+            (Some(lone), _) => lone(isa, blocks, records, &mut sums[0]),
+            (_, Some(sweep)) => {
+                (sweep.run)(isa, blocks, records, sums, 0, &mut self.stream(blocks, sweep.requests))
+            }
+            _ => unreachable!("every format has a kernel for one token"),
+        }
+        if outliers::any(&records[..self.chunk_words]) {
+            (self.packed_outliers)(isa, blocks, self.centre, records, sums, 0);
+        }
+    }
+
+    fn add_for_many<'a>(
+        &self,
+        isa: I,
+        chunks: impl Iterator<Item = Chunk<'a>>,
+        sums: &mut [Sums],
+        panel: &mut [u8],
+    ) {
+        let words = self.chunk_words;
+        let (from_panel, from_band) = self.passes(sums.len());
+        // The tokens before this one read a panel.
+        let split = from_panel.iter().flatten().last().map_or(0, |(_, part)| part.end);
         let passes = from_panel.iter().chain(&from_band).flatten();
         let requests: usize = passes
             .map(|(Sweep { shape, requests, .. }, part)| {
@@ -116,36 +162,40 @@ impl<I: Isa> Kernels<I> {
             })
             .sum();
 
-        let chunk_bytes = self.chunk_blocks * self.block_bytes;
-        let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * words);
-        for (blocks, records) in band.chunks(chunk_bytes).zip(input_chunks) {
-            let records = &records[tokens.start * words..];
-            if let (Some(lone), [sums]) = (self.lone, &mut *sums) {
-                lone(isa, blocks, records, sums);
-                continue;
-            }
-            let ahead =
-                &mut Stream::ahead_of(blocks, chunk_bytes, blocks.len() / self.block_bytes * requests);
-            let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], strip: usize| {
-                (sweep.run)(
-                    isa,
-                    blocks,
-                    &records[part.start * words..],
-                    &mut sums[part.clone()],
-                    strip,
-                    ahead,
-                );
+        for Chunk { blocks, records } in chunks {
+            let ahead = &mut self.stream(blocks, requests);
+            let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], strip: usize, sums: &mut [Sums]| {
+                let (records, sums) = (&records[part.start * words..], &mut sums[part.clone()]);
+                (sweep.run)(isa, blocks, records, sums, strip, ahead);
             };
             if let Some((sweep, _)) = from_panel.iter().flatten().next() {
                 for strip in (0..STRIPS).step_by(sweep.shape[1]) {
                     let unpacked = (self.fill)(isa, strip, blocks, panel);
-                    from_panel.iter().flatten().for_each(|pass| run(pass, unpacked, strip));
+                    from_panel.iter().flatten().for_each(|pass| run(pass, unpacked, strip, sums));
+                    (self.panel_outliers)(isa, unpacked, self.centre, records, &mut sums[..split], strip);
                 }
             }
             for pass in from_band.iter().flatten() {
-                (0..STRIPS).step_by(pass.0.shape[1]).for_each(|strip| run(pass, blocks, strip));
+                (0..STRIPS).step_by(pass.0.shape[1]).for_each(|strip| run(pass, blocks, strip, sums));
             }
+            (self.packed_outliers)(
+                isa,
+                blocks,
+                self.centre,
+                &records[split * words..],
+                &mut sums[split..],
+                0,
+            );
         }
+    }
+
+    /// The requests for a later chunk, which the work on this one makes so many times for each block.
+    fn stream(&self, blocks: &[u8], requests: usize) -> Stream {
+        Stream::ahead_of(
+            blocks,
+            self.chunk_blocks * self.block_bytes,
+            blocks.len() / self.block_bytes * requests,
+        )
     }
 }
 
@@ -172,8 +222,11 @@ fn sweep<I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
                 }
             }
             for (block, index) in blocks.chunks_exact(S::BLOCK_BYTES).zip(0..Scheme::<I, K>::CHUNK_BLOCKS) {
-                Tile::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_strip, records, index)
-                    .add_to(&mut results, &mut ahead);
+                let tile = Tile::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_strip, records, index);
+                if const { TOKENS > 1 && !S::UNPACKS } {
+                    tile.request_next_tokens();
+                }
+                tile.add_to(&mut results, &mut ahead);
             }
             for token in 0..TOKENS {
                 for strip in 0..WIDTH {

@@ -1,7 +1,9 @@
 //! Rounds activations to signed bytes, in blocks as long as the weight's, as `[chunk][token][block]`.
+//! Outliers count as zeros there, and are listed after each token's blocks.
 
 use bytemuck::cast_slice_mut;
 
+use super::outliers;
 use super::scheme::{CHUNK, PEAK, Scheme};
 use crate::formats::{Quantised, families::Family};
 use crate::kernels::GRAIN;
@@ -11,7 +13,8 @@ use crate::simd::{Isa, math, vectorised};
 pub struct Rounding<I> {
     chunk_words: usize,
     centre: i32,
-    round_chunk: fn(I, i32, &[f32], &mut [i32]),
+    threshold: fn(I, &[f32]) -> f32,
+    round_chunk: fn(I, i32, &[f32], f32, &mut [i32]),
 }
 
 impl<I: Isa> Rounding<I> {
@@ -19,6 +22,7 @@ impl<I: Isa> Rounding<I> {
         Self {
             chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
             centre: F::CENTRE,
+            threshold: outliers::threshold::<I, F::Family>,
             round_chunk: round_chunk::<I, F::Family>,
         }
     }
@@ -35,35 +39,37 @@ impl<I: Isa> Rounding<I> {
         pool.for_each_tile(rounded, Tiling { row_len: tokens.max(1) * words, tile }, |mut tile, _| {
             let tokens = tile.columns().start / words..tile.columns().end / words;
             for (index, token) in tokens.enumerate() {
-                for (chunk, values) in values[token * width..][..width].chunks(CHUNK).enumerate() {
-                    (self.round_chunk)(
-                        isa,
-                        self.centre,
-                        values,
-                        &mut tile.row(chunk)[index * words..][..words],
-                    );
+                let row = &values[token * width..][..width];
+                let threshold = (self.threshold)(isa, row);
+                for (chunk, values) in row.chunks(CHUNK).enumerate() {
+                    let words = &mut tile.row(chunk)[index * words..][..words];
+                    (self.round_chunk)(isa, self.centre, values, threshold, words);
                 }
             }
         });
     }
 }
 
-fn round_chunk<I: Isa, K: Family>(isa: I, centre: i32, values: &[f32], records: &mut [i32]) {
+fn round_chunk<I: Isa, K: Family>(isa: I, centre: i32, values: &[f32], threshold: f32, words: &mut [i32]) {
     vectorised!(isa, {
+        let (records, list) = words.split_at_mut(Scheme::<I, K>::OUTLIERS);
+        let threshold = outliers::list(values, threshold, list);
         let records = records.chunks_exact_mut(Scheme::<I, K>::RECORD_WORDS);
         for (block, record) in values.chunks_exact(K::BLOCK_LEN).zip(records) {
-            round_block::<I, K>(centre, block, record);
+            round_block::<I, K>(centre, block, threshold, record);
         }
     });
 }
 
 #[inline(always)]
-fn round_block<I: Isa, K: Family>(centre: i32, values: &[f32], record: &mut [i32]) {
+fn round_block<I: Isa, K: Family>(centre: i32, values: &[f32], threshold: f32, record: &mut [i32]) {
+    let inliers = values.iter().map(|&value| if value.abs() > threshold { 0.0 } else { value });
     // As integers, magnitudes keep their order and NaN ranks highest, so it reaches the scale.
-    let largest = f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())));
+    let largest =
+        f32::from_bits(inliers.clone().fold(0, |largest, value| largest.max(value.abs().to_bits())));
     let factor = if largest > 1e-30 { PEAK as f32 / largest } else { 0.0 };
     let (header, quads) = record.split_at_mut(1 + Scheme::<I, K>::CORRECTIONS);
-    for (byte, &value) in cast_slice_mut::<i32, u8>(quads).iter_mut().zip(values) {
+    for (byte, value) in cast_slice_mut::<i32, u8>(quads).iter_mut().zip(inliers) {
         *byte = math::mul_add::<I>(value, factor, math::ROUNDER).to_bits() as u8;
     }
     header[0] = (largest / PEAK as f32).to_bits() as i32;

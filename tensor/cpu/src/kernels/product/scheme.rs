@@ -4,6 +4,7 @@
 //! The sums are exact, so every instruction set gets the same integers.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use crate::formats::families::Family;
 use crate::simd::Isa;
@@ -12,6 +13,8 @@ use crate::simd::Isa;
 pub const CHUNK: usize = 512;
 /// The largest magnitude of a rounded activation.
 pub const PEAK: i32 = 127;
+/// The size of the list of a chunk's outliers.
+pub const OUTLIER_WORDS: usize = 16;
 
 pub struct Scheme<I, K>(PhantomData<(I, K)>);
 
@@ -39,13 +42,22 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     /// block's only group as an `f32`.
     pub const CORRECTIONS: usize = if K::HAS_MINIMUMS { Self::GROUPS.div_ceil(2) } else { Self::RUNS };
     pub const RECORD_WORDS: usize = 1 + Self::CORRECTIONS + K::BLOCK_LEN / 4;
-    /// The words in one token's records for a chunk.
-    pub const CHUNK_WORDS: usize = Self::CHUNK_BLOCKS * Self::RECORD_WORDS;
+    /// A token's chunk is its records, and from this word on its outliers.
+    pub const OUTLIERS: usize = Self::CHUNK_BLOCKS * Self::RECORD_WORDS;
+    pub const CHUNK_WORDS: usize = Self::OUTLIERS + OUTLIER_WORDS;
 
     /// The first four columns of a run.
     #[inline(always)]
     pub fn first_quad(run: usize) -> usize {
         (if Self::NIBBLES { run / 2 } else { run }) * Self::RUN_LEN
+    }
+
+    /// The runs that sum four columns.
+    #[inline(always)]
+    pub fn runs_of(quad: usize) -> Range<usize> {
+        let count = if Self::NIBBLES { 2 } else { 1 };
+        let first = quad / Self::RUN_LEN * count;
+        first..first + count
     }
 
     #[inline(always)]
@@ -67,5 +79,11 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     #[inline(always)]
     pub fn paired_group(pair: usize) -> usize {
         pair / 2 * 4 + pair % 2
+    }
+
+    /// The pair that has a group, and which half of it that is.
+    #[inline(always)]
+    pub fn pair_of(group: usize) -> (usize, usize) {
+        (group / 4 * 2 + group % 2, group / 2 % 2)
     }
 }

@@ -31,6 +31,22 @@ pub trait Source<I: Isa> {
     }
 }
 
+/// What a run's levels stand for, unless that is 1.
+#[inline(always)]
+pub fn multiplier<I: Isa, K: Family, S: Source<I>>(strip: Strip<I>, run: usize) -> Option<I::Ints> {
+    let (isa, high_nibbles) = (strip.isa, Scheme::<I, K>::NIBBLES && run.is_multiple_of(2));
+    if const { Scheme::<I, K>::GROUPS > 1 } {
+        let sub_scale = S::sub_scale(strip, Scheme::<I, K>::group(run));
+        // Both halves move at once, so the upper one must lose what the lower pushes into it.
+        let times_16 = isa.and(isa.shift_left(sub_scale, 4), isa.splat_int(!0x000f_0000));
+        Some(if high_nibbles { times_16 } else { sub_scale })
+    } else if high_nibbles {
+        Some(isa.splat_int(0x0010_0010))
+    } else {
+        None
+    }
+}
+
 /// Blocks of a band.
 pub struct Packed<I, F>(PhantomData<(I, F)>);
 

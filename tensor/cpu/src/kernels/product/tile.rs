@@ -9,9 +9,9 @@ use std::ops::Range;
 use bytemuck::cast;
 
 use super::scheme::Scheme;
-use super::source::Source;
+use super::source::{Source, multiplier};
 use crate::formats::{Strip, families::Family};
-use crate::simd::{Isa, Stream, unrolled};
+use crate::simd::{Isa, LANES, Stream, request_soon, unrolled};
 
 pub struct Tile<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
     isa: I,
@@ -40,6 +40,17 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
         let words = Scheme::<I, K>::RECORD_WORDS;
         let records = &chunk[index * words..][..(TOKENS - 1) * Scheme::<I, K>::CHUNK_WORDS + words];
         Self { isa, block, first_strip, records, kinds: PhantomData }
+    }
+
+    /// Asks for the same block of the next tile's tokens. A prompt's records outgrow the caches, and are read in too
+    /// many short pieces for the processor to foresee.
+    #[inline(always)]
+    pub fn request_next_tokens(&self) {
+        for token in TOKENS..2 * TOKENS {
+            for word in (0..Scheme::<I, K>::RECORD_WORDS).step_by(LANES) {
+                request_soon(self.records, token * Scheme::<I, K>::CHUNK_WORDS + word);
+            }
+        }
     }
 
     #[inline(always)]
@@ -83,7 +94,7 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
             });
         }
         for strip in 0..WIDTH {
-            let multiplier = self.multiplier(strip, run);
+            let multiplier = multiplier::<I, K, S>(self.strip(strip), run);
             for token in 0..TOKENS {
                 let sum = match multiplier {
                     Some(multiplier) => isa.scale_sum(sums[token][strip], multiplier),
@@ -142,22 +153,6 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
             for strip in 0..WIDTH {
                 [first[strip], second[strip]] = self.isa.swap_squares([first[strip], second[strip]]);
             }
-        }
-    }
-
-    /// What a run's levels stand for, unless that is 1.
-    #[inline(always)]
-    fn multiplier(&self, strip: usize, run: usize) -> Option<I::Ints> {
-        let high_nibbles = Scheme::<I, K>::NIBBLES && run.is_multiple_of(2);
-        if const { Scheme::<I, K>::GROUPS > 1 } {
-            let sub_scale = S::sub_scale(self.strip(strip), Scheme::<I, K>::group(run));
-            // Both halves move at once, so the upper one must lose what the lower pushes into it.
-            let times_16 = self.isa.and(self.isa.shift_left(sub_scale, 4), self.isa.splat_int(!0x000f_0000));
-            Some(if high_nibbles { times_16 } else { sub_scale })
-        } else if high_nibbles {
-            Some(self.isa.splat_int(0x0010_0010))
-        } else {
-            None
         }
     }
 

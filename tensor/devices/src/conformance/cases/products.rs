@@ -23,6 +23,11 @@ impl List {
                 d.roundable(d.count(tokens), width).linear(d.weight(dtype, &[rows, width]))
             });
         }
+        for tokens in [1, 7, 27].into_iter().filter(|_| dtype.is_quantised()) {
+            self.add(format!("linear {dtype}, outliers in {tokens} rows"), move |d| {
+                d.with_outliers(d.count(tokens), width).linear(d.weight(dtype, &[21, width]))
+            });
+        }
         for tokens in [2, 26] {
             self.add(format!("linear {dtype}, {tokens} rows at the extremes"), move |d| {
                 extreme_product(d, dtype, tokens)

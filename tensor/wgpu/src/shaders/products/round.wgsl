@@ -14,6 +14,6 @@ fn run(at: vec3u, thread: u32) {
     let index = at.x * THREADS + thread;
     if index < len() {
         let first = index % SLICES * 32u;
-        rounded[index] = slice_of(half_at(index / SLICES, first), half_at(index / SLICES, first + 16u));
+        rounded[index] = activations_of(half_at(index / SLICES, first), half_at(index / SLICES, first + 16u));
     }
 }

@@ -5,7 +5,7 @@ const LANES = SIDE / 4u;
 const TILE = DEPTH * SIDE;
 
 var<workgroup> weight_tile: array<Ready, TILE>;
-var<workgroup> token_tile: array<Ready, TILE>;
+var<workgroup> token_tile: array<ReadyToken, TILE>;
 
 fn run(at: vec3u, thread: u32) {
     let matrix = at.z;
