@@ -75,11 +75,19 @@ def test_floats(smollm: Callable[[str], Path], smollm_folder: Path, record_prope
         )
 
 
-# CI takes GPT-2, whose outliers are the largest, in a mix of three types.
-@pytest.mark.parametrize(
-    "mix", [pytest.param(mix, marks=[] if mix == "Q4_K_M" else [pytest.mark.exhaustive]) for mix in MIXES]
-)
-@pytest.mark.parametrize("name", [pytest.param("smollm", marks=pytest.mark.exhaustive), "gpt2"])
+def test_outliers(floats: Callable[[str], Path], tmp_path: Path, record_property: Record) -> None:
+    """GPT-2's are the largest, and this mix has three types. llama.cpp would take minutes to score it."""
+    model, wide = tmp_path / "mix.gguf", tmp_path / "F32.gguf"
+    llama("quantize", floats("gpt2"), model, "Q4_K_M")
+    llama("quantize", "--allow-requantize", model, wide, "F32")
+    found = divergence(kvern("perplexity", *scoring(model, 2), "--reference", wide))
+    record_property("KL divergence", found)
+    assert found < DIVERGENCE_LIMIT
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("name", ["smollm", "gpt2"])
 def test_every_mix(
     floats: Callable[[str], Path], name: str, mix: str, tmp_path: Path, record_property: Record
 ) -> None:

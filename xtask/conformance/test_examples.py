@@ -18,9 +18,9 @@ C_PRODUCT = "y = [3, 4, 7]\n"
 
 
 def example(name: str, *arguments: Argument) -> str:
-    # Built beside the command, it shares the command's kernels.
-    cargo: list[Argument] = ["cargo", "build", "--release", "--manifest-path", ROOT / "Cargo.toml"]
-    built = run(*cargo, "-p", "kvern", "-p", "kvern-cli", "--example", name, "--message-format=json")
+    # As `cargo test --workspace` builds it, which spares compiling the kernels again.
+    cargo: list[Argument] = ["cargo", "build", "--manifest-path", ROOT / "Cargo.toml", "--workspace"]
+    built = run(*cargo, "--example", name, "--message-format=json")
     program = json.loads(built.stdout.splitlines()[-2])["executable"]
     return run(program, *arguments).stdout.decode()
 
