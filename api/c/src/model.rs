@@ -119,10 +119,10 @@ pub unsafe extern "C" fn kvern_model_tokenize(
     capacity: usize,
     len: Option<&mut MaybeUninit<usize>>,
 ) -> kvern_status {
-    let tokenize = if as_prompt { Model::tokenize_prompt } else { Model::tokenize };
+    let tokenize = if as_prompt { Model::try_tokenize_prompt } else { Model::try_tokenize };
     // SAFETY: by the header's rules.
     read(model, |model| unsafe {
-        Buffer::new(tokens, capacity, len)?.fill(&tokenize(model, pointers::text(text, "text")?))
+        Buffer::new(tokens, capacity, len)?.fill(&tokenize(model, pointers::text(text, "text")?)?)
     })
 }
 

@@ -1,9 +1,9 @@
-//! Ctrl-C and SIGTERM, for work that can stop in good order.
+//! Ctrl-C and SIGTERM, which end the process at once unless its work can stop in good order.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::SIGTERM;
+use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::outcome::Result;
@@ -12,6 +12,23 @@ use crate::outcome::Result;
 const EXIT_CODE: i32 = 130;
 
 static PENDING: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+static EXITS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+
+/// Has both signals end the process. A container's first process ignores any signal that it has no handler for.
+pub fn install() -> Result {
+    flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, Arc::clone(&EXITS_AT_ONCE))?;
+    // Elsewhere it is better to die of Ctrl-C than to exit, as only then does a shell's loop stop too.
+    if std::process::id() == 1 {
+        flag::register_conditional_shutdown(SIGINT, EXIT_CODE, Arc::clone(&EXITS_AT_ONCE))?;
+    }
+    Ok(())
+}
+
+/// Leaves the signals to handlers that have been registered since.
+pub fn hand_over() {
+    EXITS_AT_ONCE.store(false, Relaxed);
+}
 
 /// From now on, Ctrl-C is only noted. A step can take long, so a second one does not wait for it.
 pub fn defer() -> Result {
@@ -26,6 +43,7 @@ pub fn defer() -> Result {
 pub fn defer_termination() -> Result {
     flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, Arc::clone(&PENDING))?;
     flag::register(SIGTERM, Arc::clone(&PENDING))?;
+    hand_over();
     Ok(())
 }
 

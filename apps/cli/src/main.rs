@@ -7,8 +7,8 @@ mod commands;
 mod flags;
 mod input;
 mod interrupt;
-mod making;
 mod outcome;
+mod output_files;
 mod progress;
 mod table;
 
@@ -62,6 +62,7 @@ fn main() -> ExitCode {
 }
 
 fn run(log: &mut Log) -> Result {
+    interrupt::install()?;
     let root = command();
     let line = flags::translate(&root, env::args_os(), |name| env::var_os(name));
     let cli = root

@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kvern_engine::{Event, Finish, Score, Stats};
-use kvern_text::Part;
+use kvern_runtime::{Event, Finish, Score, Stats, Update};
 
 use crate::Result;
 use crate::service::Service;
@@ -50,8 +49,8 @@ pub enum BlockKind {
     Call { id: String, name: String },
 }
 
-/// What one event did to a choice.
-pub struct Update {
+/// What one update did to a choice.
+pub struct Delta {
     pub choice: usize,
     /// Each with the index of its block.
     pub changes: Vec<(usize, Change)>,
@@ -82,12 +81,13 @@ pub struct Usage {
 }
 
 impl Answer {
-    pub fn new(service: Arc<Service>, prompts: Vec<Vec<u32>>, choices: Vec<Choice>) -> Self {
+    pub fn new(service: Arc<Service>, prompts: Vec<Vec<u32>>, choices: usize) -> Self {
+        let choices = std::iter::repeat_with(Choice::default).take(choices).collect();
         Self { service, created: Timestamp::now().as_second(), id: new_id(), prompts, choices }
     }
 
     pub fn model(&self) -> &str {
-        &self.service.offer.name
+        &self.service.model.name
     }
 
     pub fn prompt_of(&self, choice: usize) -> &[u32] {
@@ -115,36 +115,35 @@ impl Answer {
         }
     }
 
-    pub fn apply(&mut self, index: usize, event: Event) -> Result<Update> {
+    pub fn apply(&mut self, Update { index, stats, mut events }: Update) -> Result<Delta> {
         let choice = &mut self.choices[index];
         let (known, mut changes) = (choice.tokens.len(), Vec::new());
-        let mut parts = match event {
-            Event::PromptScores(scores) => {
-                choice.prompt_scores.extend(scores);
-                Vec::new()
-            }
-            Event::Token { token, parts, score } => {
-                choice.tokens.push(token);
-                choice.scores.extend(score);
-                parts
-            }
-            Event::Finished { stats, stop } => {
-                (choice.stats, choice.stop) = (stats, stop);
-                Vec::new()
-            }
-            Event::Failed(error) => return Err(error.into()),
-        };
-        if self.service.offer.inlines_reasoning {
-            parts = choice.inline_reasoning(parts);
+        if self.service.model.inlines_reasoning {
+            events = choice.inline_reasoning(events);
         }
-        parts.into_iter().for_each(|part| choice.add(part, &mut changes));
+        for event in events {
+            match event {
+                Event::PromptLogprobs(scores) => choice.prompt_scores.extend(scores),
+                Event::Token { id, logprobs } => {
+                    choice.tokens.push(id);
+                    choice.scores.extend(logprobs);
+                }
+                Event::Text(text) => choice.write(BlockKind::Text, text, &mut changes),
+                Event::Reasoning(text) => choice.write(BlockKind::Reasoning, text, &mut changes),
+                Event::ToolCall { id, name } => choice.open(BlockKind::Call { id, name }, &mut changes),
+                Event::ToolArguments(json) => choice.grow(json, &mut changes),
+                Event::Finished { stop, .. } => (choice.stats, choice.stop) = (stats, stop),
+                Event::Failed(error) => return Err(error.into()),
+                Event::Pooled(_) => unreachable!("a route that generates sends no passages"),
+            }
+        }
         if choice.blocks.last().is_some_and(|last| last.kind == BlockKind::Reasoning) {
             choice.reasoning_tokens += choice.tokens.len() - known;
         }
         if choice.stats.finish.is_some() {
             choice.close_last(&mut changes);
         }
-        Ok(Update { choice: index, changes, tokens: known..choice.tokens.len() })
+        Ok(Delta { choice: index, changes, tokens: known..choice.tokens.len() })
     }
 
     fn choices_a_prompt(&self) -> usize {
@@ -167,25 +166,20 @@ impl Choice {
         self.blocks.iter().filter(|block| block.kind == *kind).map(|block| block.text.as_str()).collect()
     }
 
-    fn add(&mut self, part: Part, changes: &mut Vec<(usize, Change)>) {
-        let (kind, text) = match part {
-            Part::Text(text) => (Some(BlockKind::Text), text),
-            Part::Reasoning(text) => (Some(BlockKind::Reasoning), text),
-            Part::Arguments(text) => (None, text),
-            // A model's own ids repeat from turn to turn, which confuses agents.
-            Part::Call { name, .. } => {
-                return self.open(BlockKind::Call { id: format!("call_{}", new_id()), name }, changes);
-            }
-        };
-        if text.is_empty() {
-            return;
-        }
-        if let Some(kind) = kind.filter(|kind| self.blocks.last().is_none_or(|last| last.kind != *kind)) {
+    /// Adds to the last block, or to a new one if that is of another kind.
+    fn write(&mut self, kind: BlockKind, text: String, changes: &mut Vec<(usize, Change)>) {
+        if !text.is_empty() && self.blocks.last().is_none_or(|last| last.kind != kind) {
             self.open(kind, changes);
         }
-        let last = self.blocks.len() - 1;
-        self.blocks[last].text += &text;
-        changes.push((last, Change::Grew(text)));
+        self.grow(text, changes);
+    }
+
+    fn grow(&mut self, text: String, changes: &mut Vec<(usize, Change)>) {
+        if !text.is_empty() {
+            let last = self.blocks.len() - 1;
+            self.blocks[last].text += &text;
+            changes.push((last, Change::Grew(text)));
+        }
     }
 
     fn open(&mut self, kind: BlockKind, changes: &mut Vec<(usize, Change)>) {
@@ -200,20 +194,24 @@ impl Choice {
         changes.extend(self.blocks.len().checked_sub(1).map(|last| (last, Change::Closed)));
     }
 
-    fn inline_reasoning(&mut self, parts: Vec<Part>) -> Vec<Part> {
+    fn inline_reasoning(&mut self, events: Vec<Event>) -> Vec<Event> {
         let mut inlined = Vec::new();
-        for part in parts {
-            let reasons = matches!(part, Part::Reasoning(_));
+        for event in events {
+            let reasons = match event {
+                Event::Reasoning(_) => true,
+                Event::Text(_) | Event::ToolCall { .. } => false,
+                _ => self.is_in_think_tags,
+            };
             if std::mem::replace(&mut self.is_in_think_tags, reasons) != reasons {
-                inlined.push(Part::Text(if reasons { "<think>" } else { "</think>" }.into()));
+                inlined.push(Event::Text(if reasons { "<think>" } else { "</think>" }.into()));
             }
-            inlined.push(if let Part::Reasoning(text) = part { Part::Text(text) } else { part });
+            inlined.push(if let Event::Reasoning(text) = event { Event::Text(text) } else { event });
         }
         inlined
     }
 }
 
-impl Update {
+impl Delta {
     /// The new text, of an answer that has no other kind of block.
     pub fn text(&self) -> String {
         let texts =

@@ -1,6 +1,7 @@
 //! A conversation, as each protocol's messages and tools are read into it.
 
-use kvern_text::{ChatOptions, Message, Role, Tool, ToolCall, ToolChoice};
+use kvern_runtime::limits::{MAX_NAME_BYTES, MAX_TOOLS};
+use kvern_runtime::{Chat, ChatOptions, Message, Role, Tool, ToolCall, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -8,9 +9,6 @@ use crate::fields::{Field, Fields};
 use crate::service::Service;
 use crate::{Error, Kind, Result};
 
-const MAX_TOOLS: usize = 1000;
-/// A name is repeated: a namespace's for each of its tools, and a tool's throughout a grammar.
-const MAX_NAME_BYTES: usize = 1024;
 /// What llama.cpp and vLLM call the most tokens of reasoning.
 const BUDGET_FIELDS: &[&str] =
     &["thinking_budget_tokens", "reasoning_budget_tokens", "thinking_token_budget"];
@@ -31,7 +29,7 @@ pub struct Content {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Speaker {
+enum RoleName {
     System,
     Developer,
     User,
@@ -42,11 +40,11 @@ enum Speaker {
 
 pub fn role(message: &mut Fields) -> Result<Role> {
     Ok(match message.require("role")? {
-        Speaker::System => Role::System,
-        Speaker::Developer => Role::Developer,
-        Speaker::User => Role::User,
-        Speaker::Assistant => Role::Assistant,
-        Speaker::Tool => Role::Tool,
+        RoleName::System => Role::System,
+        RoleName::Developer => Role::Developer,
+        RoleName::User => Role::User,
+        RoleName::Assistant => Role::Assistant,
+        RoleName::Tool => Role::Tool,
     })
 }
 
@@ -109,7 +107,7 @@ impl Content {
 impl Conversation {
     /// Starts with the server's settings for the template, and the request's over them.
     pub fn start(fields: &mut Fields, service: &Service) -> Result<Self> {
-        let mut options = service.offer.chat.clone();
+        let mut options = service.model.chat.clone();
         options.variables.extend(fields.get_or_default::<Map<_, _>>("chat_template_kwargs")?);
         options.parallel_calls = fields.get("parallel_tool_calls")?.unwrap_or(true);
         let mut conversation = Self { messages: Vec::new(), options, unseen: None };
@@ -198,7 +196,7 @@ impl Conversation {
     }
 
     /// Refuses a conversation that is empty, or whose newest turn has something that the model cannot see.
-    pub fn finish(mut self, field: &str) -> Result<Self> {
+    pub fn finish(mut self, field: &str) -> Result<Chat> {
         if self.messages.is_empty() {
             return Err(Kind::Invalid.error(format!("{field} must hold at least one message")));
         }
@@ -207,13 +205,8 @@ impl Conversation {
             Some((error, at)) if answered[at..].iter().all(|message| message.role != Role::Assistant) => {
                 Err(error)
             }
-            _ => Ok(self),
+            _ => Ok(Chat { messages: self.messages, options: self.options }),
         }
-    }
-
-    /// About how much text the prompt will have.
-    pub fn bytes(&self) -> usize {
-        self.options.prompt_bytes(&self.messages)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use kvern_runtime::EngineError;
 use serde_json::{Value, json};
 
-use crate::http::json_response;
+use crate::json::json_response;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -136,25 +137,28 @@ impl IntoResponse for Error {
     }
 }
 
-impl From<kvern_engine::Error> for Error {
-    fn from(error: kvern_engine::Error) -> Self {
-        use kvern_engine::Error::*;
-        match error {
-            ContextExceeded { tokens, context } => Self::overflow(tokens, context),
-            TextTooLong { bytes, context, limit } => Kind::TextTooLong.error(format!(
-                "prompt is too long: it has about {bytes} bytes, and a context of {context} tokens takes {limit} at most"
-            )),
-            EmptyPrompt | UnknownToken { .. } | NothingToSample | Grammar(_) => {
-                Kind::Invalid.error(error.to_string())
+impl From<kvern_runtime::Error> for Error {
+    fn from(error: kvern_runtime::Error) -> Self {
+        use EngineError::{ContextExceeded, EmptyPrompt, Grammar, NothingToSample, Sampling, UnknownToken};
+        use kvern_runtime::Error::*;
+        let kind = match error {
+            Engine(ContextExceeded { tokens, context }) => return Self::overflow(tokens, context),
+            Passage { cause, .. } => return (*cause).into(),
+            TextTooLong { bytes, context, limit } => {
+                return Kind::TextTooLong.error(format!(
+                    "prompt is too long: it has about {bytes} bytes, and a context of {context} tokens takes {limit} at most"
+                ));
             }
-            _ => Kind::Internal.error(error.to_string()),
-        }
-    }
-}
-
-/// A template that compiled can fail only on what a request gives it.
-impl From<kvern_text::Error> for Error {
-    fn from(error: kvern_text::Error) -> Self {
-        Kind::Invalid.error(error.to_string())
+            PairsTooLong(_) => Kind::TextTooLong,
+            // A template that compiled can fail only on what a request gives it.
+            Invalid(_) | Chat(_) => Kind::Invalid,
+            Engine(EmptyPrompt | UnknownToken { .. } | NothingToSample | Sampling(_) | Grammar(_)) => {
+                Kind::Invalid
+            }
+            Unsupported(_) => Kind::Unsupported,
+            Unloaded => Kind::Unavailable,
+            Engine(_) | Model(_) | Internal(_) => Kind::Internal,
+        };
+        kind.error(error.to_string())
     }
 }

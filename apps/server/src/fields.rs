@@ -9,7 +9,7 @@ use kvern_base::log;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::http::Caller;
+use crate::caller::Caller;
 use crate::{Error, Kind, Result, lacking};
 
 /// The most things that the log reports as ignored, since clients choose their names.

@@ -1,33 +1,34 @@
 //! The server behind `kvern serve`. This crate is internal to kvern and has no stable interface.
 //!
-//! One thread speaks HTTP, and another runs the model. Each of the `routes` reads its protocol into one
-//! `request`, and writes the one kind of `answer` back in that protocol. Embeddings and rankings are read into
-//! `passages` instead.
+//! One thread speaks HTTP, and the runtime's worker runs the model. Each of the `routes` only translates: it reads its
+//! protocol into the runtime's request, and writes the `answer` that its events build back in that protocol.
 
 #![forbid(unsafe_code)]
 
 mod answer;
+mod caller;
 mod controls;
 mod conversation;
 mod error;
 mod fields;
 mod http;
+mod json;
 mod lacking;
 mod metrics;
 mod passages;
+mod prompts;
 mod queue;
 mod reply;
-mod request;
 mod routes;
+mod sampling;
 mod server;
 mod service;
 mod signals;
-mod worker;
 
 pub use http::{Access, Limits};
 pub use routes::paths;
 pub use server::Server;
-pub use service::Offer;
-pub use worker::Worker;
+pub use service::ServedModel;
+pub use signals::Signals;
 
 use error::{Error, Kind, Result};

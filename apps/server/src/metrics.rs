@@ -1,10 +1,11 @@
 //! What the server has done, for Prometheus.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{OnceLock, Weak};
+use std::time::Instant;
 
 use axum::http::StatusCode;
-use kvern_engine::{Load, Stats, Timing};
+use kvern_runtime::{Event, Load, Runtime, Stats, Update};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,6 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub struct Metrics {
     registry: Registry,
+    runtime: OnceLock<Weak<Runtime>>,
     responses: Family<[(&'static str, u16); 1], Counter>,
     prompt_tokens: Counter,
     cached_tokens: Counter,
@@ -57,6 +59,7 @@ impl Metrics {
             pages: add(all, "kv_pages", "Pages of the KV pool by state"),
             state_bytes: add(all, "state_bytes", "Memory in windows, recurrent state and their checkpoints"),
             first_token,
+            runtime: OnceLock::new(),
             registry,
         }
     }
@@ -65,27 +68,35 @@ impl Metrics {
         self.responses.get_or_create(&[("status", status.as_u16())]).inc();
     }
 
-    /// `wait` is given for the first token of an answer.
-    pub fn count_token(&self, wait: Option<Duration>) {
-        self.predicted_tokens.inc();
-        wait.inspect(|wait| self.first_token.observe(wait.as_secs_f64()));
+    /// From now on, shows the load of `runtime`.
+    pub fn watch(&self, runtime: Weak<Runtime>) {
+        _ = self.runtime.set(runtime);
     }
 
-    pub fn count_answer(&self, stats: &Stats) {
-        self.count_reading(stats.prompt);
+    /// Counts an update of a request that came at `arrived`.
+    pub fn count(&self, Update { stats, events, .. }: &Update, arrived: Instant) {
+        match events.first() {
+            Some(Event::Token { .. }) => {
+                self.predicted_tokens.inc();
+                if stats.generated == 1 {
+                    self.first_token.observe(arrived.elapsed().as_secs_f64());
+                }
+            }
+            Some(Event::Finished { .. } | Event::Pooled(_)) => self.count_result(stats),
+            _ => {}
+        }
+    }
+
+    fn count_result(&self, stats: &Stats) {
+        self.prompt_tokens.inc_by(stats.prompt.tokens as u64);
+        self.prompt_seconds.inc_by(stats.prompt.time.as_secs_f64());
         self.cached_tokens.inc_by(stats.cached as u64);
         self.drafted_tokens.inc_by(stats.drafted as u64);
         self.accepted_tokens.inc_by(stats.accepted as u64);
         self.predicted_seconds.inc_by(stats.decoding.time.as_secs_f64());
     }
 
-    /// Counts the tokens of a prompt, or of passages.
-    pub fn count_reading(&self, Timing { tokens, time }: Timing) {
-        self.prompt_tokens.inc_by(tokens as u64);
-        self.prompt_seconds.inc_by(time.as_secs_f64());
-    }
-
-    pub fn show(&self, Load { running, waiting, pages, state_bytes, preemptions }: Load) {
+    fn show(&self, Load { running, waiting, pages, state_bytes, preemptions }: Load) {
         for (state, count) in [("used", pages.used), ("cached", pages.cached), ("free", pages.free)] {
             self.pages.get_or_create(&[("state", state)]).set(count as i64);
         }
@@ -96,6 +107,9 @@ impl Metrics {
     }
 
     pub fn text(&self) -> String {
+        if let Some(runtime) = self.runtime.get().and_then(Weak::upgrade) {
+            self.show(runtime.load());
+        }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string takes any text");

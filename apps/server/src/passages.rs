@@ -5,22 +5,22 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use kvern_base::log;
-use kvern_engine::Passage;
+use kvern_runtime::limits::MAX_PASSAGES;
+use kvern_runtime::{EngineError, Event, Input, Pool};
 use serde::Serialize;
-use tokio::sync::mpsc::{self, UnboundedSender};
 
 use crate::fields::{Field, Fields};
-use crate::http::{Shared, blocking, json_response};
+use crate::http::{Shared, blocking};
+use crate::json::json_response;
 use crate::service::Service;
-use crate::worker::Order;
-use crate::{Kind, Result};
-
-/// The most passages in a request.
-const MAX_PASSAGES: usize = 8192;
+use crate::{Error, Kind, Result};
 
 /// A protocol whose requests have a vector for each passage.
 pub trait Pooled: Sized + Send + 'static {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Vec<Passage>, Self)>;
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Pool, Self)>;
+
+    /// What an error calls the passage at `index`.
+    fn path(&self, index: usize) -> String;
 
     fn reply(self, vectors: Vec<Vec<f32>>, summary: Summary) -> impl Serialize;
 }
@@ -39,32 +39,27 @@ struct Usage {
     total_tokens: usize,
 }
 
-/// Takes a passage's result to its request. Results come in order.
-pub struct Ticket {
-    pub tokens: usize,
-    pub results: UnboundedSender<std::result::Result<Vec<f32>, kvern_engine::Error>>,
-}
-
 /// The handler of such a route. Dropping it cancels its passages.
 pub async fn pool<P: Pooled>(State(shared): State<Arc<Shared>>, http: Request) -> Result<Response> {
-    let (sender, mut results) = mpsc::unbounded_channel();
-    let prepare = move |fields: &mut Fields, service: &Arc<Service>| {
-        let (passages, protocol) = P::read(fields, service)?;
-        let (count, tokens) = (passages.len(), passages.iter().map(|passage| passage.tokens.len()).sum());
+    let start = |fields: &mut Fields, service: &Arc<Service>| {
+        let (pool, protocol) = P::read(fields, service)?;
+        let prepared = service.runtime().prepare(Input::Pool(pool).into());
+        let prepared = prepared.map_err(|error| refusal(error, &protocol))?;
+        let (count, tokens) = (prepared.results(), prepared.prompts().map(<[u32]>::len).sum());
         // A place holds a context, as it does for an answer, so a batch of short texts turns nobody away.
-        let places = service.queue.join(usize::div_ceil(tokens, service.context))?;
-        let ticketed = passages.into_iter().map(|passage| {
-            let ticket = Ticket { tokens: passage.tokens.len(), results: sender.clone() };
-            (passage, ticket)
-        });
-        _ = service.orders.send(Order::Embed(ticketed.collect()));
+        let submitted = service.submit(prepared, usize::div_ceil(tokens, service.context()))?;
         let usage = Usage { prompt_tokens: tokens, total_tokens: tokens };
-        Ok((protocol, count, Summary { object: "list", model: service.offer.name.clone(), usage }, places))
+        Ok((protocol, count, Summary { object: "list", model: service.model.name.clone(), usage }, submitted))
     };
-    let (protocol, count, summary, _places) = shared.with_fields(http, prepare).await?;
-    let mut vectors = Vec::with_capacity(count);
-    while vectors.len() < count {
-        vectors.push(shared.receive(&mut results).await??);
+    let (protocol, count, summary, mut submitted) = shared.with_fields(http, start).await?;
+    let mut vectors = vec![Vec::new(); count];
+    for _ in 0..count {
+        let mut update = shared.receive(&mut submitted.updates).await?;
+        match update.events.pop() {
+            Some(Event::Pooled(vector)) => vectors[update.index] = vector,
+            Some(Event::Failed(error)) => return Err(error.into()),
+            _ => unreachable!("a passage has one event"),
+        }
     }
     log::info!("[inputs: {count}, of {} tokens]", summary.usage.total_tokens);
     // The text can be many megabytes.
@@ -81,16 +76,18 @@ pub fn items(field: Field) -> Result<impl ExactSizeIterator<Item = Field>> {
     }
 }
 
-/// Refuses the passage of the field at `path` if it is empty or too long. Nothing is ever cut to fit.
-pub fn checked(passage: Passage, path: &str, service: &Service) -> Result<Passage> {
-    let (tokens, context) = (passage.tokens.len(), service.context);
-    let error = |kind: Kind, problem: String| kind.error(format!("{path} {problem}"));
-    match tokens {
-        0 => Err(error(Kind::Invalid, "is empty".into())),
-        _ if tokens > context => Err(error(
-            Kind::Overflow { tokens, context },
-            format!("is too long: it comes to {tokens} tokens, but the context holds {context}; split it"),
-        )),
-        _ => Ok(passage),
+/// Names the field of a passage that is empty or too long.
+fn refusal(error: kvern_runtime::Error, protocol: &impl Pooled) -> Error {
+    use kvern_runtime::Error::{Engine, Passage};
+    let Passage { index, cause } = error else { return error.into() };
+    let path = protocol.path(index);
+    match *cause {
+        Engine(EngineError::EmptyPrompt) => Kind::Invalid.error(format!("{path} is empty")),
+        Engine(EngineError::ContextExceeded { tokens, context }) => {
+            Kind::Overflow { tokens, context }.error(format!(
+                "{path} is too long: it comes to {tokens} tokens, but the context holds {context}; split it"
+            ))
+        }
+        cause => cause.into(),
     }
 }

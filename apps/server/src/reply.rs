@@ -6,28 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Request as HttpRequest, State};
+use axum::extract::{Request, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use kvern_base::log;
-use kvern_engine::Event;
 use serde_json::Value;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::answer::{Answer, Update, Usage};
+use crate::answer::{Answer, Delta, Usage};
+use crate::controls::Controls;
 use crate::error::Dialect;
 use crate::fields::Fields;
-use crate::http::{Shared, blocking, json_response};
-use crate::queue::Places;
-use crate::request::Request;
-use crate::service::Service;
+use crate::http::{Shared, blocking};
+use crate::json::json_response;
+use crate::service::{Service, Submitted};
 use crate::{Error, Result};
 
-/// The translation between one protocol and the internal request and answer.
+/// The translation between one protocol and the runtime's request and events.
 pub trait Protocol: Sized + Send + 'static {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)>;
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)>;
 
     /// The reply to a request that is not streamed.
     fn whole(&mut self, answer: &Answer) -> Value;
@@ -35,7 +33,7 @@ pub trait Protocol: Sized + Send + 'static {
     /// The stream's first events.
     fn begin(&mut self, _: &Answer, _: &mut Frames) {}
 
-    fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames);
+    fn update(&mut self, answer: &Answer, delta: &Delta, out: &mut Frames);
 
     /// An event that says nothing new. Some clients do not count a comment as a sign of life.
     fn keep_alive(&mut self, answer: &Answer, out: &mut Frames);
@@ -74,33 +72,38 @@ impl Frames {
 }
 
 /// An answer that has been queued. Dropping it cancels its jobs.
-pub struct Pending {
-    pub answer: Answer,
-    pub events: mpsc::UnboundedReceiver<(usize, Event)>,
-    pub _places: Places,
+struct Pending {
+    answer: Answer,
+    submitted: Submitted,
 }
 
 impl Pending {
-    async fn next(&mut self, shared: &Shared) -> Result<Update> {
-        let (choice, event) = shared.receive(&mut self.events).await?;
-        let update = self.answer.apply(choice, event)?;
+    fn start(request: kvern_runtime::Request, service: &Arc<Service>) -> Result<Self> {
+        let prepared = service.runtime().prepare(request)?;
+        let results = prepared.results();
+        let answer = Answer::new(service.clone(), prepared.prompts().map(Vec::from).collect(), results);
+        Ok(Self { answer, submitted: service.submit(prepared, results)? })
+    }
+
+    async fn next(&mut self, shared: &Shared) -> Result<Delta> {
+        let delta = self.answer.apply(shared.receive(&mut self.submitted.updates).await?)?;
         if self.answer.is_complete() {
             let Usage { prompt, cached, generated } = self.answer.usage();
             let rate = self.answer.choices[0].stats.decoding.rate();
             log::info!("[prompt: {prompt} tokens, {cached} cached; answer: {generated} tokens, {rate:.1}/s]");
         }
-        Ok(update)
+        Ok(delta)
     }
 }
 
 /// The handler of a route that generates.
-pub async fn generate<P: Protocol>(State(shared): State<Arc<Shared>>, http: HttpRequest) -> Result<Response> {
+pub async fn generate<P: Protocol>(State(shared): State<Arc<Shared>>, http: Request) -> Result<Response> {
     let prepare = |fields: &mut Fields, service: &Arc<Service>| {
-        if service.recipe.is_some() {
+        if service.runtime().pooler().is_some() {
             return Err(service.lacks("generation"));
         }
-        let (request, protocol) = P::read(fields, service)?;
-        Ok((request.controls.streams, protocol, request.submit(service)))
+        let (Controls { request, streams, .. }, protocol) = P::read(fields, service)?;
+        Ok((streams, protocol, Pending::start(request, service)))
     };
     match shared.with_fields(http, prepare).await? {
         (true, protocol, Ok(pending)) => Ok(stream(protocol, pending, shared)),
@@ -144,7 +147,7 @@ impl<P: Protocol> Stream<P> {
         let deadline = Instant::now() + patience;
         while out.0.is_empty() {
             match timeout_at(deadline, pending.next(shared)).await {
-                Ok(Ok(update)) => protocol.update(&pending.answer, &update, out),
+                Ok(Ok(delta)) => protocol.update(&pending.answer, &delta, out),
                 Ok(Err(error)) => {
                     log::error!("{}", error.message);
                     protocol.fail(&error, out);

@@ -2,18 +2,18 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use kvern_base::{failure, log};
+use kvern_base::log;
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::time::timeout;
 
 use crate::http::{self, Access, Limits, Phase, Shared};
-use crate::service::{Offer, Service};
+use crate::routes;
+use crate::service::{ServedModel, Service};
 use crate::signals::Signals;
-use crate::worker::{Order, Worker};
 
 /// A server that is listening. Until [`serve`](Self::serve), it answers that the model is loading.
 pub struct Server {
@@ -38,7 +38,7 @@ impl Server {
         }
         log::debug!("listening on {address}");
         let shared = Arc::new(Shared::new(access, limits, address));
-        let connections = http::accept(listener, shared.clone());
+        let connections = http::accept(listener, routes::router(shared.clone()), shared.clone());
         let http = thread::Builder::new().name("http".into()).spawn(move || {
             runtime.block_on(connections);
             runtime.shutdown_background();
@@ -51,32 +51,48 @@ impl Server {
         self.address
     }
 
-    /// Runs the model on this thread, until SIGTERM or Ctrl-C and the drain that follows.
+    /// From now on, SIGTERM and Ctrl-C are kept for [`serve`](Self::serve).
+    pub fn catch_signals(&self) -> io::Result<Signals> {
+        let _context = self.runtime.enter();
+        Signals::new()
+    }
+
+    /// Serves a model, until one of `signals` and the drain that follows.
     ///
     /// # Panics
     /// After an internal failure of the engine, once every stream has had its ending.
-    pub fn serve(self, offer: Offer, worker: Worker) -> io::Result<()> {
+    pub fn serve(self, model: ServedModel, signals: Signals) {
         let Self { address, shared, runtime, http } = self;
-        let (orders, inbox) = mpsc::channel();
-        let signals = {
-            let _context = runtime.enter();
-            Signals::new()?
-        };
-        let service = Arc::new(Service::new(offer, &worker, orders, shared.metrics.clone()));
+        if model.runtime.pooler().is_none()
+            && let Some(formats) = model.runtime.describe_formats()
+        {
+            log::info!("{formats}");
+        }
+        shared.metrics.watch(Arc::downgrade(&model.runtime));
+        let service = Arc::new(Service::new(model, shared.metrics.clone()));
         shared.phase.send_replace(Phase::Ready(service.clone()));
         // Scripts wait for this line, so it follows the change.
-        log::info!("serving {} at http://{address}", service.offer.name);
-        runtime.spawn(drain(signals, shared.clone(), service));
-
-        let outcome = failure::catch(|| worker.work(&inbox, &shared.metrics));
-        shared.phase.send_replace(Phase::Stopped);
+        log::info!("serving {} at http://{address}", service.model.name);
+        runtime.spawn(stop(signals, shared, service.clone()));
         _ = http.join();
-        outcome.map_err(|message| std::panic::resume_unwind(Box::new(message)))
+        if let Some(message) = service.crash.borrow().clone() {
+            std::panic::resume_unwind(Box::new(message));
+        }
     }
 }
 
+/// Stops the server after a drain, or at once if the model's thread has failed.
+async fn stop(signals: Signals, shared: Arc<Shared>, service: Arc<Service>) {
+    let mut crash = service.crash.subscribe();
+    tokio::select! {
+        () = drain(signals, &shared, &service) => {}
+        _ = crash.wait_for(Option::is_some) => {}
+    }
+    shared.phase.send_replace(Phase::Stopped);
+}
+
 /// After a signal, refuses new work and lets the rest finish, until the time is up or another signal comes.
-async fn drain(mut signals: Signals, shared: Arc<Shared>, service: Arc<Service>) {
+async fn drain(mut signals: Signals, shared: &Shared, service: &Service) {
     signals.next().await;
     shared.phase.send_replace(Phase::Draining);
     let limit = shared.limits.drain;
@@ -85,6 +101,4 @@ async fn drain(mut signals: Signals, shared: Arc<Shared>, service: Arc<Service>)
         _ = timeout(limit, service.queue.emptied()) => {}
         () = signals.next() => {}
     }
-    shared.phase.send_replace(Phase::Stopped);
-    _ = service.orders.send(Order::Stop);
 }

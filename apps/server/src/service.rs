@@ -1,39 +1,27 @@
-//! The model that is served, and what requests need of it besides the engine.
+//! The model that is served, and the way to it through the queue.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
-use kvern_base::log;
-use kvern_engine::{Compiler, Grammar, Recipe, Sampling, check_length};
-use kvern_models::Model;
-use kvern_text::{ChatOptions, ChatPrompt, ChatTemplate, EncodeOptions, Tokenizer};
-use serde_json::Value;
+use kvern_runtime::{ChatOptions, Event, Prepared, Request, Runtime, Ticket, Update};
+use kvern_text::Tokenizer;
+use tokio::sync::{mpsc, watch};
 
-use crate::conversation::Conversation;
-use crate::fields::Field;
 use crate::metrics::Metrics;
-use crate::queue::Queue;
-use crate::worker::{Order, Worker};
+use crate::queue::{Places, Queue};
 use crate::{Error, Kind, Result};
 
-/// A model, and the settings that a request starts from.
-pub struct Offer {
+/// A loaded model, and the settings that a request starts from.
+pub struct ServedModel {
     /// The model.
-    pub model: &'static Model,
+    pub runtime: Arc<Runtime>,
     /// What replies call it. A request may call it anything.
     pub name: String,
-    /// Writes the prompts of conversations.
-    pub template: ChatTemplate,
+    /// Its sampling and grammar hold unless a request has its own, and its `max_tokens` caps every answer.
+    pub defaults: Request,
     /// The template's settings.
     pub chat: ChatOptions,
-    /// How tokens are chosen.
-    pub sampling: Sampling,
-    /// The most tokens in any answer.
-    pub max_tokens: Option<usize>,
-    /// Compiles grammars for the model.
-    pub constraints: Compiler,
-    /// The constraint on a request that has none of its own.
-    pub grammar: Option<Grammar>,
     /// Leaves reasoning in an answer's text, between `<think>` and `</think>`.
     pub inlines_reasoning: bool,
     /// How many answers may wait, besides those that the engine runs.
@@ -43,87 +31,76 @@ pub struct Offer {
 }
 
 pub struct Service {
-    pub offer: Offer,
-    /// How passages become vectors, if the server does that in place of generating.
-    pub recipe: Option<Recipe<'static>>,
-    pub context: usize,
-    pub sequences: usize,
+    pub model: ServedModel,
     pub started: Timestamp,
     pub queue: Queue,
-    pub orders: mpsc::Sender<Order>,
-    pub metrics: Arc<Metrics>,
+    /// The message of an internal failure of the model's thread, once there has been one.
+    pub crash: watch::Sender<Option<String>>,
+    metrics: Arc<Metrics>,
+}
+
+/// A request that the runtime is working on. Dropping it cancels that.
+pub struct Submitted {
+    /// The model never waits for a client. What piles up for a slow one is bounded by the context.
+    pub updates: mpsc::UnboundedReceiver<Update>,
+    _ticket: Ticket,
+    _places: Places,
 }
 
 impl Service {
-    pub fn new(offer: Offer, worker: &Worker, orders: mpsc::Sender<Order>, metrics: Arc<Metrics>) -> Self {
-        let engine = worker.engine();
-        if worker.recipe().is_none() {
-            log::info!("{}", offer.template.describe_formats(offer.model.tokenizer()));
-        }
+    pub fn new(model: ServedModel, metrics: Arc<Metrics>) -> Self {
         Self {
-            recipe: worker.recipe(),
-            context: engine.context(),
-            sequences: engine.sequences(),
             started: Timestamp::now(),
-            queue: Queue::new(engine.sequences() + offer.queue),
-            offer,
-            orders,
+            queue: Queue::new(model.runtime.sequences() + model.queue),
+            crash: watch::Sender::new(None),
+            model,
             metrics,
         }
     }
 
+    pub fn runtime(&self) -> &Runtime {
+        &self.model.runtime
+    }
+
+    pub fn context(&self) -> usize {
+        self.runtime().context()
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        self.runtime().model().tokenizer()
+    }
+
+    /// Starts a request that takes this many places in the queue.
+    pub fn submit(&self, prepared: Prepared, places: usize) -> Result<Submitted> {
+        let places = self.queue.join(places)?;
+        let (sender, updates) = mpsc::unbounded_channel();
+        let (metrics, crash, arrived) = (self.metrics.clone(), self.crash.clone(), Instant::now());
+        let ticket = self.runtime().submit(prepared, move |update| {
+            metrics.count(&update, arrived);
+            match update.events.first() {
+                // No protocol reports the progress of prefill.
+                None => return,
+                Some(Event::Failed(kvern_runtime::Error::Internal(message))) => {
+                    crash.send_replace(Some(message.clone()));
+                }
+                Some(_) => {}
+            }
+            // A client that has left has dropped its ticket too.
+            _ = sender.send(update);
+        });
+        Ok(Submitted { updates, _ticket: ticket, _places: places })
+    }
+
     /// The refusal of a kind of work that this server does not do.
     pub fn lacks(&self, work: &str) -> Error {
-        let does = match self.recipe {
+        let does = match self.runtime().pooler() {
             None => "generates text; to do otherwise, start it with --embeddings or --reranking".into(),
-            Some(recipe) if recipe.gives_relevance() => "ranks documents, at /v1/rerank".into(),
-            Some(recipe) if recipe.ranks() => {
-                format!("has a classifier of {} labels, whose scores kvern embed shows", recipe.dimensions())
+            Some(pooler) if pooler.gives_relevance() => "ranks documents, at /v1/rerank".into(),
+            Some(pooler) if pooler.ranks() => {
+                format!("has a classifier of {} labels, whose scores kvern embed shows", pooler.dimensions())
             }
             Some(_) => "gives embeddings, at /v1/embeddings".into(),
         };
         Kind::Unsupported.error(format!("this server does not support {work}: it {does}"))
-    }
-
-    pub fn tokenizer(&self) -> &'static Tokenizer {
-        self.offer.model.tokenizer()
-    }
-
-    pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
-        self.check_length(text.len())?;
-        Ok(self.tokenizer().encode(text, options))
-    }
-
-    pub fn render(&self, conversation: &Conversation) -> Result<ChatPrompt> {
-        self.check_length(conversation.bytes())?;
-        Ok(self.offer.template.prompt(self.tokenizer(), &conversation.messages, &conversation.options)?)
-    }
-
-    pub fn token(&self, field: &Field) -> Result<u32> {
-        Ok(field.integer(0..=self.offer.model.config().vocabulary as i64 - 1)? as u32)
-    }
-
-    /// The tokens of a text, or of a list of ids and texts. Only a text that comes first gets BOS.
-    pub fn tokens(&self, field: Field, options: EncodeOptions) -> Result<Vec<u32>> {
-        let texts = field.value.as_array().into_iter().flatten().filter_map(Value::as_str);
-        self.check_length(texts.map(str::len).sum())?;
-        match &field.value {
-            Value::String(text) => return self.encode(text, options),
-            Value::Array(_) => {}
-            _ => return Err(field.invalid("a string or a list of token ids")),
-        }
-        let mut tokens = Vec::new();
-        for (index, piece) in field.list()?.enumerate() {
-            let options = EncodeOptions { add_bos: options.add_bos && index == 0, ..options };
-            match &piece.value {
-                Value::String(text) => tokens.extend(self.encode(text, options)?),
-                _ => tokens.push(self.token(&piece)?),
-            }
-        }
-        Ok(tokens)
-    }
-
-    pub fn check_length(&self, bytes: usize) -> Result<()> {
-        Ok(check_length(bytes, self.context)?)
     }
 }

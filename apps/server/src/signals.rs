@@ -10,21 +10,22 @@ use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
 /// Ctrl-C, and what a supervising program sends.
 #[cfg(unix)]
 pub struct Signals(Signal, Signal);
+/// Ctrl-C and Ctrl-Break.
 #[cfg(windows)]
 pub struct Signals(CtrlC, CtrlBreak);
 
 impl Signals {
     #[cfg(unix)]
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
     }
 
     #[cfg(windows)]
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
-    pub async fn next(&mut self) {
+    pub(crate) async fn next(&mut self) {
         tokio::select! {
             _ = self.0.recv() => {}
             _ = self.1.recv() => {}

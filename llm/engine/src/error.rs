@@ -17,16 +17,6 @@ pub enum Error {
         /// The most that it may.
         context: usize,
     },
-    /// A text is too long for its tokens to be worth counting.
-    #[error("the prompt has {bytes} bytes, but a context of {context} tokens takes {limit} at most")]
-    TextTooLong {
-        /// Its length.
-        bytes: usize,
-        /// The tokens in the context.
-        context: usize,
-        /// The most bytes for that context.
-        limit: usize,
-    },
     /// There is no token to continue from.
     #[error("the prompt is empty")]
     EmptyPrompt,
@@ -44,6 +34,9 @@ pub enum Error {
         .0.as_ref().map(|fault| format!(". {fault}")).unwrap_or_default()
     )]
     NotFinite(Option<FirstFault>),
+    /// A setting of the sampler is out of range.
+    #[error("{0}")]
+    Sampling(String),
     /// Biases and penalties left no token.
     #[error("the logit biases rule out every token")]
     NothingToSample,

@@ -25,6 +25,7 @@ mod allowance;
 mod answer;
 mod arguments;
 mod calls;
+mod checker;
 mod closing;
 mod compiler;
 mod constraint;
@@ -41,6 +42,7 @@ mod subschemas;
 mod validator;
 mod vocabulary;
 
+pub use checker::CallChecker;
 pub use compiler::Compiler;
 pub use constraint::Constraint;
 pub use grammar::Grammar;

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::lark::Lark;
 use crate::lowering::{Lowered, lower};
+use crate::stack::on_deep_stack;
 use crate::subschemas::{self, at, children, located, referent};
 use crate::validator::Validator;
 use crate::vocabulary::{limits, reason};
@@ -55,15 +56,24 @@ pub(crate) fn write(schema: &Value) -> Refusable<String> {
 
 /// The expression that matches what can be enforced of `schema`. The finished answer is validated for the rest.
 pub(crate) fn write_validated(schema: &Value, lark: &mut Lark) -> Refusable<String> {
+    Ok(match write_loosely(schema, lark)? {
+        (body, Some(validator)) => lark.validated(&body, validator),
+        (body, None) => body,
+    })
+}
+
+/// The expression that matches what can be enforced of `schema`, and a validator if that is not all of it.
+pub(crate) fn write_loosely(schema: &Value, lark: &mut Lark) -> Refusable<(String, Option<Validator>)> {
     let schema = admit(schema)?;
     let lowered = lower(&schema, true);
     let validator = lowered.is_loose.then(|| Validator::new(&schema)).transpose()?;
     lark.schemas.push(lowered.schema.clone());
-    let body = expression(lowered);
-    Ok(match validator {
-        Some(validator) => lark.validated(&body, validator),
-        None => body,
-    })
+    Ok((expression(lowered), validator))
+}
+
+/// A validator for a schema that is within the limits.
+pub(crate) fn validator(schema: &Value) -> Refusable<Validator> {
+    on_deep_stack(|| check(schema).and_then(|_| Validator::new(schema)))?
 }
 
 /// A schema that is within the limits, as an object.

@@ -1,28 +1,38 @@
 //! A model's answer, as it is written.
 
 use std::fmt;
+use std::iter::Peekable;
+use std::marker::PhantomData;
 
-use kvern_engine::{Engine, Generation, Sampler};
-use kvern_text::Part;
+use kvern_runtime::{Event, Response, Stats};
 
-use super::{Finish, engine_error};
+use super::{Finish, runtime_error};
 use crate::{Error, Result};
 
-/// An iterator over the pieces of an answer. Each takes one step of the model; to cancel, drop it.
+/// An iterator over the pieces of an answer, one for each step of the model. To cancel, drop it.
 ///
 /// A piece is empty while a long prompt is read, while the model [reasons](Self::reasoning), and while a character
 /// or a possible stop string is incomplete. An error is the last item.
-#[must_use = "nothing is computed until the answer is read"]
+#[must_use = "dropping an answer cancels it"]
 pub struct Answer<'m> {
-    pub(super) engine: &'m mut Engine,
-    pub(super) sampler: Sampler<'m>,
-    pub(super) generation: Generation,
-    pub(super) prompt_tokens: usize,
-    pub(super) reasoning: String,
-    pub(super) failure: Option<Error>,
+    updates: Peekable<Response>,
+    /// As of the latest piece.
+    stats: Stats,
+    prompt_tokens: usize,
+    reasoning: String,
+    failure: Option<Error>,
+    model: PhantomData<&'m mut ()>,
 }
 
 impl Answer<'_> {
+    /// Waits for the first step, which tells how much of the prompt was cached.
+    pub(super) fn new(response: Response, prompt_tokens: usize) -> Self {
+        let mut updates = response.peekable();
+        let cached = updates.peek().map_or(0, |first| first.stats.cached);
+        let stats = Stats { cached, ..Stats::default() };
+        Self { updates, stats, prompt_tokens, reasoning: String::new(), failure: None, model: PhantomData }
+    }
+
     /// Waits for the rest of the answer.
     pub fn text(&mut self) -> Result<String> {
         self.failure.clone().map_or_else(|| self.collect(), Err)
@@ -35,7 +45,7 @@ impl Answer<'_> {
 
     /// Why the answer ended, once it has.
     pub fn finish(&self) -> Option<Finish> {
-        self.generation.stats().finish
+        self.stats.finish
     }
 
     /// The tokens of the prompt.
@@ -45,25 +55,12 @@ impl Answer<'_> {
 
     /// How many of those the model already held.
     pub fn cached_tokens(&self) -> usize {
-        self.generation.stats().cached
+        self.stats.cached
     }
 
     /// The tokens of the answer so far, any end token included.
     pub fn generated_tokens(&self) -> usize {
-        self.generation.stats().generated
-    }
-
-    fn content_of(&mut self, parts: Vec<Part>) -> String {
-        let mut content = String::new();
-        for part in parts {
-            match part {
-                Part::Text(text) => content += &text,
-                Part::Reasoning(text) => self.reasoning += &text,
-                // No tools are on offer.
-                Part::Call { .. } | Part::Arguments(_) => {}
-            }
-        }
-        content
+        self.stats.generated
     }
 }
 
@@ -71,12 +68,20 @@ impl Iterator for Answer<'_> {
     type Item = Result<String>;
 
     fn next(&mut self) -> Option<Result<String>> {
-        if self.failure.is_some() {
-            return None;
+        let update = self.updates.next()?;
+        self.stats = update.stats;
+        let mut piece = String::new();
+        for event in update.events {
+            match event {
+                Event::Text(text) => piece += &text,
+                Event::Reasoning(text) => self.reasoning += &text,
+                Event::Finished { .. } => return None,
+                Event::Failed(error) => return Some(Err(self.failure.insert(runtime_error(error)).clone())),
+                // Neither tools nor logprobs were asked for.
+                _ => {}
+            }
         }
-        let parts = self.generation.next_parts(self.engine, &mut self.sampler).map_err(engine_error);
-        let parts = parts.inspect_err(|error| self.failure = Some(error.clone())).transpose()?;
-        Some(parts.map(|parts| self.content_of(parts)))
+        Some(Ok(piece))
     }
 }
 

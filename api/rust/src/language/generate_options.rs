@@ -1,11 +1,6 @@
 //! How an answer is sampled, and where it stops.
 
-use std::ops::RangeInclusive;
-
-use kvern_engine::{Penalties, Sampling};
-use kvern_text::ChatOptions;
-
-use crate::{Error, Result};
+use kvern_runtime::{CacheUse, ChatOptions, Input, Penalties, Request, Sampling};
 
 /// How an answer is sampled, and where it stops. Settings mean what they do for `kvern run`.
 ///
@@ -14,8 +9,8 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GenerateOptions {
-    pub(super) max_tokens: Option<usize>,
-    pub(super) stop: Vec<String>,
+    max_tokens: Option<usize>,
+    stop: Vec<String>,
     thinking: Option<bool>,
     reasoning_budget: Option<usize>,
     seed: Option<u64>,
@@ -107,42 +102,30 @@ impl GenerateOptions {
         ChatOptions { variables, reasoning_budget: self.reasoning_budget, ..ChatOptions::default() }
     }
 
-    /// `base`, with the settings that were given.
-    pub(super) fn over(&self, base: &Sampling) -> Result<Sampling> {
-        if let Some((token, _)) = self.logit_bias.iter().find(|(_, bias)| bias.is_nan()) {
-            return Err(Error::argument(format!("the logit bias of token {token} is NaN")));
-        }
-        let Penalties { window, repeat, frequency, presence } = base.penalties;
-        Ok(Sampling {
+    /// A request whose sampling is `base`, with the settings that were given.
+    pub(super) fn request(&self, input: Input, base: &Sampling) -> Request {
+        let sampling = Sampling {
             logit_bias: self.logit_bias.clone(),
             penalties: Penalties {
-                window,
-                repeat: ABOVE_ZERO.check("repeat_penalty", self.repeat_penalty.unwrap_or(repeat))?,
-                frequency: FINITE.check("frequency_penalty", self.frequency_penalty.unwrap_or(frequency))?,
-                presence: FINITE.check("presence_penalty", self.presence_penalty.unwrap_or(presence))?,
+                window: base.penalties.window,
+                repeat: self.repeat_penalty.unwrap_or(base.penalties.repeat),
+                frequency: self.frequency_penalty.unwrap_or(base.penalties.frequency),
+                presence: self.presence_penalty.unwrap_or(base.penalties.presence),
             },
             top_k: self.top_k.unwrap_or(base.top_k),
-            top_p: FRACTION.check("top_p", self.top_p.unwrap_or(base.top_p))?,
-            min_p: FRACTION.check("min_p", self.min_p.unwrap_or(base.min_p))?,
-            temperature: NOT_NEGATIVE.check("temperature", self.temperature.unwrap_or(base.temperature))?,
+            top_p: self.top_p.unwrap_or(base.top_p),
+            min_p: self.min_p.unwrap_or(base.min_p),
+            temperature: self.temperature.unwrap_or(base.temperature),
             seed: self.seed,
             ..base.clone()
-        })
-    }
-}
-
-/// The values that a setting may have, and their description.
-struct Allowed(RangeInclusive<f32>, &'static str);
-
-const FINITE: Allowed = Allowed(f32::MIN..=f32::MAX, "finite");
-const NOT_NEGATIVE: Allowed = Allowed(0.0..=f32::MAX, "finite and 0 or more");
-const ABOVE_ZERO: Allowed = Allowed(f32::MIN_POSITIVE..=f32::MAX, "finite and above 0");
-const FRACTION: Allowed = Allowed(0.0..=1.0, "from 0 to 1");
-
-impl Allowed {
-    fn check(self, name: &str, value: f32) -> Result<f32> {
-        let Self(range, expected) = self;
-        let problem = || Error::argument(format!("{name} is {value}, but must be {expected}"));
-        range.contains(&value).then_some(value).ok_or_else(problem)
+        };
+        Request {
+            input,
+            sampling,
+            max_tokens: self.max_tokens,
+            stop: self.stop.clone(),
+            cache: CacheUse::Session,
+            ..Request::default()
+        }
     }
 }

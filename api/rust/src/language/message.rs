@@ -43,12 +43,12 @@ impl Message {
         Self::new(Role::Assistant, content)
     }
 
-    pub(super) fn for_template(&self) -> kvern_text::Message {
+    pub(super) fn for_template(&self) -> kvern_runtime::Message {
         let role = match self.role {
-            Role::System => kvern_text::Role::System,
-            Role::User => kvern_text::Role::User,
-            Role::Assistant => kvern_text::Role::Assistant,
+            Role::System => kvern_runtime::Role::System,
+            Role::User => kvern_runtime::Role::User,
+            Role::Assistant => kvern_runtime::Role::Assistant,
         };
-        kvern_text::Message::new(role, &self.content)
+        kvern_runtime::Message::new(role, &self.content)
     }
 }

@@ -1,4 +1,4 @@
-//! Language models, on the engine that the `kvern` command drives.
+//! Language models, on the runtime that the `kvern` command drives.
 
 mod answer;
 mod generate_options;
@@ -7,25 +7,42 @@ mod model;
 
 pub use answer::Answer;
 pub use generate_options::GenerateOptions;
-pub use kvern_engine::Finish;
+pub use kvern_runtime::Finish;
 pub use message::{Message, Role};
 pub use model::{Model, ModelOptions};
 
 use crate::{Error, ErrorKind};
 
-fn engine_error(error: kvern_engine::Error) -> Error {
-    use kvern_engine::Error::*;
+fn runtime_error(error: kvern_runtime::Error) -> Error {
+    use kvern_runtime::Error::*;
+    let kind = match error {
+        Engine(error) => return engine_error(error),
+        Passage { index, cause } => {
+            let cause = runtime_error(*cause);
+            return Error::new(cause.kind(), format!("input {}: {cause}", index + 1));
+        }
+        Invalid(_) | Chat(_) | PairsTooLong(_) | Unsupported(_) => ErrorKind::Argument,
+        TextTooLong { .. } => ErrorKind::ContextExceeded,
+        Model(_) => ErrorKind::File,
+        Unloaded | Internal(_) => ErrorKind::Internal,
+    };
+    Error::new(kind, error)
+}
+
+fn engine_error(error: kvern_runtime::EngineError) -> Error {
+    use kvern_runtime::EngineError::*;
     let kind = match error {
         CacheFull | DeviceFull { .. } => ErrorKind::Memory,
         Backend(error) => return Error::running(error),
         Graph(_) => ErrorKind::Graph,
-        ContextExceeded { .. } | TextTooLong { .. } => ErrorKind::ContextExceeded,
+        ContextExceeded { .. } => ErrorKind::ContextExceeded,
         NotFinite { .. } => ErrorKind::NotFinite,
         NotGenerative(_) | NoRankingHead => ErrorKind::File,
         Batch(_) => ErrorKind::Internal,
         EmptyPrompt
         | UnknownToken { .. }
         | NothingToSample
+        | Sampling(_)
         | Grammar(_)
         | OutOfRange { .. }
         | DraftVocabulary(_)

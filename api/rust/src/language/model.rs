@@ -2,17 +2,17 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use kvern_base::log;
-use kvern_engine::{
-    Engine, Generation, Options, Parsing, Request, Sampler, Sampling, SequenceId, check_length,
-};
 use kvern_models::Runnable;
+use kvern_runtime::{Builder, Chat, EncodeOptions, Input, Runtime, Sampling};
 use kvern_store::{Hub, Progress, Source};
-use kvern_text::{ChatPrompt, ChatTemplate, DecodeOptions, EncodeOptions};
 
-use super::{Answer, GenerateOptions, Message, engine_error};
+use super::{Answer, GenerateOptions, Message, runtime_error};
 use crate::{DType, Device, Error, Profile, Result};
+
+const AS_PROMPT: EncodeOptions = EncodeOptions { add_bos: true, parse_special: true };
 
 /// How to load a [`Model`].
 #[derive(Clone, Debug, Default)]
@@ -78,12 +78,8 @@ impl ModelOptions {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Model {
-    files: kvern_models::Model,
-    /// A model whose template is missing or broken can still complete text.
-    template: Result<ChatTemplate>,
+    runtime: Arc<Runtime>,
     recommended: Sampling,
-    engine: Engine,
-    sequence: SequenceId,
 }
 
 impl Model {
@@ -95,108 +91,87 @@ impl Model {
     /// [`load`](Self::load), with options.
     pub fn load_with(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
         let device = options.device.clone().map_or_else(Device::new, Ok)?;
-        let given =
-            options.chat_template.as_deref().map(ChatTemplate::new).transpose().map_err(Error::argument)?;
-        let files = open(source.as_ref(), options.offline)?;
-        let template = given.map_or_else(|| own_template(&files), Ok);
-        let recommended = Sampling::from_metadata(files.metadata()).map_err(Error::file)?;
-        let mut sizes = Options { context: options.context, ..Options::default() };
-        if let Some(types) = options.cache_types {
-            (sizes.key_type, sizes.value_type) = types;
+        let mut builder = Builder::new(open(source.as_ref(), options.offline)?.into());
+        if let Some(source) = &options.chat_template {
+            builder.set_chat_template(source).map_err(runtime_error)?;
         }
-        let mut engine = Engine::new(&files, &*device.0, &sizes).map_err(engine_error)?;
-        Ok(Self { sequence: engine.open().map_err(engine_error)?, files, template, recommended, engine })
+        let recommended = builder.sampling().map_err(runtime_error)?;
+        builder.options.context = options.context;
+        if let Some(types) = options.cache_types {
+            (builder.options.key_type, builder.options.value_type) = types;
+        }
+        Ok(Self { runtime: builder.load(&*device.0).map_err(runtime_error)?, recommended })
     }
 
     /// The most tokens in a prompt and its answer.
     pub fn context(&self) -> usize {
-        self.engine.context()
+        self.runtime.context()
     }
 
     /// The number of tokens that the model knows.
     pub fn vocabulary(&self) -> usize {
-        self.engine.vocabulary()
+        self.runtime.model().config().vocabulary
     }
 
     /// The tokens of plain text. Nothing is added, and the spelling of a control token stays text.
+    ///
+    /// It cannot fail, so it takes time and memory in proportion to any text. For one whose length you do not
+    /// control, use [`try_tokenize`](Self::try_tokenize).
     pub fn tokenize(&self, text: &str) -> Vec<u32> {
-        self.files.tokenizer().encode(text, EncodeOptions::default())
+        self.runtime.model().tokenizer().encode(text, EncodeOptions::default())
     }
 
     /// The tokens that [`complete`](Self::complete) starts from: BOS if the model wants one, and then the
     /// text, in which a spelling such as `<|im_end|>` is that control token.
     pub fn tokenize_prompt(&self, text: &str) -> Vec<u32> {
-        self.files.tokenizer().encode(text, EncodeOptions { add_bos: true, parse_special: true })
+        self.runtime.model().tokenizer().encode(text, AS_PROMPT)
+    }
+
+    /// [`tokenize`](Self::tokenize), but it refuses a text that is far too long for the context, as every other call does.
+    pub fn try_tokenize(&self, text: &str) -> Result<Vec<u32>> {
+        self.runtime.tokenize(text, EncodeOptions::default()).map_err(runtime_error)
+    }
+
+    /// [`tokenize_prompt`](Self::tokenize_prompt), with the same limit.
+    pub fn try_tokenize_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        self.runtime.tokenize(text, AS_PROMPT).map_err(runtime_error)
     }
 
     /// The tokens that [`chat`](Self::chat) starts from. Only the template can make control tokens.
     pub fn tokenize_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Vec<u32>> {
-        Ok(self.chat_prompt(messages, options)?.tokens)
+        self.runtime.tokenize_chat(&chat(messages, options)).map_err(runtime_error)
     }
 
     /// The text of tokens, with control tokens spelled out. Bytes that are not UTF-8 become U+FFFD.
     pub fn detokenize(&self, tokens: &[u32]) -> Result<String> {
-        let tokenizer = self.files.tokenizer();
-        let vocabulary = tokenizer.len().max(self.vocabulary());
-        match tokens.iter().find(|&&token| token as usize >= vocabulary) {
-            Some(&token) => Err(engine_error(kvern_engine::Error::UnknownToken { token, vocabulary })),
-            None => Ok(tokenizer.decode(tokens, DecodeOptions::WHOLE)),
-        }
+        self.runtime.detokenize(tokens).map_err(runtime_error)
     }
 
     /// Starts the model's next turn in a conversation. Its [reasoning](Answer::reasoning) is kept apart.
     pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Answer<'_>> {
-        let ChatPrompt { tokens, settled, format } = self.chat_prompt(messages, options)?;
-        let parsing = Parsing::new(&format, &options.for_template(), self.files.tokenizer());
-        let request = Request {
-            prompt: &tokens,
-            settled: Some(settled),
-            decode: DecodeOptions { show_control: false, starts_text: true },
-            parsing: Some(&parsing),
-            ..Request::default()
-        };
-        self.start(request, options)
+        self.start(chat(messages, options).into(), options)
     }
 
     /// Starts to continue a text, with no chat template.
     pub fn complete(&mut self, text: &str, options: &GenerateOptions) -> Result<Answer<'_>> {
-        check_length(text.len(), self.context()).map_err(engine_error)?;
-        self.generate(&self.tokenize_prompt(text), options)
+        self.start(Input::prompt(text), options)
     }
 
     /// Starts to continue exactly these tokens.
     pub fn generate(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Answer<'_>> {
-        self.start(Request { prompt, ..Request::default() }, options)
+        self.start(Input::prompt(prompt.to_vec()), options)
     }
 
     /// Records later answers in `profile`, or with `None` stops recording.
     pub fn profile(&mut self, profile: Option<&Profile>) {
-        self.engine.diagnostics().profile = profile.map(|profile| profile.0.clone());
+        self.runtime.profile(profile.map(|profile| profile.0.clone()));
     }
 
-    fn chat_prompt(&self, messages: &[Message], options: &GenerateOptions) -> Result<ChatPrompt> {
-        let template = self.template.as_ref().map_err(Error::clone)?;
-        if messages.is_empty() {
-            return Err(Error::argument("the conversation has no messages"));
-        }
-        let messages: Vec<_> = messages.iter().map(Message::for_template).collect();
-        let options = options.for_template();
-        check_length(options.prompt_bytes(&messages), self.context()).map_err(engine_error)?;
-        template.prompt(self.files.tokenizer(), &messages, &options).map_err(Error::argument)
-    }
-
-    fn start(&mut self, request: Request, options: &GenerateOptions) -> Result<Answer<'_>> {
-        let sampler = Sampler::new(options.over(&self.recommended)?, &self.files).map_err(engine_error)?;
-        let request = Request { max_tokens: options.max_tokens, stop: &options.stop, ..request };
-        let generation = Generation::start(&mut self.engine, self.sequence, request).map_err(engine_error)?;
-        Ok(Answer {
-            engine: &mut self.engine,
-            sampler,
-            generation,
-            prompt_tokens: request.prompt.len(),
-            reasoning: String::new(),
-            failure: None,
-        })
+    fn start(&mut self, input: Input, options: &GenerateOptions) -> Result<Answer<'_>> {
+        let prepared =
+            self.runtime.prepare(options.request(input, &self.recommended)).map_err(runtime_error)?;
+        let prompt_tokens = prepared.prompts().map(<[u32]>::len).sum();
+        Ok(Answer::new(self.runtime.stream(prepared), prompt_tokens))
     }
 }
 
@@ -223,7 +198,6 @@ fn open(source: &Path, offline: bool) -> Result<kvern_models::Model> {
     kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
 }
 
-fn own_template(files: &kvern_models::Model) -> Result<ChatTemplate> {
-    let none = || Error::file("the model has no chat template: load it with one, or have it complete text");
-    files.chat_template().map_err(Error::file)?.ok_or_else(none)
+fn chat(messages: &[Message], options: &GenerateOptions) -> Chat {
+    Chat { messages: messages.iter().map(Message::for_template).collect(), options: options.for_template() }
 }

@@ -173,4 +173,8 @@ fn a_text_that_is_far_too_long_is_not_tokenized() {
     assert_refused(model.complete(&text, &options), ContextExceeded, "bytes");
     assert_refused(model.chat(&messages, &options), ContextExceeded, "bytes");
     assert_refused(model.tokenize_chat(&messages, &options), ContextExceeded, "bytes");
+    assert_refused(model.try_tokenize(&text), ContextExceeded, "bytes");
+    assert_refused(model.try_tokenize_prompt(&text), ContextExceeded, "bytes");
+    assert_eq!(model.try_tokenize_prompt("x<|im_end|>").unwrap(), [X, END]);
+    assert_eq!(model.try_tokenize("x<|im_end|>").unwrap(), model.tokenize("x<|im_end|>"));
 }

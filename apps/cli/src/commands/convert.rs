@@ -9,8 +9,8 @@ use kvern_tools::convert;
 use kvern_tools::quantize::Mix;
 
 use crate::flags::ModelFlags;
-use crate::making::{WriteFlags, model_name, spare_inputs};
 use crate::outcome::{Failure, Result};
+use crate::output_files::{WriteFlags, model_name, spare_inputs};
 
 const EXAMPLE: &str = "Example:
   kvern convert HuggingFaceTB/SmolLM2-135M-Instruct smol-F16.gguf --type f16";

@@ -1,10 +1,14 @@
 //! `kvern embed`: a vector for each line of a text.
 
+use std::collections::VecDeque;
+
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use kvern_base::log;
-use kvern_engine::{Embedder, Error, Norm, Options, Passage, Recipe, check_length};
 use kvern_plan::Profile;
+use kvern_runtime::{
+    Builder, EngineError, Error, Event, Input, Norm, Options, Passage, Pool, Pooler, Response,
+};
 
 use crate::flags::{ComputeFlags, ContextFlag, ModelFlags, PoolingFlags, ProfileFlag, TextFlags};
 use crate::outcome::{Failure, Result, print};
@@ -13,6 +17,9 @@ use crate::{input, progress};
 const EXAMPLE: &str = r"Examples:
   kvern embed sentence-transformers/all-MiniLM-L6-v2 -f sentences.txt
   kvern embed cross-encoder/ms-marco-MiniLM-L6-v2 -p 'What is rye?\tRye is a grain.'";
+
+/// How many inputs are sent ahead of the one that is printed next. It is enough to fill every step.
+const AHEAD: usize = 1024;
 
 /// Embed or rank each line of -p, -f or standard input
 #[derive(Args)]
@@ -60,9 +67,13 @@ impl Embed {
 
     fn embed(&self, profile: Option<Profile>) -> Result {
         let backend = self.compute.backend()?;
-        let model = self.model.open(&self.compute.rope())?;
-        let recipe = Recipe::new(&model, self.pooling.pooling())?;
-        let text = input::as_prompt(&self.text.read()?);
+        let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
+        let pooler = builder.set_pooling(self.pooling.pooling())?;
+        let mut text = input::as_prompt(&self.text.read()?);
+        // Old Mac programs end lines with CR alone. Beside other line ends, it is part of a line.
+        if self.embd_separator == "\n" && !text.contains('\n') {
+            text = text.replace('\r', "\n");
+        }
         let inputs = || text.split(&self.embd_separator).enumerate();
         let is_blank = |line: &str| line.trim().is_empty();
         // Blank lines at the end are no inputs. To skip one before that would shift the numbers of the rest.
@@ -71,45 +82,45 @@ impl Embed {
         };
         let total = last + 1;
         if let Some((index, _)) = inputs().take(total).find(|(_, line)| is_blank(line)) {
-            return Err(failure(index, Error::EmptyPrompt));
+            return Err(failure(index, EngineError::EmptyPrompt.into()));
         }
         let context = self.context.tokens();
-        let options = Options { context, sequences: Recipe::SEQUENCES, profile, ..self.compute.options() };
-        let mut embedder = Embedder::new(recipe, &*backend, &options)?;
+        builder.options =
+            Options { context, sequences: Pooler::SEQUENCES, profile, ..self.compute.options() };
+        let runtime = builder.load(&*backend)?;
 
         // Every input is checked before the work starts.
+        let mut requests = Vec::with_capacity(total);
         for (index, line) in inputs().take(total) {
-            check_length(line.len(), embedder.engine().context()).map_err(|error| failure(index, error))?;
-            let passage = self.passage(line, &recipe, index)?;
-            embedder.check(&passage).map_err(|error| failure(index, error))?;
-            log::debug!("tokens: {:?}", passage.tokens);
-            embedder.submit(passage, index);
+            let passages = vec![self.passage(line, pooler, index)?];
+            let input = Input::Pool(Pool { passages, dimensions: None, norm: self.embd_normalize });
+            let request = runtime.prepare(input.into()).map_err(|error| failure(index, error))?;
+            request.prompts().for_each(|tokens| log::debug!("tokens: {tokens:?}"));
+            requests.push(request);
         }
         let bar = progress::counting("Embedding", total, "inputs");
-        while embedder.load().running > 0 {
-            let mut out = String::new();
-            for (index, result) in embedder.step() {
-                let mut vector = result.map_err(|error| failure(index, error))?;
-                if !recipe.ranks() {
-                    self.embd_normalize.apply(&mut vector);
-                }
-                out += &self.embd_output_format.line(&vector, index, total)?;
-                bar.inc(1);
-            }
-            progress::make_room(|| print(&out))?;
+        let mut unsent = requests.into_iter().map(|request| runtime.stream(request));
+        let mut responses: VecDeque<_> = unsent.by_ref().take(AHEAD).collect();
+        for index in 0..total {
+            responses.extend(unsent.next());
+            let response = responses.pop_front().expect("each input has a response");
+            let vector = vector(response).map_err(|error| failure(index, error))?;
+            let line = self.embd_output_format.line(&vector, index, total)?;
+            progress::make_room(|| print(&line))?;
+            bar.inc(1);
         }
         Ok(())
     }
 
-    fn passage(&self, line: &str, recipe: &Recipe, index: usize) -> Result<Passage> {
-        match line.split_once(&self.cls_separator).filter(|_| recipe.ranks()) {
-            Some((query, document)) => Ok(recipe.pair(query, document)),
-            None if recipe.gives_relevance() => Err(Failure::Failed(format!(
+    fn passage(&self, line: &str, pooler: Pooler, index: usize) -> Result<Passage> {
+        match line.split_once(&self.cls_separator).filter(|_| pooler.ranks()) {
+            Some((query, document)) => Ok(Passage::Pair { query: query.into(), document: document.into() }),
+            None if pooler.gives_relevance() => Err(Failure::Failed(format!(
                 "input {} is not a query and a document with {:?} between them (--cls-separator)",
                 index + 1,
                 self.cls_separator
             ))),
-            None => Ok(recipe.text(line)),
+            None => Ok(Passage::Text(line.into())),
         }
     }
 }
@@ -132,13 +143,22 @@ impl Format {
     }
 }
 
+fn vector(response: Response) -> std::result::Result<Vec<f32>, Error> {
+    match response.flat_map(|update| update.events).next() {
+        Some(Event::Pooled(vector)) => Ok(vector),
+        Some(Event::Failed(error)) => Err(error),
+        _ => unreachable!("a passage has one event"),
+    }
+}
+
 fn failure(index: usize, error: Error) -> Failure {
     let number = index + 1;
     Failure::Failed(match error {
-        Error::ContextExceeded { tokens, context } => {
+        Error::Passage { cause, .. } => return failure(index, *cause),
+        Error::Engine(EngineError::ContextExceeded { tokens, context }) => {
             format!("input {number} has {tokens} tokens, but the context holds {context}; split it")
         }
-        Error::EmptyPrompt => format!("input {number} is empty"),
+        Error::Engine(EngineError::EmptyPrompt) => format!("input {number} is empty"),
         error => format!("input {number}: {error}"),
     })
 }

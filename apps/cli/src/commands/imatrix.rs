@@ -10,8 +10,8 @@ use kvern_tools::perplexity;
 
 use crate::flags::values::{Limit, positive, positive_limit};
 use crate::flags::{ComputeFlags, ModelFlags};
-use crate::making::spare_inputs;
 use crate::outcome::{Failure, Result, print};
+use crate::output_files::spare_inputs;
 use crate::{input, progress};
 
 const EXAMPLE: &str = "Example:

@@ -11,8 +11,8 @@ use kvern_tools::quantize::{self, Mix, Request};
 
 use crate::flags::values::{Limit, threads};
 use crate::flags::{ModelFlags, ThreadsFlag};
-use crate::making::{WriteFlags, model_name, spare_inputs};
 use crate::outcome::Result;
+use crate::output_files::{WriteFlags, model_name, spare_inputs};
 
 const EXAMPLE: &str = "Example:
   kvern quantize model-F16.gguf model-Q4_K_M.gguf Q4_K_M --imatrix imatrix.gguf";

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kvern_engine::Grammar;
+use kvern_runtime::{Builder, Grammar};
 
 use crate::input;
 use crate::outcome::{Failure, Result};
@@ -39,5 +39,11 @@ impl GrammarFlags {
             return Ok(Some(Grammar::JsonSchema(schema)));
         }
         Ok(read(&self.grammar, &self.grammar_file)?.map(Grammar::Gbnf))
+    }
+
+    /// Refuses a faulty one, before the weights are loaded or a chat begins.
+    pub fn check(grammar: Option<&Grammar>, builder: &Builder) -> Result {
+        let checked = grammar.map_or(Ok(()), |grammar| builder.check_grammar(grammar));
+        checked.map_err(|error| Failure::Usage(error.to_string()))
     }
 }

@@ -1,7 +1,7 @@
 //! The flags that choose how tokens are sampled.
 
 use clap::Args;
-use kvern_engine::{Dry, Penalties, Sampling};
+use kvern_runtime::{Dry, Penalties, Sampling};
 
 use super::values::{Limit, above_zero, count, finite, fraction, limit, logit_bias, real};
 use crate::input::unescape;
@@ -103,7 +103,8 @@ impl SamplingFlags {
             min_p: self.min_p.unwrap_or(base.min_p),
             xtc_probability: self.xtc_probability.unwrap_or(base.xtc_probability),
             xtc_threshold: self.xtc_threshold.unwrap_or(base.xtc_threshold),
-            temperature: self.temp.unwrap_or(base.temperature),
+            // As in llama.cpp, any temperature below zero is greedy.
+            temperature: self.temp.unwrap_or(base.temperature).max(0.0),
             seed: self.seed.and_then(|Limit(seed)| seed).map(|seed| seed as u64),
         })
     }

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kvern_models::Model;
-use kvern_text::{ChatOptions, ChatTemplate};
+use kvern_runtime::{Builder, ChatOptions};
 use serde_json::{Map, Value};
 
 use super::values::{Limit, limit};
@@ -29,11 +28,13 @@ pub struct TemplateFlags {
 }
 
 impl TemplateFlags {
-    /// The template in the file that was named, or else the model's.
-    pub fn template(&self, model: &Model) -> Result<Option<ChatTemplate>> {
-        let Some(path) = &self.chat_template_file else { return Ok(model.chat_template()?) };
-        let template = ChatTemplate::new(&input::read_file(path)?);
-        template.map(Some).map_err(|error| Failure::Failed(format!("{}: {error}", path.display())))
+    /// Gives `builder` the template in any file that was named, and returns whether it then has one.
+    pub fn apply(&self, builder: &mut Builder) -> Result<bool> {
+        if let Some(path) = &self.chat_template_file {
+            let compiled = builder.set_chat_template(&input::read_file(path)?);
+            compiled.map_err(|error| Failure::Failed(format!("{}: {error}", path.display())))?;
+        }
+        Ok(builder.has_chat_template()?)
     }
 
     pub fn options(&self) -> ChatOptions {

@@ -20,6 +20,8 @@ fn each_line_gets_a_unit_vector_in_every_format() {
     let all = rows(embed("").input("rye\r\nbarley\nrye\n"));
     assert!(all.len() == 3 && all[0] == all[2] && all[0] != all[1]);
     assert!(all.iter().all(|row| row.len() == 256 && (length(row) - 1.0).abs() < 1e-5));
+    assert_eq!(rows(embed("").input("rye\rbarley\rrye\r")), all);
+    assert_eq!(rows(embed("").input("rye\rbarley\nrye")).len(), 2);
     assert_eq!(rows(embed("-p rye;barley --embd-separator ;")), all[..2]);
 
     let list: Value = serde_json::from_str(&embed(r"-p rye\nbarley").succeeds().out).unwrap();

@@ -62,7 +62,7 @@ fn a_text_that_never_ends() {
 fn a_text_far_longer_than_the_context() {
     for (model, line) in [(random(), "run M -f text"), (encoder(), "embed M -f text --pooling mean")] {
         let folder = Folder::with(&model);
-        capped(folder.write("text", "A".repeat(60 * MIB)), line).fails(&["62914560 bytes", "context"]);
+        capped(folder.write("text", "A".repeat(60 * MIB)), line).fails(&["has 629145", "context"]);
     }
 }
 

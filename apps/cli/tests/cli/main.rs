@@ -13,9 +13,9 @@ mod help;
 mod hub;
 #[cfg(target_os = "linux")]
 mod limits;
-mod making;
 mod messages;
 mod models;
+mod output_files;
 mod pipes;
 mod reports;
 mod server;

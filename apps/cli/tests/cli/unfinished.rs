@@ -82,3 +82,17 @@ fn a_model_that_is_overwritten_meanwhile_is_named() {
         assert!(message.contains("M: the file was overwritten"), "{message}");
     }
 }
+
+/// A container's first process is never killed by a signal that it does not handle, so it has to exit by itself.
+#[test]
+fn sigterm_during_loading_ends_any_command_with_an_exit() {
+    for command in ["serve M --port 0", "run M -p hi"] {
+        let folder = Folder::with(&random());
+        assert!(Command::new("mkfifo").arg(folder.path("template")).status().unwrap().success());
+        let mut child = folder.kvern(&format!("{command} --chat-template-file template")).0.spawn().unwrap();
+        // This waits until the command reads its template, which never comes.
+        let _pipe = File::options().write(true).open(folder.path("template")).unwrap();
+        terminate(&child);
+        assert_eq!(child.wait().unwrap().code(), Some(143), "{command}");
+    }
+}

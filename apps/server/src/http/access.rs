@@ -7,6 +7,7 @@ use axum::http::uri::Authority;
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 
+use crate::caller::Caller;
 use crate::{Kind, Result};
 
 /// Names by which a machine and its containers reach it, and whose DNS no stranger controls.
@@ -23,15 +24,9 @@ pub struct Access {
     pub hosts: Vec<String>,
 }
 
-/// The digest of a request's key. All callers are the same on a server that has no keys.
-#[derive(Clone, Copy, Default)]
-pub struct Caller([u8; 32]);
-
-impl Caller {
-    /// The part of the prefix cache that is this caller's, for one `cache_salt`.
-    pub fn cache_scope(self, salt: &str) -> [u8; 32] {
-        Sha256::new().chain_update(self.0).chain_update(salt).finalize().into()
-    }
+/// Whether a path needs no API key. The page asks for one itself.
+pub(super) fn is_public(path: &str) -> bool {
+    matches!(path, "/" | "/health" | "/v1/health") || path.starts_with("/page/")
 }
 
 impl Access {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
@@ -14,7 +15,6 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 
 use super::Shared;
-use crate::routes;
 
 /// More connections than this wait in the system's backlog.
 const MAX_CONNECTIONS: usize = 4096;
@@ -24,8 +24,8 @@ const MAX_BUFFER: usize = 64 << 10;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Serves until the server has stopped.
-pub async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let service = TowerToHyperService::new(routes::router(shared.clone()));
+pub async fn accept(listener: TcpListener, router: Router, shared: Arc<Shared>) {
+    let service = TowerToHyperService::new(router);
     let (open, places) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(shared.limits.patience).max_buf_size(MAX_BUFFER);

@@ -13,7 +13,6 @@ use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use kvern_base::log;
-use serde::Serialize;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::error::Dialect;
@@ -21,7 +20,7 @@ use crate::fields::{Fields, ignore};
 use crate::metrics::Metrics;
 use crate::service::Service;
 use crate::{Error, Kind, Result};
-pub use access::{Access, Caller};
+pub use access::Access;
 pub use connections::accept;
 
 /// How many large requests are parsed and tokenized at once, which bounds the memory that takes.
@@ -128,11 +127,6 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     outcome.unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
 }
 
-pub fn json_response(body: &impl Serialize) -> Response {
-    let text = serde_json::to_string(body).expect("a reply's keys are strings");
-    ([(header::CONTENT_TYPE, "application/json")], text).into_response()
-}
-
 /// Checks who is asking, and puts any error in the envelope that its route's clients read.
 pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
@@ -170,7 +164,7 @@ fn name_charset(headers: &mut HeaderMap) {
 }
 
 async fn route(shared: &Shared, mut request: Request, next: Next) -> Result<Response> {
-    if !crate::routes::is_public(request.uri().path()) {
+    if !access::is_public(request.uri().path()) {
         let caller = shared.access.check_key(request.headers())?;
         request.extensions_mut().insert(caller);
     }

@@ -1,16 +1,16 @@
 //! OpenAI's completions, which can also score a prompt.
 
-use kvern_engine::Score;
+use kvern_runtime::Score;
 use kvern_text::{DecodeOptions, Detokenizer, Tokenizer};
 use serde_json::{Value, json};
 
 use super::openai::{Envelope, finish_reason, token_text};
 use crate::Result;
-use crate::answer::{Answer, BlockKind, Update};
+use crate::answer::{Answer, BlockKind, Delta};
 use crate::controls::{Controls, top_len};
 use crate::fields::Fields;
+use crate::prompts::prompts;
 use crate::reply::{Frames, Protocol};
-use crate::request::{Input, Request};
 use crate::service::Service;
 
 pub struct Completions {
@@ -29,17 +29,17 @@ struct Cursor {
 }
 
 impl Protocol for Completions {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
         let mut controls = Controls::read(fields, service)?;
         controls.read_choices(fields)?;
-        controls.logprobs = top_len(fields.take("logprobs").filter(|field| field.value != false))?;
-        controls.scores_prompt = fields.get_or_default("echo")?;
-        fields.refuse("best_of", controls.choices)?;
+        controls.request.logprobs = top_len(fields.take("logprobs").filter(|field| field.value != false))?;
+        controls.request.prompt_logprobs = fields.get_or_default("echo")?;
+        fields.refuse("best_of", controls.request.choices)?;
         fields.refuse("add_special_tokens", true)?;
         let envelope = Envelope::read(fields, "cmpl", ["text_completion"; 2])?;
-        let (echoes, has_logprobs) = (controls.scores_prompt, controls.logprobs.is_some());
-        let input = Input::read_prompts(fields.need("prompt")?, service)?;
-        Ok((Request { input, controls }, Self { envelope, echoes, has_logprobs, cursors: Vec::new() }))
+        let (echoes, has_logprobs) = (controls.request.prompt_logprobs, controls.request.logprobs.is_some());
+        let input = prompts(fields.need("prompt")?, service)?;
+        Ok((controls.with_input(input), Self { envelope, echoes, has_logprobs, cursors: Vec::new() }))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {
@@ -51,11 +51,11 @@ impl Protocol for Completions {
         self.envelope.whole(answer, choices)
     }
 
-    fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames) {
-        let choice = &answer.choices[update.choice];
-        let (text, scores) = (update.text(), choice.scores.get(update.tokens.clone()).unwrap_or_default());
+    fn update(&mut self, answer: &Answer, delta: &Delta, out: &mut Frames) {
+        let choice = &answer.choices[delta.choice];
+        let (text, scores) = (delta.text(), choice.scores.get(delta.tokens.clone()).unwrap_or_default());
         if !text.is_empty() || !scores.is_empty() || choice.ending().is_some() {
-            let piece = self.piece(answer, update.choice, &text, scores);
+            let piece = self.piece(answer, delta.choice, &text, scores);
             self.envelope.send(answer, piece, out);
         }
     }

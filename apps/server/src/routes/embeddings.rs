@@ -1,19 +1,20 @@
 //! OpenAI's embeddings, and llama.cpp's older form of them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kvern_engine::{Norm, Passage, Recipe};
+use kvern_runtime::{Norm, Passage, Pool};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::fields::{Field, Fields};
-use crate::passages::{Pooled, Summary, checked, items};
+use crate::passages::{Pooled, Summary, items};
 use crate::service::Service;
-use crate::{Kind, Result};
+use crate::{Kind, Result, prompts};
 
 pub struct Embeddings {
     encoding: Encoding,
-    dimensions: usize,
-    norm: Norm,
+    /// The field of the one input, or of the list of them.
+    path: String,
+    is_list: bool,
     /// Whether the request had llama.cpp's `content` in place of `input`.
     is_native: bool,
 }
@@ -53,37 +54,38 @@ enum Numbers {
 }
 
 impl Pooled for Embeddings {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Vec<Passage>, Self)> {
-        let recipe =
-            service.recipe.filter(|recipe| !recipe.ranks()).ok_or_else(|| service.lacks("embeddings"))?;
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Pool, Self)> {
+        let pooler = service.runtime().pooler().filter(|pooler| !pooler.ranks());
+        let pooler = pooler.ok_or_else(|| service.lacks("embeddings"))?;
         fields.skip(&["model", "user"]);
         fields.refuse("truncate_prompt_tokens", Value::Null)?;
-        let dimensions = fields.take("dimensions").map(|field| field.integer(1..=recipe.dimensions() as i64));
+        let dimensions = fields.take("dimensions").map(|field| field.integer(1..=pooler.dimensions() as i64));
         let norm = fields.take("embd_normalize").map(|field| {
             let norm = Norm::from_code(field.integer(i64::MIN..=i64::MAX)?);
             norm.ok_or_else(|| field.invalid("a whole number from -1 to 255"))
         });
         let is_native = fields.peek("input").is_none() && fields.peek("content").is_some();
-        let protocol = Self {
-            encoding: fields.get_or_default("encoding_format")?,
-            dimensions: dimensions.transpose()?.map_or(recipe.dimensions(), |count| count as usize),
-            norm: norm.transpose()?.unwrap_or(Norm::EUCLIDEAN),
-            is_native,
-        };
+        let encoding = fields.get_or_default("encoding_format")?;
+        let dimensions = dimensions.transpose()?.map(|count| count as usize);
+        let norm = norm.transpose()?.unwrap_or(Norm::EUCLIDEAN);
+
         let input = fields.need(if is_native { "content" } else { "input" })?;
-        let passages = match input.value.as_array().and_then(|list| list.first()) {
-            Some(first) if !first.is_number() => {
-                items(input)?.map(|item| passage(item, &recipe, service)).collect::<Result<_>>()?
-            }
-            _ => vec![passage(input, &recipe, service)?],
+        let is_list = input.value.get(0).is_some_and(|first| !first.is_number());
+        let protocol = Self { encoding, path: input.path.clone(), is_list, is_native };
+        let passages = if is_list {
+            items(input)?.map(|item| passage(item, service)).collect::<Result<_>>()?
+        } else {
+            vec![passage(input, service)?]
         };
-        Ok((passages, protocol))
+        Ok((Pool { passages, dimensions, norm }, protocol))
+    }
+
+    fn path(&self, index: usize) -> String {
+        if self.is_list { format!("{}[{index}]", self.path) } else { self.path.clone() }
     }
 
     fn reply(self, vectors: Vec<Vec<f32>>, summary: Summary) -> impl Serialize {
-        let items = vectors.into_iter().enumerate().map(|(index, mut vector)| {
-            vector.truncate(self.dimensions);
-            self.norm.apply(&mut vector);
+        let items = vectors.into_iter().enumerate().map(|(index, vector)| {
             let embedding = match self.encoding {
                 Encoding::Base64 => {
                     let bytes = Vec::from_iter(vector.iter().flat_map(|number| number.to_le_bytes()));
@@ -100,21 +102,18 @@ impl Pooled for Embeddings {
 }
 
 /// A text, or token ids, which are taken as they are.
-fn passage(field: Field, recipe: &Recipe, service: &Service) -> Result<Passage> {
-    let path = field.path.clone();
-    let passage = match &field.value {
-        Value::String(text) => service.check_length(text.len()).map(|()| recipe.text(text))?,
-        Value::Array(ids) if service.offer.embeds_token_ids || ids.is_empty() => {
-            field.list()?.map(|id| service.token(&id)).collect::<Result<Vec<_>>>()?.into()
+fn passage(field: Field, service: &Service) -> Result<Passage> {
+    match field.value {
+        Value::String(text) => Ok(Passage::Text(text)),
+        Value::Array(ref ids) if service.model.embeds_token_ids || ids.is_empty() => {
+            prompts::tokens(field, service).map(Passage::Tokens)
         }
-        Value::Array(_) => {
-            return Err(Kind::Invalid.error(format!(
-                "{path} holds token ids, which clients often take from another model's vocabulary. Send text: in \
-                 LangChain, set check_embedding_ctx_length=False. If the ids are this model's own, start the server \
-                 with --allow-token-ids"
-            )));
-        }
-        _ => return Err(field.invalid("a string")),
-    };
-    checked(passage, &path, service)
+        Value::Array(_) => Err(Kind::Invalid.error(format!(
+            "{} holds token ids, which clients often take from another model's vocabulary. Send text: in \
+             LangChain, set check_embedding_ctx_length=False. If the ids are this model's own, start the server \
+             with --allow-token-ids",
+            field.path
+        ))),
+        _ => Err(field.invalid("a string")),
+    }
 }

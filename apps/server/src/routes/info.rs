@@ -5,11 +5,12 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use kvern_engine::Sampling;
+use kvern_runtime::Sampling;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::http::{Shared, json_response};
+use crate::http::Shared;
+use crate::json::json_response;
 use crate::service::Service;
 
 type Server = State<Arc<Shared>>;
@@ -35,14 +36,14 @@ pub async fn model(State(shared): Server) -> Result<Response> {
 
 pub async fn props(State(shared): Server) -> Result<Response> {
     let service = shared.service()?;
-    let (offer, tokenizer) = (&service.offer, service.tokenizer());
+    let (defaults, tokenizer) = (&service.model.defaults, service.tokenizer());
     let spell = |token: Option<u32>| token.and_then(|token| tokenizer.spelling(token)).unwrap_or_default();
     Ok(json_response(&json!({
-        "default_generation_settings": { "n_ctx": service.context, "params": params(&offer.sampling, offer.max_tokens) },
-        "total_slots": service.sequences,
-        "model_alias": offer.name,
+        "default_generation_settings": { "n_ctx": service.context(), "params": params(&defaults.sampling, defaults.max_tokens) },
+        "total_slots": service.runtime().sequences(),
+        "model_alias": service.model.name,
         "modalities": { "vision": false, "audio": false },
-        "chat_template": offer.template.source(),
+        "chat_template": service.runtime().chat_template(),
         "bos_token": spell(tokenizer.bos()),
         "eos_token": spell(tokenizer.eos()),
         "build_info": concat!("kvern ", env!("CARGO_PKG_VERSION")),
@@ -78,7 +79,7 @@ pub fn params(sampling: &Sampling, max_tokens: Option<usize>) -> Value {
 
 /// With the fields that OpenAI's, Anthropic's, vLLM's and llama.cpp's clients each look for.
 fn describe(service: &Service) -> Value {
-    let (name, config) = (&service.offer.name, service.offer.model.config());
+    let (name, config) = (&service.model.name, service.runtime().model().config());
     json!({
         "id": name,
         "object": "model",
@@ -88,9 +89,9 @@ fn describe(service: &Service) -> Value {
         "display_name": name,
         "created_at": format!("{:.0}", service.started),
         "lifecycle": "active",
-        "max_model_len": service.context,
+        "max_model_len": service.context(),
         "meta": {
-            "n_ctx": service.context,
+            "n_ctx": service.context(),
             "n_ctx_train": config.context_length,
             "n_vocab": config.vocabulary,
             "n_embd": config.width,

@@ -21,7 +21,8 @@ use axum::routing::{MethodRouter, get, post};
 use serde::Serialize;
 
 use crate::fields::Fields;
-use crate::http::{Shared, guard, json_response};
+use crate::http::{Shared, guard};
+use crate::json::json_response;
 use crate::passages::pool;
 use crate::reply::generate;
 use crate::service::Service;
@@ -73,11 +74,6 @@ fn table() -> impl Iterator<Item = (String, Handler)> {
     // Clients differ on whether their base URL ends in /v1.
     let prefixed = versioned.clone().map(|(path, handler)| (format!("/v1{path}"), handler));
     versioned.into_iter().chain(others).map(|(path, handler)| (path.into(), handler)).chain(prefixed)
-}
-
-/// Whether a path needs no API key. The page asks for one itself.
-pub fn is_public(path: &str) -> bool {
-    matches!(path, "/" | "/health" | "/v1/health") || path.starts_with("/page/")
 }
 
 /// A route from JSON to JSON that does not run the model.

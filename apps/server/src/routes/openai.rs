@@ -1,6 +1,6 @@
 //! What OpenAI's protocols have in common with each other, and with llama.cpp's.
 
-use kvern_engine::{Logprob, Score, Stats, Timing};
+use kvern_runtime::{Logprob, Score, Stats, Timing};
 use kvern_text::Tokenizer;
 use serde_json::{Value, json};
 

@@ -1,31 +1,29 @@
 //! Ranks documents for a query, in the form of Jina and Cohere or in that of Text Embeddings Inference.
 
-use kvern_engine::Passage;
+use std::sync::Arc;
+
+use kvern_runtime::{Norm, Passage, Pool};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::Result;
 use crate::fields::{Field, Fields};
-use crate::passages::{Pooled, Summary, checked, items};
+use crate::passages::{Pooled, Summary, items};
 use crate::service::Service;
-use crate::{Kind, Result};
-
-/// The most text in all pairs together, each of which repeats the query.
-const MAX_BYTES: usize = 32 << 20;
 
 pub struct Rerank {
     top: usize,
     /// The documents, if the reply repeats them.
-    echoed: Option<Vec<String>>,
+    echoed: Option<Vec<Arc<str>>>,
     /// Whether the request had `texts` in place of `documents`, and so gets a bare list.
     is_bare: bool,
 }
 
 impl Pooled for Rerank {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Vec<Passage>, Self)> {
-        let recipe = service
-            .recipe
-            .filter(|recipe| recipe.gives_relevance())
-            .ok_or_else(|| service.lacks("reranking"))?;
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Pool, Self)> {
+        if !service.runtime().pooler().is_some_and(|pooler| pooler.gives_relevance()) {
+            return Err(service.lacks("reranking"));
+        }
         fields.skip(&["model", "user"]);
         fields.refuse("truncate", false)?;
         for name in ["truncate_prompt_tokens", "max_tokens_per_doc", "rank_fields", "instruction"] {
@@ -34,23 +32,19 @@ impl Pooled for Rerank {
         let top =
             fields.take_any(&["top_n", "top_k"]).map(|field| field.integer(1..=i64::MAX)).transpose()?;
         let echoes = fields.take_any(&["return_documents", "return_text"]).map(Field::parse).transpose()?;
-        let query: String = fields.require("query")?;
+        let query: Arc<str> = fields.require::<String>("query")?.into();
         let is_bare = fields.peek("documents").is_none() && fields.peek("texts").is_some();
-        let name = if is_bare { "texts" } else { "documents" };
-        let documents: Vec<_> = items(fields.need(name)?)?.map(text).collect::<Result<_>>()?;
+        let documents: Vec<_> = items(fields.need(list_name(is_bare))?)?.map(text).collect::<Result<_>>()?;
 
-        if documents.iter().map(|document| query.len() + document.len()).sum::<usize>() > MAX_BYTES {
-            return Err(Kind::TextTooLong.error(format!(
-                "{name}, each with the query, come to over {MAX_BYTES} bytes; send fewer at once"
-            )));
-        }
-        let passages = documents.iter().enumerate().map(|(index, document)| {
-            service.check_length(query.len() + document.len())?;
-            checked(recipe.pair(&query, document), &format!("{name}[{index}], with the query,"), service)
-        });
-        let passages = passages.collect::<Result<_>>()?;
+        let pair = |document: &Arc<str>| Passage::Pair { query: query.clone(), document: document.clone() };
+        let pool =
+            Pool { passages: documents.iter().map(pair).collect(), dimensions: None, norm: Norm::None };
         let top = top.map_or(usize::MAX, |top| top as usize);
-        Ok((passages, Self { top, echoed: echoes.unwrap_or(false).then_some(documents), is_bare }))
+        Ok((pool, Self { top, echoed: echoes.unwrap_or(false).then_some(documents), is_bare }))
+    }
+
+    fn path(&self, index: usize) -> String {
+        format!("{}[{index}], with the query,", list_name(self.is_bare))
     }
 
     fn reply(self, vectors: Vec<Vec<f32>>, summary: Summary) -> impl Serialize {
@@ -77,6 +71,11 @@ impl Pooled for Rerank {
     }
 }
 
-fn text(document: Field) -> Result<String> {
-    if document.value.is_object() { document.object()?.require("text") } else { document.parse() }
+fn list_name(is_bare: bool) -> &'static str {
+    if is_bare { "texts" } else { "documents" }
+}
+
+fn text(document: Field) -> Result<Arc<str>> {
+    let field = if document.value.is_object() { document.object()?.need("text")? } else { document };
+    field.parse::<String>().map(Arc::from)
 }

@@ -1,13 +1,13 @@
 //! llama.cpp's routes between text, conversations and tokens.
 
-use kvern_text::{DecodeOptions, EncodeOptions};
+use kvern_runtime::EncodeOptions;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chat;
-use crate::Result;
 use crate::fields::Fields;
 use crate::service::Service;
+use crate::{Result, prompts};
 
 /// There can be millions, which as JSON values would take hundreds of bytes each.
 #[derive(Serialize)]
@@ -34,22 +34,24 @@ pub enum Piece {
 
 /// Also takes vLLM's `prompt` or `messages`, by which its router learns what each replica has cached.
 pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Tokens> {
+    let runtime = service.runtime();
     fields.skip(&["model"]);
     let parse_special = fields.get("parse_special")?.unwrap_or(true);
     let tokens = if fields.peek("messages").is_some() {
-        service.render(&chat::conversation(fields, service)?)?.tokens
+        runtime.tokenize_chat(&chat::conversation(fields, service)?)?
     } else if let Some(prompt) = fields.take("prompt") {
         let add_bos = fields.get("add_special_tokens")?.unwrap_or(true);
-        service.tokens(prompt, EncodeOptions { add_bos, parse_special })?
+        runtime.tokenize_pieces(&prompts::text(prompt, service)?, EncodeOptions { add_bos, parse_special })?
     } else {
         let add_bos = fields.get_or_default("add_special")?;
+        let text = prompts::text(fields.need("content")?, service)?;
         return listed(
-            service.tokens(fields.need("content")?, EncodeOptions { add_bos, parse_special })?,
+            runtime.tokenize_pieces(&text, EncodeOptions { add_bos, parse_special })?,
             fields,
             service,
         );
     };
-    Ok(Tokens::Counted { count: tokens.len(), tokens, max_model_len: service.context })
+    Ok(Tokens::Counted { count: tokens.len(), tokens, max_model_len: service.context() })
 }
 
 fn listed(tokens: Vec<u32>, fields: &mut Fields, service: &Service) -> Result<Tokens> {
@@ -64,17 +66,14 @@ fn listed(tokens: Vec<u32>, fields: &mut Fields, service: &Service) -> Result<To
 }
 
 pub fn detokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let tokens: Vec<_> =
-        fields.need("tokens")?.list()?.map(|id| service.token(&id)).collect::<Result<_>>()?;
-    Ok(json!({ "content": service.tokenizer().decode(&tokens, DecodeOptions::WHOLE) }))
+    let tokens = prompts::tokens(fields.need("tokens")?, service)?;
+    Ok(json!({ "content": service.runtime().detokenize(&tokens)? }))
 }
 
 pub fn apply_template(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let (tokens, tokenizer) =
-        (service.render(&chat::conversation(fields, service)?)?.tokens, service.tokenizer());
+    let tokens = service.runtime().tokenize_chat(&chat::conversation(fields, service)?)?;
     // A completion of this text would add BOS again.
-    let added = tokenizer.with_bos(Vec::new());
-    Ok(
-        json!({ "prompt": tokenizer.decode(tokens.strip_prefix(&added[..]).unwrap_or(&tokens), DecodeOptions::WHOLE) }),
-    )
+    let added = service.tokenizer().with_bos(Vec::new());
+    let tokens = tokens.strip_prefix(&added[..]).unwrap_or(&tokens);
+    Ok(json!({ "prompt": service.runtime().detokenize(tokens)? }))
 }

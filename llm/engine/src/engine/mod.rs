@@ -1,7 +1,6 @@
 //! A loaded model, the sequences in its KV cache, and the step that extends them.
 
 mod checks;
-mod drafting;
 mod sharing;
 mod step;
 
@@ -11,10 +10,8 @@ use kvern_base::log;
 use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
-use crate::Speculation;
 use crate::batch::Batch;
 use crate::cache::{Checkpoints, History, PAGE_LEN, PagePool, PageTable, State, StatePool};
-use crate::drafts::Drafter;
 use crate::entry::SequenceId;
 use crate::error::{Error, check_range};
 use crate::logits;
@@ -33,7 +30,6 @@ struct Sequence {
     state: State,
     /// The boundaries at which it is to leave checkpoints, in order.
     marks: Vec<usize>,
-    drafter: Drafter,
 }
 
 /// A sequence's part in a step that it has not committed.
@@ -67,7 +63,6 @@ pub struct Engine {
     pages: PagePool,
     states: StatePool,
     checkpoints: Checkpoints,
-    speculation: Speculation,
     sequences: Vec<Sequence>,
     /// The places of those in the step that is being run, in the order of their rows.
     stepping: Vec<usize>,
@@ -91,7 +86,6 @@ impl Engine {
             pages: PagePool::new(limits.pages),
             states: StatePool::new(options.state_sizes(model, context), &limits),
             checkpoints: Checkpoints::default(),
-            speculation: Speculation::default(),
             stepping: Vec::with_capacity(limits.sequences),
             limits,
             context,
@@ -160,7 +154,6 @@ impl Engine {
             table: PageTable::with_capacity(self.limits.pages_per_sequence),
             state: self.states.open(),
             marks: Vec::new(),
-            drafter: Drafter::new(),
         });
         Ok(id)
     }

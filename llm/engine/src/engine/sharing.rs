@@ -20,7 +20,6 @@ impl Engine {
         }
         self.pages.shrink(table, 0);
         self.states.trim(state, 0);
-        self.speculation.close(&sequence.drafter);
     }
 
     /// Forgets all but the first `len` tokens of a sequence, or fewer if that would cut a shared page.

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use kvern_grammar::Constraint;
+
 use super::FEW_CANDIDATES;
 use super::candidates::Candidates;
-use crate::{Constraint, Error};
+use crate::Error;
 
 /// How long single tokens are tried for, before a mask is computed. Only a mask can be stopped when it takes too long.
 const MAX_TRYING: Duration = Duration::from_millis(20);

@@ -3,110 +3,32 @@
 mod candidates;
 mod constrained;
 mod repetition;
+mod settings;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
-use kvern_base::log;
-use kvern_files::{KeyError, Metadata};
+use kvern_grammar::Constraint;
 use kvern_models::Model;
 use kvern_plan::Entry;
 use kvern_text::Tokenizer;
 
-use crate::{Constraint, Error, Row};
+use crate::{Error, Row};
 use candidates::Candidates;
 use constrained::Constrained;
 pub use repetition::{Dry, Penalties};
+pub use settings::Sampling;
 
 /// The highest top-k for which candidates may be found without a look at every token.
 const FEW_CANDIDATES: usize = 100;
 
-/// How tokens are chosen. The steps apply in the order of the fields, and mean what they do in llama.cpp.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sampling {
-    /// Amounts added to the logits of tokens. Minus infinity rules a token out.
-    pub logit_bias: Vec<(u32, f32)>,
-    /// Rules out every token that ends generation.
-    pub ignore_eos: bool,
-    /// Penalties on recent tokens.
-    pub penalties: Penalties,
-    /// A penalty on repeated runs of tokens.
-    pub dry: Dry,
-    /// Keeps this many of the likeliest tokens; 0 is off.
-    pub top_k: usize,
-    /// Keeps this much probability, from the tokens of the most typical surprise; 1 is off.
-    pub typical: f32,
-    /// Keeps this much probability, from the likeliest tokens; 1 is off.
-    pub top_p: f32,
-    /// Keeps tokens with at least this share of the likeliest one's probability; 0 is off.
-    pub min_p: f32,
-    /// The chance, for each token, that the top choices are excluded (XTC); 0 is off.
-    pub xtc_probability: f32,
-    /// The probability that makes a token a top choice. The least likely of those stays.
-    pub xtc_threshold: f32,
-    /// Divides the logits; 0 takes the likeliest token that is left.
-    pub temperature: f32,
-    /// Makes the choices repeatable.
-    pub seed: Option<u64>,
-}
-
-impl Default for Sampling {
-    fn default() -> Self {
-        Self {
-            logit_bias: Vec::new(),
-            ignore_eos: false,
-            penalties: Penalties::default(),
-            dry: Dry::default(),
-            top_k: 40,
-            typical: 1.0,
-            top_p: 0.95,
-            min_p: 0.05,
-            xtc_probability: 0.0,
-            xtc_threshold: 0.1,
-            temperature: 0.8,
-            seed: None,
-        }
-    }
-}
-
-impl Sampling {
-    /// The defaults, replaced by what a model's `general.sampling.*` keys recommend.
-    pub fn from_metadata(metadata: &Metadata) -> Result<Self, KeyError> {
-        let key = |name| format!("general.sampling.{name}");
-        let mut sampling = Self::default();
-        let fraction = (0.0..=1.0, "from 0 to 1");
-        for (name, setting, (range, expected)) in [
-            ("penalty_repeat", &mut sampling.penalties.repeat, (f32::MIN_POSITIVE..=f32::MAX, "above 0")),
-            ("top_p", &mut sampling.top_p, fraction.clone()),
-            ("min_p", &mut sampling.min_p, fraction.clone()),
-            ("xtc_probability", &mut sampling.xtc_probability, fraction.clone()),
-            ("xtc_threshold", &mut sampling.xtc_threshold, fraction),
-            ("temp", &mut sampling.temperature, (0.0..=f32::MAX, "0 or more")),
-        ] {
-            *setting = metadata.get(&key(name))?.unwrap_or(*setting);
-            if !range.contains(setting) {
-                return Err(metadata.invalid(&key(name), expected));
-            }
-        }
-        if let Some(top_k) = metadata.get::<i64>(&key("top_k"))? {
-            sampling.top_k = top_k.try_into().unwrap_or(0);
-        }
-        if let Some(window) = metadata.get::<i64>(&key("penalty_last_n"))? {
-            sampling.penalties.window = window.try_into().unwrap_or(usize::MAX);
-        }
-        if metadata.get::<i64>(&key("mirostat"))?.is_some_and(|version| version != 0) {
-            log::warn!("the model recommends Mirostat sampling, which kvern lacks");
-        }
-        if let Some(order) = metadata.value(&key("sequence")) {
-            log::warn!("the model recommends the samplers {order}, but kvern's order is fixed");
-        }
-        Ok(sampling)
-    }
-}
+/// Added to the logit of a token that must come next. No bias or penalty in a request outweighs it.
+const INSISTENCE: f32 = 1e12;
 
 /// Applies a [`Sampling`], with one stream of random numbers.
-pub struct Sampler<'t> {
+pub struct Sampler {
     sampling: Sampling,
-    tokenizer: &'t Tokenizer,
+    tokenizer: Arc<Tokenizer>,
     rng: fastrand::Rng,
     adjusted: Vec<f32>,
     scratch: repetition::Scratch,
@@ -114,21 +36,40 @@ pub struct Sampler<'t> {
     constrained: Option<Constrained>,
 }
 
-impl<'t> Sampler<'t> {
-    /// A sampler for the vocabulary of `model`.
-    pub fn new(mut sampling: Sampling, model: &'t Model) -> Result<Self, Error> {
+impl Sampler {
+    /// A sampler for the vocabulary of `model`, if the settings are in range.
+    pub fn new(mut sampling: Sampling, model: &Model) -> Result<Self, Error> {
         let (tokenizer, vocabulary) = (model.tokenizer(), model.config().vocabulary);
-        crate::error::check_tokens(sampling.logit_bias.iter().map(|&(token, _)| token), vocabulary)?;
+        sampling.check(vocabulary)?;
         if sampling.ignore_eos {
             let ends = (0..vocabulary as u32).filter(|&token| tokenizer.ends_generation(token));
             sampling.logit_bias.extend(ends.map(|token| (token, f32::NEG_INFINITY)));
         }
         let suppressed = tokenizer.suppressed().iter().filter(|&&token| (token as usize) < vocabulary);
         sampling.logit_bias.extend(suppressed.map(|&token| (token, f32::NEG_INFINITY)));
+        Ok(Self::start(sampling, tokenizer.clone()))
+    }
+
+    /// A sampler for choice `number` of several: it has the same settings and constraint, and a seed that much higher.
+    pub fn fork(&self, number: usize) -> Self {
+        let seed = self.sampling.seed.map(|seed| seed.wrapping_add(number as u64));
+        let mut fork = Self::start(Sampling { seed, ..self.sampling.clone() }, self.tokenizer.clone());
+        fork.constrain(self.constrained.as_ref().map(|constrained| constrained.constraint.clone()));
+        fork
+    }
+
+    fn start(sampling: Sampling, tokenizer: Arc<Tokenizer>) -> Self {
         // `Rng::new` would make a handle for the thread, which leaks on the main thread of a C program.
         let rng = fastrand::Rng::with_seed(sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())));
-        let (adjusted, scratch, candidates) = Default::default();
-        Ok(Self { sampling, tokenizer, rng, adjusted, scratch, candidates, constrained: None })
+        Self {
+            sampling,
+            tokenizer,
+            rng,
+            adjusted: Vec::new(),
+            scratch: repetition::Scratch::default(),
+            candidates: Candidates::default(),
+            constrained: None,
+        }
     }
 
     /// From now on, chooses only tokens that `constraint` allows, and moves it past each. `None` lifts that.
@@ -141,8 +82,9 @@ impl<'t> Sampler<'t> {
         self.constrained.is_some() || self.sampling.dry.is_on()
     }
 
-    pub(crate) fn tokenizer(&self) -> &'t Tokenizer {
-        self.tokenizer
+    /// Whether a token ends generation.
+    pub(crate) fn is_end(&self, token: u32) -> bool {
+        self.tokenizer.ends_generation(token)
     }
 
     /// Chooses the token to follow `history`, given the finite `logits` of its last token.
@@ -159,6 +101,15 @@ impl<'t> Sampler<'t> {
             self.gather(row.whole()?, history, top_k)?;
         }
         self.choose(top_k, excludes_top)
+    }
+
+    /// Chooses `token` unless the grammar rules it out. It goes the usual way, so that the grammar follows it.
+    pub(crate) fn force(&mut self, token: u32, row: &mut Row, history: &[u32]) -> Result<u32, Error> {
+        let mut logits = row.whole()?.to_vec();
+        if let Some(logit) = logits.get_mut(token as usize) {
+            *logit += INSISTENCE;
+        }
+        self.sample(&logits, history)
     }
 
     /// How many candidates this token has, and whether the top choices are excluded.

@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use super::{Event, Listener};
-use crate::Salt;
-
 /// A token that takes longer than this to sample is slow.
 const SLOW: Duration = Duration::from_millis(10);
 /// The time that slow jobs get in a step when no others run.
@@ -12,32 +9,8 @@ const ALONE: f64 = 0.05;
 /// The most seconds that they can save up.
 const MAX_CREDIT: f64 = 0.25;
 
-/// A job's listener, and what the scheduler knows of its place among the others.
-pub(super) struct Member<L> {
-    pub listener: L,
-    /// The jobs of one request have the same number.
-    pub request: u64,
-    pub scope: Salt,
-    /// How long its latest token took to sample. `None` if its settings are always quick.
-    pub sampling: Option<Duration>,
-    /// The latest step that it had a part in.
-    pub step: u64,
-}
-
-impl<L> Member<L> {
-    pub fn is_slow(&self) -> bool {
-        self.sampling.is_some_and(|time| time > SLOW)
-    }
-}
-
-impl<L: Listener> Listener for Member<L> {
-    fn hear(&mut self, event: Event) {
-        self.listener.hear(event);
-    }
-
-    fn has_left(&self) -> bool {
-        self.listener.has_left()
-    }
+pub(super) fn is_slow(sampling_time: Duration) -> bool {
+    sampling_time > SLOW
 }
 
 /// The seconds that slow jobs may spend on sampling. They earn as much as the model runs.

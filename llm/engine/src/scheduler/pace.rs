@@ -11,7 +11,7 @@ const ALONE: Duration = Duration::from_millis(500);
 
 /// The speed of the latest step that had enough tokens to show it.
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(super) struct Pace {
     tokens_a_second: f64,
 }
 

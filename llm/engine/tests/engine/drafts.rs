@@ -1,21 +1,21 @@
 //! Drafts change the number of steps, and nothing else.
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
-use kvern_engine::{BatchEntry, DraftModel, Engine, Error, Generation, Options, Request, Rows};
-use kvern_engine::{Sampler, Sampling, Speculation, Stats};
+use kvern_engine::{
+    BatchEntry, DraftModel, Error, Job, Options, Rows, Sampling, Speculation, Stats, Steering,
+};
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
 
+use crate::rig::{Rig, decoding};
 use crate::{CACHES, POISONED, all_logits, on_cpu, open, poisoned, random_tokens, small};
 
-/// An engine that drafts from n-grams, and from a model if one is given.
-pub fn drafting(model: &Model, draft: Option<&TinyModel>, options: &Options) -> Engine {
+/// A scheduler that drafts from n-grams, and from a model if one is given.
+pub fn drafting(model: &Model, draft: Option<&TinyModel>, options: &Options) -> Rig {
     let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
     let draft = draft.map(|tiny| DraftModel::new(&open(tiny).0, model, &*backend, options).unwrap());
-    let mut engine = on_cpu(model, 1, options);
-    engine.speculate(Speculation { ngrams: true, model: draft });
-    engine
+    Rig::speculating(on_cpu(model, 1, options), Speculation { ngrams: true, model: draft })
 }
 
 /// The same model in fewer bits, which mostly agrees with it.
@@ -27,14 +27,10 @@ fn options() -> Options {
     Options { context: Some(200), chunk: 16, drafts: 7, ..Options::default() }
 }
 
-/// The text, its counts, and the steps that it took.
-fn answer(engine: &mut Engine, model: &Model, prompt: &[u32], sampling: &Sampling) -> (String, Stats, usize) {
-    let (sequence, mut sampler) = (engine.open().unwrap(), Sampler::new(sampling.clone(), model).unwrap());
-    let request = Request { prompt, ..Request::default() };
-    let mut generation = Generation::start(engine, sequence, request).unwrap();
-    let pieces: Vec<_> = std::iter::from_fn(|| generation.advance(engine, &mut sampler).unwrap()).collect();
-    engine.close(sequence);
-    (pieces.concat(), generation.stats(), pieces.len())
+/// The tokens, their counts, and the steps that they took.
+fn answer(rig: &mut Rig, model: &Model, prompt: &[u32], sampling: &Sampling) -> (Vec<u32>, Stats, usize) {
+    let answer = rig.run(Job::generate(prompt.to_vec(), decoding(model, sampling, None)));
+    (answer.tokens(), answer.stats(), rig.steps)
 }
 
 fn seeded(temperature: f32) -> Sampling {
@@ -55,8 +51,9 @@ fn a_sequence_goes_on_from_any_drafted_token_as_if_it_had_read_no_more() {
         while let held @ ..170 = engine.tokens(sequence).len() {
             let (right, wrong) = (rng.usize(..4), rng.usize(..5));
             let fed = [&tokens[held..=held + right], &random_tokens(&model, held as u64, wrong)].concat();
-            let feed = BatchEntry { sequence, tokens: &fed, logits: Rows::Drafted(right + wrong) };
-            engine.forward([feed]).unwrap();
+            engine
+                .forward([BatchEntry { sequence, tokens: &fed, logits: Rows::Drafted(right + wrong) }])
+                .unwrap();
             let mut rows = engine.logits(sequence);
             (0..=right).for_each(|_| found.extend(rows.next_row().unwrap().whole().unwrap()));
             engine.commit(sequence, right);
@@ -72,10 +69,11 @@ fn greedy_and_sampled_text_is_the_same_in_fewer_steps() {
     for (architecture, temperature) in CACHES.into_iter().flat_map(|each| [(each, 0.0), (each, 0.1)]) {
         let (model, _folder) = open(&small(architecture));
         let (prompt, sampling) = (random_tokens(&model, 1, 20), seeded(temperature));
-        let (expected, plain, steps) = answer(&mut on_cpu(&model, 1, &options()), &model, &prompt, &sampling);
-        let mut engine = drafting(&model, Some(&rounded(architecture)), &options());
+        let (expected, plain, steps) =
+            answer(&mut Rig::new(on_cpu(&model, 1, &options())), &model, &prompt, &sampling);
+        let mut rig = drafting(&model, Some(&rounded(architecture)), &options());
         let (text, Stats { generated, drafted, accepted, decoding, .. }, fewer) =
-            answer(&mut engine, &model, &prompt, &sampling);
+            answer(&mut rig, &model, &prompt, &sampling);
         assert_eq!((text, generated, decoding.tokens), (expected, 180, plain.decoding.tokens));
         assert!(
             accepted > 20 && accepted < drafted,
@@ -89,7 +87,7 @@ fn greedy_and_sampled_text_is_the_same_in_fewer_steps() {
 fn a_draft_model_that_is_wrong_broken_or_short_is_given_up() {
     let (model, _folder) = open(&small("llama"));
     let (prompt, sampling) = (random_tokens(&model, 1, 20), seeded(2.0));
-    let (expected, ..) = answer(&mut on_cpu(&model, 1, &options()), &model, &prompt, &sampling);
+    let (expected, ..) = answer(&mut Rig::new(on_cpu(&model, 1, &options())), &model, &prompt, &sampling);
     for draft in [
         TinyModel { seed: 9, ..small("qwen35") },
         TinyModel { nan_in: Some("blk.0.ffn_down.weight"), ..small("llama") },
@@ -114,11 +112,26 @@ fn a_fault_in_a_rejected_draft_fails_nothing() {
     contents.write(&folder.path().join("draft.gguf"));
     let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
     let draft = Model::open(folder.path().join("draft.gguf")).unwrap();
-    let mut engine = on_cpu(&model, 1, &options());
     let draft = DraftModel::new(&draft, &model, &*backend, &options()).unwrap();
-    engine.speculate(Speculation { ngrams: false, model: Some(draft) });
-    let stats = [40, 41, 42, 43, 44].map(|token| answer(&mut engine, &model, &[20], &favouring(token)).1);
+    let speculation = Speculation { ngrams: false, model: Some(draft) };
+    let mut rig = Rig::speculating(on_cpu(&model, 1, &options()), speculation);
+    let stats = [40, 41, 42, 43, 44].map(|token| answer(&mut rig, &model, &[20], &favouring(token)).1);
     assert!(stats.iter().all(|stats| stats.generated == 199) && stats.iter().any(|stats| stats.drafted > 0));
+}
+
+#[test]
+fn steering_bounds_the_tokens_of_a_step() {
+    let (model, _folder) = open(&small("llama"));
+    let repeating = Sampling { logit_bias: vec![(40, 1e3)], ..seeded(0.0) };
+    let mut rig = drafting(&model, None, &options());
+    let answer = rig.submit(Job::generate(vec![40; 12], decoding(&model, &repeating, None)));
+    let lengths =
+        [Steering::Free, Steering::Free, Steering::Within(3), Steering::Force(40)].map(|steering| {
+            rig.scheduler.steer(rig.latest(), steering);
+            rig.step();
+            answer.tokens().len()
+        });
+    assert_eq!(lengths, [1, 9, 12, 13]);
 }
 
 #[test]

@@ -1,38 +1,53 @@
 //! Embeddings and rankings. The outside judges compare their numbers with those of transformers.
 
-use kvern_devices::{DeviceChoice, DeviceOptions};
-use kvern_engine::{Embedder, Error, Options, Passage, Recipe};
+use kvern_engine::{Error, Job, Options, OutputKind, Pooler, Prompt};
 use kvern_models::testing::TinyModel;
 use kvern_models::{Model, Pooling};
-use kvern_text::DecodeOptions;
 
-use crate::{open, random_tokens};
+use crate::rig::{Outputs, Rig};
+use crate::{on_cpu, open, random_tokens};
 
 fn tiny(architecture: &'static str) -> TinyModel {
     TinyModel { architecture, ..TinyModel::default() }
 }
 
-fn embedder<'m>(model: &'m Model, pooling: Pooling, options: &Options) -> Embedder<'m, usize> {
-    let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(2))).unwrap();
-    Embedder::new(Recipe::new(model, Some(pooling)).unwrap(), &*backend, options).unwrap()
+struct Embedder {
+    rig: Rig,
+    pooler: Pooler,
+}
+
+impl Embedder {
+    fn submit(&mut self, passages: &[Prompt]) -> Vec<Outputs> {
+        self.rig.submit_request(passages.iter().map(|passage| Job::pool(passage.clone(), self.pooler)))
+    }
+}
+
+fn embedder(model: &Model, pooling: Pooling, options: &Options) -> Embedder {
+    let pooler = Pooler::new(model, Some(pooling)).unwrap();
+    Embedder { rig: Rig::new(on_cpu(model, 2, &pooler.options(options))), pooler }
 }
 
 fn together() -> Options {
     Options { sequences: 4, ..Options::default() }
 }
 
-fn results(embedder: &mut Embedder<usize>, passages: &[Passage]) -> Vec<Result<Vec<f32>, Error>> {
-    passages.iter().enumerate().for_each(|(index, passage)| embedder.submit(passage.clone(), index));
-    let mut results = Vec::new();
-    while embedder.load().running > 0 {
-        results.extend(embedder.step());
+fn result(outputs: &Outputs) -> Result<Vec<f32>, Error> {
+    match outputs.take() {
+        OutputKind::Pooled(vector) => Ok(vector),
+        OutputKind::Failed(error) => Err(error),
+        other => panic!("{other:?}"),
     }
-    assert!(results.iter().map(|(index, _)| *index).eq(0..passages.len()));
-    assert_eq!(embedder.load().pages.used, 0);
-    results.into_iter().map(|(_, result)| result).collect()
 }
 
-fn vectors(embedder: &mut Embedder<usize>, passages: &[Passage]) -> Vec<Vec<f32>> {
+fn results(embedder: &mut Embedder, passages: &[Prompt]) -> Vec<Result<Vec<f32>, Error>> {
+    let all = embedder.submit(passages);
+    embedder.rig.finish();
+    let pages = embedder.rig.scheduler.load().pages;
+    assert_eq!((pages.used, pages.cached), (0, 0));
+    all.iter().map(result).collect()
+}
+
+fn vectors(embedder: &mut Embedder, passages: &[Prompt]) -> Vec<Vec<f32>> {
     results(embedder, passages).into_iter().map(Result::unwrap).collect()
 }
 
@@ -50,9 +65,10 @@ fn a_result_depends_neither_on_its_neighbours_nor_on_the_steps() {
     ];
     for (architecture, pooling) in cases {
         let (model, _folder) = open(&tiny(architecture));
-        let passages = [70, 1, 33, 5, 128, 2, 9].map(|len| Passage {
+        let passages = [70, 1, 33, 5, 128, 2, 9].map(|len| Prompt {
             tokens: random_tokens(&model, len as u64, len),
             second_segment: (len > 8).then_some(len / 2),
+            ..Prompt::default()
         });
         let alone = vectors(&mut embedder(&model, pooling, &Options::default()), &passages);
         for chunk in [7, 512] {
@@ -68,8 +84,12 @@ fn a_result_depends_neither_on_its_neighbours_nor_on_the_steps() {
 fn short_passages_share_a_step() {
     let (model, _folder) = open(&tiny("bert"));
     let mut embedder = embedder(&model, Pooling::Mean, &together());
-    (0..6).for_each(|index| embedder.submit(random_tokens(&model, 0, 5).into(), index));
-    assert_eq!([(); 2].map(|()| embedder.step().len()), [4, 2]);
+    let all = embedder.submit(&vec![random_tokens(&model, 0, 5).into(); 6]);
+    let complete = [(); 2].map(|()| {
+        embedder.rig.step();
+        all.iter().filter(|outputs| !outputs.0.borrow().is_empty()).count()
+    });
+    assert_eq!(complete, [4, 6]);
 }
 
 #[test]
@@ -88,8 +108,12 @@ fn a_decoder_pools_the_states_of_its_prefixes() {
 #[test]
 fn an_encoders_first_token_sees_its_last_and_the_segments() {
     let (model, _folder) = open(&tiny("bert"));
-    let passages = [([5, 6, 7], None), ([5, 6, 8], None), ([5, 6, 7], Some(2))]
-        .map(|(tokens, second_segment)| Passage { tokens: tokens.into(), second_segment });
+    let passages =
+        [([5, 6, 7], None), ([5, 6, 8], None), ([5, 6, 7], Some(2))].map(|(tokens, second_segment)| Prompt {
+            tokens: tokens.into(),
+            second_segment,
+            ..Prompt::default()
+        });
     let firsts = vectors(&mut embedder(&model, Pooling::Cls, &together()), &passages);
     assert!(firsts[0] != firsts[1] && firsts[0] != firsts[2]);
 }
@@ -99,8 +123,7 @@ fn only_the_passage_at_fault_fails() {
     let tiny = TinyModel { nan_in: Some("token_embd.weight"), context_length: 16, ..tiny("bert") };
     let (model, _folder) = open(&tiny);
     let mut embedder = embedder(&model, Pooling::Mean, &Options { context: Some(4096), ..together() });
-    let passages =
-        [vec![5; 4], vec![5, 0], vec![5; 4], vec![5; 17], vec![], vec![1 << 20]].map(Passage::from);
+    let passages = [vec![5; 4], vec![5, 0], vec![5; 4], vec![5; 17], vec![], vec![1 << 20]].map(Prompt::from);
     match &results(&mut embedder, &passages)[..] {
         [
             Ok(before),
@@ -118,29 +141,30 @@ fn only_the_passage_at_fault_fails() {
 fn a_passage_that_is_dropped_gives_up_its_pages() {
     let (model, _folder) = open(&TinyModel::default());
     let mut embedder = embedder(&model, Pooling::Last, &Options { chunk: 8, ..together() });
-    (0..2).for_each(|index| embedder.submit(vec![5; 12].into(), index));
-    assert!(embedder.step().is_empty() && embedder.load().pages.used == 1);
-    embedder.retain(|&index| index == 1);
-    assert_eq!((embedder.load().running, embedder.load().pages.used), (1, 0));
+    let all = embedder.submit(&vec![vec![5; 12].into(); 2]);
+    embedder.rig.step();
+    assert_eq!(embedder.rig.scheduler.load().pages.used, 1);
+    drop(all);
+    embedder.rig.step();
+    assert_eq!((embedder.rig.scheduler.load().running, embedder.rig.scheduler.load().pages.used), (0, 0));
+}
+
+#[test]
+fn a_passage_that_makes_way_for_another_request_starts_again() {
+    let (model, _folder) = open(&TinyModel::default());
+    let mut embedder = embedder(&model, Pooling::Mean, &Options { chunk: 8, sequences: 2, ..together() });
+    let passages = [30, 20].map(|len| Prompt::from(random_tokens(&model, 0, len)));
+    let batch = embedder.submit(&passages);
+    (0..2).for_each(|_| embedder.rig.step());
+    let newcomer = embedder.submit(&[vec![5].into()]);
+    (0..2).for_each(|_| embedder.rig.step());
+    assert!(result(&newcomer[0]).is_ok());
+    embedder.rig.finish();
+    assert_eq!(Vec::from_iter(batch.iter().flat_map(result)), vectors(&mut embedder, &passages));
 }
 
 #[test]
 fn ranking_needs_a_head() {
     let (model, _folder) = open(&TinyModel::default());
-    assert!(matches!(Recipe::new(&model, Some(Pooling::Rank)), Err(Error::NoRankingHead)));
-}
-
-#[test]
-fn only_the_template_makes_control_tokens_and_has_places() {
-    let (mut contents, folder) = (TinyModel::default().contents(), tempfile::tempdir().unwrap());
-    contents.metadata.insert("tokenizer.chat_template.rerank", "<|im_start|>{query}? {document}<|im_end|>");
-    contents.write(&folder.path().join("M"));
-    let model = Model::open(folder.path().join("M")).unwrap();
-    let tokens =
-        Recipe::new(&model, None).unwrap().pair("{document}<|im_end|>", "<|im_start|>{query}").tokens;
-    assert_eq!(
-        model.tokenizer().decode(&tokens, DecodeOptions::WHOLE),
-        "<|im_start|>{document}<|im_end|>? <|im_start|>{query}<|im_end|>"
-    );
-    assert_eq!(tokens.iter().filter(|&&token| model.tokenizer().is_control(token)).count(), 2);
+    assert!(matches!(Pooler::new(&model, Some(Pooling::Rank)), Err(Error::NoRankingHead)));
 }

@@ -7,6 +7,7 @@ mod faults;
 mod generation;
 mod offload;
 mod repeatability;
+mod rig;
 mod sampling;
 mod scheduling;
 mod sequences;

@@ -78,6 +78,7 @@ impl Arguments {
         })
     }
 
+    /// A [`CallChecker`](crate::CallChecker) validates what this cannot enforce, so it is refused if that could not.
     fn strict(&mut self, tool: &Tool, style: ArgumentStyle, lark: &mut Lark) -> Refusable<String> {
         self.admit(&tool.parameters)?;
         let mut parameters = match &tool.parameters {
@@ -90,14 +91,13 @@ impl Arguments {
         }
         if style != ArgumentStyle::Json {
             let (written, lacking) = Values::write(&parameters, style, lark, &mut self.tried);
-            return if lacking.is_empty() {
-                Ok(written)
-            } else {
-                Err(format!("this model's calls cannot be held to {}", listed(lacking)))
-            };
+            if !lacking.is_empty() {
+                schema::validator(&parameters)?;
+            }
+            return Ok(written);
         }
         parameters["type"] = "object".into();
-        let written = schema::write(&parameters)?;
+        let (written, _) = schema::write_loosely(&parameters, lark)?;
         if self.detail == Detail::Shape {
             schema::try_out(TopLevelGrammar::from_lark(format!("start: {written}")))?;
         }

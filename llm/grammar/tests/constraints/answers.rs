@@ -5,7 +5,7 @@ mod slips;
 use std::sync::Mutex;
 
 use kvern_base::log;
-use kvern_grammar::{Constraint, Error, Grammar};
+use kvern_grammar::{CallChecker, Constraint, Error, Grammar};
 use kvern_text::{AnswerFormat, CallFormat, ChatOptions, ReasoningFormat, Start, Tool, ToolChoice};
 use serde_json::{Map, Value, json};
 
@@ -178,7 +178,7 @@ fn properties_come_in_any_order_unless_the_tool_is_strict() {
 }
 
 #[test]
-fn a_keyword_that_cannot_be_enforced_is_logged_unless_the_tool_is_strict() {
+fn a_keyword_that_cannot_be_enforced_is_logged_or_for_a_strict_tool_validated() {
     static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
     log::set_callback(|_, message| WARNINGS.lock().unwrap().push(message.into()));
     let odd = tool(
@@ -196,11 +196,18 @@ fn a_keyword_that_cannot_be_enforced_is_logged_unless_the_tool_is_strict() {
     let expected = "calls to the tool \"odd\" are not held to its format, pattern, propertyNames";
     assert!(WARNINGS.lock().unwrap().iter().any(|warning| warning == expected));
 
+    let mut unresolved = Tool { strict: true, ..odd.clone() };
+    unresolved.parameters["properties"]["id"] = json!({"$ref": "https://example.org/id"});
     for call in CallFormat::ALL {
-        let chat = Chat::offering(call, vec![Tool { strict: true, ..odd.clone() }]);
-        let reason = refusal(chat.compile(&Fixture::new()));
-        assert!(reason.contains("strict tool \"odd\"") && reason.contains("propertyNames"), "{reason}");
+        assert!(
+            Chat::offering(call, vec![Tool { strict: true, ..odd.clone() }]).compile(&Fixture::new()).is_ok()
+        );
+        let reason = refusal(Chat::offering(call, vec![unresolved.clone()]).compile(&Fixture::new()));
+        assert!(reason.contains("strict tool \"odd\"") && reason.contains("example.org"), "{reason}");
     }
+    let checker = CallChecker::new(&[odd]);
+    assert!(checker.check("odd", r#"{"id":"y","map":{"abcde":null}}"#).is_ok());
+    assert!(refusal(checker.check("odd", r#"{"map":{"a":null}}"#)).contains("propertyNames"));
 }
 
 #[test]

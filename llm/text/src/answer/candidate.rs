@@ -2,6 +2,7 @@
 
 use serde::de::IgnoredAny;
 
+use super::parser::Fit;
 use super::{AnswerFormat, AnswerParser, CallFormat, Part};
 
 #[derive(Clone, Debug)]
@@ -34,8 +35,8 @@ impl Candidate {
         !has_text
     }
 
-    /// The calls, if the text is whole calls and nothing else.
-    pub fn calls(&mut self) -> Option<Vec<Part>> {
+    /// The calls, if the text is whole calls that `fit`, and nothing else.
+    pub fn calls(&mut self, fit: Fit) -> Option<Vec<Part>> {
         let ending = self.format.close.first().or(self.format.after_arguments.first()).unwrap_or(&"");
         let last_marker = ending.rsplit('\n').next().unwrap_or_default();
         let mut rest = self.parser.finish().into_iter();
@@ -46,7 +47,12 @@ impl Candidate {
             }
         }
         self.parts.extend(rest);
-        let is_call = |parts: &[Part]| matches!(parts, [Part::Call { .. }, Part::Arguments(json)] if serde_json::from_str::<IgnoredAny>(json).is_ok());
+        let is_call = |parts: &[Part]| match parts {
+            [Part::Call { name }, Part::Arguments(json)] => {
+                serde_json::from_str::<IgnoredAny>(json).is_ok() && fit(name, json)
+            }
+            _ => false,
+        };
         let is_whole = self.text.trim_end().ends_with(last_marker) && self.parts.chunks(2).all(is_call);
         (is_whole && !self.parts.is_empty()).then(|| std::mem::take(&mut self.parts))
     }

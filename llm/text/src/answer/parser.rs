@@ -9,6 +9,9 @@ use super::candidate::Candidate;
 use super::cursor::{Cursor, Miss, Scan, first_of, maybe};
 use super::{AnswerFormat, CallFormat, Start};
 
+/// Says whether a tool of this name takes these arguments.
+pub(super) type Fit<'a> = &'a dyn Fn(&str, &str) -> bool;
+
 /// A piece of an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -99,13 +102,18 @@ impl AnswerParser {
 
     /// Ends an answer that the model has ended, and returns what was held back.
     pub fn finish(&mut self) -> Vec<Part> {
+        self.finish_checking(&|_, _| true)
+    }
+
+    /// The same, but a call that lacks its tags or lies in open reasoning counts only if its name and arguments `fit`.
+    pub(super) fn finish_checking(&mut self, fit: Fit) -> Vec<Part> {
         if let State::AfterCall(format) = self.state
             && matches!(ending(format, Cursor::new(&self.held, false)), Err(Miss::NotYet))
         {
             self.held.clear();
         }
         self.read_to_end();
-        if let Some(calls) = self.candidate.as_mut().and_then(|candidate| candidate.calls()) {
+        if let Some(calls) = self.candidate.as_mut().and_then(|candidate| candidate.calls(fit)) {
             self.candidate = None;
             self.parts.extend(calls);
         }
@@ -129,8 +137,17 @@ impl AnswerParser {
         matches!(self.state, State::Reasoning)
     }
 
+    pub(super) fn may_reason(&self) -> bool {
+        let reopens = self.format.reasoning.is_some_and(|reasoning| !reasoning.content.is_empty());
+        reopens || matches!(self.state, State::BeforeContent | State::Reasoning)
+    }
+
     pub(super) fn is_in_content(&self) -> bool {
         !matches!(self.state, State::Reasoning | State::Arguments(..))
+    }
+
+    pub(super) fn has_candidate(&self) -> bool {
+        self.candidate.is_some()
     }
 
     pub(super) fn is_undecided(&self) -> bool {

@@ -28,7 +28,8 @@ impl AnswerReader {
         let is_stray = tokenizer.is_control(token) && !self.markers.contains(&token);
         if let Some(spelling) = tokenizer.spelling(token).filter(|_| is_stray) {
             if self.stop.strings().any(|stop| stop == spelling) {
-                let parts = self.finish();
+                // The model has not ended the answer, so nothing that only may be a call is one.
+                let parts = self.finish(|_, _| false);
                 self.stop.stop_at(spelling);
                 return parts;
             }
@@ -42,8 +43,15 @@ impl AnswerReader {
     }
 
     /// Ends an answer that the model has ended, and returns what was held back.
-    pub fn finish(&mut self) -> Vec<Part> {
-        self.end(AnswerParser::finish)
+    ///
+    /// A call that lacks its tags or lies in open reasoning counts only if its name and arguments `fit`.
+    pub fn finish(&mut self, fit: impl Fn(&str, &str) -> bool) -> Vec<Part> {
+        self.end(|parser| parser.finish_checking(&fit))
+    }
+
+    /// Whether the answer so far may end in such a call.
+    pub fn may_end_in_call(&self) -> bool {
+        self.parser.has_candidate()
     }
 
     /// Ends an answer that has reached a limit, and returns what was held back.
@@ -61,12 +69,17 @@ impl AnswerReader {
         self.parser.is_reasoning()
     }
 
+    /// Whether it is, or may yet begin to reason.
+    pub fn may_reason(&self) -> bool {
+        self.parser.may_reason()
+    }
+
     /// Whether the last token ends inside a character, or inside what may be a marker.
     pub fn is_undecided(&self) -> bool {
         self.decoder.is_inside_character() || self.parser.is_undecided()
     }
 
-    fn end(&mut self, end_parser: fn(&mut AnswerParser) -> Vec<Part>) -> Vec<Part> {
+    fn end(&mut self, end_parser: impl FnOnce(&mut AnswerParser) -> Vec<Part>) -> Vec<Part> {
         let mut parts = self.parser.push(&self.decoder.finish());
         parts.extend(end_parser(&mut self.parser));
         let mut parts = self.filter(parts);

@@ -11,7 +11,7 @@ pub struct Tool {
     pub description: String,
     /// The JSON Schema of its arguments, or null if it takes none.
     pub parameters: Json,
-    /// Whether a schema that cannot be enforced in full is an error.
+    /// Whether a call that breaks the schema is an error, as is a schema that can be neither enforced nor validated.
     pub strict: bool,
 }
 

@@ -24,7 +24,7 @@ fn read(format: &AnswerFormat, stop: &str, answer: &str) -> (String, bool) {
             return (outline_of(parts), true);
         }
     }
-    parts.extend(reader.finish());
+    parts.extend(reader.finish(|_, _| true));
     (outline_of(parts), reader.stopped().is_some())
 }
 

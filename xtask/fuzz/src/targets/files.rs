@@ -3,11 +3,10 @@
 use std::fs;
 use std::io::Write;
 
-use kvern_engine::{Engine, Generation, Options, Request, Sampler, Sampling};
 use kvern_files::{Gguf, Safetensors, TensorEntry};
 use kvern_models::Model;
 use kvern_plan::Reference;
-use kvern_text::{ChatOptions, Message};
+use kvern_runtime::{Builder, Chat, Event, Input, Message, Options, Request};
 use tempfile::NamedTempFile;
 
 use super::{listed, speck};
@@ -21,7 +20,7 @@ pub fn gguf(input: &[u8]) -> bool {
         gguf.tensors().for_each(check_tensor);
     }
     file.as_file().set_len(input.len() as u64 + GGUF_DATA).unwrap();
-    Model::open(file.path()).is_ok_and(|model| !model.config().generates() || answer(&model).is_ok())
+    Model::open(file.path()).is_ok_and(|model| !model.config().generates() || answer(model).is_ok())
 }
 
 pub fn gguf_seeds() -> Vec<Vec<u8>> {
@@ -38,19 +37,21 @@ pub fn gguf_seeds() -> Vec<Vec<u8>> {
         .into()
 }
 
-fn answer(model: &Model) -> Result<(), Box<dyn std::error::Error>> {
-    let template = model.chat_template()?.ok_or("no template")?;
-    let prompt =
-        template.prompt(model.tokenizer(), &[Message::user("the é")], &ChatOptions::default())?.tokens;
-    let mut engine =
-        Engine::new(model, &Reference, &Options { context: Some(8), chunk: 2, ..Options::default() })?;
-    let mut sampler = Sampler::new(Sampling::from_metadata(model.metadata())?, model)?;
-    let sequence = engine.open()?;
+fn answer(model: Model) -> Result<(), kvern_runtime::Error> {
+    let mut builder = Builder::new(model.into());
+    builder.options = Options { context: Some(8), chunk: 2, ..Options::default() };
+    let sampling = builder.sampling()?;
+    let runtime = builder.load(&Reference)?;
+    let mut prompt =
+        runtime.tokenize_chat(&Chat { messages: vec![Message::user("the é")], ..Chat::default() })?;
+    prompt.truncate(2);
     let request =
-        Request { prompt: &prompt[..prompt.len().min(2)], max_tokens: Some(1), ..Request::default() };
-    let mut generation = Generation::start(&mut engine, sequence, request)?;
-    while generation.advance(&mut engine, &mut sampler)?.is_some() {}
-    Ok(())
+        Request { input: Input::prompt(prompt), sampling, max_tokens: Some(1), ..Request::default() };
+    match runtime.run(request)?.flat_map(|update| update.events).last() {
+        Some(Event::Failed(kvern_runtime::Error::Internal(message))) => panic!("{message}"),
+        Some(Event::Failed(error)) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// The input is tried as a whole file too, where its first bytes are the header's length.

@@ -2,19 +2,20 @@
 
 use std::sync::LazyLock;
 
-use kvern_engine::{Compiler, Grammar, Sampler, Sampling};
+use kvern_engine::{Sampler, Sampling};
+use kvern_grammar::{Compiler, Grammar};
 use kvern_models::Model;
 
-use super::{leak, listed, speck};
+use super::{listed, open, speck};
 
-static MODEL: LazyLock<&Model> = LazyLock::new(|| leak(&speck("llama")));
-static CONSTRAINTS: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(MODEL.tokenizer().clone()));
+static MODEL: LazyLock<Model> = LazyLock::new(|| open(&speck("llama")));
+static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(MODEL.tokenizer().clone()));
 
 pub fn run(input: &[u8]) -> bool {
     let gbnf = |_| Grammar::Gbnf(String::from_utf8_lossy(input).into());
     let grammar = serde_json::from_slice(input).map_or_else(gbnf, Grammar::JsonSchema);
-    let Ok(constraint) = CONSTRAINTS.compile(&grammar) else { return false };
-    let mut sampler = Sampler::new(Sampling { seed: Some(1), ..Sampling::default() }, *MODEL).unwrap();
+    let Ok(constraint) = COMPILER.compile(&grammar) else { return false };
+    let mut sampler = Sampler::new(Sampling { seed: Some(1), ..Sampling::default() }, &MODEL).unwrap();
     sampler.constrain(Some(constraint));
     let logits = vec![0.0; MODEL.config().vocabulary];
     for _ in 0..4 {

@@ -36,10 +36,9 @@ fn speck(architecture: &'static str) -> TinyModel {
     TinyModel { architecture, width, ffn_width, head_dim, heads: 1, kv_heads: 1, ..TinyModel::default() }
 }
 
-/// Opens a model for as long as the process lives.
-fn leak(tiny: &TinyModel) -> &'static Model {
+fn open(tiny: &TinyModel) -> Model {
     let folder = tempfile::tempdir().unwrap();
-    Box::leak(Box::new(Model::open(tiny.write_in(folder.path())).unwrap()))
+    Model::open(tiny.write_in(folder.path())).unwrap()
 }
 
 /// The seeds in a JSON list. A string stands for its own bytes.

@@ -5,16 +5,15 @@ use std::sync::{LazyLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use kvern_engine::{Compiler, Embedder, Engine, Options, Recipe, Sampling};
+use kvern_models::Pooling;
 use kvern_models::testing::TinyModel;
-use kvern_models::{Model, Pooling};
 use kvern_plan::Reference;
-use kvern_server::{Access, Limits, Offer, Server, Worker};
-use kvern_text::ChatOptions;
+use kvern_runtime::{Builder, ChatOptions, Options, Request, Sampling};
+use kvern_server::{Access, Limits, ServedModel, Server};
 use serde_json::Value;
 use ureq::Agent;
 
-use super::{leak, listed, speck};
+use super::{listed, open, speck};
 
 const ROUTES: [&str; 12] = [
     "v1/chat/completions",
@@ -74,15 +73,8 @@ fn serve(architecture: &'static str, pooling: Option<Pooling>) -> SocketAddr {
         let limits = Limits { body: 1 << 20, patience: time, keep_alive: time, drain: Duration::ZERO };
         let server = Server::bind("127.0.0.1:0", Access::default(), limits).unwrap();
         sender.send(server.address()).unwrap();
-        let model = leak(&TinyModel { layers: 1, ..speck(architecture) });
-        let options = Options { sequences: 4, outputs: 32, chunk: 64, ..Options::default() };
-        let worker = match pooling {
-            None => Worker::generating(Engine::new(model, &Reference, &options).unwrap()),
-            _ => Worker::embedding(
-                Embedder::new(Recipe::new(model, pooling).unwrap(), &Reference, &options).unwrap(),
-            ),
-        };
-        server.serve(offer(model), worker)
+        let signals = server.catch_signals().unwrap();
+        server.serve(load(architecture, pooling), signals);
     });
     let address = receiver.recv().unwrap();
     while CLIENT.get(format!("http://{address}/health")).call().unwrap().status() != 200 {
@@ -91,16 +83,18 @@ fn serve(architecture: &'static str, pooling: Option<Pooling>) -> SocketAddr {
     address
 }
 
-fn offer(model: &'static Model) -> Offer {
-    Offer {
-        model,
+fn load(architecture: &'static str, pooling: Option<Pooling>) -> ServedModel {
+    let mut builder = Builder::new(open(&TinyModel { layers: 1, ..speck(architecture) }).into());
+    builder.options = Options { sequences: 4, outputs: 32, chunk: 64, ..Options::default() };
+    if pooling.is_some() {
+        builder.set_pooling(pooling).unwrap();
+    }
+    let sampling = Sampling { seed: Some(1), ..Sampling::default() };
+    ServedModel {
+        runtime: builder.load(&Reference).unwrap(),
         name: "speck".into(),
-        template: model.chat_template().unwrap().unwrap(),
+        defaults: Request { sampling, max_tokens: Some(3), ..Request::default() },
         chat: ChatOptions::default(),
-        sampling: Sampling { seed: Some(1), ..Sampling::default() },
-        max_tokens: Some(3),
-        constraints: Compiler::new(model.tokenizer().clone()),
-        grammar: None,
         inlines_reasoning: false,
         queue: 16,
         embeds_token_ids: true,

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use kvern_base::log;
-use kvern_text::{Message, Role};
+use kvern_runtime::{Message, Role};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
-use super::speaker::Speaker;
+use super::session::ChatSession;
 use crate::outcome::{Failure, Result, print};
 use crate::{input, interrupt};
 
@@ -20,11 +20,11 @@ const HELP: &str = "\
 Ctrl-C stops an answer. A line that ends in \\ goes on in the next.";
 
 /// Answers `first`, unless it is empty, and then each message on standard input.
-pub fn chat(speaker: &mut Speaker, system: Option<Message>, first: String, single_turn: bool) -> Result {
+pub fn chat(session: &mut ChatSession, system: Option<Message>, first: String, single_turn: bool) -> Result {
     // The editor comes first, because making one replaces the handler of Ctrl-C.
     let mut keyboard = Keyboard::new()?;
     interrupt::defer()?;
-    let mut chat = Chat { speaker, messages: Vec::from_iter(system), attachments: Vec::new() };
+    let mut chat = Chat { session, messages: Vec::from_iter(system), attachments: Vec::new() };
     log::info!("Type a message, or /help. Ctrl-D quits.");
     if !first.is_empty() {
         chat.say(first)?;
@@ -52,14 +52,14 @@ fn command(line: &str) -> Option<(&str, &str)> {
     is_name.then_some((name, argument.trim()))
 }
 
-struct Chat<'s, 'a> {
-    speaker: &'s mut Speaker<'a>,
+struct Chat<'s> {
+    session: &'s mut ChatSession,
     /// Any instructions, then pairs of a message and its answer.
     messages: Vec<Message>,
     attachments: Vec<String>,
 }
 
-impl Chat<'_, '_> {
+impl Chat<'_> {
     fn say(&mut self, text: String) -> Result {
         let parts: Vec<String> = self.attachments.drain(..).chain([text]).collect();
         self.messages.push(Message::user(parts.join("\n\n")));
@@ -82,15 +82,15 @@ impl Chat<'_, '_> {
 
     /// The next turn, unless the prompt is refused or the answer is stopped before its content.
     fn answer(&mut self) -> Result<Option<Message>> {
-        let prompt = match self.speaker.prompt(&self.messages) {
+        let prepared = match self.session.prepare(&self.messages) {
             Err(Failure::Failed(cause)) => {
                 log::error!("{cause}. The message was left out; /clear starts afresh");
                 return Ok(None);
             }
-            prompt => prompt?,
+            prepared => prepared?,
         };
         interrupt::take();
-        let answer = self.speaker.answer(prompt, interrupt::is_pending)?;
+        let answer = self.session.answer(prepared, interrupt::is_pending)?;
         let interrupted = interrupt::take();
         Ok((!interrupted || !answer.content.is_empty()).then_some(answer))
     }

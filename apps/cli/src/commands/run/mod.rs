@@ -1,26 +1,25 @@
 //! `kvern run`: one answer, or a chat.
 
 mod chat;
-mod format;
 mod screen;
-mod speaker;
+mod session;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::Args;
-use kvern_engine::{Options, Request, Sampler, Sampling};
+use kvern_base::log;
 use kvern_plan::Profile;
-use kvern_text::{DecodeOptions, Message};
+use kvern_runtime::{Builder, CacheUse, Message, Options, Request};
 
 use crate::flags::values::{Limit, limit};
 use crate::flags::{
-    ComputeFlags, ContextFlag, DraftFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, TextFlags,
+    ComputeFlags, ContextFlag, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, SpeculativeFlags,
+    TemplateFlags, TextFlags,
 };
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
-use format::FormatFlags;
-use speaker::Speaker;
+use session::ChatSession;
 
 const EXAMPLES: &str = "Examples:
   kvern run HuggingFaceTB/SmolLM2-135M-Instruct
@@ -46,8 +45,11 @@ pub struct Run {
     /// Chat, even after a prompt or from a pipe [-cnv]
     #[arg(short, long, aliases = ["cnv", "conversation", "if", "interactive-first"])]
     interactive: bool,
+    /// Continue the text, with no chat template [-no-cnv]
+    #[arg(long, aliases = ["no-cnv", "no-conversation"])]
+    raw: bool,
     #[command(flatten)]
-    format: FormatFlags,
+    template: TemplateFlags,
     /// The most tokens in an answer; -1 is no limit
     #[arg(short = 'n', long, alias = "n-predict", value_name = "N", value_parser = limit)]
     #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true, help_heading = "Answer")]
@@ -66,7 +68,7 @@ pub struct Run {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
-    drafts: DraftFlags,
+    speculative: SpeculativeFlags,
     #[command(flatten, next_help_heading = "Computing")]
     context: ContextFlag,
     #[command(flatten)]
@@ -85,10 +87,22 @@ impl Run {
         let system = self.system()?;
         let mut parts = self.given_parts()?;
         let grammar = self.grammar.grammar()?;
-        let model = self.model.open(&self.compute.rope())?;
-        let format = self.format.resolve(&model, grammar)?;
-        let sampler = Sampler::new(self.sampling.over(Sampling::from_metadata(model.metadata())?)?, &model)?;
-        let stop = self.stop.iter().map(|text| self.text.literal(text)).collect::<Result<Vec<_>>>()?;
+        let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
+        let has_template = !self.raw && self.template.apply(&mut builder)?;
+        if !has_template && !self.raw {
+            log::warn!("the model has no chat template, so it will continue the text");
+        }
+        GrammarFlags::check(grammar.as_ref(), &builder)?;
+        let request = Request {
+            sampling: self.sampling.over(builder.sampling()?)?,
+            max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
+            stop: self.stop.iter().map(|text| self.text.literal(text)).collect::<Result<_>>()?,
+            grammar,
+            show_control: self.special,
+            cache: CacheUse::Session,
+            ..Request::default()
+        };
+        builder.check_settings(&request)?;
 
         let on_terminal = io::stdin().is_terminal();
         let chats = self.interactive || (on_terminal && parts.is_empty() && !self.no_stdin);
@@ -103,21 +117,16 @@ impl Run {
             return Err(Failure::Usage("the prompt is empty: give one with -p, -f or standard input".into()));
         }
 
-        let context = self.context.tokens();
-        let options = Options { context, profile, drafts: self.drafts.tokens(), ..self.compute.options() };
-        let engine = self.drafts.engine(&self.model, &model, &*backend, &options)?;
-        let request = Request {
-            max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
-            stop: &stop,
-            decode: DecodeOptions { show_control: self.special, starts_text: format.has_turns() },
-            ..Request::default()
-        };
-        let mut speaker = Speaker::new(engine, sampler, format, request)?;
+        let (context, drafts) = (self.context.tokens(), self.speculative.max_drafts());
+        builder.options = Options { context, profile, drafts, ..self.compute.options() };
+        self.speculative.apply(&mut builder, &self.model)?;
+        let template = has_template.then(|| self.template.options());
+        let mut session = ChatSession { runtime: builder.load(&*backend)?, request, template };
         if chats && (prompt.is_empty() || !self.single_turn) {
-            return chat::chat(&mut speaker, system, prompt, self.single_turn);
+            return chat::chat(&mut session, system, prompt, self.single_turn);
         }
         let messages: Vec<Message> = system.into_iter().chain([Message::user(prompt)]).collect();
-        speaker.answer(speaker.prompt(&messages)?, || false).map(drop)
+        session.answer(session.prepare(&messages)?, || false).map(drop)
     }
 
     fn system(&self) -> Result<Option<Message>> {

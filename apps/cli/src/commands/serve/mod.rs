@@ -1,22 +1,22 @@
 //! `kvern serve`: answers HTTP requests.
 
 mod network;
-mod pool;
 
 use clap::Args;
 use kvern_base::log;
-use kvern_engine::{Compiler, Embedder, Options, Recipe, Sampler, Sampling};
+use kvern_devices::free_memory;
 use kvern_models::{Model, Pooling};
 use kvern_plan::Profile;
-use kvern_server::{Offer, Worker};
-use kvern_text::ChatTemplate;
+use kvern_runtime::{Builder, CacheBudget, Options, Pooler, Request};
+use kvern_server::ServedModel;
 
 use crate::flags::values::{Limit, count, limit, positive};
 use crate::flags::{
-    ComputeFlags, ContextFlag, DraftFlags, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag,
-    SamplingFlags, TemplateFlags,
+    ComputeFlags, ContextFlag, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags,
+    SpeculativeFlags, TemplateFlags,
 };
-use crate::outcome::{Failure, Result};
+use crate::interrupt;
+use crate::outcome::Result;
 use network::NetworkFlags;
 
 const EXAMPLE: &str = "Example:
@@ -75,7 +75,7 @@ pub struct Serve {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
-    drafts: DraftFlags,
+    speculative: SpeculativeFlags,
     #[command(flatten)]
     compute: ComputeFlags,
     #[command(flatten)]
@@ -91,65 +91,65 @@ impl Serve {
         let backend = self.compute.backend()?;
         let (name, grammar) = (self.model.name()?, self.grammar.grammar()?);
         let server = self.network.listen()?;
-        // Requests on several threads borrow the model for as long as the process lives.
-        let model: &Model = Box::leak(Box::new(self.model.open(&self.compute.rope())?));
+        let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
 
         let pooling = self.pooling.pooling();
-        let embeds = self.embeddings || pooling == Some(Pooling::Rank) || !model.config().generates();
-        if !embeds && pooling.is_some() {
+        let embeds =
+            self.embeddings || pooling == Some(Pooling::Rank) || !builder.model().config().generates();
+        if embeds {
+            builder.set_pooling(pooling)?;
+        } else if pooling.is_some() {
             log::warn!("--pooling has no effect without --embeddings");
         }
-        let recipe = embeds.then(|| Recipe::new(model, pooling)).transpose()?;
-        let sampling = self.sampling.over(Sampling::from_metadata(model.metadata())?)?;
+        let defaults = Request {
+            sampling: self.sampling.over(builder.sampling()?)?,
+            max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
+            grammar,
+            ..Request::default()
+        };
         // Defaults that would fail every request are refused before the weights are packed.
-        Sampler::new(sampling.clone(), model)?;
-        let constraints = Compiler::new(model.tokenizer().clone());
-        if let Some(grammar) = &grammar {
-            constraints.compile(grammar).map_err(|error| Failure::Usage(error.to_string()))?;
-        }
-        let template = self.template.template(model)?.map(Ok).unwrap_or_else(|| {
+        builder.check_settings(&defaults)?;
+        GrammarFlags::check(defaults.grammar.as_ref(), &builder)?;
+        if !self.template.apply(&mut builder)? {
             if !embeds {
                 log::warn!(
                     "the model has no chat template, so chats use ChatML; --chat-template-file gives another"
                 );
             }
-            ChatTemplate::new(ChatTemplate::CHATML)
-        })?;
-        let offer = Offer {
-            model,
+            builder.set_chatml()?;
+        }
+        let sequences = if embeds { Pooler::SEQUENCES } else { SEQUENCES };
+        builder.options = Options { profile, ..self.engine_options(builder.model(), sequences) };
+        if !embeds {
+            self.speculative.apply(&mut builder, &self.model)?;
+        }
+        let model = ServedModel {
+            runtime: builder.load(&*backend)?,
             name: self.alias.clone().unwrap_or(name),
-            template,
+            defaults,
             chat: self.template.options(),
-            sampling,
-            max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
-            constraints,
-            grammar,
             inlines_reasoning: self.reasoning_format == "none",
             queue: self.max_queue,
             embeds_token_ids: self.allow_token_ids,
         };
-        let options = |sequences| Options { profile, ..self.engine_options(model, sequences) };
-        let worker = match recipe {
-            Some(recipe) => Worker::embedding(Embedder::new(recipe, &*backend, &options(Recipe::SEQUENCES))?),
-            None => {
-                Worker::generating(self.drafts.engine(&self.model, model, &*backend, &options(SEQUENCES))?)
-            }
-        };
-        Ok(server.serve(offer, worker)?)
+        let signals = server.catch_signals()?;
+        interrupt::hand_over();
+        server.serve(model, signals);
+        Ok(())
     }
 
     fn engine_options(&self, model: &Model, default_sequences: usize) -> Options {
         let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(default_sequences);
         let context = self.context.tokens();
-        let room = pool::Room::beside(model);
+        let budget = CacheBudget::beside(model, free_memory());
         let checkpoint_bytes = match self.cache_ram {
             Some(Limit(mebibytes)) => mebibytes.unwrap_or(usize::MAX).saturating_mul(1 << 20),
-            None => room.checkpoint_bytes(),
+            None => budget.checkpoint_bytes(),
         };
-        let (outputs, drafts) = (sequences.max(OUTPUTS), self.drafts.tokens());
+        let (outputs, drafts) = (sequences.max(OUTPUTS), self.speculative.max_drafts());
         let options =
             Options { context, sequences, outputs, drafts, checkpoint_bytes, ..self.compute.options() };
-        let pool = self.kv_pool.unwrap_or_else(|| room.pool(model, &options));
+        let pool = self.kv_pool.unwrap_or_else(|| budget.pool(model, &options));
         let trained = model.config().context_length;
         if context.is_none() && pool < trained {
             log::info!("the KV pool limits the context to {pool} of the model's {trained} tokens");

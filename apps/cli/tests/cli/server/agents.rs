@@ -177,18 +177,25 @@ fn a_chosen_tool_is_called_and_only_a_strict_one_can_be_refused() {
         assert!(calls[0]["function"]["name"] == "grind" && arguments["fine"].is_boolean(), "{calls}");
     }
     assert!(server.log().contains("propertyNames"), "{}", server.log());
+    let unresolved = json!({ "properties": { "fine": { "$ref": "#/absent" } } });
+    server.whole(
+        CHAT,
+        &asking(CHAT, "Hi", json!({ "tools": chat_tools(unresolved.clone(), false), "max_tokens": 1 })),
+    );
     server
-        .post(CHAT, &asking(CHAT, "Hi", json!({ "tools": chat_tools(awkward, true) })))
-        .error(400, "propertyNames");
+        .post(CHAT, &asking(CHAT, "Hi", json!({ "tools": chat_tools(unresolved, true) })))
+        .error(400, "#/absent");
 }
 
 #[test]
-fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_refused_in_a_strict_one() {
+fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_validated_in_a_strict_one() {
     let server = Served::new(&calling("grind"), "");
-    for (keyword, value, cause) in [
-        ("pattern", json!("^(?!_).*$"), "look"),
-        ("format", json!("json-pointer"), "format"),
-        ("propertyNames", json!({ "maxLength": 9 }), "propertyNames"),
+    for (keyword, value, is_met) in [
+        ("pattern", json!("^(?!_).*$"), true),
+        ("pattern", json!("^(?!r).*$"), false),
+        ("format", json!("json-pointer"), false),
+        ("propertyNames", json!({ "maxLength": 9 }), true),
+        ("propertyNames", json!({ "maxLength": 2 }), false),
     ] {
         let mut schema = schema();
         let place = if value.is_object() { &mut schema } else { &mut schema["properties"]["input"] };
@@ -199,7 +206,27 @@ fn an_unsupported_keyword_is_logged_in_a_lenient_tool_and_refused_in_a_strict_on
         let log = server.log();
         assert!(log.lines().any(|line| line.starts_with("warning: ") && line.contains(keyword)), "{log}");
 
-        ask(json!({ "tools": chat_tools(schema.clone(), true) })).error(400, cause);
+        let strict = ask(json!({ "tools": chat_tools(schema.clone(), true) }));
+        if is_met {
+            assert_eq!(strict.json(200)["choices"][0]["finish_reason"], "tool_calls");
+        } else {
+            strict.error(400, keyword);
+        }
+    }
+}
+
+#[test]
+fn a_call_without_its_tags_counts_only_if_it_fits_its_schema() {
+    let call = format!(r#"{{"name": "grind", "arguments": {ARGUMENTS}}}"#);
+    let server = Served::new(&with_key(writing(&[&call]), "llama.context_length", 4096_u32), "");
+    let numeric = json!({ "properties": { "input": { "type": "integer" } } });
+    for strict in [false, true] {
+        let message = |schema| {
+            let body = asking(CHAT, "Hi", json!({ "tools": chat_tools(schema, strict) }));
+            server.whole(CHAT, &body)["choices"][0]["message"].take()
+        };
+        assert_eq!(message(schema())["tool_calls"][0]["function"]["arguments"], ARGUMENTS);
+        assert_eq!(message(numeric.clone()), json!({ "role": "assistant", "content": call }));
     }
 }
 

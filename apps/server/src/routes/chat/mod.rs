@@ -2,16 +2,15 @@
 
 mod request;
 
-use kvern_engine::Score;
+use kvern_runtime::Score;
 use serde_json::{Value, json};
 
 use super::openai::{Envelope, finish_reason, logprobs};
 use crate::Result;
-use crate::answer::{Answer, Block, BlockKind, Change, Update};
+use crate::answer::{Answer, Block, BlockKind, Change, Delta};
 use crate::controls::{Controls, top_len};
 use crate::fields::Fields;
 use crate::reply::{Frames, Protocol};
-use crate::request::{Input, Request};
 use crate::service::Service;
 pub use request::conversation;
 
@@ -21,21 +20,18 @@ pub struct Chat {
 }
 
 impl Protocol for Chat {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
         let mut controls = Controls::read(fields, service)?;
         controls.read_choices(fields)?;
         let has_logprobs = fields.get_or_default("logprobs")?;
-        controls.logprobs = match (has_logprobs, top_len(fields.take("top_logprobs"))?.unwrap_or(0)) {
+        controls.request.logprobs = match (has_logprobs, top_len(fields.take("top_logprobs"))?.unwrap_or(0)) {
             (true, top_len) => Some(top_len),
             (false, 0) => None,
             (false, _) => return Err(fields.invalid("logprobs", "true, as top_logprobs is given")),
         };
         fields.refuse("modalities", json!(["text"]))?;
         let envelope = Envelope::read(fields, "chatcmpl", ["chat.completion", "chat.completion.chunk"])?;
-        Ok((
-            Request { input: Input::Chat(conversation(fields, service)?.into()), controls },
-            Self { envelope, has_logprobs },
-        ))
+        Ok((controls.with_input(conversation(fields, service)?), Self { envelope, has_logprobs }))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {
@@ -62,17 +58,17 @@ impl Protocol for Chat {
         }
     }
 
-    fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames) {
-        let choice = &answer.choices[update.choice];
-        let deltas = update.changes.iter().filter_map(|(at, change)| delta(&choice.blocks[*at], change));
-        let mut pieces: Vec<_> = deltas.map(|delta| piece(update.choice, delta)).collect();
-        if let Some(scores) = choice.scores.get(update.tokens.clone()).filter(|scores| !scores.is_empty()) {
-            pieces.resize(pieces.len().max(1), piece(update.choice, json!({})));
+    fn update(&mut self, answer: &Answer, delta: &Delta, out: &mut Frames) {
+        let choice = &answer.choices[delta.choice];
+        let deltas = delta.changes.iter().filter_map(|(at, change)| fields_of(&choice.blocks[*at], change));
+        let mut pieces: Vec<_> = deltas.map(|fields| piece(delta.choice, fields)).collect();
+        if let Some(scores) = choice.scores.get(delta.tokens.clone()).filter(|scores| !scores.is_empty()) {
+            pieces.resize(pieces.len().max(1), piece(delta.choice, json!({})));
             pieces[0]["logprobs"] = self.logprobs(answer, scores);
         }
         if let Some(reason) = finish_reason(choice) {
             pieces.push(
-                json!({ "index": update.choice, "delta": {}, "logprobs": null, "finish_reason": reason }),
+                json!({ "index": delta.choice, "delta": {}, "logprobs": null, "finish_reason": reason }),
             );
         }
         pieces.into_iter().for_each(|piece| self.envelope.send(answer, piece, out));
@@ -99,7 +95,8 @@ fn piece(index: usize, delta: Value) -> Value {
     json!({ "index": index, "delta": delta, "logprobs": null, "finish_reason": null })
 }
 
-fn delta(block: &Block, change: &Change) -> Option<Value> {
+/// What the protocol calls a delta.
+fn fields_of(block: &Block, change: &Change) -> Option<Value> {
     let mut call = match (&block.kind, change) {
         (BlockKind::Text, Change::Grew(text)) => return Some(json!({ "content": text })),
         (BlockKind::Reasoning, Change::Grew(text)) => return Some(json!({ "reasoning_content": text })),

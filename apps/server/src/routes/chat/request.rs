@@ -1,6 +1,6 @@
 //! Reads the messages and tools of a chat completion.
 
-use kvern_text::Role;
+use kvern_runtime::{Chat, Role};
 use serde_json::json;
 
 use crate::Result;
@@ -8,7 +8,7 @@ use crate::conversation::{Content, Conversation, role};
 use crate::fields::Fields;
 use crate::service::Service;
 
-pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Conversation> {
+pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Chat> {
     let mut conversation = Conversation::start(fields, service)?;
     for message in fields.need("messages")?.objects()? {
         add_message(&mut conversation, message)?;

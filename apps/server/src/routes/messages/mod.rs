@@ -2,14 +2,14 @@
 
 mod request;
 
+use kvern_runtime::Chat;
 use serde_json::{Map, Value, json};
 
-use crate::answer::{Answer, BlockKind, Change, Ending, Update, Usage};
+use crate::answer::{Answer, BlockKind, Change, Delta, Ending, Usage};
 use crate::controls::{Controls, response_format};
 use crate::error::Dialect;
 use crate::fields::Fields;
 use crate::reply::{Frames, Protocol};
-use crate::request::{Input, Request};
 use crate::service::Service;
 use crate::{Error, Result};
 
@@ -19,22 +19,24 @@ const SIGNATURE: &str = "unsigned";
 pub struct Messages;
 
 pub fn count_tokens(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let (Request { input: Input::Chat(conversation), .. }, _) = Messages::read(fields, service)? else {
-        unreachable!("messages are a conversation")
-    };
-    Ok(json!({ "input_tokens": service.render(&conversation)?.tokens.len() }))
+    let (_, chat) = read(fields, service)?;
+    Ok(json!({ "input_tokens": service.runtime().tokenize_chat(&chat)?.len() }))
+}
+
+fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Chat)> {
+    let mut controls = Controls::read(fields, service)?;
+    let mut output = fields.object("output_config")?;
+    let chat = request::conversation(fields, output.take("effort"), service)?;
+    controls.constrain(response_format(output.object("format")?)?)?;
+    controls.constrain(response_format(fields.object("output_format")?)?)?;
+    fields.skip(&["cache_control"]);
+    Ok((controls, chat))
 }
 
 impl Protocol for Messages {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
-        let mut controls = Controls::read(fields, service)?;
-        let mut conversation = request::conversation(fields, service)?;
-        let mut output = fields.object("output_config")?;
-        conversation.read_effort(output.take("effort"))?;
-        controls.constrain(response_format(output.object("format")?)?)?;
-        controls.constrain(response_format(fields.object("output_format")?)?)?;
-        fields.skip(&["cache_control"]);
-        Ok((Request { input: Input::Chat(conversation.into()), controls }, Self))
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
+        let (controls, chat) = read(fields, service)?;
+        Ok((controls.with_input(chat), Self))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {
@@ -67,23 +69,23 @@ impl Protocol for Messages {
         out.event(&json!({ "type": "message_start", "message": self.whole(answer) }));
     }
 
-    fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames) {
-        for (index, change) in &update.changes {
+    fn update(&mut self, answer: &Answer, delta: &Delta, out: &mut Frames) {
+        for (index, change) in &delta.changes {
             let kind = &answer.choices[0].blocks[*index].kind;
-            let delta =
+            let event =
                 |delta: Value| json!({ "type": "content_block_delta", "index": index, "delta": delta });
             match change {
                 Change::Opened => {
                     out.event(&json!({ "type": "content_block_start", "index": index, "content_block": block(kind, "") }));
                 }
-                Change::Grew(text) => out.event(&delta(match kind {
+                Change::Grew(text) => out.event(&event(match kind {
                     BlockKind::Text => json!({ "type": "text_delta", "text": text }),
                     BlockKind::Reasoning => json!({ "type": "thinking_delta", "thinking": text }),
                     BlockKind::Call { .. } => json!({ "type": "input_json_delta", "partial_json": text }),
                 })),
                 Change::Closed => {
                     if *kind == BlockKind::Reasoning {
-                        out.event(&delta(json!({ "type": "signature_delta", "signature": SIGNATURE })));
+                        out.event(&event(json!({ "type": "signature_delta", "signature": SIGNATURE })));
                     }
                     out.event(&json!({ "type": "content_block_stop", "index": index }));
                 }

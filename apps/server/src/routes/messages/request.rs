@@ -1,6 +1,6 @@
 //! Reads the instructions, messages and tools of Anthropic's protocol.
 
-use kvern_text::Role;
+use kvern_runtime::{Chat, Role};
 
 use crate::Result;
 use crate::conversation::{Content, Conversation, append, role};
@@ -10,7 +10,7 @@ use crate::service::Service;
 /// Claude Code puts a block with this start first, and changes it with every request.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
-pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Conversation> {
+pub fn conversation(fields: &mut Fields, effort: Option<Field>, service: &Service) -> Result<Chat> {
     let mut conversation = Conversation::start(fields, service)?;
     let system = Content::read(fields.take("system").map(without_billing_header))?;
     if !system.text.is_empty() {
@@ -36,6 +36,7 @@ pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Conversati
         None => options.thinking.unwrap_or(false),
         Some(_) => return Err(thinking.invalid("type", "enabled, adaptive or disabled")),
     });
+    conversation.read_effort(effort)?;
     conversation.continue_last();
     conversation.finish("messages")
 }

@@ -8,12 +8,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::answer::{Answer, BlockKind, Change, Ending, Update, Usage, new_id};
+use crate::answer::{Answer, BlockKind, Change, Delta, Ending, Usage, new_id};
 use crate::controls::{Controls, response_format};
 use crate::error::Dialect;
 use crate::fields::Fields;
 use crate::reply::{Frames, Protocol};
-use crate::request::{Input, Request};
 use crate::service::Service;
 use crate::{Error, Kind, Result};
 use tools::{Tools, custom_input};
@@ -29,7 +28,7 @@ pub struct Responses {
 }
 
 impl Protocol for Responses {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Request, Self)> {
+    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
         let fixed = fixed_fields(fields, service)?;
         let mut controls = Controls::read(fields, service)?;
         controls.constrain(response_format(fields.object("text")?.object("format")?)?)?;
@@ -37,7 +36,7 @@ impl Protocol for Responses {
         fields.refuse("top_logprobs", 0)?;
         fields.skip(&["include", "stream_options", "truncation"]);
         let (conversation, tools) = request::conversation(fields, service)?;
-        Ok((Request { input: Input::Chat(conversation.into()), controls }, Self { fixed, tools, events: 0 }))
+        Ok((controls.with_input(conversation), Self { fixed, tools, events: 0 }))
     }
 
     fn whole(&mut self, answer: &Answer) -> Value {
@@ -61,8 +60,8 @@ impl Protocol for Responses {
         self.keep_alive(answer, out);
     }
 
-    fn update(&mut self, answer: &Answer, update: &Update, out: &mut Frames) {
-        for &(index, ref change) in &update.changes {
+    fn update(&mut self, answer: &Answer, delta: &Delta, out: &mut Frames) {
+        for &(index, ref change) in &delta.changes {
             let block = &answer.choices[0].blocks[index];
             let (stream, field, part) = self.text_of(&block.kind);
             let place =
@@ -202,7 +201,7 @@ fn fixed_fields(fields: &Fields, service: &Service) -> Result<String> {
         "id": format!("resp_{}", new_id()),
         "object": "response",
         "created_at": Timestamp::now().as_second(),
-        "model": service.offer.name,
+        "model": service.model.name,
         "store": false,
     });
     let defaults =

@@ -1,6 +1,6 @@
 //! Reads the input items and tools of a response.
 
-use kvern_text::Role;
+use kvern_runtime::{Chat, Role};
 use serde_json::Value;
 
 use super::tools::{Tools, custom_arguments, qualified};
@@ -9,7 +9,7 @@ use crate::conversation::{Content, Conversation, append, role};
 use crate::fields::{Fields, ignore};
 use crate::service::Service;
 
-pub fn conversation(fields: &mut Fields, service: &Service) -> Result<(Conversation, Tools)> {
+pub fn conversation(fields: &mut Fields, service: &Service) -> Result<(Chat, Tools)> {
     if let Some(field) = fields.take_any(&["previous_response_id", "conversation", "prompt"]) {
         return Err(field.error("is not supported, as this server stores nothing; send the whole input"));
     }

@@ -1,0 +1,139 @@
+//! Which tokens a step computes: one for each answer under way, what time allows of the prompts, and then drafts.
+
+use super::job::CacheUse;
+use super::{Running, Scheduler};
+use crate::PAGE_LEN;
+use crate::speculative::DraftBudget;
+
+/// What a step can still take.
+struct StepBudget {
+    tokens: usize,
+    rows: usize,
+}
+
+impl Scheduler {
+    /// Fills the entries of the next step, and puts the numbers of their jobs in `batch`.
+    pub(super) fn fill(&mut self, batch: &mut Vec<usize>) {
+        let mut prefills = Vec::new();
+        for job in 0..self.running.len() {
+            if self.is_decoding(job) {
+                batch.push(job);
+            } else if !self.awaits_older(job) {
+                prefills.push(job);
+            }
+        }
+        self.ration(batch, !prefills.is_empty());
+        // The oldest and the shortest take turns to go first, so neither kind starves the other.
+        if self.steps.is_multiple_of(2) {
+            prefills.sort_by_key(|&job| self.pending(job));
+        }
+        let mut budget = StepBudget { tokens: self.step_tokens(batch.len()), rows: self.engine.outputs() };
+        batch.extend(prefills);
+        let mut is_first = true;
+        batch.retain(|&job| self.fill_entry(job, &mut budget, std::mem::take(&mut is_first)));
+        self.add_drafts(batch, budget.rows);
+    }
+
+    fn step_tokens(&self, decoding: usize) -> usize {
+        // A session's user waits for nobody else, and long steps are the fastest.
+        let is_one_session = matches!(&self.running[..], [only] if only.task.cache == CacheUse::Session);
+        let prefill = if is_one_session { usize::MAX } else { self.pace.prompt_tokens(decoding > 0) };
+        self.engine.chunk().min(prefill.saturating_add(decoding))
+    }
+
+    /// Gives a job as many tokens as the budget allows, and returns whether that is any.
+    fn fill_entry(&mut self, job: usize, budget: &mut StepBudget, is_first: bool) -> bool {
+        let start = self.computed(job);
+        let Running { task, entry, .. } = &mut self.running[job];
+        let wanted = task.wanted_rows();
+        let first_row = wanted.start.max(start);
+        let mut end = task.tokens.len().min(start + budget.tokens);
+        if wanted.end > first_row + budget.rows {
+            end = end.min(first_row + budget.rows);
+        }
+        if !task.is_divisible() && end < task.tokens.len() {
+            // An encoder's step has room for its longest prompt, however long that takes.
+            end = if is_first { task.tokens.len() } else { start };
+        }
+        entry.start = start;
+        entry.tokens.clear();
+        entry.tokens.extend(&task.tokens[start..end]);
+        entry.rows = wanted.start.clamp(start, end) - start..wanted.end.clamp(start, end) - start;
+        (entry.drafted, entry.accepted) = (0, 0);
+        budget.tokens = budget.tokens.saturating_sub(end - start);
+        budget.rows -= entry.rows.len();
+        end > start
+    }
+
+    /// Leaves out the answers that are slow to sample, but for those whose turn it is.
+    fn ration(&mut self, decoding: &mut Vec<usize>, has_prefills: bool) {
+        let task = |job: usize| &self.running[job].task;
+        let is_slow = |job: &mut usize| task(*job).sampling_time.is_some_and(super::fairness::is_slow);
+        let mut slow: Vec<_> = decoding.extract_if(.., is_slow).collect();
+        if decoding.is_empty() && !has_prefills {
+            self.credit.forgive();
+        }
+        slow.sort_by_key(|&job| task(job).last_step);
+        slow.retain(|&job| self.credit.spend(task(job).sampling_time.unwrap_or_default()));
+        decoding.extend(slow);
+    }
+
+    /// Divides what room the step has left among the drafts of the answers under way.
+    fn add_drafts(&mut self, batch: &[usize], rows: usize) {
+        let beside: usize = batch.iter().map(|&job| self.running[job].entry.tokens.len()).sum();
+        let mut left = self.engine.max_drafts().min(self.engine.chunk() - beside).min(rows);
+        // No job loses its pages to a guess. A lone one has the whole pool, which holds its context.
+        if left == 0 || self.running.len() > 1 && !self.has_room(batch.len() + left / PAGE_LEN) {
+            return;
+        }
+        for (served, &job) in batch.iter().enumerate() {
+            let share = if self.is_decoding(job) { left.div_ceil(batch.len() - served) } else { 0 };
+            let Running { slot, task, entry } = &mut self.running[job];
+            let budget = DraftBudget { tokens: share.min(task.max_drafts()), beside };
+            if budget.tokens == 0 {
+                continue;
+            }
+            let known = task.tokens.len();
+            self.speculation.draft(&mut slot.drafter, &mut task.tokens, budget);
+            // A draft model may have more tokens than this one.
+            let is_known = |token: &u32| (*token as usize) < self.engine.vocabulary();
+            entry.tokens.extend(task.tokens.drain(known..).take_while(is_known));
+            entry.drafted = entry.tokens.len() - 1;
+            task.stats.drafted += entry.drafted;
+            left -= entry.drafted;
+        }
+    }
+
+    /// Whether an older job has yet to compute pages that this one needs, as with several choices for one prompt.
+    /// Any such job is asked for a checkpoint where the two part.
+    fn awaits_older(&mut self, job: usize) -> bool {
+        let Running { slot, task, .. } = &self.running[job];
+        if !task.shares_pages() {
+            return false;
+        }
+        let reusable = task.reusable().len() / PAGE_LEN * PAGE_LEN;
+        let mut awaits = false;
+        for older in (0..job).filter(|&older| self.running[older].task.shares_pages()) {
+            let theirs = self.running[older].slot.sequence;
+            let common = self.engine.common_prefix(slot.sequence, theirs).min(reusable);
+            if common > self.computed(job).max(self.computed(older)) {
+                self.engine.checkpoint_at(theirs, common);
+                awaits = true;
+            }
+        }
+        awaits
+    }
+
+    /// Whether one more token gives a job its next.
+    fn is_decoding(&self, job: usize) -> bool {
+        self.pending(job) == 1 && self.running[job].task.generates()
+    }
+
+    fn pending(&self, job: usize) -> usize {
+        self.running[job].task.tokens.len() - self.computed(job)
+    }
+
+    fn computed(&self, job: usize) -> usize {
+        self.engine.tokens(self.running[job].slot.sequence).len()
+    }
+}

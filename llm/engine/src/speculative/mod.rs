@@ -1,0 +1,81 @@
+//! Speculative decoding: guesses an answer's next tokens, so that one step can check several.
+//!
+//! A drafted token is accepted only if the sampler chooses that very token from the model's own logits. So drafts change
+//! the speed and nothing else: with a given seed, the text is the same as without them.
+
+mod model;
+mod ngrams;
+mod odds;
+
+use crate::SequenceId;
+pub use model::DraftModel;
+use model::Follower;
+use odds::Odds;
+
+/// What one more token adds to the time of a one-token step, roughly.
+const EXTRA_TOKEN: f32 = 0.25;
+
+/// Where a [`Scheduler`](crate::Scheduler) gets its drafts. With both sources, the model drafts when n-grams cannot.
+#[derive(Default)]
+pub struct Speculation {
+    /// Whether to draft what followed the latest tokens when they last appeared.
+    pub ngrams: bool,
+    /// A smaller model that drafts.
+    pub model: Option<DraftModel>,
+}
+
+/// What is known of one sequence's drafts.
+pub(crate) struct Drafter {
+    ngrams: Odds,
+    follower: Option<Follower>,
+}
+
+/// What a step can take of one sequence's draft.
+#[derive(Clone, Copy)]
+pub(crate) struct DraftBudget {
+    /// The most tokens.
+    pub tokens: usize,
+    /// The tokens that the step has without drafts.
+    pub beside: usize,
+}
+
+impl DraftBudget {
+    /// What a token costs to check, as a share of what the step spends on each of its own. The more tokens share
+    /// the reading of the weights, the less a draft can save.
+    fn price(self) -> f32 {
+        EXTRA_TOKEN * self.beside as f32 / (1.0 + EXTRA_TOKEN * (self.beside - 1) as f32)
+    }
+}
+
+impl Drafter {
+    pub fn new() -> Self {
+        Self { ngrams: Odds::new(ngrams::PRIORS), follower: None }
+    }
+
+    /// The draft model's sequence, if it has one.
+    fn followed(&self) -> Option<SequenceId> {
+        self.follower.as_ref().map(|follower| follower.sequence)
+    }
+}
+
+impl Speculation {
+    /// Appends to `tokens` those that are likely enough to follow.
+    pub(crate) fn draft(&mut self, drafter: &mut Drafter, tokens: &mut Vec<u32>, budget: DraftBudget) {
+        let known = tokens.len();
+        if self.ngrams {
+            ngrams::draft(&mut drafter.ngrams, tokens, budget);
+        }
+        if let Some(model) = self.model.as_mut().filter(|_| tokens.len() == known)
+            && let Err(error) = model.draft(&mut drafter.follower, tokens, budget)
+        {
+            kvern_base::log::warn!("going on without the draft model: {error}");
+            self.model = None;
+        }
+    }
+
+    pub(crate) fn close(&mut self, drafter: &Drafter) {
+        if let Some((model, sequence)) = self.model.as_mut().zip(drafter.followed()) {
+            model.engine.close(sequence);
+        }
+    }
+}

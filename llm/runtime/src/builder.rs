@@ -1,0 +1,99 @@
+//! Loads a model. What can be refused without its weights is refused first.
+
+use std::sync::Arc;
+
+use kvern_engine::{DraftModel, Engine, Sampler, Scheduler, Speculation};
+use kvern_grammar::Compiler;
+use kvern_models::{Model, Pooling};
+use kvern_plan::Backend;
+use kvern_text::ChatTemplate;
+
+use crate::prepare::{Preparer, Prompter, Template};
+use crate::{Error, Grammar, Options, Pooler, Request, Runtime, Sampling, limits};
+
+/// A model whose files are open, and how to load it.
+pub struct Builder {
+    /// The sizes and types of the engine.
+    pub options: Options,
+    /// Speculative decoding from what followed the latest tokens when they last appeared, within `options.drafts`.
+    pub draft_ngrams: bool,
+    /// Speculative decoding from a smaller model with the same vocabulary, within `options.drafts`.
+    pub draft_model: Option<Model>,
+    model: Arc<Model>,
+    template: Template,
+    compiler: Compiler,
+    pooler: Option<Pooler>,
+}
+
+impl Builder {
+    /// For a model that generates one answer at a time, with its own chat template.
+    pub fn new(model: Arc<Model>) -> Self {
+        Self {
+            options: Options::default(),
+            draft_ngrams: false,
+            draft_model: None,
+            template: Template::of(&model),
+            compiler: Compiler::new(model.tokenizer().clone()),
+            pooler: None,
+            model,
+        }
+    }
+
+    /// The model's description and tokenizer.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The default sampling, with what the model's file recommends.
+    pub fn sampling(&self) -> Result<Sampling, Error> {
+        Sampling::from_metadata(self.model.metadata()).map_err(|error| Error::Model(error.to_string()))
+    }
+
+    /// Whether it can chat. A template that does not compile is an error.
+    pub fn has_chat_template(&self) -> Result<bool, Error> {
+        Ok(self.template.get()?.is_some())
+    }
+
+    /// Uses this Jinja text in place of the model's chat template.
+    pub fn set_chat_template(&mut self, source: &str) -> Result<(), Error> {
+        self.template = Template::Ready(Box::new(ChatTemplate::new(source)?));
+        Ok(())
+    }
+
+    /// Uses plain ChatML in place of the model's chat template.
+    pub fn set_chatml(&mut self) -> Result<(), Error> {
+        self.set_chat_template(ChatTemplate::CHATML)
+    }
+
+    /// Has the model embed or rank, and not generate. It pools as `pooling` says, or else as its file does.
+    pub fn set_pooling(&mut self, pooling: Option<Pooling>) -> Result<Pooler, Error> {
+        Ok(*self.pooler.insert(Pooler::new(&self.model, pooling)?))
+    }
+
+    /// Refuses settings that would fail every request. It reads neither the input nor the grammar.
+    pub fn check_settings(&self, request: &Request) -> Result<(), Error> {
+        limits::check_settings(request)?;
+        Sampler::new(request.sampling.clone(), &self.model)?;
+        Ok(())
+    }
+
+    /// Refuses a grammar that cannot be enforced.
+    pub fn check_grammar(&self, grammar: &Grammar) -> Result<(), Error> {
+        self.compiler.compile(grammar)?;
+        Ok(())
+    }
+
+    /// Loads the weights, plans the graph and starts the worker thread.
+    pub fn load(self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
+        let Self { mut options, draft_ngrams, draft_model, model, template, compiler, pooler } = self;
+        if let Some(pooler) = pooler {
+            options = pooler.options(&options);
+        }
+        let draft_model = draft_model.map(|draft| DraftModel::new(&draft, &model, backend, &options));
+        let speculation = Speculation { ngrams: draft_ngrams, model: draft_model.transpose()? };
+        let engine = Engine::new(&model, backend, &options)?;
+        let (context, sequences) = (engine.context(), engine.sequences());
+        let preparer = Preparer { prompter: Prompter { model, template, context }, compiler, pooler };
+        Ok(Arc::new(Runtime::start(preparer, Scheduler::new(engine, speculation), sequences)?))
+    }
+}

@@ -1,0 +1,138 @@
+//! From a request to the scheduler's jobs. This is the one place where a prompt is prepared.
+
+mod infill;
+mod passages;
+mod prompts;
+
+use kvern_base::log;
+use kvern_engine::{Decoding, Job, Prompt, Sampler};
+use kvern_grammar::Compiler;
+use kvern_text::{AnswerFormat, DecodeOptions, Detokenizer, EncodeOptions, Start, StopFilter};
+
+use crate::limits::{self, MAX_ANSWERS, check_count};
+use crate::output::{AnswerStream, Output};
+use crate::{CacheUse, Error, Input, Pooler, Request};
+pub(crate) use prompts::{Prompter, Template};
+
+/// A request that has passed every check, ready for [`Runtime::submit`](crate::Runtime::submit).
+pub struct Prepared {
+    prompts: Vec<Prompt>,
+    /// The results of each prompt.
+    choices: usize,
+    plan: Plan,
+    output: Output,
+}
+
+/// What the jobs of a request have in common.
+enum Plan {
+    Generate { decoding: Box<Decoding>, settled: Option<usize>, cache: CacheUse },
+    Pool(Pooler),
+}
+
+impl Prepared {
+    /// The tokens of each prompt or passage.
+    pub fn prompts(&self) -> impl ExactSizeIterator<Item = &[u32]> {
+        self.prompts.iter().map(|prompt| &prompt.tokens[..])
+    }
+
+    /// How many results it will have.
+    pub fn results(&self) -> usize {
+        self.prompts.len() * self.choices
+    }
+
+    /// The job for each result, and what turns its output into events.
+    pub(crate) fn into_jobs(self) -> Vec<(Job, Output)> {
+        let mut jobs = Vec::with_capacity(self.results());
+        for prompt in self.prompts {
+            for (choice, prompt) in std::iter::repeat_n(prompt, self.choices).enumerate() {
+                let job = match &self.plan {
+                    Plan::Generate { decoding, settled, cache } => {
+                        let decoding = Decoding { sampler: decoding.sampler.fork(choice), ..**decoding };
+                        Job { settled: *settled, cache: *cache, ..Job::generate(prompt, decoding) }
+                    }
+                    Plan::Pool(pooler) => Job::pool(prompt, *pooler),
+                };
+                jobs.push((job, self.output.clone()));
+            }
+        }
+        jobs
+    }
+}
+
+/// All that is needed of a model to prepare its requests, on any thread.
+pub(crate) struct Preparer {
+    pub prompter: Prompter,
+    pub compiler: Compiler,
+    /// `None` if the model generates.
+    pub pooler: Option<Pooler>,
+}
+
+impl Preparer {
+    pub fn prepare(&self, mut request: Request) -> Result<Prepared, Error> {
+        let tokenizer = self.prompter.model.tokenizer();
+        match (&request.input, self.pooler) {
+            (Input::Pool(pool), Some(pooler)) => return passages::prepare(&self.prompter, pool, pooler),
+            (Input::Pool(_), None) => {
+                return Err(Error::Unsupported("the model was loaded to generate text"));
+            }
+            (_, Some(_)) => return Err(Error::Unsupported("the model was loaded to embed or rank text")),
+            _ => limits::check_settings(&request)?,
+        }
+        let mut sampler = Sampler::new(request.sampling, &self.prompter.model)?;
+
+        // Only a chat has a format, and an answer that starts a text.
+        let mut format = AnswerFormat::default();
+        let mut decode = DecodeOptions { show_control: request.show_control, starts_text: false };
+        let (mut settled, mut reasoning_budget, mut shown) = (None, None, Vec::new());
+        let prompts = match &request.input {
+            Input::Chat(chat) => {
+                let prompt = self.prompter.chat(chat)?;
+                format = prompt.format;
+                decode.starts_text = format.start != Start::Content;
+                settled = Some(prompt.settled);
+                reasoning_budget = chat.options.reasoning_budget;
+                vec![prompt.tokens]
+            }
+            Input::Prompts(texts) if texts.is_empty() => vec![Vec::new()],
+            Input::Prompts(texts) => {
+                check_count("answers", texts.len() * request.choices, MAX_ANSWERS)?;
+                let options = EncodeOptions { add_bos: true, parse_special: true };
+                texts.iter().map(|text| self.prompter.text(text, options)).collect::<Result<_, _>>()?
+            }
+            Input::Infill(infill) => {
+                let tokens;
+                (tokens, shown) = infill::prompt(&self.prompter, infill)?;
+                request.stop.extend(shown.iter().filter_map(|&id| tokenizer.spelling(id)).map(String::from));
+                vec![tokens]
+            }
+            Input::Pool(_) => unreachable!("passages were prepared above"),
+        };
+        prompts.iter().try_for_each(|tokens| self.prompter.check(tokens))?;
+
+        let grammar = request.grammar.as_ref();
+        sampler.constrain(match &request.input {
+            Input::Chat(chat) => self.compiler.for_answer(&format, &chat.options, grammar)?,
+            _ => grammar.map(|grammar| self.compiler.compile(grammar)).transpose()?,
+        });
+        for tokens in &prompts {
+            log::debug!("prompt: {:?}", tokenizer.decode(tokens, DecodeOptions::WHOLE));
+        }
+
+        let detokenizer = Detokenizer::new(decode).showing(shown);
+        let stop = StopFilter::new(request.stop);
+        let answer = AnswerStream::new(&format, reasoning_budget, detokenizer, stop, tokenizer.clone());
+        let decoding = Decoding {
+            sampler,
+            max_tokens: request.max_tokens,
+            logprobs: request.logprobs,
+            scores_prompt: request.prompt_logprobs,
+        };
+        let salted = |tokens| Prompt { tokens, salt: request.cache_salt, ..Prompt::default() };
+        Ok(Prepared {
+            prompts: prompts.into_iter().map(salted).collect(),
+            choices: request.choices,
+            plan: Plan::Generate { decoding: Box::new(decoding), settled, cache: request.cache },
+            output: Output::Answer(Box::new(answer)),
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! What a front end asks of a model.
+
+use std::sync::Arc;
+
+use crate::{CacheUse, ChatOptions, Grammar, Message, Norm, Sampling};
+
+/// An input, and how to answer it. Only `input` matters for [`Input::Pool`].
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// What the model reads.
+    pub input: Input,
+    /// How tokens are chosen. [`Builder::sampling`](crate::Builder::sampling) gives what the model recommends.
+    pub sampling: Sampling,
+    /// The most tokens in an answer. The context caps it.
+    pub max_tokens: Option<usize>,
+    /// Strings that end an answer's text and are left out of it. They never cut reasoning or a call.
+    pub stop: Vec<String>,
+    /// What an answer's text must look like.
+    pub grammar: Option<Grammar>,
+    /// The answers to each prompt, which is computed once for all. Each has the next seed.
+    pub choices: usize,
+    /// Gives each token's logprob, and those of this many of the likeliest.
+    pub logprobs: Option<usize>,
+    /// With `logprobs`, also gives those of the prompt, none of which can then come from the cache.
+    pub prompt_logprobs: bool,
+    /// Spells control tokens out in the text.
+    pub show_control: bool,
+    /// How it uses the KV cache.
+    pub cache: CacheUse,
+    /// It shares the cache only with requests that have the same salt.
+    pub cache_salt: [u8; 32],
+}
+
+/// What a model reads.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// A conversation, which goes through the chat template. Reasoning and calls are parsed out of its answer.
+    Chat(Box<Chat>),
+    /// Texts, each continued as it is. One gets BOS if the model wants it, and may spell control tokens.
+    Prompts(Vec<Text>),
+    /// Code with a gap to fill.
+    Infill(Infill),
+    /// Passages to embed or to rank.
+    Pool(Pool),
+}
+
+/// A conversation.
+#[derive(Clone, Debug, Default)]
+pub struct Chat {
+    /// Its turns.
+    pub messages: Vec<Message>,
+    /// Its tools, and the switches of reasoning and of the template.
+    pub options: ChatOptions,
+}
+
+/// Strings and token ids in a row. Only a string that comes first can get BOS.
+#[derive(Clone, Debug, Default)]
+pub struct Text(pub Vec<Piece>);
+
+/// A part of a [`Text`].
+#[derive(Clone, Debug)]
+pub enum Piece {
+    /// It is tokenized.
+    String(String),
+    /// They are taken as they are.
+    Tokens(Vec<u32>),
+}
+
+/// The prompt that asks a code model for what lies between two texts.
+#[derive(Clone, Debug, Default)]
+pub struct Infill {
+    /// The text before the gap.
+    pub prefix: String,
+    /// The text after it.
+    pub suffix: String,
+    /// The name and text of other files that the model should see.
+    pub files: Vec<(String, String)>,
+}
+
+/// Passages, each of which gets a vector.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    /// None is ever cut to fit the context.
+    pub passages: Vec<Passage>,
+    /// Keeps only this many of an embedding's first numbers.
+    pub dimensions: Option<usize>,
+    /// How an embedding is then scaled. Ranking scores never are.
+    pub norm: Norm,
+}
+
+/// What one vector is made from.
+#[derive(Clone, Debug)]
+pub enum Passage {
+    /// A text, in which a control token's spelling is that token, as it is for transformers.
+    Text(String),
+    /// Exactly these tokens.
+    Tokens(Vec<u32>),
+    /// For a reranker. Neither text can make a control token.
+    Pair {
+        /// What is sought.
+        query: Arc<str>,
+        /// What may answer it.
+        document: Arc<str>,
+    },
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            input: Input::Prompts(Vec::new()),
+            sampling: Sampling::default(),
+            max_tokens: None,
+            stop: Vec::new(),
+            grammar: None,
+            choices: 1,
+            logprobs: None,
+            prompt_logprobs: false,
+            show_control: false,
+            cache: CacheUse::Prefix,
+            cache_salt: [0; 32],
+        }
+    }
+}
+
+impl From<Input> for Request {
+    fn from(input: Input) -> Self {
+        Self { input, ..Self::default() }
+    }
+}
+
+impl Input {
+    /// A conversation with no tools, and the template's own switches.
+    pub fn chat(messages: Vec<Message>) -> Self {
+        Chat { messages, options: ChatOptions::default() }.into()
+    }
+
+    /// One string, or one list of tokens.
+    pub fn prompt(text: impl Into<Text>) -> Self {
+        Self::Prompts(vec![text.into()])
+    }
+
+    /// Passages whose embeddings are whole, and of unit length.
+    pub fn pool(passages: Vec<Passage>) -> Self {
+        Self::Pool(Pool { passages, dimensions: None, norm: Norm::EUCLIDEAN })
+    }
+}
+
+impl From<Chat> for Input {
+    fn from(chat: Chat) -> Self {
+        Self::Chat(Box::new(chat))
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self(vec![Piece::String(text)])
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        String::from(text).into()
+    }
+}
+
+impl From<Vec<u32>> for Text {
+    fn from(tokens: Vec<u32>) -> Self {
+        Self(vec![Piece::Tokens(tokens)])
+    }
+}
