@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use kvern_text::ArgumentStyle;
 use serde_json::Value;
 
+use super::scalars::as_in_python;
 use super::values::Values;
 use crate::lark::{quoted, repeated};
 use crate::schema::SPACE;
@@ -17,6 +18,9 @@ const BARE_KEY: &str = r#"/[^\s<>:,{}\[\]"]+/"#;
 
 /// A key of JSON. With no `\u`, it cannot be a listed key in disguise.
 const JSON_KEY: &str = r#"/"([^"\\\x00-\x1f]|\\["\\nrt])*"/"#;
+
+/// The same in Python's single quotes.
+const PYTHON_KEY: &str = r"/'([^'\\\x00-\x1f]|\\[\\nrt])*'/";
 
 /// The expressions for a key and its value.
 struct Member {
@@ -68,14 +72,17 @@ impl<'a> Values<'a, '_> {
         let is_open =
             has_patterns || if others.is_null() { listed.is_empty() && !takes_none } else { others != false };
         let others = if has_patterns { &Value::Null } else { others };
-        let spell = |key: &str| {
-            quoted(&if style == ArgumentStyle::Json { Value::from(key).to_string() } else { key.into() })
-        };
+        let takes_python = self.takes_python && style == ArgumentStyle::Json;
+        let spell = |key: &str| spelled_key(key, style, takes_python);
         let member = |key| self.member(&spell(key), schema["properties"].get(key).unwrap_or(others), style);
         let mut members: Vec<Member> = keys.iter().copied().map(member).collect();
         let tracked = members.len().min(MAX_TRACKED);
         if is_open {
-            let any = if style == ArgumentStyle::Json { JSON_KEY } else { BARE_KEY };
+            let any = match style {
+                ArgumentStyle::Json if takes_python => format!("({JSON_KEY} | {PYTHON_KEY})"),
+                ArgumentStyle::Json => JSON_KEY.into(),
+                _ => BARE_KEY.into(),
+            };
             let taken = keys
                 .iter()
                 .copied()
@@ -158,5 +165,18 @@ impl<'a> Values<'a, '_> {
             [String::new(), format!("/{SPACE}/?")]
         };
         self.lark.terminal(&format!("{before} {} {after}", quoted(mark)))
+    }
+}
+
+/// An expression for the ways to write a key.
+fn spelled_key(key: &str, style: ArgumentStyle, takes_python: bool) -> String {
+    if style != ArgumentStyle::Json {
+        return quoted(key);
+    }
+    let key = Value::from(key);
+    let json = quoted(&key.to_string());
+    match as_in_python(&key).filter(|_| takes_python) {
+        Some(python) => format!("({json} | {})", quoted(&python)),
+        None => json,
     }
 }

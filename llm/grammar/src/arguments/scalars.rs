@@ -46,7 +46,11 @@ impl Values<'_, '_> {
                 Some(text) => bare.push(quoted(text)),
                 None => json.push(quoted(&value.to_string())),
             }
-            json.extend(as_in_python(value).filter(|_| style != ArgumentStyle::Json).map(quoted));
+            let takes_python = match value {
+                Value::String(_) => style == ArgumentStyle::Json && self.takes_python,
+                _ => style != ArgumentStyle::Json || self.takes_python,
+            };
+            json.extend(as_in_python(value).filter(|_| takes_python).map(|python| quoted(&python)));
         }
         let mut choices = Vec::new();
         if !bare.is_empty() {
@@ -75,11 +79,17 @@ impl Values<'_, '_> {
 }
 
 /// Outside JSON, templates print a constant as Python does, and so their models do too.
-fn as_in_python(value: &Value) -> Option<&'static str> {
+pub(super) fn as_in_python(value: &Value) -> Option<String> {
     match value {
-        Value::Bool(true) => Some("True"),
-        Value::Bool(false) => Some("False"),
-        Value::Null => Some("None"),
+        Value::Bool(true) => Some("True".into()),
+        Value::Bool(false) => Some("False".into()),
+        Value::Null => Some("None".into()),
+        Value::String(text) => {
+            let json = value.to_string();
+            let escaped = json[1..json.len() - 1].replace("\\\"", "\"").replace('\'', "\\'");
+            // Python prefers the quotes that need no escape.
+            (!text.contains('\'') || text.contains('"')).then(|| format!("'{escaped}'"))
+        }
         _ => None,
     }
 }

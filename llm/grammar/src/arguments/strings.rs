@@ -10,7 +10,26 @@ use crate::lark::{quoted, repeated};
 use crate::markers::{ANY, GAP, pattern, split_marker, without};
 use crate::schema;
 
+/// What lies between the single quotes of one of Python's strings.
+const PYTHON_TEXT: &str =
+    r"/([^'\\\x00-\x1f]|\\(['\\nrt]|x[0-9a-f]{2}|u[0-9a-cef][0-9a-f]{3}|U00(0[1-9a-f]|10)[0-9a-f]{4}))*/";
+/// The same with no escapes, which would upset a length or a pattern.
+const PLAIN_PYTHON_TEXT: &str = r"/[^'\\\x00-\x1f]*/";
+
 impl Values<'_, '_> {
+    /// A string in Python's single quotes, if all of its schema can be enforced there.
+    pub fn python_string(&mut self, schema: &Value) -> Option<String> {
+        let lacked_before = std::mem::take(&mut self.lacking);
+        let limits = self.limits(schema);
+        let is_enforced = std::mem::replace(&mut self.lacking, lacked_before).is_empty();
+        let text = if limits.is_empty() {
+            PYTHON_TEXT.into()
+        } else {
+            format!("{PLAIN_PYTHON_TEXT} & {}", all_of(&limits))
+        };
+        is_enforced.then(|| self.lark.terminal(&format!("\"'\" ({text}) \"'\"")))
+    }
+
     /// A string with the markers that end it.
     pub fn bare_string(&mut self, schema: &Value, style: ArgumentStyle) -> String {
         let limits = self.limits(schema);

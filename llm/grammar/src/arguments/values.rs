@@ -59,6 +59,8 @@ pub(super) struct Values<'a, 'v> {
     pub lark: &'a mut Lark<'v>,
     pub tried: &'a mut HashMap<String, bool>,
     pub lacking: BTreeSet<&'static str>,
+    /// Whether values within lists and objects may also be written as Python prints them.
+    pub takes_python: bool,
     /// The rule for each target of a `$ref`, or for any value, and whether it lies between tags.
     targets: HashMap<(Option<&'a str>, bool), String>,
 }
@@ -71,7 +73,9 @@ impl<'a, 'v> Values<'a, 'v> {
         lark: &'a mut Lark<'v>,
         tried: &'a mut HashMap<String, bool>,
     ) -> (String, BTreeSet<&'static str>) {
-        let mut values = Self { root, lark, tried, lacking: BTreeSet::new(), targets: HashMap::new() };
+        let takes_python = matches!(style, ArgumentStyle::Tagged(_));
+        let mut values =
+            Self { root, lark, tried, lacking: BTreeSet::new(), takes_python, targets: HashMap::new() };
         let target = root["$ref"].as_str().and_then(|reference| schema::target(root, reference));
         if target.is_some() {
             values.lack_all_but(root, &["$ref", "type"]);
@@ -154,11 +158,15 @@ impl<'a, 'v> Values<'a, 'v> {
                     choices.push(self.bare_string(schema, style));
                     continue;
                 }
-                "boolean" | "null" if style != ArgumentStyle::Json => {
+                "boolean" | "null" if style != ArgumentStyle::Json || self.takes_python => {
                     let values: &[&Value] =
                         if kind == "null" { &[&Value::Null] } else { &[&true.into(), &false.into()] };
                     choices.push(self.constants(values, style));
                     continue;
+                }
+                "string" if self.takes_python => {
+                    choices.extend(self.python_string(schema));
+                    self.scalar(kind, schema)
                 }
                 "array" => self.array(schema, inner),
                 "object" => self.object(schema, false, inner),

@@ -1,9 +1,10 @@
 //! Turns the arguments of one call into JSON text as they come.
 
-use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
 use super::cursor::{Cursor, Scan, maybe};
+use super::json::escape;
+use super::python::as_json;
 use super::tagged::{Sequel, Tagged};
 use super::{ArgumentStyle, CallFormat};
 
@@ -126,29 +127,9 @@ impl Quoted {
             return Ok(Step::Done(at));
         };
         match as_json(word).filter(|value| !self.awaits_key || value.starts_with('"')) {
-            Some(value) => json.push_str(value),
+            Some(value) => json.push_str(&value),
             None => json.push_str(&Json::from(word.trim()).to_string()),
         }
         Ok(Step::More(after))
-    }
-}
-
-/// `text` if it is one JSON value. Templates write the constants as Python does, and so models do too.
-pub fn as_json(text: &str) -> Option<&str> {
-    match text.trim() {
-        "True" => Some("true"),
-        "False" => Some("false"),
-        "None" => Some("null"),
-        text => serde_json::from_str::<IgnoredAny>(text).ok().map(|_| text),
-    }
-}
-
-/// Writes a character inside a JSON string.
-pub fn escape(character: char, json: &mut String) {
-    if matches!(character, ..' ' | '"' | '\\') {
-        let quoted = Json::from(character.to_string()).to_string();
-        json.push_str(&quoted[1..quoted.len() - 1]);
-    } else {
-        json.push(character);
     }
 }

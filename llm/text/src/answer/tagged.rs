@@ -2,8 +2,10 @@
 
 use serde_json::Value as Json;
 
-use super::arguments::{Step, as_json, escape};
+use super::arguments::Step;
 use super::cursor::{Cursor, Miss, Scan, maybe};
+use super::json::escape;
+use super::python::{ToJson, as_json};
 use super::types::Types;
 use super::{Spellings, Tags};
 
@@ -28,7 +30,8 @@ enum Value {
     /// Its type is not known yet.
     Held(String, Types),
     Text,
-    Json,
+    /// A long list or object.
+    Container(ToJson),
 }
 
 impl Tagged {
@@ -130,7 +133,7 @@ impl Value {
     fn push(&mut self, character: char, json: &mut String) {
         match self {
             Self::Text => escape(character, json),
-            Self::Json => json.push(character),
+            Self::Container(converter) => converter.push(character, json),
             Self::Held(text, types) => {
                 let was_short = text.len() <= MAX_SCALAR;
                 text.push(character);
@@ -141,8 +144,9 @@ impl Value {
                 if !(start.starts_with(['{', '[']) && types.suit(start)) {
                     *self = open_string(text, json);
                 } else if !types.allow("string") {
-                    json.push_str(start);
-                    *self = Self::Json;
+                    let mut converter = ToJson::default();
+                    start.chars().for_each(|character| converter.push(character, json));
+                    *self = Self::Container(converter);
                 }
             }
         }
@@ -151,9 +155,9 @@ impl Value {
     fn end(&self, json: &mut String) {
         match self {
             Self::Text => json.push('"'),
-            Self::Json => {}
+            Self::Container(converter) => converter.clone().finish(json),
             Self::Held(text, types) => match as_json(text).filter(|value| types.suit(value)) {
-                Some(value) => json.push_str(value),
+                Some(value) => json.push_str(&value),
                 None => json.push_str(&Json::from(text.as_str()).to_string()),
             },
         }

@@ -128,3 +128,34 @@ fn constants_may_be_written_as_python_prints_them() {
         }
     }
 }
+
+#[test]
+fn lists_and_objects_may_be_written_as_python_prints_them() {
+    let long = "a".repeat(99);
+    let strings = json!({ "type": "array", "items": { "type": "string" } });
+    let stop = json!({ "properties": { "at": { "enum": ["x", "y"] }, "late": { "type": "boolean" } }, "required": ["at"] });
+    let zips = json!({ "type": "array", "items": { "type": "string", "pattern": r"^\d{2}$" } });
+    for (fixture, format) in fixtures().iter().zip([CallFormat::SEED, CallFormat::GLM, CallFormat::QWEN_XML])
+    {
+        for (schema, written, value) in [
+            (&strings, r#"['a', "it's", '"\'\n']"#, json!(["a", "it's", "\"'\n"])),
+            (&strings, &format!("['{long}', 'b']"), json!([long, "b"])),
+            (&stop, "{'late': True, 'at': 'y'}", json!({ "late": true, "at": "y" })),
+            (&zips, "['12']", json!(["12"])),
+            (&json!({ "type": "object" }), "{'k': [None, {'b': 1.5}]}", json!({ "k": [null, { "b": 1.5 }] })),
+        ] {
+            let chat = offering(format, schema.clone());
+            for written in [written, &value.to_string()] {
+                assert_eq!(recite(fixture, &chat, &call(format, written)).1, [json!({ "v": value })]);
+            }
+        }
+        for (schema, wrong) in
+            [(&zips, "['1']"), (&stop, "{'at': 'z'}"), (&stop, r#"{'at': 'x', "at": "x"}"#)]
+        {
+            let constraint = offering(format, schema.clone()).compile(fixture).unwrap().unwrap();
+            assert!(!fixture.accepts(&constraint, &call(format, wrong)), "{wrong}");
+        }
+    }
+    let json_only = offering(CallFormat::HERMES, strings).compile(&Fixture::new()).unwrap().unwrap();
+    assert!(!Fixture::new().accepts(&json_only, &call(CallFormat::HERMES, "['a']")));
+}
