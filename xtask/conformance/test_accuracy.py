@@ -1,7 +1,7 @@
 """Speed costs no accuracy. The judge of a quantised file is the same file widened to F32.
 
-The kernels' KL divergence from it must be small, and no more than llama.cpp's. Their perplexity must also be the
-one that llama.cpp finds for the widened file, since too low a figure means that a token saw its future.
+The kernels' KL divergence from it must be small, and no more than llama.cpp's. Their perplexity must also be
+the one that llama.cpp finds for the widened file, since too low a figure means that a token saw its future.
 """
 
 import os

@@ -20,7 +20,7 @@ const EXAMPLE: &str = "Example:
 pub struct CompareServer {
     /// The GGUF file
     model: PathBuf,
-    /// A shell command that takes llama-bench's flags and prints its JSON; repeatable
+    /// A shell command that takes llama-bench's flags and -npl, and prints its JSON; repeatable
     #[arg(long, value_name = "NAME=COMMAND", value_parser = peer, required = true)]
     peer: Vec<(String, String)>,
     #[command(flatten)]
@@ -45,10 +45,14 @@ impl CompareServer {
             command.arg("-m").arg(&self.model);
             command.args(["-o", "json", "-p", "0", "-n", "128", "-r", "1", "-t", &threads]);
         }
+        // The peers decode as many sequences as the server has clients.
+        for (_, command) in &mut programs[2..] {
+            command.args(["-npl", "8"]);
+        }
 
         let sides = take_turns(programs, self.rounds, |output| parse_either(output, identity))?;
         let (server, bench, peers) = (&sides[0], &sides[1], &sides[2..]);
-        let [alone, one, eight, new, repeated] = &[
+        let [decoding, one, eight, new, repeated] = &[
             "tg128",
             "1 client, tokens a second",
             "8 clients, tokens a second",
@@ -56,8 +60,8 @@ impl CompareServer {
             "repeated prefix, prompt tokens a second",
         ]
         .map(String::from);
-        let pairs = (peers.iter().map(|peer| [(server, eight), (peer, alone)]))
-            .chain([[(server, one), (bench, alone)], [(server, repeated), (server, new)]]);
+        let pairs = (peers.iter().map(|peer| [(server, eight), (peer, decoding)]))
+            .chain([[(server, one), (bench, decoding)], [(server, repeated), (server, new)]]);
         print!("{}", report::table_of(pairs, server.rounds.len())?);
         Ok(())
     }

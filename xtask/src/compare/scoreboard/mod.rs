@@ -19,7 +19,7 @@ use ceiling::Work;
 
 const EXAMPLE: &str = "Example:
   cargo xtask scoreboard 1B-Q4_K_M.gguf --batched 1B-Q4_K_M.gguf --deep SmolLM2-Q8_0.gguf \\
-      --llama llama.cpp/build/bin/llama-bench --ik ik_llama.cpp/build/bin/llama-bench --chart speed.svg";
+      --llama 'python3 xtask/tools/peer_bench.py' --ik ik_llama.cpp/build/bin/llama-bench --chart speed.svg";
 
 const PROMPT: u32 = 512;
 const GENERATE: u32 = 128;
@@ -35,10 +35,10 @@ pub struct Scoreboard {
     /// A file to time after 4,096 tokens
     #[arg(long, value_name = "MODEL")]
     deep: Option<PathBuf>,
-    /// A file of which kvern decodes 8 sequences at once, beside llama.cpp's one
+    /// A file of which kvern and llama.cpp decode 8 sequences at once
     #[arg(long, value_name = "MODEL")]
     batched: Option<PathBuf>,
-    /// llama.cpp's llama-bench, as a shell command
+    /// llama.cpp, as a shell command that takes llama-bench's flags, and -npl for --batched
     #[arg(long, value_name = "COMMAND")]
     llama: String,
     /// ik_llama.cpp's, which runs with and without -rtr 1
@@ -111,7 +111,8 @@ impl Scoreboard {
                 format!("-p {DEPTH},{} -n 0 -gp {DEPTH},{GENERATE}", DEPTH + PROMPT),
             ],
             Trial::Batched => {
-                [format!("-p 0 -n {GENERATE} -npl {SEQUENCES}"), format!("-p 0 -n {GENERATE}"), String::new()]
+                let batched = format!("-p 0 -n {GENERATE} -npl {SEQUENCES}");
+                [batched.clone(), batched, String::new()]
             }
         };
         let mut programs = vec![
