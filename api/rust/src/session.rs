@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use kvern_files::StoredTensor;
+use kvern_files::{DeviceCopies, StoredTensor, TensorSource};
 use kvern_graph::{Origin, StateKind};
 use kvern_plan::Input;
 
@@ -68,10 +68,11 @@ impl Session {
     /// Plans `graph` and loads what it names from `weights`, which may then be dropped.
     ///
     /// A tensor must have the shape and type that the graph declares, except that `F32` takes any type
-    /// of value.
+    /// of value. Sessions that one device loads from the same `weights`, or from clones that neither has changed,
+    /// share one copy of each weight. Parameters and variables are their own.
     pub fn new(device: &Device, graph: Graph, weights: &Weights) -> Result<Self> {
         let inputs = graph.inputs().map(|id| graph[id].name.clone()).collect();
-        let source = source(&graph, weights)?;
+        let source = Source { tensors: tensors(&graph, weights)?, copies: &weights.copies };
         let inner = kvern_plan::Session::new(&*device.0, graph, &source).map_err(Error::running)?;
         Ok(Self { inner, inputs, counts: None })
     }
@@ -155,8 +156,24 @@ impl fmt::Debug for Session {
     }
 }
 
+/// What one graph needs of some [`Weights`].
+struct Source<'a> {
+    tensors: HashMap<String, StoredTensor>,
+    copies: &'a DeviceCopies,
+}
+
+impl TensorSource for Source<'_> {
+    fn tensor(&self, name: &str) -> Option<StoredTensor> {
+        self.tensors.tensor(name)
+    }
+
+    fn device_copies(&self) -> Option<&DeviceCopies> {
+        Some(self.copies)
+    }
+}
+
 /// The tensors that a graph names, widened where it wants `F32`. The back end reports any that are missing.
-fn source(graph: &Graph, weights: &Weights) -> Result<HashMap<String, StoredTensor>> {
+fn tensors(graph: &Graph, weights: &Weights) -> Result<HashMap<String, StoredTensor>> {
     let mut source = HashMap::new();
     for (id, value) in graph.values() {
         let is_loaded =

@@ -1,12 +1,13 @@
 //! A card as a [`Backend`], which uses the tuned kernels that pass their trials.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, Origin, StateKind, Value};
-use kvern_plan::{Backend, Budget, Error, Growth, Lowering, Part, Plan, Program};
+use kvern_plan::{Backend, Budget, Error, Growth, Lowering, Part, Plan, Prepared, Program};
 use kvern_quant::DType;
 
 use crate::arrangement::{Arrangement, Working};
@@ -52,46 +53,31 @@ impl Backend for Cuda {
     }
 
     fn rounding(&self, graph: &Graph) -> f32 {
-        let plan =
-            self.context().and_then(|context| Lowerer::tuned(&context, graph, &HashSet::new()).plan(graph));
+        let plan = self
+            .context()
+            .and_then(|context| Plan::new(&Lowerer::tuned(&context, graph, &HashSet::new()), graph));
         plan.iter().flat_map(Plan::steps).map(|step| step.kernel.rounding()).fold(0.0, f32::max)
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        Ok(self.load_parts(&[Part { graph: graph.clone(), is_streamed: false }], weights)?.remove(0))
+        let parts = &[Part { graph: Cow::Borrowed(graph), is_streamed: false }];
+        Ok((self.prepare(parts, weights)?.load)(parts)?.remove(0))
     }
 
     fn streams_weights(&self) -> bool {
         true
     }
 
-    fn budget(&self, parts: &[Part], weights: &dyn TensorSource) -> Result<Option<Budget>, Error> {
-        let context = self.context()?;
+    fn prepare<'a>(&'a self, parts: &[Part], weights: &'a dyn TensorSource) -> Result<Prepared<'a>, Error> {
         let arrangements = self.arrange(parts, &HashSet::new(), weights)?;
-        let own: usize = arrangements.iter().map(|each| each.own_bytes(&context)).sum();
-        let growth = arrangements.iter().map(|each| each.growth.headroom(each.plan.graph())).sum::<usize>();
-        let (needed, free) =
-            (own + Working::of(&arrangements).bytes() + growth.min(Growth::HEADROOM), context.free_bytes()?);
-        Ok(Some(Budget { needed, free: free - DRIVER_BYTES.min(free / 16) }))
-    }
-
-    fn load_parts(&self, parts: &[Part], weights: &dyn TensorSource) -> Result<Vec<Box<dyn Program>>, Error> {
-        let (context, mut switched_off) = (self.context()?, HashSet::new());
-        loop {
-            let arrangements = self.arrange(parts, &switched_off, weights)?;
-            let Some((families, objection)) =
-                trial::first_failure(&context, &arrangements, &switched_off, weights)?
-            else {
-                let programs = Loaded::all(&context, arrangements, weights)?;
-                return Ok(programs.into_iter().map(|loaded| Box::new(loaded) as _).collect());
-            };
-            let names: Vec<_> = families.iter().map(Family::to_string).collect();
-            log::warn!(
-                "slow kernels stand in for {}, as the tuned ones are wrong on this card: {objection}",
-                names.join(" and ")
-            );
-            switched_off.extend(families);
-        }
+        let own: usize = arrangements.iter().map(Arrangement::own_bytes).sum();
+        let growth: usize = arrangements.iter().map(|each| each.growth.headroom(each.plan.graph())).sum();
+        let needed = own + Working::of(&arrangements).bytes() + growth.min(Growth::HEADROOM);
+        let free = self.context()?.free_bytes()?;
+        Ok(Prepared {
+            budget: Some(Budget { needed, free: free - DRIVER_BYTES.min(free / 16) }),
+            load: Box::new(move |parts| self.load_tried(parts, arrangements, weights)),
+        })
     }
 }
 
@@ -111,6 +97,24 @@ impl Cuda {
         Ok(started().get_or_insert(context).clone())
     }
 
+    /// Loads arranged parts. While any tuned kernel fails its trial, they are arranged again without it.
+    fn load_tried(
+        &self,
+        parts: &[Part],
+        mut arrangements: Vec<Arrangement>,
+        weights: &dyn TensorSource,
+    ) -> Result<Vec<Box<dyn Program>>, Error> {
+        let (context, mut switched_off) = (self.context()?, HashSet::new());
+        while let Some((families, objection)) = trial::first_failure(&context, &arrangements, weights)? {
+            let names: Vec<_> = families.iter().map(Family::to_string).collect();
+            log::warn!("slow kernels stand in for {}, as the tuned ones {objection}", names.join(" and "));
+            switched_off.extend(families);
+            arrangements = self.arrange(parts, &switched_off, weights)?;
+        }
+        let programs = Loaded::all(&context, arrangements, weights)?;
+        Ok(programs.into_iter().map(|loaded| Box::new(loaded) as _).collect())
+    }
+
     fn arrange(
         &self,
         parts: &[Part],
@@ -123,7 +127,7 @@ impl Cuda {
             match graph.nodes().iter().find(|node| !self.can_run(graph, node)) {
                 Some(node) => Err(Error::no_kernel(node)),
                 None => Arrangement::new(
-                    &Lowerer::tuned(context, graph, switched_off),
+                    Lowerer::tuned(context, graph, switched_off),
                     graph,
                     part.is_streamed,
                     weights,

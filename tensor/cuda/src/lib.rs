@@ -25,6 +25,7 @@ mod nvrtc;
 mod packing;
 mod program;
 mod source;
+mod state;
 mod steps;
 mod transfers;
 mod trial;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kvern_files::TensorSource;
 use kvern_graph::{Origin, ValueId};
-use kvern_plan::{Diagnostics, Error, Input, Program, Shortlist, check_written};
+use kvern_plan::{DeviceState, Diagnostics, Error, Input, Program, Shortlist, check_written};
 
 use crate::arrangement::{Arrangement, Working};
 use crate::driver::{Context, Recording};
@@ -35,7 +35,7 @@ impl Loaded {
         arrangements: Vec<Arrangement>,
         weights: &dyn TensorSource,
     ) -> Result<Vec<Self>, Error> {
-        context.load(&Vec::from_iter(arrangements.iter().flat_map(|each| each.modules(context))))?;
+        context.load(&Vec::from_iter(arrangements.iter().flat_map(Arrangement::modules)))?;
         let workspace = Workspace::new(context, Working::of(&arrangements))?;
         let memories: Vec<_> =
             arrangements.into_iter().map(|each| Memory::new(&workspace, each)).collect::<Result<_, _>>()?;
@@ -58,7 +58,11 @@ impl Loaded {
 
     /// Makes room for the state that a run reaches.
     pub fn grow(&mut self, inputs: &[Input]) -> Result<(), Error> {
-        self.memory.grow(inputs, || self.recent.clear())
+        self.memory.grow(inputs)?;
+        if self.memory.refresh() {
+            self.recent.clear();
+        }
+        Ok(())
     }
 
     /// Starts every step, with `watch` in charge if there is one.
@@ -146,9 +150,10 @@ impl Loaded {
 
     /// Those of a value's first `len` words that its buffer has grown to.
     fn download(&self, value: ValueId, len: usize) -> Result<Vec<f32>, Error> {
-        let (buffer, offset) = self.memory.of(value);
-        let mut words = vec![0.0; len.min((buffer.bytes - offset) / size_of::<f32>())];
-        buffer.read(offset, &mut words).map(|()| words)
+        self.memory.with_buffer(value, |buffer, offset| {
+            let mut words = vec![0.0; len.min((buffer.bytes - offset) / size_of::<f32>())];
+            buffer.read(offset, &mut words).map(|()| words)
+        })
     }
 }
 
@@ -159,13 +164,15 @@ impl Program for Loaded {
         inputs: &[Input],
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Error> {
-        self.run(counts, inputs, diagnostics.watches_steps().then_some(diagnostics))
+        let outcome = self.run(counts, inputs, diagnostics.watches_steps().then_some(diagnostics));
+        // Another program's stream would not wait for this one.
+        if self.memory.shares_pages { outcome.and(self.memory.workspace.stream.wait()) } else { outcome }
     }
 
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
         if self.memory.graph()[value].state_kind().is_none() {
             let given = self.inputs.offset(value).map(|offset| (&self.memory.workspace.inputs, offset));
-            return self.outputs.whole(value, given.unwrap_or_else(|| self.memory.of(value)), len);
+            return self.outputs.whole(value, given.unwrap_or_else(|| self.memory.computed(value)), len);
         }
         self.words = self.download(value, len)?;
         // Slots that no run has reached are zeros.
@@ -175,6 +182,10 @@ impl Program for Loaded {
 
     fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
         let row_len = transfers::listed_len(&self.memory.graph()[value]);
-        row_len.map(|len| self.outputs.shortlists(value, self.memory.of(value), rows, len)).transpose()
+        row_len.map(|len| self.outputs.shortlists(value, self.memory.computed(value), rows, len)).transpose()
+    }
+
+    fn state(&mut self, _: ValueId) -> Option<&mut dyn DeviceState> {
+        Some(self)
     }
 }

@@ -8,11 +8,11 @@ use bytemuck::cast_slice;
 use kvern_graph::{Graph, Origin, Value, ValueId};
 use kvern_plan::{Error, Input, Shortlist};
 
-use crate::arrangement::ALIGNMENT;
 use crate::driver::{Buffer, Pinned, Stream};
 use crate::launch::Launch;
 use crate::memory::Workspace;
 use crate::source::Module;
+use crate::steps::ALIGNMENT;
 
 const WORD: usize = size_of::<f32>();
 /// A shorter row is sent sooner than it is searched.

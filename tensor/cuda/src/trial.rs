@@ -16,7 +16,7 @@ use crate::arrangement::Arrangement;
 use crate::driver::Context;
 use crate::program::Loaded;
 use crate::source::Module;
-use crate::steps::{self, Family, Lowerer};
+use crate::steps::{Family, Lowerer, Variant};
 
 /// The largest difference that rounding can explain, as a share of the largest result.
 const TOLERANCE: f32 = 0.02;
@@ -25,66 +25,66 @@ const LEVEL: f32 = 0.2;
 /// The positions before the first token: enough for several blocks to share a span.
 const CONTEXT: usize = 600;
 
-/// The kernels of the first step that fails its trial, now or when it first had one, and what was wrong.
+/// The kernels of the first step that fails its trial, now or when it first had one, and what is wrong with them.
 pub fn first_failure(
     context: &Arc<Context>,
     arrangements: &[Arrangement],
-    switched_off: &HashSet<Family>,
     weights: &dyn TensorSource,
 ) -> Result<Option<(HashSet<Family>, String)>, Error> {
     // This only compiles them side by side. The trials find out which ones fail.
-    _ = context.load(&Vec::from_iter(arrangements.iter().flat_map(|each| each.modules(context))));
+    _ = context.load(&Vec::from_iter(arrangements.iter().flat_map(Arrangement::modules)));
     let mut seen = HashSet::new();
-    for plan in arrangements.iter().map(|each| &each.plan) {
-        let (graph, lowerer) = (plan.graph(), Lowerer::tuned(context, plan.graph(), switched_off));
-        for step in plan.steps().iter().filter(|step| !step.kernel.families().is_empty()) {
-            let (trials, modules): (Vec<_>, Vec<_>) =
-                steps::variants(context, graph, step).into_iter().unzip();
-            if !seen.insert(modules.clone()) {
+    for arrangement in arrangements {
+        let (graph, lowerer) = (arrangement.plan.graph(), &arrangement.lowerer);
+        for (step, variants) in arrangement.plan.steps().iter().zip(arrangement.variants()) {
+            let families = step.kernel.families();
+            // A verdict rests on the kernels that pack the step's weights too.
+            let operands = graph.nodes()[step.nodes.clone()].iter().flat_map(|node| &node.inputs);
+            let packers = operands.filter_map(|view| Some(lowerer.packed.get(&view.value)?.module()));
+            let modules =
+                Vec::from_iter(variants.iter().flat_map(|variant| variant.modules.clone()).chain(packers));
+            if families.is_empty() || !seen.insert(modules.clone()) {
                 continue;
             }
-            let texts: Vec<_> = modules.iter().flatten().map(Module::text).collect();
-            let verdict = cache::kept(CACHE, (texts, &context.card, context.tuning), || {
-                let objection =
-                    objection(context, &lowerer, &graph.part(step.nodes.clone()), &trials, weights)?;
-                Ok::<_, Error>(objection.unwrap_or_default().into_bytes())
-            })?;
-            if !verdict.is_empty() {
-                let families = step.kernel.families().into_iter().collect();
-                return Ok(Some((families, String::from_utf8_lossy(&verdict).into_owned())));
+            let key = (Vec::from_iter(modules.iter().map(Module::text)), &context.card, context.tuning);
+            let find = || objection(lowerer, &graph.part(step.nodes.clone()), variants, weights);
+            if let Some(objection) = cache::verdict(CACHE, key, find)? {
+                return Ok(Some((families.into_iter().collect(), objection)));
             }
         }
     }
     Ok(None)
 }
 
-/// Runs one step's graph both ways with each set of counts, and says what is wrong with the tuned way, if anything.
+/// Runs one step's graph both ways in each variant, and says what is wrong with the tuned kernels, if anything.
 fn objection(
-    context: &Arc<Context>,
     tuned: &Lowerer,
     graph: &Graph,
-    trials: &[Vec<usize>],
+    variants: &[Variant],
     weights: &dyn TensorSource,
 ) -> Result<Option<String>, Error> {
-    let results = |lowerer: &Lowerer| {
-        let mut loaded =
-            Loaded::all(context, vec![Arrangement::new(lowerer, graph, false, weights)?], weights)?.remove(0);
-        trials.iter().map(|counts| results(&mut loaded, counts)).collect::<Result<Vec<_>, _>>()
+    let results = |lowerer: Lowerer| {
+        let arrangement = Arrangement::new(lowerer, graph, false, weights)?;
+        let mut loaded = Loaded::all(&tuned.context, vec![arrangement], weights)?.remove(0);
+        variants.iter().map(|variant| results(&mut loaded, &variant.counts)).collect::<Result<Vec<_>, _>>()
     };
-    let expected = match results(&Lowerer::plain(context)) {
+    let wrong = |cause: String| format!("are wrong on this card: {cause}");
+    let expected = match results(Lowerer::plain(&tuned.context)) {
         // Indices that the step computes from made-up inputs may be out of range.
-        Err(Error::Call(_)) => return Ok(None),
+        Err(error @ Error::Call(_)) => {
+            return Ok(Some(format!("cannot be checked on made-up inputs: {error}")));
+        }
         expected => expected?,
     };
-    let found = match results(tuned) {
-        Err(error @ (Error::Device(_) | Error::Call(_))) => return Ok(Some(error.to_string())),
+    let found = match results(tuned.clone()) {
+        Err(error @ (Error::Device(_) | Error::Call(_))) => return Ok(Some(wrong(error.to_string()))),
         found => found?,
     };
     let mut pairs = found.iter().flatten().zip(expected.iter().flatten());
     Ok(pairs.find_map(|((dtype, found), (_, expected))| {
         let (error, limit) =
             (difference(found, expected), if dtype.is_quantised() { LEVEL } else { TOLERANCE });
-        (error > limit).then(|| format!("a result is off by {error:.1e} of the largest"))
+        (error > limit).then(|| wrong(format!("a result is off by {error:.1e} of the largest")))
     }))
 }
 
@@ -106,15 +106,16 @@ fn results(loaded: &mut Loaded, counts: &[usize]) -> Result<Vec<(DType, Vec<f32>
     for &(id, bytes) in &states {
         let dtype = graph[id].dtype;
         let values = noise(bytes / dtype.block_bytes() * dtype.block_len(), rng);
-        loaded.memory.of(id).0.write(0, &dtype.encode_to_vec(&values))?;
+        loaded.memory.states[&id].buffer().write(0, &dtype.encode_to_vec(&values))?;
     }
     loaded.run(counts, &inputs, None)?;
 
     let outputs =
         graph.outputs().iter().map(|&(_, id)| (id, graph[id].shape.len_at(counts) * size_of::<f32>()));
     let read = |(id, len): (ValueId, usize)| {
-        let ((buffer, offset), mut bytes) = (loaded.memory.of(id), vec![0; len]);
-        buffer.read(offset, &mut bytes).map(|()| (graph[id].dtype, graph[id].dtype.decode_to_vec(&bytes)))
+        let (dtype, mut bytes) = (graph[id].dtype, vec![0; len]);
+        loaded.memory.with_buffer(id, |buffer, offset| buffer.read(offset, &mut bytes))?;
+        Ok((dtype, dtype.decode_to_vec(&bytes)))
     };
     outputs.chain(states).map(read).collect()
 }

@@ -68,14 +68,12 @@ pub fn check_speed(
     })
 }
 
-/// The objection that `find` has now, or had before. A failure to find out is not kept.
+/// Fails with the objection that `find` has now, or had before.
 fn remembered(
     key: impl std::hash::Hash,
     find: impl FnOnce() -> Result<Option<String>, Error>,
 ) -> Result<(), Error> {
-    let objection =
-        cache::kept(FOLDER, (VERSION, key), || find().map(|found| found.unwrap_or_default().into_bytes()))?;
-    if objection.is_empty() { Ok(()) } else { Err(Error::Device(String::from_utf8_lossy(&objection).into())) }
+    cache::verdict(FOLDER, (VERSION, key), find)?.map_or(Ok(()), |objection| Err(Error::Device(objection)))
 }
 
 /// The names of the cases that try a node's kernels.
@@ -102,7 +100,7 @@ fn cases_for(graph: &Graph, node: &Node) -> Vec<String> {
     }
 }
 
-/// Times a few products, with weights that are too large for most processors' caches.
+/// Times a few matmuls, with weights that are too large for most processors' caches.
 fn seconds_for_a_turn(device: &dyn Backend) -> Result<f64, Error> {
     const WIDTH: usize = 4096;
     const BATCH: usize = 32;

@@ -1,10 +1,14 @@
 //! The conformance suite, on every instruction set that this processor has.
 
+mod sharing;
+
+use std::sync::Arc;
+
 use kvern_cpu::{Cpu, InstructionSet};
 use kvern_devices::conformance::cases;
-use kvern_files::TensorSource;
-use kvern_graph::{Graph, ValueId};
-use kvern_plan::{Backend, Diagnostics, Error, Input, Program, Reference};
+use kvern_graph::{Graph, Node, Op};
+use kvern_plan::testing::{Hooked, Hooks};
+use kvern_plan::{Backend, Reference, Split};
 use kvern_quant::DType;
 
 #[test]
@@ -51,38 +55,36 @@ fn neither_threads_nor_leaving_weights_unpacked_change_a_bit() {
 /// The reference, with each result passed through a function.
 struct Faulty(fn(f32) -> f32);
 
-struct FaultyProgram(Box<dyn Program>, fn(f32) -> f32, Vec<f32>);
-
-impl Backend for Faulty {
-    fn name(&self) -> &str {
-        "faulty"
-    }
-
-    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        Ok(Box::new(FaultyProgram(Reference.load(graph, weights)?, self.0, Vec::new())))
+impl Hooks for Faulty {
+    fn read(&self, _: &Graph, elements: &mut [f32]) {
+        elements.iter_mut().for_each(|element| *element = self.0(*element));
     }
 }
 
-impl Program for FaultyProgram {
-    fn submit(
-        &mut self,
-        counts: &[usize],
-        inputs: &[Input],
-        diagnostics: &mut Diagnostics,
-    ) -> Result<(), Error> {
-        self.0.submit(counts, inputs, diagnostics)
-    }
-
-    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.2 = self.0.read(value, len)?.iter().copied().map(self.1).collect();
-        Ok(&self.2)
-    }
+fn faulty(spoil: fn(f32) -> f32) -> Hooked<Faulty> {
+    Hooked::new(Box::new(Reference), Faulty(spoil))
 }
 
 #[test]
 fn every_case_can_fail() {
     for case in cases() {
-        assert!(!case.check(&Faulty(|x| x * 1.0001)).unwrap().passed(), "{}", case.name());
+        assert!(!case.check(&faulty(|x| x * 1.0001)).unwrap().passed(), "{}", case.name());
     }
-    assert!(!cases()[0].check(&Faulty(|_| f32::NAN)).unwrap().passed());
+    assert!(!cases()[0].check(&faulty(|_| f32::NAN)).unwrap().passed());
+}
+
+#[test]
+fn weights_are_shared_and_state_moves_on_the_cpu_the_reference_and_both() {
+    let cpu = || Box::new(Cpu::new(2, InstructionSet::chosen().unwrap()).unwrap());
+    // The host has the first node and the recurrent state.
+    let is_on_host = |(index, node): (usize, &Node)| index == 0 || node.op == Op::CausalConv;
+    let placement = Arc::new(move |graph: &Graph| graph.nodes().iter().enumerate().map(is_on_host).collect());
+    let split =
+        |host| Split { devices: vec![cpu()], shares: Vec::new(), host, placement: Some(placement.clone()) };
+    sharing::check_weights(&*cpu());
+    sharing::check_weights(&split(cpu()));
+    for backend in [&*cpu() as &dyn Backend, &Reference, &split(Box::new(Reference))] {
+        sharing::check_export(backend);
+        sharing::check_bound_pages(backend);
+    }
 }

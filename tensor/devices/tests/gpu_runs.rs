@@ -1,5 +1,7 @@
 //! What a GPU promises beyond the cases of `kvern check`. `TEST_DEVICE` names one other than the system's own.
 
+mod sharing;
+
 use std::collections::HashMap;
 use std::env;
 use std::sync::mpsc;
@@ -7,6 +9,7 @@ use std::sync::mpsc;
 use kvern_base::log;
 use kvern_base::testing::in_child;
 use kvern_devices::DeviceOptions;
+use kvern_files::StoredTensor;
 use kvern_graph::{Builder, Slot};
 use kvern_plan::{Backend, Error, Input, Session, Shortlist};
 use kvern_quant::DType;
@@ -17,6 +20,10 @@ fn device() -> String {
 
 fn open() -> Box<dyn Backend> {
     kvern_devices::open(device().parse().unwrap(), &DeviceOptions::default()).unwrap()
+}
+
+fn print_warnings() {
+    log::set_callback(|level, text| _ = (level == log::Level::Warn).then(|| eprintln!("{text}")));
 }
 
 fn load(build: impl FnOnce(&Builder)) -> Session {
@@ -106,6 +113,53 @@ fn a_full_device_is_an_error_that_loses_nothing() {
         assert!(failure.contains("bytes for history: the device is full"), "{failure}");
         assert_eq!(add(session, 1.0, [100, 0]).unwrap(), 4.0);
     });
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn weights_are_shared_and_state_moves() {
+    let gpu = &*open();
+    sharing::check_weights(gpu);
+    sharing::check_export(gpu);
+    sharing::check_bound_pages(gpu);
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_weight_larger_than_the_staging_memory_arrives_whole_or_stays_on_the_host() {
+    const ROWS: usize = 1536;
+    // The weight takes 6 MiB. With 8, there is room for it but not for the 4 that Metal and Vulkan stage it in.
+    for limit in ["8M", "12M"] {
+        let log = in_child(&[("KVERN_GPU_MEMORY", limit)], || {
+            print_warnings();
+            let numbers = Vec::from_iter((0..ROWS * CHANNELS).map(|at| at as f32));
+            let data = DType::F32.encode_to_vec(&numbers).into();
+            let table = StoredTensor { dtype: DType::F32, shape: vec![ROWS, CHANNELS], data };
+            let g = Builder::new();
+            g.output("y", g.weight("table", DType::F32, [ROWS, CHANNELS]).slice(1, 0..1) * 1.0);
+            let weights = HashMap::from([("table".into(), table)]);
+            let mut session = Session::new(&*open(), g.finish().unwrap(), &weights).unwrap();
+            session.submit(&[], &[]).unwrap();
+            assert!(session.output("y").unwrap().iter().eq(numbers.iter().step_by(CHANNELS)));
+        });
+        assert_eq!(log.contains("bytes for staging uploads"), limit == "8M" && device() != "cuda", "{log}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_step_that_cannot_be_tried_runs_on_plain_kernels() {
+    let log = in_child(&[], || {
+        print_warnings();
+        // Made-up inputs, from -1 to 1, lead out of the table.
+        let mut session = load(|g| {
+            let indices = (g.input("x", DType::F32, [g.count("rows", 16)]) * 100.0).cast(DType::I32);
+            g.output("y", g.constant(&[5.0, 6.0, 7.0]).unsqueeze(1).gather(indices));
+        });
+        session.submit(&[1], &[Input::F32(&[0.025])]).unwrap();
+        assert_eq!(session.output("y").unwrap(), [7.0]);
+    });
+    assert_eq!(log.contains("fused ops, as the tuned ones cannot be checked"), device() == "cuda", "{log}");
 }
 
 const TRACED: (&str, &str) = ("KVERN_GRAPH_DEBUG", "1");

@@ -15,6 +15,14 @@ enum Storage {
     Owned(Vec<u8>),
 }
 
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if let Self::Mapped(_, stamp) = self {
+            stamp.mapping.unmap();
+        }
+    }
+}
+
 /// A view of bytes that is cheap to clone and to slice. It promises no alignment.
 ///
 /// ```
@@ -35,10 +43,11 @@ impl Bytes {
             return Err(io::Error::other("it is not a regular file"));
         }
         let file = File::open(path)?;
-        let stamp = Arc::new(FileStamp::new(path, file.metadata()?));
+        let metadata = file.metadata()?;
         // SAFETY: the mapping is read-only, and kvern replaces files by renaming, never in place. Like every
         // program that maps its input, it relies on other programs not rewriting a file that is in use.
         let mapping = unsafe { Mmap::map(&file)? };
+        let stamp = Arc::new(FileStamp::new(path, metadata, &mapping));
         Ok(Self { range: 0..mapping.len(), storage: Arc::new(Storage::Mapped(mapping, stamp)) })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kvern_quant::DType;
 
-use crate::{Bytes, FileStamp};
+use crate::{Bytes, DeviceCopies, FileStamp};
 
 /// A tensor's type, shape and row-major data.
 #[derive(Clone, Debug)]
@@ -26,6 +26,12 @@ pub trait TensorSource: Sync {
     /// The files that the tensors are mapped from, for those who go on reading them to check.
     fn files(&self) -> &[Arc<FileStamp>] {
         &[]
+    }
+
+    /// Where the programs that load these tensors find each other's copies. Without it, each makes its own. A name
+    /// must give the same tensor for as long as it gives the same copies.
+    fn device_copies(&self) -> Option<&DeviceCopies> {
+        None
     }
 }
 

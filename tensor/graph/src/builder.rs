@@ -1,13 +1,13 @@
 //! Adds values and nodes to a graph, and keeps the first mistake.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::fmt;
 use std::panic::Location;
 
 use kvern_quant::DType;
 
-use crate::{Graph, MAX_RANK, Node, Op, Origin, Shape, Tensor, Value, ValueId, View};
+use crate::{Graph, MAX_RANK, Node, Op, Origin, Scope, Shape, Tensor, Value, ValueId, View};
 
 /// The first mistake made while building a graph.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -31,6 +31,8 @@ impl BuildError {
 pub struct Builder {
     pub(crate) graph: RefCell<Graph>,
     pub(crate) views: RefCell<Vec<View>>,
+    /// What new nodes and values are given.
+    pub(crate) scope: Cell<Scope>,
     /// Versions of state that a write has replaced.
     stale: RefCell<HashSet<ValueId>>,
     error: RefCell<Option<BuildError>>,
@@ -98,8 +100,13 @@ impl Builder {
                 (Ok(tensors), None) => return tensors,
             }
         }
-        let placeholder =
-            Value { name: String::new(), dtype: DType::F32, shape: [1].into(), origin: Origin::Computed };
+        let placeholder = Value {
+            name: String::new(),
+            dtype: DType::F32,
+            shape: [1].into(),
+            origin: Origin::Computed,
+            scope: self.scope.get(),
+        };
         vec![self.declare(placeholder); results]
     }
 
@@ -158,7 +165,7 @@ impl Builder {
         if let Some(stale) = inputs.iter().find(|input| self.stale.borrow().contains(&input.value)) {
             return Err(format!("this version of {} has been replaced by a write", graph[stale.value].name));
         }
-        graph.nodes.push(Node { op, inputs, outputs, location: Location::caller() });
+        graph.nodes.push(Node { op, inputs, outputs, location: Location::caller(), scope: self.scope.get() });
         Ok(())
     }
 
@@ -183,7 +190,7 @@ impl Builder {
         self.check_shape(&shape).map_err(|problem| format!("{name} {problem}").trim_start().to_owned())?;
         let whole_blocks = dtype.bytes_for(shape.columns().max()).is_some();
         require!(whole_blocks, "rows of {} are not whole blocks of {dtype}", subject());
-        Ok(self.declare(Value { name: name.to_owned(), dtype, shape, origin }))
+        Ok(self.declare(Value { name: name.to_owned(), dtype, shape, origin, scope: self.scope.get() }))
     }
 
     fn declare(&self, value: Value) -> Tensor<'_> {

@@ -19,7 +19,8 @@ impl Graph {
                 builder.graph.borrow_mut().nodes.push(node);
             } else {
                 // A definition may use other composite ops.
-                pending.extend(builder.replacement(&node).into_iter().rev());
+                let replacement = builder.in_scope(node.scope, || builder.replacement(&node));
+                pending.extend(replacement.into_iter().rev());
             }
         }
         builder.finish()

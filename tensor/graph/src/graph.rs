@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kvern_quant::DType;
 
-use crate::{Count, Dim, Op, Shape, View};
+use crate::{Count, Dim, Op, Scope, Shape, View};
 
 /// Names a [`Value`] in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,6 +54,8 @@ pub struct Value {
     pub shape: Shape,
     /// Where the elements come from.
     pub origin: Origin,
+    /// Where it was declared.
+    pub scope: Scope,
 }
 
 impl Value {
@@ -82,6 +84,8 @@ pub struct Node {
     pub outputs: Vec<ValueId>,
     /// The line that built it.
     pub location: &'static Location<'static>,
+    /// Where in the network it is.
+    pub scope: Scope,
 }
 
 impl Node {
@@ -138,6 +142,11 @@ impl Graph {
     /// The caller's inputs, in order of declaration.
     pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
         self.values().filter(|(_, value)| value.origin == Origin::Input).map(|(id, _)| id)
+    }
+
+    /// The weights, in order of declaration.
+    pub fn weights(&self) -> impl Iterator<Item = &Value> {
+        self.values.iter().filter(|value| value.origin == Origin::Weight)
     }
 
     /// The first version of each state, with its kind.

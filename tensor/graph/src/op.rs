@@ -50,7 +50,7 @@ pub enum Op {
     Linear,
     /// Each row of `x` times the transposed matrix of `weights` that `experts` (`I32`, one to a row) picks.
     ExpertLinear,
-    /// The products of the matrices in the last two axes of `a` and `b`.
+    /// The matmul of the matrices in the last two axes of `a` and `b`.
     Matmul,
     /// What each position of a window covers in the planes of `x`.
     Im2col(Window),
@@ -157,6 +157,11 @@ impl Op {
         use Op::*;
         matches!(self, RmsNorm { .. } | LayerNorm { .. } | Softmax | Rope(_) | Glu(_))
             || matches!(self, Attention { .. } | Route { .. } | CrossEntropy | AdamW(_))
+    }
+
+    /// Whether it multiplies by a stored weight, which is its second operand.
+    pub fn is_weight_matmul(self) -> bool {
+        matches!(self, Op::Linear | Op::ExpertLinear)
     }
 
     /// Whether each element of the result comes from the same element of every operand.

@@ -1,9 +1,11 @@
 //! What a device must provide to run graphs.
 
-use kvern_files::{StoredTensor, TensorSource};
-use kvern_graph::{Graph, Node, Shape, StateKind, Value, ValueId};
+use std::borrow::Cow;
 
-use crate::{Diagnostics, Error, Shortlist};
+use kvern_files::TensorSource;
+use kvern_graph::{Graph, Node, ValueId};
+
+use crate::{DeviceState, Diagnostics, Error, Shortlist};
 
 /// A device. Use it through a [`Session`](crate::Session), which checks every call first.
 pub trait Backend: Send + Sync {
@@ -21,17 +23,13 @@ pub trait Backend: Send + Sync {
         0.0
     }
 
-    /// Places and packs the graph's weights, reserves its state, and plans it.
+    /// Plans the graph, reserves its state, and binds its weights. It places and packs those that are not on the device yet.
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error>;
 
-    /// Loads parts of one graph. They take turns, and each one's outputs are read before the next runs.
-    fn load_parts(&self, parts: &[Part], weights: &dyn TensorSource) -> Result<Vec<Box<dyn Program>>, Error> {
-        parts.iter().map(|part| self.load(&part.graph, weights)).collect()
-    }
-
-    /// What loading those parts would take, if it can tell.
-    fn budget(&self, _parts: &[Part], _weights: &dyn TensorSource) -> Result<Option<Budget>, Error> {
-        Ok(None)
+    /// Plans parts of one graph, and takes no memory for them yet. They will take turns, and each one's outputs are read
+    /// before the next runs.
+    fn prepare<'a>(&'a self, _parts: &[Part], weights: &'a dyn TensorSource) -> Result<Prepared<'a>, Error> {
+        Ok(Prepared::one_by_one(self, weights))
     }
 
     /// Whether it can be given a part that [is streamed](Part::is_streamed).
@@ -41,11 +39,30 @@ pub trait Backend: Send + Sync {
 }
 
 /// A device's share of a graph.
-pub struct Part {
+pub struct Part<'g> {
     /// Its nodes.
-    pub graph: Graph,
-    /// Whether the matrices of its products stay on the host, to be sent for each run.
+    pub graph: Cow<'g, Graph>,
+    /// Whether the matrices of its matmuls stay on the host, to be sent for each run.
     pub is_streamed: bool,
+}
+
+/// Parts that are ready to be loaded.
+pub struct Prepared<'a> {
+    /// What that will take, if the device can tell.
+    pub budget: Option<Budget>,
+    /// Given the same parts again, it makes a program of each.
+    pub load: Box<Load<'a>>,
+}
+
+type Load<'a> = dyn FnOnce(&[Part]) -> Result<Vec<Box<dyn Program>>, Error> + 'a;
+
+impl<'a> Prepared<'a> {
+    /// For a back end that does all its work in [`Backend::load`].
+    pub fn one_by_one(backend: &'a (impl Backend + ?Sized), weights: &'a dyn TensorSource) -> Self {
+        let load =
+            move |parts: &[Part]| parts.iter().map(|part| backend.load(&part.graph, weights)).collect();
+        Self { budget: None, load: Box::new(load) }
+    }
 }
 
 /// Bytes of a device's memory.
@@ -57,7 +74,7 @@ pub struct Budget {
     pub free: usize,
 }
 
-/// A graph on a device, with its weights and state.
+/// A graph on a device. Other programs may bind its weights and its pages too.
 pub trait Program: Send {
     /// Starts a run, and may return before it ends. Counts and inputs are in order of declaration.
     fn submit(
@@ -75,6 +92,11 @@ pub trait Program: Send {
     /// cheaper than reading them.
     fn shortlists(&mut self, _value: ValueId, _rows: usize) -> Result<Option<&[Shortlist]>, Error> {
         Ok(None)
+    }
+
+    /// What holds some state of the graph, if that can be moved.
+    fn state(&mut self, _state: ValueId) -> Option<&mut dyn DeviceState> {
+        None
     }
 }
 
@@ -95,30 +117,4 @@ impl<'a> Input<'a> {
             Input::I32(elements) => bytemuck::cast_slice(elements),
         }
     }
-}
-
-/// Fetches a weight, and checks that it is what the graph declared.
-pub fn stored_weight(weights: &dyn TensorSource, declared: &Value) -> Result<StoredTensor, Error> {
-    let refuse = |problem: String| Error::Weight { name: declared.name.clone(), problem };
-    let stored = weights.tensor(&declared.name).ok_or_else(|| refuse("is missing".into()))?;
-    let shape = Shape::from(stored.shape.as_slice());
-    // State is widened as it is loaded, so any type will do.
-    let dtype = if declared.state_kind().is_some() { stored.dtype } else { declared.dtype };
-    if (stored.dtype, &shape) != (dtype, &declared.shape) {
-        return Err(refuse(format!("is {} {shape}, not {dtype} {}", stored.dtype, declared.shape)));
-    }
-    if Some(stored.data.len()) != dtype.bytes_for(shape.max_len()) {
-        return Err(refuse(format!("has {} bytes, which are not {dtype} {shape}", stored.data.len())));
-    }
-    Ok(stored)
-}
-
-/// What state starts as, or `None` for zeros.
-pub fn first_values(weights: &dyn TensorSource, state: &Value) -> Result<Option<StoredTensor>, Error> {
-    let loaded = match state.state_kind() {
-        Some(StateKind::Parameter) => true,
-        Some(StateKind::Variable) => weights.tensor(&state.name).is_some(),
-        _ => false,
-    };
-    loaded.then(|| stored_weight(weights, state)).transpose()
 }

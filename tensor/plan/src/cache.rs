@@ -25,6 +25,16 @@ pub fn kept<E>(
     }
 }
 
+/// The objection to some kernels that `find` had under `key` before, or else has now. A failure to find out is not kept.
+pub fn verdict<E>(
+    folder: &str,
+    key: impl Hash,
+    find: impl FnOnce() -> Result<Option<String>, E>,
+) -> Result<Option<String>, E> {
+    let text = kept(folder, key, || Ok(find()?.unwrap_or_default().into_bytes()))?;
+    Ok((!text.is_empty()).then(|| String::from_utf8_lossy(&text).into_owned()))
+}
+
 fn kept_in<E>(
     folder: &Path,
     key: impl Hash,

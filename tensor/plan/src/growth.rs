@@ -7,7 +7,7 @@ use kvern_files::TensorSource;
 use kvern_graph::{Graph, Op, StateKind, Value, ValueId};
 
 use crate::indices::state_reach;
-use crate::{Error, Input};
+use crate::{Error, Input, unit_bytes};
 
 /// How much a device holds of each state that grows. It starts with one page or slot of each.
 pub struct Growth {
@@ -34,7 +34,7 @@ impl Growth {
                 StateKind::Variable
                     if weights.tensor(&state.name).is_none() && is_only_recurred(graph, id) =>
                 {
-                    state.max_bytes() / state.shape[0].max()
+                    unit_bytes(state)
                 }
                 _ => return None,
             };
@@ -54,28 +54,46 @@ impl Growth {
         growth.sum::<usize>().min(Self::HEADROOM)
     }
 
-    /// Makes room for all that a run reaches. `resize` moves some state to a buffer of so many bytes, whose rest is
-    /// zeros. It is asked for somewhat more than is needed, so that growth is rare, and failing that for just enough.
+    /// Makes room for all that a run reaches, as [`extend`](Self::extend) does.
     pub fn prepare(
         &mut self,
         graph: &Graph,
         inputs: &[Input],
         mut resize: impl FnMut(ValueId, usize) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let given =
-            |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
         for node in graph.nodes() {
+            let given =
+                |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
             let Some(reach) = state_reach(node, given) else { continue };
             for id in node.inputs.iter().map(|view| graph.owner(view.value)) {
-                let Some(held) = self.states.get_mut(&id).filter(|held| held.len < reach) else { continue };
-                let mut resize = |len: usize| resize(id, len * held.unit).map(|()| len);
-                held.len = match resize((reach + reach / 4 + 4).min(graph[id].shape[0].max())) {
-                    Err(Error::Memory { .. }) => resize(reach),
-                    outcome => outcome,
-                }?;
+                self.extend(graph, id, reach, |bytes| resize(id, bytes))?;
             }
         }
         Ok(())
+    }
+
+    /// Makes room for the first `len` pages or slots of some state. `resize` gives it a buffer of at least so many bytes,
+    /// whose rest is zeros. It is asked for somewhat more than is needed, so that growth is rare, and failing that for
+    /// just enough.
+    pub fn extend(
+        &mut self,
+        graph: &Graph,
+        state: ValueId,
+        len: usize,
+        mut resize: impl FnMut(usize) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some(held) = self.states.get_mut(&state).filter(|held| held.len < len) else { return Ok(()) };
+        let mut resize = |len: usize| resize(len * held.unit).map(|()| len);
+        held.len = match resize((len + len / 4 + 4).min(graph[state].shape[0].max())) {
+            Err(Error::Memory { .. }) => resize(len),
+            outcome => outcome,
+        }?;
+        Ok(())
+    }
+
+    /// Forgets how far some state has grown, when it is given another program's buffer.
+    pub fn restart(&mut self, state: ValueId) {
+        self.states.entry(state).and_modify(|held| held.len = 1);
     }
 }
 

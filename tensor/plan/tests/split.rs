@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use kvern_files::{StoredTensor, TensorSource};
-use kvern_graph::{Builder, Graph, Node, Op, Origin, Value, ValueId};
-use kvern_plan::{
-    Backend, Budget, Diagnostics, Error, Input, Part, Placement, Program, Reference, Session, Split,
-};
+use kvern_files::StoredTensor;
+use kvern_graph::{Builder, Graph, Node, Op, Value};
+use kvern_plan::testing::{Hooked, Hooks};
+use kvern_plan::{Backend, Error, Input, Placement, Reference, Session, Split};
 use kvern_quant::DType;
 
 const LAYERS: usize = 8;
@@ -16,24 +15,23 @@ const WEIGHT_BYTES: usize = 4 * 4 * 4;
 /// The reference, with room for so many bytes of weights and no kernel for sines. It notes the nodes that it is given.
 struct Small(usize, Arc<Mutex<Vec<Op>>>);
 
-impl Backend for Small {
-    fn name(&self) -> &str {
-        "small"
-    }
-
-    fn can_run(&self, _: &Graph, node: &Node) -> bool {
+impl Hooks for Small {
+    fn can_run(&self, node: &Node) -> bool {
         node.op.name() != "sin"
     }
 
-    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let own = graph.values().filter(|(_, value)| value.origin == Origin::Weight);
-        let bytes = own.map(|(_, value)| value.max_bytes()).sum();
+    fn load(&self, graph: &Graph) -> Result<(), Error> {
+        let bytes = graph.weights().map(Value::max_bytes).sum();
         if bytes > self.0 {
             return Err(Error::Memory { bytes, purpose: "weights".into(), cause: "it is small".into() });
         }
         self.1.lock().unwrap().extend(graph.nodes().iter().map(|node| node.op));
-        Reference.load(graph, weights)
+        Ok(())
     }
+}
+
+fn hooked(hooks: impl Hooks) -> Box<dyn Backend> {
+    Box::new(Hooked::new(Box::new(Reference), hooks))
 }
 
 /// Layers with state, computed indices, and values that cannot cross a cut.
@@ -70,7 +68,7 @@ fn results(mut session: Session) -> Vec<f32> {
 fn given_to_device(room: usize, has_sine: bool, placement: Option<Placement>) -> Vec<Op> {
     let ops = Arc::<Mutex<Vec<Op>>>::default();
     let split = Split {
-        devices: vec![Box::new(Small(room, ops.clone()))],
+        devices: vec![hooked(Small(room, ops.clone()))],
         shares: Vec::new(),
         host: Box::new(Reference),
         placement,
@@ -109,40 +107,14 @@ struct Card {
     read: Arc<Mutex<Vec<String>>>,
 }
 
-struct Noting(Box<dyn Program>, Vec<String>, Arc<Mutex<Vec<String>>>);
-
-fn weights_of(graph: &Graph) -> impl Iterator<Item = &Value> {
-    graph.values().map(|(_, value)| value).filter(|value| value.origin == Origin::Weight)
-}
-
-impl Backend for Card {
-    fn name(&self) -> &str {
-        "card"
+impl Hooks for Card {
+    fn free_bytes(&self) -> Option<usize> {
+        Some(self.room)
     }
 
-    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let names = weights_of(graph).map(|weight| weight.name.clone()).collect();
-        Ok(Box::new(Noting(Reference.load(graph, weights)?, names, self.read.clone())))
-    }
-
-    fn budget(&self, parts: &[Part], _: &dyn TensorSource) -> Result<Option<Budget>, Error> {
-        let resident = parts.iter().filter(|part| !part.is_streamed).flat_map(|part| weights_of(&part.graph));
-        Ok(Some(Budget { needed: resident.map(Value::max_bytes).sum(), free: self.room }))
-    }
-
-    fn streams_weights(&self) -> bool {
-        true
-    }
-}
-
-impl Program for Noting {
-    fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
-        self.2.lock().unwrap().extend(self.1.clone());
-        self.0.submit(counts, inputs, watch)
-    }
-
-    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.0.read(value, len)
+    fn submit(&self, graph: &Graph, _: &[Input]) -> Result<(), Error> {
+        self.read.lock().unwrap().extend(graph.weights().map(|weight| weight.name.clone()));
+        Ok(())
     }
 }
 
@@ -171,9 +143,8 @@ fn read_on_cards(rooms: &[usize], shares: &[f64], tokens: usize) -> Vec<String> 
         session.output("y").unwrap().to_vec()
     };
     let reads: Vec<Arc<Mutex<Vec<String>>>> = rooms.iter().map(|_| Arc::default()).collect();
-    let card = |(room, read): (&usize, &Arc<_>)| {
-        Box::new(Card { room: room * WEIGHT_BYTES, read: Arc::clone(read) }) as _
-    };
+    let card =
+        |(room, read): (&usize, &Arc<_>)| hooked(Card { room: room * WEIGHT_BYTES, read: Arc::clone(read) });
     let devices = rooms.iter().zip(&reads).map(card).collect();
     assert_eq!(
         result(&Split { devices, shares: shares.into(), host: Box::new(Reference), placement: None }),

@@ -1,142 +1,148 @@
-//! A program's memory on the device: its plan's buffers, its weights, and state that grows as it is used.
+//! A program's memory on the device: its plan's buffers, the weights that it binds, and state that grows as it is used.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bytemuck::cast_slice;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Origin, ValueId};
-use kvern_plan::{Error, Growth, Plan, first_values, stored_weight};
+use kvern_plan::{Error, Growth, Plan, SharedPages};
 use wgpu::BufferUsages;
 
 use crate::Gpu;
-use crate::device::Buffer;
-
+use crate::device::{Buffer, STORAGE};
 use crate::launch::{Launch, Resource};
-use crate::layout::Layout;
 use crate::shader::count_bytes;
-
-const STORAGE: BufferUsages =
-    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
-/// Uploads wait after this many bytes, so that weights are never in the host's memory a second time.
-const UPLOAD_BYTES: usize = 32 << 20;
+use crate::weights::{self, Pieces};
 
 pub struct Buffers {
     gpu: Gpu,
     pub counts: Buffer,
     pub fault: Buffer,
     planned: Vec<Buffer>,
-    /// Weights, constants and state. Only a weight in planes may have more than one buffer.
-    lasting: HashMap<Resource, Vec<Buffer>>,
+    /// Weights and constants.
+    fixed: HashMap<Resource, Arc<Pieces>>,
+    states: HashMap<ValueId, State>,
+    /// Whether any state may have left the buffer that is bound.
+    may_have_moved: bool,
+    shares_pages: bool,
+}
+
+struct State {
+    /// Where it is now. Programs that share pages share this.
+    latest: Arc<Mutex<Arc<Buffer>>>,
+    /// What this program's dispatches use.
+    bound: Arc<Buffer>,
+}
+
+impl State {
+    fn latest(&self) -> MutexGuard<'_, Arc<Buffer>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Buffers {
-    /// Takes all the memory, so that a lack of it shows before anything is uploaded.
-    pub fn allocate(
+    /// Takes all the memory before it uploads anything, so that a lack of it shows early.
+    pub fn load(
         gpu: &Gpu,
         plan: &Plan<Vec<Launch>>,
         resources: impl Iterator<Item = Resource>,
         growth: &Growth,
+        source: &dyn TensorSource,
     ) -> Result<Self, Error> {
         let graph = plan.graph();
         let planned = plan.buffers().iter().map(|&bytes| gpu.buffer("intermediate results", bytes, STORAGE));
-        let mut buffers = Self {
-            gpu: gpu.clone(),
-            counts: gpu.buffer(
-                "counts",
-                count_bytes(graph),
-                BufferUsages::UNIFORM | BufferUsages::COPY_DST,
-            )?,
-            fault: gpu.buffer("faults", 4, STORAGE)?,
-            planned: planned.collect::<Result<_, _>>()?,
-            lasting: HashMap::new(),
-        };
-        for resource in resources.chain(graph.states().map(|(id, _)| Resource::Value(id))) {
-            let (id, sizes) = match resource {
-                _ if buffers.lasting.contains_key(&resource) => continue,
-                Resource::Value(id) if plan.place(id).is_none() && graph.owner(id) == id => {
-                    (id, vec![growth.bytes(graph, id)])
-                }
-                Resource::Planes(id) => {
-                    let layout = Layout::of(&graph[id]);
-                    (
-                        id,
-                        layout
-                            .pieces(gpu.settings.piece_bytes)
-                            .map(|piece| layout.piece_bytes(&piece))
-                            .collect(),
-                    )
-                }
-                _ => continue,
-            };
-            let pieces = sizes.into_iter().map(|bytes| gpu.buffer(&graph[id].name, bytes, STORAGE));
-            buffers.lasting.insert(resource, pieces.collect::<Result<_, _>>()?);
+        let planned = planned.collect::<Result<_, _>>()?;
+        let counts =
+            gpu.buffer("counts", count_bytes(graph), BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
+        let fault = gpu.buffer("faults", 4, STORAGE)?;
+        let mut states = HashMap::new();
+        for (id, _) in graph.states() {
+            let bound = Arc::new(gpu.buffer(&graph[id].name, growth.bytes(graph, id), STORAGE)?);
+            states.insert(id, State { latest: Arc::new(Mutex::new(bound.clone())), bound });
         }
+
+        let fixed = resources.filter_map(|resource| match resource {
+            Resource::Value(id) | Resource::Planes(id) => {
+                matches!(graph[id].origin, Origin::Weight | Origin::Constant(_)).then_some((resource, id))
+            }
+            _ => None,
+        });
+        let reserved = weights::Reserved::new(gpu, graph, fixed, source)?;
         let (room, part) = (growth.headroom(graph), gpu.settings.binding_bytes);
         let trial =
             (0..room).step_by(part).map(|at| gpu.buffer("a cache to grow", part.min(room - at), STORAGE));
         trial.collect::<Result<Vec<_>, _>>()?;
-        Ok(buffers)
+
+        let fixed = reserved.upload(states.iter().map(|(&id, state)| (id, &*state.bound)))?;
+        let gpu = gpu.clone();
+        Ok(Self { gpu, counts, fault, planned, fixed, states, may_have_moved: false, shares_pages: false })
     }
 
-    /// Fills the weights, the constants and the state that does not start as zeros.
-    pub fn upload(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<(), Error> {
-        let (gpu, mut waiting) = (&self.gpu, 0);
-        let mut write = |buffer: &Buffer, offset: usize, bytes: &[u8]| {
-            gpu.queue.write_buffer(buffer, offset as u64, bytes);
-            waiting += bytes.len();
-            if waiting < UPLOAD_BYTES {
-                return Ok(());
-            }
-            waiting = 0;
-            gpu.queue.submit([]);
-            gpu.wait()
-        };
-        for (id, value) in graph.values() {
-            if let Some(pieces) = self.lasting.get(&Resource::Planes(id)) {
-                let (layout, data) = (Layout::of(value), stored_weight(weights, value)?.data);
-                for (piece, buffer) in layout.pieces(gpu.settings.piece_bytes).zip(pieces) {
-                    layout
-                        .arrange(&data, &piece, UPLOAD_BYTES, |offset, bytes| write(buffer, offset, bytes))?;
-                }
-                data.release();
-            }
-            let Some([buffer]) = self.lasting.get(&Resource::Value(id)).map(Vec::as_slice) else { continue };
-            let stored = match &value.origin {
-                Origin::Constant(numbers) => write(buffer, 0, cast_slice(numbers)).map(|()| None)?,
-                Origin::Weight => Some(stored_weight(weights, value)?),
-                _ => first_values(weights, value)?,
-            };
-            if let Some(stored) = stored {
-                write(buffer, 0, cast_slice(&stored.dtype.decode_to_vec(&stored.data)))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The buffer that holds a value's elements.
+    /// The buffer that dispatches find a value's elements in.
     pub fn of(&self, plan: &Plan<Vec<Launch>>, value: ValueId) -> &Buffer {
-        match plan.place(value) {
-            Some(place) => &self.planned[place.buffer],
-            None => &self.lasting[&Resource::Value(plan.graph().owner(value))][0],
+        match (plan.place(value), self.states.get(&plan.graph().owner(value))) {
+            (Some(place), _) => &self.planned[place.buffer],
+            (_, Some(state)) => &state.bound,
+            _ => &self.fixed[&Resource::Value(value)][0],
         }
     }
 
     pub fn pieces(&self, weight: ValueId) -> &[Buffer] {
-        &self.lasting[&Resource::Planes(weight)]
+        &self.fixed[&Resource::Planes(weight)]
     }
 
     pub fn scratch(&self, plan: &Plan<Vec<Launch>>, step: usize) -> &Buffer {
         &self.planned[plan.scratch(step).expect("a step that binds scratch has asked for some").buffer]
     }
 
-    /// Moves some state to a larger buffer.
-    pub fn resize(&mut self, graph: &Graph, state: ValueId, bytes: usize) -> Result<(), Error> {
-        let (gpu, resource) = (&self.gpu, Resource::Value(state));
-        let (old, new) = (&self.lasting[&resource][0], gpu.buffer(&graph[state].name, bytes, STORAGE)?);
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        encoder.copy_buffer_to_buffer(old, 0, &new, 0, old.size());
-        gpu.queue.submit([encoder.finish()]);
-        self.lasting.insert(resource, vec![new]);
+    /// Where some state is now, even if it has moved since the last run.
+    pub fn latest(&self, state: ValueId) -> Arc<Buffer> {
+        self.states[&state].latest().clone()
+    }
+
+    /// Moves some state to a larger buffer, unless it has so many bytes already.
+    pub fn grow(&mut self, graph: &Graph, state: ValueId, bytes: usize) -> Result<(), Error> {
+        let (gpu, mut latest) = (&self.gpu, self.states[&state].latest());
+        if bytes > latest.size() as usize {
+            let larger = gpu.buffer(&graph[state].name, bytes, STORAGE)?;
+            let mut encoder = gpu.device.create_command_encoder(&Default::default());
+            encoder.copy_buffer_to_buffer(&latest, 0, &larger, 0, latest.size());
+            gpu.queue.submit([encoder.finish()]);
+            *latest = Arc::new(larger);
+            self.may_have_moved = true;
+        }
         Ok(())
+    }
+
+    /// Catches up with the states that have moved, and returns them. Their dispatches must be bound again.
+    pub fn take_moved(&mut self) -> Vec<ValueId> {
+        let mut moved = Vec::new();
+        if std::mem::take(&mut self.may_have_moved) || self.shares_pages {
+            for (&id, state) in &mut self.states {
+                let latest = state.latest().clone();
+                if !Arc::ptr_eq(&latest, &state.bound) {
+                    state.bound = latest;
+                    moved.push(id);
+                }
+            }
+        }
+        moved
+    }
+
+    pub fn share(&mut self, pages: ValueId) -> SharedPages {
+        self.shares_pages = true;
+        self.states[&pages].latest.clone()
+    }
+
+    /// Takes another program's pages, if they are on this device.
+    pub fn bind(&mut self, pages: ValueId, shared: SharedPages) -> bool {
+        let Ok(latest) = shared.downcast() else { return false };
+        let state = State { latest, bound: self.states[&pages].bound.clone() };
+        if !self.gpu.holds(&state.latest()) {
+            return false;
+        }
+        self.states.insert(pages, state);
+        self.shares_pages = true;
+        true
     }
 }

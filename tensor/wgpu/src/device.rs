@@ -13,6 +13,10 @@ use wgpu::{BufferUsages, ErrorFilter};
 use crate::settings::Settings;
 use crate::{Adapter, Api, kernels, messages, program};
 
+/// The uses of a buffer that kernels bind.
+pub const STORAGE: BufferUsages =
+    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+
 /// A GPU. Clones share it.
 #[derive(Clone)]
 pub struct Gpu {
@@ -82,6 +86,15 @@ impl Gpu {
         outcome
             .map(drop)
             .map_err(|error| Error::Device(format!("the {} device failed: {error}", self.name())))
+    }
+
+    /// No other device has the same while any buffer of this one lasts.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.held).addr()
+    }
+
+    pub(crate) fn holds(&self, buffer: &Buffer) -> bool {
+        Arc::ptr_eq(&self.held, &buffer.held)
     }
 
     /// A buffer of zeros.

@@ -23,10 +23,13 @@ mod kernels;
 mod launch;
 mod layout;
 mod len;
+mod mapping;
 mod messages;
 mod program;
 mod settings;
 mod shader;
+mod upload;
+mod weights;
 
 pub use adapter::{Adapter, Api};
 pub use device::Gpu;

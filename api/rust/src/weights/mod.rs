@@ -5,8 +5,9 @@ mod random;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
-use kvern_files::{Gguf, Metadata, Safetensors, StoredTensor, TensorEntry};
+use kvern_files::{DeviceCopies, Gguf, Metadata, Safetensors, StoredTensor, TensorEntry};
 
 use crate::{DType, Error, ErrorKind, Result};
 
@@ -34,6 +35,8 @@ pub struct Weights {
     tensors: BTreeMap<String, TensorEntry>,
     /// The keys of a loaded GGUF file, kept so that saving over it loses nothing.
     metadata: Metadata,
+    /// What sessions have made of these tensors. Any change starts afresh.
+    pub(crate) copies: Arc<DeviceCopies>,
 }
 
 impl Weights {
@@ -59,7 +62,8 @@ impl Weights {
         for key in ["split.no", "split.count", "split.tensors.count"] {
             metadata.remove(key);
         }
-        Ok(Self { tensors: entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(), metadata })
+        let tensors = entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
+        Ok(Self { tensors, metadata, copies: Arc::default() })
     }
 
     /// Saves a `.gguf` or a `.safetensors` file. A failure leaves any file at `path` as it was.
@@ -125,6 +129,7 @@ impl Weights {
 
     /// Removes a tensor.
     pub fn remove(&mut self, name: &str) -> Result<()> {
+        self.copies = Arc::default();
         self.tensors.remove(name).map(drop).ok_or_else(|| missing(name))
     }
 
@@ -178,6 +183,7 @@ impl Weights {
         data.try_reserve_exact(size).map_err(refused)?;
         data.resize(size, 0);
         fill(&mut data);
+        self.copies = Arc::default();
         let (type_name, shape) = (dtype.name().into(), shape.into());
         self.tensors
             .insert(name.into(), TensorEntry { name: name.into(), type_name, shape, data: data.into() });

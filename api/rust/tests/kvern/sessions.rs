@@ -81,3 +81,16 @@ fn each_available_device_starts_and_others_are_refused() {
     assert_refused(start("abacus"), Argument, "the devices are auto, cpu");
     assert_refused(Device::with(&DeviceOptions::new().threads(0)), ErrorKind::Device, "threads is 0");
 }
+
+#[test]
+fn a_session_sees_the_weights_as_they_were_when_it_loaded() {
+    let mut weights = table(DType::F16);
+    let (old, unchanged) = (load(lookup(DType::F32), &weights).unwrap(), weights.clone());
+    weights.insert("table", [3, 2], &[7.0; 6]).unwrap();
+    let [changed, shared] = [&weights, &unchanged].map(|weights| load(lookup(DType::F32), weights).unwrap());
+    let results = [old, changed, shared].map(|mut session| {
+        session.run(&others().indices("ids", &[1]).count("rows", 1)).unwrap();
+        session.output("y").unwrap().to_vec()
+    });
+    assert_eq!(results, [[20.0, -4.0], [60.0, -7.0], [20.0, -4.0]]);
+}

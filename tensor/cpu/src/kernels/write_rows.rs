@@ -10,8 +10,8 @@ use crate::formats::BAND;
 use crate::memory::{Role, States};
 use crate::pool::Tiling;
 
-pub fn compute<I>(run: &mut Run<I>, node: &Node, states: &mut States) {
-    let pages = states.0.get_mut(&run.graph.owner(node.output())).expect("every state has pages");
+pub fn compute<I>(run: &mut Run<I>, node: &Node, states: &States) {
+    let pages = &mut *states.of(run.graph, node.output());
     let (role, dtype, heads, page_len, head_dim) =
         (pages.role, pages.dtype, pages.heads, pages.page_len, pages.head_dim);
     let memory = run.memory.read();

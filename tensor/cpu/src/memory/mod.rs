@@ -1,6 +1,7 @@
 //! Where a program's values lie. A kernel may write a few areas at a time, and read all the others.
 
 pub mod mapping;
+mod packed;
 mod pages;
 mod weights;
 

@@ -1,7 +1,8 @@
-//! Paged state, laid out so that attention's two products read it as bands.
+//! Paged state, laid out so that attention's two matmuls read it as bands.
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use kvern_graph::{Graph, Op, StateKind, ValueId};
 use kvern_plan::Error;
@@ -10,6 +11,7 @@ use memmap2::MmapMut;
 
 use super::mapping;
 use crate::formats::BAND;
+use crate::pool::lock;
 
 /// What attention reads a state as, which decides the order inside one head of one page.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,16 +48,26 @@ impl Pages {
         self.lines(page, head, band * self.page_len + slots.start..band * self.page_len + slots.end)
     }
 
+    /// One head of one page.
+    pub fn head_mut(&mut self, page: usize, head: usize) -> &mut [u8] {
+        &mut self.memory[(head * self.pages + page) * self.head_bytes..][..self.head_bytes]
+    }
+
     fn lines(&self, page: usize, head: usize, lines: Range<usize>) -> &[u8] {
         let start = (head * self.pages + page) * self.head_bytes;
         &self.memory[start + lines.start * self.line_bytes..start + lines.end * self.line_bytes]
     }
 }
 
-/// The pages of each state, under the id of its first version.
-pub struct States(pub HashMap<ValueId, Pages>);
+/// The pages of each state, under the id of its first version. Other programs may have bound them too.
+pub struct States(pub HashMap<ValueId, Arc<Mutex<Pages>>>);
 
 impl States {
+    /// The pages of any version of a state.
+    pub fn of(&self, graph: &Graph, version: ValueId) -> MutexGuard<'_, Pages> {
+        lock(&self.0[&graph.owner(version)])
+    }
+
     /// Reserves addresses. A page takes memory once it is written.
     pub fn reserve(graph: &Graph) -> Result<Self, Error> {
         let is_read_as = |state: ValueId, operand: usize| {
@@ -75,20 +87,10 @@ impl States {
             let line_bytes = BAND / value.dtype.block_len() * value.dtype.block_bytes();
             let head_bytes = page_len * stored_dim / BAND * line_bytes;
             let memory = mapping::reserve(pages * heads * head_bytes, &value.name)?;
-            states.insert(
-                id,
-                Pages {
-                    memory,
-                    role,
-                    dtype: value.dtype,
-                    heads,
-                    pages,
-                    page_len,
-                    head_dim,
-                    head_bytes,
-                    line_bytes,
-                },
-            );
+            let dtype = value.dtype;
+            let pages =
+                Pages { memory, role, dtype, heads, pages, page_len, head_dim, head_bytes, line_bytes };
+            states.insert(id, Arc::new(Mutex::new(pages)));
         }
         Ok(Self(states))
     }

@@ -6,34 +6,29 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use kvern_files::{StoredTensor, TensorSource};
 use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
-use kvern_plan::{Error, stored_weight};
+use kvern_plan::{Error, SharedWeights, stored_weight};
 use kvern_quant::DType;
-use memmap2::MmapMut;
 
-use super::mapping::{self, HUGE_PAGE_BYTES};
+use super::packed::{Packed, layout};
 use crate::formats::{BAND, Packer};
-use crate::pool::{Pool, Tiling};
-
-/// How much of a file a thread packs before it releases those pages.
-const PACKING_BYTES: usize = 1 << 20;
+use crate::pool::Pool;
 
 #[derive(Clone, Default)]
 struct Forms {
-    /// For products.
-    packed: Option<Range<usize>>,
-    /// For products and for decoding whole rows, where no packed form serves.
-    stored: Option<StoredTensor>,
+    /// For matmuls.
+    packed: Option<Arc<Packed>>,
+    /// For matmuls and for decoding whole rows, where no packed form serves.
+    stored: Option<Arc<StoredTensor>>,
     /// For views.
-    floats: Option<Arc<[f32]>>,
+    floats: Option<Arc<Arc<[f32]>>>,
 }
 
 pub struct Weights {
-    packed: MmapMut,
     forms: Vec<Forms>,
     unpacked_bytes: Option<usize>,
 }
 
-/// A product's weight: one matrix, or one for each expert.
+/// A matmul's weight: one matrix, or one for each expert.
 #[derive(Clone, Copy)]
 pub struct Bands<'a> {
     data: &'a [u8],
@@ -52,7 +47,7 @@ pub enum Table<'a> {
 
 #[derive(Clone, Copy, Default)]
 struct Uses {
-    products: bool,
+    matmuls: bool,
     rows: bool,
     views: bool,
 }
@@ -64,57 +59,48 @@ impl Weights {
         pool: &mut Pool,
         room: fn() -> u64,
     ) -> Result<Self, Error> {
-        let (uses, mut forms, mut end) = (uses(graph), vec![Forms::default(); graph.values().len()], 0);
-        for (id, value) in graph.values().filter(|(id, _)| uses[id.0].products) {
-            let start = end;
-            let [matrices, rows, row_bytes] = layout(value);
-            end += matrices * rows.next_multiple_of(BAND) * row_bytes;
-            forms[id.0].packed = Some(start..end);
+        let (uses, mut forms) = (uses(graph), vec![Forms::default(); graph.values().len()]);
+        let mut missing = Vec::new();
+        for (id, value) in graph.values().filter(|(id, _)| uses[id.0].matmuls) {
+            forms[id.0].packed = shared(source, "packed").find(value);
+            missing.extend(forms[id.0].packed.is_none().then_some((id, value)));
         }
-        let unpacked_bytes = (end > 0 && end as u64 > room()).then_some(end);
-        if unpacked_bytes.is_some() {
-            (forms, end) = (vec![Forms::default(); forms.len()], 0);
+        let (ids, values): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
+        let bytes: usize = values.iter().map(|value| Packed::bytes_for(value)).sum();
+        let unpacked_bytes = (bytes > 0 && bytes as u64 > room()).then_some(bytes);
+        if unpacked_bytes.is_none() {
+            for (id, packed) in ids.into_iter().zip(Packed::all(&values, source, pool)?) {
+                let bytes = packed.len();
+                forms[id.0].packed = Some(shared(source, "packed").publish(&graph[id], packed, bytes));
+            }
         }
-        let mut packed = mapping::commit(end, "packed weights", pool)?;
-        for ((_, value), (forms, uses)) in graph.values().zip(forms.iter_mut().zip(uses)) {
+        for (id, value) in graph.values() {
             match &value.origin {
-                Origin::Constant(values) => forms.floats = Some(values.clone()),
-                Origin::Weight => {
-                    let stored = stored_weight(source, value)?;
-                    forms.floats = uses.views.then(|| value.dtype.decode_to_vec(&stored.data).into());
-                    if let Some(range) = forms.packed.clone() {
-                        pack(&stored, layout(value), &mut packed[range], pool);
-                    }
-                    // Rows are decoded from the bands of a single matrix.
-                    let needed = match forms.packed {
-                        Some(_) => uses.rows && layout(value)[0] > 1,
-                        None => uses.rows || uses.products,
-                    };
-                    forms.stored = needed.then_some(stored);
-                }
+                Origin::Constant(values) => forms[id.0].floats = Some(Arc::new(values.clone())),
+                Origin::Weight => forms[id.0].complete(value, uses[id.0], source)?,
                 _ => {}
             }
         }
-        Ok(Self { packed, forms, unpacked_bytes })
+        Ok(Self { forms, unpacked_bytes })
     }
 
-    /// The size of the products' weights, if there was no room to pack them.
+    /// The size of the matmuls' weights, if there was no room to pack them.
     pub fn unpacked_bytes(&self) -> Option<usize> {
         self.unpacked_bytes
     }
 
     pub fn bands(&self, graph: &Graph, weight: ValueId) -> Bands<'_> {
         let (data, packer) = match &self.forms[weight.0] {
-            Forms { packed: Some(range), .. } => (&self.packed[range.clone()], None),
+            Forms { packed: Some(packed), .. } => (&packed[..], None),
             Forms { stored: Some(stored), .. } => (&stored.data[..], Some(Packer::of(stored.dtype))),
-            _ => unreachable!("a product's weight has one of those forms"),
+            _ => unreachable!("a matmul's weight has one of those forms"),
         };
         let [_, rows, row_bytes] = layout(&graph[weight]);
         Bands { data, packer, rows, row_bytes }
     }
 
     pub fn floats(&self, value: ValueId) -> Option<&[f32]> {
-        self.forms[value.0].floats.as_deref()
+        self.forms[value.0].floats.as_ref().map(|floats| &floats[..])
     }
 
     /// `None` for a value that is better read as [`floats`](Self::floats), or is no weight.
@@ -122,12 +108,47 @@ impl Weights {
         match &self.forms[view.value.0] {
             Forms { floats: Some(_), .. } => None,
             Forms { stored: Some(stored), .. } => Some(Table::Stored(stored.dtype, &stored.data)),
-            Forms { packed: Some(range), .. } => {
-                Some(Table::Packed(Packer::of(graph[view.value].dtype), &self.packed[range.clone()]))
+            Forms { packed: Some(packed), .. } => {
+                Some(Table::Packed(Packer::of(graph[view.value].dtype), packed))
             }
             _ => None,
         }
     }
+}
+
+impl Forms {
+    /// Adds the forms that a weight needs beside any packed one.
+    fn complete(&mut self, weight: &Value, uses: Uses, source: &dyn TensorSource) -> Result<(), Error> {
+        // Rows are decoded from the bands of a single matrix.
+        let needs_stored = match self.packed {
+            Some(_) => uses.rows && layout(weight)[0] > 1,
+            None => uses.rows || uses.matmuls,
+        };
+        if needs_stored {
+            self.stored = Some(shared(source, "stored").find_or_make(weight, |stored| {
+                // A file's pages are the system's to keep or drop.
+                let bytes = if stored.data.file().is_some() { 0 } else { stored.data.len() };
+                (stored, bytes)
+            })?);
+        }
+        if uses.views {
+            self.floats = Some(shared(source, "floats").find_or_make(weight, |stored| {
+                let floats: Arc<[f32]> = stored.dtype.decode_to_vec(&stored.data).into();
+                let bytes = size_of_val(&*floats);
+                (floats, bytes)
+            })?);
+        }
+        // Even a weight that nothing reads must be what the graph declared.
+        if !(uses.matmuls || uses.rows || uses.views) {
+            stored_weight(source, weight)?;
+        }
+        Ok(())
+    }
+}
+
+/// Every instruction set reads the same forms, so all of a process's CPU back ends count as one device.
+fn shared<'a>(source: &'a dyn TensorSource, form: &'static str) -> SharedWeights<'a> {
+    SharedWeights { source, device: 0, form }
 }
 
 impl<'a> Bands<'a> {
@@ -174,37 +195,11 @@ fn uses(graph: &Graph) -> Vec<Uses> {
         for (operand, view) in node.inputs.iter().enumerate() {
             let uses = &mut uses[view.value.0];
             match (node.op, operand) {
-                (Op::Linear | Op::ExpertLinear, 1) => uses.products = true,
+                (Op::Linear | Op::ExpertLinear, 1) => uses.matmuls = true,
                 (Op::Gather | Op::Copy, 0) if graph.is_whole(view) => uses.rows = true,
                 _ => uses.views = true,
             }
         }
     }
     uses
-}
-
-/// The matrices in a product's weight, the rows in each, and the bytes in a row.
-fn layout(weight: &Value) -> [usize; 3] {
-    let all_rows = weight.shape.max_len() / weight.shape.columns().max();
-    let rows = weight.shape[weight.shape.len() - 2].max();
-    [all_rows / rows, rows, weight.max_bytes() / all_rows]
-}
-
-/// Packs in parallel and releases the file's pages on the way, so that the weights are resident once.
-fn pack(stored: &StoredTensor, [matrices, rows, row_bytes]: [usize; 3], packed: &mut [u8], pool: &mut Pool) {
-    let (packer, band_bytes, matrix_bytes) = (Packer::of(stored.dtype), BAND * row_bytes, rows * row_bytes);
-    let tiling =
-        Tiling { row_len: packed.len() / matrices, tile: [1, PACKING_BYTES.next_multiple_of(band_bytes)] };
-    pool.for_each_tile(packed, tiling, |mut tile, _| {
-        let (matrix, columns) = (tile.rows().start, tile.columns());
-        let [start, end] =
-            [columns.start, columns.end.min(matrix_bytes)].map(|at| matrix * matrix_bytes + at);
-        let source = &stored.data[start..end];
-        for (rows, band) in source.chunks(band_bytes).zip(tile.row(matrix).chunks_mut(band_bytes)) {
-            (packer.pack_band)(rows, band);
-        }
-        // A fault maps its neighbours too, which brings back pages that an earlier tile released.
-        stored.data.slice(start.saturating_sub(HUGE_PAGE_BYTES)..end).release();
-    });
-    stored.data.release();
 }

@@ -7,6 +7,8 @@ mod numbers;
 mod products;
 mod reuse;
 mod state;
+#[cfg(unix)]
+mod truncation;
 
 use std::collections::HashMap;
 

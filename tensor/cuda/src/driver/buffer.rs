@@ -13,7 +13,7 @@ use super::{Stream, failure};
 
 const FULL: DriverError = DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY);
 
-/// Memory on the device, which one stream uses.
+/// Memory on the device. Its copies and its freeing are ordered with the work of one stream, and no other.
 pub struct Buffer {
     stream: Arc<Stream>,
     pub address: u64,
@@ -54,6 +54,11 @@ impl Buffer {
         buffer.grow(purpose, first).map(|()| buffer)
     }
 
+    /// Waits for the work of its own stream.
+    pub fn wait(&self) -> Result<(), Error> {
+        self.stream.wait()
+    }
+
     /// Adds zeros until it has at least so many bytes. It may move.
     pub fn grow(&mut self, purpose: &str, bytes: usize) -> Result<(), Error> {
         if bytes <= self.bytes {
@@ -85,6 +90,11 @@ impl Buffer {
         reservation.pieces.push(piece);
         self.bytes += piece;
         self.clear(old)
+    }
+
+    /// Whether this stream's kernels can reach it.
+    pub fn is_beside(&self, stream: &Stream) -> bool {
+        Arc::ptr_eq(&self.stream.context, &stream.context)
     }
 
     fn clear(&self, from: usize) -> Result<(), Error> {

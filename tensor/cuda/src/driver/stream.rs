@@ -35,7 +35,7 @@ impl Stream {
     }
 
     /// For what is being freed, whether or not the device has failed.
-    pub(super) fn drain(&self) {
+    pub fn drain(&self) {
         // SAFETY: the stream is alive.
         _ = self.context.enter().and_then(|()| unsafe { result::stream::synchronize(self.handle) });
     }

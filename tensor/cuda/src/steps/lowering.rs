@@ -1,40 +1,36 @@
 //! Chooses the kernel for each node, and which nodes share one.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use kvern_graph::{Graph, Op, ValueId};
-use kvern_plan::{Error, Limits, Lowering, Plan, Step};
-
+use kvern_plan::{Limits, Lowering, Step};
 use kvern_quant::DType;
 
 use super::fused::Fused;
 use super::products::Products;
-use super::{Family, Kernel, attention, floats, matmul, plain, recurrent};
+use super::{ALIGNMENT, Family, Kernel, attention, floats, matmul, plain, recurrent};
 use crate::driver::Context;
 use crate::packing::{self, Layout};
 
 #[derive(Clone)]
-pub struct Lowerer<'a> {
-    context: &'a Context,
+pub struct Lowerer {
+    pub context: Arc<Context>,
     /// The weights that only tuned kernels read.
     pub packed: HashMap<ValueId, Layout>,
     /// `None` if every kernel is to be plain.
     switched_off: Option<HashSet<Family>>,
 }
 
-impl<'a> Lowerer<'a> {
-    pub fn plain(context: &'a Context) -> Self {
-        Self { context, packed: HashMap::new(), switched_off: None }
+impl Lowerer {
+    pub fn plain(context: &Arc<Context>) -> Self {
+        Self { context: context.clone(), packed: HashMap::new(), switched_off: None }
     }
 
-    pub fn tuned(context: &'a Context, graph: &Graph, switched_off: &HashSet<Family>) -> Self {
+    pub fn tuned(context: &Arc<Context>, graph: &Graph, switched_off: &HashSet<Family>) -> Self {
         let mut packed = packing::packable(graph);
         packed.retain(|_, layout| !switched_off.contains(&Family::Matmul(layout.dtype)));
-        Self { context, packed, switched_off: Some(switched_off.clone()) }
-    }
-
-    pub fn plan(&self, graph: &Graph) -> Result<Plan<Kernel>, Error> {
-        Plan::new(self, graph)
+        Self { context: context.clone(), packed, switched_off: Some(switched_off.clone()) }
     }
 
     fn may_use(&self, family: Family) -> bool {
@@ -49,17 +45,17 @@ impl<'a> Lowerer<'a> {
         };
         // Fusing one node costs a compilation, which pays only if tuned kernels run on either side.
         let least = if self.packed.is_empty() { 2 } else { 1 };
-        let (fused, nodes) = Fused::find(self.context, graph, first, least, is_taken)?;
+        let (fused, nodes) = Fused::find(&self.context, graph, first, least, is_taken)?;
         let writes = graph.nodes()[nodes.clone()].iter().map(|node| node.output()).collect();
         Some(Step { kernel: Kernel::Fused(fused), nodes, writes, scratch_bytes: 0 })
     }
 }
 
-impl Lowering for Lowerer<'_> {
+impl Lowering for Lowerer {
     type Kernel = Kernel;
 
     fn limits(&self) -> Limits {
-        Limits { alignment: 256, buffer_bytes: usize::MAX / 2, reuse: true, shared: true }
+        Limits { alignment: ALIGNMENT, buffer_bytes: usize::MAX / 2, reuse: true, shared: true }
     }
 
     fn has_kernel(&self, op: Op) -> bool {
@@ -77,7 +73,7 @@ impl Lowering for Lowerer<'_> {
         if let Some(products) = Products::find(graph, first, &self.packed) {
             let (nodes, writes) =
                 (first..products.end, products.outputs.iter().map(|output| output.result).collect());
-            let scratch_bytes = matmul::scratch_bytes(self.context, &products);
+            let scratch_bytes = matmul::scratch_bytes(&self.context, &products);
             return Step { kernel: Kernel::Matmul(products), nodes, writes, scratch_bytes };
         }
         match node.op {
@@ -88,7 +84,7 @@ impl Lowering for Lowerer<'_> {
                 alone(Kernel::Floats, 0)
             }
             Op::PagedAttention { .. } if self.may_use(Family::Attention) && attention::fits(graph, node) => {
-                alone(Kernel::Attention, attention::scratch_bytes(self.context, node))
+                alone(Kernel::Attention, attention::scratch_bytes(&self.context, node))
             }
             Op::CausalConv | Op::DeltaRule if self.may_use(Family::Recurrent) && recurrent::fits(node) => {
                 alone(Kernel::Recurrent, 0)

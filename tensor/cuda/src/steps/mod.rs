@@ -22,6 +22,8 @@ use crate::launch::Launch;
 use crate::packing::Layout;
 use crate::source::Module;
 
+/// Every value, weight and part of working memory starts at a multiple of this.
+pub const ALIGNMENT: usize = 256;
 /// The most tokens in a step for which each gets the same bits as alone.
 const FEW_TOKENS: usize = 8;
 
@@ -130,11 +132,17 @@ impl Run<'_> {
     }
 }
 
-/// Some counts for each set of modules that a step can launch, with those modules. The choice of a kernel depends
+/// One set of modules that a step can launch, with some counts for which it does.
+pub struct Variant {
+    pub counts: Vec<usize>,
+    pub modules: Vec<Module>,
+}
+
+/// All of a step's. The choice of a kernel depends
 /// only on the next power of two of the step's tokens, and on whether they are of many sequences.
-pub fn variants(context: &Context, graph: &Graph, step: &Step<Kernel>) -> Vec<(Vec<usize>, Vec<Module>)> {
+pub fn variants(context: &Context, graph: &Graph, step: &Step<Kernel>) -> Vec<Variant> {
     let tokens = graph[graph.nodes()[step.nodes.start].output()].shape.first().and_then(|dim| dim.parts().1);
-    let mut variants: Vec<(Vec<usize>, Vec<Module>)> = Vec::new();
+    let mut variants: Vec<Variant> = Vec::new();
     let varies = matches!(step.kernel, Kernel::Matmul(_) | Kernel::Attention);
     for power in if varies { 0..=10 } else { 4..=4 } {
         let wanted = |index: usize| if Some(index) == tokens { 1 << power } else { 1 };
@@ -142,8 +150,8 @@ pub fn variants(context: &Context, graph: &Graph, step: &Step<Kernel>) -> Vec<(V
             graph.counts().iter().enumerate().map(|(index, count)| count.max.min(wanted(index))).collect();
         let run = Run { context, graph, counts: &counts, address: &|_| 0, scratch: 0, fault: 0, counters: 0 };
         let modules = run.launches(step).into_iter().map(|launch| launch.module).collect();
-        if variants.iter().all(|variant| variant.1 != modules) {
-            variants.push((counts, modules));
+        if variants.iter().all(|variant| variant.modules != modules) {
+            variants.push(Variant { counts, modules });
         }
     }
     variants
@@ -164,7 +172,7 @@ struct Parts {
 impl Parts {
     fn take(&mut self, bytes: usize) -> u64 {
         let offset = self.bytes;
-        self.bytes += bytes.next_multiple_of(256);
+        self.bytes += bytes.next_multiple_of(ALIGNMENT);
         offset as u64
     }
 }

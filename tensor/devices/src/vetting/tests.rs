@@ -2,8 +2,8 @@ use std::thread;
 use std::time::Duration;
 
 use kvern_base::testing::in_child;
-use kvern_graph::ValueId;
-use kvern_plan::{Diagnostics, Reference};
+use kvern_plan::Reference;
+use kvern_plan::testing::{Hooked, Hooks};
 
 use super::*;
 use crate::conformance::cases;
@@ -18,46 +18,34 @@ fn with_new_cache(test: impl FnOnce()) -> String {
 struct Flawed(DType);
 
 /// It computes nothing, and takes this long.
-struct Idle(Duration, Vec<f32>);
+struct Idle(Duration);
 
-impl Backend for Flawed {
-    fn name(&self) -> &str {
-        "flawed"
+impl Hooks for Flawed {
+    fn load(&self, graph: &Graph) -> Result<(), Error> {
+        let has_sine = graph.nodes().iter().any(|node| node.op.name() == "sin");
+        if has_sine { Err(Error::Device("a pipeline failed".into())) } else { Ok(()) }
     }
 
-    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        if graph.nodes().iter().any(|node| node.op.name() == "sin") {
-            return Err(Error::Device("a pipeline failed".into()));
-        }
-        let is_wrong = graph.values().any(|(_, value)| value.dtype == self.0);
-        if is_wrong {
-            Idle(Duration::ZERO, Vec::new()).load(graph, weights)
-        } else {
-            Reference.load(graph, weights)
+    fn read(&self, graph: &Graph, elements: &mut [f32]) {
+        if graph.weights().any(|weight| weight.dtype == self.0) {
+            elements.fill(0.0);
         }
     }
 }
 
-impl Backend for Idle {
-    fn name(&self) -> &str {
-        "idle"
+impl Hooks for Idle {
+    fn computes(&self) -> bool {
+        false
     }
 
-    fn load(&self, _: &Graph, _: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        Ok(Box::new(Idle(self.0, Vec::new())))
-    }
-}
-
-impl Program for Idle {
-    fn submit(&mut self, _: &[usize], _: &[Input], _: &mut Diagnostics) -> Result<(), Error> {
+    fn submit(&self, _: &Graph, _: &[Input]) -> Result<(), Error> {
         thread::sleep(self.0);
         Ok(())
     }
+}
 
-    fn read(&mut self, _: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.1.resize(len, 0.0);
-        Ok(&self.1)
-    }
+fn hooked<H: Hooks>(hooks: H) -> Hooked<H> {
+    Hooked::new(Box::new(Reference), hooks)
 }
 
 #[test]
@@ -77,7 +65,7 @@ fn every_case_that_is_asked_for_exists() {
 fn the_cpu_takes_a_graph_whose_own_kernels_fail() {
     let log = with_new_cache(|| {
         log::set_callback(|level, text| _ = (level == log::Level::Warn).then(|| eprintln!("{text}")));
-        let devices: Vec<Box<dyn Backend>> = vec![Box::new(Flawed(DType::Q6_K))];
+        let devices: Vec<Box<dyn Backend>> = vec![Box::new(hooked(Flawed(DType::Q6_K)))];
         check_basics("flawed", &*devices[0], &Reference).unwrap();
         let split = Split { devices, shares: Vec::new(), host: Box::new(Reference), placement: None };
         let vetted = Vetted { split, identity: "flawed".into() };
@@ -87,7 +75,7 @@ fn the_cpu_takes_a_graph_whose_own_kernels_fail() {
         }
     });
     let warnings: Vec<_> =
-        log.lines().map(|line| line.split_once("using the CPU, and not flawed: ").unwrap().1).collect();
+        log.lines().map(|line| line.split_once("using the CPU, and not hooked: ").unwrap().1).collect();
     assert_eq!(
         warnings,
         ["its result for \"expert_linear Q6_K, 1 rows\" is off by 1.0e0", "a pipeline failed"]
@@ -97,12 +85,11 @@ fn the_cpu_takes_a_graph_whose_own_kernels_fail() {
 #[test]
 fn a_verdict_is_kept_for_its_own_driver() {
     with_new_cache(|| {
-        assert!(check_basics("old", &Flawed(DType::Q8_0), &Reference).is_err());
+        assert!(check_basics("old", &hooked(Flawed(DType::Q8_0)), &Reference).is_err());
         assert!(check_basics("old", &Reference, &Reference).is_err());
         check_basics("new", &Reference, &Reference).unwrap();
 
-        let [quick, slow] =
-            [0, 100].map(|milliseconds| Idle(Duration::from_millis(milliseconds), Vec::new()));
+        let [quick, slow] = [0, 100].map(|milliseconds| hooked(Idle(Duration::from_millis(milliseconds))));
         check_speed("quick", 1, &quick, &slow).unwrap();
         let objection = check_speed("slow", 1, &slow, &quick).unwrap_err().to_string();
         assert!(objection.contains("times as long as the CPU"), "{objection}");

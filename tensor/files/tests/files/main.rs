@@ -6,6 +6,8 @@ mod replace;
 mod safetensors;
 mod shards;
 mod text;
+#[cfg(unix)]
+mod truncation;
 
 use std::fmt::Debug;
 use std::fs;

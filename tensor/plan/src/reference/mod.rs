@@ -5,6 +5,9 @@
 mod functions;
 mod rows;
 mod sequences;
+mod state;
+
+use std::collections::HashMap;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use kvern_files::TensorSource;
@@ -13,8 +16,8 @@ use kvern_quant::DType;
 
 use crate::diagnostics::StepReport;
 use crate::{
-    Backend, BadNumber, Diagnostics, Error, Input, Program, check_computed_indices, first_values,
-    stored_weight,
+    Backend, BadNumber, DeviceState, Diagnostics, Error, Input, Program, check_computed_indices,
+    first_values, stored_weight,
 };
 
 /// The slow back end that the others are checked against.
@@ -40,7 +43,7 @@ impl Backend for Reference {
                 _ => Vec::new(),
             });
         }
-        Ok(Box::new(Interpreter { graph, data, counts: Vec::new() }))
+        Ok(Box::new(Interpreter { graph, data, shared: HashMap::new(), counts: Vec::new() }))
     }
 }
 
@@ -48,6 +51,7 @@ struct Interpreter {
     graph: Graph,
     /// The elements of each value, widened to `f32`. Indices keep their bits.
     data: Vec<Vec<f32>>,
+    shared: HashMap<ValueId, state::Shared>,
     counts: Vec<usize>,
 }
 
@@ -62,6 +66,20 @@ impl Program for Interpreter {
         for (id, input) in self.graph.inputs().zip(inputs) {
             self.data[id.0] = input.words().to_vec();
         }
+        self.with_shared(|this| this.run(counts, diagnostics))
+    }
+
+    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
+        Ok(&self.elements(value)[..len])
+    }
+
+    fn state(&mut self, _: ValueId) -> Option<&mut dyn DeviceState> {
+        Some(self)
+    }
+}
+
+impl Interpreter {
+    fn run(&mut self, counts: &[usize], diagnostics: &mut Diagnostics) -> Result<(), Error> {
         let (graph, checked) = (&self.graph.clone(), diagnostics.check_numbers);
         for (index, node) in graph.nodes().iter().enumerate() {
             let step = StepReport { graph, counts, index, nodes: index..index + 1, concurrent: false };
@@ -74,12 +92,6 @@ impl Program for Interpreter {
         Ok(())
     }
 
-    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        Ok(&self.elements(value)[..len])
-    }
-}
-
-impl Interpreter {
     fn evaluate(&mut self, node: &Node) {
         match node.op {
             Op::WriteRows => self.write_rows(node),

@@ -1,18 +1,18 @@
 //! Shares a graph among devices and the host. Each takes runs of whole nodes.
 
+mod division;
 mod parts;
 mod places;
 
-use std::ops::Range;
 use std::sync::Arc;
 
+use division::{Divider, Division};
 use kvern_base::log;
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Node, Op, Origin};
+use kvern_graph::Graph;
 use parts::{Parts, Stage};
-use places::Place;
 
-use crate::{Backend, Error, Part, Program, Session};
+use crate::{Backend, Error, Prepared, Program, Session};
 
 /// Says for each node of a graph whether it is to stay on the host.
 pub type Placement = Arc<dyn Fn(&Graph) -> Vec<bool> + Send + Sync>;
@@ -33,13 +33,10 @@ pub struct Split {
     pub placement: Option<Placement>,
 }
 
-/// One way to share a graph.
-struct Division {
-    places: Vec<Place>,
-    /// The runs of nodes that the host has, each by its first.
-    on_host: Vec<(usize, Graph)>,
-    /// For each device, the same. One that streams its weights is also the host's.
-    on_devices: Vec<(Vec<usize>, Vec<Part>)>,
+/// A division, with the parts of each device that has any planned.
+struct Proposal<'a> {
+    division: Division<'a>,
+    prepared: Vec<Option<Prepared<'a>>>,
 }
 
 impl Backend for Split {
@@ -52,30 +49,31 @@ impl Backend for Split {
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let mut shares = if self.shares.is_empty() { vec![1.0] } else { self.shares.clone() };
-        let mut shortage = self.shortage(&self.divide(graph, &shares, &[]), weights)?;
-        if shortage.is_some() && self.shares.is_empty() && self.devices.len() > 1 {
-            let free = |device: &dyn Backend| {
-                Ok(device.budget(&[], weights)?.map_or(0.0, |budget| budget.free as f64))
-            };
-            shares = self.devices.iter().map(|device| free(&**device)).collect::<Result<_, Error>>()?;
-            shortage = self.shortage(&self.divide(graph, &shares, &[]), weights)?;
-        }
+        let (divider, evictions) = (Divider::new(self, graph), places::evictions(graph));
+        let propose = |shares: &[f64], evicted: usize| {
+            self.plan(divider.divide(shares, &evictions[..evicted]), weights)
+        };
 
-        let (evictions, mut taken) = (places::evictions(graph), 0);
+        let mut shares = if self.shares.is_empty() { vec![1.0] } else { self.shares.clone() };
+        let mut proposal = propose(&shares, 0)?;
+        if proposal.shortage().is_some() && self.shares.is_empty() && self.devices.len() > 1 {
+            shares = self.free_bytes(weights)?;
+            proposal = propose(&shares, 0)?;
+        }
+        let (mut shortage, mut evicted) = (proposal.shortage(), 0);
         if shortage.is_some() {
-            let is_short = |taken: usize| {
-                !matches!(self.shortage(&self.divide(graph, &shares, &evictions[..taken]), weights), Ok(None))
-            };
-            taken = 1 + Vec::from_iter(1..evictions.len()).partition_point(|&taken| is_short(taken));
+            let fits =
+                |evicted: usize| propose(&shares, evicted).is_ok_and(|tried| tried.shortage().is_none());
+            evicted = 1 + Vec::from_iter(1..evictions.len()).partition_point(|&evicted| !fits(evicted));
+            proposal = propose(&shares, evicted)?;
         }
         loop {
-            let division = self.divide(graph, &shares, &evictions[..taken]);
-            let kept = places::bytes_on_host(graph, &division.places) >> 20;
-            match self.load_division(graph, division, weights) {
-                Err(error @ Error::Memory { .. }) if taken < evictions.len() => {
-                    taken = evictions.len().min(taken + evictions.len().div_ceil(RETRIES));
+            let kept = places::bytes_on_host(graph, &proposal.division.sites) >> 20;
+            match self.load_proposal(graph, proposal, weights) {
+                Err(error @ Error::Memory { .. }) if evicted < evictions.len() => {
+                    evicted = evictions.len().min(evicted + evictions.len().div_ceil(RETRIES));
                     shortage.get_or_insert(error);
+                    proposal = propose(&shares, evicted)?;
                 }
                 outcome => {
                     if let Some(error) = shortage.filter(|_| outcome.is_ok()) {
@@ -90,109 +88,75 @@ impl Backend for Split {
 }
 
 impl Split {
-    fn divide(&self, graph: &Graph, shares: &[f64], evicted: &[Range<usize>]) -> Division {
-        let (nodes, spans) = (graph.nodes(), places::spans(graph));
-        let can_run = |node: &Node| self.devices[0].can_run(graph, node);
-        let mut on_host = self.placement.as_ref().map_or(vec![false; nodes.len()], |place| place(graph));
-        on_host.iter_mut().zip(nodes).for_each(|(on_host, node)| *on_host |= !can_run(node));
-        evicted.iter().for_each(|run| on_host[run.clone()].fill(true));
-        let mut places = places::deal(graph, &on_host, shares);
-        places::keep_together(&spans, &mut places);
-
-        // State stays where it is, and looking rows up is quicker than sending their table.
-        let streamer =
-            places.iter().flatten().next().copied().filter(|&device| self.devices[device].streams_weights());
-        let looks_up = |node: &Node| {
-            node.op == Op::Gather
-                && graph[node.inputs[0].value].origin == Origin::Weight
-                && node.inputs[1].shape.len() == 1
-        };
-        let may_stream = |(node, place): (&Node, &Place)| {
-            streamer.is_some() && place.is_none() && can_run(node) && !looks_up(node)
-        };
-        let mut streams: Vec<_> = nodes.iter().zip(&places).map(may_stream).collect();
-        spans.iter().for_each(|span| streams[span.clone()].fill(false));
-
-        let (mut on_host, mut start) = (Vec::new(), 0);
-        let mut on_devices: Vec<(Vec<_>, Vec<_>)> = self.devices.iter().map(|_| Default::default()).collect();
-        let kinds: Vec<_> = places.iter().copied().zip(streams).collect();
-        for run in kinds.chunk_by(|a, b| a == b) {
-            let ((place, streams), whole) = (run[0], run.len() == nodes.len());
-            let part = if whole { graph.clone() } else { graph.part(start..start + run.len()) };
-            let is_streamed =
-                streams && part.nodes().iter().any(|node| matches!(node.op, Op::Linear | Op::ExpertLinear));
-            if let Some(device) = place.or(streamer.filter(|_| is_streamed)) {
-                on_devices[device].0.push(start);
-                on_devices[device].1.push(Part { graph: part.clone(), is_streamed });
-            }
-            on_host.extend(place.is_none().then_some((start, part)));
-            start += run.len();
+    fn plan<'a>(
+        &'a self,
+        division: Division<'a>,
+        weights: &'a dyn TensorSource,
+    ) -> Result<Proposal<'a>, Error> {
+        let mut prepared = Vec::new();
+        for (device, share) in self.devices.iter().zip(&division.on_devices) {
+            prepared
+                .push((!share.parts.is_empty()).then(|| device.prepare(&share.parts, weights)).transpose()?);
         }
-        Division { places, on_host, on_devices }
+        Ok(Proposal { division, prepared })
     }
 
-    /// What the first device that knows it has too little memory would need.
-    fn shortage(&self, division: &Division, weights: &dyn TensorSource) -> Result<Option<Error>, Error> {
-        for (device, (_, parts)) in
-            self.devices.iter().zip(&division.on_devices).filter(|(_, (_, parts))| !parts.is_empty())
-        {
-            if let Some(budget) = device.budget(parts, weights)?.filter(|budget| budget.needed > budget.free)
-            {
-                let cause = format!("the device has {} bytes free", budget.free);
-                return Ok(Some(Error::Memory {
-                    bytes: budget.needed,
-                    purpose: "the weights and room to work".into(),
-                    cause,
-                }));
-            }
-        }
-        Ok(None)
+    /// What each device has, or zero if it cannot tell.
+    fn free_bytes(&self, weights: &dyn TensorSource) -> Result<Vec<f64>, Error> {
+        let free = |prepared: Prepared| prepared.budget.map_or(0.0, |budget| budget.free as f64);
+        self.devices.iter().map(|device| device.prepare(&[], weights).map(free)).collect()
     }
 
-    fn load_division(
+    fn load_proposal(
         &self,
         graph: &Graph,
-        division: Division,
+        Proposal { division, prepared }: Proposal,
         weights: &dyn TensorSource,
     ) -> Result<Box<dyn Program>, Error> {
-        let Division { places, on_host, on_devices } = division;
-        let (given, all) = (places.iter().flatten().count(), places.len());
+        let Division { sites, on_host, on_devices } = division;
+        let (given, all) = (sites.iter().flatten().count(), sites.len());
         log::debug!(
             "{given} of {all} nodes run on {}, and {} on the {}",
             self.name(),
             all - given,
             self.host.name()
         );
-        if places.iter().all(|&place| place == places[0]) {
-            return places
-                .first()
-                .copied()
-                .flatten()
-                .map_or(&self.host, |device| &self.devices[device])
-                .load(graph, weights);
+        if given == 0 {
+            return self.host.load(graph, weights);
         }
         // The devices' parts load first, so that little work is lost if they do not fit.
-        let mut sessions = Vec::new();
-        for (device, (starts, parts)) in
-            self.devices.iter().zip(on_devices).filter(|(_, (starts, _))| !starts.is_empty())
-        {
-            let programs = device.load_parts(&parts, weights)?;
-            let loaded = starts.into_iter().zip(parts).zip(programs);
-            sessions.extend(loaded.map(|((start, part), program)| {
-                (start, part.is_streamed, Session::around(part.graph, program))
-            }));
+        let host = (on_host, Some(Prepared::one_by_one(&*self.host, weights)));
+        let mut loaded = Vec::new();
+        for (share, prepared) in on_devices.into_iter().zip(prepared).chain([host]) {
+            let Some(prepared) = prepared else { continue };
+            let programs = (prepared.load)(&share.parts)?;
+            loaded.extend(share.starts.into_iter().zip(share.parts).zip(programs));
         }
-        for (start, part) in on_host {
-            sessions.push((start, false, Session::new(&*self.host, part, weights)?));
+        if loaded.len() == 1 {
+            return Ok(loaded.remove(0).1);
         }
-        sessions.sort_by_key(|&(start, is_streamed, _)| (start, is_streamed));
+        loaded.sort_by_key(|((start, part), _)| (*start, part.is_streamed));
         let mut stages: Vec<Stage> = Vec::new();
-        for (_, is_streamed, session) in sessions {
-            match stages.last_mut().filter(|_| is_streamed) {
+        for ((_, part), program) in loaded {
+            let session = Session::around(part.graph.into_owned(), program);
+            match stages.last_mut().filter(|_| part.is_streamed) {
                 Some(stage) => stage.streamed = Some(session),
                 None => stages.push(Stage { session, streamed: None }),
             }
         }
         Ok(Box::new(Parts::new(graph, stages)))
+    }
+}
+
+impl Proposal<'_> {
+    /// What the first device that knows it has too little memory would need.
+    fn shortage(&self) -> Option<Error> {
+        let mut budgets = self.prepared.iter().flatten().filter_map(|prepared| prepared.budget);
+        let budget = budgets.find(|budget| budget.needed > budget.free)?;
+        Some(Error::Memory {
+            bytes: budget.needed,
+            purpose: "the weights and room to work".into(),
+            cause: format!("the device has {} bytes free", budget.free),
+        })
     }
 }

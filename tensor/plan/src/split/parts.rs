@@ -4,7 +4,7 @@ use bytemuck::cast_slice;
 use kvern_graph::{Graph, Op, Origin, ValueId};
 use kvern_quant::DType;
 
-use crate::{Diagnostics, Error, Input, Program, Session, Shortlist};
+use crate::{DeviceState, Diagnostics, Error, Input, Program, Session, Shortlist};
 
 /// From so many rows for each matrix, sending it to a device takes less time than multiplying on the host.
 const STREAMED_ROWS: usize = 32;
@@ -46,7 +46,7 @@ impl Parts {
     }
 }
 
-/// Whether each of a graph's products has rows enough.
+/// Whether each of a graph's matmuls has rows enough.
 fn is_worth_streaming(graph: &Graph, counts: &[usize]) -> bool {
     graph.nodes().iter().all(|node| match node.op {
         Op::Linear => node.inputs[0].rows(counts) >= STREAMED_ROWS,
@@ -94,5 +94,9 @@ impl Program for Parts {
 
     fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
         self.home(value).map_or(Ok(None), |home| home.shortlists(value, rows))
+    }
+
+    fn state(&mut self, state: ValueId) -> Option<&mut dyn DeviceState> {
+        self.home(state)?.state(state)
     }
 }

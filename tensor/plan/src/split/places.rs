@@ -6,7 +6,7 @@ use kvern_graph::{Graph, Node, Op, Origin};
 use kvern_quant::DType;
 
 /// The number of a device, or `None` for the host.
-pub type Place = Option<usize>;
+pub type Site = Option<usize>;
 
 /// The runs of nodes that no cut may part: the users of some state, or of a value that could not be an input.
 pub fn spans(graph: &Graph) -> Vec<Range<usize>> {
@@ -53,7 +53,7 @@ pub fn evictions(graph: &Graph) -> Vec<Range<usize>> {
 }
 
 /// Deals the nodes that are not `on_host` to the devices in order, so that each has its share of their weights.
-pub fn deal(graph: &Graph, on_host: &[bool], shares: &[f64]) -> Vec<Place> {
+pub fn deal(graph: &Graph, on_host: &[bool], shares: &[f64]) -> Vec<Site> {
     let bytes = |run: Range<usize>| {
         run.filter(|&at| !on_host[at]).map(|at| bytes_read(graph, &graph.nodes()[at])).sum::<usize>() as f64
     };
@@ -73,7 +73,7 @@ pub fn deal(graph: &Graph, on_host: &[bool], shares: &[f64]) -> Vec<Place> {
     places
 }
 
-/// Where few values cross and no fused kernel is lost: before each run of products, and before its norm. The last is
+/// Where few values cross and no fused kernel is lost: before each run of matmuls, and before its norm. The last is
 /// the graph's end.
 fn cuts(graph: &Graph) -> Vec<usize> {
     let nodes = graph.nodes();
@@ -88,7 +88,7 @@ fn is_norm(node: &Node) -> bool {
 }
 
 /// The bytes of weights that the host's nodes read.
-pub fn bytes_on_host(graph: &Graph, places: &[Place]) -> usize {
+pub fn bytes_on_host(graph: &Graph, places: &[Site]) -> usize {
     graph
         .nodes()
         .iter()

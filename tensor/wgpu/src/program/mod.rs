@@ -3,6 +3,7 @@
 mod readback;
 mod receipts;
 mod staging;
+mod state;
 mod submissions;
 mod watch;
 
@@ -12,7 +13,7 @@ use bytemuck::cast_slice;
 use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Op, ValueId};
-use kvern_plan::{Diagnostics, Error, Growth, Input, Plan, Program, step_title};
+use kvern_plan::{DeviceState, Diagnostics, Error, Growth, Input, Plan, Program, step_title};
 use wgpu::{CommandBuffer, CommandEncoder};
 
 use crate::buffers::Buffers;
@@ -61,14 +62,13 @@ impl Loaded {
             shaders.iter().flatten().flat_map(|shader| &shader.bindings).map(|binding| binding.resource);
         let checks_indices = resources.clone().any(|resource| resource == Resource::Fault);
         let growth = Growth::new(graph, weights, kernels::page_bytes);
-        let buffers = Buffers::allocate(gpu, &plan, resources, &growth)?;
         let output =
             |&(ref name, id): &(String, ValueId)| Ok((id, Readback::new(gpu, name, graph[id].max_bytes())?));
         let outputs = graph.outputs().iter().map(output).collect::<Result<_, Error>>()?;
         let staging =
             Staging::new(gpu, graph.inputs().map(|id| graph[id].max_bytes()).chain([count_bytes(graph)]))?;
         let receipts = Receipts::new(gpu)?;
-        buffers.upload(graph, weights)?;
+        let buffers = Buffers::load(gpu, &plan, resources, &growth, weights)?;
 
         let (mut pipelines, mut steps) = (Pipelines::new(), Vec::new());
         for (index, (step, shaders)) in plan.steps().iter().zip(shaders).enumerate() {
@@ -108,20 +108,32 @@ impl Loaded {
         })
     }
 
-    /// Grows state to what a run reaches, waits for the run before, and queues its counts and inputs. Returns whether the counts are the last's.
-    fn prepare(&mut self, counts: &[usize], inputs: &[Input]) -> Result<bool, Error> {
-        let graph = self.plan.graph();
-        self.growth.prepare(graph, inputs, |state, bytes| {
-            self.buffers.resize(graph, state, bytes)?;
-            self.spare = None;
-            for (index, (title, dispatches)) in self.steps.iter_mut().enumerate() {
-                let users = dispatches.iter_mut().filter(|dispatch| dispatch.uses(&self.plan, state));
-                users.for_each(|dispatch| dispatch.bind(&self.gpu, &self.plan, &self.buffers, index, title));
+    /// Grows state to what a run reaches, and binds the buffers that any has moved to.
+    fn grow(&mut self, inputs: &[Input]) -> Result<(), Error> {
+        let Self { gpu, plan, buffers, growth, steps, spare, .. } = self;
+        let mut rebind = |buffers: &mut Buffers| {
+            for state in buffers.take_moved() {
+                *spare = None;
+                for (index, (title, dispatches)) in steps.iter_mut().enumerate() {
+                    let users = dispatches.iter_mut().filter(|dispatch| dispatch.uses(plan, state));
+                    users.for_each(|dispatch| dispatch.bind(gpu, plan, buffers, index, title));
+                }
             }
+        };
+        // An import or another program may have moved some.
+        rebind(buffers);
+        growth.prepare(plan.graph(), inputs, |state, bytes| {
+            buffers.grow(plan.graph(), state, bytes)?;
+            rebind(buffers);
             // The old buffer is freed before the next one grows.
-            self.gpu.wait()
-        })?;
+            gpu.wait()
+        })
+    }
 
+    /// Grows state, waits for the run before, and queues its counts and inputs. Returns whether the counts are the last's.
+    fn prepare(&mut self, counts: &[usize], inputs: &[Input]) -> Result<bool, Error> {
+        self.grow(inputs)?;
+        let graph = self.plan.graph();
         let given =
             |id: ValueId| cast_slice(inputs[self.inputs.partition_point(|&input| input < id)].words());
         let attentions = graph.nodes().iter().filter(|node| matches!(node.op, Op::PagedAttention { .. }));
@@ -180,8 +192,8 @@ impl Loaded {
         if let Some((_, readback)) = self.outputs.iter().find(|(output, _)| *output == value) {
             return readback.read(&self.gpu, len, &mut self.words);
         }
-        let buffer = self.buffers.of(&self.plan, value);
-        self.words = Readback::once(&self.gpu, buffer, len.min(buffer.size() as usize / 4))?;
+        let buffer = self.buffers.latest(value);
+        self.words = Readback::once(&self.gpu, &buffer, len.min(buffer.size() as usize / 4))?;
         // Slots that no run has reached are zeros.
         self.words.resize(len, 0.0);
         Ok(())
@@ -221,5 +233,9 @@ impl Program for Loaded {
         }
         self.fetched = Some((value, len));
         Ok(&self.words)
+    }
+
+    fn state(&mut self, _: ValueId) -> Option<&mut dyn DeviceState> {
+        Some(self)
     }
 }

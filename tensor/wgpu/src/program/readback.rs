@@ -1,14 +1,13 @@
 //! Brings words from the device to the host.
 
-use std::fmt::Display;
-use std::ops::RangeTo;
-use std::sync::mpsc;
+use std::ops::Range;
 
 use kvern_plan::Error;
-use wgpu::{BufferAsyncError, BufferUsages, CommandEncoder, MapMode};
+use wgpu::{BufferUsages, CommandEncoder, MapMode};
 
 use crate::Gpu;
 use crate::device::Buffer;
+use crate::mapping::Mapping;
 
 /// Memory that the device copies to and the host reads.
 pub struct Readback(Buffer);
@@ -20,11 +19,16 @@ impl Readback {
 
     /// The first `len` words of a buffer, by a submission of their own.
     pub fn once(gpu: &Gpu, source: &Buffer, len: usize) -> Result<Vec<f32>, Error> {
-        let (readback, mut words) = (Self::new(gpu, "reading back", 4 * len.max(1))?, Vec::new());
+        Self::range(gpu, source, 0..len)
+    }
+
+    /// These words of a buffer, by a submission of their own.
+    pub fn range(gpu: &Gpu, source: &Buffer, range: Range<usize>) -> Result<Vec<f32>, Error> {
+        let (readback, mut words) = (Self::new(gpu, "reading back", 4 * range.len().max(1))?, Vec::new());
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        readback.record(&mut encoder, source, len);
+        encoder.copy_buffer_to_buffer(source, 4 * range.start as u64, &readback.0, 0, 4 * range.len() as u64);
         gpu.queue.submit([encoder.finish()]);
-        readback.read(gpu, len, &mut words).map(|()| words)
+        readback.read(gpu, range.len(), &mut words).map(|()| words)
     }
 
     pub fn record(&self, encoder: &mut CommandEncoder, source: &Buffer, len: usize) {
@@ -40,24 +44,5 @@ impl Readback {
         drop(bytes);
         self.0.unmap();
         Ok(())
-    }
-}
-
-/// A request for the host to reach the start of a buffer.
-pub struct Mapping(RangeTo<u64>, mpsc::Receiver<Result<(), BufferAsyncError>>);
-
-impl Mapping {
-    pub fn start(buffer: &Buffer, mode: MapMode, bytes: usize) -> Self {
-        let (range, (sender, mapped)) = (..bytes as u64, mpsc::sync_channel(1));
-        buffer.map_async(mode, range, move |outcome| _ = sender.send(outcome));
-        Self(range, mapped)
-    }
-
-    /// The device must have been waited for. Another thread's wait may be the one that calls back.
-    pub fn finish<T, E: Display>(self, view: impl FnOnce(RangeTo<u64>) -> Result<T, E>) -> Result<T, Error> {
-        let failure =
-            |cause: &dyn Display| Error::Device(format!("cannot reach the device's memory: {cause}"));
-        self.1.recv().map_err(|error| failure(&error))?.map_err(|error| failure(&error))?;
-        view(self.0).map_err(|error| failure(&error))
     }
 }

@@ -4,9 +4,9 @@
 use kvern_plan::Error;
 use wgpu::{BufferUsages, MapMode};
 
-use super::readback::Mapping;
 use crate::Gpu;
 use crate::device::Buffer;
+use crate::mapping::Mapping;
 
 /// One buffer for each thing that is sent.
 pub struct Staging(Vec<Buffer>);

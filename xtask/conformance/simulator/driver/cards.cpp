@@ -9,7 +9,7 @@ namespace simulator {
 
 enum DeviceAttribute {
     MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_PER_MULTIPROCESSOR = 81,
-    SHARED_PER_BLOCK_OPT_IN = 97, HAS_VIRTUAL_MEMORY = 102,
+    SHARED_PER_BLOCK_OPT_IN = 97, HAS_VIRTUAL_MEMORY = 102, HAS_MEMORY_POOLS = 115,
 };
 
 static int capability() { return setting("SIMULATED_CAPABILITY", 90); }
@@ -56,6 +56,7 @@ Result cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int card) {
         case SHARED_PER_MULTIPROCESSOR: return *value = most_shared_bytes() + (capability() >= 80) * 1024, SUCCESS;
         case SHARED_PER_BLOCK_OPT_IN: return *value = most_shared_bytes(), SUCCESS;
         case HAS_VIRTUAL_MEMORY: return *value = 1, SUCCESS;
+        case HAS_MEMORY_POOLS: return *value = 0, SUCCESS;
     }
     return INVALID_VALUE;
 }

@@ -47,7 +47,7 @@ pub fn compute<I: Isa>(
     let [queries, keys, values, spans, table, sinks @ ..] = &node.inputs[..] else {
         unreachable!("the builder gives five or six")
     };
-    let [keys, values] = [keys, values].map(|state| &states.0[&run.graph.owner(state.value)]);
+    let (keys, values) = (&*states.of(run.graph, keys.value), &*states.of(run.graph, values.value));
     let (tokens, heads) = (queries.shape[0].at(run.counts), queries.shape[1].max());
     let ([results, scratch], memory) = run.memory.write_all([Area::Value(node.output()), scratch]);
     let attention = Attention {

@@ -1,13 +1,16 @@
 //! The checked way to run a graph on any back end.
 
-use std::sync::Arc;
+mod state;
 
-use kvern_files::{FileStamp, TensorSource};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use kvern_files::{FileStamp, TensorSource, while_unchanged};
 use kvern_graph::{Graph, StateKind, ValueId};
 use kvern_quant::DType;
 
 use crate::indices::IndexChecks;
-use crate::{Backend, Diagnostics, Error, Input, Program, Shortlist};
+use crate::{Backend, Diagnostics, Error, Input, Program, SharedPages, Shortlist};
 
 /// A graph loaded on a device. Its state lasts from run to run, and a run allocates nothing.
 pub struct Session {
@@ -17,6 +20,10 @@ pub struct Session {
     program: Box<dyn Program>,
     /// Those that the program may still read weights from.
     files: Vec<Arc<FileStamp>>,
+    /// The pages that it shares with other sessions.
+    bound: HashMap<ValueId, SharedPages>,
+    /// Those sessions hold this while they use any.
+    turn: Option<Arc<Mutex<()>>>,
     diagnostics: Diagnostics,
     /// The counts of the latest run.
     counts: Vec<usize>,
@@ -26,9 +33,11 @@ pub struct Session {
 
 impl Session {
     /// Loads `graph` on `backend`, taking its weights from `weights` by name.
+    ///
+    /// If that source has [`device_copies`](TensorSource::device_copies), its sessions on one device share each weight.
     pub fn new(backend: &dyn Backend, graph: Graph, weights: &dyn TensorSource) -> Result<Self, Error> {
         let graph = graph.pruned();
-        let program = backend.load(&graph, weights)?;
+        let program = while_unchanged(weights.files(), || backend.load(&graph, weights))??;
         Ok(Self { files: weights.files().into(), ..Self::around(graph, program) })
     }
 
@@ -37,6 +46,8 @@ impl Session {
         Self {
             program,
             files: Vec::new(),
+            bound: HashMap::new(),
+            turn: None,
             indices: IndexChecks::new(&graph, &inputs),
             inputs,
             graph,
@@ -61,11 +72,8 @@ impl Session {
         self.check_sizes(counts, inputs).map_err(Error::Call)?;
         self.indices.check(&self.graph, counts, inputs).map_err(Error::Call)?;
         self.has_results = false;
-        // Before, since reading a shortened file ends the process. After, since a write may come during the run.
-        let check_files = || self.files.iter().try_for_each(|file| file.check());
-        check_files()?;
-        self.program.submit(counts, inputs, &mut self.diagnostics)?;
-        check_files()?;
+        let _turn = wait_for(&self.turn);
+        while_unchanged(&self.files, || self.program.submit(counts, inputs, &mut self.diagnostics))??;
         counts.clone_into(&mut self.counts);
         self.has_results = true;
         Ok(())
@@ -150,4 +158,8 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn wait_for(turn: &Option<Arc<Mutex<()>>>) -> Option<MutexGuard<'_, ()>> {
+    turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner))
 }

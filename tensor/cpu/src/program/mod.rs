@@ -1,5 +1,7 @@
 //! A planned graph with its memory, and the loop that runs its steps.
 
+mod state;
+
 use std::marker::PhantomData;
 use std::mem;
 use std::sync::{Arc, Mutex};
@@ -8,7 +10,7 @@ use bytemuck::cast_slice;
 use kvern_base::log;
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Op, ValueId};
-use kvern_plan::{Diagnostics, Error, Input, Plan, Program, check_computed_indices};
+use kvern_plan::{DeviceState, Diagnostics, Error, Input, Plan, Program, check_computed_indices};
 
 use crate::Cpu;
 use crate::kernels::{
@@ -97,7 +99,7 @@ impl<I: Isa> Program for Loaded<I> {
                 Kernel::Products => product::compute(run, nodes, scratch),
                 Kernel::Experts => product::experts::compute(run, nodes, scratch),
                 Kernel::WeightedSum => weighted_sum::compute(run, &nodes[0], &nodes[1]),
-                Kernel::Plain => compute(run, &nodes[0], &mut self.states, scratch),
+                Kernel::Plain => compute(run, &nodes[0], &self.states, scratch),
             }
             watch.verdict(graph)
         })
@@ -106,9 +108,13 @@ impl<I: Isa> Program for Loaded<I> {
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
         Ok(&self.memory.read().floats(value)[..len])
     }
+
+    fn state(&mut self, _: ValueId) -> Option<&mut dyn DeviceState> {
+        Some(self)
+    }
 }
 
-fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &mut States, scratch: Area) {
+fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &States, scratch: Area) {
     match node.op {
         Op::Copy if cast::is_needed(run.graph, node) => cast::compute(run, node),
         Op::ScatterAdd => scatter::compute(run, node),
