@@ -32,12 +32,12 @@ impl Cpu {
     }
 
     /// Packs a graph's weights only if they fit the bytes that `room` gives then. Otherwise they stay in their file,
-    /// and each product packs what it reads.
+    /// and each matmul packs what it reads.
     pub fn packing_within(self, room: fn() -> u64) -> Self {
         Self { room, ..self }
     }
 
-    /// Times memory and int8 products, which takes a few seconds and 1 GiB.
+    /// Times memory and int8 matmuls, which takes a few seconds and 1 GiB.
     pub fn ceilings(&self) -> Result<Ceilings, Error> {
         self.instructions.ceilings(&mut lock(&self.pool))
     }

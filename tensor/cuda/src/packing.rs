@@ -11,7 +11,7 @@ use crate::driver::{Buffer, Stream};
 use crate::launch::{Launch, WARP};
 use crate::source::Module;
 
-pub const STRIP_ROWS: usize = 16;
+pub const PANEL_ROWS: usize = 16;
 pub const TILE_COLUMNS: usize = 128;
 /// A weight goes to the card in pieces of about this size, to be packed there.
 const PIECE_BYTES: usize = 16 << 20;
@@ -32,9 +32,7 @@ pub struct Layout {
 
 /// The weights that are multiplied, and that nothing reads in a way that tuned kernels cannot.
 pub fn packable(graph: &Graph) -> HashMap<ValueId, Layout> {
-    let multiplies = |node: &Node| {
-        matches!(node.op, Op::Linear | Op::ExpertLinear) && node.inputs[0].strides.last() == Some(&1)
-    };
+    let multiplies = |node: &Node| node.op.is_weight_matmul() && node.inputs[0].strides.last() == Some(&1);
     let weights = graph.nodes().iter().filter(|node| multiplies(node)).map(|node| node.inputs[1].value);
     let mut layouts: HashMap<_, _> = weights.filter_map(|id| Some((id, Layout::of(&graph[id])?))).collect();
     for node in graph.nodes() {
@@ -81,13 +79,13 @@ impl Layout {
         self.columns.div_ceil(TILE_COLUMNS)
     }
 
-    pub fn strip_bytes(self) -> usize {
+    pub fn panel_bytes(self) -> usize {
         let header = 64 + if self.has_block_scales() { 32 * self.tiles() } else { 0 };
         header.next_multiple_of(128) + self.tiles() * self.words * WARP * 4
     }
 
     pub fn matrix_bytes(self) -> usize {
-        self.rows.div_ceil(STRIP_ROWS) * self.strip_bytes()
+        self.rows.div_ceil(PANEL_ROWS) * self.panel_bytes()
     }
 
     pub fn bytes(self) -> usize {
@@ -112,17 +110,17 @@ impl Layout {
         self.columns / self.dtype.block_len() * self.dtype.block_bytes()
     }
 
-    fn strips(self) -> usize {
-        self.matrices * self.rows.div_ceil(STRIP_ROWS)
+    fn panels(self) -> usize {
+        self.matrices * self.rows.div_ceil(PANEL_ROWS)
     }
 
-    fn piece_strips(self) -> usize {
-        (PIECE_BYTES / (STRIP_ROWS * self.row_bytes())).clamp(1, self.strips())
+    fn piece_panels(self) -> usize {
+        (PIECE_BYTES / (PANEL_ROWS * self.row_bytes())).clamp(1, self.panels())
     }
 
     /// The room that [`upload`](Self::upload) needs for a piece.
     pub fn piece_bytes(self) -> usize {
-        self.piece_strips() * STRIP_ROWS * self.row_bytes()
+        self.piece_panels() * PANEL_ROWS * self.row_bytes()
     }
 
     /// Packs a weight's blocks at `offset` in `packed`, by way of `piece`.
@@ -135,16 +133,16 @@ impl Layout {
         offset: usize,
     ) -> Result<(), Error> {
         assert!(offset + self.bytes() <= packed.bytes, "a weight lies within its buffer");
-        let each = self.rows.div_ceil(STRIP_ROWS);
-        let start = |strip: usize| (strip / each * self.rows + strip % each * STRIP_ROWS) * self.row_bytes();
-        for first in (0..self.strips()).step_by(self.piece_strips()) {
-            let count = self.piece_strips().min(self.strips() - first);
+        let each = self.rows.div_ceil(PANEL_ROWS);
+        let start = |panel: usize| (panel / each * self.rows + panel % each * PANEL_ROWS) * self.row_bytes();
+        for first in (0..self.panels()).step_by(self.piece_panels()) {
+            let count = self.piece_panels().min(self.panels() - first);
             piece.write(0, &blocks[start(first)..start(first + count)])?;
             let launch = Launch::plain(self.module(), "pack", count * WARP)
-                .with(packed.address + (offset + first * self.strip_bytes()) as u64)
+                .with(packed.address + (offset + first * self.panel_bytes()) as u64)
                 .with(piece.address);
-            let sizes = [count, first % each * STRIP_ROWS, self.rows, self.columns].map(|size| size as i32);
-            // SAFETY: these are the kernel's arguments. It reads the piece's rows, and writes their strips.
+            let sizes = [count, first % each * PANEL_ROWS, self.rows, self.columns].map(|size| size as i32);
+            // SAFETY: these are the kernel's arguments. It reads the piece's rows, and writes their panels.
             unsafe { stream.launch(sizes.into_iter().fold(launch, Launch::with)) }?;
         }
         Ok(())

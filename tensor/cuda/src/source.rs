@@ -22,7 +22,7 @@ macro_rules! files {
 const COMMON: &[(&str, &str)] = &files!("threads" "views" "activations" "formats" "codebooks" "blocks");
 
 const FILES: &[(&str, &str)] = &files!(
-    "plain/movement" "plain/elementwise" "plain/rows" "plain/products" "plain/windows" "plain/pages"
+    "plain/movement" "plain/elementwise" "plain/rows" "plain/matmuls" "plain/windows" "plain/pages"
     "plain/recurrent" "tuned/ptx" "tuned/blocks" "tuned/tiles" "tuned/packing" "tuned/matmul" "tuned/decode"
     "tuned/staging" "tuned/prefill" "tuned/attention" "tuned/attention_decode" "tuned/attention_prefill"
     "tuned/fused" "tuned/recurrent" "tuned/shortlist" "tuned/floats"

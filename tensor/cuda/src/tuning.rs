@@ -26,7 +26,7 @@ macro_rules! tuning {
 tuning!(
     overlap prefetch carveout
     decode_warps decode_blocks decode_words decode_pairs
-    batch_warps batch_strips batch_blocks
+    batch_warps batch_panels batch_blocks
     prefill_warps prefill_octets prefill_stages prefill_fill
     attention_warps attention_turns attention_blocks
     flash_warps flash_positions

@@ -1,5 +1,6 @@
 //! The conformance suite, on every instruction set that this processor has.
 
+mod orders;
 mod sharing;
 
 use std::sync::Arc;
@@ -87,4 +88,9 @@ fn weights_are_shared_and_state_moves_on_the_cpu_the_reference_and_both() {
         sharing::check_export(backend);
         sharing::check_bound_pages(backend);
     }
+}
+
+#[test]
+fn the_cpu_fuses_a_layer_in_any_order() {
+    orders::check(&Cpu::new(2, InstructionSet::chosen().unwrap()).unwrap(), 17);
 }

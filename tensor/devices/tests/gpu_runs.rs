@@ -1,5 +1,6 @@
 //! What a GPU promises beyond the cases of `kvern check`. `TEST_DEVICE` names one other than the system's own.
 
+mod orders;
 mod sharing;
 
 use std::collections::HashMap;
@@ -160,6 +161,12 @@ fn a_step_that_cannot_be_tried_runs_on_plain_kernels() {
         assert_eq!(session.output("y").unwrap(), [7.0]);
     });
     assert_eq!(log.contains("fused ops, as the tuned ones cannot be checked"), device() == "cuda", "{log}");
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_layer_is_fused_in_any_order() {
+    orders::check(&*open(), if device() == "cuda" { 6 } else { 18 });
 }
 
 const TRACED: (&str, &str) = ("KVERN_GRAPH_DEBUG", "1");

@@ -186,6 +186,18 @@ impl Graph {
             && (view.shape == *shape || view.shape.holds_as_many_as(shape))
     }
 
+    /// This graph with its nodes in another order, given by their present places. Each must still come after those that
+    /// it reads, and before any that replaces the state that it reads.
+    ///
+    /// # Panics
+    /// Unless `order` has each node once.
+    pub fn reordered(mut self, order: &[usize]) -> Self {
+        assert_eq!(order.len(), self.nodes.len(), "every node has a place");
+        let mut nodes = Vec::from_iter(self.nodes.drain(..).map(Some));
+        self.nodes.extend(order.iter().map(|&index| nodes[index].take().expect("no node has two places")));
+        self
+    }
+
     /// This graph without the nodes that affect neither an output nor any state.
     pub fn pruned(mut self) -> Self {
         let mut needed: Vec<bool> = self.values.iter().map(|value| value.state_kind().is_some()).collect();

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use kvern_graph::{Graph, Op, ValueId};
+use kvern_graph::{Graph, Node, Op, ValueId};
 
 use crate::diagnostics::StepReport;
 use crate::memory::{self, Memory};
-use crate::{Diagnostics, Error, verify, waves};
+use crate::{Diagnostics, Error, Group, Pattern, fusion, verify, waves};
 
 /// A back end's limits on the buffers that a plan addresses.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +32,13 @@ pub trait Lowering {
     /// Whether a composite op has a kernel. One that has none is replaced by its decomposition.
     fn has_kernel(&self, op: Op) -> bool;
 
-    /// The step that computes the node at `first`, and as many of those after it as it can fuse.
-    fn lower(&self, graph: &Graph, first: usize) -> Step<Self::Kernel>;
+    /// Whether one kernel can compute these nodes, which match a pattern. By default, nothing is fused.
+    fn fuses(&self, _graph: &Graph, _pattern: Pattern, _nodes: &[&Node]) -> bool {
+        false
+    }
+
+    /// The kernel for a group, and the bytes of working memory that it needs.
+    fn lower(&self, graph: &Graph, group: &Group) -> (Self::Kernel, usize);
 }
 
 /// One launch of a kernel.
@@ -78,16 +83,14 @@ pub struct Plan<K> {
 }
 
 impl<K> Plan<K> {
-    /// Lowers, groups into waves, plans memory and verifies.
+    /// Fuses, lowers, groups into waves, plans memory and verifies.
     pub fn new(lowering: &impl Lowering<Kernel = K>, graph: &Graph) -> Result<Self, Error> {
-        let graph = graph.decomposed(|op| lowering.has_kernel(op))?;
-        let mut steps: Vec<Step<K>> = Vec::new();
-        let mut next = 0;
-        while next < graph.nodes().len() {
-            let step = lowering.lower(&graph, next);
-            next = step.nodes.end.max(next + 1);
-            steps.push(step);
-        }
+        let (graph, groups) = fusion::rewrite(lowering, graph.decomposed(|op| lowering.has_kernel(op))?);
+        let step = |group: Group| {
+            let (kernel, scratch_bytes) = lowering.lower(&graph, &group);
+            Step { kernel, writes: group.writes(&graph), nodes: group.nodes, scratch_bytes }
+        };
+        let steps = Vec::from_iter(groups.into_iter().map(step));
         let waves = waves::group(&graph, &steps);
         let memory = memory::assign(&graph, &steps, &waves, lowering.limits())?;
         let plan = Self { graph, steps, waves, memory };
@@ -95,7 +98,7 @@ impl<K> Plan<K> {
         Ok(plan)
     }
 
-    /// The graph that the steps refer to: the original, with some composite ops decomposed.
+    /// The graph that the steps refer to: the original, with some composite ops decomposed, in the order of the steps.
     pub fn graph(&self) -> &Graph {
         &self.graph
     }

@@ -1,4 +1,4 @@
-//! A back end for tests, which runs graphs on another and lets the test watch or change what happens.
+//! For tests: a back end that lets one watch or change what another does, and graphs in other orders.
 
 use std::sync::Arc;
 
@@ -6,6 +6,27 @@ use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, ValueId};
 
 use crate::{Backend, DeviceState, Diagnostics, Error, Input, Part, Prepared, Program, Shortlist};
+
+/// The same graph, as if its nodes had been built in a random one of the orders that a builder allows.
+pub fn shuffled(graph: &Graph, seed: u64) -> Graph {
+    let nodes = graph.nodes();
+    let writes_to = |writer: &Node, other: &Node| {
+        writer
+            .outputs
+            .iter()
+            .any(|&written| other.values().any(|used| graph.owner(used) == graph.owner(written)))
+    };
+    let (mut rng, mut order) = (fastrand::Rng::with_seed(seed), Vec::from_iter(0..nodes.len()));
+    // Neighbours can change places unless one writes what the other uses.
+    for _ in 0..nodes.len().saturating_sub(1).pow(2) * 4 {
+        let at = rng.usize(1..nodes.len());
+        let (first, second) = (&nodes[order[at - 1]], &nodes[order[at]]);
+        if !writes_to(first, second) && !writes_to(second, first) {
+            order.swap(at - 1, at);
+        }
+    }
+    graph.clone().reordered(&order)
+}
 
 /// The ways in which a [`Hooked`] back end differs from its inner one. By default there are none.
 pub trait Hooks: Send + Sync + 'static {

@@ -1,4 +1,4 @@
-//! How a weight lies on the device, for products and gathers.
+//! How a weight lies on the device, for matmuls and gathers.
 //!
 //! Its rows are cut into pieces that each fit a binding. A piece starts with its first row, its end and the blocks
 //! that a plane has room for, and then any codebook. Each field of the blocks follows as a *plane* of its own, so

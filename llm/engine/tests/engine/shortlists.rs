@@ -1,51 +1,26 @@
 //! Sampling from the highest logits alone, where a device lists them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{Engine, Job, Options, Penalties, Sampling};
-use kvern_files::TensorSource;
-use kvern_graph::{Graph, ValueId};
+use kvern_graph::Graph;
 use kvern_models::Model;
-use kvern_plan::{Backend, Diagnostics, Error, Input, Program, Shortlist};
+use kvern_plan::testing::{Hooked, Hooks};
 
 use crate::rig::{Rig, decoding};
 use crate::{on_cpu, open, random_tokens, small};
 
 /// The CPU with shortlists. It counts the reads of whole rows.
-struct Listing<T> {
-    inner: T,
-    row_len: usize,
-    reads: Arc<AtomicUsize>,
-    lists: Vec<Shortlist>,
-}
+struct Listing(AtomicUsize);
 
-impl Backend for Listing<Box<dyn Backend>> {
-    fn name(&self) -> &str {
-        "listing"
+impl Hooks for Listing {
+    fn has_shortlists(&self) -> bool {
+        true
     }
 
-    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        let (inner, reads) = (self.inner.load(graph, weights)?, self.reads.clone());
-        Ok(Box::new(Listing { inner, row_len: self.row_len, reads, lists: Vec::new() }))
-    }
-}
-
-impl Program for Listing<Box<dyn Program>> {
-    fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
-        self.inner.submit(counts, inputs, watch)
-    }
-
-    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.reads.fetch_add(1, Ordering::Relaxed);
-        self.inner.read(value, len)
-    }
-
-    fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
-        self.lists =
-            self.inner.read(value, rows * self.row_len)?.chunks(self.row_len).map(Shortlist::of).collect();
-        Ok(Some(&self.lists))
+    fn read(&self, _: &Graph, _: &mut [f32]) {
+        self.0.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -70,11 +45,10 @@ fn a_seed_gives_the_same_tokens_and_rows_are_read_only_when_needed() {
         (Sampling { logit_bias: (0..200).map(|token| (token, -50.0)).collect(), ..usual.clone() }, true),
     ] {
         let inner = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
-        let listing =
-            Listing { inner, row_len: model.config().vocabulary, reads: Arc::default(), lists: Vec::new() };
+        let listing = Hooked::new(inner, Listing(AtomicUsize::new(0)));
         let found = answer(&model, Engine::new(&model, &listing, &options).unwrap(), &sampling);
         assert_eq!(found, answer(&model, on_cpu(&model, 1, &options), &sampling), "{sampling:?}");
         assert!(found.len() > 1);
-        assert_eq!(listing.reads.load(Ordering::Relaxed) > 0, needs_rows, "{sampling:?}");
+        assert_eq!(listing.hooks.0.load(Ordering::Relaxed) > 0, needs_rows, "{sampling:?}");
     }
 }

@@ -20,7 +20,7 @@ struct Forms {
     /// For matmuls and for decoding whole rows, where no packed form serves.
     stored: Option<Arc<StoredTensor>>,
     /// For views.
-    floats: Option<Arc<Arc<[f32]>>>,
+    floats: Option<Arc<Vec<f32>>>,
 }
 
 pub struct Weights {
@@ -76,7 +76,7 @@ impl Weights {
         }
         for (id, value) in graph.values() {
             match &value.origin {
-                Origin::Constant(values) => forms[id.0].floats = Some(Arc::new(values.clone())),
+                Origin::Constant(values) => forms[id.0].floats = Some(Arc::new(values.to_vec())),
                 Origin::Weight => forms[id.0].complete(value, uses[id.0], source)?,
                 _ => {}
             }
@@ -133,7 +133,7 @@ impl Forms {
         }
         if uses.views {
             self.floats = Some(shared(source, "floats").find_or_make(weight, |stored| {
-                let floats: Arc<[f32]> = stored.dtype.decode_to_vec(&stored.data).into();
+                let floats = stored.dtype.decode_to_vec(&stored.data);
                 let bytes = size_of_val(&*floats);
                 (floats, bytes)
             })?);

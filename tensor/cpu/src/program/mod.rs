@@ -29,7 +29,7 @@ struct Loaded<I> {
     inputs: Vec<ValueId>,
     memory: Memory,
     states: States,
-    /// For each step, the weights of the next product.
+    /// For each step, the weights of the next matmul.
     forecasts: Vec<Forecast>,
 }
 
@@ -59,7 +59,7 @@ fn forecasts(plan: &Plan<Kernel>, memory: &Memory) -> Vec<Forecast> {
     let mut next = Forecast::default();
     let backwards = plan.steps().iter().rev().map(|step| {
         let own = match step.kernel {
-            Kernel::Products => {
+            Kernel::Matmuls => {
                 product::forecast(plan.graph(), memory.weights(), &plan.graph().nodes()[step.nodes.clone()])
             }
             // Which experts will be read is not known yet.
@@ -96,7 +96,7 @@ impl<I: Isa> Program for Loaded<I> {
             pool.expect(&self.forecasts[index]);
             let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {
-                Kernel::Products => product::compute(run, nodes, scratch),
+                Kernel::Matmuls => product::compute(run, nodes, scratch),
                 Kernel::Experts => product::experts::compute(run, nodes, scratch),
                 Kernel::WeightedSum => weighted_sum::compute(run, &nodes[0], &nodes[1]),
                 Kernel::Plain => compute(run, &nodes[0], &self.states, scratch),

@@ -61,7 +61,7 @@ fn functions_of_elements() {
 }
 
 #[test]
-fn movement_reductions_and_products() {
+fn movement_reductions_and_matmuls() {
     check("concat", |_, x| x.concat(x.slice(1, 1..3).sin(), 1).pad(3, [1, 2], 1.0));
     check("reductions", |_, x| x.sum(0) * x.mean(1) + x.max(2) * x.min(3));
     check("top_k", |_, x| x.top_k(4).0);

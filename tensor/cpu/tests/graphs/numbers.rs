@@ -110,7 +110,7 @@ fn every_kernel_reports_the_first_bad_number_as_the_reference_does() {
 }
 
 #[test]
-fn a_fused_step_names_the_product_and_the_weight_that_went_wrong() {
+fn a_fused_step_names_the_matmul_and_the_weight_that_went_wrong() {
     let g = Builder::new();
     let x = g.input("x", DType::F32, [2, 32]);
     let [gate, up] = ["gate", "up"].map(|name| {

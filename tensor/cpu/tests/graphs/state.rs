@@ -168,7 +168,7 @@ fn indices_keep_their_bits_and_computed_ones_are_bounded() {
 }
 
 #[test]
-fn computed_indices_are_bounded_by_each_product_of_a_fused_step() {
+fn computed_indices_are_bounded_by_each_matmul_of_a_fused_step() {
     let g = Builder::new();
     let (x, picks) = (g.full([1, 1, 4], 1.0).copy(), g.input("pick", DType::I32, [1, 1]).copy());
     let [gate, up] = [("gate", 3), ("up", 2)]

@@ -1,4 +1,5 @@
-//! Memory on a card, and host memory that a card can copy to by itself.
+//! Memory on a card, and host memory that a card can copy to by itself. cudarc's buffers cannot grow in place, and come
+//! from a pool that hides how much memory is free, so these use the driver directly.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -13,7 +13,8 @@ const OLDEST_DRIVER: i32 = 12;
 /// A GPU that can be used, with a compiler for it.
 #[derive(Clone, Debug, Hash)]
 pub struct Card {
-    pub(super) handle: sys::CUdevice,
+    pub(super) number: usize,
+    handle: sys::CUdevice,
     pub(super) compiler: Compiler,
     pub(super) can_map_memory: bool,
     name: String,
@@ -60,6 +61,7 @@ impl Card {
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
             capability: [major, minor],
+            number: number as usize,
             handle,
             name,
             driver,

@@ -1,13 +1,14 @@
 //! A started card, with the modules that have been loaded on it.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::CString;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUfunction_attribute::*};
+use cudarc::driver::{CudaContext, CudaFunction, CudaModule};
+use cudarc::nvrtc::Ptx;
 use kvern_base::bytes_in;
 use kvern_plan::Error;
 
@@ -22,7 +23,7 @@ const USUAL_SHARED_BYTES: usize = 48 << 10;
 pub struct Context {
     pub card: Card,
     pub tuning: Tuning,
-    handle: sys::CUcontext,
+    pub(super) inner: Arc<CudaContext>,
     /// What the size of memory that is mapped must be a multiple of, if the driver can map any.
     granule: Option<usize>,
     modules: Mutex<HashMap<Module, Loaded>>,
@@ -32,25 +33,20 @@ pub struct Context {
 }
 
 struct Loaded {
-    handle: sys::CUmodule,
+    module: Arc<CudaModule>,
     /// Each with the most shared memory that it has been allowed.
-    kernels: HashMap<String, (sys::CUfunction, usize)>,
+    kernels: HashMap<String, (CudaFunction, usize)>,
 }
-
-// SAFETY: the driver is thread-safe, and each call first makes the context its thread's.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
 
 impl Context {
     pub fn start(card: &Card) -> Result<Arc<Self>, Error> {
         let (allowed, tuning) =
             (bytes_in("KVERN_GPU_MEMORY").map_err(Error::Device)?, Tuning::from_environment()?);
-        // SAFETY: the handle is the driver's own.
-        let handle =
-            unsafe { result::primary_ctx::retain(card.handle) }.map_err(|cause| failure("start", cause))?;
+        let inner = CudaContext::new(card.number).map_err(|cause| failure("start", cause))?;
+        // SAFETY: the events would order uses of cudarc's own buffers, and there are none.
+        unsafe { inner.disable_event_tracking() };
         let (card, modules) = (card.clone(), Mutex::default());
-        let mut context = Self { card, tuning, handle, granule: None, modules, allowed, held: 0.into() };
+        let mut context = Self { card, tuning, inner, granule: None, modules, allowed, held: 0.into() };
         if context.card.can_map_memory {
             const LEAST: sys::CUmemAllocationGranularity_flags =
                 sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
@@ -102,16 +98,10 @@ impl Context {
 
     fn load_one(&self, module: &Module) -> Result<(), Error> {
         let image = self.card.compiler.image(module, self.card.capability)?;
-        // SAFETY: the image is whole, and NVRTC's.
-        let handle =
-            self.call("load the kernels", || unsafe { result::module::load_data(image.as_ptr().cast()) })?;
-        let mut modules = self.modules();
-        if modules.entry(module.clone()).or_insert(Loaded { handle, kernels: HashMap::new() }).handle
-            != handle
-        {
-            // SAFETY: another thread was quicker, so nothing has seen this one.
-            _ = unsafe { result::module::unload(handle) };
-        }
+        let image = Ptx::from_binary(image);
+        let loaded = self.call("load the kernels", || self.inner.load_module(image))?;
+        // Another thread may have been quicker.
+        self.modules().entry(module.clone()).or_insert(Loaded { module: loaded, kernels: HashMap::new() });
         Ok(())
     }
 
@@ -122,9 +112,9 @@ impl Context {
         name: &str,
         shared_bytes: usize,
     ) -> Result<sys::CUfunction, Error> {
-        let known = self.modules().get(module).and_then(|loaded| loaded.kernels.get(name).copied());
+        let known = self.modules().get(module).and_then(|loaded| loaded.kernels.get(name).cloned());
         if let Some((kernel, _)) = known.filter(|&(_, allowed)| allowed >= shared_bytes) {
-            return Ok(kernel);
+            return Ok(kernel.cu_function());
         }
         self.load([module])?;
         self.call(name, || {
@@ -138,16 +128,13 @@ impl Context {
                 (self.tuning.carveout > 0)
                     .then_some((CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, self.tuning.carveout)),
             ];
-            // SAFETY: the module is loaded.
-            let kernel = unsafe {
-                result::module::get_function(loaded.handle, CString::new(name).unwrap_or_default())
-            }?;
+            let kernel = loaded.module.load_function(name)?;
             for (which, value) in settings.into_iter().flatten() {
-                // SAFETY: the kernel is that module's.
-                unsafe { sys::cuFuncSetAttribute(kernel, which, value as i32) }.result()?;
+                kernel.set_attribute(which, value as i32)?;
             }
+            let handle = kernel.cu_function();
             loaded.kernels.insert(name.into(), (kernel, allowed));
-            Ok(kernel)
+            Ok(handle)
         })
     }
 
@@ -164,19 +151,6 @@ impl Context {
     }
 
     pub(super) fn enter(&self) -> Result<(), DriverError> {
-        // SAFETY: the context is retained until this is dropped.
-        unsafe { result::ctx::set_current(self.handle) }
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: every stream holds the context, so none is left, and each waited for its work as it was dropped.
-        unsafe {
-            for loaded in self.modules().values() {
-                _ = self.enter().and_then(|()| result::module::unload(loaded.handle));
-            }
-            _ = result::primary_ctx::release(self.card.handle);
-        }
+        self.inner.bind_to_thread()
     }
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys;
+use cudarc::driver::{CudaGraph, CudaStream, DriverError, sys};
 use kvern_plan::Error;
 
 use super::Context;
@@ -12,34 +11,28 @@ use crate::launch::Launch;
 
 /// Its work happens in order, and waits for no other stream's.
 pub struct Stream {
+    inner: Arc<CudaStream>,
     pub context: Arc<Context>,
-    handle: sys::CUstream,
 }
-
-// SAFETY: the driver is thread-safe.
-unsafe impl Send for Stream {}
-// SAFETY: as above.
-unsafe impl Sync for Stream {}
 
 impl Stream {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>, Error> {
-        let handle =
-            context.call("start", || result::stream::create(result::stream::StreamKind::NonBlocking))?;
-        Ok(Arc::new(Self { context: context.clone(), handle }))
+        let inner = context.call("start", || context.inner.new_stream())?;
+        Ok(Arc::new(Self { inner, context: context.clone() }))
     }
 
     /// Waits for all that has been queued.
     pub fn wait(&self) -> Result<(), Error> {
-        // SAFETY: the stream is alive.
-        self.call("run", |stream| unsafe { result::stream::synchronize(stream) })
+        self.context.call("run", || self.inner.synchronize())
     }
 
     /// For what is being freed, whether or not the device has failed.
     pub fn drain(&self) {
-        // SAFETY: the stream is alive.
-        _ = self.context.enter().and_then(|()| unsafe { result::stream::synchronize(self.handle) });
+        _ = self.inner.synchronize();
     }
 
+    /// cudarc's own launch cannot ask for overlap with the kernel before.
+    ///
     /// # Safety
     /// The arguments are what the kernel declares, and lead it to no memory but live buffers.
     pub unsafe fn launch(&self, mut launch: Launch) -> Result<(), Error> {
@@ -63,7 +56,7 @@ impl Stream {
             blockDimY: 1,
             blockDimZ: 1,
             sharedMemBytes: launch.shared_bytes as u32,
-            hStream: self.handle,
+            hStream: self.inner.cu_stream(),
             attrs: &mut overlap,
             numAttrs: overlaps.into(),
         };
@@ -77,17 +70,13 @@ impl Stream {
     /// Records the launches of `queue` instead of running them. They must all have run before.
     pub fn record(self: &Arc<Self>, queue: impl FnOnce() -> Result<(), Error>) -> Result<Recording, Error> {
         const MODE: sys::CUstreamCaptureMode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        // SAFETY: the stream is alive.
-        self.call("record", |stream| unsafe { sys::cuStreamBeginCapture_v2(stream, MODE) }.result())?;
-        let (queued, mut graph, mut handle) = (queue(), ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the stream is being captured, and nothing uses the graph once it has been instantiated.
-        self.call("record", |stream| unsafe {
-            sys::cuStreamEndCapture(stream, &mut graph).result()?;
-            sys::cuGraphInstantiateWithFlags(&mut handle, graph, 0)
-                .result()
-                .and(sys::cuGraphDestroy(graph).result())
-        })?;
-        queued.and(Ok(Recording { stream: self.clone(), handle }))
+        const NO_FLAGS: sys::CUgraphInstantiate_flags = sys::CUgraphInstantiate_flags_enum(0);
+        self.context.call("record", || self.inner.begin_capture(MODE))?;
+        let queued = queue();
+        let graph = self.context.call("record", || self.inner.end_capture(NO_FLAGS))?;
+        queued?;
+        let graph = graph.ok_or_else(|| Error::Device("the cuda device recorded nothing".into()))?;
+        Ok(Recording { stream: self.clone(), graph })
     }
 
     pub(super) fn call<T>(
@@ -95,22 +84,20 @@ impl Stream {
         purpose: &str,
         call: impl FnOnce(sys::CUstream) -> Result<T, DriverError>,
     ) -> Result<T, Error> {
-        self.context.call(purpose, || call(self.handle))
+        self.context.call(purpose, || call(self.inner.cu_stream()))
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         self.drain();
-        // SAFETY: it is destroyed once.
-        _ = unsafe { result::stream::destroy(self.handle) };
     }
 }
 
 /// Launches with their arguments, which one call queues again.
 pub struct Recording {
     stream: Arc<Stream>,
-    handle: sys::CUgraphExec,
+    graph: CudaGraph,
 }
 
 // SAFETY: the driver lets any one thread at a time use it.
@@ -120,15 +107,12 @@ impl Recording {
     /// # Safety
     /// The recorded launches would be safe now.
     pub unsafe fn replay(&self) -> Result<(), Error> {
-        // SAFETY: the graph is alive, and the caller answers for the rest.
-        self.stream.call("replay", |stream| unsafe { sys::cuGraphLaunch(self.handle, stream) }.result())
+        self.stream.context.call("replay", || self.graph.launch())
     }
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
         self.stream.drain();
-        // SAFETY: it is destroyed once.
-        unsafe { sys::cuGraphExecDestroy(self.handle) };
     }
 }

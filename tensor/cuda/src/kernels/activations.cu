@@ -1,4 +1,4 @@
-// The functions that can gate a product.
+// The functions that can gate a matmul.
 
 float sigmoid_of(float x) { return 1 / (1 + expf(-x)); }
 float relu_of(float x) { return larger(x, 0); }

@@ -1,8 +1,7 @@
-//! Writes one kernel for neighbouring nodes in which each token depends on itself alone. A block takes a token through
+//! Writes one kernel for a run of nodes in which each token depends on itself alone. A block takes a token through
 //! the plain kernels of them all.
 
 use std::fmt::Write;
-use std::ops::Range;
 
 use kvern_graph::{Dim, Graph, MAX_RANK, Node, Op, Origin, ValueId, View};
 
@@ -27,34 +26,16 @@ pub struct Fused {
 }
 
 impl Fused {
-    /// Takes as many nodes from `first` as it can, if those are at least `least`.
-    pub fn find(
-        context: &Context,
-        graph: &Graph,
-        first: usize,
-        least: usize,
-        is_taken: impl Fn(usize) -> bool,
-    ) -> Option<(Self, Range<usize>)> {
-        let nodes = &graph.nodes()[first..];
-        let tokens = per_token_result(graph, &nodes[0])
-            .shape
-            .first()
-            .copied()
-            .filter(|dim| dim.constant().is_none())?;
-        let joins =
-            |&at: &usize| is_by_token(graph, &nodes[at], tokens, &nodes[..at]) && !is_taken(first + at);
-        let len = (0..nodes.len().min(MOST_NODES)).take_while(joins).count();
-        if len < least {
-            return None;
-        }
+    /// Each node [can join](can_join) those before it.
+    pub fn new(context: &Context, graph: &Graph, nodes: &[Node]) -> Self {
         let mut writer = Writer::new(graph, context.tuning.fused_warps * WARP);
-        (0..len).for_each(|at| writer.add(&nodes[at], at));
-        let types = nodes[..len].iter().flat_map(|node| plain::read_types(graph, node));
+        nodes.iter().enumerate().for_each(|(number, node)| writer.add(node, number));
+        let types = nodes.iter().flat_map(|node| plain::read_types(graph, node));
         let module = Module::tuned(&writer.files)
             .define("THREADS", writer.threads)
             .reading(types)
             .ending_with(writer.kernel());
-        Some((Self { module, tokens, values: writer.values }, first..first + len))
+        Self { module, tokens: per_token_result(graph, &nodes[0]).shape[0], values: writer.values }
     }
 
     pub fn launch(&self, run: &Run, first: usize) -> Launch {
@@ -68,6 +49,12 @@ impl Fused {
     }
 }
 
+/// Whether a node can follow these `earlier` ones in one kernel.
+pub fn can_join(graph: &Graph, earlier: &[&Node], node: &Node) -> bool {
+    let tokens = per_token_result(graph, earlier.first().unwrap_or(&node)).shape[0];
+    earlier.len() < MOST_NODES && tokens.constant().is_none() && is_by_token(graph, node, tokens, earlier)
+}
+
 /// What a node makes for each token.
 fn per_token_result(graph: &Graph, node: &Node) -> View {
     if node.op == Op::WriteRows { node.inputs[1].clone() } else { plain::result_of(graph, node) }
@@ -79,7 +66,7 @@ fn is_shared(node: &Node, operand: usize) -> bool {
 }
 
 /// Whether a block can compute one token of a node, after the same token of the `earlier` ones.
-fn is_by_token(graph: &Graph, node: &Node, tokens: Dim, earlier: &[Node]) -> bool {
+fn is_by_token(graph: &Graph, node: &Node, tokens: Dim, earlier: &[&Node]) -> bool {
     let result = per_token_result(graph, node);
     let keeps_tokens_apart = match node.op {
         Op::Copy | Op::Gather | Op::WriteRows => true,

@@ -1,14 +1,14 @@
-//! Chooses the kernel for each node, and which nodes share one.
+//! Chooses the kernel for each group of nodes, and says which patterns those fuse.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use kvern_graph::{Graph, Op, ValueId};
-use kvern_plan::{Limits, Lowering, Step};
+use kvern_graph::{Graph, Node, Op, ValueId};
+use kvern_plan::{Group, Limits, Lowering, Pattern};
 use kvern_quant::DType;
 
-use super::fused::Fused;
-use super::products::Products;
+use super::fused::{self, Fused};
+use super::matmul_group::{self, MatmulGroup};
 use super::{ALIGNMENT, Family, Kernel, attention, floats, matmul, plain, recurrent};
 use crate::driver::Context;
 use crate::packing::{self, Layout};
@@ -36,19 +36,6 @@ impl Lowerer {
     fn may_use(&self, family: Family) -> bool {
         self.switched_off.as_ref().is_some_and(|off| !off.contains(&family))
     }
-
-    fn fuse(&self, graph: &Graph, first: usize) -> Option<Step<Kernel>> {
-        let is_taken = |index: usize| {
-            let reads_packed =
-                graph.nodes()[index].inputs.iter().any(|view| self.packed.contains_key(&view.value));
-            reads_packed || Products::find(graph, index, &self.packed).is_some()
-        };
-        // Fusing one node costs a compilation, which pays only if tuned kernels run on either side.
-        let least = if self.packed.is_empty() { 2 } else { 1 };
-        let (fused, nodes) = Fused::find(&self.context, graph, first, least, is_taken)?;
-        let writes = graph.nodes()[nodes.clone()].iter().map(|node| node.output()).collect();
-        Some(Step { kernel: Kernel::Fused(fused), nodes, writes, scratch_bytes: 0 })
-    }
 }
 
 impl Lowering for Lowerer {
@@ -62,37 +49,39 @@ impl Lowering for Lowerer {
         matches!(op, Op::RmsNorm { .. } | Op::LayerNorm { .. } | Op::Softmax | Op::Rope(_) | Op::Glu(_))
     }
 
-    fn lower(&self, graph: &Graph, first: usize) -> Step<Kernel> {
-        let node = &graph.nodes()[first];
-        let alone = |kernel, scratch_bytes| Step {
-            kernel,
-            nodes: first..first + 1,
-            writes: node.outputs.clone(),
-            scratch_bytes,
-        };
-        if let Some(products) = Products::find(graph, first, &self.packed) {
-            let (nodes, writes) =
-                (first..products.end, products.outputs.iter().map(|output| output.result).collect());
-            let scratch_bytes = matmul::scratch_bytes(&self.context, &products);
-            return Step { kernel: Kernel::Matmul(products), nodes, writes, scratch_bytes };
+    fn fuses(&self, graph: &Graph, pattern: Pattern, nodes: &[&Node]) -> bool {
+        match (pattern, nodes) {
+            (Pattern::PerToken, [earlier @ .., node]) => {
+                let reads_packed = node.inputs.iter().any(|view| self.packed.contains_key(&view.value));
+                self.may_use(Family::Fused) && !reads_packed && fused::can_join(graph, earlier, node)
+            }
+            _ => matmul_group::fuses(graph, &self.packed, pattern, nodes),
         }
+    }
+
+    fn lower(&self, graph: &Graph, group: &Group) -> (Kernel, usize) {
+        let nodes = &graph.nodes()[group.nodes.clone()];
+        if let Some(matmuls) = MatmulGroup::new(nodes, group.nodes.start, &self.packed) {
+            let scratch_bytes = matmul::scratch_bytes(&self.context, &matmuls);
+            return (Kernel::Matmul(matmuls), scratch_bytes);
+        }
+        // Fusing one node costs a compilation, which pays only if tuned kernels run on either side.
+        if group.pattern == Some(Pattern::PerToken) && (nodes.len() > 1 || !self.packed.is_empty()) {
+            return (Kernel::Fused(Fused::new(&self.context, graph, nodes)), 0);
+        }
+        let node = &nodes[0];
         match node.op {
             Op::Gather if self.packed.contains_key(&node.inputs[0].value) => {
-                alone(Kernel::Gather(self.packed[&node.inputs[0].value]), 0)
+                (Kernel::Gather(self.packed[&node.inputs[0].value]), 0)
             }
-            _ if self.may_use(Family::Matmul(DType::F32)) && floats::fits(graph, node) => {
-                alone(Kernel::Floats, 0)
-            }
+            _ if self.may_use(Family::Matmul(DType::F32)) && floats::fits(graph, node) => (Kernel::Floats, 0),
             Op::PagedAttention { .. } if self.may_use(Family::Attention) && attention::fits(graph, node) => {
-                alone(Kernel::Attention, attention::scratch_bytes(&self.context, node))
+                (Kernel::Attention, attention::scratch_bytes(&self.context, node))
             }
             Op::CausalConv | Op::DeltaRule if self.may_use(Family::Recurrent) && recurrent::fits(node) => {
-                alone(Kernel::Recurrent, 0)
+                (Kernel::Recurrent, 0)
             }
-            _ => {
-                let fused = self.may_use(Family::Fused).then(|| self.fuse(graph, first)).flatten();
-                fused.unwrap_or_else(|| alone(Kernel::Plain, plain::scratch_bytes(node)))
-            }
+            _ => (Kernel::Plain, plain::scratch_bytes(node)),
         }
     }
 }

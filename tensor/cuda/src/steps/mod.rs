@@ -5,8 +5,8 @@ mod floats;
 mod fused;
 mod lowering;
 mod matmul;
+mod matmul_group;
 mod plain;
-mod products;
 mod recurrent;
 
 use std::fmt;
@@ -31,8 +31,8 @@ pub enum Kernel {
     Plain,
     /// Plain kernels for one token after another, in one launch.
     Fused(fused::Fused),
-    Matmul(products::Products),
-    /// A product with an `F32` weight.
+    Matmul(matmul_group::MatmulGroup),
+    /// A matmul by an `F32` weight.
     Floats,
     /// Rows of a packed weight.
     Gather(Layout),
@@ -66,7 +66,7 @@ impl Kernel {
         match self {
             Self::Plain => Vec::new(),
             Self::Fused(_) => vec![Family::Fused],
-            Self::Matmul(products) => products.layouts().map(|layout| Family::Matmul(layout.dtype)).collect(),
+            Self::Matmul(matmuls) => matmuls.layouts().map(|layout| Family::Matmul(layout.dtype)).collect(),
             Self::Gather(layout) => vec![Family::Matmul(layout.dtype)],
             Self::Floats => vec![Family::Matmul(DType::F32)],
             Self::Attention => vec![Family::Attention],
@@ -77,8 +77,8 @@ impl Kernel {
     /// What rounding its operands to half precision may cost a result, as a share of the largest.
     pub fn rounding(&self) -> f32 {
         match self {
-            // A gate that nearly cancels out has its error multiplied by the other product.
-            Self::Matmul(products) if products.gate.is_some() => 1e-2,
+            // A gate that nearly cancels out has its error multiplied by the other matmul.
+            Self::Matmul(matmuls) if matmuls.gate.is_some() => 1e-2,
             Self::Attention => 5e-3,
             Self::Matmul(_) | Self::Gather(_) => 2e-3,
             Self::Plain | Self::Fused(_) | Self::Floats | Self::Recurrent => 0.0,
@@ -105,7 +105,7 @@ impl Run<'_> {
         match &step.kernel {
             Kernel::Plain => plain::launches(self, first),
             Kernel::Fused(fused) => vec![fused.launch(self, first)],
-            Kernel::Matmul(products) => matmul::launches(self, products),
+            Kernel::Matmul(matmuls) => matmul::launches(self, matmuls),
             Kernel::Gather(layout) => {
                 let (result, indices) = (self.strided(&plain::result_of(self.graph, node)), &node.inputs[1]);
                 let launch = layout.gather(result.rows()).with(result).with(self.start(&node.inputs[0]));

@@ -130,7 +130,7 @@ fn file_of(op: Op) -> &'static str {
     match op {
         Scale(_) | Unary(_) | Binary(_) | Glu(_) | Select => "plain/elementwise",
         Reduce { .. } | RmsNorm { .. } | LayerNorm { .. } | Softmax | TopK | Rope(_) => "plain/rows",
-        Linear | ExpertLinear | Matmul => "plain/products",
+        Linear | ExpertLinear | Matmul => "plain/matmuls",
         Im2col(_) | Col2im(_) | Pool(..) | Unpool(_) => "plain/windows",
         WriteRows | PagedAttention { .. } => "plain/pages",
         CausalConv | DeltaRule => "plain/recurrent",

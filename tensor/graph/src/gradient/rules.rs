@@ -52,8 +52,8 @@ pub fn share<'g>(
         }
         (Op::Linear, 0) => g.matmul(operands[1]),
         (Op::Linear, _) => g.transpose().matmul(x),
-        (Op::Matmul, 0) => product_like(x, g, operands[1].transpose()),
-        (Op::Matmul, _) => product_like(operands[1], x.transpose(), g),
+        (Op::Matmul, 0) => matmul_like(x, g, operands[1].transpose()),
+        (Op::Matmul, _) => matmul_like(operands[1], x.transpose(), g),
         (Op::Im2col(window), _) => g.col2im(window.plane, window.sliding),
         (Op::Col2im(window), _) => g.im2col(window.size, window.sliding),
         (Op::Pool(Pooling::Average, window), _) => {
@@ -76,7 +76,7 @@ pub fn share<'g>(
 }
 
 /// `a · b`, stored transposed if `like` is, which saves transposing it later.
-fn product_like<'g>(like: Tensor<'g>, a: Tensor<'g>, b: Tensor<'g>) -> Tensor<'g> {
+fn matmul_like<'g>(like: Tensor<'g>, a: Tensor<'g>, b: Tensor<'g>) -> Tensor<'g> {
     match like.view().strides[..] {
         [.., 1, column_stride] if column_stride > 1 => b.transpose().matmul(a.transpose()).transpose(),
         _ => a.matmul(b),

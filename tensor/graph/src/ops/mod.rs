@@ -2,8 +2,8 @@
 
 mod composite;
 mod elementwise;
+mod matmuls;
 mod movement;
-mod products;
 mod recurrent;
 mod reductions;
 mod sequence;

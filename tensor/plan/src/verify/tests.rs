@@ -4,7 +4,7 @@ use kvern_graph::{Activation, Builder, Graph, Op, PageMap, Pairing, Rotation, Te
 use kvern_quant::DType::{F32, I32};
 
 use super::replay;
-use crate::{Limits, Lowering, Place, Plan, Step};
+use crate::{Group, Limits, Lowering, Place, Plan};
 
 /// One step a node.
 impl Lowering for Limits {
@@ -18,10 +18,8 @@ impl Lowering for Limits {
         !matches!(op, Op::Glu(_))
     }
 
-    fn lower(&self, graph: &Graph, first: usize) -> Step<()> {
-        let node = &graph.nodes()[first];
-        let scratch_bytes = if matches!(node.op, Op::Concat { .. }) { 100 } else { 0 };
-        Step { kernel: (), nodes: first..first + 1, writes: node.outputs.clone(), scratch_bytes }
+    fn lower(&self, graph: &Graph, group: &Group) -> ((), usize) {
+        ((), if matches!(graph.nodes()[group.nodes.start].op, Op::Concat { .. }) { 100 } else { 0 })
     }
 }
 
@@ -143,6 +141,20 @@ fn a_state_write_follows_the_reads_of_the_version_it_replaces() {
     plan.waves.pop();
     plan.waves[0].end = 2;
     assert!(replay(&plan, LIMITS).unwrap_err().contains("in the same wave"));
+}
+
+#[test]
+fn nodes_in_a_wrong_order_are_rejected() {
+    for (mut plan, lost) in [(diamond(), "a"), (attend_then_overwrite(), "keys")] {
+        let mut order = Vec::from_iter(0..plan.steps.len());
+        order.swap(0, 1);
+        plan.graph = plan.graph.reordered(&order);
+        plan.steps
+            .iter_mut()
+            .zip(plan.graph.nodes())
+            .for_each(|(step, node)| step.writes.clone_from(&node.outputs));
+        assert!(replay(&plan, LIMITS).unwrap_err().contains(&format!("{lost}, which is not in memory")));
+    }
 }
 
 #[test]

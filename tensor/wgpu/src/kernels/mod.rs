@@ -12,7 +12,7 @@ mod recurrent;
 mod rows;
 
 use kvern_graph::{Graph, Node, Op, Origin, StateKind, View};
-use kvern_plan::{Error, Limits, Lowering, Plan, Step};
+use kvern_plan::{Error, Group, Limits, Lowering, Pattern, Plan};
 use kvern_quant::DType;
 
 use crate::Features;
@@ -25,7 +25,7 @@ pub use pages::{page_bytes, splits};
 const ALIGNMENT: usize = 256;
 /// The threads in a workgroup of a kernel that has no reason for another number.
 const THREADS: usize = 64;
-/// The side of the square of results that a workgroup of a tiled product makes.
+/// The side of the square of results that a workgroup of a tiled matmul makes.
 const SIDE: usize = 64;
 
 /// The launches of one step, and the working memory that they share.
@@ -82,9 +82,18 @@ impl Lowering for Kernels {
         matches!(op, Op::RmsNorm { .. } | Op::LayerNorm { .. } | Op::Softmax | Op::Rope(_) | Op::Glu(_))
     }
 
-    fn lower(&self, graph: &Graph, first: usize) -> Step<Vec<Launch>> {
-        let nodes = &graph.nodes()[first..];
-        let (node, nodes) = (&nodes[0], &nodes[..products::fused(graph, nodes)]);
+    /// Matmuls share their quantised activations, and their tokens' lists by expert.
+    fn fuses(&self, graph: &Graph, pattern: Pattern, nodes: &[&Node]) -> bool {
+        let traits = |node: &Node| {
+            let weight = &graph[node.inputs[1].value];
+            (weight.dtype.is_quantised(), weight.shape.iter().nth_back(2).copied())
+        };
+        pattern == Pattern::SharedInput && nodes.iter().all(|node| traits(node) == traits(nodes[0]))
+    }
+
+    fn lower(&self, graph: &Graph, group: &Group) -> (Vec<Launch>, usize) {
+        let nodes = &graph.nodes()[group.nodes.clone()];
+        let node = &nodes[0];
         let Work { mut launches, scratch_bytes } = match node.op {
             Op::Linear | Op::ExpertLinear => products::multiply(graph, nodes, self.features),
             Op::Copy | Op::Gather if products::is_in_planes(graph, node, &node.inputs[0]) => {
@@ -98,9 +107,8 @@ impl Lowering for Kernels {
         };
         let maxima: Vec<usize> = graph.counts().iter().map(|count| count.max).collect();
         launches.retain(|launch| launch.can_happen(&maxima));
-        launches.splice(..0, index_check(graph, first));
-        let writes = nodes.iter().flat_map(|node| node.outputs.clone()).collect();
-        Step { kernel: launches, nodes: first..first + nodes.len(), writes, scratch_bytes }
+        launches.splice(..0, index_check(graph, group.nodes.start));
+        (launches, scratch_bytes)
     }
 }
 

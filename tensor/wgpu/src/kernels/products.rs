@@ -28,18 +28,6 @@ pub fn is_in_planes(graph: &Graph, node: &Node, view: &View) -> bool {
     }
 }
 
-/// How many of the first nodes are one step: products that can share their rounded input, or else just one.
-pub fn fused(graph: &Graph, nodes: &[Node]) -> usize {
-    let traits = |node: &Node| {
-        let weight = node.inputs.get(1).filter(|_| matches!(node.op, Op::Linear | Op::ExpertLinear))?;
-        let matrices = weight.shape[..weight.shape.len() - 2].to_vec();
-        let is_quantised = graph[weight.value].dtype.is_quantised();
-        Some((node.inputs[0].clone(), node.inputs.get(2).cloned(), matrices, is_quantised))
-    };
-    let first = traits(&nodes[0]);
-    nodes.iter().take_while(|&node| first.is_some() && traits(node) == first).count().max(1)
-}
-
 /// Rounds the input of some products once, and multiplies it by each of their weights.
 pub fn multiply(graph: &Graph, nodes: &[Node], features: Features) -> Work {
     let (x, picks, weight) = (&nodes[0].inputs[0], nodes[0].inputs.get(2), &graph[nodes[0].inputs[1].value]);

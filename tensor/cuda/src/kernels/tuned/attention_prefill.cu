@@ -1,4 +1,4 @@
-// Attention for prompts. A row is one head of one token, and a block takes 16 for each warp. They share their keys.
+// Attention for prefill. A row is one head of one token, and a block takes 16 for each warp. They share their keys.
 //
 // Keys and values pass through two buffers in shared memory, POSITIONS at a time. The tokens of a block fall into runs
 // whose spans join up. The grid is heads and columns, rows, and then those runs.

@@ -1,6 +1,6 @@
 // The matmul for up to eight tokens, which are the columns of an `mma`: so each gets the same bits as alone.
 //
-// A block takes STRIPS strips. Its warps share out their tiles, and each has DEPTH tiles of each strip in flight. A
+// A block takes PANELS panels. Its warps share out their tiles, and each has DEPTH tiles of each panel in flight. A
 // warp rounds the inputs of its own tiles to halves, so that warps meet only to add up.
 
 // A token's halves for DEPTH tiles, and then what undoes their rescaling. The length keeps two tokens in other banks.
@@ -51,7 +51,7 @@ __forceinline__ void finish(
         for (int warp = 0; warp < blockDim.x / LANES; warp++) {
             Byte* area = area_of(warp, token, tokens);
             total += reinterpret_cast<float*>(area)[row];
-            if (IS_GATED) up += reinterpret_cast<float*>(area)[STRIP_ROWS + row];
+            if (IS_GATED) up += reinterpret_cast<float*>(area)[PANEL_ROWS + row];
             if (IS_NORMED) squares += back_of(area);
         }
         float factor = matmul.norm_factor(squares);
@@ -64,7 +64,7 @@ __forceinline__ void finish(
 template <Type TYPE>
 __forceinline__ void multiply(const Matmul& matmul, const Output& output, int block) {
     const int warp = ::warp(), warps = blockDim.x / LANES, tiles = matmul.tiles();
-    const int first_row = block * Strips<TYPE>::ROWS, first_token = HAS_EXPERTS ? blockIdx.y : 0;
+    const int first_row = block * Panels<TYPE>::ROWS, first_token = HAS_EXPERTS ? blockIdx.y : 0;
     const int tokens = HAS_EXPERTS ? 1 : matmul.tokens;
     const float* x = matmul.x;
     if (HAS_EXPERTS) {
@@ -73,32 +73,32 @@ __forceinline__ void multiply(const Matmul& matmul, const Output& output, int bl
     }
 
     // The weights are on their way while the kernel before this one still runs.
-    Strips<TYPE> strips(matmul, output, first_row, HAS_EXPERTS ? matmul.expert_of(first_token) : 0);
-    Tile<TYPE> loaded[DEPTH][STRIPS];
+    Panels<TYPE> panels(matmul, output, first_row, HAS_EXPERTS ? matmul.expert_of(first_token) : 0);
+    Tile<TYPE> loaded[DEPTH][PANELS];
     auto load = [&](int depth, int index) {
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            if (index < tiles) loaded[depth][strip].load(strips.of[strip], tiles, index);
+        for (int panel = 0; panel < PANELS; panel++) {
+            if (index < tiles) loaded[depth][panel].load(panels.of[panel], tiles, index);
         }
     };
 #pragma unroll
     for (int depth = 0; depth < DEPTH; depth++) load(depth, warp + depth * warps);
-    float2 factors[STRIPS];
+    float2 factors[PANELS];
 #pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++) {
-        factors[strip] = row_factors(strips.of[strip]);
+    for (int panel = 0; panel < PANELS; panel++) {
+        factors[panel] = row_factors(panels.of[panel]);
         int rest = (tiles - DEPTH * warps) * Tile<TYPE>::BYTES;
-        if (PREFETCHES && threadIdx.x == 0 && rest > 0) prefetch(strips.of[strip] + strips.bytes - rest, rest);
+        if (PREFETCHES && threadIdx.x == 0 && rest > 0) prefetch(panels.of[panel] + panels.bytes - rest, rest);
     }
     if (IS_NORMED && IS_ALIGNED && blockIdx.x == 0 && threadIdx.x == 0) prefetch(matmul.gains, 4 * matmul.columns);
     wait_for_earlier_kernels();
 
     // A lane's sums are for rows `quad()` and `quad() + 8`, and tokens `2 * place()` and the next.
-    float sums[STRIPS][4] = {}, addends[STRIPS][4] = {}, squares = 0;
+    float sums[PANELS][4] = {}, addends[PANELS][4] = {}, squares = 0;
     auto token_of = [](int at) { return 2 * place() + at % 2; };
     if (IS_ADDED && warp == 0) {
 #pragma unroll
-        for (int at = 0; at < 4 * STRIPS; at++) {
+        for (int at = 0; at < 4 * PANELS; at++) {
             int row = first_row + at / 2 * 8 + quad();
             if (token_of(at) < tokens && row < output.rows) {
                 addends[at / 4][at % 4] = matmul.addend[token_of(at) * matmul.addend_stride + row];
@@ -110,7 +110,7 @@ __forceinline__ void multiply(const Matmul& matmul, const Output& output, int bl
         __syncwarp();
         // Columns without a token repeat the last.
         const Byte* own = area_of(warp, min(quad(), tokens - 1), tokens) + 16 * place();
-        float products[STRIPS][4] = {};
+        float products[PANELS][4] = {};
 #pragma unroll
         for (int depth = 0; depth < DEPTH; depth++) {
             if (first + depth * warps >= tiles) break;
@@ -118,15 +118,15 @@ __forceinline__ void multiply(const Matmul& matmul, const Output& output, int bl
             for (int step = 0; step < TILE_STEPS; step += 2) {
                 uint4 inputs = *reinterpret_cast<const uint4*>(own + depth * STAGED_TILE + 32 * step);
 #pragma unroll
-                for (int strip = 0; strip < STRIPS; strip++) {
-                    mma(products[strip], loaded[depth][strip].operand(step), inputs.x, inputs.y);
-                    mma(products[strip], loaded[depth][strip].operand(step + 1), inputs.z, inputs.w);
+                for (int panel = 0; panel < PANELS; panel++) {
+                    mma(products[panel], loaded[depth][panel].operand(step), inputs.x, inputs.y);
+                    mma(products[panel], loaded[depth][panel].operand(step + 1), inputs.z, inputs.w);
                 }
             }
             load(depth, first + (DEPTH + depth) * warps);
         }
 #pragma unroll
-        for (int at = 0; at < 4 * STRIPS; at++) {
+        for (int at = 0; at < 4 * PANELS; at++) {
             float back = back_of(area_of(warp, min(token_of(at), tokens - 1), tokens));
             sums[at / 4][at % 4] += products[at / 4][at % 4] * back;
         }
@@ -134,14 +134,14 @@ __forceinline__ void multiply(const Matmul& matmul, const Output& output, int bl
     }
 
 #pragma unroll
-    for (int at = 0; at < 4 * STRIPS; at++) {
+    for (int at = 0; at < 4 * PANELS; at++) {
         float factor = at % 4 < 2 ? factors[at / 4].x : factors[at / 4].y;
         float* own = reinterpret_cast<float*>(area_of(warp, token_of(at), tokens)) + at / 2 * 8 + quad();
         if (token_of(at) < tokens) *own = sums[at / 4][at % 4] * factor + addends[at / 4][at % 4];
     }
     if (IS_NORMED && lane() < tokens) back_of(area_of(warp, lane(), tokens)) = squares;
     __syncthreads();
-    finish(matmul, output, first_row, Strips<TYPE>::ROWS, tokens, first_token);
+    finish(matmul, output, first_row, Panels<TYPE>::ROWS, tokens, first_token);
 }
 
 TUNED_KERNEL(WARPS, BLOCKS) matmul_decode(const __grid_constant__ Matmul matmul) {

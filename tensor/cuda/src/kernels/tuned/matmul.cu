@@ -3,15 +3,15 @@
 //
 // IS_NORMED    The input goes through an RMS norm first.
 // IS_ALIGNED   The input's rows and gains are whole, aligned groups of four.
-// IS_GATED     There is one result: GATE of one weight's product, times another's.
+// IS_GATED     There is one result: GATE of one weight's matmul, times another's.
 // IS_ADDED     There is one result, to which `addend` is added. The input is then not normed.
 // HAS_EXPERTS  Each row of the result has an expert, and each token has `picks` rows.
-// STRIPS       How many strips of weights a warp multiplies at once.
+// PANELS       How many panels of weights a warp multiplies at once.
 
 // These two are laid out as in `matmul.rs`.
 struct Output {
-    const Byte* strips;
-    const Byte* up_strips;
+    const Byte* panels;
+    const Byte* up_panels;
     float* result;
     int rows, first_block;
 };
@@ -40,7 +40,7 @@ struct Matmul {
         return {one(0), one(1), one(2), one(3)};
     }
 
-    // Only the gains of a norm come before the product.
+    // Only the gains of a norm come before the matmul.
     float4 gained(float4 x, int column) const {
         if (!IS_NORMED) return x;
         float4 own = four(gains, column);
@@ -55,26 +55,26 @@ float squares_of(float4 x) { return x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.
 unsigned magnitude(float4 x) { return max(max(magnitude(x.x), magnitude(x.y)), max(magnitude(x.z), magnitude(x.w))); }
 uint2 to_halves(float4 x, float gain) { return {to_halves(x.x * gain, x.y * gain), to_halves(x.z * gain, x.w * gain)}; }
 
-// The strips that a warp takes, which are the gate's and the up weight's or else neighbours.
+// The panels that a warp takes, which are the gate's and the up weight's or else neighbours.
 template <Type TYPE>
-struct Strips {
-    static constexpr int ROWS = IS_GATED ? STRIP_ROWS : STRIPS * STRIP_ROWS;
+struct Panels {
+    static constexpr int ROWS = IS_GATED ? PANEL_ROWS : PANELS * PANEL_ROWS;
 
-    const Byte* of[STRIPS];
+    const Byte* of[PANELS];
     int bytes;
 
-    // A strip beyond the weight's end is its last again.
-    Strips(const Matmul& matmul, const Output& output, int first_row, int expert) {
+    // A panel beyond the weight's end is its last again.
+    Panels(const Matmul& matmul, const Output& output, int first_row, int expert) {
         bytes = Tile<TYPE>::header_bytes(matmul.tiles()) + matmul.tiles() * Tile<TYPE>::BYTES;
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            Long number = min(first_row + row_of(strip), output.rows - 1) / STRIP_ROWS;
-            const Byte* first = IS_GATED && strip ? output.up_strips : output.strips;
-            of[strip] = first + expert * matmul.expert_bytes + number * bytes;
+        for (int panel = 0; panel < PANELS; panel++) {
+            Long number = min(first_row + row_of(panel), output.rows - 1) / PANEL_ROWS;
+            const Byte* first = IS_GATED && panel ? output.up_panels : output.panels;
+            of[panel] = first + expert * matmul.expert_bytes + number * bytes;
         }
     }
 
-    static constexpr int row_of(int strip) { return IS_GATED ? 0 : strip * STRIP_ROWS; }
+    static constexpr int row_of(int panel) { return IS_GATED ? 0 : panel * PANEL_ROWS; }
 };
 
 template <Type TYPE>

@@ -94,23 +94,23 @@ void put_slice(Packed& tile, int row, Source source, int first, float gain) {
     put_scales(tile, row, source.parts(first), source.parts(first + SLICE / 2), gain);
 }
 
-// A warp packs one of `count` strips from `blocks`, which start at row `first_row` of a matrix. Each matrix of a weight
-// starts a new strip.
-KERNEL pack(Byte* strips, const Byte* blocks, int count, int first_row, int rows, int columns) {
+// A warp packs one of `count` panels from `blocks`, which start at row `first_row` of a matrix. Each matrix of a weight
+// starts a new panel.
+KERNEL pack(Byte* panels, const Byte* blocks, int count, int first_row, int rows, int columns) {
     if (warp_index() >= count) return;
-    int tiles = parts_of(columns, TILE_COLUMNS), each = parts_of(rows, STRIP_ROWS);
-    int number = first_row / STRIP_ROWS + warp_index();
-    Byte* strip = strips + warp_index() * (Packed::header_bytes(tiles) + tiles * Packed::BYTES);
+    int tiles = parts_of(columns, TILE_COLUMNS), each = parts_of(rows, PANEL_ROWS);
+    int number = first_row / PANEL_ROWS + warp_index();
+    Byte* panel = panels + warp_index() * (Packed::header_bytes(tiles) + tiles * Packed::BYTES);
     Source sources[2];
     float gains[2];
     for (int half = 0; half < 2; half++) {
-        int row = number % each * STRIP_ROWS + quad() + 8 * half;
+        int row = number % each * PANEL_ROWS + quad() + 8 * half;
         Long earlier_rows = Long(number / each) * rows + row - first_row;
         Long row_bytes = columns / WEIGHT_BLOCK_LEN * WEIGHT_BLOCK_BYTES;
         sources[half] = {blocks + earlier_rows * row_bytes, row < rows ? columns : 0};
         Rescaling rescaling = sources[half].rescaling();
         gains[half] = rescaling.there;
-        if (place() == 0) reinterpret_cast<float*>(strip)[2 * quad() + half] = rescaling.back;
+        if (place() == 0) reinterpret_cast<float*>(panel)[2 * quad() + half] = rescaling.back;
     }
     for (int index = 0; index < tiles; index++) {
         Packed tile = {};
@@ -118,30 +118,30 @@ KERNEL pack(Byte* strips, const Byte* blocks, int count, int first_row, int rows
         for (int row = 0; row < 2; row++) {
             put_slice<Stored>(tile, row, sources[row], index * TILE_COLUMNS + place() * SLICE, gains[row]);
         }
-        Byte* to = strip + Packed::header_bytes(tiles) + index * Packed::BYTES;
+        Byte* to = panel + Packed::header_bytes(tiles) + index * Packed::BYTES;
         for (int word = 0; word < Packed::WORDS; word++) {
             *reinterpret_cast<unsigned*>(to + Packed::word_at(word)) = tile.words[word];
         }
         if (Packed::HAS_BLOCK_SCALES && place() == 0) {
             uint2 both = {tile.block_scales[0], tile.block_scales[1]};
-            *reinterpret_cast<uint2*>(strip + Packed::block_scales_at(index)) = both;
+            *reinterpret_cast<uint2*>(panel + Packed::block_scales_at(index)) = both;
         }
     }
 }
 
 // A warp takes one tile of one row of the result, though only a quad of it holds that row.
-KERNEL gather_packed(View result, const Byte* strips, View indices, Guard guard) {
+KERNEL gather_packed(View result, const Byte* panels, View indices, Guard guard) {
     allow_next_kernel();
     wait_for_earlier_kernels();
     int tiles = parts_of(result.width(), TILE_COLUMNS), index = warp_index() % tiles;
     if (warp_index() / tiles >= result.rows()) return;
     int row = guard.pick(indices.integer(warp_index() / tiles));
     if (quad() != row % 8) return;
-    const Byte* strip = strips + Long(row / STRIP_ROWS) * (Packed::header_bytes(tiles) + tiles * Packed::BYTES);
+    const Byte* panel = panels + Long(row / PANEL_ROWS) * (Packed::header_bytes(tiles) + tiles * Packed::BYTES);
     Packed tile;
-    tile.load(strip, tiles, index);
-    bool is_lower = row % STRIP_ROWS >= 8;
-    float factor = is_lower ? row_factors(strip).y : row_factors(strip).x;
+    tile.load(panel, tiles, index);
+    bool is_lower = row % PANEL_ROWS >= 8;
+    float factor = is_lower ? row_factors(panel).y : row_factors(panel).x;
     Row out = result.row(warp_index() / tiles);
 #pragma unroll
     for (int step = 0; step < TILE_STEPS; step++) {

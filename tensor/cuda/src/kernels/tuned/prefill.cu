@@ -1,4 +1,4 @@
-// The matmul for many tokens. A block takes OCTETS groups of 8 tokens, and each of its WARPS takes STRIPS strips.
+// The matmul for many tokens. A block takes OCTETS groups of 8 tokens, and each of its WARPS takes PANELS panels.
 //
 // Weights go from global memory to registers, where they are widened. Staged inputs go through STAGES buffers in shared
 // memory. The grid is tokens, rows, and then shares of the tiles, whose sums the last block to end adds up in order.
@@ -16,7 +16,7 @@ constexpr int HALF_BYTES = TOKENS * 128, BUFFER_BYTES = 2 * HALF_BYTES;
 constexpr int LEAD = STAGES - 1 - USES_WARPGROUPS;
 constexpr int PREFETCH_LEAD = 4;
 
-using Sums = float[STRIPS][OCTETS][4];
+using Sums = float[PANELS][OCTETS][4];
 
 // The rows of the result that a block makes.
 struct Batch {
@@ -59,13 +59,13 @@ struct Copier {
 };
 
 // Two steps, from `step`.
-__forceinline__ void multiply_steps(Sums& sums, const uint4 (&operands)[STRIPS][2], const Byte* buffer, int step) {
+__forceinline__ void multiply_steps(Sums& sums, const uint4 (&operands)[PANELS][2], const Byte* buffer, int step) {
     const Byte* half = buffer + step / 4 * HALF_BYTES;
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     warpgroup_begin();
 #pragma unroll
-    for (int at = 0; at < 2 * STRIPS; at++) {
-        warpgroup_mma(sums[at % STRIPS], operands[at % STRIPS][at / STRIPS], half + (step % 4 + at / STRIPS) * 32);
+    for (int at = 0; at < 2 * PANELS; at++) {
+        warpgroup_mma(sums[at % PANELS], operands[at % PANELS][at / PANELS], half + (step % 4 + at / PANELS) * 32);
     }
     warpgroup_commit();
     warpgroup_wait<1>();
@@ -75,9 +75,9 @@ __forceinline__ void multiply_steps(Sums& sums, const uint4 (&operands)[STRIPS][
     for (int octet = 0; octet < OCTETS; octet++) {
         uint4 inputs = load_matrices(own + octet * 1024);
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            mma(sums[strip][octet], operands[strip][0], inputs.x, inputs.y);
-            mma(sums[strip][octet], operands[strip][1], inputs.z, inputs.w);
+        for (int panel = 0; panel < PANELS; panel++) {
+            mma(sums[panel][octet], operands[panel][0], inputs.x, inputs.y);
+            mma(sums[panel][octet], operands[panel][1], inputs.z, inputs.w);
         }
     }
 #endif
@@ -87,13 +87,13 @@ __forceinline__ void settle([[maybe_unused]] Sums& sums) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     warpgroup_wait<0>();
 #pragma unroll
-    for (int at = 0; at < STRIPS * OCTETS * 4; at++) pin(sums[at / 4 / OCTETS][at / 4 % OCTETS][at % 4]);
+    for (int at = 0; at < PANELS * OCTETS * 4; at++) pin(sums[at / 4 / OCTETS][at / 4 % OCTETS][at % 4]);
 #endif
 }
 
 // Whether this block is left with the sums of all the shares.
 __forceinline__ bool join_shares(Sums& sums, const Staged& staged) {
-    constexpr int FOURS = STRIPS * OCTETS;
+    constexpr int FOURS = PANELS * OCTETS;
     int block = blockIdx.y * gridDim.x + blockIdx.x;
     auto share = [&](int index) {
         return staged.partial_sums + (block * gridDim.z + index) * FOURS * THREADS + threadIdx.x;
@@ -120,9 +120,9 @@ __forceinline__ bool join_shares(Sums& sums, const Staged& staged) {
 
 // A lane has results in columns `first_row + quad()` and each eighth after it, for two tokens of each eight.
 __forceinline__ void finish(
-    const Sums& sums, const float2 (&factors)[STRIPS], const Batch& batch, const Output& output, int first_row
+    const Sums& sums, const float2 (&factors)[PANELS], const Batch& batch, const Output& output, int first_row
 ) {
-    constexpr int RESULTS = IS_GATED ? 2 : 2 * STRIPS, AT_ONCE = 8;
+    constexpr int RESULTS = IS_GATED ? 2 : 2 * PANELS, AT_ONCE = 8;
     const Matmul& matmul = batch.matmul;
     const int column = first_row + quad(), columns = output.rows - column;
     // Loads cannot pass stores, so those of several tokens come first.
@@ -143,15 +143,15 @@ __forceinline__ void finish(
         }
 #pragma unroll
         for (int at = 0; at < AT_ONCE; at++) {
-            auto product = [&](int strip, int half) {
-                float factor = half ? factors[strip].y : factors[strip].x;
-                return sums[strip][(first + at) / 2][2 * half + at % 2] * factor * token_factors[at];
+            auto product = [&](int panel, int half) {
+                float factor = half ? factors[panel].y : factors[panel].x;
+                return sums[panel][(first + at) / 2][2 * half + at % 2] * factor * token_factors[at];
             };
             float* to = output.result + Long(rows[at]) * output.rows + column;
             const int room = token_of(at) < batch.group.rows ? columns : 0;
 #pragma unroll
             for (int result = 0; result < RESULTS; result++) {
-                float total = IS_GATED ? GATE(product(0, result)) * product(STRIPS - 1, result)
+                float total = IS_GATED ? GATE(product(0, result)) * product(PANELS - 1, result)
                                        : product(result / 2, result % 2) + addends[at][result];
                 if (8 * result < room) to[8 * result] = total;
             }
@@ -167,15 +167,15 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
         group = staged.groups[blockIdx.x];
         if (group.rows == 0) return;
     }
-    const int tiles = matmul.tiles(), first_row = (block * WARPS + warp()) * Strips<TYPE>::ROWS;
+    const int tiles = matmul.tiles(), first_row = (block * WARPS + warp()) * Panels<TYPE>::ROWS;
     const int first = tiles * blockIdx.z / gridDim.z, end = tiles * (blockIdx.z + 1) / gridDim.z;
-    Strips<TYPE> strips(matmul, output, first_row, group.expert);
-    Tile<TYPE> next[STRIPS];
+    Panels<TYPE> panels(matmul, output, first_row, group.expert);
+    Tile<TYPE> next[PANELS];
     auto load = [&](int index, int prefetched) {
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            next[strip].load(strips.of[strip], tiles, index);
-            const Byte* ahead = strips.of[strip] + strips.bytes - (tiles - prefetched) * Tile<TYPE>::BYTES;
+        for (int panel = 0; panel < PANELS; panel++) {
+            next[panel].load(panels.of[panel], tiles, index);
+            const Byte* ahead = panels.of[panel] + panels.bytes - (tiles - prefetched) * Tile<TYPE>::BYTES;
             int count = min(index + PREFETCH_LEAD + 1, end) - prefetched;
             if (PREFETCHES && lane() == 0 && count > 0) prefetch(ahead, count * Tile<TYPE>::BYTES);
         }
@@ -194,9 +194,9 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
     settle(sums);
 #pragma unroll 1
     for (int index = first; index < end; index++) {
-        Tile<TYPE> present[STRIPS];
+        Tile<TYPE> present[PANELS];
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) present[strip] = next[strip];
+        for (int panel = 0; panel < PANELS; panel++) present[panel] = next[panel];
         wait_for_copies<LEAD - 1>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
         publish_to_tensor_cores();
@@ -204,18 +204,18 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
         __syncthreads();
 #pragma unroll
         for (int step = 0; step < TILE_STEPS; step += 2) {
-            uint4 operands[STRIPS][2];
+            uint4 operands[PANELS][2];
 #pragma unroll
-            for (int at = 0; at < 2 * STRIPS; at++) operands[at / 2][at % 2] = present[at / 2].operand(step + at % 2);
+            for (int at = 0; at < 2 * PANELS; at++) operands[at / 2][at % 2] = present[at / 2].operand(step + at % 2);
             multiply_steps(sums, operands, shared<Byte>((index - first) % STAGES * BUFFER_BYTES), step);
             // By now the tensor cores have work.
             if (step == 0 && index + 1 < end) load(index + 1, index + 1 + PREFETCH_LEAD);
             if (step == 2) copy(index + LEAD);
         }
     }
-    float2 factors[STRIPS];
+    float2 factors[PANELS];
 #pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++) factors[strip] = row_factors(strips.of[strip]);
+    for (int panel = 0; panel < PANELS; panel++) factors[panel] = row_factors(panels.of[panel]);
     settle(sums);
     if (HAS_EXPERTS || gridDim.z == 1 || join_shares(sums, staged)) finish(sums, factors, batch, output, first_row);
 }

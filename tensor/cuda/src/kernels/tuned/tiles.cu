@@ -1,12 +1,12 @@
 // Packed weights, which a warp loads in whole lines and widens straight into the operands of `mma`.
 //
-// A strip is 16 rows: a factor for each row, the scales of its blocks of 256 if its type has such, and then a tile for
+// A panel is 16 rows: a factor for each row, the scales of its blocks of 256 if its type has such, and then a tile for
 // each 128 columns. Of a tile, a lane holds slice `place()` of 32 columns, in rows `quad()` and `quad() + 8`.
 //
 // A level, taken as the bits of a half, is a subnormal: the level times 2^-24. One fused multiply-add by a line then
 // widens two. Each row is rescaled so that its slopes fit, and its factor undoes that.
 
-constexpr int STRIP_ROWS = 16, TILE_COLUMNS = 128, SLICE = 32, TILE_STEPS = 8;
+constexpr int PANEL_ROWS = 16, TILE_COLUMNS = 128, SLICE = 32, TILE_STEPS = 8;
 constexpr float SUBNORMAL = 0x1p-24f;
 // The bases of blocks are this much larger, so that they are not subnormal themselves.
 constexpr float BASE_GAIN = 0x1p16f;
@@ -55,9 +55,9 @@ struct Tile {
         return word < WORDS / 4 * 4 ? (word / 4 * LANES + lane()) * 16 + word % 4 * 4 : (word * LANES + lane()) * 4;
     }
 
-    // Takes the tile at `index` of a strip that has so many.
-    __forceinline__ void load(const Byte* strip, int tiles, int index) {
-        const Byte* tile = strip + header_bytes(tiles) + index * BYTES;
+    // Takes the tile at `index` of a panel that has so many.
+    __forceinline__ void load(const Byte* panel, int tiles, int index) {
+        const Byte* tile = panel + header_bytes(tiles) + index * BYTES;
 #pragma unroll
         for (int word = 0; word < WORDS / 4 * 4; word += 4) {
             uint4 four = load_once(reinterpret_cast<const uint4*>(tile + word_at(word)));
@@ -68,7 +68,7 @@ struct Tile {
             words[word] = *reinterpret_cast<const unsigned*>(tile + word_at(word));
         }
         if constexpr (HAS_BLOCK_SCALES) {
-            uint2 both = *reinterpret_cast<const uint2*>(strip + block_scales_at(index));
+            uint2 both = *reinterpret_cast<const uint2*>(panel + block_scales_at(index));
             block_scales[0] = both.x, block_scales[1] = both.y;
         }
     }
@@ -166,4 +166,4 @@ struct Tile {
 };
 
 // Those of the lane's two rows.
-float2 row_factors(const Byte* strip) { return reinterpret_cast<const float2*>(strip)[quad()]; }
+float2 row_factors(const Byte* panel) { return reinterpret_cast<const float2*>(panel)[quad()]; }

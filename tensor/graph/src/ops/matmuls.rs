@@ -1,10 +1,10 @@
-//! Products of matrices.
+//! Matmuls.
 
 use crate::builder::require;
 use crate::{Op, Shape, Tensor};
 
 impl Tensor<'_> {
-    /// The products of the matrices in the last two axes, `[.., m, k]` by `[.., k, n]`.
+    /// Multiplies the matrices in the last two axes, `[.., m, k]` by `[.., k, n]`.
     /// The other axes are broadcast.
     #[track_caller]
     pub fn matmul(self, other: Self) -> Self {
@@ -15,7 +15,7 @@ impl Tensor<'_> {
             let batch =
                 a.ending(2, &[]).broadcast(&b.ending(2, &[])).filter(|_| k == inner).ok_or_else(misfit)?;
             let shape = batch.ending(0, &[m, n]);
-            // One tall product is faster than many short ones, and so is its gradient.
+            // One tall matmul is faster than many short ones, and so is its gradient.
             if a.len() > 2
                 && b.len() == 2
                 && shape.is_gapless()
@@ -32,8 +32,8 @@ impl Tensor<'_> {
 
     /// `self · weightᵀ`, for rows `[.., in]` and a matrix `[out, in]`.
     ///
-    /// A whole [`weight`](crate::Builder::weight) is packed for speed. If it is quantised, the rows are
-    /// rounded to 8 bits in blocks. Any other matrix goes through [`matmul`](Self::matmul).
+    /// A whole [`weight`](crate::Builder::weight) is packed for speed. If it is quantised, so are the
+    /// rows, to 8 bits in blocks. Any other matrix goes through [`matmul`](Self::matmul).
     #[track_caller]
     pub fn linear(self, weight: Self) -> Self {
         self.builder.attempt("linear", || {
@@ -47,9 +47,8 @@ impl Tensor<'_> {
             }
             require!(x.is_gapless(), "only the first axis of {x} may depend on a count");
             let rows = self.as_rows();
-            let product =
-                self.builder.compute(Op::Linear, &[rows, weight], (rows.shape()[0], w[0]).into())?;
-            Ok(product.reshape(x.ending(1, &[w[0]])))
+            let result = self.builder.compute(Op::Linear, &[rows, weight], (rows.shape()[0], w[0]).into())?;
+            Ok(result.reshape(x.ending(1, &[w[0]])))
         })
     }
 

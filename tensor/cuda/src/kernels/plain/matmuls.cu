@@ -1,4 +1,4 @@
-// Products. Weights are widened in registers, and activations are never rounded.
+// Matmuls. Weights are widened in registers, and activations are never quantised.
 
 // A warp multiplies one row of a weight by `count` rows of `x`, of which there are at most TILE.
 template <int TILE>
