@@ -1,133 +1,200 @@
-//! One step's tokens from several sequences, laid out as the inputs of a model's graph.
+//! One step's rows from several sequences, laid out as the inputs of a model's graph.
 
 use std::ops::Range;
 
-use kvern_graph::Slot;
-use kvern_models::{Config, GraphLimits};
+use kvern_graph::{Graph, Slot};
+use kvern_models::{GraphCount, GraphInput, GraphLimits, Model};
 use kvern_plan::{Input, Session};
+use smallvec::SmallVec;
 
 use crate::cache::{PAGE_LEN, State};
 use crate::prompt::Prompt;
 
-/// The inputs of a graph that has every kind of layer.
-const MAX_INPUTS: usize = 11;
-
-/// The graph's inputs, in buffers that are allocated once. Those that a model lacks are `None`.
+/// The inputs that a graph asks for, in buffers that are allocated once.
 pub(crate) struct Batch {
+    counts: Vec<GraphCount>,
+    inputs: Vec<(GraphInput, Buffer)>,
+    shape: BatchShape,
+    /// The lengths of the model's windows, in the order of [`State::windows`].
+    windows: Vec<usize>,
     causal: bool,
     last_segment: usize,
-    ids: Vec<i32>,
-    positions: Vec<i32>,
-    output_rows: Vec<i32>,
-    full: Paging,
-    sliding: Option<Paging>,
-    state_slots: Option<Vec<i32>>,
-    segments: Option<Vec<i32>>,
+    width: usize,
+    pages_per_sequence: usize,
 }
 
-/// The inputs of the layers that share a page table.
-struct Paging {
-    window: usize,
-    pages_per_sequence: usize,
-    slots: Vec<i32>,
-    spans: Vec<i32>,
-    page_table: Vec<i32>,
+enum Buffer {
+    I32(Vec<i32>),
+    F32(Vec<f32>),
+}
+
+/// What the batch holds so far.
+#[derive(Default)]
+struct BatchShape {
+    tokens: usize,
+    sequences: usize,
+    outputs: usize,
+    media: usize,
+}
+
+/// The rows that one sequence has in a step, and where it is cached.
+pub(crate) struct Entry<'a> {
+    pub prompt: &'a Prompt,
+    /// Their indices in the sequence.
+    pub rows: Range<usize>,
+    /// Those that need results, counted from the first.
+    pub outputs: Range<usize>,
+    pub pages: &'a [i32],
+    pub state: &'a State,
 }
 
 impl Batch {
-    pub fn new(config: &Config, limits: &GraphLimits) -> Self {
-        let rows = |width: usize| Vec::with_capacity(limits.tokens * width);
-        let paging = |window| Paging {
-            window,
-            pages_per_sequence: limits.pages_per_sequence,
-            slots: rows(1),
-            spans: rows(3),
-            page_table: Vec::with_capacity(limits.sequences * limits.pages_per_sequence),
-        };
+    pub fn new(model: &Model, graph: &Graph, limits: &GraphLimits) -> Self {
+        let counts = graph.counts().iter().map(|count| GraphCount::from_name(count.name));
+        let inputs = graph.inputs().map(|id| {
+            let (input, len) = (GraphInput::from_name(&graph[id].name)?, graph[id].shape.max_len());
+            Some(match input {
+                GraphInput::MediaEmbeddings => (input, Buffer::F32(Vec::with_capacity(len))),
+                _ => (input, Buffer::I32(Vec::with_capacity(len))),
+            })
+        });
+        let config = model.config();
         Self {
+            counts: counts.collect::<Option<_>>().expect("a model's graph has only known counts"),
+            inputs: inputs.collect::<Option<_>>().expect("a model's graph has only known inputs"),
+            shape: BatchShape::default(),
+            windows: model.cache().windows.keys().copied().collect(),
             causal: config.causal,
             last_segment: config.segments.saturating_sub(1),
-            ids: rows(1),
-            positions: rows(1),
-            output_rows: Vec::with_capacity(limits.outputs),
-            full: paging(usize::MAX),
-            sliding: config.window.map(paging),
-            state_slots: (limits.state_slots > 0).then(|| rows(2)),
-            segments: (config.segments > 0).then(|| rows(1)),
+            width: config.width,
+            pages_per_sequence: limits.pages_per_sequence,
         }
+    }
+
+    pub fn has(&self, input: GraphInput) -> bool {
+        self.inputs.iter().any(|&(known, _)| known == input)
     }
 
     pub fn clear(&mut self) {
-        let Self { ids, positions, output_rows, full, sliding, state_slots, segments, .. } = self;
-        let pagings = [full].into_iter().chain(sliding);
-        let paged = pagings.flat_map(|Paging { slots, spans, page_table, .. }| [slots, spans, page_table]);
-        paged.chain([ids, positions, output_rows]).chain(state_slots).chain(segments).for_each(Vec::clear);
+        self.shape = BatchShape::default();
+        for (_, buffer) in &mut self.inputs {
+            match buffer {
+                Buffer::I32(indices) => indices.clear(),
+                Buffer::F32(numbers) => numbers.clear(),
+            }
+        }
     }
 
-    pub fn push(
-        &mut self,
-        prompt: &Prompt,
-        positions: Range<usize>,
-        outputs: Range<usize>,
-        pages: &[i32],
-        state: &State,
-    ) {
-        let (start, second_segment) = (positions.start, prompt.second_segment.unwrap_or(usize::MAX));
-        self.output_rows.extend(outputs.map(|row| (self.ids.len() + row) as i32));
-        self.ids.extend(prompt.tokens[positions.clone()].iter().map(|&token| token as i32));
-        self.positions.extend(positions.clone().map(|position| position as i32));
-        self.full.push(positions.clone(), self.causal, 0, pages);
-        if let Some(sliding) = &mut self.sliding {
-            sliding.push(positions.clone(), self.causal, state.windows[0].passed, &state.windows[0].pages);
+    pub fn push(&mut self, entry: &Entry) {
+        let mut inputs = std::mem::take(&mut self.inputs);
+        for (input, buffer) in &mut inputs {
+            match buffer {
+                Buffer::I32(indices) => self.push_indices(*input, entry, indices),
+                Buffer::F32(numbers) => self.push_embeddings(entry, numbers),
+            }
         }
-        if let Some(moves) = &mut self.state_slots {
-            let first = moves.len();
-            moves.extend(
-                positions.clone().flat_map(|at| [Slot::NONE, state.slot(at + 1).unwrap_or(Slot::NONE)]),
-            );
-            moves[first] = match start {
-                0 => Slot::EMPTY,
-                _ => state.slot(start).expect("the state reaches the end of its sequence"),
-            };
-        }
-        if let Some(segments) = &mut self.segments {
-            segments
-                .extend(positions.map(|at| usize::from(at >= second_segment).min(self.last_segment) as i32));
-        }
+        self.inputs = inputs;
+        self.shape.tokens += entry.rows.len();
+        self.shape.sequences += 1;
+        self.shape.outputs += entry.outputs.len();
+        self.shape.media += entry.media_rows().count();
     }
 
     pub fn submit(&self, session: &mut Session) -> Result<(), kvern_plan::Error> {
-        let Self { ids, positions, output_rows, full, sliding, state_slots, segments, .. } = self;
-        let usual = [ids, positions].into_iter().chain(full.inputs()).chain([output_rows]);
-        let given = usual.chain(sliding.iter().flat_map(Paging::inputs)).chain(state_slots).chain(segments);
-        let (mut inputs, mut len) = ([Input::I32(&[]); MAX_INPUTS], 0);
-        for input in given {
-            inputs[len] = Input::I32(input);
-            len += 1;
+        let counts = self.counts.iter().map(|count| match count {
+            GraphCount::Tokens => self.shape.tokens,
+            GraphCount::Sequences => self.shape.sequences,
+            GraphCount::Outputs => self.shape.outputs,
+            GraphCount::Media => self.shape.media,
+        });
+        let inputs = self.inputs.iter().map(|(_, buffer)| match buffer {
+            Buffer::I32(indices) => Input::I32(indices),
+            Buffer::F32(numbers) => Input::F32(numbers),
+        });
+        // These lie on the stack, so that a step allocates nothing.
+        let counts: SmallVec<[usize; 4]> = counts.collect();
+        let inputs: SmallVec<[Input; 24]> = inputs.collect();
+        session.submit(&counts, &inputs)
+    }
+
+    fn push_indices(&self, input: GraphInput, entry: &Entry, out: &mut Vec<i32>) {
+        let (prompt, rows) = (entry.prompt, entry.rows.clone());
+        let first_row = self.shape.tokens;
+        match input {
+            GraphInput::Ids => out.extend(prompt.tokens[rows].iter().map(|&token| token as i32)),
+            GraphInput::Positions(axis) => out.extend(rows.map(|row| prompt.position(row)[axis] as i32)),
+            GraphInput::Segments => {
+                let second = prompt.second_segment.unwrap_or(usize::MAX);
+                out.extend(rows.map(|row| usize::from(row >= second).min(self.last_segment) as i32));
+            }
+            GraphInput::OutputRows => out.extend(entry.outputs.clone().map(|row| (first_row + row) as i32)),
+            GraphInput::Slots(window) => {
+                let (passed, pages) = self.pages(entry, window);
+                out.extend(
+                    rows.map(|row| {
+                        pages[row / PAGE_LEN - passed] * PAGE_LEN as i32 + (row % PAGE_LEN) as i32
+                    }),
+                );
+            }
+            GraphInput::Spans(window) => {
+                for row in rows {
+                    let start = window.map_or(0, |len| (row + 1).saturating_sub(len));
+                    let end = if self.causal { prompt.visible_end(row) } else { entry.rows.end };
+                    out.extend([self.shape.sequences, start, end].map(|index| index as i32));
+                }
+            }
+            GraphInput::PageTable(window) => {
+                // No span reaches the pages that a window has passed.
+                let ((passed, pages), start) = (self.pages(entry, window), out.len());
+                out.resize(start + passed, 0);
+                out.extend_from_slice(pages);
+                out.resize(start + self.pages_per_sequence, 0);
+            }
+            GraphInput::StateSlots => entry.push_state_slots(out),
+            GraphInput::IsToken => out.extend(rows.map(|row| i32::from(prompt.media_at(row).is_none()))),
+            GraphInput::MediaRows => {
+                out.extend(entry.media_rows().map(|row| (first_row + row - rows.start) as i32))
+            }
+            GraphInput::MediaEmbeddings => unreachable!("embeddings are not indices"),
         }
-        session.submit(&[ids.len(), full.sequences(), output_rows.len()], &inputs[..len])
+    }
+
+    fn push_embeddings(&self, entry: &Entry, out: &mut Vec<f32>) {
+        for span in entry.prompt.media_within(entry.rows.clone()) {
+            let rows = overlap(&span.rows, &entry.rows);
+            let skipped = rows.start - span.rows.start;
+            out.extend_from_slice(&span.embeddings[skipped * self.width..][..rows.len() * self.width]);
+        }
+    }
+
+    /// A sequence's pages in the pool of this window, and how many before them it has left behind.
+    fn pages<'a>(&self, entry: &Entry<'a>, window: Option<usize>) -> (usize, &'a [i32]) {
+        match self.windows.iter().position(|&len| Some(len) == window) {
+            Some(index) => (entry.state.windows[index].passed, &entry.state.windows[index].pages),
+            None => (0, entry.pages),
+        }
     }
 }
 
-impl Paging {
-    /// Adds an entry of a sequence that has `pages` after the `passed` ones, which no span reaches.
-    fn push(&mut self, positions: Range<usize>, causal: bool, passed: usize, pages: &[i32]) {
-        let row = self.sequences();
-        for at in positions.clone() {
-            self.slots.push(pages[at / PAGE_LEN - passed] * PAGE_LEN as i32 + (at % PAGE_LEN) as i32);
-            let end = if causal { at + 1 } else { positions.end };
-            self.spans.extend([row, (at + 1).saturating_sub(self.window), end].map(|index| index as i32));
+impl Entry<'_> {
+    /// The indices of the rows that are embeddings.
+    fn media_rows(&self) -> impl Iterator<Item = usize> {
+        self.prompt.media_within(self.rows.clone()).iter().flat_map(|span| overlap(&span.rows, &self.rows))
+    }
+
+    /// The first row loads the sequence's state, and any row saves it if a slot awaits that.
+    fn push_state_slots(&self, out: &mut Vec<i32>) {
+        let mut load = match self.rows.start {
+            0 => Slot::EMPTY,
+            start => self.state.slot(start).expect("the state reaches the end of its sequence"),
+        };
+        for row in self.rows.clone() {
+            out.extend([load, self.state.slot(row + 1).unwrap_or(Slot::NONE)]);
+            load = Slot::NONE;
         }
-        self.page_table.resize(row * self.pages_per_sequence + passed, 0);
-        self.page_table.extend_from_slice(pages);
-        self.page_table.resize((row + 1) * self.pages_per_sequence, 0);
     }
+}
 
-    fn inputs(&self) -> [&Vec<i32>; 3] {
-        [&self.slots, &self.spans, &self.page_table]
-    }
-
-    fn sequences(&self) -> usize {
-        self.page_table.len() / self.pages_per_sequence
-    }
+fn overlap(first: &Range<usize>, second: &Range<usize>) -> Range<usize> {
+    first.start.max(second.start)..first.end.min(second.end)
 }

@@ -32,6 +32,8 @@ pub struct Options {
     pub outputs: usize,
     /// The most drafted tokens in a step, over all sequences. Each has a row of logits beyond `outputs`.
     pub drafts: usize,
+    /// Whether prompts may have [media](crate::MediaSpan). It does not change the logits of those that have none.
+    pub media: bool,
     /// What a row of a step's output is.
     pub readout: Readout,
     /// The memory for checkpoints of sliding and recurrent layers. It is raised to hold two.
@@ -53,6 +55,7 @@ impl Default for Options {
             pool: None,
             outputs: 1,
             drafts: 0,
+            media: false,
             readout: Readout::Logits,
             checkpoint_bytes: 256 << 20,
             key_type: DType::F16,
@@ -125,7 +128,7 @@ impl Options {
         if let Some(dtype) = [key_type, value_type].into_iter().find(|t| !Self::CACHE_TYPES.contains(t)) {
             return Err(Error::CacheType(dtype));
         }
-        if model.config().has_fixed_context() {
+        if model.config().has_fixed_context {
             check_range("the context, which this model cannot stretch,", context, 1, trained)?;
         } else if context > trained {
             log::warn!("the model was trained on {trained} tokens, so it may write nonsense beyond them");
@@ -149,6 +152,7 @@ impl Options {
             page_len: PAGE_LEN,
             window_pages,
             state_slots: sizes.slots(holders, tokens),
+            media: self.media,
             readout,
             key_type,
             value_type,

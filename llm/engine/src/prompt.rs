@@ -33,9 +33,9 @@ pub struct MediaSpan {
     pub embeddings: Arc<[f32]>,
     /// Names the source and its encoder. The prefix cache takes spans with one digest to have the same embeddings.
     pub digest: Digest,
-    /// Each row's position in time, height and width, counted from the span's own. The text then resumes one past the
-    /// greatest. Without these, the rows take positions as tokens do.
-    pub positions: Option<Arc<[[u32; 3]]>>,
+    /// The rows' extent in time, height and width, for a model whose positions have those axes. Each row's position is
+    /// then its place in this grid, counted from the span's own. Without it, rows take positions as tokens do.
+    pub grid: Option<[usize; 3]>,
     /// Whether each row also sees the later ones of the span. If so, no step may end inside it.
     pub bidirectional: bool,
 }
@@ -47,10 +47,70 @@ impl From<Vec<u32>> for Prompt {
 }
 
 impl Prompt {
+    /// The furthest index up to `end` at which a step may stop: any but one inside a bidirectional span.
+    pub fn step_end(&self, end: usize) -> usize {
+        self.media_at(end).filter(|span| span.bidirectional).map_or(end, |span| span.rows.start)
+    }
+
+    /// One past the last index that a row sees, in a causal model.
+    pub(crate) fn visible_end(&self, row: usize) -> usize {
+        self.media_at(row).filter(|span| span.bidirectional).map_or(row + 1, |span| span.rows.end)
+    }
+
+    /// A row's position in time, height and width. A grid takes up only as many positions as its longest side.
+    pub(crate) fn position(&self, row: usize) -> [usize; 3] {
+        let mut saved = 0;
+        for span in self.media_within(0..row + 1) {
+            let Some([frames, height, width]) = span.grid else { continue };
+            if span.rows.contains(&row) {
+                let (start, cell) = (span.rows.start - saved, row - span.rows.start);
+                return [
+                    start + cell / (height * width),
+                    start + cell / width % height,
+                    start + cell % width,
+                ];
+            }
+            saved += span.rows.len() - frames.max(height).max(width);
+        }
+        [row - saved; 3]
+    }
+
+    pub(crate) fn media_at(&self, row: usize) -> Option<&MediaSpan> {
+        self.media_within(row..row + 1).first()
+    }
+
     /// The spans that have any of these rows.
     pub(crate) fn media_within(&self, rows: Range<usize>) -> &[MediaSpan] {
         let first = self.media.partition_point(|span| span.rows.end <= rows.start);
         let end = self.media.partition_point(|span| span.rows.start < rows.end);
         &self.media[first..end.max(first)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_resumes_after_the_longest_side_of_each_grid() {
+        let span = |rows, grid| MediaSpan {
+            rows,
+            embeddings: [].into(),
+            digest: [0; 32],
+            grid,
+            bidirectional: true,
+        };
+        let media = vec![span(1..7, Some([1, 2, 3])), span(8..10, None), span(10..14, Some([2, 2, 1]))];
+        let prompt = Prompt { media, ..vec![0; 15].into() };
+        let positions: Vec<_> = (0..15).map(|row| prompt.position(row)).collect();
+        assert_eq!(
+            positions[..7],
+            [[0; 3], [1, 1, 1], [1, 1, 2], [1, 1, 3], [1, 2, 1], [1, 2, 2], [1, 2, 3]]
+        );
+        assert_eq!(
+            positions[7..],
+            [[4; 3], [5; 3], [6; 3], [7, 7, 7], [7, 8, 7], [8, 7, 7], [8, 8, 7], [9; 3]]
+        );
+        assert_eq!([1, 2, 6, 7, 10, 11].map(|end| prompt.step_end(end)), [1, 1, 1, 7, 10, 10]);
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use kvern_plan::{Error, Session};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Entry};
 use crate::cache::StatePool;
 use crate::error::FirstFault;
 use crate::logits;
@@ -33,19 +33,16 @@ impl Replay<'_> {
         let mut state = self.states.open();
         let mut rows = 0..0;
         let mut outcome = Ok(());
-        while outcome.is_ok() && rows != failed {
-            let is_last = rows.end == failed.start;
-            rows = if is_last { failed.clone() } else { rows.end..failed.start.min(rows.end + self.chunk) };
+        // Earlier steps stop where the failed one began, unless that is inside a bidirectional span.
+        let cut = prompt.step_end(failed.start);
+        while outcome.is_ok() && rows.end < failed.end {
+            let limit = if rows.end < cut { cut } else { failed.end };
+            rows = rows.end..prompt.step_end(limit.min(rows.end + self.chunk));
             self.states.trim(&mut state, rows.start);
             self.states.extend(&mut state, rows.start, rows.end..=rows.end, &[]);
+            let outputs = if rows == failed { outputs.clone() } else { 0..0 };
             self.batch.clear();
-            self.batch.push(
-                prompt,
-                rows.clone(),
-                if is_last { outputs.clone() } else { 0..0 },
-                pages,
-                &state,
-            );
+            self.batch.push(&Entry { prompt, rows: rows.clone(), outputs, pages, state: &state });
             outcome =
                 self.batch.submit(self.session).and_then(|()| self.session.output(logits::OUTPUT).map(drop));
         }

@@ -1,4 +1,6 @@
 //! What a model's layers keep of a sequence between steps.
+//!
+//! Nothing lists this by hand. Each layer declares its cache, or none, as it builds its part of the graph.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +11,8 @@ pub struct CacheLayout {
     pub full: PoolLayout,
     /// The pages of the sliding layers, by the length of their window.
     pub windows: BTreeMap<usize, PoolLayout>,
+    /// The names of the graph's variables that hold recurrent state. The first axis of each is the slot.
+    pub states: Vec<String>,
     /// The numbers in one slot of recurrent state, over all layers.
     pub state_len: usize,
 }
@@ -16,6 +20,8 @@ pub struct CacheLayout {
 /// The layers that share a pool of pages, and so a page table.
 #[derive(Clone, Debug, Default)]
 pub struct PoolLayout {
+    /// The names of their keys and values in the graph.
+    pub arrays: Vec<String>,
     /// The elements of keys that a token adds, over all of them.
     pub key_len: usize,
     /// The same for values.

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use kvern_files::{FileStamp, Gguf, Metadata, TensorEntry};
 use kvern_text::Tokenizer;
 
-use crate::error::Fault;
+use crate::error::{Error, Fault};
+use crate::folder::Folder;
+use crate::rope::RopeOverrides;
 use crate::weights::Weights;
-use crate::{Error, RopeOverrides, import, ollama};
+use crate::{folder, ollama};
 
 /// Metadata and a table of tensors. Opening one reads no weights, and works for a vocabulary alone and
 /// for architectures that kvern does not run.
@@ -27,14 +29,24 @@ impl ModelFiles {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         if path.is_dir() {
-            return import::folder(path);
+            let Folder { metadata, weights, stored, model_fault, tokenizer_fault } =
+                folder::open(path).map_err(|fault| fault.at(path))?;
+            let stamps = stamps_of(&stored);
+            return Ok(Self {
+                path: path.to_owned(),
+                stamps,
+                metadata,
+                weights,
+                model_fault,
+                tokenizer_fault,
+            });
         }
         let (metadata, tensors) = Gguf::open(path)?.into_parts();
         Ok(Self::from_gguf(path, metadata, tensors))
     }
 
     pub(crate) fn from_gguf(path: &Path, mut metadata: Metadata, tensors: Vec<TensorEntry>) -> Self {
-        let stamps = files_of(&tensors);
+        let stamps = stamps_of(&tensors);
         let mut weights = Weights::new(tensors);
         let model_fault = ollama::translate(&mut metadata, &mut weights).err();
         Self { path: path.to_owned(), stamps, metadata, weights, model_fault, tokenizer_fault: None }
@@ -69,8 +81,8 @@ impl ModelFiles {
 }
 
 /// The files that tensors are mapped from.
-pub(crate) fn files_of<'a>(tensors: impl IntoIterator<Item = &'a TensorEntry>) -> Vec<Arc<FileStamp>> {
-    let mut files: Vec<_> = tensors.into_iter().filter_map(|tensor| tensor.data.file()).collect();
+fn stamps_of(tensors: &[TensorEntry]) -> Vec<Arc<FileStamp>> {
+    let mut files: Vec<_> = tensors.iter().filter_map(|tensor| tensor.data.file()).collect();
     files.sort_by_key(|file| Arc::as_ptr(file));
     files.dedup_by_key(|file| Arc::as_ptr(file));
     files.into_iter().cloned().collect()

@@ -16,26 +16,34 @@
 #![forbid(unsafe_code)]
 
 mod architectures;
+mod blocks;
+mod bounds;
 mod cache;
+mod check;
 mod config;
-mod decoder;
 mod error;
 mod files;
+mod folder;
 mod import;
+mod inputs;
 mod keys;
+mod limits;
 mod model;
+mod network;
 mod ollama;
 mod preflight;
 mod rope;
+mod tensor;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod weights;
 
 pub use cache::{CacheLayout, PoolLayout};
 pub use config::{Config, Pooling};
-pub use decoder::{GraphLimits, Readout};
 pub use error::Error;
 pub use files::ModelFiles;
+pub use inputs::{GraphCount, GraphInput};
+pub use limits::{GraphLimits, Readout};
 pub use model::Model;
 pub use preflight::Runnable;
 pub use rope::RopeOverrides;

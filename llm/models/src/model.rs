@@ -7,13 +7,21 @@ use kvern_files::{FileStamp, Metadata, StoredTensor, TensorEntry, TensorSource};
 use kvern_graph::{BuildError, Graph};
 use kvern_text::{ChatTemplate, Tokenizer};
 
-use crate::error::{Fault, invalid};
-use crate::{CacheLayout, Config, Error, GraphLimits, ModelFiles, Pooling, architectures, decoder, import};
+use crate::architectures;
+use crate::cache::CacheLayout;
+use crate::check::{check_divisors, check_tensors};
+use crate::config::{Config, Pooling};
+use crate::error::{Error, Fault, invalid};
+use crate::files::ModelFiles;
+use crate::import::check_pooling_is_unsaid;
+use crate::limits::GraphLimits;
+use crate::network::{self, Forward};
 
-/// A decoder's description, its tokenizer and its mapped weights.
+/// A model's architecture, its tokenizer and its mapped weights. Threads can share it.
 pub struct Model {
     files: ModelFiles,
     config: Config,
+    network: Box<dyn Forward>,
     cache: CacheLayout,
     tokenizer: Arc<Tokenizer>,
 }
@@ -27,12 +35,9 @@ impl Model {
     /// Checks the keys, the tokenizer and every tensor's type and shape. A feature that kvern lacks is
     /// refused by name.
     pub fn new(mut files: ModelFiles) -> Result<Self, Error> {
-        match check(&mut files) {
-            Ok((config, tokenizer)) => {
-                Ok(Self { files, cache: config.cache(), config, tokenizer: Arc::new(tokenizer) })
-            }
-            Err(fault) => Err(fault.at(&files.path)),
-        }
+        let (Description { config, network, tokenizer }, cache) =
+            check(&mut files).map_err(|fault| fault.at(&files.path))?;
+        Ok(Self { files, config, network, cache, tokenizer: Arc::new(tokenizer) })
     }
 
     /// The keys and values, in GGUF's terms.
@@ -55,19 +60,12 @@ impl Model {
         &self.cache
     }
 
-    /// A hash of all that decides the numbers that a graph with these limits caches: the keys, with any overrides, and
-    /// the files. Those are known by path, size and time of change, as reading them would take too long.
-    pub fn fingerprint(&self, limits: &GraphLimits) -> [u8; 32] {
+    /// A hash that tells this model from others: of its keys, with any overrides, and of its files. Those are known by
+    /// path, size and time of change, as reading them would take too long.
+    pub fn fingerprint(&self) -> [u8; 32] {
         let keys: Vec<_> = self.metadata().iter().filter(|(key, _)| !key.starts_with("tokenizer.")).collect();
-        let files = (&self.files.path, self.tensors().map(|tensor| tensor.bytes()).sum::<usize>());
-        // LongRoPE has other frequencies for a long context.
-        let rope = self
-            .config
-            .full
-            .rope
-            .as_ref()
-            .map(|rope| rope.frequencies(limits.pages_per_sequence * limits.page_len));
-        blake3::hash(format!("{keys:?} {files:?} {rope:?}").as_bytes()).into()
+        let files = &self.files.path;
+        blake3::hash(format!("{keys:?} {files:?}").as_bytes()).into()
     }
 
     /// The tokenizer, which samplers and grammars share.
@@ -83,28 +81,15 @@ impl Model {
     /// For a model that does not say how it pools: fails if it may say so in a file that the hub's cache lacks.
     pub fn check_pooling_is_unsaid(&self) -> Result<(), Error> {
         let path = &self.files.path;
-        import::check_pooling_is_unsaid(path).map_err(|fault| fault.at(path))
+        check_pooling_is_unsaid(path).map_err(|fault| fault.at(path))
     }
 
     /// Builds the graph for batches within `limits`. Its weights are found in this model.
     ///
-    /// Its counts are `tokens`, `sequences` and `outputs`, and its one output is `logits`, which has a row
-    /// for each of those, of the kind that the limits ask for.
-    /// Its inputs, all `I32`, are in this order:
-    ///
-    /// | Input | Shape | Holds |
-    /// |---|---|---|
-    /// | `ids` | `[tokens]` | The tokens |
-    /// | `positions` | `[tokens]` | Their positions for RoPE |
-    /// | `slots` | `[tokens]` | Where each is cached: `page * page_len + slot` |
-    /// | `spans` | `[tokens, 3]` | Its row of the page table, its first visible index and one past its last |
-    /// | `page_table` | `[sequences, pages_per_sequence]` | Each sequence's pages |
-    /// | `output_rows` | `[outputs]` | The tokens whose results are wanted |
-    /// | `sliding_slots`, `sliding_spans`, `sliding_page_table` | As above | If there is a window: the sliding layers' own pages |
-    /// | `state_slots` | `[tokens, 2]` | If there is recurrent state: see [`Slot`](kvern_graph::Slot) |
-    /// | `segments` | `[tokens]` | If there are segments: the one that each token is in |
+    /// Its counts are [`GraphCount`](crate::GraphCount)s and its inputs [`GraphInput`](crate::GraphInput)s, each known
+    /// by its name. Its output `logits` has a row for each output row, of the kind that the limits ask for.
     pub fn graph(&self, limits: &GraphLimits) -> Result<Graph, BuildError> {
-        decoder::graph(&self.config, &|name| self.files.weights.dtype(name), limits)
+        network::graph(&*self.network, &self.config, &self.files.weights, limits)
     }
 }
 
@@ -119,28 +104,33 @@ impl TensorSource for Model {
     }
 }
 
-fn check(files: &mut ModelFiles) -> Result<(Config, Tokenizer), Fault> {
+fn check(files: &mut ModelFiles) -> Result<(Description, CacheLayout), Fault> {
     if files.model_fault.is_none() && files.weights.tensors.is_empty() {
         return invalid!("the file holds no tensors, only metadata such as a vocabulary");
     }
-    let (mut config, tokenizer) = describe(files)?;
-    let weights = &mut files.weights;
-    weights.check(&config)?;
-    if let Some(rope) = &mut config.full.rope {
-        rope.divide(|name| weights.tensor(name).map(|tensor| tensor.dtype.decode_to_vec(&tensor.data)))?;
-    }
-    Ok((config, tokenizer))
+    let description = describe(files)?;
+    let cache = check_tensors(&mut files.weights, &description.config, &*description.network)?;
+    check_divisors(&files.weights)?;
+    Ok((description, cache))
+}
+
+/// What the keys say of a model.
+pub(crate) struct Description {
+    pub config: Config,
+    pub network: Box<dyn Forward>,
+    tokenizer: Tokenizer,
 }
 
 /// Checks the keys and the tokenizer, which needs neither all the tensors nor their data.
-pub(crate) fn describe(files: &mut ModelFiles) -> Result<(Config, Tokenizer), Fault> {
+pub(crate) fn describe(files: &mut ModelFiles) -> Result<Description, Fault> {
     files.model_fault.take().map_or(Ok(()), Err)?;
     if let Some(kind @ ("adapter" | "imatrix")) = files.metadata.get("general.type")? {
         return invalid!("this is an {kind} for a model, not the model itself");
     }
     let architecture = architectures::find(files.metadata.require("general.architecture")?)?;
     let mut tokenizer = files.take_tokenizer()?;
-    let (mut config, weights) = (architecture.config(&files.metadata)?, &files.weights);
+    let (mut config, network) = architecture.describe(&files.metadata)?;
+    let weights = &files.weights;
 
     // Fine-tuning often adds a padding token and gives it no embedding.
     if let Some(&[rows, _]) = weights.tensors.get("token_embd.weight").map(|table| &*table.entry.shape)
@@ -155,5 +145,5 @@ pub(crate) fn describe(files: &mut ModelFiles) -> Result<(Config, Tokenizer), Fa
     if config.generates() {
         tokenizer.leave_texts_open();
     }
-    Ok((config, tokenizer))
+    Ok(Description { config, network, tokenizer })
 }

@@ -5,8 +5,8 @@ use std::f64::consts::TAU;
 use kvern_base::log;
 use kvern_files::Metadata;
 
-use crate::config::MAX_CONTEXT;
-use crate::error::{Fault, invalid, unsupported};
+use crate::bounds::MAX_CONTEXT;
+use crate::error::{Fault, unsupported};
 use crate::keys::Keys;
 
 /// The optional tensor that holds a divisor for each frequency, as Llama 3's scaling needs.
@@ -22,23 +22,29 @@ pub(crate) const FACTOR: &str = "rope.scaling.factor";
 pub(crate) const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
 const TRUNCATE: &str = "rope.scaling.yarn_truncate";
 
-#[derive(Clone, Debug)]
-pub(crate) struct Rope {
-    /// Radians a position, for each pair of a head that turns.
-    frequencies: Vec<f32>,
-    /// The frequencies for a context longer than `original_context`, if they differ.
-    long_frequencies: Option<Vec<f32>>,
-    original_context: usize,
+pub(crate) struct Frequencies {
+    /// The turn from one position to the next, for each pair of a head that turns, before any tensor of divisors.
+    pub radians: Vec<f32>,
+    /// The context that the model had before it was stretched.
+    pub original_context: usize,
     /// What turned queries and keys are multiplied by.
     pub magnitude: f32,
 }
 
-impl Rope {
+/// Where YaRN's blend of kept and slowed pairs starts and ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RampEnds {
+    /// On whole pairs.
+    Rounded,
+    Exact,
+}
+
+impl Frequencies {
     pub fn read(
         keys: Keys,
         head_dim: usize,
         context_length: usize,
-        yarn_truncates: bool,
+        usual_ends: RampEnds,
     ) -> Result<Self, Fault> {
         let (dims, base) = dims_and_base(keys, "", head_dim)?;
         // Early files have the second key.
@@ -55,47 +61,21 @@ impl Rope {
                 let cancelled = keys.positive_unless_zero("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
                 let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, cancelled.into());
                 magnitude *= given_yarn_magnitude(keys, usual as f32)?;
-                let truncates = keys.get(TRUNCATE)?.unwrap_or(yarn_truncates);
+                let truncates = keys.get(TRUNCATE)?.unwrap_or(usual_ends == RampEnds::Rounded);
                 yarn_ramp(keys, dims, base, original_context, truncates)?
             }
             other => return unsupported!("the RoPE scaling type {other:?}"),
         };
         let scale = |(frequency, slowed): (f64, f64)| (frequency * (1.0 - slowed + slowed / factor)) as f32;
-        let frequencies = frequencies(base, dims).zip(slowed).map(scale).collect();
-        Ok(Self { frequencies, long_frequencies: None, original_context, magnitude })
+        let radians = frequencies(base, dims).zip(slowed).map(scale).collect();
+        Ok(Self { radians, original_context, magnitude })
     }
 
     /// The unscaled RoPE that some models give their sliding layers.
     pub fn read_local(keys: Keys, head_dim: usize) -> Result<Self, Fault> {
         let (dims, base) = dims_and_base(keys, "_swa", head_dim)?;
-        let frequencies = frequencies(base, dims).map(|frequency| frequency as f32).collect();
-        Ok(Self { frequencies, long_frequencies: None, original_context: MAX_CONTEXT, magnitude: 1.0 })
-    }
-
-    /// The frequencies for sequences of up to `context` tokens. They cannot change as one grows, since its
-    /// cached keys are already turned.
-    pub fn frequencies(&self, context: usize) -> &[f32] {
-        self.long_frequencies
-            .as_ref()
-            .filter(|_| context > self.original_context)
-            .unwrap_or(&self.frequencies)
-    }
-
-    /// Applies the divisors that `tensor` finds by name.
-    pub fn divide(&mut self, tensor: impl Fn(&str) -> Option<Vec<f32>>) -> Result<(), Fault> {
-        let divided = |frequencies: &[f32], name: &str| {
-            let Some(divisors) = tensor(name) else { return Ok(None) };
-            if let Some(divisor) = divisors.iter().find(|divisor| divisor.is_nan() || **divisor <= 0.0) {
-                return invalid!("tensor {name} holds {divisor}, but must hold positive numbers");
-            }
-            Ok(Some(
-                frequencies.iter().zip(divisors).map(|(frequency, by)| frequency / by).collect::<Vec<_>>(),
-            ))
-        };
-        let common = divided(&self.frequencies, DIVISORS)?.unwrap_or_else(|| self.frequencies.clone());
-        self.long_frequencies = divided(&common, LONG_DIVISORS)?;
-        self.frequencies = divided(&common, SHORT_DIVISORS)?.unwrap_or(common);
-        Ok(())
+        let radians = frequencies(base, dims).map(|frequency| frequency as f32).collect();
+        Ok(Self { radians, original_context: MAX_CONTEXT, magnitude: 1.0 })
     }
 }
 
@@ -138,7 +118,7 @@ fn yarn_ramp(
 
 /// llama.cpp's converter writes two settings under one key: `attention_factor`, which in transformers replaces
 /// the magnitude, and `attn_factor`, which transformers ignores. llama.cpp ignores both. `truncate` is a setting
-/// of transformers alone, which our import always writes, so beside it the key is the former.
+/// of transformers alone, which our import always writes, so beside it the key is taken as the former.
 fn given_yarn_magnitude(keys: Keys, usual: f32) -> Result<f32, Fault> {
     const KEY: &str = "rope.scaling.yarn_attn_factor";
     let Some(given) = keys.positive(KEY)? else { return Ok(usual) };

@@ -12,7 +12,8 @@ use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings, Value};
 use kvern_quant::DType;
 use kvern_text::ChatTemplate;
 
-use crate::{Pooling, architectures, decoder, rope};
+use crate::config::Pooling;
+use crate::{architectures, network, rope};
 
 /// The control tokens, which take the first ids. The 256 bytes follow, then a few merged tokens.
 pub const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
@@ -47,7 +48,7 @@ pub struct TinyModel {
     pub context_length: u32,
     /// Whether the head is the embedding table.
     pub tied: bool,
-    /// Whether each product in a layer has a bias.
+    /// Whether each matmul in a layer has a bias.
     pub biases: bool,
     /// Whether there is a ChatML template.
     pub chat_template: bool,
@@ -99,7 +100,8 @@ impl TinyModel {
     /// If the sizes are not those of a valid model.
     pub fn contents(&self) -> Contents {
         let metadata = self.metadata();
-        let config = architectures::find(self.architecture).and_then(|found| found.config(&metadata));
+        let described = architectures::find(self.architecture).and_then(|found| found.describe(&metadata));
+        let (config, model) = described.expect("valid keys");
         let has = |name: &str| match name {
             "output.weight" => !self.tied,
             "cls.weight" => true,
@@ -110,7 +112,7 @@ impl TinyModel {
             }
         };
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let wanted = decoder::tensors(&config.expect("valid keys"), has).expect("valid sizes");
+        let wanted = network::survey(&*model, &config, has).expect("valid sizes").tensors;
         let tensors = wanted.into_iter().map(|(name, shape)| {
             let tensor = self.tensor(&name, shape, &mut random);
             (name, tensor)

@@ -95,7 +95,8 @@ fn inspect_counts_the_blocks_of_a_quantised_cache() {
 fn inspect_counts_windows_and_recurrent_state_once_whatever_the_context() {
     for model in forgetful() {
         let folder = Folder::with(&model);
-        let [short, long] = [100, 1000].map(|tokens| {
+        // Both have more pages than the memory for checkpoints has room for.
+        let [short, long] = [4_000_000, 8_000_000].map(|tokens| {
             parsed(folder.kvern(&format!("inspect M --json -c {tokens}")))["memory"]["state"]
                 .as_u64()
                 .unwrap()

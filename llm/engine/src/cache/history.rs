@@ -97,10 +97,8 @@ impl History {
             hasher.update(&span.digest);
             update_number(&mut hasher, span.rows.start);
             update_number(&mut hasher, span.rows.end);
-            hasher.update(&[span.bidirectional.into(), span.positions.is_some().into()]);
-            for position in span.positions.as_deref().unwrap_or_default().as_flattened() {
-                hasher.update(&position.to_le_bytes());
-            }
+            update_number(&mut hasher, span.bidirectional.into());
+            span.grid.unwrap_or_default().into_iter().for_each(|len| update_number(&mut hasher, len));
         }
         hasher.finalize().into()
     }
@@ -125,7 +123,7 @@ mod tests {
             rows: 40..70,
             embeddings: [].into(),
             digest: [2; 32],
-            positions: None,
+            grid: None,
             bidirectional: false,
         };
         let prompt = Prompt { media: vec![picture], ..vec![7; 128].into() };
@@ -143,7 +141,7 @@ mod tests {
         assert_eq!(common(|prompt| prompt.media[0].digest = [3; 32]), 1);
         assert_eq!(common(|prompt| prompt.media[0].rows = 41..71), 1);
         assert_eq!(common(|prompt| prompt.media[0].bidirectional = true), 1);
-        assert_eq!(common(|prompt| prompt.media[0].positions = Some([[0; 3]; 30].into())), 1);
+        assert_eq!(common(|prompt| prompt.media[0].grid = Some([1, 5, 6])), 1);
         assert_eq!(common(|prompt| prompt.salt = [3; 32]), 0);
         assert_eq!(common(|prompt| prompt.adapter = Some([3; 32])), 0);
         assert_eq!(common(|prompt| prompt.second_segment = Some(9)), 0);

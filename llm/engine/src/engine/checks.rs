@@ -1,9 +1,11 @@
 //! What a step or a prompt is refused for, before the cache has changed.
 
+use kvern_models::GraphInput;
+
 use super::Engine;
 use crate::entry::BatchEntry;
 use crate::error::{Error, check_range, check_tokens};
-use crate::prompt::Prompt;
+use crate::prompt::{MediaSpan, Prompt};
 
 impl Engine {
     pub(super) fn check_entry(&self, entry: &BatchEntry) -> Result<(), Error> {
@@ -19,6 +21,10 @@ impl Engine {
         }
         if sequence.pending.is_some() {
             return Err(Error::Batch("two entries name one sequence"));
+        }
+        let end = sequence.computed + entry.tokens.len();
+        if sequence.history.prompt().step_end(end) != end {
+            return Err(Error::Batch("an entry ends inside a bidirectional span"));
         }
         self.check_fit(sequence.computed, entry.tokens)
     }
@@ -42,9 +48,35 @@ impl Engine {
         check_range("the number of outputs", outputs, 0, self.limits.outputs)
     }
 
-    /// Refuses a prompt that is empty, longer than the context or not in the vocabulary.
+    /// Refuses a prompt that is empty, longer than the context or not in the vocabulary, or whose media do not fit.
     pub fn check_prompt(&self, prompt: &Prompt) -> Result<(), Error> {
-        self.check_whole(&prompt.tokens)
+        self.check_whole(&prompt.tokens)?;
+        self.check_media(prompt)
+    }
+
+    pub(super) fn check_media(&self, prompt: &Prompt) -> Result<(), Error> {
+        let mut previous_end = 0;
+        for MediaSpan { rows, embeddings, grid, bidirectional, .. } in &prompt.media {
+            let cells = |grid: [usize; 3]| grid.into_iter().try_fold(1, usize::checked_mul);
+            let fault = if !self.limits.media {
+                "a media span needs an engine that was built for media"
+            } else if rows.is_empty() || rows.start < previous_end || rows.end > prompt.tokens.len() {
+                "a media span is empty, out of order or beyond the tokens"
+            } else if embeddings.len() != rows.len() * self.width {
+                "a media span needs one embedding of the model's width for each row"
+            } else if grid.is_some() && !self.batch.has(GraphInput::Positions(1)) {
+                "a media span has a grid, but this model's positions have one axis"
+            } else if grid.is_some_and(|grid| cells(grid) != Some(rows.len())) {
+                "a media span has a grid of another size"
+            } else if *bidirectional && rows.len() > self.limits.tokens {
+                "a media span is bidirectional, and longer than a step"
+            } else {
+                previous_end = rows.end;
+                continue;
+            };
+            return Err(Error::Batch(fault));
+        }
+        Ok(())
     }
 
     pub(crate) fn check_whole(&self, tokens: &[u32]) -> Result<(), Error> {

@@ -7,6 +7,7 @@ mod step;
 use std::ops::Range;
 
 use kvern_base::log;
+use kvern_graph::{Graph, Origin};
 use kvern_models::{GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
@@ -56,6 +57,7 @@ pub struct Engine {
     limits: GraphLimits,
     context: usize,
     vocabulary: usize,
+    width: usize,
     /// The length of a row of a step's output.
     row_len: usize,
     /// Where every chain of page hashes starts.
@@ -76,13 +78,15 @@ impl Engine {
         let GraphLimits { tokens, pages, key_type, value_type, .. } = limits;
         log::debug!("the engine takes {tokens} tokens a step, and caches {} tokens", pages * PAGE_LEN);
         log::debug!("keys are cached as {key_type}, and values as {value_type}");
-        let mut session = Session::new(backend, model.graph(&limits)?, model)?;
+        let graph = model.graph(&limits)?;
+        let (batch, identity) = (Batch::new(model, &graph, &limits), identity(model, &graph, &limits));
+        let mut session = Session::new(backend, graph, model)?;
         session.diagnostics().profile.clone_from(&options.profile);
         let config = model.config();
         Ok(Self {
             session,
-            batch: Batch::new(config, &limits),
-            identity: identity(model, &limits),
+            batch,
+            identity,
             pages: PagePool::new(limits.pages),
             states: StatePool::new(options.state_sizes(model, context), &limits),
             checkpoints: Checkpoints::default(),
@@ -90,6 +94,7 @@ impl Engine {
             limits,
             context,
             vocabulary: config.vocabulary,
+            width: config.width,
             row_len: match options.readout {
                 Readout::Logits => config.vocabulary,
                 Readout::Hidden | Readout::Imatrix => config.width,
@@ -143,6 +148,7 @@ impl Engine {
     /// Starts an empty sequence that is to begin with `prompt`, and has its media, salt and adapter.
     pub fn open_for(&mut self, prompt: &Prompt) -> Result<SequenceId, Error> {
         check_range("the number of open sequences", self.sequences.len() + 1, 1, self.limits.sequences)?;
+        self.check_media(prompt)?;
         self.opened += 1;
         let id = SequenceId(self.opened);
         self.sequences.push(Sequence {
@@ -183,7 +189,14 @@ impl Engine {
 }
 
 /// Names what the numbers in a cache depend on, other than a prompt.
-fn identity(model: &Model, limits: &GraphLimits) -> Digest {
-    let types = format!("{} {}", limits.key_type, limits.value_type);
-    blake3::keyed_hash(&model.fingerprint(limits), types.as_bytes()).into()
+fn identity(model: &Model, graph: &Graph, limits: &GraphLimits) -> Digest {
+    let mut hasher = blake3::Hasher::new_keyed(&model.fingerprint());
+    hasher.update(format!("{} {}\n", limits.key_type, limits.value_type).as_bytes());
+    // These hold RoPE's frequencies, which may depend on the context.
+    for (_, value) in graph.values() {
+        if let Origin::Constant(numbers) = &value.origin {
+            numbers.iter().for_each(|number| _ = hasher.update(&number.to_le_bytes()));
+        }
+    }
+    hasher.finalize().into()
 }

@@ -5,6 +5,7 @@ use std::slice::ChunksExact;
 use kvern_base::log;
 
 use super::{Engine, Pending, Sequence};
+use crate::batch::Entry;
 use crate::cache::{PAGE_LEN, PageCounts};
 use crate::entry::{BatchEntry, Rows, SequenceId};
 use crate::error::{Error, FirstFault};
@@ -61,14 +62,18 @@ impl Engine {
     }
 
     /// Appends any number of tokens to a sequence, a chunk at a time, and returns the logits of the last.
-    pub fn feed(&mut self, sequence: SequenceId, tokens: &[u32]) -> Result<&[f32], Error> {
+    pub fn feed(&mut self, sequence: SequenceId, mut tokens: &[u32]) -> Result<&[f32], Error> {
         self.check_fit(self.tokens(sequence).len(), tokens)?;
-        let mut chunks = tokens.chunks(self.chunk());
-        let last = chunks.next_back().ok_or(Error::EmptyPrompt)?;
-        for tokens in chunks {
-            _ = self.step(&[BatchEntry { sequence, tokens, logits: Rows::None }])?;
+        if tokens.is_empty() {
+            return Err(Error::EmptyPrompt);
         }
-        let mut rows = self.step(&[BatchEntry { sequence, tokens: last, logits: Rows::Last }])?;
+        while tokens.len() > self.chunk() {
+            let Sequence { history, computed, .. } = self.sequence(sequence);
+            let len = history.prompt().step_end(computed + self.chunk()) - computed;
+            _ = self.step(&[BatchEntry { sequence, tokens: &tokens[..len], logits: Rows::None }])?;
+            tokens = &tokens[len..];
+        }
+        let mut rows = self.step(&[BatchEntry { sequence, tokens, logits: Rows::Last }])?;
         Ok(rows.next().expect("a row was asked for"))
     }
 
@@ -129,7 +134,7 @@ impl Engine {
             self.grow_table(index, rows.end);
             let Sequence { history, table, state, marks, .. } = &mut self.sequences[index];
             self.states.extend(state, rows.start, rows.end - drafted..=rows.end, marks);
-            self.batch.push(history.prompt(), rows, outputs, &table.pages, state);
+            self.batch.push(&Entry { prompt: history.prompt(), rows, outputs, pages: &table.pages, state });
         }
     }
 

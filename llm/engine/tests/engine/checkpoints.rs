@@ -2,6 +2,7 @@
 
 use kvern_engine::{Engine, Options, SequenceId};
 use kvern_models::Model;
+use kvern_models::testing::TinyModel;
 
 use crate::{FORGETFUL, on_cpu, open, random_tokens, small};
 
@@ -81,4 +82,40 @@ fn any_order_of_prompts_and_checkpoints_gives_the_cold_logits_within_the_budget(
         }
         assert!(reused > 10, "{architecture} reused {reused} prompts");
     }
+}
+
+/// Answers as the scheduler would, and returns how much of the prompt the cache had.
+fn request(engine: &mut Engine, prompt: &[u32]) -> usize {
+    let sequence = engine.open().unwrap();
+    let cached = engine.adopt(sequence, &prompt[..prompt.len() - 1]);
+    engine.feed(sequence, &prompt[cached..]).unwrap();
+    engine.share(sequence);
+    engine.close(sequence);
+    cached
+}
+
+#[test]
+fn only_a_lack_of_memory_evicts_a_checkpoint() {
+    let tiny = TinyModel { width: 16, ffn_width: 16, heads: 1, kv_heads: 1, ..small("qwen35") };
+    let (model, _folder) = open(&tiny);
+    let conversation = random_tokens(&model, 0, 130);
+    for requests in [300, 3000] {
+        let mut engine = on_cpu(&model, 1, &Options { pool: Some(1 << 17), ..Options::default() });
+        engine.diagnostics().check_numbers = false;
+        request(&mut engine, &conversation);
+        let one = engine.state_bytes();
+        (1..=requests).for_each(|seed| _ = request(&mut engine, &random_tokens(&model, seed as u64, 33)));
+        assert_eq!(engine.state_bytes(), (requests + 1) * one);
+        assert_eq!(request(&mut engine, &conversation), 128, "after {requests} requests");
+    }
+}
+
+#[test]
+fn a_checkpoint_goes_with_its_pages() {
+    let (model, _folder) = open(&small("qwen35"));
+    let mut engine = on_cpu(&model, 1, &Options { pool: Some(128), ..Options::default() });
+    request(&mut engine, &random_tokens(&model, 1, 70));
+    let one = engine.state_bytes();
+    request(&mut engine, &random_tokens(&model, 2, 100));
+    assert!(one > 0 && engine.state_bytes() == one);
 }

@@ -5,6 +5,7 @@ mod drafts;
 mod embedding;
 mod faults;
 mod generation;
+mod media;
 mod offload;
 mod repeatability;
 mod rig;

@@ -116,24 +116,26 @@ impl Backend for Cramped<Box<dyn Backend>> {
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        Ok(Box::new(Cramped(self.0.load(graph, weights)?)))
+        let positions = graph.inputs().position(|id| graph[id].name == "positions").unwrap();
+        Ok(Box::new(Cramped((self.0.load(graph, weights)?, positions))))
     }
 }
 
-impl Program for Cramped<Box<dyn Program>> {
+impl Program for Cramped<(Box<dyn Program>, usize)> {
     fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
-        if matches!(inputs[1], Input::I32([.., last]) if *last >= 100) {
+        let (program, positions) = &mut self.0;
+        if matches!(inputs[*positions], Input::I32([.., last]) if *last >= 100) {
             return Err(Error::Memory {
                 bytes: 4096,
                 purpose: "keys".into(),
                 cause: "the device is full".into(),
             });
         }
-        self.0.submit(counts, inputs, watch)
+        program.submit(counts, inputs, watch)
     }
 
     fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.0.read(value, len)
+        self.0.0.read(value, len)
     }
 }
 

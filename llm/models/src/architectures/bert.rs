@@ -4,23 +4,61 @@ use kvern_files::Strings;
 use kvern_graph::{Activation, Tensor};
 
 use super::Architecture;
-use crate::config::{Design, MAX_CONTEXT};
-use crate::decoder::Decoder;
+use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Norm, SlidingPattern, position_embeddings};
+use crate::bounds::MAX_CONTEXT;
+use crate::config::{Config, Pooling};
 use crate::error::{Fault, invalid};
 use crate::import::{Class, ImportTable, Importer, Row, same};
+use crate::inputs::GraphInput;
 use crate::keys::Keys;
-use crate::{Config, Pooling};
+use crate::network::{Forward, Network};
 
-const DESIGN: Design =
-    Design { body, layer_norms: true, pairing: None, activation: Activation::Gelu, ..Design::PLAIN };
 const SEGMENTS: &str = "tokenizer.ggml.token_type_count";
 const MAX_SEGMENTS: usize = 256;
 /// A key of the defaults alone: whether positions are counted from after the padding token's id.
 const SKIPS_PADDING: &str = "positions_follow_padding";
 
+struct Bert {
+    norm: Norm,
+    attention: Vec<Attention>,
+    mlp: Vec<Mlp>,
+    head: Head,
+}
+
+impl Forward for Bert {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let table = [net.config.segments, net.config.width];
+        let segments = net.look_up("token_types", table, net.input(GraphInput::Segments));
+        let x = Embedding::default().forward(net) + segments + position_embeddings(net);
+        let x = self.norm.forward(net, "token_embd_norm", x);
+        let x = net.layers(x, |net, layer, x| {
+            let x = net.kept(x) + self.attention[layer].forward(net, x, None);
+            let x = self.norm.forward(net, "attn_output_norm", x);
+
+            let x = x + self.mlp[layer].forward(net, x);
+            self.norm.forward(net, "layer_output_norm", x)
+        });
+        self.head.forward(net, x)
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let segments = keys.metadata.get(SEGMENTS)?.filter(|count| (1..=MAX_SEGMENTS).contains(count));
+    config.segments =
+        segments.ok_or_else(|| keys.metadata.invalid(SEGMENTS, format!("from 1 to {MAX_SEGMENTS}")))?;
+    config.causal = keys.get("attention.causal")?.unwrap_or(false);
+    config.has_fixed_context = true;
+    Ok(Box::new(Bert {
+        norm: Norm::read_layer_norm(keys)?,
+        attention: Attention::read(keys, config, SlidingPattern::All)?,
+        mlp: Mlp::read(keys, config, Activation::Gelu, Gate::None)?,
+        head: Head::read(keys)?,
+    }))
+}
+
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "bert",
-    describe,
+    read,
     import: ImportTable {
         classes: &[
             Class {
@@ -39,27 +77,6 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
         keys,
     },
 };
-
-fn describe(keys: Keys) -> Result<Config, Fault> {
-    let segments = keys.metadata.get(SEGMENTS)?.filter(|count| (1..=MAX_SEGMENTS).contains(count));
-    let segments =
-        segments.ok_or_else(|| keys.metadata.invalid(SEGMENTS, format!("from 1 to {MAX_SEGMENTS}")))?;
-    Ok(Config {
-        causal: keys.get("attention.causal")?.unwrap_or(false),
-        segments,
-        ..Config::read(keys, DESIGN)?
-    })
-}
-
-fn body<'g>(decoder: &Decoder<'g>) -> Tensor<'g> {
-    let (config, segments) = (decoder.config, decoder.segments.expect("the description has segments"));
-    let segments = decoder.look_up("token_types", [config.segments, config.width], segments);
-    let embeddings = decoder.embeddings() + segments + decoder.position_embeddings();
-    decoder.layers(decoder.norm("token_embd_norm", embeddings), |layer, x| {
-        let x = layer.norm("attn_output_norm", layer.kept(x) + layer.mix(x));
-        layer.norm("layer_output_norm", x + layer.plain_block(x))
-    })
-}
 
 const TENSORS: &[Row] = &[
     ("embeddings.word_embeddings", "token_embd", same),

@@ -1,29 +1,140 @@
-//! Gemma 4: Gemma 3 with longer heads in its full layers. The small models give each token an embedding for each
-//! layer, and their last layers share earlier caches. One has experts beside its dense blocks.
+//! Gemma 4: a norm on both sides of each block and on each head, and sliding layers with shorter heads and a RoPE of
+//! their own. The small models give each token an embedding for each layer, and their last layers share earlier
+//! caches. One has experts beside its dense blocks.
 
 use std::collections::HashMap;
 use std::f32::consts::FRAC_1_SQRT_2;
 
-use kvern_graph::Tensor;
+use kvern_graph::{Activation, Pairing, Tensor};
 
-use super::{Architecture, common, gemma3};
-use crate::Config;
-use crate::config::{Design, Heads, MAX_HEAD_DIM, MAX_WIDTH};
-use crate::decoder::{Decoder, Layer};
+use super::Architecture;
+use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Moe, Norm, Rope, SlidingPattern};
+use crate::bounds::{MAX_HEAD_DIM, MAX_WIDTH};
+use crate::config::Config;
 use crate::error::{Fault, invalid, unsupported};
-use crate::import::{Class, ImportTable, Importer, Row, head_dim, same};
+use crate::import::{Class, ImportTable, Importer, Row, head_dim, names, same};
+use crate::inputs::GraphInput;
 use crate::keys::Keys;
+use crate::network::{Forward, Network};
 
-const DESIGN: Design = Design { body, value_norms: true, ..gemma3::DESIGN };
 const SHARED_LAYERS: &str = "attention.shared_kv_layers";
 const LAYER_EMBEDDING: &str = "embedding_length_per_layer_input";
+
+struct Gemma4 {
+    global_rope: Rope,
+    /// For the sliding layers.
+    local_rope: Rope,
+    embedding: Embedding,
+    /// The length of the embedding that a token has for each layer, or 0.
+    layer_embedding: usize,
+    norm: Norm,
+    attention: Vec<Attention>,
+    mlp: Vec<Mlp>,
+    moe: Option<Moe>,
+    head: Head,
+}
+
+impl Forward for Gemma4 {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let (global_rope, local_rope) = (self.global_rope.rotations(net), self.local_rope.rotations(net));
+        let x = self.embedding.forward(net);
+        let layer_inputs = (self.layer_embedding > 0).then(|| self.layer_inputs(net, x));
+        let x = net.layers(x, |net, layer, x| {
+            let rope = if self.attention[layer].window.is_some() { local_rope } else { global_rope };
+            let residual = net.kept(x);
+            let normed = self.norm.forward(net, "attn_norm", x);
+            let attended = self.attention[layer].forward(net, normed, Some(rope));
+            let x = residual + self.norm.forward(net, "post_attention_norm", attended);
+
+            let mut x = x + self.norm.forward(net, "post_ffw_norm", self.feed_forward(net, layer, x));
+
+            if let Some(inputs) = layer_inputs {
+                let input = net.kept(inputs.slice(1, layer..layer + 1).squeeze(1));
+                let gated =
+                    net.linear("inp_gate", self.layer_embedding, x).glu(input, self.mlp[layer].activation);
+                x = x + self.norm.forward(net, "post_norm", net.linear("proj", net.config.width, gated));
+            }
+            net.optional("layer_output_scale.weight", [1]).map_or(x, |scale| x * scale)
+        });
+        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    }
+}
+
+impl Gemma4 {
+    /// `[tokens, layer, dim]`: half from a table, and half projected from the main embedding.
+    fn layer_inputs<'g>(&self, net: &Network<'g>, embeddings: Tensor<'g>) -> Tensor<'g> {
+        let (&Config { layers, width, vocabulary, .. }, dim) = (net.config, self.layer_embedding);
+        let shape = (embeddings.shape()[0], layers, dim);
+        let ids = net.input(GraphInput::Ids);
+        let own = net.look_up("per_layer_token_embd", [vocabulary, layers * dim], ids) * (dim as f32).sqrt();
+        let projected = net.linear("per_layer_model_proj", layers * dim, embeddings) / (width as f32).sqrt();
+        let projected = self.norm.forward(net, "per_layer_proj_norm", projected.reshape(shape));
+        (projected + own.reshape(shape)) * FRAC_1_SQRT_2
+    }
+
+    /// The dense block, plus any experts. Each of the two has its own norms, and so has the router.
+    fn feed_forward<'g>(&self, net: &Network<'g>, layer: usize, x: Tensor<'g>) -> Tensor<'g> {
+        let (norm, width) = (self.norm, net.config.width);
+        let dense = self.mlp[layer].forward(net, norm.forward(net, "ffn_norm", x));
+        let Some(moe) = self.moe else { return dense };
+        let router_input =
+            x.rms_norm(net.tensor("ffn_gate_inp.scale", [width]), norm.epsilon) / (width as f32).sqrt();
+        let mixture = moe.forward_routed_by(net, router_input, norm.forward(net, "pre_ffw_norm_2", x));
+        norm.forward(net, "post_ffw_norm_1", dense) + norm.forward(net, "post_ffw_norm_2", mixture)
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let norm = Norm::read_rms(keys)?;
+    let mut attention = Attention::read(keys, config, SlidingPattern::FullEvery(6))?;
+    let global_dim = attention[0].head_dim;
+    let local_dim = Attention::read_local_head_dim(keys, global_dim)?;
+    for layer in &mut attention {
+        layer.head_dim = if layer.window.is_some() { local_dim } else { global_dim };
+        layer.qk_norm = Some(norm);
+        layer.value_norm = Some(norm.epsilon);
+        layer.keys_as_values = layer.window.is_none();
+        layer.scale.get_or_insert(1.0);
+    }
+    share_caches(keys, &mut attention)?;
+    let layer_embedding = match keys.get(LAYER_EMBEDDING)?.unwrap_or(0_usize) {
+        0 => 0,
+        _ => keys.count(LAYER_EMBEDDING, MAX_WIDTH, None)?,
+    };
+    Ok(Box::new(Gemma4 {
+        global_rope: Rope::read(keys, config, global_dim, Pairing::Halves)?,
+        local_rope: Rope::read_local(keys, local_dim, Pairing::Halves)?,
+        embedding: Embedding { scale: Some((config.width as f32).sqrt()) },
+        layer_embedding,
+        norm,
+        attention,
+        mlp: Mlp::read(keys, config, Activation::GeluTanh, Gate::Separate)?,
+        moe: Moe::read_optional(keys, Activation::GeluTanh)?,
+        head: Head::read(keys)?,
+    }))
+}
+
+/// Each of the last layers attends to the keys and values of the last one of its kind that has its own.
+fn share_caches(keys: Keys, attention: &mut [Attention]) -> Result<(), Fault> {
+    let owners = attention.len().saturating_sub(keys.get(SHARED_LAYERS)?.unwrap_or(0));
+    let (owners, sharers) = attention.split_at_mut(owners);
+    for layer in sharers {
+        layer.shares_cache_of = owners.iter().rposition(|owner| owner.window == layer.window);
+        if layer.shares_cache_of.is_none() {
+            let expected = "few enough to leave a layer of each kind its cache";
+            return Err(keys.invalid(SHARED_LAYERS, expected).into());
+        }
+    }
+    Ok(())
+}
+
 const DEFAULTS: &str = r#"{"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4,
     "head_dim": 256, "global_head_dim": 512, "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 512,
     "num_kv_shared_layers": 0, "tie_word_embeddings": true}"#;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "gemma4",
-    describe,
+    read,
     import: ImportTable {
         classes: &[
             Class {
@@ -37,66 +148,10 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
                 defaults: DEFAULTS,
             },
         ],
-        tensors: &[TENSORS, common::HEAD_NORMS, common::DECODER],
+        tensors: &[TENSORS, names::HEAD_NORMS, names::DECODER],
         keys,
     },
 };
-
-fn describe(keys: Keys) -> Result<Config, Fault> {
-    let mut config = Config::read(keys, DESIGN)?;
-    config.local = Some(Heads::read_local(keys, config.full.dim)?);
-    config.attention_scale.get_or_insert(1.0);
-    if keys.get(LAYER_EMBEDDING)?.unwrap_or(0_usize) > 0 {
-        config.layer_embedding = keys.count(LAYER_EMBEDDING, MAX_WIDTH, None)?;
-    }
-    let owners = config.layers.len().saturating_sub(keys.get(SHARED_LAYERS)?.unwrap_or(0));
-    let (owners, sharers) = config.layers.split_at_mut(owners);
-    for layer in sharers {
-        if !owners.iter().any(|owner| owner.mixer == layer.mixer) {
-            return Err(keys
-                .invalid(SHARED_LAYERS, "few enough to leave a layer of each kind its cache")
-                .into());
-        }
-        layer.owns_cache = false;
-    }
-    Ok(config)
-}
-
-fn body<'g>(decoder: &Decoder<'g>) -> Tensor<'g> {
-    let &Config { width, layer_embedding, .. } = decoder.config;
-    let embeddings = decoder.embeddings() * (width as f32).sqrt();
-    let extras = (layer_embedding > 0).then(|| layer_embeddings(decoder, embeddings));
-    let hidden = decoder.layers(embeddings, |layer, x| {
-        let x = layer.kept(x) + layer.norm("post_attention_norm", layer.mix(layer.norm("attn_norm", x)));
-        let mut x = x + layer.norm("post_ffw_norm", feed_forward(layer, x));
-        if let Some(extras) = extras {
-            let extra = layer.kept(extras.slice(1, layer.index..layer.index + 1).squeeze(1));
-            let gated = layer.glu(layer.linear("inp_gate", layer_embedding, x), extra);
-            x = x + layer.norm("post_norm", layer.linear("proj", width, gated));
-        }
-        layer.optional("layer_output_scale.weight", [1]).map_or(x, |scale| x * scale)
-    });
-    decoder.norm("output_norm", hidden)
-}
-
-/// `[tokens, layer, dim]`: half from a table, and half projected from the main embedding.
-fn layer_embeddings<'g>(decoder: &Decoder<'g>, embeddings: Tensor<'g>) -> Tensor<'g> {
-    let &Config { width, vocabulary, layer_embedding: dim, ref layers, .. } = decoder.config;
-    let (all, shape) = (layers.len() * dim, (embeddings.shape()[0], layers.len(), dim));
-    let own = decoder.look_up("per_layer_token_embd", [vocabulary, all], decoder.ids) * (dim as f32).sqrt();
-    let projected = decoder.linear("per_layer_model_proj", all, embeddings) / (width as f32).sqrt();
-    (decoder.norm("per_layer_proj_norm", projected.reshape(shape)) + own.reshape(shape)) * FRAC_1_SQRT_2
-}
-
-fn feed_forward<'g>(layer: &Layer<'_, 'g>, x: Tensor<'g>) -> Tensor<'g> {
-    let &Config { width, epsilon, experts, .. } = layer.config;
-    let dense = layer.gated_block(layer.norm("ffn_norm", x));
-    let Some(experts) = experts else { return dense };
-    let routed = x.rms_norm(layer.tensor("ffn_gate_inp.scale", [width]), epsilon) / (width as f32).sqrt();
-    let mixture =
-        layer.experts(experts, routed, layer.norm("pre_ffw_norm_2", x), |gate, up| layer.glu(gate, up));
-    layer.norm("post_ffw_norm_1", dense) + layer.norm("post_ffw_norm_2", mixture)
-}
 
 const TENSORS: &[Row] = &[
     ("embed_tokens_per_layer", "per_layer_token_embd", same),

@@ -3,18 +3,50 @@
 use kvern_graph::{Activation, Tensor};
 
 use super::Architecture;
-use crate::Config;
-use crate::config::{Design, MAX_CONTEXT, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
-use crate::decoder::Decoder;
+use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Norm, SlidingPattern, position_embeddings};
+use crate::bounds::{MAX_CONTEXT, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
+use crate::config::Config;
 use crate::error::Fault;
-use crate::import::{Class, ImportTable, Imported, Importer, Json, Row, same};
+use crate::import::{Class, ImportTable, Importer, Json, Row, same};
+use crate::keys::Keys;
+use crate::network::{Forward, Network};
+use crate::tensor::LazyTensor;
 
-const DESIGN: Design =
-    Design { body, layer_norms: true, pairing: None, activation: Activation::GeluTanh, ..Design::PLAIN };
+struct Gpt2 {
+    norm: Norm,
+    attention: Vec<Attention>,
+    mlp: Vec<Mlp>,
+    head: Head,
+}
+
+impl Forward for Gpt2 {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let x = Embedding::default().forward(net) + position_embeddings(net);
+        let x = net.layers(x, |net, layer, x| {
+            let residual = net.kept(x);
+            let normed = self.norm.forward(net, "attn_norm", x);
+            let x = residual + self.attention[layer].forward(net, normed, None);
+
+            let normed = self.norm.forward(net, "ffn_norm", x);
+            x + self.mlp[layer].forward(net, normed)
+        });
+        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    config.has_fixed_context = true;
+    Ok(Box::new(Gpt2 {
+        norm: Norm::read_layer_norm(keys)?,
+        attention: Attention::read(keys, config, SlidingPattern::All)?,
+        mlp: Mlp::read(keys, config, Activation::GeluTanh, Gate::None)?,
+        head: Head::read(keys)?,
+    }))
+}
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "gpt2",
-    describe: |keys| Config::read(keys, DESIGN),
+    read,
     import: ImportTable {
         classes: &[Class {
             names: &["GPT2LMHeadModel"],
@@ -25,14 +57,6 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
         keys,
     },
 };
-
-fn body<'g>(decoder: &Decoder<'g>) -> Tensor<'g> {
-    let hidden = decoder.layers(decoder.embeddings() + decoder.position_embeddings(), |layer, x| {
-        let x = layer.kept(x) + layer.mix(layer.norm("attn_norm", x));
-        x + layer.plain_block(layer.norm("ffn_norm", x))
-    });
-    decoder.norm("output_norm", hidden)
-}
 
 const TENSORS: &[Row] = &[
     ("wte", "token_embd", same),
@@ -48,7 +72,7 @@ const TENSORS: &[Row] = &[
 ];
 
 /// GPT-2's weights are `[in, out]`.
-fn transposed(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+fn transposed(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
     tensor.transpose()
 }
 

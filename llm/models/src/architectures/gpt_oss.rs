@@ -1,26 +1,62 @@
 //! gpt-oss: experts with biases and a clamped GLU, attention sinks, and a window in every other layer.
 
-use kvern_graph::{Activation, Tensor};
+use kvern_graph::{Activation, Pairing, Tensor};
 
-use super::{Architecture, common};
-use crate::Config;
-use crate::config::{Design, MAX_EXPERTS};
-use crate::decoder::Decoder;
+use super::Architecture;
+use crate::blocks::{Attention, Embedding, Glu, Head, Moe, Norm, Rope, SlidingPattern};
+use crate::config::Config;
 use crate::error::Fault;
-use crate::import::{Class, ImportTable, Imported, Importer, Json, Row, same};
+use crate::import::{Class, ImportTable, Importer, Json, Row, names, same};
+use crate::keys::Keys;
+use crate::network::{Forward, Network};
+use crate::rope::RampEnds;
+use crate::tensor::LazyTensor;
 
-const DESIGN: Design = Design { body, sinks: true, window_period: 2, yarn_truncates: false, ..Design::PLAIN };
 /// The bound on both halves of the GLU.
 const LIMIT: f32 = 7.0;
 /// What makes the gate's sigmoid steep enough to resemble GELU.
 const STEEPNESS: f32 = 1.702;
 
+struct GptOss {
+    rope: Rope,
+    norm: Norm,
+    attention: Vec<Attention>,
+    moe: Moe,
+    head: Head,
+}
+
+impl Forward for GptOss {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let rope = self.rope.rotations(net);
+        let x = Embedding::default().forward(net);
+        let x = net.layers(x, |net, layer, x| {
+            let residual = net.kept(x);
+            let normed = self.norm.forward(net, "attn_norm", x);
+            let x = residual + self.attention[layer].forward(net, normed, Some(rope));
+
+            let normed = self.norm.forward(net, "post_attention_norm", x);
+            x + self.moe.forward(net, normed)
+        });
+        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let mut attention = Attention::read(keys, config, SlidingPattern::FullEvery(2))?;
+    attention.iter_mut().for_each(|layer| layer.sinks = true);
+    let glu = Glu::Clamped { limit: LIMIT, steepness: STEEPNESS };
+    Ok(Box::new(GptOss {
+        rope: Rope::read_with(keys, config, attention[0].head_dim, Pairing::Halves, RampEnds::Exact)?,
+        norm: Norm::read_rms(keys)?,
+        attention,
+        moe: Moe { glu, ..Moe::read(keys, Activation::Silu)? },
+        head: Head::read(keys)?,
+    }))
+}
+
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "gpt-oss",
-    describe: |keys| {
-        keys.count("expert_count", MAX_EXPERTS, None)?;
-        Config::read(keys, DESIGN)
-    },
+    read,
     import: ImportTable {
         classes: &[Class {
             names: &["GptOssForCausalLM"],
@@ -29,23 +65,10 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
                 "rms_norm_eps": 1e-5, "sliding_window": 128, "rope_theta": 150000, "num_experts": 128,
                 "num_experts_per_tok": 4}"#,
         }],
-        tensors: &[TENSORS, common::DECODER],
+        tensors: &[TENSORS, names::DECODER],
         keys,
     },
 };
-
-fn body<'g>(decoder: &Decoder<'g>) -> Tensor<'g> {
-    let experts = decoder.config.experts.expect("the description requires them");
-    let hidden = decoder.layers(decoder.embeddings(), |layer, x| {
-        let x = layer.kept(x) + layer.mix(layer.norm("attn_norm", x));
-        let normed = layer.norm("post_attention_norm", x);
-        x + layer.experts(experts, normed, normed, |gate, up| {
-            let up = (up.clamp(-LIMIT, LIMIT) + 1.0) / STEEPNESS;
-            (gate.minimum(LIMIT) * STEEPNESS).glu(up, Activation::Silu)
-        })
-    });
-    decoder.norm("output_norm", hidden)
-}
 
 /// Experts are `[expert, in, out]` as floats, and `[expert, out, in]` as MXFP4's blocks.
 const TENSORS: &[Row] = &[
@@ -68,13 +91,14 @@ const TENSORS: &[Row] = &[
 ];
 
 /// The outputs of gate and up take turns.
-fn alternate<const FIRST: usize>(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+fn alternate<const FIRST: usize>(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
     let outputs = tensor.len(1)?;
     tensor.select(1, (FIRST..outputs).step_by(2))
 }
 
 fn keys(importer: &mut Importer) -> Result<(), Fault> {
-    common::keys(importer)?;
+    importer.decoder()?;
+    importer.rope()?;
     importer.expect("swiglu_limit", LIMIT)?;
     importer.expect("swiglu_alpha", STEEPNESS)?;
     importer.copy::<u32>(&[("intermediate_size", "expert_feed_forward_length")])

@@ -1,18 +1,55 @@
 //! Llama, and the many models of its shape: Mistral, Mixtral, SmolLM2, TinyLlama, Yi and others.
+//!
+//! Each block reads an RMS norm of the residual stream and adds to it. Biases, a window and experts are optional.
 
-use kvern_graph::Pairing;
+use kvern_graph::{Activation, Pairing, Tensor};
 
-use super::{Architecture, common};
-use crate::Config;
-use crate::config::Design;
+use super::Architecture;
+use crate::blocks::{Attention, Embedding, FeedForward, Head, Norm, Rope, SlidingPattern};
+use crate::config::Config;
 use crate::error::Fault;
-use crate::import::{Class, ImportTable, Imported, Json, Row, head_dim, same};
+use crate::import::{Class, ImportTable, Importer, Row, names, same};
+use crate::keys::Keys;
+use crate::network::{Forward, Network};
 
-pub(super) const DESIGN: Design = Design { pairing: Some(Pairing::Adjacent), ..Design::PLAIN };
+struct Llama {
+    rope: Rope,
+    norm: Norm,
+    attention: Vec<Attention>,
+    feed_forward: Vec<FeedForward>,
+    head: Head,
+}
+
+impl Forward for Llama {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let rope = self.rope.rotations(net);
+        let x = Embedding::default().forward(net);
+        let x = net.layers(x, |net, layer, x| {
+            let residual = net.kept(x);
+            let normed = self.norm.forward(net, "attn_norm", x);
+            let x = residual + self.attention[layer].forward(net, normed, Some(rope));
+
+            let normed = self.norm.forward(net, "ffn_norm", x);
+            x + self.feed_forward[layer].forward(net, normed)
+        });
+        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let attention = Attention::read(keys, config, SlidingPattern::All)?;
+    Ok(Box::new(Llama {
+        rope: Rope::read(keys, config, attention[0].head_dim, Pairing::Adjacent)?,
+        norm: Norm::read_rms(keys)?,
+        attention,
+        feed_forward: FeedForward::read(keys, config, Activation::Silu)?,
+        head: Head::read(keys)?,
+    }))
+}
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "llama",
-    describe: |keys| Config::read(keys, DESIGN),
+    read,
     import: ImportTable {
         classes: &[
             Class {
@@ -32,13 +69,10 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
                     "rope_theta": 1e6, "num_experts": 8, "num_experts_per_tok": 2}"#,
             },
         ],
-        tensors: &[PAIRED, MIXTRAL, common::EXPERTS, common::DECODER],
-        keys: common::keys,
+        tensors: &[names::ADJACENT_PAIRS, MIXTRAL, names::EXPERTS, names::DECODER],
+        keys,
     },
 };
-
-pub(super) const PAIRED: &[Row] =
-    &[("layers.#.self_attn.q_proj", "attn_q", pair_rows), ("layers.#.self_attn.k_proj", "attn_k", pair_rows)];
 
 const MIXTRAL: &[Row] = &[
     ("layers.#.block_sparse_moe.gate", "ffn_gate_inp", same),
@@ -47,8 +81,7 @@ const MIXTRAL: &[Row] = &[
     ("layers.#.block_sparse_moe.experts.w2", "ffn_down_exps", same),
 ];
 
-/// transformers turns row `i` of a head with row `i + dim / 2`; GGUF stores each pair together.
-fn pair_rows(tensor: Imported, config: &Json) -> Result<Imported, Fault> {
-    let (rows, dim) = (tensor.len(0)?, head_dim(config)?);
-    tensor.select(0, (0..rows).map(|row| row / dim * dim + row % dim / 2 + row % 2 * dim / 2))
+fn keys(importer: &mut Importer) -> Result<(), Fault> {
+    importer.decoder()?;
+    importer.rope()
 }

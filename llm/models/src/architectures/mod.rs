@@ -1,7 +1,9 @@
 //! The architectures that kvern runs. Each is one file and a line of [`ALL`].
+//!
+//! A file has three parts: the config and its forward pass, how that is read from GGUF's keys, and how a safetensors
+//! folder becomes such a file. No file uses another.
 
 mod bert;
-mod common;
 mod gemma2;
 mod gemma3;
 mod gemma4;
@@ -16,10 +18,11 @@ mod qwen35;
 
 use kvern_files::Metadata;
 
-use crate::Config;
-use crate::error::{Fault, invalid};
+use crate::config::Config;
+use crate::error::{Fault, invalid, unsupported};
 use crate::import::ImportTable;
 use crate::keys::Keys;
+use crate::network::Forward;
 
 pub(crate) const ALL: &[Architecture] = &[
     llama::ARCHITECTURE,
@@ -41,15 +44,24 @@ pub(crate) const ALL: &[Architecture] = &[
 pub(crate) struct Architecture {
     /// The value of `general.architecture`, and the prefix of the model's own keys.
     pub name: &'static str,
-    /// Fills in the decoder's description.
-    pub describe: fn(Keys) -> Result<Config, Fault>,
+    /// Reads the architecture's own config, and corrects what the common one assumes of a decoder.
+    pub read: Read,
     /// How a safetensors folder becomes the same model in GGUF's terms.
     pub import: ImportTable,
 }
 
+type Read = fn(Keys, &mut Config) -> Result<Box<dyn Forward>, Fault>;
+
 impl Architecture {
-    pub fn config(&self, metadata: &Metadata) -> Result<Config, Fault> {
-        (self.describe)(Keys { metadata, architecture: self.name })
+    /// Reads and checks the keys.
+    pub fn describe(&self, metadata: &Metadata) -> Result<(Config, Box<dyn Forward>), Fault> {
+        let keys = Keys { metadata, architecture: self.name };
+        let mut config = Config::read(keys)?;
+        let network = (self.read)(keys, &mut config)?;
+        if config.causal && keys.get("attention.causal")? == Some(false) {
+            return unsupported!("bidirectional attention ({} is false)", keys.name("attention.causal"));
+        }
+        Ok((config, network))
     }
 }
 

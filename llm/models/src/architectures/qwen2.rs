@@ -1,14 +1,53 @@
-//! Qwen 2 and 2.5, and the models distilled into them.
+//! Qwen 2 and 2.5, and the models distilled into them: pre-norm layers, with biases on queries, keys and values.
 
-use super::{Architecture, common};
-use crate::Config;
-use crate::config::Design;
+use kvern_graph::{Activation, Pairing, Tensor};
+
+use super::Architecture;
+use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Norm, Rope, SlidingPattern};
+use crate::config::Config;
 use crate::error::Fault;
-use crate::import::{Class, ImportTable, Importer};
+use crate::import::{Class, ImportTable, Importer, names};
+use crate::keys::Keys;
+use crate::network::{Forward, Network};
+
+struct Qwen2 {
+    rope: Rope,
+    norm: Norm,
+    attention: Vec<Attention>,
+    mlp: Vec<Mlp>,
+    head: Head,
+}
+
+impl Forward for Qwen2 {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let rope = self.rope.rotations(net);
+        let x = Embedding::default().forward(net);
+        let x = net.layers(x, |net, layer, x| {
+            let residual = net.kept(x);
+            let normed = self.norm.forward(net, "attn_norm", x);
+            let x = residual + self.attention[layer].forward(net, normed, Some(rope));
+
+            let normed = self.norm.forward(net, "ffn_norm", x);
+            x + self.mlp[layer].forward(net, normed)
+        });
+        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let attention = Attention::read(keys, config, SlidingPattern::All)?;
+    Ok(Box::new(Qwen2 {
+        rope: Rope::read(keys, config, attention[0].head_dim, Pairing::Halves)?,
+        norm: Norm::read_rms(keys)?,
+        attention,
+        mlp: Mlp::read(keys, config, Activation::Silu, Gate::Separate)?,
+        head: Head::read(keys)?,
+    }))
+}
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "qwen2",
-    describe: |keys| Config::read(keys, Design::PLAIN),
+    read,
     import: ImportTable {
         classes: &[Class {
             names: &["Qwen2ForCausalLM", "Qwen2Model"],
@@ -16,18 +55,13 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
             defaults: r#"{"max_position_embeddings": 32768, "num_key_value_heads": 32, "use_sliding_window": false,
                 "sliding_window": 4096, "max_window_layers": 28}"#,
         }],
-        tensors: &[common::DECODER],
+        tensors: &[names::DECODER],
         keys,
     },
 };
 
-/// Where a window is used at all, the first `max_window_layers` do without it.
-pub(super) fn keys(importer: &mut Importer) -> Result<(), Fault> {
-    const PATTERN: &str = "attention.sliding_window_pattern";
-    common::keys(importer)?;
-    if importer.has("attention.sliding_window") && !importer.has(PATTERN) {
-        let first: usize = importer.config.require("max_window_layers")?;
-        importer.set(PATTERN, (0..importer.layers()?).map(|layer| layer >= first).collect::<Vec<_>>());
-    }
-    Ok(())
+fn keys(importer: &mut Importer) -> Result<(), Fault> {
+    importer.decoder()?;
+    importer.rope()?;
+    importer.window_after_first_layers()
 }

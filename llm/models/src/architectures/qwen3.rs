@@ -1,18 +1,56 @@
 //! Qwen 3: a norm on each query and key head. It comes dense, with experts, and as an embedder and a reranker.
 
 use kvern_files::Strings;
+use kvern_graph::{Activation, Pairing, Tensor};
 
-use super::{Architecture, common, qwen2};
-use crate::config::Design;
+use super::Architecture;
+use crate::blocks::{Attention, Embedding, FeedForward, Head, Norm, Rope, SlidingPattern};
+use crate::config::{Config, Pooling};
 use crate::error::{Fault, invalid};
-use crate::import::{Class, ImportTable, Importer};
-use crate::{Config, Pooling};
+use crate::import::{Class, ImportTable, Importer, names};
+use crate::keys::Keys;
+use crate::network::{Forward, Network};
 
-const DESIGN: Design = Design { head_norms: true, ..Design::PLAIN };
+struct Qwen3 {
+    rope: Rope,
+    norm: Norm,
+    attention: Vec<Attention>,
+    feed_forward: Vec<FeedForward>,
+    head: Head,
+}
+
+impl Forward for Qwen3 {
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let rope = self.rope.rotations(net);
+        let x = Embedding::default().forward(net);
+        let x = net.layers(x, |net, layer, x| {
+            let residual = net.kept(x);
+            let normed = self.norm.forward(net, "attn_norm", x);
+            let x = residual + self.attention[layer].forward(net, normed, Some(rope));
+
+            let normed = self.norm.forward(net, "ffn_norm", x);
+            x + self.feed_forward[layer].forward(net, normed)
+        });
+        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    }
+}
+
+fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let norm = Norm::read_rms(keys)?;
+    let mut attention = Attention::read(keys, config, SlidingPattern::All)?;
+    attention.iter_mut().for_each(|layer| layer.qk_norm = Some(norm));
+    Ok(Box::new(Qwen3 {
+        rope: Rope::read(keys, config, attention[0].head_dim, Pairing::Halves)?,
+        norm,
+        attention,
+        feed_forward: FeedForward::read(keys, config, Activation::Silu)?,
+        head: Head::read(keys)?,
+    }))
+}
 
 pub(super) const DENSE: Architecture = Architecture {
     name: "qwen3",
-    describe: |keys| Config::read(keys, DESIGN),
+    read,
     import: ImportTable {
         classes: &[Class {
             names: &["Qwen3ForCausalLM", "Qwen3Model"],
@@ -20,9 +58,11 @@ pub(super) const DENSE: Architecture = Architecture {
             defaults: r#"{"max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128,
                 "use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 28}"#,
         }],
-        tensors: &[common::HEAD_NORMS, common::DECODER],
+        tensors: &[names::HEAD_NORMS, names::DECODER],
         keys: |importer| {
-            qwen2::keys(importer)?;
+            importer.decoder()?;
+            importer.rope()?;
+            importer.window_after_first_layers()?;
             if is_reranker(importer) { add_ranking_head(importer) } else { Ok(()) }
         },
     },
@@ -30,7 +70,7 @@ pub(super) const DENSE: Architecture = Architecture {
 
 pub(super) const EXPERTS: Architecture = Architecture {
     name: "qwen3moe",
-    describe: DENSE.describe,
+    read,
     import: ImportTable {
         classes: &[Class {
             names: &["Qwen3MoeForCausalLM"],
@@ -39,9 +79,10 @@ pub(super) const EXPERTS: Architecture = Architecture {
                 "sliding_window": 4096, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
                 "norm_topk_prob": false}"#,
         }],
-        tensors: &[common::HEAD_NORMS, common::EXPERTS, common::DECODER],
+        tensors: &[names::HEAD_NORMS, names::EXPERTS, names::DECODER],
         keys: |importer| {
-            common::keys(importer)?;
+            importer.decoder()?;
+            importer.rope()?;
             importer.copy::<bool>(&[("norm_topk_prob", "expert_weights_norm")])
         },
     },

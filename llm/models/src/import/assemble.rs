@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use kvern_files::{Bytes, TensorEntry};
 
-use super::Imported;
 use crate::error::{Fault, invalid};
+use crate::tensor::LazyTensor;
 
 /// The bytes that hold the 32 four-bit values of an MXFP4 block.
 const NIBBLE_BYTES: usize = 16;
 
 /// Stacks `experts.N.x` as `experts.x`, and joins `x_blocks` and `x_scales` as the former.
-pub(super) fn assemble<'a>(entries: impl Iterator<Item = &'a TensorEntry>) -> Result<Vec<Imported>, Fault> {
+pub(super) fn assemble<'a>(entries: impl Iterator<Item = &'a TensorEntry>) -> Result<Vec<LazyTensor>, Fault> {
     let entries: IndexMap<&str, &TensorEntry> = entries.map(|entry| (entry.name.as_str(), entry)).collect();
     let partner =
         |name: &str, own: &str, other: &str| entries.get(&*format!("{}{other}", name.strip_suffix(own)?));
@@ -42,7 +42,7 @@ fn expert(name: &str) -> Option<(String, usize)> {
     Some((format!("{layer}.experts.{rest}"), number.parse().ok()?))
 }
 
-fn stack(name: String, parts: &BTreeMap<usize, &TensorEntry>) -> Result<Imported, Fault> {
+fn stack(name: String, parts: &BTreeMap<usize, &TensorEntry>) -> Result<LazyTensor, Fault> {
     if let Some(missing) = (0..parts.len()).find(|number| !parts.contains_key(number)) {
         return invalid!("expert {missing} of {} is missing", name.escape_debug());
     }
@@ -54,7 +54,7 @@ fn stack(name: String, parts: &BTreeMap<usize, &TensorEntry>) -> Result<Imported
     }
     let shape = [&[parts.len()], &first.shape[..]].concat();
     let data: Vec<Bytes> = parts.values().map(|part| part.data.clone()).collect();
-    Ok(Imported::from(TensorEntry { name, shape, ..first.clone() }).then(move |first| {
+    Ok(LazyTensor::from(TensorEntry { name, shape, ..first.clone() }).then(move |first| {
         let mut stacked = Vec::with_capacity(first.len() * data.len());
         for part in &data {
             stacked.extend_from_slice(part);
@@ -65,14 +65,14 @@ fn stack(name: String, parts: &BTreeMap<usize, &TensorEntry>) -> Result<Imported
 }
 
 /// transformers keeps neighbouring values in a byte. GGUF has the scale first, and value `i` beside `i + 16`.
-fn mxfp4(blocks: &TensorEntry, scales: &TensorEntry) -> Result<Imported, Fault> {
+fn mxfp4(blocks: &TensorEntry, scales: &TensorEntry) -> Result<LazyTensor, Fault> {
     let are_bytes = [blocks, scales].iter().all(|part| part.type_name == "U8");
     let fits = are_bytes && blocks.shape == [&scales.shape[..], &[NIBBLE_BYTES]].concat();
     let Some((count, outer)) = scales.shape.split_last().filter(|_| fits) else {
         return invalid!("tensor {} and its scales are not MXFP4's blocks", blocks.name.escape_debug());
     };
     let (shape, scales) = ([outer, &[count * 2 * NIBBLE_BYTES]].concat(), scales.data.clone());
-    Ok(Imported::from(TensorEntry { type_name: "MXFP4".into(), shape, ..blocks.clone() }).then(
+    Ok(LazyTensor::from(TensorEntry { type_name: "MXFP4".into(), shape, ..blocks.clone() }).then(
         move |blocks| {
             let mut joined = Vec::with_capacity(blocks.len() + scales.len());
             for (block, &scale) in blocks.as_chunks::<NIBBLE_BYTES>().0.iter().zip(scales.iter()) {

@@ -3,12 +3,11 @@
 use std::fmt::Debug;
 use std::path::Path;
 
-use kvern_files::{Metadata, Safetensors, Value};
+use kvern_files::{Metadata, Value};
 use serde::de::DeserializeOwned;
 
 use super::json::Json;
-use crate::architectures::{self, Architecture};
-use crate::config::{MAX_CONTEXT, MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
+use crate::bounds::{MAX_CONTEXT, MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 use crate::error::{Fault, invalid, unsupported};
 use crate::weights::Weights;
 
@@ -33,7 +32,7 @@ const OPTIONAL_COUNTS: &[(&str, &str)] = &[
 /// A flag in `config.json`, and the ending of tensors that are present exactly when it is set.
 const BIASES: &[(&str, &str)] = &[("attention_bias", ".attn_q.bias"), ("mlp_bias", ".ffn_up.bias")];
 
-const TIED: &str = "tie_word_embeddings";
+pub(crate) const TIED: &str = "tie_word_embeddings";
 
 /// A folder whose tensors have their GGUF names, and whose keys are being written.
 pub(crate) struct Importer<'a> {
@@ -44,91 +43,19 @@ pub(crate) struct Importer<'a> {
     pub vocabulary: &'a Metadata,
     pub metadata: &'a mut Metadata,
     pub weights: Weights,
-    architecture: &'static str,
+    /// The prefix of the model's own keys.
+    pub architecture: &'static str,
 }
 
-/// Adds a model's keys to `metadata`, and returns its tensors in GGUF's terms.
-pub(super) fn import(
-    folder: &Path,
-    config: Json,
-    file: &Safetensors,
-    vocabulary: &Metadata,
-    metadata: &mut Metadata,
-) -> Result<Weights, Fault> {
-    if let Some(model_type) = config.get::<String>("model_type")? {
-        metadata.insert("general.architecture", model_type);
-    }
-    refuse_quantised(&config)?;
-    let (architecture, config) = recognise(config)?;
-    metadata.insert("general.architecture", architecture.name);
-    let weights = architecture.import.weights(file.tensors(), &config)?;
-    let mut importer =
-        Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
-    (architecture.import.keys)(&mut importer)?;
-    importer.pooling()?;
-    importer.settle_head()?;
-    importer.check_biases()?;
-    Ok(importer.weights)
-}
-
-/// Refuses an unknown architecture, and any feature that kvern lacks. Other faults may be for want of weights.
-pub(super) fn check_config(folder: &Path, config: Json, vocabulary: &Metadata) -> Result<(), Fault> {
-    refuse_quantised(&config)?;
-    let (architecture, config) = recognise(config)?;
-    let (metadata, weights) = (&mut vocabulary.clone(), Weights::default());
-    let mut importer =
-        Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
-    match (architecture.import.keys)(&mut importer).and_then(|()| architecture.config(importer.metadata)) {
-        Err(fault @ Fault::Unsupported(_)) => Err(fault),
-        _ => Ok(()),
-    }
-}
-
-/// Finds the architecture, and the text model's configuration with its class's defaults.
-fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
-    let name = match config.get::<Vec<String>>("architectures")?.and_then(|names| names.into_iter().next()) {
-        Some(name) => name,
-        None => config.require("model_type")?,
-    };
-    let text = config.object("text_config")?;
-    let text_type: Option<String> = text.as_ref().map_or(Ok(None), |text| text.get("model_type"))?;
-    let classes = || {
-        architectures::ALL
-            .iter()
-            .flat_map(|found| found.import.classes.iter().map(move |class| (found, class)))
-    };
-    let (architecture, class) = classes()
-        .filter(|(_, class)| text_type.as_ref().is_none_or(|text_type| text_type == class.model_type))
-        .find(|(_, class)| {
-            class.model_type == name || class.names.iter().any(|known| known.eq_ignore_ascii_case(&name))
-        })
-        .ok_or_else(|| architectures::unknown(&name, classes().map(|(_, class)| class.names[0])))?;
-
-    let outer: Option<bool> = config.get(TIED)?;
-    let mut config = text.unwrap_or(config);
-    // Either the wrapper or its text model may tie the head.
-    outer.max(config.get(TIED)?).into_iter().for_each(|tied| config.replace(TIED, tied));
-    config.assume_all(class.defaults);
-    Ok((architecture, config))
-}
-
-fn refuse_quantised(config: &Json) -> Result<(), Fault> {
-    // The second is where older releases of MLX put it.
-    for key in ["quantization_config", "quantization"] {
-        let Some(quantisation) = config.object(key)? else { continue };
-        let method = quantisation.get::<String>("quant_method")?;
-        if method.as_deref() != Some("mxfp4") {
-            let method = method.map(|method| format!(" {method:?}")).unwrap_or_default();
-            return unsupported!("the{method} quantisation in config.json's {key}");
-        }
-    }
-    Ok(())
+/// The width divided among the heads.
+fn head_share(config: &Json) -> Result<usize, Fault> {
+    let share = config.count("hidden_size", MAX_WIDTH)? / config.count("num_attention_heads", MAX_HEADS)?;
+    Ok(share as usize)
 }
 
 /// The length of a head.
 pub(crate) fn head_dim(config: &Json) -> Result<usize, Fault> {
-    let shared = config.count("hidden_size", MAX_WIDTH)? / config.count("num_attention_heads", MAX_HEADS)?;
-    let head_dim = config.get("head_dim")?.unwrap_or(shared as usize);
+    let head_dim = config.get("head_dim")?.unwrap_or(head_share(config)?);
     if !(head_dim.is_multiple_of(2) && (2..=MAX_HEAD_DIM).contains(&head_dim)) {
         return invalid!(
             "config.json: head_dim is {head_dim}, but must be even and from 2 to {MAX_HEAD_DIM}"
@@ -138,6 +65,13 @@ pub(crate) fn head_dim(config: &Json) -> Result<usize, Fault> {
 }
 
 impl Importer<'_> {
+    /// Settles what every architecture has, once it has written its own keys.
+    pub fn finish(mut self) -> Result<Weights, Fault> {
+        self.settle_head()?;
+        self.check_biases()?;
+        Ok(self.weights)
+    }
+
     /// Writes a key under the architecture's prefix.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         self.metadata.insert(format!("{}.{key}", self.architecture), value);
@@ -191,6 +125,27 @@ impl Importer<'_> {
             {
                 self.set("attention.sliding_window_pattern", pattern);
             }
+        }
+        Ok(())
+    }
+
+    /// Where a window is used at all and no list says where, the first `max_window_layers` do without it.
+    pub fn window_after_first_layers(&mut self) -> Result<(), Fault> {
+        const PATTERN: &str = "attention.sliding_window_pattern";
+        if self.has("attention.sliding_window") && !self.has(PATTERN) {
+            let first: usize = self.config.require("max_window_layers")?;
+            self.set(PATTERN, (0..self.layers()?).map(|layer| layer >= first).collect::<Vec<_>>());
+        }
+        Ok(())
+    }
+
+    /// Writes the scale of attention that `query_pre_attn_scalar` gives, unless readers would assume it: by a head's
+    /// share of the width if `by_share`, and else by its length.
+    pub fn query_scalar(&mut self, by_share: bool) -> Result<(), Fault> {
+        let implied = if by_share { head_share(&self.config)? } else { head_dim(&self.config)? };
+        let given: f32 = self.config.require("query_pre_attn_scalar")?;
+        if given != implied as f32 {
+            self.set("attention.scale", given.sqrt().recip());
         }
         Ok(())
     }

@@ -5,9 +5,9 @@ use std::path::Path;
 use kvern_store::Snapshot;
 use kvern_store::file_names::{MODULES, POOLING};
 
-use super::json::read_text;
-use super::{Importer, Json};
-use crate::Pooling;
+use super::importer::Importer;
+use super::json::{Json, read_text};
+use crate::config::Pooling;
 use crate::error::{Fault, invalid, unsupported};
 
 /// Each mode's name in `pooling_mode`, and the flag that older files set in its place.
@@ -33,7 +33,7 @@ pub(crate) fn check_pooling_is_unsaid(folder: &Path) -> Result<(), Fault> {
 
 impl Importer<'_> {
     /// Writes how the model pools, unless its head has settled that.
-    pub(super) fn pooling(&mut self) -> Result<(), Fault> {
+    pub fn pooling(&mut self) -> Result<(), Fault> {
         let Some(text) = read_text(self.folder, MODULES)?.filter(|_| !self.has("pooling_type")) else {
             return Ok(());
         };

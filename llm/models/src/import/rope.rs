@@ -1,9 +1,11 @@
 //! From transformers' RoPE settings to GGUF's keys and tensors of divisors.
 
-use super::{Imported, Importer, Json, head_dim};
-use crate::config::MAX_CONTEXT;
+use super::importer::{Importer, head_dim};
+use super::json::Json;
+use crate::bounds::MAX_CONTEXT;
 use crate::error::{Fault, unsupported};
 use crate::rope::{self, BASE, FACTOR, KIND, Llama3Scaling, ORIGINAL_CONTEXT};
+use crate::tensor::LazyTensor;
 
 const ORIGINAL: &str = "original_max_position_embeddings";
 const PART: &str = "partial_rotary_factor";
@@ -127,7 +129,7 @@ impl Importer<'_> {
     }
 
     fn divisors(&mut self, name: &str, divisors: &[f32]) {
-        self.weights.insert(name, Imported::vector(divisors));
+        self.weights.insert(name, LazyTensor::vector(divisors));
     }
 }
 

@@ -3,8 +3,10 @@
 use kvern_files::TensorEntry;
 
 use super::assemble::assemble;
-use super::{Imported, Importer, Json};
+use super::importer::Importer;
+use super::json::Json;
 use crate::error::{Fault, invalid};
+use crate::tensor::LazyTensor;
 use crate::weights::Weights;
 
 /// What wraps a text model, in any order and number.
@@ -25,7 +27,7 @@ const DROPPED_ENDINGS: &[&str] =
     &[".rotary_emb.inv_freq", ".position_ids", ".attn.bias", ".attn.masked_bias"];
 
 /// What happens to a tensor, given `config.json`.
-pub(crate) type Change = fn(Imported, &Json) -> Result<Imported, Fault>;
+pub(crate) type Change = fn(LazyTensor, &Json) -> Result<LazyTensor, Fault>;
 
 /// A name in transformers, its name in GGUF, and the change. It names a tensor, or a module and so its weight
 /// and bias. `#` stands for a layer's number, which GGUF's name then follows.
@@ -48,18 +50,18 @@ pub(crate) struct Class {
 }
 
 /// The [`Change`] that is none.
-pub(crate) fn same(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+pub(crate) fn same(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
     Ok(tensor)
 }
 
 /// The [`Change`] for a norm that multiplies by one more than its weight.
-pub(crate) fn plus_one(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+pub(crate) fn plus_one(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
     tensor.map(|weight| weight + 1.0)
 }
 
 impl ImportTable {
     /// Renames the tensors, and notes the changes that will apply when they are read.
-    pub(super) fn weights<'a>(
+    pub fn weights<'a>(
         &self,
         entries: impl Iterator<Item = &'a TensorEntry>,
         config: &Json,

@@ -13,7 +13,7 @@ use crate::error::{Fault, invalid};
 /// Those of Gemma and XLM-RoBERTa have about 5 MB.
 const MAX_PIECES_BYTES: u64 = 16 << 20;
 
-pub(super) fn import(folder: &Path, metadata: &mut Metadata) -> Result<(), Fault> {
+pub(crate) fn import_tokenizer(folder: &Path, metadata: &mut Metadata) -> Result<(), Fault> {
     let [config, generation, tokenizer, tokenizer_config, template, processor_template] =
         TEXT_FILES.map(|name| read_text(folder, name));
     let tokenizer = tokenizer?;

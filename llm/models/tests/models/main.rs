@@ -13,7 +13,7 @@ mod rope;
 use kvern_files::StoredTensor;
 use kvern_graph::Slot;
 use kvern_models::testing::{Contents, TinyModel};
-use kvern_models::{Error, GraphLimits, Model, Readout};
+use kvern_models::{Error, GraphInput, GraphLimits, Model, Readout};
 use kvern_plan::{Input, Reference, Session};
 use kvern_quant::DType;
 
@@ -45,30 +45,31 @@ fn open(contents: &Contents) -> Result<Model, Error> {
     Model::open(folder.path().join("tiny.gguf"))
 }
 
-/// Every output row for one fixed text. Its positions are spread out, so that slow frequencies count.
+/// An input for one fixed text. Its positions are spread out, so that slow frequencies count.
+fn input(input: GraphInput) -> Vec<i32> {
+    let each_row = |row: i32| match input {
+        GraphInput::Ids => vec![row * 11],
+        GraphInput::Positions(_) => vec![row * 9],
+        GraphInput::Segments => vec![row % 2],
+        GraphInput::OutputRows | GraphInput::Slots(_) => vec![row],
+        GraphInput::Spans(window) => vec![0, window.map_or(0, |len| (row + 1 - len as i32).max(0)), row + 1],
+        GraphInput::StateSlots => vec![if row == 0 { Slot::EMPTY } else { Slot::NONE }, Slot::NONE],
+        GraphInput::PageTable(_) => Vec::from_iter((row == 0).then_some(0)),
+        other => panic!("text needs no {other:?}"),
+    };
+    (0..TOKENS as i32).flat_map(each_row).collect()
+}
+
+/// Every output row for that text.
 fn logits(model: Result<Model, Error>) -> Vec<f32> {
     let model = model.unwrap();
-    let config = model.config();
-    let each_row = |value: &dyn Fn(i32) -> Vec<i32>| (0..TOKENS as i32).flat_map(value).collect::<Vec<_>>();
-    let group = |window: usize| {
-        let span = |row: i32| vec![0, (row + 1 - window as i32).max(0), row + 1];
-        [each_row(&|row| vec![row]), each_row(&span), vec![0]]
-    };
-    let mut inputs = vec![each_row(&|row| vec![row * 11]), each_row(&|row| vec![row * 9])];
-    inputs.extend(group(TOKENS));
-    inputs.push(each_row(&|row| vec![row]));
-    inputs.extend(config.window.into_iter().flat_map(group));
-    if model.cache().state_len > 0 {
-        inputs.push(each_row(&|row| vec![if row == 0 { Slot::EMPTY } else { Slot::NONE }, Slot::NONE]));
-    }
-    inputs.extend((config.segments > 0).then(|| each_row(&|row| vec![row % 2])));
-
-    let readout = if config.labels > 0 { Readout::Ranks } else { Readout::Logits };
+    let readout = if model.config().labels > 0 { Readout::Ranks } else { Readout::Logits };
     let graph = model.graph(&GraphLimits { readout, ..GraphLimits::ONE_PAGE }).unwrap();
+    let inputs: Vec<_> =
+        graph.inputs().map(|id| input(GraphInput::from_name(&graph[id].name).unwrap())).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| Input::I32(input)).collect();
     let mut session = Session::new(&Reference, graph, &model).unwrap();
-    session
-        .submit(&[TOKENS, 1, TOKENS], &Vec::from_iter(inputs.iter().map(|input| Input::I32(input))))
-        .unwrap();
+    session.submit(&[TOKENS, 1, TOKENS], &inputs).unwrap();
     let logits = session.output("logits").unwrap();
     assert!(logits.iter().all(|logit| logit.is_finite()));
     logits.to_vec()

@@ -1,4 +1,4 @@
-//! A tensor on its way from transformers' conventions to GGUF's. Its data changes only when it is read.
+//! A stored tensor, and the steps that bring it to GGUF's conventions. Those run only when its data is read.
 
 use std::sync::Arc;
 
@@ -10,19 +10,19 @@ use crate::error::{Fault, invalid};
 type Step = Arc<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Imported {
+pub(crate) struct LazyTensor {
     /// The type and shape that it ends with, and the data that it starts from.
     pub entry: TensorEntry,
     steps: Vec<Step>,
 }
 
-impl From<TensorEntry> for Imported {
+impl From<TensorEntry> for LazyTensor {
     fn from(entry: TensorEntry) -> Self {
         Self { entry, steps: Vec::new() }
     }
 }
 
-impl Imported {
+impl LazyTensor {
     pub fn vector(values: &[f32]) -> Self {
         let (type_name, data) = (DType::F32.to_string(), DType::F32.encode_to_vec(values).into());
         TensorEntry { name: String::new(), type_name, shape: vec![values.len()], data }.into()
@@ -118,13 +118,13 @@ impl Imported {
 /// Each matrix of elements of `SIZE` bytes, transposed.
 fn transposed<const SIZE: usize>(data: &[u8], rows: usize, columns: usize) -> Vec<u8> {
     /// The rows that are read side by side, so that writes fill whole cache lines.
-    const BAND: usize = 32;
+    const TILE: usize = 32;
     let mut result = vec![0; data.len()];
     let (from, to) = (data.as_chunks::<SIZE>().0, result.as_chunks_mut::<SIZE>().0);
     for (from, to) in from.chunks(rows * columns).zip(to.chunks_mut(rows * columns)) {
-        for first in (0..rows).step_by(BAND) {
+        for first in (0..rows).step_by(TILE) {
             for column in 0..columns {
-                (first..rows.min(first + BAND))
+                (first..rows.min(first + TILE))
                     .for_each(|row| to[column * rows + row] = from[row * columns + column]);
             }
         }

@@ -1,9 +1,12 @@
 //! The names that most decoders have in transformers.
 
+use super::importer::head_dim;
+use super::json::Json;
+use super::table::{Row, plus_one, same};
 use crate::error::Fault;
-use crate::import::{Imported, Importer, Json, Row, same};
+use crate::tensor::LazyTensor;
 
-pub(super) const DECODER: &[Row] = &[
+pub(crate) const DECODER: &[Row] = &[
     ("embed_tokens", "token_embd", same),
     ("layers.#.input_layernorm", "attn_norm", same),
     ("layers.#.self_attn.q_proj", "attn_q", same),
@@ -18,11 +21,11 @@ pub(super) const DECODER: &[Row] = &[
     ("lm_head", "output", same),
 ];
 
-pub(super) const HEAD_NORMS: &[Row] =
+pub(crate) const HEAD_NORMS: &[Row] =
     &[("layers.#.self_attn.q_norm", "attn_q_norm", same), ("layers.#.self_attn.k_norm", "attn_k_norm", same)];
 
 /// Experts that were saved one by one, and those that were saved as one tensor with gate and up together.
-pub(super) const EXPERTS: &[Row] = &[
+pub(crate) const EXPERTS: &[Row] = &[
     ("layers.#.mlp.gate", "ffn_gate_inp", same),
     ("layers.#.mlp.experts.gate_proj.weight", "ffn_gate_exps.weight", same),
     ("layers.#.mlp.experts.up_proj.weight", "ffn_up_exps.weight", same),
@@ -32,13 +35,26 @@ pub(super) const EXPERTS: &[Row] = &[
     ("layers.#.mlp.experts.down_proj", "ffn_down_exps.weight", same),
 ];
 
-fn half<const WHICH: usize>(tensor: Imported, _: &Json) -> Result<Imported, Fault> {
+fn half<const WHICH: usize>(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
     let rows = tensor.len(1)?;
     tensor.select(1, WHICH * rows / 2..(WHICH + 1) * rows / 2)
 }
 
-/// The keys of a decoder that has nothing unusual.
-pub(super) fn keys(importer: &mut Importer) -> Result<(), Fault> {
-    importer.decoder()?;
-    importer.rope()
+/// A norm before each block and one after it, all stored as one less than their weight.
+pub(crate) const SANDWICH_NORMS: &[Row] = &[
+    ("norm", "output_norm", plus_one),
+    ("layers.#.input_layernorm", "attn_norm", plus_one),
+    ("layers.#.post_attention_layernorm", "post_attention_norm", plus_one),
+    ("layers.#.pre_feedforward_layernorm", "ffn_norm", plus_one),
+    ("layers.#.post_feedforward_layernorm", "post_ffw_norm", plus_one),
+];
+
+/// Queries and keys, for an architecture whose RoPE turns adjacent elements in GGUF.
+pub(crate) const ADJACENT_PAIRS: &[Row] =
+    &[("layers.#.self_attn.q_proj", "attn_q", pair_rows), ("layers.#.self_attn.k_proj", "attn_k", pair_rows)];
+
+/// transformers turns row `i` of a head with row `i + dim / 2`; GGUF stores each pair together.
+fn pair_rows(tensor: LazyTensor, config: &Json) -> Result<LazyTensor, Fault> {
+    let (rows, dim) = (tensor.len(0)?, head_dim(config)?);
+    tensor.select(0, (0..rows).map(|row| row / dim * dim + row % dim / 2 + row % 2 * dim / 2))
 }

@@ -1,0 +1,193 @@
+//! Grouped-query attention over a paged KV cache.
+
+use kvern_files::Value;
+use kvern_graph::{Scoring, Tensor};
+
+use super::norm::{Norm, unweighted_rms_norm};
+use super::rope::Rotations;
+use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS};
+use crate::config::Config;
+use crate::error::{Fault, unsupported};
+use crate::keys::Keys;
+use crate::network::{KvCache, Network, Role, as_heads, split};
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Attention {
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub head_dim: usize,
+    /// How many tokens a row sees, itself included, if not all.
+    pub window: Option<usize>,
+    /// What scores are multiplied by, if not one over the root of `head_dim`.
+    pub scale: Option<f32>,
+    /// The bound that a tanh keeps the scores within.
+    pub soft_cap: Option<f32>,
+    /// A norm on each head of the queries and keys.
+    pub qk_norm: Option<Norm>,
+    /// The epsilon of an RMS norm without a weight on each head of the values.
+    pub value_norm: Option<f32>,
+    /// Whether the keys' matmul also gives the values, in a file that has no weight for those.
+    pub keys_as_values: bool,
+    /// Whether the queries' matmul also gives a sigmoid gate for the result.
+    pub output_gate: bool,
+    /// Whether each head has one more, learned score, whose value is zero.
+    pub sinks: bool,
+    /// An earlier layer whose keys and values it attends to, in place of any of its own.
+    pub shares_cache_of: Option<usize>,
+}
+
+/// Which layers slide, in a file that gives a window and no pattern.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SlidingPattern {
+    /// All of them, unless the window covers the whole context.
+    All,
+    /// All but the last of every so many.
+    FullEvery(usize),
+}
+
+impl Attention {
+    /// The block of each layer, with none of the options that GGUF has no key for.
+    pub fn read(keys: Keys, config: &Config, pattern: SlidingPattern) -> Result<Vec<Self>, Fault> {
+        const KV_HEADS: &str = "attention.head_count_kv";
+        let heads = keys.count("attention.head_count", MAX_HEADS, None)?;
+        let each_kv_heads = keys.counts(KV_HEADS, config.layers, MAX_HEADS, Some(heads))?;
+        if !each_kv_heads.iter().all(|&kv_heads| heads.is_multiple_of(kv_heads)) {
+            return Err(keys.invalid(KV_HEADS, format!("a divisor of the {heads} heads")).into());
+        }
+        let common = Self {
+            heads,
+            head_dim: read_head_dim(keys, "", config.width / heads)?,
+            scale: keys.positive_unless_zero("attention.scale")?,
+            soft_cap: keys.positive_unless_zero("attn_logit_softcapping")?,
+            ..Self::default()
+        };
+        let layers = each_kv_heads.into_iter().zip(read_windows(keys, config, pattern)?);
+        Ok(layers.map(|(kv_heads, window)| Self { kv_heads, window, ..common }).collect())
+    }
+
+    /// The length of a head in the sliding layers, for an architecture that lets it differ.
+    pub fn read_local_head_dim(keys: Keys, default: usize) -> Result<usize, Fault> {
+        read_head_dim(keys, "_swa", default)
+    }
+
+    /// What the [kept](Network::kept) rows learn from the tokens that they see.
+    pub fn forward<'g>(&self, net: &Network<'g>, x: Tensor<'g>, rope: Option<Rotations<'g>>) -> Tensor<'g> {
+        net.in_role(Role::Attention, || {
+            let (queries, gate, cache) = self.queries_and_cache(net, x, rope);
+            let attended =
+                queries.paged_attention(cache.keys, cache.values, cache.visible, self.scoring(net));
+            let attended = attended.named(net.name("attention"));
+            let gated = gate.map_or(attended, |gate| attended * gate.sigmoid());
+            let joined = gated.reshape((x.shape()[0], self.heads * self.head_dim));
+            net.linear("attn_output", net.config.width, net.kept(joined))
+        })
+    }
+
+    /// The queries, any gate, and the cache with this step's keys and values in it.
+    fn queries_and_cache<'g>(
+        &self,
+        net: &Network<'g>,
+        x: Tensor<'g>,
+        rope: Option<Rotations<'g>>,
+    ) -> (Tensor<'g>, Option<Tensor<'g>>, KvCache<'g>) {
+        if let Some(layer) = self.shares_cache_of {
+            // Files often hold these all the same.
+            ["attn_k.weight", "attn_v.weight", "attn_k_norm.weight"]
+                .into_iter()
+                .for_each(|name| net.ignore(name));
+            let q = as_heads(net.linear("attn_q", self.heads * self.query_dim(), x), self.query_dim());
+            let (queries, gate) = self.queries(net, q, rope);
+            return (queries, gate, net.kv_cache_of(layer));
+        }
+        let [q, k, v] = self.project(net, x);
+        let q = as_heads(q, self.query_dim());
+        let (k, v) = (as_heads(k, self.head_dim), as_heads(v, self.head_dim));
+        let (queries, gate) = self.queries(net, q, rope);
+        let values = self.value_norm.map_or(v, |epsilon| unweighted_rms_norm(net, v, 1.0, epsilon));
+        let keys = self.norm_and_turn(net, "attn_k", k, rope);
+        (queries, gate, net.write_kv_cache(self.window, self.kv_heads, keys, values))
+    }
+
+    fn project<'g>(&self, net: &Network<'g>, x: Tensor<'g>) -> [Tensor<'g>; 3] {
+        let (queries, keys) = (self.heads * self.query_dim(), self.kv_heads * self.head_dim);
+        if net.has("attn_qkv.weight") {
+            split(net.linear("attn_qkv", queries + 2 * keys, x), 1, [queries, keys, keys])
+        } else if self.keys_as_values && !net.has("attn_v.weight") {
+            let [q, k] = net.linears([("attn_q", queries), ("attn_k", keys)], x);
+            [q, k, k]
+        } else {
+            net.linears([("attn_q", queries), ("attn_k", keys), ("attn_v", keys)], x)
+        }
+    }
+
+    /// The outputs of the queries' matmul for each head.
+    fn query_dim(&self) -> usize {
+        if self.output_gate { 2 * self.head_dim } else { self.head_dim }
+    }
+
+    /// The heads of the queries, and of any gate, from that matmul's result.
+    fn queries<'g>(
+        &self,
+        net: &Network<'g>,
+        projected: Tensor<'g>,
+        rope: Option<Rotations<'g>>,
+    ) -> (Tensor<'g>, Option<Tensor<'g>>) {
+        let (queries, gate) = if self.output_gate {
+            let [queries, gate] = split(projected, 2, [self.head_dim; 2]);
+            (queries, Some(gate))
+        } else {
+            (projected, None)
+        };
+        let queries = self.norm_and_turn(net, "attn_q", queries, rope);
+        let scale = rope.and_then(|rope| rope.query_scale);
+        (scale.map_or(queries, |scale| queries * scale), gate)
+    }
+
+    fn norm_and_turn<'g>(
+        &self,
+        net: &Network<'g>,
+        name: &str,
+        heads: Tensor<'g>,
+        rope: Option<Rotations<'g>>,
+    ) -> Tensor<'g> {
+        let heads = self.qk_norm.map_or(heads, |norm| norm.forward(net, &format!("{name}_norm"), heads));
+        rope.map_or(heads, |rope| rope.turn(heads).named(net.name(&format!("{name}_rope"))))
+    }
+
+    fn scoring<'g>(&self, net: &Network<'g>) -> Scoring<'g> {
+        let mut scoring = Scoring::new(self.scale.unwrap_or((self.head_dim as f32).sqrt().recip()));
+        if let Some(cap) = self.soft_cap {
+            scoring = scoring.soft_cap(cap);
+        }
+        if self.sinks {
+            scoring = scoring.sinks(net.weight("attn_sinks", [self.heads]));
+        }
+        scoring
+    }
+}
+
+fn read_head_dim(keys: Keys, suffix: &str, default: usize) -> Result<usize, Fault> {
+    let dim = keys.count(&format!("attention.key_length{suffix}"), MAX_HEAD_DIM, Some(default))?;
+    match keys.count(&format!("attention.value_length{suffix}"), MAX_HEAD_DIM, Some(dim))? {
+        same if same == dim => Ok(dim),
+        other => unsupported!("a value_length of {other} beside a key_length of {dim}"),
+    }
+}
+
+/// The window of each layer.
+fn read_windows(keys: Keys, config: &Config, usual: SlidingPattern) -> Result<Vec<Option<usize>>, Fault> {
+    const PATTERN: &str = "attention.sliding_window_pattern";
+    let window = keys.get("attention.sliding_window")?.unwrap_or(0_usize);
+    if window == 0 || (usual == SlidingPattern::All && window >= config.context_length) {
+        return Ok(vec![None; config.layers]);
+    }
+    let full_every =
+        |period: usize| (1..=config.layers).map(|number| !number.is_multiple_of(period)).collect();
+    let slides: Vec<bool> = match (keys.metadata.value(&keys.name(PATTERN)), usual) {
+        (Some(Value::Array(_)), _) => keys.each_layer(PATTERN, config.layers)?.unwrap_or_default(),
+        (Some(_), _) => full_every(keys.count(PATTERN, MAX_LAYERS, None)?),
+        (None, SlidingPattern::FullEvery(period)) => full_every(period),
+        (None, SlidingPattern::All) => vec![true; config.layers],
+    };
+    Ok(slides.into_iter().map(|slides| slides.then_some(window)).collect())
+}

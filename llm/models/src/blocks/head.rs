@@ -1,0 +1,54 @@
+//! From the last hidden states to what the caller reads: logits, ranking scores, or those states themselves.
+
+use kvern_graph::Tensor;
+
+use crate::error::Fault;
+use crate::keys::Keys;
+use crate::limits::Readout;
+use crate::network::{Network, Role};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    /// The bound that a tanh keeps the logits within.
+    pub soft_cap: Option<f32>,
+}
+
+impl Head {
+    pub fn read(keys: Keys) -> Result<Self, Fault> {
+        Ok(Self { soft_cap: keys.positive_unless_zero("final_logit_softcapping")? })
+    }
+
+    pub fn forward<'g>(&self, net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
+        if net.is_survey() && net.config.causal {
+            _ = self.logits(net, hidden);
+        }
+        if net.is_survey() && net.config.labels > 0 {
+            _ = ranks(net, hidden);
+        }
+        net.in_role(Role::Head, || match net.limits.readout {
+            Readout::Logits => self.logits(net, hidden),
+            Readout::Ranks => ranks(net, hidden),
+            Readout::Imatrix if net.config.causal => {
+                net.record_inputs(output_weight(net), hidden);
+                hidden
+            }
+            Readout::Imatrix | Readout::Hidden => hidden,
+        })
+    }
+
+    fn logits<'g>(&self, net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
+        let logits = hidden.linear(net.weight(output_weight(net), [net.config.vocabulary, net.config.width]));
+        self.soft_cap.map_or(logits, |cap| (logits.named("output") / cap).tanh() * cap)
+    }
+}
+
+/// A file without a head of its own ties it to the embeddings.
+fn output_weight(net: &Network) -> &'static str {
+    if net.has("output.weight") { "output" } else { "token_embd" }
+}
+
+fn ranks<'g>(net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
+    let pooled =
+        if net.has("cls.weight") { net.linear("cls", net.config.width, hidden).tanh() } else { hidden };
+    net.linear("cls.output", net.config.labels, pooled)
+}

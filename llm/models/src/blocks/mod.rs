@@ -1,0 +1,23 @@
+//! The parts that architectures are composed of. None knows of a family.
+//!
+//! A block is a struct of parameters. `read` fills them from the GGUF keys that all architectures spell alike, and
+//! `forward` adds the block to a graph, with its weights under GGUF's usual names. Nodes are built in the order that
+//! back ends fuse them: the matmuls that share an input follow one another, and a GLU follows its two.
+
+mod attention;
+mod delta;
+mod embedding;
+mod head;
+mod mlp;
+mod moe;
+mod norm;
+mod rope;
+
+pub(crate) use attention::{Attention, SlidingPattern};
+pub(crate) use delta::GatedDelta;
+pub(crate) use embedding::{Embedding, position_embeddings};
+pub(crate) use head::Head;
+pub(crate) use mlp::{Gate, Mlp};
+pub(crate) use moe::{FeedForward, Glu, Moe};
+pub(crate) use norm::Norm;
+pub(crate) use rope::Rope;

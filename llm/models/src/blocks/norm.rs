@@ -1,0 +1,52 @@
+//! Norms over the last axis.
+
+use kvern_graph::Tensor;
+
+use crate::error::Fault;
+use crate::keys::Keys;
+use crate::network::{Network, columns};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Norm {
+    pub epsilon: f32,
+    /// Whether it subtracts the mean and adds a bias, as LayerNorm does and RMSNorm does not.
+    centres: bool,
+}
+
+impl Norm {
+    pub fn read_rms(keys: Keys) -> Result<Self, Fault> {
+        Ok(Self { epsilon: read_epsilon(keys, "attention.layer_norm_rms_epsilon")?, centres: false })
+    }
+
+    pub fn read_layer_norm(keys: Keys) -> Result<Self, Fault> {
+        Ok(Self { epsilon: read_epsilon(keys, "attention.layer_norm_epsilon")?, centres: true })
+    }
+
+    /// Normalises `x` with the weight of this name.
+    #[track_caller]
+    pub fn forward<'g>(&self, net: &Network<'g>, name: &str, x: Tensor<'g>) -> Tensor<'g> {
+        let weight = net.weight(name, [columns(x)]);
+        let normed = if self.centres {
+            x.layer_norm(weight, net.tensor(&format!("{name}.bias"), [columns(x)]), self.epsilon)
+        } else {
+            x.rms_norm(weight, self.epsilon)
+        };
+        normed.named(net.name(name))
+    }
+}
+
+/// An RMS norm whose weight is `scale` throughout.
+#[track_caller]
+pub(crate) fn unweighted_rms_norm<'g>(
+    net: &Network<'g>,
+    x: Tensor<'g>,
+    scale: f32,
+    epsilon: f32,
+) -> Tensor<'g> {
+    x.rms_norm(net.g.constant(&vec![scale; columns(x)]), epsilon)
+}
+
+fn read_epsilon(keys: Keys, key: &str) -> Result<f32, Fault> {
+    let epsilon = keys.get(key)?.filter(|epsilon| (0.0..1.0).contains(epsilon));
+    Ok(epsilon.ok_or_else(|| keys.invalid(key, "a number from 0 to 1"))?)
+}

@@ -1,0 +1,120 @@
+//! What every model has, whatever its architecture.
+
+use kvern_files::Strings;
+
+use crate::bounds::{MAX_CONTEXT, MAX_LAYERS, MAX_WIDTH};
+use crate::error::{Fault, unsupported};
+use crate::keys::Keys;
+
+/// The sizes that a model shows to its callers. Those of its layers belong to its architecture.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The value of `general.architecture`.
+    pub architecture: &'static str,
+    /// The number of layers that are run.
+    pub layers: usize,
+    /// The length of an embedding.
+    pub width: usize,
+    /// The number of tokens, and so of logits.
+    pub vocabulary: usize,
+    /// The longest sequence that the model was made for.
+    pub context_length: usize,
+    /// Whether no position past that exists, since each has an embedding.
+    pub has_fixed_context: bool,
+    /// Whether a token sees only those before it. If not, a whole input must be in one step.
+    pub causal: bool,
+    /// How the model turns an input into one result, if it says.
+    pub pooling: Option<Pooling>,
+    /// The outputs of the ranking head, or 0.
+    pub labels: usize,
+    /// The kinds of segment that a token can be in, or 0.
+    pub segments: usize,
+    /// Layers after the last that only draft further tokens, and are not run.
+    pub(crate) draft_layers: usize,
+}
+
+impl Config {
+    /// Reads and checks the keys, as those of a decoder.
+    pub(crate) fn read(keys: Keys) -> Result<Self, Fault> {
+        refuse_unsupported(keys)?;
+        let blocks = keys.count("block_count", MAX_LAYERS, None)?;
+        let draft_layers = keys.get("nextn_predict_layers")?.unwrap_or(0);
+        if draft_layers >= blocks {
+            let expected = format!("less than the {blocks} layers");
+            return Err(keys.invalid("nextn_predict_layers", expected).into());
+        }
+        Ok(Self {
+            architecture: keys.architecture,
+            layers: blocks - draft_layers,
+            context_length: keys.count("context_length", MAX_CONTEXT, None)?,
+            width: keys.count("embedding_length", MAX_WIDTH, None)?,
+            vocabulary: keys.metadata.require::<&Strings>("tokenizer.ggml.tokens")?.len(),
+            has_fixed_context: false,
+            causal: true,
+            pooling: Pooling::read(keys)?,
+            labels: keys.get::<&Strings>("classifier.output_labels")?.map_or(0, Strings::len),
+            segments: 0,
+            draft_layers,
+        })
+    }
+
+    /// Whether the model continues text. If not, it embeds or ranks it.
+    pub fn generates(&self) -> bool {
+        self.causal && self.pooling.is_none()
+    }
+}
+
+/// How the hidden states of an input become one result. The numbers are GGUF's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    /// Their mean.
+    Mean = 1,
+    /// The first token's.
+    Cls = 2,
+    /// The last token's.
+    Last = 3,
+    /// The scores of the ranking head.
+    Rank = 4,
+}
+
+impl Pooling {
+    fn read(keys: Keys) -> Result<Option<Self>, Fault> {
+        let Some(number) = keys.get::<u32>("pooling_type")?.filter(|&number| number != 0) else {
+            return Ok(None);
+        };
+        let all = [Self::Mean, Self::Cls, Self::Last, Self::Rank];
+        match all.into_iter().find(|&pooling| pooling as u32 == number) {
+            None => unsupported!("the pooling type {number}"),
+            known => Ok(known),
+        }
+    }
+}
+
+/// Keys that change the arithmetic in ways that no block has: the key, its harmless values, the feature.
+const UNSUPPORTED_KEYS: &[(&str, &[f32], &str)] = &[
+    ("attention.max_alibi_bias", &[0.0], "ALiBi"),
+    ("attention.clamp_kqv", &[0.0], "clamped attention"),
+    ("embedding_scale", &[0.0, 1.0], "scaled embeddings"),
+    ("residual_scale", &[0.0, 1.0], "scaled residuals"),
+    ("logit_scale", &[0.0, 1.0], "scaled logits"),
+    ("embedding_length_out", &[0.0], "a projection of its embeddings"),
+    ("expert_weights_scale", &[0.0, 1.0], "scaled expert weights"),
+    ("expert_gating_func", &[0.0, 1.0], "a router that is no softmax"),
+    ("expert_group_count", &[0.0, 1.0], "groups of experts"),
+    ("rope.scaling.mscale", &[0.0, 1.0], "Ollama's variant of YaRN's magnitude"),
+    ("rope.scaling.alpha", &[0.0], "NTK RoPE scaling"),
+    ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0], "partial YaRN extrapolation"),
+];
+
+fn refuse_unsupported(keys: Keys) -> Result<(), Fault> {
+    for &(key, harmless, feature) in UNSUPPORTED_KEYS {
+        if let Some(value) = keys.get::<f32>(key)?.filter(|value| !harmless.contains(value)) {
+            return unsupported!("{feature} ({} is {value})", keys.name(key));
+        }
+    }
+    const ROPE_PATTERN: &str = "attention.rope_pattern";
+    if keys.get::<Vec<bool>>(ROPE_PATTERN)?.is_some_and(|turned| turned.contains(&false)) {
+        return unsupported!("layers without RoPE ({})", keys.name(ROPE_PATTERN));
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! The names of what a run of a model's graph is given. A graph has only those that its layers ask for.
+
+/// A length that comes with each run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GraphCount {
+    /// The rows of the batch.
+    Tokens,
+    /// The sequences that they belong to.
+    Sequences,
+    /// The rows whose results are wanted.
+    Outputs,
+    /// The rows that are embeddings.
+    Media,
+}
+
+/// An input, which is `I32` unless it says otherwise.
+///
+/// Those of a pool of pages carry the length of its window, or `None` for the layers that see every token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GraphInput {
+    /// `[tokens]`: the token of each row.
+    Ids,
+    /// `[tokens]`: the position of each row along an axis: time, height or width. Text has the same along all three.
+    /// It need not be the row's index in the cache.
+    Positions(usize),
+    /// `[tokens]`: the segment that each row is in.
+    Segments,
+    /// `[outputs]`: the rows whose results are wanted.
+    OutputRows,
+    /// `[tokens]`: where each row is cached, as `page * page_len + slot`.
+    Slots(Option<usize>),
+    /// `[tokens, 3]`: each row's row of the page table, the first index that it sees, and one past the last.
+    Spans(Option<usize>),
+    /// `[sequences, pages_per_sequence]`: each sequence's pages.
+    PageTable(Option<usize>),
+    /// `[tokens, 2]`: the [`Slot`](kvern_graph::Slot) of recurrent state to load before each row, and that to save to.
+    StateSlots,
+    /// `[tokens]`: 1 for a row that is a token, and 0 for one that is an embedding.
+    IsToken,
+    /// `[media]`: the rows that are embeddings.
+    MediaRows,
+    /// `[media, width]` of `F32`: those embeddings.
+    MediaEmbeddings,
+}
+
+impl GraphCount {
+    /// The count with this name in a graph.
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Tokens, Self::Sequences, Self::Outputs, Self::Media]
+            .into_iter()
+            .find(|count| count.name() == name)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Tokens => "tokens",
+            Self::Sequences => "sequences",
+            Self::Outputs => "outputs",
+            Self::Media => "media",
+        }
+    }
+}
+
+impl GraphInput {
+    /// The axes of a position.
+    pub const AXES: usize = 3;
+
+    /// The input with this name in a graph.
+    ///
+    /// ```
+    /// use kvern_models::GraphInput;
+    ///
+    /// assert_eq!(GraphInput::from_name("slots"), Some(GraphInput::Slots(None)));
+    /// assert_eq!(GraphInput::from_name("slots.512"), Some(GraphInput::Slots(Some(512))));
+    /// ```
+    pub fn from_name(name: &str) -> Option<Self> {
+        let number = name.split_once('.').and_then(|(_, number)| number.parse().ok());
+        let candidates = [
+            Self::Ids,
+            Self::Positions(number.unwrap_or(0)),
+            Self::Segments,
+            Self::OutputRows,
+            Self::Slots(number),
+            Self::Spans(number),
+            Self::PageTable(number),
+            Self::StateSlots,
+            Self::IsToken,
+            Self::MediaRows,
+            Self::MediaEmbeddings,
+        ];
+        candidates.into_iter().find(|input| input.name() == name)
+    }
+
+    pub(crate) fn name(self) -> String {
+        let (name, number) = match self {
+            Self::Ids => ("ids", None),
+            Self::Positions(0) => ("positions", None),
+            Self::Positions(axis) => ("positions", Some(axis)),
+            Self::Segments => ("segments", None),
+            Self::OutputRows => ("output_rows", None),
+            Self::Slots(window) => ("slots", window),
+            Self::Spans(window) => ("spans", window),
+            Self::PageTable(window) => ("page_table", window),
+            Self::StateSlots => ("state_slots", None),
+            Self::IsToken => ("is_token", None),
+            Self::MediaRows => ("media_rows", None),
+            Self::MediaEmbeddings => ("media_embeddings", None),
+        };
+        number.map_or(name.into(), |number| format!("{name}.{number}"))
+    }
+}

@@ -1,0 +1,186 @@
+//! What blocks and architectures build a graph with: weights by name, inputs, and caches.
+//!
+//! The graph is the one description of a model. Each tensor and each cache is declared where it is used, and opening
+//! a model builds a small graph to learn what its file must hold and what its sequences keep.
+
+mod caches;
+mod imatrix;
+mod shapes;
+mod weights;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use kvern_graph::{BuildError, Builder, Count, Graph, Origin, Shape, Tensor};
+use kvern_quant::DType;
+
+use crate::cache::CacheLayout;
+use crate::config::Config;
+use crate::inputs::{GraphCount, GraphInput};
+use crate::limits::{GraphLimits, Readout};
+pub(crate) use caches::KvCache;
+pub(crate) use shapes::{as_heads, columns, split};
+pub(crate) use weights::Tensors;
+
+#[allow(dead_code)]
+pub(crate) enum Role {
+    Embedding,
+    Attention,
+    Recurrent,
+    Mlp,
+    Experts,
+    Head,
+}
+
+/// The config of one architecture, which knows how its blocks are joined.
+pub(crate) trait Forward: Send + Sync {
+    /// Builds the way from a batch to the result for each of its output rows.
+    fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g>;
+}
+
+/// What a model needs, as its graph shows.
+#[derive(Default)]
+pub(crate) struct Declarations {
+    /// The name and shape of every tensor that is read.
+    pub tensors: Vec<(String, Vec<usize>)>,
+    /// Tensors that the file may hold though they have no use.
+    pub ignored: Vec<String>,
+    pub cache: CacheLayout,
+}
+
+/// A graph that is being built, seen from one layer or from outside them all. Names are relative to that.
+pub(crate) struct Network<'g> {
+    pub g: &'g Builder,
+    pub config: &'g Config,
+    pub limits: &'g GraphLimits,
+    layer: Option<usize>,
+    shared: Rc<Shared<'g>>,
+}
+
+/// What all layers have in common.
+struct Shared<'g> {
+    tensors: &'g dyn Tensors,
+    /// Whether the graph is built only for its [`Declarations`].
+    is_survey: bool,
+    tokens: Count,
+    sequences: Count,
+    outputs: Count,
+    media: Option<Count>,
+    inputs: RefCell<HashMap<GraphInput, Tensor<'g>>>,
+    /// The keys and values that each layer wrote.
+    caches: RefCell<HashMap<usize, KvCache<'g>>>,
+    declared: RefCell<Declarations>,
+}
+
+/// Builds the graph that [`Model::graph`](crate::Model::graph) describes.
+pub(crate) fn graph(
+    model: &dyn Forward,
+    config: &Config,
+    tensors: &dyn Tensors,
+    limits: &GraphLimits,
+) -> Result<Graph, BuildError> {
+    Ok(build(model, config, tensors, limits, false)?.0)
+}
+
+/// What any graph of a model needs. `has` decides on the optional tensors.
+pub(crate) fn survey(
+    model: &dyn Forward,
+    config: &Config,
+    has: impl Fn(&str) -> bool,
+) -> Result<Declarations, BuildError> {
+    let limits = GraphLimits { readout: Readout::Hidden, ..GraphLimits::ONE_PAGE };
+    let (graph, mut declared) = build(model, config, &weights::Names(has), &limits, true)?;
+    let weights = graph.values().map(|(_, value)| value).filter(|value| value.origin == Origin::Weight);
+    let weights =
+        weights.map(|value| (value.name.clone(), value.shape.iter().map(|dim| dim.max()).collect()));
+    declared.tensors.splice(..0, weights);
+    Ok(declared)
+}
+
+fn build(
+    model: &dyn Forward,
+    config: &Config,
+    tensors: &dyn Tensors,
+    limits: &GraphLimits,
+    is_survey: bool,
+) -> Result<(Graph, Declarations), BuildError> {
+    let g = Builder::new();
+    let count = |count: GraphCount, max| g.count(count.name(), max);
+    let shared = Shared {
+        tensors,
+        is_survey,
+        tokens: count(GraphCount::Tokens, limits.tokens),
+        sequences: count(GraphCount::Sequences, limits.sequences),
+        outputs: count(GraphCount::Outputs, limits.outputs),
+        media: limits.media.then(|| count(GraphCount::Media, limits.tokens)),
+        inputs: RefCell::default(),
+        caches: RefCell::default(),
+        declared: RefCell::default(),
+    };
+    let net = Network { g: &g, config, limits, layer: None, shared: Rc::new(shared) };
+    g.output("logits", model.forward(&net).named("logits"));
+    let declared = net.shared.declared.take();
+    drop(net);
+    Ok((g.finish()?, declared))
+}
+
+impl<'g> Network<'g> {
+    /// Passes the residual stream through `each` layer, which is also given its index.
+    pub fn layers(
+        &self,
+        mut x: Tensor<'g>,
+        each: impl Fn(&Self, usize, Tensor<'g>) -> Tensor<'g>,
+    ) -> Tensor<'g> {
+        for layer in 0..self.config.layers {
+            let net = Self { layer: Some(layer), shared: self.shared.clone(), ..*self };
+            x = each(&net, layer, x).named(net.name("residual"));
+        }
+        x
+    }
+
+    /// The rows that outlive this layer's attention or recurrence. After the last layer's, the caches are complete, so
+    /// only the output rows have any use.
+    pub fn kept(&self, x: Tensor<'g>) -> Tensor<'g> {
+        let is_last = self.layer == Some(self.config.layers - 1);
+        if is_last { x.gather(self.input(GraphInput::OutputRows)) } else { x }
+    }
+
+    /// Tags the nodes that `build` adds with what they are for.
+    pub fn in_role<T>(&self, _role: Role, build: impl FnOnce() -> T) -> T {
+        build()
+    }
+
+    /// Whether every weight must be declared, even those that this graph's readout does not need.
+    pub fn is_survey(&self) -> bool {
+        self.shared.is_survey
+    }
+
+    /// An input, which the graph gains when it is first asked for.
+    pub fn input(&self, input: GraphInput) -> Tensor<'g> {
+        use GraphInput::*;
+        let &Shared { tokens, sequences, outputs, media, .. } = &*self.shared;
+        let media = || media.expect("only a graph with media asks for them");
+        let shape: Shape = match input {
+            Ids | Positions(_) | Segments | Slots(_) | IsToken => [tokens].into(),
+            OutputRows => [outputs].into(),
+            Spans(_) => (tokens, 3).into(),
+            PageTable(_) => (sequences, self.limits.pages_per_sequence).into(),
+            StateSlots => (tokens, 2).into(),
+            MediaRows => [media()].into(),
+            MediaEmbeddings => (media(), self.config.width).into(),
+        };
+        let dtype = if input == MediaEmbeddings { DType::F32 } else { DType::I32 };
+        *self
+            .shared
+            .inputs
+            .borrow_mut()
+            .entry(input)
+            .or_insert_with(|| self.g.input(&input.name(), dtype, shape))
+    }
+
+    /// The full name of something in this layer.
+    pub fn name(&self, name: &str) -> String {
+        self.layer.map_or(name.into(), |layer| format!("blk.{layer}.{name}"))
+    }
+}
