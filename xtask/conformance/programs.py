@@ -1,5 +1,6 @@
 """Runs kvern and llama.cpp, and reads their figures."""
 
+import json
 import os
 import re
 import subprocess
@@ -64,6 +65,19 @@ def llama(program: str, *arguments: Argument) -> str:
         if re.search(RESULTS.get(program, ""), output):
             return output
     raise RuntimeError(f"llama-{program} never printed its result:\n{output[-2000:]}")
+
+
+@cache
+def built_example(name: str) -> str:
+    # As `cargo test --workspace` builds it, which spares compiling the kernels again.
+    cargo: list[Argument] = ["cargo", "build", "--manifest-path", ROOT / "Cargo.toml", "--workspace"]
+    built = run(*cargo, "--example", name, "--message-format=json")
+    return str(json.loads(built.stdout.splitlines()[-2])["executable"])
+
+
+def example(name: str, *arguments: Argument) -> str:
+    """What one of the workspace's Rust examples prints."""
+    return run(built_example(name), *arguments).stdout.decode()
 
 
 def tool(name: str, *arguments: Argument) -> str:

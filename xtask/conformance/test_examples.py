@@ -2,27 +2,22 @@
 
 import gzip
 import json
+import re
 import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from programs import ENVIRONMENT, QUESTION, ROOT, Argument, Record, answer, figure, run
+from programs import ENVIRONMENT, QUESTION, ROOT, Record, answer, example, figure, kvern, run
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 C_PRODUCT = "y = [3, 4, 7]\n"
-
-
-def example(name: str, *arguments: Argument) -> str:
-    # As `cargo test --workspace` builds it, which spares compiling the kernels again.
-    cargo: list[Argument] = ["cargo", "build", "--manifest-path", ROOT / "Cargo.toml", "--workspace"]
-    built = run(*cargo, "--example", name, "--message-format=json")
-    program = json.loads(built.stdout.splitlines()[-2])["executable"]
-    return run(program, *arguments).stdout.decode()
 
 
 def test_matrix_product() -> None:
@@ -53,29 +48,71 @@ def test_the_classifier_reaches_87_percent(tmp_path: Path, record_property: Reco
     assert np.mean(guesses == labels) == pytest.approx(accuracy, abs=3e-4)
 
 
+def test_a_tool_is_called(smollm_folder: Path) -> None:
+    call, reply = example("tool_call", smollm_folder).removeprefix("weather ").split("}\n", 1)
+    assert json.loads(call + "}") == {"city": "Paris"}
+    assert reply.strip()
+
+
+def test_a_schema_is_filled(smollm_folder: Path) -> None:
+    answers = documents(example("json_schema", smollm_folder, "France", "Italy"))
+    assert [answer["capital"] for answer in answers] == ["Paris", "Rome"]
+    assert all(isinstance(answer["in_europe"], bool) for answer in answers)
+
+
+def cosine_from_the_command() -> float:
+    rye, barley = json.loads(kvern("embed", EMBEDDER, "-p", "rye\nbarley", "--embd-output-format", "array"))
+    return float(np.dot(rye, barley))
+
+
+def test_texts_are_embedded_and_ranked() -> None:
+    def scores(*arguments: str) -> list[float]:
+        return [float(line.split()[0]) for line in example("embeddings", *arguments).splitlines()]
+
+    barley, oslo = scores(EMBEDDER, "rye", "barley", "Oslo")
+    assert barley == pytest.approx(cosine_from_the_command(), abs=1e-4)
+    assert barley > oslo
+    town, grain = scores(RERANKER, "What is rye?", "Oslo is a town.", "Rye is a grain.")
+    assert town < 0 < grain
+
+
+def documents(text: str) -> list[Any]:
+    """The JSON objects in a text, none of which holds another."""
+    return [json.loads(found) for found in re.findall(r"\{[^}]*\}", text)]
+
+
+@pytest.fixture
+def build(libkvern: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., Path]:
+    """Builds a C example through a package. The static one gets no way to find the shared library."""
+
+    def built(name: str, package: str = "kvern", *first_flags: str) -> Path:
+        monkeypatch.setitem(ENVIRONMENT, "PKG_CONFIG_PATH", str(libkvern / "lib/pkgconfig"))
+        if package == "kvern":
+            monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", str(libkvern / "lib"))
+        flags = shlex.split(run("pkg-config", "--cflags", "--libs", package).stdout.decode())
+        source, program = ROOT / f"api/c/examples/{name}.c", tmp_path / name
+        run("cc", "-std=c99", "-Wall", "-Wextra", "-Werror", source, *first_flags, *flags, "-o", program)
+        assert (b"libkvern.so.0" in run("ldd", program).stdout) == (package == "kvern")
+        return program
+
+    return built
+
+
 @pytest.fixture(params=["kvern", "kvern-static"])
-def embed(
-    request: pytest.FixtureRequest, libkvern: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> Path:
-    """The C example, built through each package. The static one gets no way to find the shared library."""
-    monkeypatch.setitem(ENVIRONMENT, "PKG_CONFIG_PATH", str(libkvern / "lib/pkgconfig"))
-    if request.param == "kvern":
-        monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", str(libkvern / "lib"))
-    flags = shlex.split(run("pkg-config", "--cflags", "--libs", request.param).stdout.decode())
-    program = tmp_path / "embed"
-    run(
-        "cc",
-        "-std=c99",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        ROOT / "api/c/examples/embed.c",
-        *flags,
-        "-o",
-        program,
-    )
-    assert (b"libkvern.so.0" in run("ldd", program).stdout) == (request.param == "kvern")
-    return program
+def embed(request: pytest.FixtureRequest, build: Callable[..., Path]) -> Path:
+    return build("embed", request.param)
+
+
+def test_c_calls_a_tool_fills_a_schema_and_embeds(build: Callable[..., Path], smollm_folder: Path) -> None:
+    output = run(build("assistant"), smollm_folder, EMBEDDER).stdout.decode()
+    assert output.startswith("weather {")
+    assert documents(output) == [{"city": "Paris"}, {"city": "Rome"}]
+    assert figure("cosine", output) == pytest.approx(cosine_from_the_command(), abs=1e-4)
+
+
+def test_c_works_with_the_first_releases_header(build: Callable[..., Path], smollm_folder: Path) -> None:
+    program = build("embed", "kvern", f"-I{Path(__file__).with_name('first_release')}")
+    assert run(program, smollm_folder, QUESTION).stdout.decode() == f"{C_PRODUCT}{answer(smollm_folder)}\n"
 
 
 def test_c_answers_as_the_command_does(embed: Path, smollm: Callable[[str], Path]) -> None:

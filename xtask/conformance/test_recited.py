@@ -1,11 +1,17 @@
-"""Each format of reasoning and calls, as large models write it, through each protocol, `run` and the library.
+"""Each format of reasoning and calls, as large models write it, through every front end.
 
 A tiny model recites each answer, under the real template, sampler, grammar and parser.
 """
 
 import json
-from collections.abc import Iterator
+import os
+import pty
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +19,7 @@ import pytest
 
 import reciter
 from clients import MODEL, anthropic_client, openai_client, user
-from programs import QUESTION, ROOT, data, kvern, run
+from programs import ENVIRONMENT, KVERN, QUESTION, ROOT, Argument, data, example, run
 from servers import serve
 
 SCHEMA: Any = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -119,26 +125,95 @@ def test_a_call_in_each_protocol(case: Format, tmp_path: Path) -> None:
     assert use.input == {"text": "hi"}
 
 
-@pytest.mark.parametrize("case", REASONERS, ids=lambda case: case.template)
-def test_run_prints_only_the_answer(case: Format, tmp_path: Path) -> None:
-    model = reciting(tmp_path, case.template, case.reasoning + case.content, [])
-    assert kvern("run", model, *flags(case.template), "-p", QUESTION, "--temp", "0") == "Seven.\n"
+Events = list[tuple[str, str]]
 
 
-def test_the_library_keeps_reasoning_apart(libkvern: Path, tmp_path: Path) -> None:
-    program, library = tmp_path / "chat", libkvern / "lib"
-    source = ROOT / "xtask/conformance/recited.c"
-    run(
-        "cc",
-        source,
-        f"-I{libkvern}/include",
-        f"-L{library}",
-        f"-Wl,-rpath,{library}",
-        "-lkvern",
-        "-o",
-        program,
+def joined(events: Iterable[tuple[str, str | None]]) -> Events:
+    """Pieces of one kind in a row become one. The kinds are reasoning, text, call and arguments."""
+    runs = groupby(((kind, text) for kind, text in events if text), key=itemgetter(0))
+    return [(kind, "".join(text for _, text in pieces)) for kind, pieces in runs]
+
+
+def chat_events(url: str, *, tools: bool) -> Iterator[tuple[str, str | None]]:
+    offer: Any = {"tools": TOOLS} if tools else {}
+    for chunk in openai_client(url).chat.completions.create(
+        model=MODEL, messages=user(), stream=True, **offer
+    ):
+        delta = chunk.choices[0].delta.to_dict()
+        yield from (("r", delta.get("reasoning_content")), ("t", delta.get("content")))
+        for call in delta.get("tool_calls", []):
+            yield from (("c", call["function"].get("name")), ("a", call["function"].get("arguments")))
+
+
+def responses_events(url: str, *, tools: bool) -> Iterator[tuple[str, str | None]]:
+    offer: Any = {"tools": [{"type": "function", "strict": False, **FUNCTION}]} if tools else {}
+    kinds = {"reasoning_text": "r", "output_text": "t", "function_call_arguments": "a"}
+    for event in openai_client(url).responses.create(model=MODEL, input=QUESTION, stream=True, **offer):
+        _, part, *stage = event.type.split(".")
+        if stage == ["delta"] and part in kinds:
+            yield kinds[part], event.delta
+        elif event.type == "response.output_item.added" and event.item.type == "function_call":
+            yield "c", event.item.name
+
+
+def messages_events(url: str, *, tools: bool) -> Iterator[tuple[str, str | None]]:
+    offer: Any = (
+        {"tools": [{"name": "write", "description": "Writes.", "input_schema": SCHEMA}]} if tools else {}
     )
-    for case in REASONERS:
-        model = reciting(tmp_path, case.template, case.reasoning + case.content, [])
-        printed = run(program, model, data(f"templates/{case.template}.jinja").read_text(), QUESTION)
-        assert (printed.stderr, printed.stdout) == (b"Hm.", b"Seven."), case.template
+    client = anthropic_client(url)
+    for event in client.messages.create(model=MODEL, messages=user(), max_tokens=300, stream=True, **offer):
+        if event.type == "content_block_start" and event.content_block.type == "tool_use":
+            yield "c", event.content_block.name
+        elif event.type == "content_block_delta":
+            delta = event.delta.to_dict()
+            yield from (
+                ("r", delta.get("thinking")),
+                ("t", delta.get("text")),
+                ("a", delta.get("partial_json")),
+            )
+
+
+@pytest.fixture(scope="module")
+def c_program(libkvern: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    program, library = tmp_path_factory.mktemp("recited") / "recited", libkvern / "lib"
+    link = [f"-L{library}", f"-Wl,-rpath,{library}", "-lkvern"]
+    run("cc", ROOT / "xtask/conformance/recited.c", f"-I{libkvern}/include", *link, "-o", program)
+    return program
+
+
+def everywhere(folder: Path, c_program: Path, template: str, text: str, *, tools: bool) -> dict[str, Events]:
+    """The events of one request in each protocol and library."""
+    with serving(folder, template, text, TOOLS * tools) as url:
+        readers = (chat_events, responses_events, messages_events)
+        found = {read.__name__: joined(read(url, tools=tools)) for read in readers}
+    source = data(f"templates/{template}.jinja").read_text()
+    arguments: list[Argument] = [folder / "model.gguf", source, QUESTION, *[json.dumps(SCHEMA)] * tools]
+    printed = {"Rust": example("recited", *arguments), "C": run(c_program, *arguments).stdout.decode()}
+    for name, output in printed.items():
+        found[name] = joined((event[:1], event[1:]) for event in output.split("\0"))
+    return found
+
+
+@pytest.mark.parametrize("case", FORMATS, ids=lambda case: case.template)
+def test_a_call_is_the_same_events_everywhere(case: Format, c_program: Path, tmp_path: Path) -> None:
+    text = case.reasoning + case.call
+    found = everywhere(tmp_path, c_program, case.template, text, tools=True)
+    *before, (kind, arguments) = found["C"]
+    assert before == [("r", "Hm.")] * ("Hm." in text) + [("c", "write")]
+    assert (kind, json.loads(arguments)) == ("a", {"text": "hi"})
+    assert found == dict.fromkeys(found, found["C"])
+
+
+@pytest.mark.parametrize("case", REASONERS, ids=lambda case: case.template)
+def test_reasoning_is_the_same_events_everywhere(case: Format, c_program: Path, tmp_path: Path) -> None:
+    found = everywhere(tmp_path, c_program, case.template, case.reasoning + case.content, tools=False)
+    assert found == {name: [("r", "Hm."), ("t", "Seven.")] for name in found}
+
+    # The command shows reasoning only on a terminal.
+    screen, terminal = pty.openpty()
+    command = [KVERN, "run", tmp_path / "model.gguf", *flags(case.template), "-p", QUESTION, "--temp", "0"]
+    printed = subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=terminal, env=ENVIRONMENT)
+    shown = re.sub(rb"\x1b\[[0-9;]*[A-Za-z]", b"", os.read(screen, 1 << 16))
+    os.close(screen)
+    os.close(terminal)
+    assert (printed, b"Hm." in shown) == (b"Seven.\n", True)

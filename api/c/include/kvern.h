@@ -12,7 +12,8 @@
 // - A function that makes a handle stores it in its last argument, or NULL if it fails. Handles may be freed
 //   in any order, but not while a call is using them. Freeing NULL does nothing.
 // - Any thread may use a handle. While a call has it without `const`, others get KVERN_ERROR_BUSY.
-// - A struct that starts with `size` may gain fields, and programs built before that go on working.
+// - A struct that starts with `size` may gain fields, and programs built before that go on working. In an array,
+//   set the size of each element.
 // - A callback must return: it may not throw or longjmp through kvern.
 
 #ifndef KVERN_H
@@ -71,6 +72,11 @@ typedef enum {
 // A started device, such as the CPU with its threads. The sessions and models on it take turns.
 typedef struct kvern_device kvern_device;
 
+// A model that turns texts into vectors or, if it is a reranker, scores documents for a query.
+//
+// Any number of threads may use it at once, and their texts are batched.
+typedef struct kvern_embedder kvern_embedder;
+
 // A computation that is being built.
 //
 // The functions that give a kvern_tensor or a kvern_dim have no status, so that calls can nest. After a
@@ -80,9 +86,10 @@ typedef struct kvern_device kvern_device;
 // along the last. Indices are KVERN_I32, given or computed, and a run fails if one is out of range.
 typedef struct kvern_graph kvern_graph;
 
-// A language model on a device, which writes one answer at a time.
+// A language model on a device.
 //
-// It keeps the tokens of its latest prompt and answer, and computes only what a new prompt adds to them.
+// kvern_model_chat, _complete and _generate write one answer at a time. They keep the tokens of the latest prompt and
+// answer, and compute only what a new prompt adds to them. kvern_model_submit writes many at once.
 typedef struct kvern_model kvern_model;
 
 // A record of the steps of the sessions and models that it is given to.
@@ -166,7 +173,10 @@ typedef struct {
   size_t len;
 } kvern_input;
 
-// How to load a model. Start from kvern_model_options_init.
+// How the rows of a text's tokens become one vector.
+typedef uint32_t kvern_pooling;
+
+// How to load a model or an embedder. Start from kvern_model_options_init.
 typedef struct {
   size_t size;
   // Unless this is 0, a hub name is looked up only among earlier downloads.
@@ -181,6 +191,14 @@ typedef struct {
   kvern_dtype key_type;
   // How values are cached.
   kvern_dtype value_type;
+  // How many answers, or texts to embed, are computed at once; 0 is 4 answers or 64 texts. More wait.
+  size_t parallel;
+  // A smaller model with the same vocabulary, for speculative decoding, or NULL.
+  const char *draft_model;
+  // Unless this is 0, speculative decoding drafts from n-grams of the text so far.
+  int32_t draft_ngrams;
+  // How an embedder pools; 0 is as its file says.
+  kvern_pooling pooling;
 } kvern_model_options;
 
 // An amount added to a token's logit. Minus infinity rules the token out.
@@ -195,10 +213,28 @@ typedef struct {
 // read, while the model reasons, and while a character or a possible stop is incomplete.
 typedef bool (*kvern_text_callback)(const char *text, size_t len, void *user_data);
 
-// How an answer is sampled, and where it stops. Start from kvern_generate_options_init.
+// A function that the model may call. kvern never runs it.
+typedef struct {
+  size_t size;
+  const char *name;
+  // What it does, or NULL.
+  const char *description;
+  // The JSON Schema of its arguments, or NULL if it takes none.
+  const char *parameters;
+  // Unless this is 0, it is an error for a call to break any part of the schema.
+  int64_t strict;
+} kvern_tool;
+
+// Whether the model has to call a tool.
+typedef uint32_t kvern_tool_choice;
+
+// The notation of a grammar.
+typedef uint32_t kvern_grammar_kind;
+
+// How an answer is written, and where it stops. Start from kvern_generate_options_init.
 //
-// Fields mean what they do for `kvern run`. Those from `max_tokens` to `repeat_penalty` start as -1, which
-// takes the value that the model's file recommends, or else the default given here.
+// Fields mean what they do for `kvern run`. A number that starts as -1 then takes the value that the
+// model's file recommends, or else the default given here.
 typedef struct {
   size_t size;
   // The most tokens in the answer. By default only the context limits it.
@@ -231,12 +267,56 @@ typedef struct {
   kvern_text_callback reasoning_callback;
   // Closes the model's reasoning after this many tokens. It starts as -1, which sets no limit.
   int64_t reasoning_budget;
+  // How much to reason, such as "low", "high" or "none", or NULL.
+  const char *reasoning_effort;
+  // A JSON object of variables for the chat template, or NULL.
+  const char *template_variables;
+  // The tools on offer in a chat. Their calls are events of kvern_model_submit.
+  const kvern_tool *tools;
+  size_t tools_len;
+  // With KVERN_TOOL_CHOICE_REQUIRED, the tool that must be called, or NULL for any.
+  const char *tool_name;
+  kvern_tool_choice tool_choice;
+  // 0 allows only one call in an answer.
+  int32_t parallel_tool_calls;
+  // What the answer's text must look like, or NULL. The model does not see it.
+  const char *grammar;
+  kvern_grammar_kind grammar_kind;
+  // Unless this is 0, the answer goes on from the last turn if that is the model's.
+  int32_t continue_last_message;
+  // Unless this is -1, each token has an event with its logprob, and those of this many of the likeliest.
+  int32_t logprobs;
+  // Unless this is 0, so has each token of the prompt.
+  int32_t prompt_logprobs;
+  // Only answers with the same salt share a cache. It may be NULL.
+  const char *cache_salt;
+  // Unless this is 0, no token may end the answer.
+  int32_t ignore_eos;
+  // How many tokens count as recent for the penalties. The default is 64.
+  int32_t repeat_last_n;
+  // Keeps this much probability, from the tokens of the most typical surprise. The default is 1.
+  float typical_p;
+  // The chance, for each token, that XTC excludes the top choices. The default is 0.
+  float xtc_probability;
+  // The probability that makes a token a top choice. The default is 0.1.
+  float xtc_threshold;
+  // DRY's penalty on a token that would extend a repeated run of tokens. The default is 0.
+  float dry_multiplier;
+  // That penalty's growth with each further token. The default is 1.75.
+  float dry_base;
+  // The longest run that may be repeated freely. The default is 2.
+  int32_t dry_allowed_length;
+  // How many recent tokens DRY searches. By default it searches all.
+  int64_t dry_penalty_last_n;
+  // Unless this is NULL, the texts that no run reaches across, in place of a line end, `:`, `"` and `*`.
+  const char *const *dry_sequence_breakers;
+  size_t dry_sequence_breakers_len;
 } kvern_generate_options;
 
 // Who a message is from.
 typedef uint32_t kvern_role;
 
-// One turn of a conversation.
+// One turn of a conversation that has only text. kvern_turn has the rest.
 typedef struct {
   kvern_role role;
   const char *content;
@@ -255,6 +335,80 @@ typedef struct {
   // The tokens of the answer, any end token included.
   size_t generated_tokens;
 } kvern_outcome;
+
+// A call that the model made in an earlier turn.
+typedef struct {
+  size_t size;
+  const char *id;
+  const char *name;
+  // A JSON object.
+  const char *arguments;
+} kvern_tool_call;
+
+// One turn of a conversation: `kvern_turn turn = {.size = sizeof turn, .role = KVERN_ROLE_USER, .content = "Hi"};`
+typedef struct {
+  size_t size;
+  kvern_role role;
+  // NULL is the same as "".
+  const char *content;
+  // What the model thought first, or NULL.
+  const char *reasoning;
+  // The calls with which the model ended its turn.
+  const kvern_tool_call *tool_calls;
+  size_t tool_calls_len;
+  // The id of the call that a tool's turn answers, or NULL.
+  const char *tool_call_id;
+} kvern_turn;
+
+// What a model is to continue: `kvern_prompt prompt = {.size = sizeof prompt, .text = "Once"};`
+//
+// Give one of `turns`, `text` and `tokens`.
+typedef struct {
+  size_t size;
+  // A conversation, which goes through the chat template.
+  const kvern_turn *turns;
+  size_t turns_len;
+  // A text, in which a spelling such as `<|im_end|>` is that control token.
+  const char *text;
+  // With `text`, asks a code model to fill the gap between the two.
+  const char *suffix;
+  const uint32_t *tokens;
+  size_t tokens_len;
+} kvern_prompt;
+
+// What an event says. Later versions may add kinds, so ignore any that you do not know.
+typedef uint32_t kvern_event_kind;
+
+// A token, and the natural logarithm of its probability.
+typedef struct {
+  uint32_t token;
+  float logprob;
+} kvern_logprob;
+
+// Something new in an answer. It and all that it points to last for the callback, and later versions may add fields.
+typedef struct {
+  kvern_event_kind kind;
+  // `len` bytes and a NUL. Like `tool_call_id`, it is "" where the kind has none.
+  const char *text;
+  size_t len;
+  const char *tool_call_id;
+  uint32_t token;
+  float logprob;
+  const kvern_logprob *top;
+  size_t top_len;
+} kvern_event;
+
+// Takes an event, on the thread that submitted the prompt. Returning false cancels the rest of the answer.
+typedef bool (*kvern_event_callback)(const kvern_event *event, void *user_data);
+
+// What is made of an embedding: `kvern_embed_options options = {.size = sizeof options, .dimensions = 128};`
+typedef struct {
+  size_t size;
+  // Keeps only this many numbers from the start; 0 keeps all.
+  size_t dimensions;
+  // Unless this is 0, a vector is not scaled to unit length.
+  int64_t unscaled;
+} kvern_embed_options;
 
 // IEEE single precision: `float`.
 #define KVERN_F32 0
@@ -445,6 +599,18 @@ typedef struct {
 // Adam with decoupled weight decay. It keeps the variables NAME.mean, NAME.mean_square and NAME.shares.
 #define KVERN_OPTIMIZER_ADAMW 2
 
+// Their mean.
+#define KVERN_POOLING_MEAN 1
+
+// The first token's.
+#define KVERN_POOLING_CLS 2
+
+// The last token's.
+#define KVERN_POOLING_LAST 3
+
+// The scores of the model's ranking head.
+#define KVERN_POOLING_RANK 4
+
 // Instructions for the model.
 #define KVERN_ROLE_SYSTEM 1
 
@@ -453,6 +619,27 @@ typedef struct {
 
 // The model.
 #define KVERN_ROLE_ASSISTANT 3
+
+// A tool, with the result of a call.
+#define KVERN_ROLE_TOOL 4
+
+// It decides.
+#define KVERN_TOOL_CHOICE_AUTO 0
+
+// It sees the tools, but answers with text.
+#define KVERN_TOOL_CHOICE_NONE 1
+
+// It must call one, or the one that `tool_name` names.
+#define KVERN_TOOL_CHOICE_REQUIRED 2
+
+// A JSON Schema. `{"type": "object"}` allows any object.
+#define KVERN_GRAMMAR_JSON_SCHEMA 0
+
+// llama.cpp's GBNF.
+#define KVERN_GRAMMAR_GBNF 1
+
+// A regular expression that must match the whole text.
+#define KVERN_GRAMMAR_REGEX 2
 
 // The model ended it.
 #define KVERN_FINISH_END_TOKEN 1
@@ -468,6 +655,30 @@ typedef struct {
 
 // The callback returned false.
 #define KVERN_FINISH_CANCELLED 5
+
+// A step of a long prompt's prefill is done.
+#define KVERN_EVENT_PREFILL 1
+
+// `token` is next. What it adds to the text, the reasoning or a call follows, once that is certain.
+#define KVERN_EVENT_TOKEN 2
+
+// That `token` has `logprob`, and `top` were the likeliest in its place.
+#define KVERN_EVENT_LOGPROBS 3
+
+// The same for the prompt's next token. Nothing predicts its first.
+#define KVERN_EVENT_PROMPT_LOGPROBS 4
+
+// `text` is more of the answer's text.
+#define KVERN_EVENT_TEXT 5
+
+// `text` is more of the model's reasoning.
+#define KVERN_EVENT_REASONING 6
+
+// A call with `tool_call_id` starts, of the tool whose name is `text`.
+#define KVERN_EVENT_TOOL_CALL 7
+
+// `text` is more of the latest call's JSON object.
+#define KVERN_EVENT_TOOL_ARGUMENTS 8
 
 #ifdef __cplusplus
 extern "C" {
@@ -1056,6 +1267,42 @@ kvern_status kvern_model_tokenize_chat(const kvern_model *model,
                                        uint32_t *tokens,
                                        size_t capacity,
                                        size_t *len);
+
+// Gives each event of an answer to `callback`, and returns at its end. `options` and `outcome` may be NULL.
+//
+// Any number of threads may call it at once. Their answers are batched, and their prompts share a prefix cache.
+kvern_status kvern_model_submit(const kvern_model *model,
+                                const kvern_prompt *prompt,
+                                const kvern_generate_options *options,
+                                kvern_event_callback callback,
+                                void *user_data,
+                                kvern_outcome *outcome);
+
+// Loads what kvern_model_load takes, or an encoder such as BERT. `options` may be NULL.
+kvern_status kvern_embedder_load(const char *source,
+                                 const kvern_model_options *options,
+                                 kvern_embedder **embedder);
+
+// Gives the numbers in a whole embedding.
+kvern_status kvern_embedder_dimensions(const kvern_embedder *embedder, size_t *dimensions);
+
+// Gives a vector for each text, one after another. `capacity` is exactly their numbers in all. `options` may be NULL.
+kvern_status kvern_embedder_embed(const kvern_embedder *embedder,
+                                  const char *const *inputs,
+                                  size_t inputs_len,
+                                  const kvern_embed_options *options,
+                                  float *vectors,
+                                  size_t capacity);
+
+// Gives the relevance of each document in `scores`, which has `documents_len` elements.
+kvern_status kvern_embedder_rerank(const kvern_embedder *embedder,
+                                   const char *query,
+                                   const char *const *documents,
+                                   size_t documents_len,
+                                   float *scores);
+
+// Frees the embedder.
+void kvern_embedder_free(kvern_embedder *embedder);
 
 // Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
 //

@@ -1,26 +1,17 @@
-//! Streaming a model's answers.
+//! Streaming the text of one answer at a time.
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 
-use kvern::{Answer, Finish, GenerateOptions, Message, Model};
+use kvern::{Answer, Finish, GenerateOptions, Model};
 
+use crate::conversation::{kvern_message, read_messages};
 use crate::generate_options::{kvern_generate_options, read_options};
 use crate::handle::{change, read};
 use crate::model::kvern_model;
 use crate::pointers::{self, Buffer, array, given};
 use crate::sized::{self, Growing};
 use crate::status::{Failure, Result, kvern_status};
-
-/// Who a message is from.
-pub type kvern_role = u32;
-
-/// Instructions for the model.
-pub const KVERN_ROLE_SYSTEM: kvern_role = 1;
-/// The person.
-pub const KVERN_ROLE_USER: kvern_role = 2;
-/// The model.
-pub const KVERN_ROLE_ASSISTANT: kvern_role = 3;
 
 /// Why an answer ended. Later versions may add reasons.
 pub type kvern_finish = u32;
@@ -35,13 +26,6 @@ pub const KVERN_FINISH_TOKEN_LIMIT: kvern_finish = 3;
 pub const KVERN_FINISH_CONTEXT_FULL: kvern_finish = 4;
 /// The callback returned false.
 pub const KVERN_FINISH_CANCELLED: kvern_finish = 5;
-
-/// One turn of a conversation.
-#[repr(C)]
-pub struct kvern_message {
-    pub role: kvern_role,
-    pub content: *const c_char,
-}
 
 /// How an answer went. Set its size first: `kvern_outcome outcome = {.size = sizeof outcome};`
 #[repr(C)]
@@ -83,7 +67,7 @@ pub unsafe extern "C" fn kvern_model_chat(
     // SAFETY: by the header's rules.
     unsafe {
         stream(model, options, callback, user_data, outcome, |model, options| {
-            Ok(model.chat(&conversation(messages, messages_len)?, options)?)
+            Ok(model.chat(&read_messages(messages, messages_len)?, options)?)
         })
     }
 }
@@ -138,7 +122,7 @@ pub unsafe extern "C" fn kvern_model_tokenize_chat(
 ) -> kvern_status {
     // SAFETY: by the header's rules.
     read(model, |model| unsafe {
-        let prompt = model.tokenize_chat(&conversation(messages, messages_len)?, &read_options(options)?)?;
+        let prompt = model.tokenize_chat(&read_messages(messages, messages_len)?, &read_options(options)?)?;
         Buffer::new(tokens, capacity, len)?.fill(&prompt)
     })
 }
@@ -157,8 +141,14 @@ unsafe fn stream(
         change(model, |model| {
             let callback = given(callback, "callback")?;
             let size = (!outcome.is_null()).then(|| sized::size_in(outcome, "outcome")).transpose()?;
+            let kvern_generate_options { reasoning_callback, tools_len, logprobs, prompt_logprobs, .. } =
+                sized::read(options, "options")?;
+            if tools_len > 0 || logprobs != -1 || prompt_logprobs != 0 {
+                return Err(Failure::argument(
+                    "calls and logprobs are events, which only kvern_model_submit gives",
+                ));
+            }
             let mut answer = start(model, &read_options(options)?)?;
-            let reasoning_callback = sized::read(options, "options")?.reasoning_callback;
             let send = |callback: unsafe extern "C" fn(_, _, _) -> bool, piece: &str| {
                 callback([piece, "\0"].concat().as_ptr().cast(), piece.len(), user_data)
             };
@@ -176,7 +166,7 @@ unsafe fn stream(
     }
 }
 
-fn outcome_of(answer: &Answer) -> kvern_outcome {
+pub fn outcome_of(answer: &Answer) -> kvern_outcome {
     kvern_outcome {
         finish: match answer.finish() {
             Some(Finish::StopString) => KVERN_FINISH_STOP_STRING,
@@ -190,20 +180,4 @@ fn outcome_of(answer: &Answer) -> kvern_outcome {
         generated_tokens: answer.generated_tokens(),
         ..Growing::DEFAULT
     }
-}
-
-/// `messages` and the pointers in them must be null or valid.
-unsafe fn conversation(messages: *const kvern_message, len: usize) -> Result<Vec<Message>> {
-    let message = |&kvern_message { role, content }| {
-        // SAFETY: the contract is the same.
-        let content = unsafe { pointers::text(content, "a message's content") }?;
-        match role {
-            KVERN_ROLE_SYSTEM => Ok(Message::system(content)),
-            KVERN_ROLE_USER => Ok(Message::user(content)),
-            KVERN_ROLE_ASSISTANT => Ok(Message::assistant(content)),
-            _ => Err(Failure::unknown(role, "kvern_role")),
-        }
-    };
-    // SAFETY: the contract is the same.
-    unsafe { array(messages, len, "messages") }?.iter().map(message).collect()
 }

@@ -23,9 +23,15 @@ mod session;
 
 mod model;
 
+mod conversation;
+
 mod generate_options;
 
 mod generate;
+
+mod submit;
+
+mod embedder;
 
 mod diagnostics;
 

@@ -5,22 +5,35 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::RwLock;
 
-use kvern::{Model, ModelOptions};
+use kvern::{Model, ModelOptions, Pooling};
 
 use crate::device::kvern_device;
 use crate::dtype::{KVERN_F16, element_type, kvern_dtype};
 use crate::handle::{create, free, handle, read};
 use crate::pointers::{self, Buffer, array, file_path, optional_text, store};
 use crate::sized::{self, Growing};
-use crate::status::{guard, kvern_status};
+use crate::status::{Failure, Result, guard, kvern_status};
 
-/// A language model on a device, which writes one answer at a time.
+/// A language model on a device.
 ///
-/// It keeps the tokens of its latest prompt and answer, and computes only what a new prompt adds to them.
+/// kvern_model_chat, _complete and _generate write one answer at a time. They keep the tokens of the latest prompt and
+/// answer, and compute only what a new prompt adds to them. kvern_model_submit writes many at once.
 pub struct kvern_model(RwLock<Model>);
 handle!(kvern_model, Model, "model");
 
-/// How to load a model. Start from kvern_model_options_init.
+/// How the rows of a text's tokens become one vector.
+pub type kvern_pooling = u32;
+
+/// Their mean.
+pub const KVERN_POOLING_MEAN: kvern_pooling = 1;
+/// The first token's.
+pub const KVERN_POOLING_CLS: kvern_pooling = 2;
+/// The last token's.
+pub const KVERN_POOLING_LAST: kvern_pooling = 3;
+/// The scores of the model's ranking head.
+pub const KVERN_POOLING_RANK: kvern_pooling = 4;
+
+/// How to load a model or an embedder. Start from kvern_model_options_init.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvern_model_options {
@@ -37,9 +50,17 @@ pub struct kvern_model_options {
     pub key_type: kvern_dtype,
     /// How values are cached.
     pub value_type: kvern_dtype,
+    /// How many answers, or texts to embed, are computed at once; 0 is 4 answers or 64 texts. More wait.
+    pub parallel: usize,
+    /// A smaller model with the same vocabulary, for speculative decoding, or NULL.
+    pub draft_model: *const c_char,
+    /// Unless this is 0, speculative decoding drafts from n-grams of the text so far.
+    pub draft_ngrams: i32,
+    /// How an embedder pools; 0 is as its file says.
+    pub pooling: kvern_pooling,
 }
 
-// SAFETY: it has only integers and pointers, from its size to two types, which fill a word.
+// SAFETY: it has only integers and pointers, from its size to two 32-bit integers, which fill a word.
 unsafe impl Growing for kvern_model_options {
     const DEFAULT: Self = Self {
         size: 0,
@@ -49,6 +70,10 @@ unsafe impl Growing for kvern_model_options {
         chat_template: ptr::null(),
         key_type: KVERN_F16,
         value_type: KVERN_F16,
+        parallel: 0,
+        draft_model: ptr::null(),
+        draft_ngrams: 0,
+        pooling: 0,
     };
 }
 
@@ -72,18 +97,7 @@ pub unsafe extern "C" fn kvern_model_load(
 ) -> kvern_status {
     // SAFETY: by the header's rules.
     create(model, || unsafe {
-        let given = sized::read(options, "options")?;
-        let (keys, values) = (element_type(given.key_type)?, element_type(given.value_type)?);
-        let mut options = ModelOptions::new().offline(given.offline != 0).cache_types(keys, values);
-        if given.context > 0 {
-            options = options.context(given.context);
-        }
-        if let Some(handle) = given.device.as_ref() {
-            options = options.device(&handle.device);
-        }
-        if let Some(template) = optional_text(given.chat_template, "chat_template")? {
-            options = options.chat_template(template);
-        }
+        let options = read_model_options(options)?;
         Ok(kvern_model(RwLock::new(Model::load_with(file_path(source, "source")?, &options)?)))
     })
 }
@@ -146,4 +160,38 @@ pub unsafe extern "C" fn kvern_model_detokenize(
 #[unsafe(no_mangle)]
 pub extern "C" fn kvern_model_free(model: Option<Box<kvern_model>>) {
     free(model);
+}
+
+/// `options` and the pointers in it must be null or valid.
+pub unsafe fn read_model_options(options: *const kvern_model_options) -> Result<ModelOptions> {
+    // SAFETY: the contract is the same.
+    unsafe {
+        let given = sized::read(options, "options")?;
+        let (keys, values) = (element_type(given.key_type)?, element_type(given.value_type)?);
+        let mut options = ModelOptions::new().offline(given.offline != 0).cache_types(keys, values);
+        if given.context > 0 {
+            options = options.context(given.context);
+        }
+        if let Some(handle) = given.device.as_ref() {
+            options = options.device(&handle.device);
+        }
+        if let Some(template) = optional_text(given.chat_template, "chat_template")? {
+            options = options.chat_template(template);
+        }
+        if given.parallel > 0 {
+            options = options.parallel(given.parallel);
+        }
+        if !given.draft_model.is_null() {
+            options = options.draft_model(file_path(given.draft_model, "draft_model")?);
+        }
+        options = options.draft_ngrams(given.draft_ngrams != 0);
+        Ok(match given.pooling {
+            0 => options,
+            KVERN_POOLING_MEAN => options.pooling(Pooling::Mean),
+            KVERN_POOLING_CLS => options.pooling(Pooling::Cls),
+            KVERN_POOLING_LAST => options.pooling(Pooling::Last),
+            KVERN_POOLING_RANK => options.pooling(Pooling::Rank),
+            other => return Err(Failure::unknown(other, "kvern_pooling")),
+        })
+    }
 }

@@ -31,6 +31,12 @@ pub unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
     given(unsafe { optional_text(pointer, what) }?, what)
 }
 
+pub unsafe fn texts<'a>(pointer: *const *const c_char, len: usize, what: &str) -> Result<Vec<&'a str>> {
+    let one_of = format!("one of {what}");
+    // SAFETY: the contract is the same.
+    unsafe { array(pointer, len, what)?.iter().map(|&each| text(each, &one_of)).collect() }
+}
+
 /// On Unix a path may hold any bytes.
 pub unsafe fn file_path<'a>(pointer: *const c_char, what: &str) -> Result<&'a Path> {
     #[cfg(unix)]

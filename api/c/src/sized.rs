@@ -26,6 +26,23 @@ pub unsafe fn read<T: Growing>(pointer: *const T, what: &str) -> Result<T> {
     Ok(value)
 }
 
+/// The same for an array, whose stride is the size that its elements start with. `pointer` must be null or valid.
+pub unsafe fn read_array<T: Growing>(pointer: *const T, len: usize, what: &str) -> Result<Vec<T>> {
+    if len == 0 {
+        return Ok(Vec::new());
+    }
+    check_array(pointer, len, what)?;
+    // SAFETY: the array has `len` elements, and each is read only once the stride that leads to it has been checked.
+    unsafe {
+        let stride = size_in(pointer, what)?;
+        let element = |index: usize| match pointer.byte_add(index * stride) {
+            element if size_in(element, what)? == stride => read(element, what),
+            _ => Err(Failure::argument(format!("the elements of {what} differ in size"))),
+        };
+        (0..len).map(element).collect()
+    }
+}
+
 /// The size that a struct starts with. `pointer` must be null or valid.
 pub unsafe fn size_in<T: Growing>(pointer: *const T, what: &str) -> Result<usize> {
     check_array(pointer, 1, what)?;

@@ -36,6 +36,7 @@ fn run(source: impl AsRef<Path>) {
             .arg(source.as_ref())
             .arg("-xnone")
             .arg(library)
+            .arg("-pthread")
             .arg("-o")
             .arg(&program),
     );
@@ -55,6 +56,11 @@ fn ops_and_training() {
 #[test]
 fn language_models() {
     run("tests/c/language.c");
+}
+
+#[test]
+fn events_and_embeddings() {
+    run("tests/c/events.c");
 }
 
 /// The calls are made from the header, so that no new function can be forgotten.

@@ -2,7 +2,8 @@
 //!
 //! # Language models
 //!
-//! A [`Model`] is loaded from a GGUF file, a safetensors folder or a hub name, and streams its answers.
+//! A [`Model`] is loaded from a GGUF file, a safetensors folder or a hub name, and streams its answers. They can call
+//! [`Tool`]s or follow a [`Grammar`], and many can be written [at once](Model::submit). An [`Embedder`] embeds and ranks.
 //!
 //! ```no_run
 //! # #[cfg(feature = "llm")] {
@@ -61,7 +62,10 @@ pub use kvern_graph::{
 };
 pub use kvern_quant::DType;
 #[cfg(feature = "llm")]
-pub use language::{Answer, Finish, GenerateOptions, Message, Model, ModelOptions, Role};
+pub use language::{
+    Answer, EmbedOptions, Embedder, Event, Finish, GenerateOptions, Grammar, Logprobs, Message, Model,
+    ModelOptions, Pooling, Prompt, Role, Tool, ToolCall, ToolChoice,
+};
 pub use profile::Profile;
 pub use session::{Inputs, Session};
 pub use weights::Weights;

@@ -1,5 +1,7 @@
 //! The turns of a conversation.
 
+use super::ToolCall;
+
 /// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -10,6 +12,8 @@ pub enum Role {
     User,
     /// The model.
     Assistant,
+    /// A tool, with the result of a call.
+    Tool,
 }
 
 /// One turn of a conversation.
@@ -20,12 +24,24 @@ pub struct Message {
     pub role: Role,
     /// What it says.
     pub content: String,
+    /// What the model thought first. Most templates keep only what follows the user's last turn.
+    pub reasoning: String,
+    /// The calls with which the model ended its turn.
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool's message answers.
+    pub tool_call_id: Option<String>,
 }
 
 impl Message {
     /// A message in any role.
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into() }
+        Self {
+            role,
+            content: content.into(),
+            reasoning: String::new(),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+        }
     }
 
     /// Instructions for the model.
@@ -43,12 +59,23 @@ impl Message {
         Self::new(Role::Assistant, content)
     }
 
-    pub(super) fn for_template(&self) -> kvern_runtime::Message {
-        let role = match self.role {
-            Role::System => kvern_runtime::Role::System,
-            Role::User => kvern_runtime::Role::User,
-            Role::Assistant => kvern_runtime::Role::Assistant,
-        };
-        kvern_runtime::Message::new(role, &self.content)
+    /// What a tool gave for the call that has this id.
+    pub fn tool_result(call_id: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { tool_call_id: Some(call_id.into()), ..Self::new(Role::Tool, content) }
+    }
+
+    pub(super) fn for_runtime(&self) -> kvern_runtime::Message {
+        kvern_runtime::Message {
+            role: match self.role {
+                Role::System => kvern_runtime::Role::System,
+                Role::User => kvern_runtime::Role::User,
+                Role::Assistant => kvern_runtime::Role::Assistant,
+                Role::Tool => kvern_runtime::Role::Tool,
+            },
+            content: self.content.clone(),
+            reasoning: self.reasoning.clone(),
+            calls: self.tool_calls.iter().map(ToolCall::for_runtime).collect(),
+            call_id: self.tool_call_id.clone(),
+        }
     }
 }

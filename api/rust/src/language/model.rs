@@ -4,64 +4,19 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use kvern_base::log;
-use kvern_models::Runnable;
-use kvern_runtime::{Builder, Chat, EncodeOptions, Input, Runtime, Sampling};
-use kvern_store::{Hub, Progress, Source};
+use kvern_runtime::{CacheUse, EncodeOptions, Request, Runtime, Sampling};
 
-use super::{Answer, GenerateOptions, Message, runtime_error};
-use crate::{DType, Device, Error, Profile, Result};
+use super::errors::runtime_error;
+use super::{Answer, GenerateOptions, Message, ModelOptions, Prompt};
+use crate::{Profile, Result};
 
 const AS_PROMPT: EncodeOptions = EncodeOptions { add_bos: true, parse_special: true };
 
-/// How to load a [`Model`].
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct ModelOptions {
-    device: Option<Device>,
-    context: Option<usize>,
-    cache_types: Option<(DType, DType)>,
-    offline: bool,
-    chat_template: Option<String>,
-}
-
-impl ModelOptions {
-    /// The fastest device, and the model's own context and chat template.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Runs on this device.
-    pub fn device(self, device: &Device) -> Self {
-        Self { device: Some(device.clone()), ..self }
-    }
-
-    /// Sets the most tokens in a prompt and its answer. Memory follows the tokens held, not this limit.
-    pub fn context(self, tokens: usize) -> Self {
-        Self { context: Some(tokens), ..self }
-    }
-
-    /// Caches keys and values as these types: `F16`, which is the default, `F32`, `Q8_0` or `Q4_0`.
-    /// The last two save memory, and change the logits a little.
-    pub fn cache_types(self, keys: DType, values: DType) -> Self {
-        Self { cache_types: Some((keys, values)), ..self }
-    }
-
-    /// Looks a hub name up only among earlier downloads, as `HF_HUB_OFFLINE=1` does.
-    pub fn offline(self, offline: bool) -> Self {
-        Self { offline, ..self }
-    }
-
-    /// Uses this Jinja text in place of the model's chat template.
-    pub fn chat_template(self, source: impl Into<String>) -> Self {
-        Self { chat_template: Some(source.into()), ..self }
-    }
-}
-
-/// A language model on a device, which writes one answer at a time.
+/// A language model on a device. Dropping it frees everything.
 ///
-/// It keeps the tokens of its latest answer and prompt, and computes only what a new prompt adds to them.
-/// With sliding or recurrent layers, a prompt that departs from them resumes near the end of an earlier prompt.
+/// [`chat`](Self::chat), [`complete`](Self::complete) and [`generate`](Self::generate) write one answer at a time. They
+/// keep the tokens of the latest prompt and answer, and compute only what a new prompt adds to them.
+/// [`submit`](Self::submit) writes many at once.
 ///
 /// ```
 /// use kvern::{GenerateOptions, Message, Model};
@@ -90,17 +45,8 @@ impl Model {
 
     /// [`load`](Self::load), with options.
     pub fn load_with(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
-        let device = options.device.clone().map_or_else(Device::new, Ok)?;
-        let mut builder = Builder::new(open(source.as_ref(), options.offline)?.into());
-        if let Some(source) = &options.chat_template {
-            builder.set_chat_template(source).map_err(runtime_error)?;
-        }
-        let recommended = builder.sampling().map_err(runtime_error)?;
-        builder.options.context = options.context;
-        if let Some(types) = options.cache_types {
-            (builder.options.key_type, builder.options.value_type) = types;
-        }
-        Ok(Self { runtime: builder.load(&*device.0).map_err(runtime_error)?, recommended })
+        let (runtime, recommended) = options.load_to_generate(source.as_ref())?;
+        Ok(Self { runtime, recommended })
     }
 
     /// The most tokens in a prompt and its answer.
@@ -139,7 +85,7 @@ impl Model {
 
     /// The tokens that [`chat`](Self::chat) starts from. Only the template can make control tokens.
     pub fn tokenize_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Vec<u32>> {
-        self.runtime.tokenize_chat(&chat(messages, options)).map_err(runtime_error)
+        self.runtime.tokenize_chat(&options.chat(messages)?).map_err(runtime_error)
     }
 
     /// The text of tokens, with control tokens spelled out. Bytes that are not UTF-8 become U+FFFD.
@@ -149,17 +95,38 @@ impl Model {
 
     /// Starts the model's next turn in a conversation. Its [reasoning](Answer::reasoning) is kept apart.
     pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Answer<'_>> {
-        self.start(chat(messages, options).into(), options)
+        self.resume(Prompt::Chat(messages), options)
     }
 
     /// Starts to continue a text, with no chat template.
     pub fn complete(&mut self, text: &str, options: &GenerateOptions) -> Result<Answer<'_>> {
-        self.start(Input::prompt(text), options)
+        self.resume(Prompt::Text(text), options)
     }
 
     /// Starts to continue exactly these tokens.
     pub fn generate(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Answer<'_>> {
-        self.start(Input::prompt(prompt.to_vec()), options)
+        self.resume(Prompt::Tokens(prompt), options)
+    }
+
+    /// Starts an answer beside any others, and returns without waiting. Any number of threads may call it.
+    ///
+    /// Answers under way are batched, and prompts share what they have in common through the prefix cache. On the CPU,
+    /// each greedy or seeded answer is what it would be alone.
+    ///
+    /// ```
+    /// use kvern::{GenerateOptions, Model, Prompt};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = kvern_models::testing::TinyModel::default().write_in(folder.path());
+    /// let model = Model::load(path)?;
+    /// let options = GenerateOptions::new().max_tokens(8);
+    /// let mut rivers = model.submit(Prompt::Text("Three rivers:"), &options)?;
+    /// let mut hills = model.submit(Prompt::Text("Three hills:"), &options)?;
+    /// println!("{}\n{}", rivers.text()?, hills.text()?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn submit(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Answer<'_>> {
+        self.start(prompt, options, CacheUse::Prefix)
     }
 
     /// Records later answers in `profile`, or with `None` stops recording.
@@ -167,9 +134,14 @@ impl Model {
         self.runtime.profile(profile.map(|profile| profile.0.clone()));
     }
 
-    fn start(&mut self, input: Input, options: &GenerateOptions) -> Result<Answer<'_>> {
-        let prepared =
-            self.runtime.prepare(options.request(input, &self.recommended)).map_err(runtime_error)?;
+    /// Starts the next answer of the one conversation whose tokens the model keeps.
+    fn resume(&mut self, prompt: Prompt, options: &GenerateOptions) -> Result<Answer<'_>> {
+        Ok(self.start(prompt, options, CacheUse::Session)?.started())
+    }
+
+    fn start(&self, prompt: Prompt, options: &GenerateOptions, cache: CacheUse) -> Result<Answer<'_>> {
+        let request = options.request(prompt.for_runtime(options)?, &self.recommended)?;
+        let prepared = self.runtime.prepare(Request { cache, ..request }).map_err(runtime_error)?;
         let prompt_tokens = prepared.prompts().map(<[u32]>::len).sum();
         Ok(Answer::new(self.runtime.stream(prepared), prompt_tokens))
     }
@@ -179,25 +151,4 @@ impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model").field("context", &self.context()).finish_non_exhaustive()
     }
-}
-
-fn open(source: &Path, offline: bool) -> Result<kvern_models::Model> {
-    let mut hub = Hub::from_env();
-    hub.offline |= offline;
-    let mut announced = String::new();
-    let path = hub.locate(
-        &Source::PathOrName(source.into()),
-        Some(&Runnable),
-        &mut |Progress { file, total, .. }| {
-            if announced != file {
-                log::info!("downloading {file} ({total} bytes)");
-                announced = file.into();
-            }
-        },
-    );
-    kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
-}
-
-fn chat(messages: &[Message], options: &GenerateOptions) -> Chat {
-    Chat { messages: messages.iter().map(Message::for_template).collect(), options: options.for_template() }
 }

@@ -29,5 +29,7 @@ const _: () = {
     is_shared::<(Device, Graph, Weights, Error)>();
     moves::<Session>();
     #[cfg(feature = "llm")]
-    moves::<(kvern::Model, kvern::Answer)>();
+    is_shared::<(kvern::Model, kvern::Embedder)>();
+    #[cfg(feature = "llm")]
+    moves::<kvern::Answer>();
 };

@@ -7,20 +7,20 @@ use kvern_models::testing::{Contents, TinyModel};
 use crate::assert_refused;
 
 /// The token of `x`, after the three control tokens.
-const X: u32 = 3 + b'x' as u32;
+pub const X: u32 = 3 + b'x' as u32;
 const END: u32 = 2;
 
-fn load(contents: &Contents, options: &ModelOptions) -> Model {
+pub fn load(contents: &Contents, options: &ModelOptions) -> Model {
     let file = tempfile::NamedTempFile::new().unwrap();
     contents.write(file.path());
     Model::load_with(file.path(), options).unwrap()
 }
 
-fn tiny() -> Model {
+pub fn tiny() -> Model {
     load(&TinyModel::default().contents(), &ModelOptions::new().context(64))
 }
 
-fn endless() -> GenerateOptions {
+pub fn endless() -> GenerateOptions {
     (0..=END).fold(GenerateOptions::new(), |options, token| options.logit_bias(token, f32::NEG_INFINITY))
 }
 
@@ -79,10 +79,26 @@ fn each_sampling_option_takes_effect() {
     for narrow in [base().top_k(1), base().top_p(0.0), base().min_p(1.0)] {
         assert_eq!(complete(&mut model, narrow), greedy);
     }
+    let wide = || base().top_k(0).min_p(0.0).temperature(2.0);
+    let plain = complete(&mut model, wide());
+    for other in [wide().typical_p(0.1), wide().xtc_probability(1.0).xtc_threshold(0.001)] {
+        assert_ne!(complete(&mut model, other), plain);
+    }
     let keen = || base().temperature(0.0).logit_bias(X, 100.0);
     let xs =
         [keen(), keen().repeat_penalty(1e3), keen().presence_penalty(1e3), keen().frequency_penalty(1e3)];
     assert_eq!(xs.map(|options| complete(&mut model, options).matches('x').count()), [40, 1, 1, 1]);
+    let dry = || keen().dry_multiplier(1e3).max_tokens(8);
+    let first_runs = [
+        keen().presence_penalty(1e3).repeat_last_n(0).max_tokens(8),
+        dry(),
+        dry().dry_allowed_length(4),
+        dry().dry_multiplier(1.0).dry_base(1e3),
+        dry().dry_penalty_last_n(0),
+        dry().dry_sequence_breakers(["x"]),
+    ];
+    let first_run = |text: String| text.len() - text.trim_start_matches('x').len();
+    assert_eq!(first_runs.map(|options| first_run(complete(&mut model, options))), [8, 3, 5, 4, 8, 8]);
 
     let mut contents = TinyModel::default().contents();
     contents.metadata.insert("general.sampling.temp", 0.0_f32);

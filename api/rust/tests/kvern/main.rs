@@ -1,8 +1,12 @@
 //! The crate as its users see it.
 
+#[cfg(feature = "llm")]
+mod embedding;
 mod features;
 #[cfg(feature = "llm")]
 mod language;
+#[cfg(feature = "llm")]
+mod requests;
 mod sessions;
 mod training;
 mod weights;

@@ -1,0 +1,167 @@
+//! Finding a model and loading it on a device.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kvern_base::log;
+use kvern_devices::free_memory;
+use kvern_models::Runnable;
+use kvern_runtime::{Builder, CacheBudget, Options, Pooler, Runtime, Sampling};
+use kvern_store::{Hub, Progress, Source};
+
+use super::errors::runtime_error;
+use crate::{DType, Device, Error, Result};
+
+/// The answers that are computed at once by default. On a GPU, each takes its recurrent state whether or not it runs.
+const ANSWERS: usize = 4;
+/// The most drafted tokens in a step.
+const DRAFTS: usize = 15;
+
+/// How to load a [`Model`](super::Model) or an [`Embedder`](super::Embedder).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ModelOptions {
+    device: Option<Device>,
+    context: Option<usize>,
+    cache_types: Option<(DType, DType)>,
+    offline: bool,
+    chat_template: Option<String>,
+    parallel: Option<usize>,
+    draft_ngrams: bool,
+    draft_model: Option<PathBuf>,
+    pooling: Option<Pooling>,
+}
+
+impl ModelOptions {
+    /// The fastest device, and the model's own context and chat template.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs on this device.
+    pub fn device(self, device: &Device) -> Self {
+        Self { device: Some(device.clone()), ..self }
+    }
+
+    /// Sets the most tokens in a prompt and its answer. Memory follows the tokens held, not this limit.
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
+    }
+
+    /// Caches keys and values as these types: `F16`, which is the default, `F32`, `Q8_0` or `Q4_0`.
+    /// The last two save memory, and change the logits a little.
+    pub fn cache_types(self, keys: DType, values: DType) -> Self {
+        Self { cache_types: Some((keys, values)), ..self }
+    }
+
+    /// Looks a hub name up only among earlier downloads, as `HF_HUB_OFFLINE=1` does.
+    pub fn offline(self, offline: bool) -> Self {
+        Self { offline, ..self }
+    }
+
+    /// Uses this Jinja text in place of the model's chat template.
+    pub fn chat_template(self, source: impl Into<String>) -> Self {
+        Self { chat_template: Some(source.into()), ..self }
+    }
+
+    /// Sets how many answers, or texts to embed, are computed at once. More wait. The default is 4 answers or 64 texts.
+    pub fn parallel(self, sequences: usize) -> Self {
+        Self { parallel: Some(sequences), ..self }
+    }
+
+    /// Turns on speculative decoding from n-grams of the text so far, which suits editing, quoting and code.
+    pub fn draft_ngrams(self, on: bool) -> Self {
+        Self { draft_ngrams: on, ..self }
+    }
+
+    /// Turns on speculative decoding from a smaller model that has the same vocabulary.
+    pub fn draft_model(self, source: impl Into<PathBuf>) -> Self {
+        Self { draft_model: Some(source.into()), ..self }
+    }
+
+    /// Has an embedder pool in this way, and not as its file says.
+    pub fn pooling(self, pooling: Pooling) -> Self {
+        Self { pooling: Some(pooling), ..self }
+    }
+
+    /// A runtime, and the sampling that its model recommends.
+    pub(super) fn load_to_generate(&self, source: &Path) -> Result<(Arc<Runtime>, Sampling)> {
+        let (device, mut builder) = self.begin(source, ANSWERS)?;
+        if let Some(source) = &self.chat_template {
+            builder.set_chat_template(source).map_err(runtime_error)?;
+        }
+        builder.draft_ngrams = self.draft_ngrams;
+        builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;
+        if builder.draft_ngrams || builder.draft_model.is_some() {
+            builder.options.drafts = DRAFTS;
+        }
+        builder.options.outputs = builder.options.sequences;
+        // However little memory is free, one answer can fill the context.
+        let context = self.context.unwrap_or(builder.model().config().context_length).max(1);
+        let one_context = Options { context: Some(context), ..builder.options.clone() };
+        let budget = CacheBudget::beside(builder.model(), free_memory());
+        builder.options.pool = Some(budget.pool(builder.model(), &one_context));
+
+        let recommended = builder.sampling().map_err(runtime_error)?;
+        Ok((builder.load(&*device.0).map_err(runtime_error)?, recommended))
+    }
+
+    pub(super) fn load_to_pool(&self, source: &Path) -> Result<(Arc<Runtime>, Pooler)> {
+        let (device, mut builder) = self.begin(source, Pooler::SEQUENCES)?;
+        let pooler = builder.set_pooling(self.pooling.map(Pooling::for_runtime)).map_err(runtime_error)?;
+        Ok((builder.load(&*device.0).map_err(runtime_error)?, pooler))
+    }
+
+    fn begin(&self, source: &Path, default_sequences: usize) -> Result<(Device, Builder)> {
+        let device = self.device.clone().map_or_else(Device::new, Ok)?;
+        let mut builder = Builder::new(open(source, self.offline)?.into());
+        builder.options.context = self.context;
+        builder.options.sequences = self.parallel.unwrap_or(default_sequences);
+        if let Some(types) = self.cache_types {
+            (builder.options.key_type, builder.options.value_type) = types;
+        }
+        Ok((device, builder))
+    }
+}
+
+/// How the rows of a text's tokens become one vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pooling {
+    /// Their mean.
+    Mean,
+    /// The first token's.
+    Cls,
+    /// The last token's.
+    Last,
+    /// The scores of the model's ranking head.
+    Rank,
+}
+
+impl Pooling {
+    fn for_runtime(self) -> kvern_models::Pooling {
+        match self {
+            Self::Mean => kvern_models::Pooling::Mean,
+            Self::Cls => kvern_models::Pooling::Cls,
+            Self::Last => kvern_models::Pooling::Last,
+            Self::Rank => kvern_models::Pooling::Rank,
+        }
+    }
+}
+
+fn open(source: &Path, offline: bool) -> Result<kvern_models::Model> {
+    let mut hub = Hub::from_env();
+    hub.offline |= offline;
+    let mut announced = String::new();
+    let path = hub.locate(
+        &Source::PathOrName(source.into()),
+        Some(&Runnable),
+        &mut |Progress { file, total, .. }| {
+            if announced != file {
+                log::info!("downloading {file} ({total} bytes)");
+                announced = file.into();
+            }
+        },
+    );
+    kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
+}
