@@ -41,7 +41,8 @@ fn a_table_that_is_truncated_during_a_run_fails_it_by_name() {
 
     let g = Builder::new();
     g.output("y", g.weight("table", DType::F32, [64, 1024]).gather(g.iota(64)));
-    let cpu = Hooked::new(Box::new(crate::cpu(2)), Truncating(path));
+    // ThreadSanitizer takes a new mapping for a write, which would race with a second thread's reads.
+    let cpu = Hooked::new(Box::new(crate::cpu(1)), Truncating(path));
     let mut session = Session::new(&cpu, g.finish().unwrap(), &Source(table, files)).unwrap();
     let message = session.submit(&[], &[]).unwrap_err().to_string();
     assert!(message.contains("table.gguf: the file was overwritten"), "{message}");
