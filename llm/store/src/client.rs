@@ -9,9 +9,10 @@ use kvern_files::stays_inside;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use ureq::http::{Response, Uri};
+use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
+use url::Url;
 
 use crate::Hub;
 use crate::error::{Fault, LISTING};
@@ -202,11 +203,12 @@ impl<'a> Client<'a> {
         offset: Option<u64>,
         limit: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
-        let (mut url, own) = (url.to_owned(), origin(self.endpoint));
+        let bad_address = |error: url::ParseError| ureq::Error::BadUri(error.to_string());
+        let endpoint = Url::parse(self.endpoint).map_err(bad_address)?;
+        let mut url = Url::parse(url).map_err(bad_address)?;
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.agent.get(&url).config().timeout_global(limit).build();
-            let is_own = [&own, &own.replacen("http:", "https:", 1)].contains(&&origin(&url));
-            if let Some(token) = self.hub.token.as_ref().filter(|_| is_own) {
+            let mut request = self.agent.get(url.as_str()).config().timeout_global(limit).build();
+            if let Some(token) = self.hub.token.as_ref().filter(|_| is_own(&endpoint, &url)) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
             if let Some(offset) = offset {
@@ -214,7 +216,7 @@ impl<'a> Client<'a> {
             }
             let response = request.call()?;
             match header(&response, "location").filter(|_| response.status().is_redirection()) {
-                Some(location) => url = resolve(&url, location),
+                Some(location) => url = url.join(location).map_err(bad_address)?,
                 None => return Ok(response),
             }
         }
@@ -269,25 +271,11 @@ fn requested_wait(response: &Response<Body>) -> Option<Duration> {
     seconds.or_else(|| header(response, "retry-after")?.parse().ok()).map(Duration::from_secs)
 }
 
-/// An address up to its path, or nothing if it is not valid.
-fn origin(url: &str) -> String {
-    let parts = url.parse::<Uri>().unwrap_or_default().into_parts();
-    let origin =
-        parts.scheme.zip(parts.authority).map(|(scheme, authority)| format!("{scheme}://{authority}"));
-    origin.unwrap_or_default().to_lowercase()
-}
-
-/// Where a redirect from `url` leads.
-fn resolve(url: &str, location: &str) -> String {
-    let before = |text: &str, marks: &[char]| text.find(marks).unwrap_or(text.len());
-    let (origin, path) = (origin(url), &url[..before(url, &['?'])]);
-    match location {
-        _ if location[before(location, &[':', '/', '?'])..].starts_with("://") => location.into(),
-        _ if location.starts_with("//") => format!("{}:{location}", &url[..before(url, &[':'])]),
-        _ if location.starts_with('/') => origin + location,
-        _ if location.starts_with('?') => format!("{path}{location}"),
-        _ => format!("{}/{location}", path.rsplit_once('/').unwrap_or_default().0),
-    }
+/// Whether `url` is at the hub's own host and port, or there over TLS.
+fn is_own(endpoint: &Url, url: &Url) -> bool {
+    let mut secure = endpoint.clone();
+    url.origin() == endpoint.origin()
+        || (secure.set_scheme("https").is_ok() && url.origin() == secure.origin())
 }
 
 fn is_dropped_connection(error: &ureq::Error) -> bool {
@@ -316,15 +304,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_redirect_may_leave_out_any_start_of_its_address() {
-        for (location, expected) in [
-            ("http://b.test/x", "http://b.test/x"),
-            ("//b.test/x", "https://b.test/x"),
-            ("/x?to=http://b.test", "https://a.test:1/x?to=http://b.test"),
-            ("?x", "https://a.test:1/c/d?x"),
-            ("x", "https://a.test:1/c/x"),
-        ] {
-            assert_eq!(resolve("https://a.test:1/c/d?e/f", location), expected);
+    fn only_the_hub_s_own_host_and_port_get_the_token() {
+        let gets_token =
+            |endpoint: &str, url: &str| is_own(&endpoint.parse().unwrap(), &url.parse().unwrap());
+        assert!(gets_token("http://a.test", "http://A.test:80/x"));
+        assert!(gets_token("http://a.test", "https://a.test/x"));
+        assert!(gets_token("http://a.test:1", "https://a.test:1/x"));
+        for other in ["http://a.test/x", "https://a.test:1/x", "https://b.test/x", "https://a.test@b.test/x"]
+        {
+            assert!(!gets_token("https://a.test", other), "{other}");
         }
     }
 }

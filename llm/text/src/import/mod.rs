@@ -2,9 +2,9 @@
 
 mod borrowed;
 mod file;
+mod model_proto;
 mod pieces;
 mod pipeline;
-mod protobuf;
 mod special;
 mod tokens;
 
