@@ -45,7 +45,7 @@ mod speculative;
 mod stats;
 
 pub use cache::{PAGE_LEN, PageCounts};
-pub use engine::Engine;
+pub use engine::{Engine, ExportedSequence};
 pub use entry::{BatchEntry, Rows, SequenceId};
 pub use error::{Error, FirstFault};
 pub use logits::{Logits, Row};

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use kvern_graph::{Graph, Node, Origin};
-use kvern_models::layer_of;
+use kvern_graph::{Graph, Role};
 use kvern_plan::Placement;
 
 /// How much of a model a GPU is given. By default, all.
@@ -21,25 +20,21 @@ impl Offload {
         Arc::new(move |graph| self.on_host(graph))
     }
 
-    /// A node with no weight follows the one before it.
     fn on_host(self, graph: &Graph) -> Vec<bool> {
-        let names = || graph.nodes().iter().map(|node| weight_name(graph, node));
-        let head = names().flatten().filter_map(layer_of).max().map_or(0, |last| last + 1);
-        let last_in_layers = names().rposition(|name| name.and_then(layer_of).is_some());
+        let scopes = || graph.nodes().iter().map(|node| node.scope);
+        let head = scopes().filter_map(|scope| scope.layer).max().map_or(0, |last| last + 1);
         let first_offloaded = (head + 1).saturating_sub(self.layers.unwrap_or(usize::MAX));
-        let (mut layer, mut is_expert) = (0, false);
-        let place = |(index, name): (usize, Option<&str>)| {
-            if let Some(name) = name {
-                layer = layer_of(name).unwrap_or(if Some(index) > last_in_layers { head } else { layer });
-                is_expert = name.contains("_exps.");
+        // What comes before the layers goes with the first, and what comes after them with the head.
+        let mut outside = 0;
+        let mut on_host = Vec::new();
+        for scope in scopes() {
+            if scope.layer.is_some() {
+                outside = head;
             }
-            layer < first_offloaded || is_expert && layer < self.cpu_experts
-        };
-        names().enumerate().map(place).collect()
+            let layer = scope.layer.unwrap_or(outside);
+            on_host
+                .push(layer < first_offloaded || (scope.role == Role::Experts && layer < self.cpu_experts));
+        }
+        on_host
     }
-}
-
-fn weight_name<'g>(graph: &'g Graph, node: &Node) -> Option<&'g str> {
-    let mut operands = node.inputs.iter().map(|view| &graph[view.value]);
-    operands.find(|value| value.origin == Origin::Weight).map(|value| value.name.as_str())
 }

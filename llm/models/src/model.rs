@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use kvern_files::{FileStamp, Metadata, StoredTensor, TensorEntry, TensorSource};
+use kvern_files::{DeviceCopies, FileStamp, Metadata, StoredTensor, TensorEntry, TensorSource};
 use kvern_graph::{BuildError, Graph};
 use kvern_text::{ChatTemplate, Tokenizer};
 
@@ -24,6 +24,8 @@ pub struct Model {
     network: Box<dyn Forward>,
     cache: CacheLayout,
     tokenizer: Arc<Tokenizer>,
+    /// The weights that back ends have loaded, which all graphs of this model share.
+    copies: DeviceCopies,
 }
 
 impl Model {
@@ -37,7 +39,14 @@ impl Model {
     pub fn new(mut files: ModelFiles) -> Result<Self, Error> {
         let (Description { config, network, tokenizer }, cache) =
             check(&mut files).map_err(|fault| fault.at(&files.path))?;
-        Ok(Self { files, config, network, cache, tokenizer: Arc::new(tokenizer) })
+        Ok(Self {
+            files,
+            config,
+            network,
+            cache,
+            tokenizer: Arc::new(tokenizer),
+            copies: DeviceCopies::default(),
+        })
     }
 
     /// The keys and values, in GGUF's terms.
@@ -64,7 +73,8 @@ impl Model {
     /// path, size and time of change, as reading them would take too long.
     pub fn fingerprint(&self) -> [u8; 32] {
         let keys: Vec<_> = self.metadata().iter().filter(|(key, _)| !key.starts_with("tokenizer.")).collect();
-        let files = &self.files.path;
+        let mut files: Vec<_> = self.files.stamps.iter().map(|stamp| stamp.version()).collect();
+        files.sort();
         blake3::hash(format!("{keys:?} {files:?}").as_bytes()).into()
     }
 
@@ -97,6 +107,10 @@ impl Model {
 impl TensorSource for Model {
     fn tensor(&self, name: &str) -> Option<StoredTensor> {
         self.files.weights.tensor(name)
+    }
+
+    fn device_copies(&self) -> Option<&DeviceCopies> {
+        Some(&self.copies)
     }
 
     fn files(&self) -> &[Arc<FileStamp>] {

@@ -1,6 +1,6 @@
 //! What a tensor's name says about how it may be stored. The lists are llama.cpp's.
 
-/// Parts of the names of matrices that are tiny, steer the model or never meet a product.
+/// Parts of the names of matrices that are tiny, steer the model or never meet a matmul.
 const DELICATE: &[&str] = &["_norm.weight", "ffn_gate_inp", "position_embd", "token_types", "ssm_conv1d"];
 
 /// Whether a tensor is a matrix, or a stack of them, that may lose precision. One row is no matrix.

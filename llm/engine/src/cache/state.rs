@@ -56,6 +56,11 @@ impl State {
     pub fn slot(&self, tokens: usize) -> Option<i32> {
         self.slots.iter().find(|saved| saved.tokens == tokens).map(|saved| saved.slot)
     }
+
+    /// The slots that a sequence of `len` tokens has between steps, in order.
+    pub fn settled_slots(&self, len: usize) -> impl Iterator<Item = i32> {
+        settled_lens(len).filter_map(|tokens| self.slot(tokens))
+    }
 }
 
 impl StatePool {
@@ -107,6 +112,18 @@ impl StatePool {
         }
     }
 
+    /// Gives an empty state the pages and slots that a sequence of `len` tokens has between steps.
+    pub fn allocate(&mut self, state: &mut State, len: usize) {
+        for (index, window) in state.windows.iter_mut().enumerate() {
+            let needed = self.sizes.windows[index].needed(len);
+            window.passed = needed.start;
+            window.pages.extend(needed.map(|_| self.pages[index].take()));
+        }
+        if self.sizes.recurs() {
+            state.slots.extend(settled_lens(len).map(|tokens| SavedSlot { tokens, slot: self.slots.take() }));
+        }
+    }
+
     /// Keeps only what is needed to go on from `len` tokens or from their last boundary, which the state must reach.
     pub fn trim(&mut self, state: &mut State, len: usize) {
         for (index, Window { passed, pages }) in state.windows.iter_mut().enumerate() {
@@ -139,6 +156,12 @@ impl StatePool {
         copy.slots.extend(&state.slots);
         self.trim(copy, len);
     }
+}
+
+/// After how many of its `len` tokens a sequence keeps its recurrent state: at its last page boundary, and at its end.
+fn settled_lens(len: usize) -> impl Iterator<Item = usize> {
+    let earlier = Some(last_boundary(len)).filter(|&boundary| boundary < len);
+    earlier.into_iter().chain([len]).filter(|&tokens| tokens > 0)
 }
 
 impl RefCounts {

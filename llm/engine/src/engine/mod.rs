@@ -1,6 +1,7 @@
 //! A loaded model, the sequences in its KV cache, and the step that extends them.
 
 mod checks;
+mod export;
 mod sharing;
 mod step;
 
@@ -8,7 +9,7 @@ use std::ops::Range;
 
 use kvern_base::log;
 use kvern_graph::{Graph, Origin};
-use kvern_models::{GraphLimits, Model, Readout};
+use kvern_models::{CacheLayout, GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
 use crate::batch::Batch;
@@ -18,6 +19,7 @@ use crate::error::{Error, check_range};
 use crate::logits;
 use crate::options::Options;
 use crate::prompt::{Digest, Prompt};
+pub use export::ExportedSequence;
 
 struct Sequence {
     id: SequenceId,
@@ -55,6 +57,7 @@ pub struct Engine {
     session: Session,
     batch: Batch,
     limits: GraphLimits,
+    layout: CacheLayout,
     context: usize,
     vocabulary: usize,
     width: usize,
@@ -86,6 +89,7 @@ impl Engine {
         Ok(Self {
             session,
             batch,
+            layout: model.cache().clone(),
             identity,
             pages: PagePool::new(limits.pages),
             states: StatePool::new(options.state_sizes(model, context), &limits),

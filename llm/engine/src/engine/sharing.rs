@@ -126,7 +126,7 @@ impl Engine {
     }
 
     /// The place of a sequence, which first drops any tokens that it has not committed.
-    fn index_to_change(&mut self, id: SequenceId) -> usize {
+    pub(super) fn index_to_change(&mut self, id: SequenceId) -> usize {
         let index = self.index(id);
         self.release_pending(index);
         index

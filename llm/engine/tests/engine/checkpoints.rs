@@ -20,8 +20,8 @@ fn a_sequence_goes_back_to_its_last_boundary_then_to_a_checkpoint_then_to_the_st
         engine.checkpoint_at(sequence, 70);
         engine.checkpoint_at(sequence, 130);
         engine.feed(sequence, &random_tokens(&model, 1, 300)).unwrap();
-        let held = [300, 299, 287, 127, 63].map(|len| truncated(&mut engine, sequence, len));
-        assert_eq!(held, [300, 288, 128, 64, 0], "{architecture}");
+        let computed = [300, 299, 287, 127, 63].map(|len| truncated(&mut engine, sequence, len));
+        assert_eq!(computed, [300, 288, 128, 64, 0], "{architecture}");
     }
 }
 

@@ -59,8 +59,8 @@ fn find_nan_in_cache(architecture: &'static str) {
             0
         );
     }
-    let feeds = [sound, damaged].map(|sequence| BatchEntry { sequence, tokens: &[6], logits: Rows::Last });
-    let FirstFault { positions, number } = first_fault(engine.step(&feeds));
+    let entries = [sound, damaged].map(|sequence| BatchEntry { sequence, tokens: &[6], logits: Rows::Last });
+    let FirstFault { positions, number } = first_fault(engine.step(&entries));
     assert_eq!((positions, number.op, &*number.tensor), (16..32, "gather", "token_embd"));
     assert_eq!(number.index, [5, 37]);
 

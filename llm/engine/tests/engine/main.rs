@@ -3,6 +3,7 @@
 mod checkpoints;
 mod drafts;
 mod embedding;
+mod export;
 mod faults;
 mod generation;
 mod media;

@@ -2,11 +2,11 @@
 
 use kvern_devices::{DeviceChoice, DeviceOptions};
 use kvern_engine::{BatchEntry, Engine, Offload, Options, Rows};
-use kvern_files::TensorSource;
-use kvern_graph::{Graph, ValueId};
+use kvern_graph::Graph;
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
-use kvern_plan::{Backend, Diagnostics, Error, Input, Program};
+use kvern_plan::testing::{Hooked, Hooks};
+use kvern_plan::{Error, Input};
 use kvern_quant::DType;
 
 use crate::{CACHES, all_logits, on_cpu, open, random_tokens, small};
@@ -45,10 +45,10 @@ fn logits(model: &Model, mut engine: Engine) -> Vec<f32> {
     let steps = [[70, 3], [1, 130], [5, 2], [1, 1], [1, 1], [1, 1], [1, 0], [1, 0], [1, 0], [1, 0]];
     for (step, lens) in steps.into_iter().enumerate() {
         let tokens = lens.map(|len| random_tokens(model, (step + len) as u64, len));
-        let feeds = sequences.iter().zip(&tokens).filter(|(_, tokens)| !tokens.is_empty());
-        let feeds: Vec<_> =
-            feeds.map(|(&sequence, tokens)| BatchEntry { sequence, tokens, logits: Rows::Last }).collect();
-        all.extend(engine.step(&feeds).unwrap().flatten());
+        let entries = sequences.iter().zip(&tokens).filter(|(_, tokens)| !tokens.is_empty());
+        let entries: Vec<_> =
+            entries.map(|(&sequence, tokens)| BatchEntry { sequence, tokens, logits: Rows::Last }).collect();
+        all.extend(engine.step(&entries).unwrap().flatten());
     }
     all
 }
@@ -108,41 +108,24 @@ fn a_few_tokens_in_a_step_each_get_the_same_bits_as_alone() {
 }
 
 /// The CPU, with no memory for positions from 100 on.
-struct Cramped<T>(T);
+struct Cramped;
 
-impl Backend for Cramped<Box<dyn Backend>> {
-    fn name(&self) -> &str {
-        "cramped"
-    }
-
-    fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
+impl Hooks for Cramped {
+    fn submit(&self, graph: &Graph, inputs: &[Input]) -> Result<(), Error> {
         let positions = graph.inputs().position(|id| graph[id].name == "positions").unwrap();
-        Ok(Box::new(Cramped((self.0.load(graph, weights)?, positions))))
-    }
-}
-
-impl Program for Cramped<(Box<dyn Program>, usize)> {
-    fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
-        let (program, positions) = &mut self.0;
-        if matches!(inputs[*positions], Input::I32([.., last]) if *last >= 100) {
-            return Err(Error::Memory {
-                bytes: 4096,
-                purpose: "keys".into(),
-                cause: "the device is full".into(),
-            });
+        match inputs[positions] {
+            Input::I32([.., last]) if *last >= 100 => {
+                Err(Error::Memory { bytes: 4096, purpose: "keys".into(), cause: "the device is full".into() })
+            }
+            _ => Ok(()),
         }
-        program.submit(counts, inputs, watch)
-    }
-
-    fn read(&mut self, value: ValueId, len: usize) -> Result<&[f32], Error> {
-        self.0.0.read(value, len)
     }
 }
 
 #[test]
 fn a_full_device_names_the_bytes_and_a_context_that_fits() {
     let ((model, _folder), cpu) = (open(&small("llama")), DeviceOptions::with_threads(Some(1)));
-    let backend = Cramped(kvern_devices::open(DeviceChoice::Cpu, &cpu).unwrap());
+    let backend = Hooked::new(kvern_devices::open(DeviceChoice::Cpu, &cpu).unwrap(), Cramped);
     let mut engine = Engine::new(&model, &backend, &Options::default()).unwrap();
     let (sequence, tokens) = (engine.open().unwrap(), random_tokens(&model, 1, 70));
     engine.feed(sequence, &tokens).unwrap();

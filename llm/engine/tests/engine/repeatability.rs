@@ -24,11 +24,11 @@ fn batched(engine: &mut Engine, prompt: &[u32], other: &[u32]) -> Vec<f32> {
             break;
         }
         let tokens = &rest[..ours.min(rest.len())];
-        let feeds = [
+        let entries = [
             BatchEntry { sequence: neighbour, tokens: &others[..theirs], logits: Rows::Last },
             BatchEntry { sequence, tokens, logits: Rows::Range(0..tokens.len()) },
         ];
-        all.extend(engine.step(&feeds).unwrap().skip(1).flatten());
+        all.extend(engine.step(&entries).unwrap().skip(1).flatten());
     }
     engine.close(neighbour);
     engine.close(sequence);
@@ -69,8 +69,8 @@ fn repeats(architecture: &'static str, dtype: DType, cache: DType) {
         engine.feed(sequence, &[&prompt[..301], &other[..400]].concat()).unwrap();
         for (how, common) in [("cached", 301), ("fully cached", PROMPT_LEN - 1)] {
             let rest = engine.reuse_prefix(sequence, &prompt).unwrap();
-            let held = if engine.state_bytes() > 0 { common / 32 * 32 } else { common };
-            check(how, &all_logits(&mut engine, sequence, rest, 512), held);
+            let computed = if engine.state_bytes() > 0 { common / 32 * 32 } else { common };
+            check(how, &all_logits(&mut engine, sequence, rest, 512), computed);
         }
     }
 }

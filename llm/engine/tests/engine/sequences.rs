@@ -5,7 +5,7 @@ use kvern_models::testing::TinyModel;
 use kvern_plan::Reference;
 use kvern_quant::DType;
 
-use crate::{CACHES, on_cpu, open, random_tokens};
+use crate::{CACHES, on_cpu, open, random_tokens, small};
 
 #[test]
 fn a_prompt_longer_than_the_context_is_refused_and_loses_nothing() {
@@ -45,21 +45,21 @@ fn a_malformed_batch_is_refused() {
     let (model, _folder) = open(&TinyModel::default());
     let mut engine = on_cpu(&model, 1, &Options { chunk: 4, ..Options::default() });
     let sequence = engine.open().unwrap();
-    let feed = |tokens, logits| BatchEntry { sequence, tokens, logits };
-    for (feeds, cause) in [
+    let entry = |tokens, logits| BatchEntry { sequence, tokens, logits };
+    for (entries, cause) in [
         (vec![], "tokens in a step is 0"),
-        (vec![feed(&[], Rows::Last)], "no tokens"),
-        (vec![feed(&[1; 5], Rows::Last)], "tokens in a step is 5"),
-        (vec![feed(&[1, 2], Rows::Range(0..2))], "outputs is 2"),
-        (vec![feed(&[1], Rows::Range(1..2))], "beyond its tokens"),
-        (vec![feed(&[1], Rows::None), feed(&[2], Rows::None)], "one sequence"),
-        (vec![feed(&[9999], Rows::Last)], "token 9999"),
+        (vec![entry(&[], Rows::Last)], "no tokens"),
+        (vec![entry(&[1; 5], Rows::Last)], "tokens in a step is 5"),
+        (vec![entry(&[1, 2], Rows::Range(0..2))], "outputs is 2"),
+        (vec![entry(&[1], Rows::Range(1..2))], "beyond its tokens"),
+        (vec![entry(&[1], Rows::None), entry(&[2], Rows::None)], "one sequence"),
+        (vec![entry(&[9999], Rows::Last)], "token 9999"),
     ] {
-        let message = engine.step(&feeds).unwrap_err().to_string();
+        let message = engine.step(&entries).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
     assert!(engine.tokens(sequence).is_empty());
-    assert_eq!(engine.step(&[feed(&[1, 2], Rows::None)]).unwrap().count(), 0);
+    assert_eq!(engine.step(&[entry(&[1, 2], Rows::None)]).unwrap().count(), 0);
 }
 
 #[test]
@@ -110,4 +110,18 @@ fn a_step_that_outgrows_the_pool_is_refused() {
     assert!(engine.context() == 64 && matches!(engine.feed(second, &[5]), Err(Error::CacheFull)));
     engine.close(first);
     engine.feed(second, &[5; 64]).unwrap();
+}
+
+#[test]
+fn two_engines_of_one_model_share_its_weights_until_the_last_is_dropped() {
+    let (model, _folder) = open(&small("llama"));
+    let loaded = || kvern_files::TensorSource::device_copies(&model).unwrap().bytes();
+    let first = on_cpu(&model, 1, &Options::default());
+    let one_copy = loaded();
+    let second = on_cpu(&model, 1, &Options { chunk: 7, ..Options::default() });
+    assert!(one_copy > 0 && loaded() == one_copy);
+    drop(first);
+    assert_eq!(loaded(), one_copy);
+    drop(second);
+    assert_eq!(loaded(), 0);
 }

@@ -1,7 +1,7 @@
 //! Grouped-query attention over a paged KV cache.
 
 use kvern_files::Value;
-use kvern_graph::{Scoring, Tensor};
+use kvern_graph::{Role, Scoring, Tensor};
 
 use super::norm::{Norm, unweighted_rms_norm};
 use super::rope::Rotations;
@@ -9,7 +9,7 @@ use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS};
 use crate::config::Config;
 use crate::error::{Fault, unsupported};
 use crate::keys::Keys;
-use crate::network::{KvCache, Network, Role, as_heads, split};
+use crate::network::{KvCache, Network, as_heads, split};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Attention {
@@ -72,7 +72,7 @@ impl Attention {
 
     /// What the [kept](Network::kept) rows learn from the tokens that they see.
     pub fn forward<'g>(&self, net: &Network<'g>, x: Tensor<'g>, rope: Option<Rotations<'g>>) -> Tensor<'g> {
-        net.in_role(Role::Attention, || {
+        net.g.in_role(Role::Attention, || {
             let (queries, gate, cache) = self.queries_and_cache(net, x, rope);
             let attended =
                 queries.paged_attention(cache.keys, cache.values, cache.visible, self.scoring(net));

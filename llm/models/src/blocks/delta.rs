@@ -1,14 +1,14 @@
 //! Gated DeltaNet (Yang et al., 2024): a short convolution, then a matrix for each head that decays and is corrected
 //! token by token. Its state has one size however long the sequence is.
 
-use kvern_graph::{Activation, Tensor};
+use kvern_graph::{Activation, Role, Tensor};
 
 use super::norm::{Norm, unweighted_rms_norm};
 use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_WIDTH};
 use crate::error::{Fault, unsupported};
 use crate::inputs::GraphInput;
 use crate::keys::Keys;
-use crate::network::{Network, Role, as_heads, split};
+use crate::network::{Network, as_heads, split};
 
 /// What is added to the squared length of a query or key before it is divided by its length.
 const LENGTH_EPSILON: f32 = 1e-6;
@@ -45,7 +45,7 @@ impl GatedDelta {
 
     /// What the [kept](Network::kept) rows recall of the tokens before them.
     pub fn forward<'g>(&self, net: &Network<'g>, x: Tensor<'g>) -> Tensor<'g> {
-        net.in_role(Role::Recurrent, || {
+        net.g.in_role(Role::Recurrent, || {
             let Self { key_heads, value_heads, head_dim, taps, norm } = *self;
             // The queries, keys and values of a token are convolved together.
             let channels = (2 * key_heads + value_heads) * head_dim;

@@ -1,10 +1,10 @@
 //! From a batch's rows to the first residual stream.
 
-use kvern_graph::Tensor;
+use kvern_graph::{Role, Tensor};
 
 use crate::config::Config;
 use crate::inputs::GraphInput;
-use crate::network::{Network, Role};
+use crate::network::Network;
 
 /// The table of tokens.
 #[derive(Clone, Copy, Default)]
@@ -15,7 +15,7 @@ pub(crate) struct Embedding {
 
 impl Embedding {
     pub fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
-        net.in_role(Role::Embedding, || {
+        net.g.in_role(Role::Embedding, || {
             let &Config { vocabulary, width, .. } = net.config;
             let tokens = net.look_up("token_embd", [vocabulary, width], net.input(GraphInput::Ids));
             let tokens = self.scale.map_or(tokens, |scale| tokens * scale);
@@ -33,5 +33,5 @@ impl Embedding {
 pub(crate) fn position_embeddings<'g>(net: &Network<'g>) -> Tensor<'g> {
     let &Config { context_length, width, .. } = net.config;
     let positions = net.input(GraphInput::Positions(0));
-    net.in_role(Role::Embedding, || net.look_up("position_embd", [context_length, width], positions))
+    net.g.in_role(Role::Embedding, || net.look_up("position_embd", [context_length, width], positions))
 }

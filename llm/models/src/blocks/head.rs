@@ -1,11 +1,11 @@
 //! From the last hidden states to what the caller reads: logits, ranking scores, or those states themselves.
 
-use kvern_graph::Tensor;
+use kvern_graph::{Role, Tensor};
 
 use crate::error::Fault;
 use crate::keys::Keys;
 use crate::limits::Readout;
-use crate::network::{Network, Role};
+use crate::network::Network;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Head {
@@ -25,7 +25,7 @@ impl Head {
         if net.is_survey() && net.config.labels > 0 {
             _ = ranks(net, hidden);
         }
-        net.in_role(Role::Head, || match net.limits.readout {
+        net.g.in_role(Role::Head, || match net.limits.readout {
             Readout::Logits => self.logits(net, hidden),
             Readout::Ranks => ranks(net, hidden),
             Readout::Imatrix if net.config.causal => {

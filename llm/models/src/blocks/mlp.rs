@@ -1,12 +1,12 @@
 //! Dense feed-forward blocks.
 
-use kvern_graph::{Activation, Tensor};
+use kvern_graph::{Activation, Role, Tensor};
 
 use crate::bounds::MAX_WIDTH;
 use crate::config::Config;
 use crate::error::{Fault, unsupported};
 use crate::keys::Keys;
-use crate::network::{Network, Role, split};
+use crate::network::{Network, split};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Mlp {
@@ -46,7 +46,7 @@ impl Mlp {
         let Self { width, activation, .. } = *self;
         let [gate, up, glu, down] = ["gate", "up", "glu", "down"].map(|part| format!("ffn_{part}{suffix}"));
         let gated = |[gate, up]: [Tensor<'g>; 2]| gate.glu(up, activation).named(net.name(&glu));
-        net.in_role(Role::Mlp, || {
+        net.g.in_role(Role::Mlp, || {
             let hidden = match self.gate {
                 Gate::None => net.linear(&up, width, x).unary(activation.into()),
                 Gate::Separate => gated(net.linears([(&gate, width), (&up, width)], x)),

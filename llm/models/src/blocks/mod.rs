@@ -1,8 +1,7 @@
 //! The parts that architectures are composed of. None knows of a family.
 //!
 //! A block is a struct of parameters. `read` fills them from the GGUF keys that all architectures spell alike, and
-//! `forward` adds the block to a graph, with its weights under GGUF's usual names. Nodes are built in the order that
-//! back ends fuse them: the matmuls that share an input follow one another, and a GLU follows its two.
+//! `forward` adds the block to a graph, with its weights under GGUF's usual names.
 
 mod attention;
 mod delta;

@@ -1,13 +1,13 @@
 //! Mixtures of experts: a router picks a few feed-forward blocks for each row, and weighs their results.
 
-use kvern_graph::{Activation, Tensor};
+use kvern_graph::{Activation, Role, Tensor};
 
 use super::mlp::{Gate, Mlp, read_activation};
 use crate::bounds::{MAX_EXPERTS, MAX_WIDTH};
 use crate::config::Config;
 use crate::error::Fault;
 use crate::keys::Keys;
-use crate::network::{Network, Role, columns, split};
+use crate::network::{Network, columns, split};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Moe {
@@ -79,10 +79,10 @@ impl Moe {
         router_input: Tensor<'g>,
         x: Tensor<'g>,
     ) -> Tensor<'g> {
-        net.in_role(Role::Mlp, || {
+        net.g.in_role(Role::Mlp, || {
             let scores = net.linear("ffn_gate_inp", self.experts, router_input);
             let (weights, picks) = scores.route(self.used, self.normalized);
-            let routed = net.in_role(Role::Experts, || self.routed_experts(net, x, weights, picks));
+            let routed = net.g.in_role(Role::Experts, || self.routed_experts(net, x, weights, picks));
             let Some(shared) = self.shared_expert else { return routed };
             routed + shared.forward_as(net, "_shexp", x) * net.linear("ffn_gate_inp_shexp", 1, x).sigmoid()
         })

@@ -23,16 +23,6 @@ pub(crate) use caches::KvCache;
 pub(crate) use shapes::{as_heads, columns, split};
 pub(crate) use weights::Tensors;
 
-#[allow(dead_code)]
-pub(crate) enum Role {
-    Embedding,
-    Attention,
-    Recurrent,
-    Mlp,
-    Experts,
-    Head,
-}
-
 /// The config of one architecture, which knows how its blocks are joined.
 pub(crate) trait Forward: Send + Sync {
     /// Builds the way from a batch to the result for each of its output rows.
@@ -134,7 +124,7 @@ impl<'g> Network<'g> {
     ) -> Tensor<'g> {
         for layer in 0..self.config.layers {
             let net = Self { layer: Some(layer), shared: self.shared.clone(), ..*self };
-            x = each(&net, layer, x).named(net.name("residual"));
+            x = self.g.in_layer(layer, || each(&net, layer, x).named(net.name("residual")));
         }
         x
     }
@@ -144,11 +134,6 @@ impl<'g> Network<'g> {
     pub fn kept(&self, x: Tensor<'g>) -> Tensor<'g> {
         let is_last = self.layer == Some(self.config.layers - 1);
         if is_last { x.gather(self.input(GraphInput::OutputRows)) } else { x }
-    }
-
-    /// Tags the nodes that `build` adds with what they are for.
-    pub fn in_role<T>(&self, _role: Role, build: impl FnOnce() -> T) -> T {
-        build()
     }
 
     /// Whether every weight must be declared, even those that this graph's readout does not need.

@@ -72,7 +72,7 @@ impl<'g> Network<'g> {
         self.linears([(name, outputs)], x)[0]
     }
 
-    /// As [`linear`](Self::linear), for several weights. All the matmuls come before any bias.
+    /// As [`linear`](Self::linear), for several weights.
     pub fn linears<const N: usize>(&self, weights: [(&str, usize); N], x: Tensor<'g>) -> [Tensor<'g>; N] {
         weights.iter().for_each(|(name, _)| self.record_inputs(name, x));
         let mut results = weights

@@ -1,4 +1,4 @@
-//! Runs a model over a text, and adds up what its graph tallies.
+//! Runs a model over a text, and adds up the imatrix statistics that its graph gives.
 
 use std::collections::BTreeMap;
 
@@ -30,9 +30,9 @@ impl Imatrix {
             let sequence = engine.open()?;
             for tokens in chunk.chunks(engine.chunk()) {
                 _ = engine.step(&[BatchEntry { sequence, tokens, logits: Rows::Range(0..tokens.len()) }])?;
-                engine.imatrix_statistics(|name, tally| {
-                    let total = totals.entry(name.into()).or_insert_with(|| vec![0.0; tally.len()]);
-                    total.iter_mut().zip(tally).for_each(|(total, &part)| *total += f64::from(part));
+                engine.imatrix_statistics(|name, sums| {
+                    let total = totals.entry(name.into()).or_insert_with(|| vec![0.0; sums.len()]);
+                    total.iter_mut().zip(sums).for_each(|(total, &part)| *total += f64::from(part));
                 })?;
             }
             engine.close(sequence);

@@ -1,0 +1,104 @@
+//! Taking a sequence's cache off its back end, and putting it into another engine.
+
+use kvern_plan::ExportedState;
+
+use super::{Engine, Sequence};
+use crate::cache::PAGE_LEN;
+use crate::entry::SequenceId;
+use crate::error::Error;
+use crate::prompt::{Digest, Prompt};
+
+/// All that a sequence has computed: its KV pages, and its sliding-window and recurrent state.
+///
+/// The unused end of its last page comes along, and may hold keys and values of an earlier sequence.
+#[derive(Clone)]
+pub struct ExportedSequence {
+    /// How many tokens it had computed.
+    pub tokens: usize,
+    /// Names those tokens, and the model, cache types, adapter, salt and media that they were computed with.
+    pub hash: Digest,
+    /// Its part of each of the model's caches, by name.
+    pub arrays: Vec<(String, ExportedState)>,
+}
+
+impl Engine {
+    /// Copies out what a sequence has computed. Tokens that it has not committed are dropped.
+    ///
+    /// ```
+    /// use kvern_engine::{Engine, Options, Prompt};
+    /// use kvern_models::{Model, testing::TinyModel};
+    ///
+    /// let folder = tempfile::tempdir()?;
+    /// let model = Model::open(TinyModel::default().write_in(folder.path()))?;
+    /// let engine = || Engine::new(&model, &kvern_plan::Reference, &Options::default());
+    /// let (mut first, mut second, prompt) = (engine()?, engine()?, Prompt::from(vec![5, 6]));
+    ///
+    /// let original = first.open_for(&prompt)?;
+    /// first.feed(original, &prompt.tokens)?;
+    /// let copy = second.import(&prompt, &first.export(original)?)?;
+    /// assert_eq!(second.feed(copy, &[7])?, first.feed(original, &[7])?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn export(&mut self, id: SequenceId) -> Result<ExportedSequence, Error> {
+        let index = self.index_to_change(id);
+        let mut arrays = Vec::new();
+        for (name, places) in self.places(index) {
+            let exported = self.session.export_state(&name, &places)?;
+            arrays.push((name, exported));
+        }
+        let Sequence { history, computed, .. } = &self.sequences[index];
+        Ok(ExportedSequence { tokens: *computed, hash: history.hash_of(*computed), arrays })
+    }
+
+    /// Opens a sequence that goes on from an exported one with the same bits. `prompt` must begin with the tokens that
+    /// it had computed, and this engine must have the same model, cache types and kind of back end.
+    pub fn import(&mut self, prompt: &Prompt, exported: &ExportedSequence) -> Result<SequenceId, Error> {
+        self.check_prompt(prompt)?;
+        let id = self.open_for(prompt)?;
+        self.restore(self.index(id), exported).inspect_err(|_| self.close(id))?;
+        Ok(id)
+    }
+
+    fn restore(&mut self, index: usize, exported: &ExportedSequence) -> Result<(), Error> {
+        let (history, len) = (&self.sequences[index].history, exported.tokens);
+        if len > history.tokens().len() || history.hash_of(len) != exported.hash {
+            return Err(refusal("is of another model, cache type or prompt"));
+        }
+        if self.pages().used + len.div_ceil(PAGE_LEN) > self.limits.pages {
+            return Err(Error::CacheFull);
+        }
+        self.grow_table(index, len);
+        self.states.allocate(&mut self.sequences[index].state, len);
+        self.sequences[index].computed = len;
+        for (name, places) in self.places(index) {
+            let (_, array) = exported
+                .arrays
+                .iter()
+                .find(|(own, _)| *own == name)
+                .ok_or_else(|| refusal("is incomplete"))?;
+            self.session.import_state(&name, &places, array)?;
+        }
+        Ok(())
+    }
+
+    /// Each of the model's caches in which a sequence has anything, with its pages or slots there.
+    fn places(&self, index: usize) -> Vec<(String, Vec<usize>)> {
+        let Sequence { computed, table, state, .. } = &self.sequences[index];
+        let slots: Vec<i32> = state.settled_slots(*computed).collect();
+        let mut pools = vec![(&self.layout.full.arrays, &table.pages), (&self.layout.states, &slots)];
+        for (pool, window) in self.layout.windows.values().zip(&state.windows) {
+            pools.push((&pool.arrays, &window.pages));
+        }
+        let mut places = Vec::new();
+        for (names, numbers) in pools.into_iter().filter(|(_, numbers)| !numbers.is_empty()) {
+            let numbers: Vec<usize> = numbers.iter().map(|&number| number as usize).collect();
+            places.extend(names.iter().map(|name| (name.clone(), numbers.clone())));
+        }
+        places
+    }
+}
+
+/// An error of the kind that the back end gives for an array that does not fit.
+fn refusal(cause: &str) -> Error {
+    kvern_plan::Error::Call(format!("the exported sequence {cause}")).into()
+}
