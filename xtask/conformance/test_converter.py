@@ -20,7 +20,7 @@ CASES = {name: family for name, family in FAMILIES.items() if name not in WINDOW
     "qwen3-attn-factor": Family(
         "Qwen3ForCausalLM", LONG_HEADS | with_rope(1e6, "yarn", **YARN, attn_factor=0.878), []
     ),
-    # transformers obeys this one. The converter writes it under the same key, and only `truncate` hints at it.
+    # transformers obeys this one. It gets the same key in GGUF, and only `truncate` hints at it.
     "qwen3-attention-factor": Family(
         "Qwen3ForCausalLM",
         LONG_HEADS | with_rope(1e6, "yarn", **YARN, attention_factor=0.878, truncate=True),
