@@ -1,10 +1,10 @@
 //! The end of a prompt: where it leaves the model, and the start of an answer that is to be continued.
 
-use super::shield::Shield;
+use super::escaping::Escaper;
 use super::{Message, marks};
 use crate::{ReasoningFormat, Start, Tokenizer};
 
-/// A shielded prompt that has opened the model's turn.
+/// A escaped prompt that has opened the model's turn.
 pub struct Ending<'a> {
     pub prompt: String,
     pub start: Start,
@@ -33,8 +33,8 @@ impl<'a> Ending<'a> {
 
     /// Adds the answer so far. Its content may open with its reasoning, between markers.
     pub fn continue_from(&mut self, answer: &Message) {
-        let shield = Shield::new(self.tokenizer);
-        let hide = |text| shield.text(text);
+        let escaper = Escaper::new(self.tokenizer);
+        let hide = |text| escaper.text(text);
         let mut content = answer.content.as_str();
         if let Some(markers) = self.markers
             && let Some(rest) = content.trim_start().strip_prefix(markers.open)

@@ -1,15 +1,15 @@
 //! Chat templates: from the turns of a conversation to the tokens of a prompt.
 
+mod capabilities;
 mod ending;
+mod escaping;
 mod exchange;
 mod generic;
-mod habits;
 mod jinja;
 mod marks;
 mod message;
 mod normalize;
 mod options;
-mod shield;
 mod tool;
 mod values;
 
@@ -25,8 +25,8 @@ pub use options::ChatOptions;
 pub use tool::{Tool, ToolCall, ToolChoice};
 
 use crate::{AnswerFormat, Error, Result, Tokenizer, keys};
+use capabilities::Capabilities;
 use ending::Ending;
-use habits::Habits;
 use values::Values;
 
 /// A conversation, ready for the model.
@@ -48,7 +48,7 @@ pub struct ChatTemplate {
     program: jinja::Program,
     now: Option<jiff::civil::DateTime>,
     /// Learnt for the first prompt.
-    habits: OnceLock<Habits>,
+    capabilities: OnceLock<Capabilities>,
 }
 
 impl ChatTemplate {
@@ -59,7 +59,7 @@ impl ChatTemplate {
     /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
         let program = jinja::Program::new(source)?;
-        Ok(Self { source: source.into(), program, now: None, habits: OnceLock::new() })
+        Ok(Self { source: source.into(), program, now: None, capabilities: OnceLock::new() })
     }
 
     /// The template in `tokenizer.chat_template`, if there is one.
@@ -117,7 +117,7 @@ impl ChatTemplate {
     ) -> Result<ChatPrompt> {
         options.check()?;
         let options = &options.with_switches_read(&self.source)?;
-        let habits = self.habits(tokenizer);
+        let capabilities = self.capabilities(tokenizer);
         let (continued, history) = match messages.split_last() {
             Some((last, history)) if options.continue_last && last.role == Role::Assistant => {
                 (Some(last), history)
@@ -128,12 +128,13 @@ impl ChatTemplate {
             return Err(Error::Options("a message with tool calls cannot be continued".into()));
         }
         let goes_on = options.add_generation_prompt || continued.is_some();
-        let turns = normalize::normalize(history, &options.tools, habits, goes_on);
-        let tools = if habits.supports_tools { &options.tools[..] } else { &[] };
+        let turns = normalize::normalize(history, &options.tools, capabilities, goes_on);
+        let tools = if capabilities.supports_tools { &options.tools[..] } else { &[] };
         let variables = options.all_variables();
         let render = |goes_on| {
-            let render =
-                |tools: &[Tool]| self.render_shielded(tokenizer, habits, &turns, tools, &variables, goes_on);
+            let render = |tools: &[Tool]| {
+                self.render_escaped(tokenizer, capabilities, &turns, tools, &variables, goes_on)
+            };
             render(tools).or_else(|error| {
                 let simpler: Vec<Tool> = tools.iter().map(Tool::with_defaults_as_text).collect();
                 if simpler == tools { Err(error) } else { render(&simpler) }
@@ -145,7 +146,7 @@ impl ChatTemplate {
             prompt.bytes().zip(unopened.bytes()).take_while(|(opened, unopened)| opened == unopened).count()
         });
 
-        let mut ending = Ending::new(prompt, habits.reasoning, &self.source, tokenizer);
+        let mut ending = Ending::new(prompt, capabilities.reasoning, &self.source, tokenizer);
         // Some templates open reasoning whatever they are told.
         if goes_on && options.thinks() == Some(false) {
             ending.close_reasoning();
@@ -155,8 +156,8 @@ impl ChatTemplate {
         }
         let may_call = !options.tools.is_empty() && options.tool_choice != ToolChoice::None;
         let format = AnswerFormat {
-            reasoning: habits.reasoning,
-            calls: if may_call { habits.call_formats() } else { Vec::new() },
+            reasoning: capabilities.reasoning,
+            calls: if may_call { capabilities.call_formats() } else { Vec::new() },
             tools: if may_call { options.tools.clone() } else { Vec::new() },
             start: ending.start,
         };
@@ -168,23 +169,23 @@ impl ChatTemplate {
 
     /// Says in a line how calls and reasoning are read, and whether the template has a format of calls that is unknown.
     pub fn describe_formats(&self, tokenizer: &Tokenizer) -> String {
-        self.habits(tokenizer).describe()
+        self.capabilities(tokenizer).describe()
     }
 
-    fn habits(&self, tokenizer: &Tokenizer) -> &Habits {
-        self.habits.get_or_init(|| {
-            Habits::learn(&self.source, &|habits, sample, tools| {
-                let prompt = self.render_shielded(tokenizer, habits, sample, tools, &Map::new(), true);
+    fn capabilities(&self, tokenizer: &Tokenizer) -> &Capabilities {
+        self.capabilities.get_or_init(|| {
+            Capabilities::learn(&self.source, &|capabilities, sample, tools| {
+                let prompt = self.render_escaped(tokenizer, capabilities, sample, tools, &Map::new(), true);
                 Some(marks::spelled_out(tokenizer, &prompt.ok()?))
             })
         })
     }
 
     /// A prompt in which control tokens are [`marks`].
-    fn render_shielded(
+    fn render_escaped(
         &self,
         tokenizer: &Tokenizer,
-        habits: &Habits,
+        capabilities: &Capabilities,
         messages: &[Message],
         tools: &[Tool],
         variables: &Map<String, Json>,
@@ -193,8 +194,8 @@ impl ChatTemplate {
         let spell = |id: Option<u32>| {
             Value::from(marks::own(tokenizer, id.and_then(|id| tokenizer.spelling(id)).unwrap_or_default()))
         };
-        let (prompt, values) = shield::render(tokenizer, |shield| {
-            let mut values = Values::new(shield, habits);
+        let (prompt, values) = escaping::render(tokenizer, |escaper| {
+            let mut values = Values::new(escaper, capabilities);
             let turns = ("messages", values.messages(messages));
             let defaults = [
                 ("bos_token", spell(tokenizer.bos())),
@@ -223,7 +224,7 @@ impl ChatTemplate {
     }
 }
 
-/// The tokens of a shielded prompt.
+/// The tokens of a escaped prompt.
 fn tokenize(tokenizer: &Tokenizer, prompt: &str) -> Vec<u32> {
     // A stray line end in the template does not make its BOS a second one.
     let writes_bos = tokenizer.bos().is_some_and(|bos| prompt.trim_start().starts_with(&marks::token(bos)));

@@ -7,20 +7,20 @@ use minijinja::Value;
 use minijinja::value::Serde;
 use serde_json::Value as Json;
 
-use super::habits::Habits;
-use super::shield::Shield;
+use super::capabilities::Capabilities;
+use super::escaping::Escaper;
 use super::{Message, Role, Tool, ToolCall, marks};
 
 pub struct Values<'a> {
-    shield: Shield<'a>,
-    habits: &'a Habits,
-    /// The shielded text for each bookmark, until it is put back.
+    escaper: Escaper<'a>,
+    capabilities: &'a Capabilities,
+    /// The escaped text for each bookmark, until it is put back.
     remarks: Vec<Option<String>>,
 }
 
 impl<'a> Values<'a> {
-    pub fn new(shield: Shield<'a>, habits: &'a Habits) -> Self {
-        Self { shield, habits, remarks: Vec::new() }
+    pub fn new(escaper: Escaper<'a>, capabilities: &'a Capabilities) -> Self {
+        Self { escaper, capabilities, remarks: Vec::new() }
     }
 
     pub fn tools(&self, tools: &[Tool]) -> Value {
@@ -35,12 +35,12 @@ impl<'a> Values<'a> {
 
     /// Where a template would take a parameter's name for a keyword, a bookmark for no text disguises it.
     fn schema(&self, value: &Json, is_properties: bool) -> Value {
-        let Some(fields) = value.as_object().filter(|_| self.habits.loses_keyword_names) else {
-            return self.shield.value(value);
+        let Some(fields) = value.as_object().filter(|_| self.capabilities.loses_keyword_names) else {
+            return self.escaper.value(value);
         };
         let disguise = if is_properties { marks::bookmark(usize::MAX) } else { String::new() };
-        self.shield.map(fields.iter().map(|(key, item)| {
-            (self.shield.text(key) + &disguise, self.schema(item, !is_properties && key == "properties"))
+        self.escaper.map(fields.iter().map(|(key, item)| {
+            (self.escaper.text(key) + &disguise, self.schema(item, !is_properties && key == "properties"))
         }))
     }
 
@@ -48,7 +48,7 @@ impl<'a> Values<'a> {
     pub fn variable(&self, name: &str, value: &Json) -> Value {
         match (name, value.as_str()) {
             ("reasoning_effort", Some(level @ ("low" | "medium" | "high"))) => level.into(),
-            _ => self.shield.value(value),
+            _ => self.escaper.value(value),
         }
     }
 
@@ -66,15 +66,15 @@ impl<'a> Values<'a> {
         let Message { role, content, reasoning, calls, call_id } = message;
         let mut content = content.as_str();
         let mut bookmark = None;
-        if self.habits.loses_remarks && !calls.is_empty() && !content.is_empty() {
+        if self.capabilities.loses_remarks && !calls.is_empty() && !content.is_empty() {
             bookmark = Some(marks::bookmark(self.remarks.len()));
-            self.remarks.push(Some(self.shield.text(std::mem::take(&mut content))));
+            self.remarks.push(Some(self.escaper.text(std::mem::take(&mut content))));
         }
-        let text = |text: &str| Value::from(self.shield.text(text));
+        let text = |text: &str| Value::from(self.escaper.text(text));
         let mut fields = vec![("role", Serde(role).into())];
         if reasoning.is_empty() {
             fields.push(("content", text(content)));
-        } else if self.habits.takes_reasoning_block {
+        } else if self.capabilities.takes_reasoning_block {
             let block = |kind: &str, said| Value::from_pairs([("type", kind.into()), (kind, text(said))]);
             fields.push(("content", vec![block("thinking", reasoning), block("text", content)].into()));
         } else {
@@ -91,10 +91,10 @@ impl<'a> Values<'a> {
     }
 
     fn call(&self, call: &ToolCall, bookmark: String) -> Value {
-        let name = bookmark + &self.shield.text(&call.name);
-        let function = [("name", name.into()), ("arguments", self.shield.value(&call.object()))];
+        let name = bookmark + &self.escaper.text(&call.name);
+        let function = [("name", name.into()), ("arguments", self.escaper.value(&call.object()))];
         Value::from_pairs([
-            ("id", Value::from(self.shield.text(&call.id))),
+            ("id", Value::from(self.escaper.text(&call.id))),
             ("type", "function".into()),
             ("function", Value::from_pairs(function)),
         ])
@@ -102,13 +102,13 @@ impl<'a> Values<'a> {
 
     /// Swaps the bookmarks in a rendered prompt for their text.
     pub fn resolve_bookmarks(mut self, prompt: &str) -> String {
-        let own = |text: &str| marks::own(self.shield.tokenizer, text);
+        let own = |text: &str| marks::own(self.escaper.tokenizer, text);
         let mut whole = String::with_capacity(prompt.len());
         for (text, bookmark) in marks::split_at_bookmarks(prompt) {
             whole += text;
             // A template may write the name again with the result.
             let remark = bookmark.and_then(|index| self.remarks.get_mut(index)?.take());
-            if let Some((remark, format)) = remark.zip(self.habits.calls)
+            if let Some((remark, format)) = remark.zip(self.capabilities.calls)
                 && let Some(opening) =
                     format.first.iter().map(|first| own(first)).find(|first| text.ends_with(first))
             {

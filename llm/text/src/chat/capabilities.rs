@@ -14,7 +14,7 @@ const CALLED: &str = "sample_call";
 const MAX_OPENING: usize = 128;
 
 #[derive(Clone, Debug, Default)]
-pub struct Habits {
+pub struct Capabilities {
     pub opens_with_system: bool,
     /// Mistral Nemo's writes the opening instructions only if the last turn is the user's.
     pub always_keeps_system: bool,
@@ -38,18 +38,18 @@ pub struct Habits {
     pub takes_user_after_result: bool,
 }
 
-/// Gives the prompt for a sample under these habits, or `None` where the template refuses it.
-pub type Render<'a> = &'a dyn Fn(&Habits, &[Message], &[Tool]) -> Option<String>;
+/// Gives the prompt for a sample under these capabilities, or `None` where the template refuses it.
+pub type Render<'a> = &'a dyn Fn(&Capabilities, &[Message], &[Tool]) -> Option<String>;
 
-impl Habits {
+impl Capabilities {
     pub fn learn(source: &str, render: Render) -> Self {
         let is_held =
             |format: &ReasoningFormat| source.contains(format.open) || source.contains(format.close);
-        let mut habits =
+        let mut capabilities =
             Self { reasoning: ReasoningFormat::ALL.into_iter().find(is_held), ..Self::default() };
-        habits.learn_turns(render);
-        habits.learn_tools(render);
-        habits
+        capabilities.learn_turns(render);
+        capabilities.learn_tools(render);
+        capabilities
     }
 
     /// A model that is asked for the generic format may still answer in its own.
@@ -101,8 +101,8 @@ impl Habits {
         let parameters =
             json!({ "properties": { "description": { "type": "string", "description": "SampleKey" } } });
         let tools = [Tool { name: "sample_tool".into(), parameters, ..Tool::default() }];
-        let keeps = |habits: &Self, sample: &[Message]| {
-            render(habits, sample, &tools).is_some_and(|prompt| holds(&prompt, sample))
+        let keeps = |capabilities: &Self, sample: &[Message]| {
+            render(capabilities, sample, &tools).is_some_and(|prompt| holds(&prompt, sample))
         };
         let Some(prompt) = render(self, &exchange(1, &[]), &tools) else { return };
         self.writes_calls = prompt.contains(CALLED);

@@ -16,7 +16,7 @@ use crate::{Result, Tokenizer};
 
 /// Prepares a request's text for a template.
 #[derive(Clone)]
-pub struct Shield<'a> {
+pub struct Escaper<'a> {
     pub tokenizer: &'a Tokenizer,
     mask: Option<Mask>,
 }
@@ -35,11 +35,11 @@ struct MaskedMap {
 /// The prompt that `render` writes, with a mark for each control token of the template's own, and what came with it.
 pub fn render<'a, T>(
     tokenizer: &'a Tokenizer,
-    render: impl Fn(Shield<'a>) -> Result<(String, T)>,
+    render: impl Fn(Escaper<'a>) -> Result<(String, T)>,
 ) -> Result<(String, T)> {
     let spelled_in =
         |prompt| tokenizer.split_at_controls(prompt).filter_map(|(_, id)| id).collect::<Vec<_>>();
-    let (prompt, extra) = render(Shield::new(tokenizer))?;
+    let (prompt, extra) = render(Escaper::new(tokenizer))?;
     let assembled = spelled_in(&prompt);
     if assembled.is_empty() {
         return Ok((prompt, extra));
@@ -47,7 +47,7 @@ pub fn render<'a, T>(
     let suspects = BTreeSet::from_iter(assembled.iter().copied());
     let characters = suspects.iter().filter_map(|&id| tokenizer.spelling(id)).flat_map(str::chars);
     let (masked, masked_extra) =
-        render(Shield { tokenizer, mask: Some(Mask(Arc::new(characters.collect()))) })?;
+        render(Escaper { tokenizer, mask: Some(Mask(Arc::new(characters.collect()))) })?;
     let mut own = spelled_in(&masked);
     own.retain(|id| suspects.contains(id));
     // A mask can change what the template does with the text, so the first prompt is kept wherever it can be.
@@ -60,7 +60,7 @@ pub fn render<'a, T>(
     })
 }
 
-impl<'a> Shield<'a> {
+impl<'a> Escaper<'a> {
     pub fn new(tokenizer: &'a Tokenizer) -> Self {
         Self { tokenizer, mask: None }
     }
@@ -76,7 +76,7 @@ impl<'a> Shield<'a> {
         }
     }
 
-    /// A map of keys and values that are both shielded.
+    /// A map of keys and values that are both escaped.
     pub fn map(&self, pairs: impl Iterator<Item = (String, Value)>) -> Value {
         let map = Value::from_pairs(pairs);
         match self.mask.clone() {
@@ -90,12 +90,12 @@ impl<'a> Shield<'a> {
             return mask.apply(text);
         }
         // Whole spellings are common in honest text. Escaping them saves it the second render.
-        let mut shielded = String::with_capacity(text.len());
+        let mut escaped = String::with_capacity(text.len());
         for (plain, id) in self.tokenizer.split_at_controls(text) {
-            plain.chars().for_each(|character| push(character, &mut shielded));
-            shielded.extend(id.map(marks::escaped_spelling));
+            plain.chars().for_each(|character| push(character, &mut escaped));
+            escaped.extend(id.map(marks::escaped_spelling));
         }
-        shielded
+        escaped
     }
 }
 
