@@ -28,7 +28,7 @@ const MAX_ENTRIES: usize = 2000;
 const MAX_VALUES: usize = 20_000;
 
 /// How long the place of a fault in a schema is sought.
-const MAX_LOCATING: Duration = Duration::from_secs(2);
+const MAX_LOCATING: Duration = Duration::from_millis(300);
 
 /// Keywords that rule out no value.
 pub(crate) const NOTES: &[&str] = &[
@@ -142,6 +142,11 @@ pub(crate) fn check(schema: &Value) -> Refusable<usize> {
     if values > MAX_VALUES {
         return Err(format!("the schema has more than {MAX_VALUES} values, with its $refs written out"));
     }
+    let mut counts = HashMap::new();
+    if subschemas::all(schema).iter().any(|it| merged_keys(at(schema, it), schema, &mut counts) > MAX_ENTRIES)
+    {
+        return Err(format!("an object in the schema lists or requires more than {MAX_ENTRIES} entries"));
+    }
     Ok(values)
 }
 
@@ -156,21 +161,27 @@ fn check_shape(value: &Value, depth: usize) -> Refusable<()> {
         Value::Object(entries) if entries.len() > MAX_ENTRIES => {
             Err(format!("an object in the schema has more than {MAX_ENTRIES} entries"))
         }
-        Value::Object(_) if merged_keys(value, MAX_DEPTH - depth) > MAX_ENTRIES => {
-            Err(format!("an object in the schema lists or requires more than {MAX_ENTRIES} entries"))
-        }
         Value::Object(entries) => entries.values().try_for_each(|entry| check_shape(entry, depth + 1)),
         Value::Array(items) => items.iter().try_for_each(|item| check_shape(item, depth + 1)),
         _ => Ok(()),
     }
 }
 
-/// The most keys that a schema names once its `allOf` is merged, down to so many levels.
-fn merged_keys(schema: &Value, levels: usize) -> usize {
-    let listed = schema["properties"].as_object().map_or(0, |properties| properties.len());
-    let parts = schema["allOf"].as_array().filter(|_| levels > 0).into_iter().flatten();
-    listed.max(schema["required"].as_array().map_or(0, Vec::len))
-        + parts.map(|part| merged_keys(part, levels - 1)).sum::<usize>()
+/// The most keys that a schema names once its `allOf` and its `$ref` are merged. `counts` has those of each `$ref`.
+fn merged_keys<'s>(schema: &'s Value, root: &'s Value, counts: &mut HashMap<&'s str, usize>) -> usize {
+    let listed = schema["properties"].as_object().map_or(0, Map::len);
+    let mut keys = listed.max(schema["required"].as_array().map_or(0, Vec::len));
+    for part in schema["allOf"].as_array().into_iter().flatten() {
+        keys = keys.saturating_add(merged_keys(part, root, counts));
+    }
+    let Some(reference) = schema["$ref"].as_str() else { return keys };
+    if !counts.contains_key(reference) {
+        // References may form a cycle.
+        counts.insert(reference, 0);
+        let count = target(root, reference).map_or(0, |target| merged_keys(target, root, counts));
+        counts.insert(reference, count);
+    }
+    keys.saturating_add(counts[reference])
 }
 
 /// Whether a schema has several keywords, so that llguidance merges any subschema with the others.

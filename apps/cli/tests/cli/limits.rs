@@ -86,6 +86,14 @@ fn a_schemas_size_and_nesting() {
     run(listing(100_000)).fails_as_misuse("values");
     run(nested(r#"{"items":"#, 125, "{}", "}")).fails_as_misuse("nests");
     run(nested(r#"{"items":"#, 100_000, "{}", "}")).fails_as_misuse("recursion limit");
+
+    let part = |part| {
+        let keys = (0..1900).map(|key| (format!("{part}-{key}"), json!({})));
+        json!({ "properties": serde_json::Map::from_iter(keys) })
+    };
+    let references = [0, 1, 2, 3].map(|part| json!({ "$ref": format!("#/$defs/{part}") }));
+    let parts = serde_json::Map::from_iter((0..4).map(|number| (number.to_string(), part(number))));
+    run(json!({ "allOf": references, "$defs": parts }).to_string()).fails_as_misuse("2000 entries");
 }
 
 #[test]

@@ -10,9 +10,11 @@ mod marks;
 mod message;
 mod normalize;
 mod options;
+mod renderer;
 mod tool;
 mod values;
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use kvern_files::Metadata;
@@ -27,7 +29,8 @@ pub use tool::{Tool, ToolCall, ToolChoice};
 use crate::{AnswerFormat, Error, Result, Tokenizer, keys};
 use capabilities::Capabilities;
 use ending::Ending;
-use values::Values;
+use jinja::Fuel;
+use renderer::Renderer;
 
 /// A conversation, ready for the model.
 #[derive(Clone, Debug)]
@@ -87,9 +90,8 @@ impl ChatTemplate {
     /// # Ok::<(), kvern_text::Error>(())
     /// ```
     pub fn render(&self, variables: &Map<String, Json>) -> Result<String> {
-        self.run(variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into())), &|text| {
-            text.into()
-        })
+        let variables = variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into()));
+        self.run(variables, &|text| text.into(), &Fuel::default())
     }
 
     /// The tokens of [`Self::prompt`].
@@ -131,17 +133,19 @@ impl ChatTemplate {
         let turns = normalize::normalize(history, &options.tools, capabilities, goes_on);
         let tools = if capabilities.supports_tools { &options.tools[..] } else { &[] };
         let variables = options.all_variables();
-        let render = |goes_on| {
-            let render = |tools: &[Tool]| {
-                self.render_escaped(tokenizer, capabilities, &turns, tools, &variables, goes_on)
-            };
-            render(tools).or_else(|error| {
+        let renderer = Renderer { template: self, tokenizer, capabilities, fuel: Fuel::default() };
+        let render = |tools: &[Tool], goes_on| renderer.render(&turns, tools, &variables, goes_on);
+        let (prompt, tools) = match render(tools, goes_on) {
+            Ok(prompt) => (prompt, Cow::Borrowed(tools)),
+            Err(error) => {
                 let simpler: Vec<Tool> = tools.iter().map(Tool::with_defaults_as_text).collect();
-                if simpler == tools { Err(error) } else { render(&simpler) }
-            })
+                if simpler == tools {
+                    return Err(error);
+                }
+                (render(&simpler, goes_on)?, Cow::Owned(simpler))
+            }
         };
-        let prompt = render(goes_on)?;
-        let unopened = goes_on.then(|| render(false).ok()).flatten();
+        let unopened = goes_on.then(|| render(&tools, false).ok()).flatten();
         let shared = unopened.map_or(prompt.len(), |unopened| {
             prompt.bytes().zip(unopened.bytes()).take_while(|(opened, unopened)| opened == unopened).count()
         });
@@ -175,52 +179,21 @@ impl ChatTemplate {
     fn capabilities(&self, tokenizer: &Tokenizer) -> &Capabilities {
         self.capabilities.get_or_init(|| {
             Capabilities::learn(&self.source, &|capabilities, sample, tools| {
-                let prompt = self.render_escaped(tokenizer, capabilities, sample, tools, &Map::new(), true);
+                let renderer = Renderer { template: self, tokenizer, capabilities, fuel: Fuel::default() };
+                let prompt = renderer.render(sample, tools, &Map::new(), true);
                 Some(marks::spelled_out(tokenizer, &prompt.ok()?))
             })
         })
-    }
-
-    /// A prompt in which control tokens are [`marks`].
-    fn render_escaped(
-        &self,
-        tokenizer: &Tokenizer,
-        capabilities: &Capabilities,
-        messages: &[Message],
-        tools: &[Tool],
-        variables: &Map<String, Json>,
-        add_generation_prompt: bool,
-    ) -> Result<String> {
-        let spell = |id: Option<u32>| {
-            Value::from(marks::own(tokenizer, id.and_then(|id| tokenizer.spelling(id)).unwrap_or_default()))
-        };
-        let (prompt, values) = escaping::render(tokenizer, |escaper| {
-            let mut values = Values::new(escaper, capabilities);
-            let turns = ("messages", values.messages(messages));
-            let defaults = [
-                ("bos_token", spell(tokenizer.bos())),
-                ("eos_token", spell(tokenizer.eos())),
-                ("tools", values.tools(tools)),
-                ("documents", Value::from(())),
-                ("add_generation_prompt", add_generation_prompt.into()),
-            ];
-            let given = variables.iter().map(|(name, value)| (name.as_str(), values.variable(name, value)));
-            let all = defaults.into_iter().chain(given).chain([turns]);
-            match self.run(all, &|literal| marks::own(tokenizer, literal)) {
-                Err(Error::Refused(reason)) => Err(Error::Refused(marks::spelled_out(tokenizer, &reason))),
-                prompt => Ok((prompt?, values)),
-            }
-        })?;
-        Ok(values.resolve_bookmarks(&prompt))
     }
 
     fn run<'a>(
         &self,
         variables: impl Iterator<Item = (&'a str, Value)>,
         literal: jinja::Rewrite,
+        fuel: &Fuel,
     ) -> Result<String> {
         let clock = ("strftime_now", jinja::strftime_now(self.now));
-        self.program.run(Value::from_pairs(variables.chain([clock])), literal)
+        self.program.run(Value::from_pairs(variables.chain([clock])), literal, fuel)
     }
 }
 

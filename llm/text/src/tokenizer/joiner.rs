@@ -53,12 +53,15 @@ impl Joiner {
         let Self { links, cuts } = self;
         cuts.clear();
         cuts.resize(word.len() + 1, false);
-        let mut done: usize = 0;
+        let (mut done, mut joined): (usize, &str) = (0, "");
         while done < word.len() {
             let overlap = window.div_ceil(8);
             let start = cuts[..=done.saturating_sub(overlap)].iter().rposition(|&cut| cut).unwrap_or(0);
             let end = word.ceil_char_boundary(done + window);
-            links.join(&word[start..end], &mut rank);
+            // In a long run of one letter, each window is the last again.
+            if mem::replace(&mut joined, &word[start..end]) != joined {
+                links.join(joined, &mut rank);
+            }
             if start > 0 && (start + 1..=done).find(|&at| cuts[at]) != Some(start + links.end[0]) {
                 window *= 2;
                 continue;
@@ -122,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_run_takes_linear_work_and_a_window_of_memory() {
+    fn a_long_run_takes_the_work_of_a_few_windows_and_the_memory_of_one() {
         let (word, mut ranked) = ("A".repeat(100_000), 0);
         let doubling = |joined: &str, middle| {
             ranked += 1;
@@ -130,7 +133,7 @@ mod tests {
         };
         let mut joiner = Joiner::default();
         assert_eq!(joiner.symbols(&word, doubling).count(), word.len() / 32);
-        assert!(ranked <= 4 * word.len(), "{ranked}");
+        assert!(ranked <= 16 * WINDOW_BYTES, "{ranked}");
         assert!(joiner.links.end.capacity() < 4 * WINDOW_BYTES);
     }
 

@@ -126,3 +126,16 @@ fn the_bounds_grow_with_the_input_up_to_a_limit() {
         ChatTemplate::new(source).unwrap().encode(&tokenizer, &conversation(&"ua".repeat(300)), &options);
     assert!(tokenizer.decode(&ids.unwrap(), SHOWN).ends_with("#598#599"));
 }
+
+#[test]
+fn a_huge_conversation_buys_a_template_no_more_than_a_second_and_a_gibibyte() {
+    let (tokenizer, messages) = (build(&byte_level("gpt-2", &[])), conversation(&"ua".repeat(2000)));
+    // Each turn of the loop makes 64 MB, and frees it.
+    let making = |turns| {
+        let source =
+            format!("{{% for i in range({turns}) %}}{{% set s = 'a' * 64000000 %}}{{% endfor %}}done");
+        let options = ChatOptions { add_generation_prompt: false, ..ChatOptions::default() };
+        ChatTemplate::new(&source).unwrap().encode(&tokenizer, &messages, &options)
+    };
+    assert!(making(2).is_ok() && making(13).unwrap_err().to_string().contains(TOO_MUCH));
+}

@@ -83,8 +83,20 @@ fn pay(state: &State, name: &str, operands: &[Value]) -> Result<(), Error> {
     if reads_no_parts(name) {
         return state.consume_fuel(len / STEP_BYTES);
     }
-    pay_for(&operands[..1])?;
+    let first_bytes = pay_for(&operands[..1])?;
+    // minijinja charges for what is made. So do these, where that can be far more than was read.
     let further_bytes = match name {
+        "*" => {
+            let times = operands.iter().filter_map(Value::as_usize).max().unwrap_or(0);
+            operands.iter().map(text_len).sum::<u64>().saturating_mul(times as u64)
+        }
+        "replace" | "indent" => {
+            let text = first.as_str().unwrap_or_default();
+            let sought = rest.first().and_then(Value::as_str).filter(|_| name == "replace").unwrap_or("\n");
+            (text.matches(sought).count() as u64).saturating_mul(longest_filler(rest)?)
+        }
+        "join" if first.as_str().is_some() => len.saturating_mul(rest_bytes / STEP_BYTES),
+        "join" | "tojson" => (first_bytes / STEP_BYTES).saturating_mul(longest_filler(rest)?),
         "format" => formatted_len(first.as_str().unwrap_or_default(), rest_bytes),
         "strip" | "lstrip" | "rstrip" | "trim" => len.saturating_mul(rest.iter().map(text_len).sum()),
         "split" | "splitlines" | "lines" => 16 * len,
@@ -102,6 +114,21 @@ fn pay(state: &State, name: &str, operands: &[Value]) -> Result<(), Error> {
         _ => 0,
     };
     state.consume_fuel(further_bytes / STEP_BYTES)
+}
+
+/// The longest text, or the greatest width, among some arguments.
+fn longest_filler(arguments: &[Value]) -> Result<u64, Error> {
+    let mut longest = 0;
+    for argument in arguments {
+        let named = pairs(argument).map(|(_, value)| value);
+        let widths = named.chain([argument.clone()]).filter_map(|value| value.as_usize());
+        longest = longest.max(widths.max().unwrap_or(0) as u64);
+        walk(argument, &mut |len| {
+            longest = longest.max(len);
+            Ok(())
+        })?;
+    }
+    Ok(longest)
 }
 
 /// The most that a format can write: each field may hold every argument, and each number may be a width.

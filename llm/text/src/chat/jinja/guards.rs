@@ -57,7 +57,8 @@ fn guard<'s>(instruction: &Instruction<'s>, last_is_short: bool) -> Result<Vec<I
         // The filter of this name prints its operand, but the test only looks at its kind.
         PerformTest("string", ..) => return Ok(Vec::new()),
         Eq | Ne | Lt | Lte | Gt | Gte if last_is_short => return Ok(Vec::new()),
-        Eq | Ne | Lt | Lte | Gt | Gte | CompareAndPreserve(_) | Add | Mul | StringConcat => ("", 2),
+        Eq | Ne | Lt | Lte | Gt | Gte | CompareAndPreserve(_) | Add | StringConcat => ("", 2),
+        Mul => ("*", 2),
         In => ("in", 2),
         Rem => ("format", 2),
         Emit => ("", 1),

@@ -10,6 +10,7 @@ mod json;
 mod literals;
 mod source;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::error::Error as _;
 
@@ -23,11 +24,21 @@ const NAME: &str = "chat template";
 
 /// A step is one instruction or 64 bytes of data. Every render may take this many, and more for its input.
 const LEAST_STEPS: u64 = 1 << 18;
-const MAX_STEPS: u64 = 1 << 28;
+/// The renders of one prompt share these. They take about a second, and make 768 MiB at most, as bytes are paid twice.
+const MAX_STEPS: u64 = 3 << 23;
 const LEAST_PROMPT_BYTES: u64 = 1 << 20;
 const MAX_PROMPT_BYTES: u64 = 64 << 20;
 /// The most characters that an error repeats of what a template says.
 const MAX_CAUSE: usize = 1000;
+
+/// The steps that are left for the renders of one prompt.
+pub struct Fuel(Cell<u64>);
+
+impl Default for Fuel {
+    fn default() -> Self {
+        Self(Cell::new(MAX_STEPS))
+    }
+}
 
 /// A compiled template.
 pub struct Program {
@@ -49,8 +60,9 @@ impl Program {
     }
 
     /// What the template writes, given a map of variables, once `literal` has rewritten each text in its source.
-    pub fn run(&self, variables: Value, literal: Rewrite) -> Result<String> {
+    pub fn run(&self, variables: Value, literal: Rewrite, Fuel(left): &Fuel) -> Result<String> {
         let (steps, most_bytes) = allowance(&variables).map_err(failure)?;
+        let steps = steps.min(left.get());
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(steps));
         let template = self.compiled.get_template(NAME).map_err(failure)?;
@@ -59,8 +71,19 @@ impl Program {
 
         let mut prompt = String::new();
         let mut output = machinery::make_string_output(&mut prompt);
-        machinery::eval(&environment, &instructions, variables, &no_blocks, &mut output, AutoEscape::None)
-            .map_err(failure)?;
+        let outcome = machinery::eval(
+            &environment,
+            &instructions,
+            variables,
+            &no_blocks,
+            &mut output,
+            AutoEscape::None,
+        );
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel) {
+            left.set(left.get() - steps);
+        }
+        let (_, state) = outcome.map_err(failure)?;
+        left.set(left.get().saturating_sub(state.fuel_levels().map_or(0, |(used, _)| used)));
         if prompt.len() as u64 > most_bytes {
             return Err(Error::Template(format!(
                 "it wrote more than the {most_bytes} bytes that its input allows"
@@ -81,7 +104,7 @@ fn allowance(variables: &Value) -> std::result::Result<(u64, u64), minijinja::Er
     // that they have written.
     let turns = variables.get_attr("messages")?.len().unwrap_or(0) as u64;
     let steps = LEAST_STEPS + 256 * values + 4 * bytes + turns * (16 * turns + bytes / 16);
-    Ok((steps.min(MAX_STEPS), (LEAST_PROMPT_BYTES + 256 * values + 8 * bytes).min(MAX_PROMPT_BYTES)))
+    Ok((steps, (LEAST_PROMPT_BYTES + 256 * values + 8 * bytes).min(MAX_PROMPT_BYTES)))
 }
 
 fn invalid(cause: impl Into<String>) -> minijinja::Error {
