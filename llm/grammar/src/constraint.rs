@@ -1,5 +1,6 @@
 //! How far an answer has come in its grammar, and which tokens may follow.
 
+use std::fmt;
 use std::sync::Arc;
 
 use llguidance::toktrie::SimpleVob;
@@ -120,10 +121,14 @@ impl Constraint {
         self.runaway.as_ref().is_some_and(|runaway| runaway.forbids(self.vocabulary.trie().token(token)))
     }
 
-    /// Moves past a token that it allows. An ending fails if the answer breaks its schema.
+    /// Moves past a token that it allows. After an ending, there may be a [`validation`](Self::validation) to run.
     pub fn advance(&mut self, token: u32) -> Result<(), Error> {
         if self.vocabulary.endings.contains(&token) {
-            return self.validate(token);
+            // A rule is captured only once something follows it.
+            if !self.validators.is_empty() {
+                self.matcher.try_consume_tokens(&[token]).map_err(failure)?;
+            }
+            return Ok(());
         }
         let unspaced = self.without_space(token);
         self.skips_space &= self.vocabulary.trie().token(token).is_empty();
@@ -139,16 +144,10 @@ impl Constraint {
         Ok(())
     }
 
-    fn validate(&mut self, ending: u32) -> Result<(), Error> {
-        if self.validators.is_empty() {
-            return Ok(());
-        }
-        self.matcher.try_consume_tokens(&[ending]).map_err(failure)?;
-        for (rule, json) in self.matcher.captures() {
-            let mut validators = self.validators.iter().filter(|(name, _)| name == rule);
-            validators.try_for_each(|(_, validator)| validator.check(json)).map_err(Error)?;
-        }
-        Ok(())
+    /// What remains to be checked of an answer that has ended, if its grammar could not enforce all of a schema.
+    pub fn validation(&self) -> Option<Validation> {
+        let captures = (!self.validators.is_empty()).then(|| self.matcher.captures().to_vec())?;
+        Some(Validation { validators: self.validators.clone(), captures })
     }
 
     /// Tokens that spell the rest of `token`, if it starts with a space that the decoder will drop.
@@ -159,6 +158,30 @@ impl Constraint {
     }
 }
 
-fn failure(error: impl std::fmt::Display) -> Error {
+/// The check of a finished answer against its schema. It can take half a second, so the caller chooses its thread.
+pub struct Validation {
+    validators: Arc<[(String, Validator)]>,
+    /// The name and text of each rule that was captured.
+    captures: Vec<(String, Vec<u8>)>,
+}
+
+impl Validation {
+    /// Says how the answer breaks its schema, if it does.
+    pub fn run(&self) -> Result<(), Error> {
+        for (rule, json) in &self.captures {
+            let mut validators = self.validators.iter().filter(|(name, _)| name == rule);
+            validators.try_for_each(|(_, validator)| validator.check(json)).map_err(Error)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Validation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Validation").finish_non_exhaustive()
+    }
+}
+
+fn failure(error: impl fmt::Display) -> Error {
     Error(reason(error))
 }

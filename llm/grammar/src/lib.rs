@@ -44,7 +44,7 @@ mod vocabulary;
 
 pub use checker::CallChecker;
 pub use compiler::Compiler;
-pub use constraint::Constraint;
+pub use constraint::{Constraint, Validation};
 pub use grammar::Grammar;
 
 /// The most bytes in a GBNF grammar or a schema.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kvern_engine::{OutputKind, Steering};
-use kvern_grammar::CallChecker;
+use kvern_grammar::{CallChecker, Validation};
 use kvern_text::{AnswerFormat, AnswerReader, Detokenizer, Part, StopFilter, Tokenizer};
 
 use crate::budget::ReasoningBudget;
@@ -31,7 +31,7 @@ pub(crate) struct AnswerStream {
 impl Output {
     /// The updates that some output of its job brings. An event that ends the result is the last, in one of its own.
     pub fn updates(&mut self, output: kvern_engine::Output) -> impl Iterator<Item = Update> + use<> {
-        let kvern_engine::Output { job, mut stats, kind } = output;
+        let kvern_engine::Output { job, mut stats, kind, validation } = output;
         let mut ending = stats.finish.map(|reason| Event::Finished { reason, stop: None });
         let events = match (self, kind) {
             (Self::Answer(answer), OutputKind::Token(id, logprobs)) => {
@@ -40,7 +40,7 @@ impl Output {
                     stats.finish = Some(Finish::StopString);
                     ending = Some(Event::Finished { reason: Finish::StopString, stop: Some(stop.into()) });
                 } else if stats.finish == Some(Finish::EndToken)
-                    && let Err(error) = answer.check_strict_calls()
+                    && let Err(error) = answer.validate(validation)
                 {
                     ending = Some(Event::Failed(error.into()));
                 }
@@ -60,11 +60,11 @@ impl Output {
         [events].into_iter().chain(ending.map(|ending| vec![ending])).map(update)
     }
 
-    /// Whether `output` ends an answer whose calls must then be validated, which can take long.
+    /// Whether `output` ends an answer that must then be validated, which can take long.
     pub fn is_slow(&self, output: &kvern_engine::Output) -> bool {
         let Self::Answer(answer) = self else { return false };
         let has_calls = answer.reader.may_end_in_call() || !answer.strict_calls.is_empty();
-        has_calls && output.stats.finish == Some(Finish::EndToken)
+        output.validation.is_some() || has_calls && output.stats.finish == Some(Finish::EndToken)
     }
 
     /// How the next tokens must be chosen, if reasoning has a budget.
@@ -117,7 +117,9 @@ impl AnswerStream {
         }
     }
 
-    fn check_strict_calls(&self) -> Result<(), kvern_grammar::Error> {
+    /// Checks what its grammar could not enforce.
+    fn validate(&self, text: Option<Validation>) -> Result<(), kvern_grammar::Error> {
+        text.map_or(Ok(()), |text| text.run())?;
         self.strict_calls.iter().try_for_each(|(name, json)| self.checker.check(name, json))
     }
 }

@@ -27,7 +27,7 @@ pub(crate) enum Command {
         sink: Sink,
     },
     Cancel(u64),
-    /// The last updates of an answer whose calls have been validated.
+    /// The last updates of an answer that has been validated.
     Finish(JobId, Vec<Update>),
     Profile(Option<Profile>),
     Stop,
@@ -145,7 +145,7 @@ impl Worker {
             _ = commands.send(Command::Finish(job, updates));
         };
         if let Err(error) = thread::Builder::new().spawn(finish) {
-            let error = Error::Invalid(format!("no thread could be started to validate the calls: {error}"));
+            let error = Error::Invalid(format!("no thread could be started to validate the answer: {error}"));
             self.send(job, [failed(job.index, error)]);
         }
     }

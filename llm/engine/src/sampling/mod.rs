@@ -8,7 +8,7 @@ mod settings;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use kvern_grammar::Constraint;
+use kvern_grammar::{Constraint, Validation};
 use kvern_models::Model;
 use kvern_plan::Entry;
 use kvern_text::Tokenizer;
@@ -75,6 +75,11 @@ impl Sampler {
     /// From now on, chooses only tokens that `constraint` allows, and moves it past each. `None` lifts that.
     pub fn constrain(&mut self, constraint: Option<Constraint>) {
         self.constrained = constraint.map(Constrained::new);
+    }
+
+    /// What remains to be checked of a constrained answer, once it has ended.
+    pub fn validation(&self) -> Option<Validation> {
+        self.constrained.as_ref()?.constraint.validation()
     }
 
     /// Whether a request can make a token take long to sample.

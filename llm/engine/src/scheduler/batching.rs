@@ -14,15 +14,9 @@ struct StepBudget {
 impl Scheduler {
     /// Fills the entries of the next step, and puts the numbers of their jobs in `batch`.
     pub(super) fn fill(&mut self, batch: &mut Vec<usize>) {
-        let mut prefills = Vec::new();
-        for job in 0..self.running.len() {
-            if self.is_decoding(job) {
-                batch.push(job);
-            } else if !self.awaits_older(job) {
-                prefills.push(job);
-            }
-        }
-        self.ration(batch, !prefills.is_empty());
+        batch.extend((0..self.running.len()).filter(|&job| self.is_decoding(job) || !self.awaits_older(job)));
+        self.ration(batch);
+        let mut prefills: Vec<_> = batch.extract_if(.., |job| !self.is_decoding(*job)).collect();
         // The oldest and the shortest take turns to go first, so neither kind starves the other.
         if self.steps.is_multiple_of(2) {
             prefills.sort_by_key(|&job| self.pending(job));
@@ -59,23 +53,23 @@ impl Scheduler {
         entry.tokens.clear();
         entry.tokens.extend(&task.tokens[start..end]);
         entry.rows = wanted.start.clamp(start, end) - start..wanted.end.clamp(start, end) - start;
-        (entry.drafted, entry.accepted) = (0, 0);
+        (entry.drafted, entry.accepted, entry.is_put_off) = (0, 0, false);
         budget.tokens = budget.tokens.saturating_sub(end - start);
         budget.rows -= entry.rows.len();
         end > start
     }
 
-    /// Leaves out the answers that are slow to sample, but for those whose turn it is.
-    fn ration(&mut self, decoding: &mut Vec<usize>, has_prefills: bool) {
+    /// Leaves out the jobs that are slow to sample, but for those whose turn it is.
+    fn ration(&mut self, batch: &mut Vec<usize>) {
         let task = |job: usize| &self.running[job].task;
         let is_slow = |job: &mut usize| task(*job).sampling_time.is_some_and(super::fairness::is_slow);
-        let mut slow: Vec<_> = decoding.extract_if(.., is_slow).collect();
-        if decoding.is_empty() && !has_prefills {
+        let mut slow: Vec<_> = batch.extract_if(.., is_slow).collect();
+        if batch.is_empty() {
             self.credit.forgive();
         }
         slow.sort_by_key(|&job| task(job).last_step);
         slow.retain(|&job| self.credit.spend(task(job).sampling_time.unwrap_or_default()));
-        decoding.extend(slow);
+        batch.extend(slow);
     }
 
     /// Divides what room the step has left among the drafts of the answers under way.

@@ -13,6 +13,32 @@ pub(super) fn is_slow(sampling_time: Duration) -> bool {
     sampling_time > SLOW
 }
 
+/// The time that one step has spent on the jobs that can be slow. One that was quick so far may take long at any token.
+#[derive(Default)]
+pub(super) struct SamplingTime {
+    total: Duration,
+    /// The longest for a job, and the request of that.
+    slowest: (Duration, u64),
+}
+
+impl SamplingTime {
+    pub fn add(&mut self, request: u64, time: Duration) {
+        self.total += time;
+        self.slowest = self.slowest.max((time, request));
+    }
+
+    /// Whether any more such jobs must wait for another step.
+    pub fn is_over(&self) -> bool {
+        self.total.as_secs_f64() > MAX_CREDIT
+    }
+
+    /// The longest time, if it was a job of `request` that took it.
+    pub fn slowest_of(&self, request: u64) -> Option<Duration> {
+        let (time, slowest) = self.slowest;
+        (slowest == request).then_some(time)
+    }
+}
+
 /// The seconds that slow jobs may spend on sampling. They earn as much as the model runs.
 #[derive(Default)]
 pub(super) struct Credit(f64);

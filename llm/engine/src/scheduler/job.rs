@@ -1,5 +1,7 @@
 //! What is asked of the scheduler, and what it gives back.
 
+use kvern_grammar::Validation;
+
 use crate::{Error, Pooler, Prompt, Sampler, Score, Stats};
 
 /// A prompt, and what to make of it.
@@ -80,6 +82,8 @@ pub struct Output {
     pub stats: Stats,
     /// What was done.
     pub kind: OutputKind,
+    /// With an end token, any check that the answer must still pass. It is too slow to be part of a step.
+    pub validation: Option<Validation>,
 }
 
 /// The kinds of [`Output`].

@@ -15,7 +15,7 @@ use kvern_plan::Diagnostics;
 
 use crate::speculative::Drafter;
 use crate::{BatchEntry, Engine, Error, PageCounts, Prompt, Rows, SequenceId, Speculation, Stats};
-use fairness::Credit;
+use fairness::{Credit, SamplingTime};
 pub use job::{CacheUse, Decoding, Job, JobId, Output, OutputKind, Steering, Work};
 use pace::Pace;
 use queue::Queue;
@@ -93,6 +93,7 @@ impl Scheduler {
                     job: id,
                     stats: Stats::default(),
                     kind: OutputKind::Failed(error),
+                    validation: None,
                 });
             }
         }
@@ -196,15 +197,28 @@ impl Scheduler {
     }
 
     fn sample(&mut self, batch: &[usize], started: Instant) {
+        let mut spent = SamplingTime::default();
         for &job in batch {
             let Running { slot, task, entry } = &mut self.running[job];
+            if let Some(latest) = &mut task.sampling_time
+                && spent.is_over()
+                && !entry.rows.is_empty()
+            {
+                // Its tokens are computed again in a later step. The choices of one request are slow alike.
+                *latest = spent.slowest_of(task.id.request).unwrap_or(*latest);
+                entry.is_put_off = true;
+                continue;
+            }
             let before = Instant::now();
             if let Err(error) =
                 task.sample(entry, self.engine.logits(slot.sequence), started, &mut self.outputs)
             {
                 self.outputs.push(task.fail(error));
             }
-            task.sampling_time = task.sampling_time.map(|_| before.elapsed());
+            if let Some(latest) = &mut task.sampling_time {
+                *latest = before.elapsed();
+                spent.add(task.id.request, *latest);
+            }
             task.last_step = self.steps;
         }
     }
@@ -212,6 +226,10 @@ impl Scheduler {
     fn commit(&mut self, batch: &[usize]) {
         for &job in batch {
             let Running { slot, task, entry } = &self.running[job];
+            if entry.is_put_off {
+                self.engine.truncate(slot.sequence, entry.start);
+                continue;
+            }
             self.engine.commit(slot.sequence, entry.accepted);
             if task.shares_pages() {
                 self.engine.share(slot.sequence);

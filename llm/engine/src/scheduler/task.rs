@@ -46,6 +46,8 @@ pub(super) struct Entry {
     pub rows: Range<usize>,
     /// How many of the drafted tokens proved right.
     pub accepted: usize,
+    /// Whether the step had no time left to sample it.
+    pub is_put_off: bool,
 }
 
 impl Task {
@@ -232,6 +234,7 @@ impl Task {
             None => None,
         };
         let is_end_token = sampler.is_end(token);
+        let validation = is_end_token.then(|| sampler.validation()).flatten();
 
         match self.since {
             Some(since) if self.stats.generated > 0 => self.stats.decoding.time = since.elapsed(),
@@ -243,7 +246,7 @@ impl Task {
         let (max_tokens, reason) = self.limit;
         let at_limit = (self.stats.generated == max_tokens).then_some(reason);
         self.end(if is_end_token { Some(Finish::EndToken) } else { at_limit });
-        outputs.push(self.output(OutputKind::Token(token, score)));
+        outputs.push(Output { validation, ..self.output(OutputKind::Token(token, score)) });
         Ok(token)
     }
 
@@ -253,6 +256,6 @@ impl Task {
     }
 
     fn output(&self, kind: OutputKind) -> Output {
-        Output { job: self.id, stats: self.stats, kind }
+        Output { job: self.id, stats: self.stats, kind, validation: None }
     }
 }

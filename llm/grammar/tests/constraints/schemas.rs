@@ -51,14 +51,15 @@ fn white_space_is_bounded() {
 }
 
 /// What comes of a model that writes `text`, all of which the grammar must allow, and ends.
-fn ending(fixture: &Fixture, schema: &Value, text: &str) -> Result<u32, Error> {
+fn ending(fixture: &Fixture, schema: &Value, text: &str) -> Result<(), Error> {
     let constraint = fixture.compile(&Grammar::JsonSchema(schema.clone()));
     let (mut sampler, tokenizer) =
         (fixture.sampler(&constraint, Sampling::default()), fixture.model.tokenizer());
     for token in tokenizer.encode(text, EncodeOptions { add_bos: false, parse_special: false }) {
         assert_eq!(sampler.sample(&fixture.wanting(token), &[]).unwrap(), token, "{text}");
     }
-    sampler.sample(&fixture.wanting(tokenizer.eos().unwrap()), &[])
+    sampler.sample(&fixture.wanting(tokenizer.eos().unwrap()), &[])?;
+    Ok(sampler.validation().map_or(Ok(()), |validation| validation.run())?)
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use kvern_runtime::{Chat, ChatOptions, Error, Event, Finish, Input, Message, Request, Sampling};
+use kvern_runtime::{Chat, ChatOptions, Error, Event, Finish, Grammar, Input, Message, Request, Sampling};
 
 use crate::{X, answer, answers, builder, load, only_x, small};
 
@@ -106,4 +106,21 @@ fn a_panic_on_the_worker_fails_every_request_and_hangs_none() {
             "{last:?}"
         );
     }
+}
+
+#[test]
+fn an_answer_that_breaks_its_schema_fails_and_one_that_fits_finishes() {
+    let runtime = load(builder(&small().contents()));
+    let ending = |schema: &str| {
+        let grammar = Some(Grammar::JsonSchema(schema.parse().unwrap()));
+        let response = runtime.run(Request { grammar, ..seeded(1) }).unwrap();
+        response.flat_map(|update| update.events).last().unwrap()
+    };
+    let fits = ending(r#"{"const": 1, "not": {"const": 2}}"#);
+    assert!(matches!(fits, Event::Finished { reason: Finish::EndToken, .. }), "{fits:?}");
+    let breaks = ending(r#"{"const": 1, "not": {"const": 1}}"#);
+    assert!(
+        matches!(&breaks, Event::Failed(error) if error.to_string().contains("breaks #/not")),
+        "{breaks:?}"
+    );
 }

@@ -143,7 +143,9 @@ impl Serve {
         let context = self.context.tokens();
         let budget = CacheBudget::beside(model, free_memory());
         let checkpoint_bytes = match self.cache_ram {
-            Some(Limit(mebibytes)) => mebibytes.unwrap_or(usize::MAX).saturating_mul(1 << 20),
+            Some(Limit(Some(mebibytes))) => mebibytes.saturating_mul(1 << 20),
+            // A GPU must find room for the whole budget, so even this has a bound.
+            Some(Limit(None)) => free_memory() as usize,
             None => budget.checkpoint_bytes(),
         };
         let (outputs, drafts) = (sequences.max(OUTPUTS), self.speculative.max_drafts());
