@@ -69,5 +69,5 @@ fn a_chat_goes_on_after_a_message_that_is_too_long() {
     let printed = chat("-c 80", &format!("one\n{}\ntwo\n", "7".repeat(80)));
     assert_eq!(printed.out, "Yes.\nYes.\n");
     assert!(printed.lines_with("error: ")[0].contains("the context holds 80"));
-    assert_eq!(printed.prompts()[2], chatml(&[("user", "one"), ANSWER, ("user", "two")]));
+    assert_eq!(printed.prompts()[1], chatml(&[("user", "one"), ANSWER, ("user", "two")]));
 }
