@@ -1,4 +1,4 @@
-//! The two rates that no kernel can pass: memory's, which bounds decoding, and int8 products', which bounds prompts.
+//! The two rates that no kernel can pass: memory's, which bounds decoding, and int8 products', which bounds prefill.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -64,10 +64,10 @@ fn multiply<I: Isa, const TOKENS: usize>(isa: I, bytes: &[u8]) {
         for _ in 0..REPEATS {
             for step in &black_box(bytes).as_chunks::<{ 3 * VECTOR_BYTES }>().0[..STEPS] {
                 for token in 0..TOKENS {
-                    for strip in 0..2 {
-                        let (sum, levels) = (sums[token][strip], load(step, strip * VECTOR_BYTES));
+                    for tile in 0..2 {
+                        let (sum, levels) = (sums[token][tile], load(step, tile * VECTOR_BYTES));
                         let words: [[i32; 2]; 2] = load(step, 2 * VECTOR_BYTES + 8 * token);
-                        sums[token][strip] = match I::SQUARES {
+                        sums[token][tile] = match I::SQUARES {
                             true => isa.dot_squares(sum, levels, words),
                             false => isa.dot(sum, levels, isa.splat_int(words[0][0])),
                         };

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use kvern_graph::{Graph, Node, Op};
 use kvern_plan::{Group, Limits, Lowering, Pattern};
 
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::kernels::attention;
-use crate::kernels::product::{Routines, experts};
+use crate::kernels::linear::{Routines, experts};
 use crate::kernels::rows::FOLD_BLOCK;
 use crate::simd::{Isa, VECTOR_BYTES};
 
@@ -53,7 +53,7 @@ impl<I: Isa> Lowering for Patterns<I> {
                 first.op == Op::Linear && nodes.iter().all(|node| weight(node).dtype == weight(first).dtype)
             }
             (Pattern::Glu, [gate, up, _]) => weight(gate).dtype == weight(up).dtype,
-            (Pattern::Glu, [both, _]) => graph[both.output()].shape.columns().max().is_multiple_of(2 * BAND),
+            (Pattern::Glu, [both, _]) => graph[both.output()].shape.columns().max().is_multiple_of(2 * PANEL),
             (Pattern::WeightedSum, [product, _]) => {
                 let rows = &product.inputs[0];
                 // A longer sum adds in another order.

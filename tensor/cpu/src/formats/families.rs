@@ -1,4 +1,4 @@
-//! What the arithmetic of a product depends on. A family's formats share all code that reads a panel.
+//! What the arithmetic of a matmul depends on. A family's formats share all code that reads unpacked weights.
 
 pub trait Family: 'static {
     const BLOCK_LEN: usize;

@@ -1,4 +1,4 @@
-//! The float types. A band of them is a list of columns, each with a number for every row.
+//! The float types. A panel of them is a list of columns, each with a number for every row.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::Layout;
 use crate::simd::{Isa, LANES};
 
 pub trait Float: Layout {
-    /// One column of a strip.
+    /// One column of a tile.
     type Lanes: Pod;
 
     fn widen<I: Isa>(isa: I, lanes: Self::Lanes) -> I::Floats;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::iq4_nl::{NIBBLES, VALUES};
 
-use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
+use super::{Layout, Quantised, Tile, families::Centred, tile::levels_of};
 use crate::simd::Isa;
 
 pub struct IQ4NL;
@@ -21,7 +21,7 @@ impl Quantised for IQ4NL {
     const TABLE: Option<[u8; 16]> = Some(levels_of(VALUES, Self::CENTRE));
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(NIBBLES, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(NIBBLES, quad)
     }
 }

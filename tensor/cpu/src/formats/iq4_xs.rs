@@ -6,7 +6,7 @@ use kvern_quant::DType;
 use kvern_quant::formats::iq4_nl::VALUES;
 use kvern_quant::formats::iq4_xs::{NIBBLES, SUB_SCALES_HIGH, SUB_SCALES_LOW};
 
-use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
+use super::{Layout, Quantised, Tile, families::Centred, tile::levels_of};
 use crate::simd::Isa;
 
 pub struct IQ4XS;
@@ -22,17 +22,17 @@ impl Quantised for IQ4XS {
     const TABLE: Option<[u8; 16]> = Some(levels_of(VALUES, Self::CENTRE));
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(NIBBLES, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(NIBBLES, quad)
     }
 
     #[inline(always)]
-    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
-        let isa = strip.isa;
-        let low = strip.lane_bits(strip.word(SUB_SCALES_LOW.start), 4 * group, 4);
+    fn sub_scale<I: Isa>(tile: Tile<I>, group: usize) -> I::Ints {
+        let isa = tile.isa;
+        let low = tile.lane_bits(tile.word(SUB_SCALES_LOW.start), 4 * group, 4);
         // Widening a `bf16` just moves its bits to the upper half of a lane.
-        let highs = bytemuck::cast(isa.bf16_to_floats(strip.field(SUB_SCALES_HIGH.start)));
-        let sub_scale = strip.join(low, 4, strip.lane_bits(highs, 16 + 2 * group, 2));
+        let highs = bytemuck::cast(isa.bf16_to_floats(tile.field(SUB_SCALES_HIGH.start)));
+        let sub_scale = tile.join(low, 4, tile.lane_bits(highs, 16 + 2 * group, 2));
         isa.multiplier(isa.add(sub_scale, isa.splat_int(-32)), 0)
     }
 }

@@ -1,8 +1,8 @@
 //! How each type of weight is packed, and how a kernel reads the packed form.
 //!
-//! Weights are packed in bands of [`BAND`] rows. A band has the layout of one row, with each field
+//! Weights are packed in panels of [`PANEL`] rows. A panel has the layout of one row, with each field
 //! repeated for all its rows. Fields are 32-bit words, except floats that are narrower. So one vector
-//! load gives four neighbouring columns of a strip of [`LANES`] rows, already in their lanes.
+//! load gives four neighbouring columns of a tile of [`LANES`] rows, already in their lanes.
 
 mod codebook;
 pub mod families;
@@ -21,8 +21,8 @@ mod q5_1;
 mod q5_k;
 mod q6_k;
 mod q8_0;
-mod strip;
 mod sub_scales;
+mod tile;
 
 use std::ops::Range;
 
@@ -31,17 +31,17 @@ use kvern_quant::DType;
 pub use codebook::{IQ1M, IQ1S, IQ2S, IQ2XS, IQ2XXS, IQ3S, IQ3XXS};
 pub use floats::{BF16, F16, F32, Float};
 pub use packing::Packer;
-pub use strip::Strip;
+pub use tile::Tile;
 pub use {iq4_nl::IQ4NL, iq4_xs::IQ4XS, mxfp4::MXFP4, q2_k::Q2K, q3_k::Q3K, q4_k::Q4K, q5_k::Q5K, q6_k::Q6K};
 pub use {q4_0::Q4_0, q4_1::Q4_1, q5_0::Q5_0, q5_1::Q5_1, q8_0::Q8_0};
 
 use crate::simd::{Isa, LANES};
 use families::Family;
 
-/// The strips in a band.
-pub const STRIPS: usize = 2;
-/// The rows in a band.
-pub const BAND: usize = STRIPS * LANES;
+/// The tiles in a panel.
+pub const TILES: usize = 2;
+/// The rows in a panel.
+pub const PANEL: usize = TILES * LANES;
 
 /// The table of formats: evaluates one of two expressions, with `F` standing for a type's format.
 macro_rules! with_format {
@@ -58,7 +58,7 @@ macro_rules! with_format {
                 type $f = $crate::formats::$format;
                 $body
             })*)*
-            other => unreachable!("the builder refuses products with {other}"),
+            other => unreachable!("the builder refuses matmuls with {other}"),
         }
     };
 }
@@ -95,40 +95,40 @@ pub trait Quantised: Layout {
     const TABLE: Option<[u8; 16]> = None;
 
     /// The levels of columns `4 * quad..4 * quad + 4`, or their indices, as unsigned bytes.
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints;
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints;
 
     /// Gives `take` each quad of a block with its [`levels`](Self::levels).
     #[inline(always)]
-    fn each_quad<I: Isa>(strip: Strip<I>, mut take: impl FnMut(usize, I::Ints)) {
+    fn each_quad<I: Isa>(tile: Tile<I>, mut take: impl FnMut(usize, I::Ints)) {
         for slice in 0..Self::Family::BLOCK_LEN / 32 {
             for quad in 0..8 {
-                take(8 * slice + quad, Self::levels(strip, 8 * slice + quad));
+                take(8 * slice + quad, Self::levels(tile, 8 * slice + quad));
             }
         }
     }
 
     /// A group's sub-scale, as an [`Isa::multiplier`].
-    fn sub_scale<I: Isa>(_strip: Strip<I>, _group: usize) -> I::Ints {
+    fn sub_scale<I: Isa>(_tile: Tile<I>, _group: usize) -> I::Ints {
         unreachable!("{} has no sub-scales", Self::DTYPE)
     }
 
     /// The minimums of groups `4 * quad..4 * quad + 4`, as unsigned bytes.
-    fn minimums<I: Isa>(_strip: Strip<I>, _quad: usize) -> I::Ints {
+    fn minimums<I: Isa>(_tile: Tile<I>, _quad: usize) -> I::Ints {
         unreachable!("{} has no minimums", Self::DTYPE)
     }
 
     /// Scale 0 is the levels', and 1 the minimums'.
     #[inline(always)]
-    fn scale<I: Isa>(strip: Strip<I>, index: usize) -> I::Floats {
-        strip.half(Self::NARROW.start + 2 * index)
+    fn scale<I: Isa>(tile: Tile<I>, index: usize) -> I::Floats {
+        tile.half(Self::NARROW.start + 2 * index)
     }
 }
 
-/// When a format is unpacked in registers, not into a panel. Each such kernel is the format's own, and
+/// When a format is unpacked in registers, not into a buffer. Each such kernel is the format's own, and
 /// takes seconds to compile.
 #[derive(Clone, Copy)]
 pub enum Unpacking {
-    /// Look-ups cost so much that they are never repeated, so two tokens already share a panel.
+    /// Look-ups cost so much that they are never repeated, so two tokens already share a buffer.
     LoneToken,
     OneToken,
     /// For the commonest types, where small batches are worth a kernel too.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::mxfp4::{NIBBLES, VALUES, scale};
 
-use super::{Layout, Quantised, Strip, families::Centred, strip::levels_of};
+use super::{Layout, Quantised, Tile, families::Centred, tile::levels_of};
 use crate::simd::{Isa, LANES};
 
 pub struct MXFP4;
@@ -22,13 +22,13 @@ impl Quantised for MXFP4 {
     const TABLE: Option<[u8; 16]> = Some(levels_of(VALUES, Self::CENTRE));
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(NIBBLES, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(NIBBLES, quad)
     }
 
     #[inline(always)]
-    fn scale<I: Isa>(strip: Strip<I>, _: usize) -> I::Floats {
-        let (exponents, mut scales) = (strip.field::<[u8; LANES]>(0), [0.0; LANES]);
+    fn scale<I: Isa>(tile: Tile<I>, _: usize) -> I::Floats {
+        let (exponents, mut scales) = (tile.field::<[u8; LANES]>(0), [0.0; LANES]);
         for lane in 0..LANES {
             scales[lane] = scale(exponents[lane]);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q2_k::{GROUPS, PAIRS, SCALES};
 
-use super::{Layout, Quantised, Strip, families::FromMinimum};
+use super::{Layout, Quantised, Tile, families::FromMinimum};
 use crate::simd::Isa;
 
 pub struct Q2K;
@@ -20,17 +20,17 @@ impl Quantised for Q2K {
     const CENTRE: i32 = 0;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(PAIRS, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(PAIRS, quad)
     }
 
     #[inline(always)]
-    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
-        strip.isa.multiplier(strip.plane(GROUPS, group / 4), group % 4)
+    fn sub_scale<I: Isa>(tile: Tile<I>, group: usize) -> I::Ints {
+        tile.isa.multiplier(tile.plane(GROUPS, group / 4), group % 4)
     }
 
     #[inline(always)]
-    fn minimums<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(GROUPS, 4 + quad)
+    fn minimums<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(GROUPS, 4 + quad)
     }
 }

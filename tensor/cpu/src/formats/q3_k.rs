@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q3_k::{HIGH, LOW, SCALE, SUB_SCALES_HIGH, SUB_SCALES_LOW};
 
-use super::{Layout, Quantised, Strip, families::Centred};
+use super::{Layout, Quantised, Tile, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q3K;
@@ -20,13 +20,13 @@ impl Quantised for Q3K {
     const CENTRE: i32 = 4;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.planes(LOW, HIGH, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.planes(LOW, HIGH, quad)
     }
 
     #[inline(always)]
-    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
-        let (isa, bytes) = (strip.isa, strip.planes(SUB_SCALES_LOW, SUB_SCALES_HIGH, group / 4));
+    fn sub_scale<I: Isa>(tile: Tile<I>, group: usize) -> I::Ints {
+        let (isa, bytes) = (tile.isa, tile.planes(SUB_SCALES_LOW, SUB_SCALES_HIGH, group / 4));
         // This takes 32 from each byte, with no borrow from the next.
         isa.multiplier(isa.xor(isa.add(bytes, isa.splat_byte(96)), isa.splat_byte(128)), group % 4)
     }

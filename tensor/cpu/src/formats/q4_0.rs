@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kvern_quant::{DType, formats::q4_0::NIBBLES};
 
-use super::{Layout, Quantised, Strip, Unpacking, families::Centred};
+use super::{Layout, Quantised, Tile, Unpacking, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q4_0;
@@ -20,7 +20,7 @@ impl Quantised for Q4_0 {
     const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(NIBBLES, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(NIBBLES, quad)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q4_1::NIBBLES;
 
-use super::{Layout, Quantised, Strip, families::FromMinimum};
+use super::{Layout, Quantised, Tile, families::FromMinimum};
 use crate::simd::Isa;
 
 pub struct Q4_1;
@@ -20,7 +20,7 @@ impl Quantised for Q4_1 {
     const CENTRE: i32 = 0;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(NIBBLES, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(NIBBLES, quad)
     }
 }

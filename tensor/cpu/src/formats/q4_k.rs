@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kvern_quant::{DType, formats::q4_k::NIBBLES};
 
-use super::{Layout, Quantised, Strip, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
+use super::{Layout, Quantised, Tile, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
 pub struct Q4K;
@@ -20,8 +20,8 @@ impl Quantised for Q4K {
     const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.plane(NIBBLES, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.plane(NIBBLES, quad)
     }
 
     six_bit_header!();

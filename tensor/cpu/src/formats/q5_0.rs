@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::formats::q5_0::{HIGH, LOW};
 use kvern_quant::{BitPlane, DType};
 
-use super::{Layout, Quantised, Strip, Unpacking, families::Centred};
+use super::{Layout, Quantised, Tile, Unpacking, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q5_0;
@@ -30,8 +30,8 @@ impl Quantised for Q5_0 {
     const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.planes(LOW, BitPlane { stride: 4, ..HIGH }, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.planes(LOW, BitPlane { stride: 4, ..HIGH }, quad)
     }
 }
 

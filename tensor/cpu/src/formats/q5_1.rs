@@ -6,7 +6,7 @@ use kvern_quant::formats::q5_1::{HIGH, LOW};
 use kvern_quant::{BitPlane, DType};
 
 use super::{
-    Layout, Quantised, Strip,
+    Layout, Quantised, Tile,
     families::FromMinimum,
     q5_0::{collect_bits, spread_bits},
 };
@@ -33,7 +33,7 @@ impl Quantised for Q5_1 {
     const CENTRE: i32 = 0;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.planes(LOW, BitPlane { stride: 4, ..HIGH }, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.planes(LOW, BitPlane { stride: 4, ..HIGH }, quad)
     }
 }

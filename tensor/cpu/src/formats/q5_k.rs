@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q5_k::{HIGH, LOW};
 
-use super::{Layout, Quantised, Strip, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
+use super::{Layout, Quantised, Tile, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
 pub struct Q5K;
@@ -21,8 +21,8 @@ impl Quantised for Q5K {
     const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.planes(LOW, HIGH, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.planes(LOW, HIGH, quad)
     }
 
     six_bit_header!();

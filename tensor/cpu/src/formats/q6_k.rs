@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 use kvern_quant::formats::q6_k::{HIGH, LOW, SCALE, SUB_SCALES};
 
-use super::{Layout, Quantised, Strip, Unpacking, families::Centred};
+use super::{Layout, Quantised, Tile, Unpacking, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q6K;
@@ -21,12 +21,12 @@ impl Quantised for Q6K {
     const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.planes(LOW, HIGH, quad)
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.planes(LOW, HIGH, quad)
     }
 
     #[inline(always)]
-    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
-        strip.isa.multiplier(strip.word(SUB_SCALES + group / 4 * 4), group % 4)
+    fn sub_scale<I: Isa>(tile: Tile<I>, group: usize) -> I::Ints {
+        tile.isa.multiplier(tile.word(SUB_SCALES + group / 4 * 4), group % 4)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kvern_quant::DType;
 
-use super::{Layout, Quantised, Strip, Unpacking, families::Centred};
+use super::{Layout, Quantised, Tile, Unpacking, families::Centred};
 use crate::simd::Isa;
 
 pub struct Q8_0;
@@ -20,7 +20,7 @@ impl Quantised for Q8_0 {
     const UNPACKING: Unpacking = Unpacking::FewTokens;
 
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        strip.isa.xor(strip.word(2 + 4 * quad), strip.isa.splat_byte(0x80))
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        tile.isa.xor(tile.word(2 + 4 * quad), tile.isa.splat_byte(0x80))
     }
 }

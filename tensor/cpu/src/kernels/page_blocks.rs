@@ -1,18 +1,18 @@
 //! Pages of Q8_0 and Q4_0. A block is 32 dimensions of one slot: a scale, then bytes or pairs of nibbles.
 //!
-//! Attention widens a band's width of blocks at a time, and multiplies the result as it does `F32` pages.
+//! Attention widens a panel's width of blocks at a time, and multiplies the result as it does `F32` pages.
 
 use bytemuck::{cast, cast_slice};
 use kvern_quant::DType;
 
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::memory::{Pages, Role};
 use crate::simd::{Isa, LANES, load, prefetch, vectorised};
 
 const SCALE_BYTES: usize = 2;
 
-/// A band's width of elements.
-pub type Line = [f32; BAND];
+/// A panel's width of elements.
+pub type Line = [f32; PANEL];
 
 /// Puts the blocks of one slot in their places in a head of a page.
 pub fn store(role: Role, dtype: DType, page_len: usize, slot: usize, blocks: &[u8], head: &mut [u8]) {
@@ -20,18 +20,18 @@ pub fn store(role: Role, dtype: DType, page_len: usize, slot: usize, blocks: &[u
     for (index, block) in blocks.chunks_exact(size).enumerate() {
         match role {
             Role::Keys => {
-                let band = &mut head[(slot / BAND * blocks.len() + index * size) * BAND..];
-                let (scales, lines) = band.split_at_mut(SCALE_BYTES * BAND);
-                scales[slot % BAND * SCALE_BYTES..][..SCALE_BYTES].copy_from_slice(&block[..SCALE_BYTES]);
-                let lines = lines.chunks_exact_mut(BAND).zip(&block[SCALE_BYTES..]);
-                lines.for_each(|(line, &byte)| line[slot % BAND] = byte);
+                let panel = &mut head[(slot / PANEL * blocks.len() + index * size) * PANEL..];
+                let (scales, lines) = panel.split_at_mut(SCALE_BYTES * PANEL);
+                scales[slot % PANEL * SCALE_BYTES..][..SCALE_BYTES].copy_from_slice(&block[..SCALE_BYTES]);
+                let lines = lines.chunks_exact_mut(PANEL).zip(&block[SCALE_BYTES..]);
+                lines.for_each(|(line, &byte)| line[slot % PANEL] = byte);
             }
             Role::Values => head[(index * page_len + slot) * size..][..size].copy_from_slice(block),
         }
     }
 }
 
-/// Widens up to [`BAND`] blocks to as many lines, and returns the bytes of those.
+/// Widens up to [`PANEL`] blocks to as many lines, and returns the bytes of those.
 pub fn widen<'a, I: Isa>(isa: I, pages: &Pages, blocks: &[u8], lines: &'a mut [Line]) -> &'a [u8] {
     let lines = &mut lines[..blocks.len() / pages.dtype.block_bytes()];
     vectorised!(isa, {
@@ -51,7 +51,7 @@ pub fn widen<'a, I: Isa>(isa: I, pages: &Pages, blocks: &[u8], lines: &'a mut [L
                 }
             }
             (Role::Values, DType::Q8_0) => {
-                for (line, block) in lines.iter_mut().zip(blocks.as_chunks::<{ SCALE_BYTES + BAND }>().0) {
+                for (line, block) in lines.iter_mut().zip(blocks.as_chunks::<{ SCALE_BYTES + PANEL }>().0) {
                     prefetch(block, 0);
                     *line = scaled(load(block, SCALE_BYTES), cast([scale(isa, block); 2]), signed);
                 }
@@ -68,11 +68,11 @@ pub fn widen<'a, I: Isa>(isa: I, pages: &Pages, blocks: &[u8], lines: &'a mut [L
     cast_slice(lines)
 }
 
-/// The scale of each slot of a band, and the lines of their bytes.
+/// The scale of each slot of a panel, and the lines of their bytes.
 #[inline(always)]
-fn split_keys<I: Isa>(isa: I, blocks: &[u8]) -> (Line, &[[u8; BAND]]) {
+fn split_keys<I: Isa>(isa: I, blocks: &[u8]) -> (Line, &[[u8; PANEL]]) {
     let [first, second]: [[u16; LANES]; 2] = load(blocks, 0);
-    (cast([isa.f16_to_floats(first), isa.f16_to_floats(second)]), blocks[SCALE_BYTES * BAND..].as_chunks().0)
+    (cast([isa.f16_to_floats(first), isa.f16_to_floats(second)]), blocks[SCALE_BYTES * PANEL..].as_chunks().0)
 }
 
 /// A block's scale, in every lane.

@@ -6,7 +6,7 @@ use kvern_graph::Node;
 use kvern_quant::DType;
 
 use super::{GRAIN, Run, page_blocks};
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::memory::{Role, States};
 use crate::pool::Tiling;
 
@@ -52,15 +52,15 @@ pub fn compute<I>(run: &mut Run<I>, node: &Node, states: &States) {
 }
 
 fn store<T: Pod>(role: Role, page_len: usize, slot: usize, values: &[T], head: &mut [u8]) {
-    let lines: &mut [[T; BAND]] = cast_slice_mut(head);
+    let lines: &mut [[T; PANEL]] = cast_slice_mut(head);
     match role {
         Role::Keys => {
-            let band = &mut lines[slot / BAND * values.len()..];
-            band.iter_mut().zip(values).for_each(|(line, &value)| line[slot % BAND] = value);
+            let panel = &mut lines[slot / PANEL * values.len()..];
+            panel.iter_mut().zip(values).for_each(|(line, &value)| line[slot % PANEL] = value);
         }
         Role::Values => {
-            for (band, values) in values.chunks(BAND).enumerate() {
-                lines[band * page_len + slot][..values.len()].copy_from_slice(values);
+            for (panel, values) in values.chunks(PANEL).enumerate() {
+                lines[panel * page_len + slot][..values.len()].copy_from_slice(values);
             }
         }
     }

@@ -15,7 +15,7 @@ use kvern_plan::{Error, Place, Plan, first_values};
 use memmap2::MmapMut;
 
 pub use pages::{Pages, Role, States};
-pub use weights::{Bands, Table, Weights};
+pub use weights::{Panels, Table, Weights};
 
 use crate::pool::Pool;
 use crate::simd::VECTOR_BYTES;

@@ -9,7 +9,7 @@ use kvern_plan::{Error, stored_weight};
 use memmap2::MmapMut;
 
 use super::mapping::{self, HUGE_PAGE_BYTES};
-use crate::formats::{BAND, Packer};
+use crate::formats::{PANEL, Packer};
 use crate::pool::{Pool, Tiling};
 
 /// How much of a file a thread packs before it releases those pages.
@@ -24,7 +24,7 @@ pub struct Packed {
 impl Packed {
     pub fn bytes_for(weight: &Value) -> usize {
         let [matrices, rows, row_bytes] = layout(weight);
-        matrices * rows.next_multiple_of(BAND) * row_bytes
+        matrices * rows.next_multiple_of(PANEL) * row_bytes
     }
 
     pub fn all(weights: &[&Value], source: &dyn TensorSource, pool: &mut Pool) -> Result<Vec<Self>, Error> {
@@ -73,16 +73,16 @@ pub fn layout(weight: &Value) -> [usize; 3] {
 
 /// Packs in parallel and releases the file's pages on the way, so that the weights are resident once.
 fn pack(stored: &StoredTensor, [matrices, rows, row_bytes]: [usize; 3], packed: &mut [u8], pool: &mut Pool) {
-    let (packer, band_bytes, matrix_bytes) = (Packer::of(stored.dtype), BAND * row_bytes, rows * row_bytes);
+    let (packer, panel_bytes, matrix_bytes) = (Packer::of(stored.dtype), PANEL * row_bytes, rows * row_bytes);
     let tiling =
-        Tiling { row_len: packed.len() / matrices, tile: [1, PACKING_BYTES.next_multiple_of(band_bytes)] };
+        Tiling { row_len: packed.len() / matrices, tile: [1, PACKING_BYTES.next_multiple_of(panel_bytes)] };
     pool.for_each_tile(packed, tiling, |mut tile, _| {
         let (matrix, columns) = (tile.rows().start, tile.columns());
         let [start, end] =
             [columns.start, columns.end.min(matrix_bytes)].map(|at| matrix * matrix_bytes + at);
         let source = &stored.data[start..end];
-        for (rows, band) in source.chunks(band_bytes).zip(tile.row(matrix).chunks_mut(band_bytes)) {
-            (packer.pack_band)(rows, band);
+        for (rows, panel) in source.chunks(panel_bytes).zip(tile.row(matrix).chunks_mut(panel_bytes)) {
+            (packer.pack_panel)(rows, panel);
         }
         // A fault maps its neighbours too, which brings back pages that an earlier tile released.
         stored.data.slice(start.saturating_sub(HUGE_PAGE_BYTES)..end).release();

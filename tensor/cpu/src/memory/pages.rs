@@ -1,4 +1,4 @@
-//! Paged state, laid out so that attention's two matmuls read it as bands.
+//! Paged state, laid out so that attention's two matmuls read it as panels.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,15 +10,15 @@ use kvern_quant::DType;
 use memmap2::MmapMut;
 
 use super::mapping;
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::pool::lock;
 
 /// What attention reads a state as, which decides the order inside one head of one page.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// `[band of slots][dimension][slot]`. Of quantised blocks, the scale and each byte take a dimension's place.
+    /// `[panel of slots][dimension][slot]`. Of quantised blocks, the scale and each byte take a dimension's place.
     Keys,
-    /// `[band of dimensions][slot][dimension]`, the last band padded with zeros.
+    /// `[panel of dimensions][slot][dimension]`, the last panel padded with zeros.
     Values,
 }
 
@@ -33,19 +33,19 @@ pub struct Pages {
     pub head_dim: usize,
     /// The size of one head of one page.
     pub head_bytes: usize,
-    /// The size of a band's width of elements.
+    /// The size of a panel's width of elements.
     line_bytes: usize,
 }
 
 impl Pages {
-    /// Every dimension of the keys in one band of slots.
-    pub fn keys(&self, page: usize, head: usize, band: usize) -> &[u8] {
-        self.lines(page, head, band * self.head_dim..(band + 1) * self.head_dim)
+    /// Every dimension of the keys in one panel of slots.
+    pub fn keys(&self, page: usize, head: usize, panel: usize) -> &[u8] {
+        self.lines(page, head, panel * self.head_dim..(panel + 1) * self.head_dim)
     }
 
-    /// One band of dimensions of the values in some slots.
-    pub fn values(&self, page: usize, head: usize, band: usize, slots: Range<usize>) -> &[u8] {
-        self.lines(page, head, band * self.page_len + slots.start..band * self.page_len + slots.end)
+    /// One panel of dimensions of the values in some slots.
+    pub fn values(&self, page: usize, head: usize, panel: usize, slots: Range<usize>) -> &[u8] {
+        self.lines(page, head, panel * self.page_len + slots.start..panel * self.page_len + slots.end)
     }
 
     /// One head of one page.
@@ -82,10 +82,10 @@ impl States {
             let (role, stored_dim) = match (is_read_as(id, 1), is_read_as(id, 2)) {
                 (true, true) => return Err(Error::Device(format!("{} is both keys and values", value.name))),
                 (true, false) => (Role::Keys, head_dim),
-                (false, _) => (Role::Values, head_dim.next_multiple_of(BAND)),
+                (false, _) => (Role::Values, head_dim.next_multiple_of(PANEL)),
             };
-            let line_bytes = BAND / value.dtype.block_len() * value.dtype.block_bytes();
-            let head_bytes = page_len * stored_dim / BAND * line_bytes;
+            let line_bytes = PANEL / value.dtype.block_len() * value.dtype.block_bytes();
+            let head_bytes = page_len * stored_dim / PANEL * line_bytes;
             let memory = mapping::reserve(pages * heads * head_bytes, &value.name)?;
             let dtype = value.dtype;
             let pages =

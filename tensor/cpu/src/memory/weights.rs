@@ -10,7 +10,7 @@ use kvern_plan::{Error, SharedWeights, stored_weight};
 use kvern_quant::DType;
 
 use super::packed::{Packed, layout};
-use crate::formats::{BAND, Packer};
+use crate::formats::{PANEL, Packer};
 use crate::pool::Pool;
 
 #[derive(Clone, Default)]
@@ -30,9 +30,9 @@ pub struct Weights {
 
 /// A matmul's weight: one matrix, or one for each expert.
 #[derive(Clone, Copy)]
-pub struct Bands<'a> {
+pub struct Panels<'a> {
     data: &'a [u8],
-    /// What makes a band of `data`, if that is as the file has it.
+    /// What makes a panel of `data`, if that is as the file has it.
     packer: Option<Packer>,
     rows: usize,
     row_bytes: usize,
@@ -89,14 +89,14 @@ impl Weights {
         self.unpacked_bytes
     }
 
-    pub fn bands(&self, graph: &Graph, weight: ValueId) -> Bands<'_> {
+    pub fn panels(&self, graph: &Graph, weight: ValueId) -> Panels<'_> {
         let (data, packer) = match &self.forms[weight.0] {
             Forms { packed: Some(packed), .. } => (&packed[..], None),
             Forms { stored: Some(stored), .. } => (&stored.data[..], Some(Packer::of(stored.dtype))),
             _ => unreachable!("a matmul's weight has one of those forms"),
         };
         let [_, rows, row_bytes] = layout(&graph[weight]);
-        Bands { data, packer, rows, row_bytes }
+        Panels { data, packer, rows, row_bytes }
     }
 
     pub fn floats(&self, value: ValueId) -> Option<&[f32]> {
@@ -119,7 +119,7 @@ impl Weights {
 impl Forms {
     /// Adds the forms that a weight needs beside any packed one.
     fn complete(&mut self, weight: &Value, uses: Uses, source: &dyn TensorSource) -> Result<(), Error> {
-        // Rows are decoded from the bands of a single matrix.
+        // Rows are decoded from the panels of a single matrix.
         let needs_stored = match self.packed {
             Some(_) => uses.rows && layout(weight)[0] > 1,
             None => uses.rows || uses.matmuls,
@@ -151,28 +151,28 @@ fn shared<'a>(source: &'a dyn TensorSource, form: &'static str) -> SharedWeights
     SharedWeights { source, device: 0, form }
 }
 
-impl<'a> Bands<'a> {
-    /// The `f32`s of working memory that [`band`](Self::band) needs.
+impl<'a> Panels<'a> {
+    /// The `f32`s of working memory that [`panel`](Self::panel) needs.
     pub fn spare_len(&self) -> usize {
-        self.packer.map_or(0, |_| BAND * self.row_bytes / size_of::<f32>())
+        self.packer.map_or(0, |_| PANEL * self.row_bytes / size_of::<f32>())
     }
 
     pub fn addresses(&self) -> Range<usize> {
         self.data.as_ptr().addr()..self.data.as_ptr().addr() + self.data.len()
     }
 
-    /// The band of a matrix that starts at row `first`.
-    pub fn band(&self, matrix: usize, first: usize, spare: &'a mut [f32]) -> &'a [u8] {
+    /// The panel of a matrix that starts at row `first`.
+    pub fn panel(&self, matrix: usize, first: usize, spare: &'a mut [f32]) -> &'a [u8] {
         let rows = |first: usize, len: usize| &self.data[first * self.row_bytes..][..len * self.row_bytes];
         let Some(packer) = self.packer else {
-            return rows(matrix * self.rows.next_multiple_of(BAND) + first, BAND);
+            return rows(matrix * self.rows.next_multiple_of(PANEL) + first, PANEL);
         };
-        let (band, len) = (cast_slice_mut(&mut spare[..self.spare_len()]), BAND.min(self.rows - first));
-        if len < BAND {
-            band.fill(0);
+        let (panel, len) = (cast_slice_mut(&mut spare[..self.spare_len()]), PANEL.min(self.rows - first));
+        if len < PANEL {
+            panel.fill(0);
         }
-        (packer.pack_band)(rows(matrix * self.rows + first, len), band);
-        band
+        (packer.pack_panel)(rows(matrix * self.rows + first, len), panel);
+        panel
     }
 }
 
@@ -180,7 +180,7 @@ impl Table<'_> {
     /// Decodes a row of `width` elements. Only a type without blocks may leave out its end.
     pub fn decode_row(self, row: usize, width: usize, values: &mut [f32]) {
         match self {
-            Table::Packed(packer, bands) => (packer.decode_row)(bands, row, values),
+            Table::Packed(packer, panels) => (packer.decode_row)(panels, row, values),
             Table::Stored(dtype, data) => {
                 let bytes = |len: usize| len / dtype.block_len() * dtype.block_bytes();
                 dtype.decode(&data[bytes(row * width)..][..bytes(values.len())], values);

@@ -14,7 +14,7 @@ use kvern_plan::{DeviceState, Diagnostics, Error, Input, Plan, Program, check_co
 
 use crate::Cpu;
 use crate::kernels::{
-    Run, adamw, attention, cast, matmul, product, recurrent, rows, scatter, spatial, weighted_sum, write_rows,
+    Run, adamw, attention, cast, linear, matmul, recurrent, rows, scatter, spatial, weighted_sum, write_rows,
 };
 use crate::lowering::{Kernel, Patterns};
 use crate::memory::{Area, Memory, States};
@@ -60,7 +60,7 @@ fn forecasts(plan: &Plan<Kernel>, memory: &Memory) -> Vec<Forecast> {
     let backwards = plan.steps().iter().rev().map(|step| {
         let own = match step.kernel {
             Kernel::Matmuls => {
-                product::forecast(plan.graph(), memory.weights(), &plan.graph().nodes()[step.nodes.clone()])
+                linear::forecast(plan.graph(), memory.weights(), &plan.graph().nodes()[step.nodes.clone()])
             }
             // Which experts will be read is not known yet.
             Kernel::Experts => Forecast::default(),
@@ -96,8 +96,8 @@ impl<I: Isa> Program for Loaded<I> {
             pool.expect(&self.forecasts[index]);
             let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {
-                Kernel::Matmuls => product::compute(run, nodes, scratch),
-                Kernel::Experts => product::experts::compute(run, nodes, scratch),
+                Kernel::Matmuls => linear::compute(run, nodes, scratch),
+                Kernel::Experts => linear::experts::compute(run, nodes, scratch),
                 Kernel::WeightedSum => weighted_sum::compute(run, &nodes[0], &nodes[1]),
                 Kernel::Plain => compute(run, &nodes[0], &self.states, scratch),
             }

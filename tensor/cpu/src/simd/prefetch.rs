@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::{Isa, VECTOR_BYTES};
 
-/// More than any band's block, whose fields are not read in order, plus what memory's latency takes.
+/// More than any panel's block, whose fields are not read in order, plus what memory's latency takes.
 const AHEAD: usize = 12 << 10;
 
 /// Whether weights are fetched as data that is read once, so that they leave the rest in the caches. That gains 5% in

@@ -3,8 +3,8 @@
 mod arbitrary;
 mod batches;
 mod gradients;
+mod matmuls;
 mod numbers;
-mod products;
 mod reuse;
 mod state;
 #[cfg(unix)]

@@ -6,8 +6,8 @@ macro_rules! wgsl {
 }
 
 mod elements;
+mod linear;
 mod pages;
-mod products;
 mod recurrent;
 mod rows;
 
@@ -63,7 +63,7 @@ pub fn shaders(graph: &Graph, features: Features) -> Result<Vec<String>, Error> 
 pub fn can_run(graph: &Graph, node: &Node) -> bool {
     let fits = |view: &View| match &graph[view.value] {
         value if value.state_kind() == Some(StateKind::Pages) => pages::is_supported(value),
-        value if products::is_in_planes(graph, node, view) => Format::of(value.dtype).is_some(),
+        value if linear::is_in_planes(graph, node, view) => Format::of(value.dtype).is_some(),
         value => matches!(value.dtype, DType::F32 | DType::I32) && view.shape.max_len() < 1 << 31,
     };
     let results = node.outputs.iter().map(|&id| View::whole(id, graph[id].shape.clone()));
@@ -95,9 +95,9 @@ impl Lowering for Kernels {
         let nodes = &graph.nodes()[group.nodes.clone()];
         let node = &nodes[0];
         let Work { mut launches, scratch_bytes } = match node.op {
-            Op::Linear | Op::ExpertLinear => products::multiply(graph, nodes, self.features),
-            Op::Copy | Op::Gather if products::is_in_planes(graph, node, &node.inputs[0]) => {
-                products::widen_rows(graph, node).into()
+            Op::Linear | Op::ExpertLinear => linear::multiply(graph, nodes, self.features),
+            Op::Copy | Op::Gather if linear::is_in_planes(graph, node, &node.inputs[0]) => {
+                linear::widen_rows(graph, node).into()
             }
             Op::WriteRows => pages::write_rows(graph, node).into(),
             Op::PagedAttention { scale, soft_cap } => pages::attend(graph, node, scale, soft_cap),

@@ -12,7 +12,7 @@ use kvern_quant::DType;
 use kvern_quant::formats::codebook::{Codebook, Field, SLICE, table};
 
 use super::families::{Centred, Family};
-use super::{Layout, Quantised, Strip, Unpacking, strip::levels_of};
+use super::{Layout, Quantised, Tile, Unpacking, tile::levels_of};
 use crate::simd::{Isa, LANES, gather_pairs, unrolled};
 
 pub trait Described: Layout {
@@ -64,43 +64,43 @@ impl<F: Described> Quantised for F {
 
     /// For a single quad. Whole blocks are far quicker through `each_quad`.
     #[inline(always)]
-    fn levels<I: Isa>(strip: Strip<I>, quad: usize) -> I::Ints {
-        let (isa, grid) = (strip.isa, F::FORMAT.grid);
+    fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {
+        let (isa, grid) = (tile.isa, F::FORMAT.grid);
         let (slice, column) = (quad / 8, quad % 8 * 4);
-        let mut entries: [u32; LANES] = cast(index::<I, F>(strip, slice, column / grid.width));
+        let mut entries: [u32; LANES] = cast(index::<I, F>(tile, slice, column / grid.width));
         for entry in &mut entries {
             *entry = grid.entries[*entry as usize % grid.entries.len()];
         }
         let shift = quad % 2 * 4;
         let digits = isa.shift_right(cast(entries), if grid.width == 8 { shift } else { 0 });
-        let signs = isa.shift_right(signs::of::<I, F>(strip, slice, column / 8), shift);
+        let signs = isa.shift_right(signs::of::<I, F>(tile, slice, column / 8), shift);
         isa.and(isa.xor(digits, signs), isa.splat_byte(15))
     }
 
     #[inline(always)]
-    fn each_quad<I: Isa>(strip: Strip<I>, take: impl FnMut(usize, I::Ints)) {
+    fn each_quad<I: Isa>(tile: Tile<I>, take: impl FnMut(usize, I::Ints)) {
         if const { F::FORMAT.grid.width == 8 } {
-            unpack::<I, F, 2, 4>(strip, take);
+            unpack::<I, F, 2, 4>(tile, take);
         } else {
-            unpack::<I, F, 4, 16>(strip, take);
+            unpack::<I, F, 4, 16>(tile, take);
         }
     }
 
     #[inline(always)]
-    fn sub_scale<I: Isa>(strip: Strip<I>, group: usize) -> I::Ints {
-        let stored = item::<I, F>(strip, F::FORMAT.sub_scales, group / 2, group % 2);
-        strip.isa.multiplier(strip.join(strip.isa.splat_int(1), 1, stored), 0)
+    fn sub_scale<I: Isa>(tile: Tile<I>, group: usize) -> I::Ints {
+        let stored = item::<I, F>(tile, F::FORMAT.sub_scales, group / 2, group % 2);
+        tile.isa.multiplier(tile.join(tile.isa.splat_int(1), 1, stored), 0)
     }
 
     #[inline(always)]
-    fn scale<I: Isa>(strip: Strip<I>, _: usize) -> I::Floats {
-        let isa = strip.isa;
+    fn scale<I: Isa>(tile: Tile<I>, _: usize) -> I::Floats {
+        let isa = tile.isa;
         let Some(nibbles) = F::FORMAT.split_scale else {
-            return isa.mul(strip.half(0), isa.splat(F::FORMAT.unit));
+            return isa.mul(tile.half(0), isa.splat(F::FORMAT.unit));
         };
         let mut bits = isa.splat_int(0);
         for nibble in 0..4 {
-            bits = strip.join(bits, 4 * nibble, item::<I, F>(strip, nibbles, nibble, 0));
+            bits = tile.join(bits, 4 * nibble, item::<I, F>(tile, nibbles, nibble, 0));
         }
         let halves = cast::<_, [u32; LANES]>(bits).map(|bits| bits as u16);
         isa.mul(isa.f16_to_floats(halves), isa.splat(F::FORMAT.unit))
@@ -109,20 +109,20 @@ impl<F: Described> Quantised for F {
 
 /// An item of a field. The shift for the slice comes first, so that its items can share it.
 #[inline(always)]
-fn item<I: Isa, F: Described>(strip: Strip<I>, field: Field, slice: usize, item: usize) -> I::Ints {
+fn item<I: Isa, F: Described>(tile: Tile<I>, field: Field, slice: usize, item: usize) -> I::Ints {
     let (start, offset) = (field.start(slice), item * field.step);
-    let word = strip.word(F::NARROW.end + 4 * (start / 32 + offset / 32));
-    strip.lane_bits(strip.isa.shift_right(word, start % 32), offset % 32, field.width)
+    let word = tile.word(F::NARROW.end + 4 * (start / 32 + offset / 32));
+    tile.lane_bits(tile.isa.shift_right(word, start % 32), offset % 32, field.width)
 }
 
 /// A slice has `PAIRS` pairs of entries. `FACTOR` moves the second of a pair to the bits that the first
 /// leaves free: half of each nibble if it has eight columns, and half of each byte if it has four.
 #[inline(always)]
 fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
-    strip: Strip<I>,
+    tile: Tile<I>,
     mut take: impl FnMut(usize, I::Ints),
 ) {
-    let (isa, nibbles) = (strip.isa, strip.isa.splat_byte(15));
+    let (isa, nibbles) = (tile.isa, tile.isa.splat_byte(15));
     let mut pairs = [[isa.splat_int(0); PAIRS]; 256 / SLICE];
     gather_pairs::<I, FACTOR, PAIRS>(
         isa,
@@ -130,7 +130,7 @@ fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
         &mut pairs,
         #[inline(always)]
         |slice, pair| {
-            strip.join(index::<I, F>(strip, slice, 2 * pair), 16, index::<I, F>(strip, slice, 2 * pair + 1))
+            tile.join(index::<I, F>(tile, slice, 2 * pair), 16, index::<I, F>(tile, slice, 2 * pair + 1))
         },
     );
     for (slice, pairs) in pairs.iter().enumerate() {
@@ -139,7 +139,7 @@ fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
             if PAIRS == 2 {
                 digits = isa.and(isa.shift_right(digits, octet % 2 * 2), isa.splat_byte(0x33));
             }
-            let codes = isa.xor(digits, signs::of::<I, F>(strip, slice, octet));
+            let codes = isa.xor(digits, signs::of::<I, F>(tile, slice, octet));
             take(8 * slice + 2 * octet, isa.and(codes, nibbles));
             take(8 * slice + 2 * octet + 1, isa.and(isa.shift_right(codes, 4), nibbles));
         });
@@ -147,10 +147,10 @@ fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
 }
 
 #[inline(always)]
-fn index<I: Isa, F: Described>(strip: Strip<I>, slice: usize, entry: usize) -> I::Ints {
-    let low = item::<I, F>(strip, F::FORMAT.low, slice, entry);
+fn index<I: Isa, F: Described>(tile: Tile<I>, slice: usize, entry: usize) -> I::Ints {
+    let low = item::<I, F>(tile, F::FORMAT.low, slice, entry);
     match F::FORMAT.high {
-        Some(high) => strip.join(low, F::FORMAT.low.width, item::<I, F>(strip, high, slice, entry)),
+        Some(high) => tile.join(low, F::FORMAT.low.width, item::<I, F>(tile, high, slice, entry)),
         None => low,
     }
 }

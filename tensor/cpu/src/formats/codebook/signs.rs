@@ -5,7 +5,7 @@
 //! neighbours differ by each sign, the eighth included.
 
 use super::{Described, item};
-use crate::formats::Strip;
+use crate::formats::Tile;
 use crate::simd::Isa;
 
 /// The nibbles that sets of seven fill. The last holds a sub-scale.
@@ -51,16 +51,16 @@ pub fn restore<F: Described>(at: usize, word: u32) -> u32 {
 
 /// The signs of a slice's eight columns from `8 * octet`.
 #[inline(always)]
-pub fn of<I: Isa, F: Described>(strip: Strip<I>, slice: usize, octet: usize) -> I::Ints {
-    let (isa, field, highest) = (strip.isa, F::FORMAT.signs, strip.isa.splat_int(HIGHEST as i32));
+pub fn of<I: Isa, F: Described>(tile: Tile<I>, slice: usize, octet: usize) -> I::Ints {
+    let (isa, field, highest) = (tile.isa, F::FORMAT.signs, tile.isa.splat_int(HIGHEST as i32));
     if const { has_planes::<F>() } {
-        let mut planes = strip.word(F::NARROW.end + field.start(slice) / 8);
+        let mut planes = tile.word(F::NARROW.end + field.start(slice) / 8);
         if field.width == 7 {
             planes = isa.xor(isa.and(planes, isa.splat_int(SEVEN_NIBBLES as i32)), isa.shift_left(planes, 4));
         }
         return isa.and(isa.shift_left(planes, octet), highest);
     }
-    let stored = item::<I, F>(strip, field, slice, octet);
+    let stored = item::<I, F>(tile, field, slice, octet);
     if const { F::FORMAT.signs.width == 1 } {
         // Less one, a clear bit is all ones.
         return isa.xor(isa.and(isa.add(stored, isa.splat_int(-1)), highest), highest);

@@ -5,9 +5,9 @@ use std::ops::Range;
 use kvern_quant::DType;
 
 use super::{Attention, CHUNK, visible};
-use crate::formats::{BAND, F16, F32};
+use crate::formats::{F16, F32, PANEL};
 use crate::kernels::elementwise::update;
-use crate::kernels::floats::{self, FloatProduct};
+use crate::kernels::floats::{self, FloatMatmul};
 use crate::kernels::page_blocks::{self, Line};
 use crate::kernels::rowwise;
 use crate::memory::Pages;
@@ -17,7 +17,7 @@ impl<I: Isa> Attention<'_, I> {
     /// The lengths of the buffers that [`attend`](Self::attend) takes for this many tokens.
     pub fn buffer_lens(&self, tokens: usize) -> [usize; 3] {
         let rows = tokens * self.group;
-        [rows * self.keys.head_dim, rows * CHUNK, BAND * BAND]
+        [rows * self.keys.head_dim, rows * CHUNK, PANEL * PANEL]
     }
 
     /// Fills the first of the buffers.
@@ -52,7 +52,7 @@ impl<I: Isa> Attention<'_, I> {
         self.mix(head, spans, chunk, scores, mixed, lines);
     }
 
-    /// The dot products with every key in each band of the chunk that a token sees any of.
+    /// The dot matmuls with every key in each panel of the chunk that a token sees any of.
     fn score(
         &self,
         head: usize,
@@ -63,19 +63,19 @@ impl<I: Isa> Attention<'_, I> {
         lines: &mut [Line],
     ) {
         let (keys, dim) = (self.keys, self.keys.head_dim);
-        for first in chunk.clone().step_by(BAND) {
-            let wanted = |span: &[i32; 3]| (!visible(span, first..first + BAND).is_empty()).then_some(());
+        for first in chunk.clone().step_by(PANEL) {
+            let wanted = |span: &[i32; 3]| (!visible(span, first..first + PANEL).is_empty()).then_some(());
             self.for_each_share(spans, first, wanted, |rows, page, ()| {
-                let product = FloatProduct {
+                let matmul = FloatMatmul {
                     rows: rows.len(),
                     left: &queries[rows.start * dim..],
                     left_stride: dim,
-                    band: keys.keys(page, head, first % keys.page_len / BAND),
+                    panel: keys.keys(page, head, first % keys.page_len / PANEL),
                     sums: &mut scores[rows.start * CHUNK + first - chunk.start..],
                     sums_stride: CHUNK,
                     fresh: true,
                 };
-                self.multiply(keys, product, lines);
+                self.multiply(keys, matmul, lines);
             });
         }
     }
@@ -90,24 +90,24 @@ impl<I: Isa> Attention<'_, I> {
         mixed: &mut [f32],
         lines: &mut [Line],
     ) {
-        let (values, bands) = (self.values, self.values.head_dim.div_ceil(BAND));
+        let (values, panels) = (self.values, self.values.head_dim.div_ceil(PANEL));
         mixed.fill(0.0);
-        for first in chunk.clone().step_by(BAND) {
+        for first in chunk.clone().step_by(PANEL) {
             let wanted =
-                |span: &[i32; 3]| Some(visible(span, first..first + BAND)).filter(|seen| !seen.is_empty());
+                |span: &[i32; 3]| Some(visible(span, first..first + PANEL)).filter(|seen| !seen.is_empty());
             self.for_each_share(spans, first, wanted, |rows, page, seen| {
                 let slot = seen.start % values.page_len;
-                for band in 0..bands {
-                    let product = FloatProduct {
+                for panel in 0..panels {
+                    let matmul = FloatMatmul {
                         rows: rows.len(),
                         left: &weights[rows.start * CHUNK + seen.start - chunk.start..],
                         left_stride: CHUNK,
-                        band: values.values(page, head, band, slot..slot + seen.len()),
-                        sums: &mut mixed[(rows.start * bands + band) * BAND..],
-                        sums_stride: bands * BAND,
+                        panel: values.values(page, head, panel, slot..slot + seen.len()),
+                        sums: &mut mixed[(rows.start * panels + panel) * PANEL..],
+                        sums_stride: panels * PANEL,
                         fresh: false,
                     };
-                    self.multiply(values, product, lines);
+                    self.multiply(values, matmul, lines);
                 }
             });
         }
@@ -133,18 +133,18 @@ impl<I: Isa> Attention<'_, I> {
     }
 
     /// Quantised pages are widened into `lines` on the way.
-    fn multiply(&self, pages: &Pages, product: FloatProduct, lines: &mut [Line]) {
+    fn multiply(&self, pages: &Pages, matmul: FloatMatmul, lines: &mut [Line]) {
         match pages.dtype {
-            DType::F32 => floats::multiply::<I, F32>(self.isa, product),
-            DType::F16 => floats::multiply::<I, F16>(self.isa, product),
+            DType::F32 => floats::multiply::<I, F32>(self.isa, matmul),
+            DType::F16 => floats::multiply::<I, F16>(self.isa, matmul),
             dtype => {
-                for (index, blocks) in product.band.chunks(BAND * dtype.block_bytes()).enumerate() {
-                    let part = FloatProduct {
-                        left: &product.left[index * BAND..],
-                        band: page_blocks::widen(self.isa, pages, blocks, lines),
-                        sums: product.sums,
-                        fresh: product.fresh && index == 0,
-                        ..product
+                for (index, blocks) in matmul.panel.chunks(PANEL * dtype.block_bytes()).enumerate() {
+                    let part = FloatMatmul {
+                        left: &matmul.left[index * PANEL..],
+                        panel: page_blocks::widen(self.isa, pages, blocks, lines),
+                        sums: matmul.sums,
+                        fresh: matmul.fresh && index == 0,
+                        ..matmul
                     };
                     floats::multiply::<I, F32>(self.isa, part);
                 }

@@ -12,7 +12,7 @@ use bytemuck::cast_slice_mut;
 use kvern_graph::Node;
 
 use super::Run;
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::memory::{Area, Pages, States};
 use crate::pool::{Pool, Tile, Tiling, Workspace};
 use crate::simd::{Isa, math, vectorised};
@@ -27,7 +27,7 @@ type Softmax = [f32; 2];
 
 /// The length of what a chunk gives for one row.
 fn partial_len(value_dim: usize) -> usize {
-    value_dim.next_multiple_of(BAND) + size_of::<Softmax>() / size_of::<f32>()
+    value_dim.next_multiple_of(PANEL) + size_of::<Softmax>() / size_of::<f32>()
 }
 
 /// Room for what every chunk of one token gives.
@@ -57,7 +57,7 @@ pub fn compute<I: Isa>(
         sinks: sinks.first().map(|sinks| memory.dense(sinks, run.counts)),
         queries: memory.dense(queries, run.counts),
         group: heads / keys.heads,
-        padded_dim: values.head_dim.next_multiple_of(BAND),
+        padded_dim: values.head_dim.next_multiple_of(PANEL),
         keys,
         values,
         spans: memory.indices(spans.value).as_chunks().0,
@@ -85,7 +85,7 @@ struct Attention<'a, I> {
     queries: &'a [f32],
     /// The query heads that share a KV head.
     group: usize,
-    /// The length of a value, in whole bands.
+    /// The length of a value, in whole panels.
     padded_dim: usize,
     keys: &'a Pages,
     values: &'a Pages,

@@ -2,7 +2,7 @@
 
 use wide::f32x4;
 
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::simd::{Isa, LANES, request, vectorised};
 
 #[derive(Clone, Copy)]
@@ -36,27 +36,28 @@ impl Matrix<'_> {
     }
 }
 
-/// Copies a block as one band of columns after another. The last is padded with zeros.
-pub fn copy_bands<I: Isa>(isa: I, source: Matrix, [rows, columns]: [usize; 2], bands: &mut [f32]) {
+/// Copies a block as one panel of columns after another. The last is padded with zeros.
+pub fn copy_panels<I: Isa>(isa: I, source: Matrix, [rows, columns]: [usize; 2], panels: &mut [f32]) {
     let mut first = 0;
     if source.strides[1] == 1 {
-        first = columns / BAND * BAND;
-        let lines = bands.as_chunks_mut::<BAND>().0;
+        first = columns / PANEL * PANEL;
+        let lines = panels.as_chunks_mut::<PANEL>().0;
         vectorised!(isa, {
             for row in 0..rows {
                 source.request([row + 4, 0], [1, columns]);
-                for (band, line) in source.from([row, 0]).elements[..first].as_chunks().0.iter().enumerate() {
-                    lines[band * rows + row] = *line;
+                for (panel, line) in source.from([row, 0]).elements[..first].as_chunks().0.iter().enumerate()
+                {
+                    lines[panel * rows + row] = *line;
                 }
             }
         });
     }
-    for column in (first..columns).step_by(BAND) {
-        let (band, width) = (&mut bands[column * rows..][..BAND * rows], BAND.min(columns - column));
-        if width < BAND {
-            band.fill(0.0);
+    for column in (first..columns).step_by(PANEL) {
+        let (panel, width) = (&mut panels[column * rows..][..PANEL * rows], PANEL.min(columns - column));
+        if width < PANEL {
+            panel.fill(0.0);
         }
-        copy(isa, source.from([0, column]), [rows, width], band, BAND);
+        copy(isa, source.from([0, column]), [rows, width], panel, PANEL);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Products of `F32` matrices with any strides. A task is a large tile of the result, for which it copies
+//! Matmuls of `F32` matrices with any strides. A task is a large tile of the result, for which it copies
 //! blocks of both operands into the order that the float kernel reads.
 
 mod blocks;
@@ -7,16 +7,16 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use kvern_graph::Node;
 
 use super::Run;
-use super::floats::{self, FloatProduct, HEIGHT};
+use super::floats::{self, FloatMatmul, HEIGHT};
 use super::strided::{Grid, LAST, Operand};
-use crate::formats::{BAND, F32};
+use crate::formats::{F32, PANEL};
 use crate::memory::Area;
 use crate::pool::{Tiling, Workspace};
 use crate::simd::Isa;
 use blocks::Matrix;
 
 /// The most rows and columns in a task: its sums and a block of the right operand share the second-level cache.
-const TASK: [usize; 2] = [86 * HEIGHT, 8 * BAND];
+const TASK: [usize; 2] = [86 * HEIGHT, 8 * PANEL];
 /// The terms that are added to each sum at a time.
 const DEPTH: usize = 256;
 /// The rows of the left operand that are copied at a time.
@@ -70,14 +70,14 @@ fn tile_size([rows, columns]: [usize; 2], tasks: usize) -> [usize; 2] {
         let [down, across] = [(rows, tasks / across, TASK[0]), (columns, across, TASK[1])]
             .map(|(len, parts, most)| len.div_ceil(most).next_multiple_of(parts));
         let tile =
-            [rows.div_ceil(down).next_multiple_of(HEIGHT), columns.div_ceil(across).next_multiple_of(BAND)];
+            [rows.div_ceil(down).next_multiple_of(HEIGHT), columns.div_ceil(across).next_multiple_of(PANEL)];
         let turns = (rows.div_ceil(tile[0]) * columns.div_ceil(tile[1])).div_ceil(tasks);
         (turns * (tile[0] * tile[1] + 8 * (tile[0] + tile[1])), tile)
     });
     shapes.min().expect("1 divides every number").1
 }
 
-/// Gives `finish` each row of a product, with its index.
+/// Gives `finish` each row of a matmul, with its index.
 fn multiply<I: Isa>(
     isa: I,
     [left, right]: [Matrix; 2],
@@ -85,32 +85,32 @@ fn multiply<I: Isa>(
     workspace: &mut Workspace,
     mut finish: impl FnMut(usize, &[f32]),
 ) {
-    let (stride, steps) = (width.next_multiple_of(BAND), depth.div_ceil(DEPTH).max(1));
+    let (stride, steps) = (width.next_multiple_of(PANEL), depth.div_ceil(DEPTH).max(1));
     let step = depth.div_ceil(steps);
     let kept_rows = if steps > 1 { height } else { ROWS };
-    let [sums, bands, block] = workspace.buffers([kept_rows * stride, step * stride, ROWS * step]);
+    let [sums, panels, block] = workspace.buffers([kept_rows * stride, step * stride, ROWS * step]);
     for index in 0..steps {
         let (first, terms) = (index * step, step.min(depth - index * step));
-        blocks::copy_bands(isa, right.from([first, 0]), [terms, width], bands);
+        blocks::copy_panels(isa, right.from([first, 0]), [terms, width], panels);
         for first_row in (0..height).step_by(ROWS) {
             let (rows, sums) = (ROWS.min(height - first_row), &mut sums[first_row % kept_rows * stride..]);
             blocks::copy(isa, left.from([first_row, first]), [rows, terms], block, terms);
-            for column in (0..stride).step_by(BAND) {
-                let product = FloatProduct {
+            for column in (0..stride).step_by(PANEL) {
+                let matmul = FloatMatmul {
                     rows,
                     left: block,
                     left_stride: terms,
-                    band: cast_slice(&bands[column * terms..][..BAND * terms]),
+                    panel: cast_slice(&panels[column * terms..][..PANEL * terms]),
                     sums: &mut sums[column..],
                     sums_stride: stride,
                     fresh: index == 0,
                 };
-                // Each band asks for a share of the next block, so that the requests never queue.
-                let share = ROWS.div_ceil(stride / BAND);
-                if column / BAND * share < ROWS && left.strides[1] == 1 {
-                    left.request([first_row + ROWS + column / BAND * share, first], [share, terms]);
+                // Each panel asks for a share of the next block, so that the requests never queue.
+                let share = ROWS.div_ceil(stride / PANEL);
+                if column / PANEL * share < ROWS && left.strides[1] == 1 {
+                    left.request([first_row + ROWS + column / PANEL * share, first], [share, terms]);
                 }
-                floats::multiply::<I, F32>(isa, product);
+                floats::multiply::<I, F32>(isa, matmul);
             }
             if index + 1 == steps {
                 (0..rows).for_each(|row| finish(first_row + row, &sums[row * stride..][..width]));

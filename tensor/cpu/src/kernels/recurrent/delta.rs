@@ -1,4 +1,4 @@
-//! The gated delta rule. The columns of a head's matrix are independent, so one band of them goes through a
+//! The gated delta rule. The columns of a head's matrix are independent, so one panel of them goes through a
 //! whole sequence before the next, and stays in the first-level cache meanwhile.
 
 use std::ops::Range;
@@ -7,13 +7,13 @@ use bytemuck::{Zeroable, cast};
 use kvern_graph::{Node, Slot};
 
 use super::{Task, for_each_part};
-use crate::formats::{BAND, STRIPS};
+use crate::formats::{PANEL, TILES};
 use crate::kernels::Run;
 use crate::simd::{Isa, LANES, math, request, vectorised};
 
-/// One row of a band of the matrix.
-type Line = [f32; BAND];
-type Vectors<I> = [<I as Isa>::Floats; STRIPS];
+/// One row of a panel of the matrix.
+type Line = [f32; PANEL];
+type Vectors<I> = [<I as Isa>::Floats; TILES];
 
 pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
     let (isa, counts, key_heads) = (run.isa, run.counts, node.inputs[3].shape[1].max());
@@ -29,7 +29,7 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
             key_dim,
             value_dim,
         };
-        let [lines] = workspace.buffers([key_dim * BAND]);
+        let [lines] = workspace.buffers([key_dim * PANEL]);
         let mut first = 0;
         for sequence in task.moves.chunk_by(|_, next| next[0] == Slot::NONE) {
             head.follow(task, first..first + sequence.len(), lines.as_chunks_mut().0);
@@ -56,18 +56,18 @@ impl<I: Isa> Head<'_, I> {
         let slot = |index: i32| usize::try_from(index).ok();
         let [source, first_target] = moves[tokens.start].map(slot);
         // One token works in the slot that it saves. Memory is fastest in order, so the matrix moves as a whole.
-        let direct = source.zip(first_target).filter(|_| tokens.len() == 1 && width.is_multiple_of(BAND));
+        let direct = source.zip(first_target).filter(|_| tokens.len() == 1 && width.is_multiple_of(PANEL));
         if let Some((source, target)) = direct {
             slots.copy_row(source, target);
         }
-        for first in (0..width).step_by(BAND) {
-            let columns = first..width.min(first + BAND);
+        for first in (0..width).step_by(PANEL) {
+            let columns = first..width.min(first + PANEL);
             if let Some((_, target)) = direct {
-                let band = &mut slots.row(target).as_chunks_mut().0[first / BAND..];
-                self.step(tokens.start, first, band, width / BAND, &mut results.row(tokens.start)[columns]);
+                let panel = &mut slots.row(target).as_chunks_mut().0[first / PANEL..];
+                self.step(tokens.start, first, panel, width / PANEL, &mut results.row(tokens.start)[columns]);
                 continue;
             }
-            lines.fill([0.0; BAND]);
+            lines.fill([0.0; PANEL]);
             if let Some(source) = source {
                 for (line, row) in lines.iter_mut().zip(slots.row(source).chunks_exact(width)) {
                     line[..columns.len()].copy_from_slice(&row[columns.clone()]);
@@ -86,7 +86,7 @@ impl<I: Isa> Head<'_, I> {
         }
     }
 
-    /// Takes the band from column `first`, which is every `stride`th of `lines`, through one token.
+    /// Takes the panel from column `first`, which is every `stride`th of `lines`, through one token.
     fn step(&self, token: usize, first: usize, lines: &mut [Line], stride: usize, results: &mut [f32]) {
         let &Self { isa, operands: [queries, keys, values, log_decays, strengths], key_dim, .. } = self;
         let head = token * self.heads + self.index;
@@ -104,14 +104,14 @@ impl<I: Isa> Head<'_, I> {
         ] {
             part.chunks(LANES).for_each(|line| request(line, row_len * size_of::<f32>()));
         }
-        let mut value = [0.0; BAND];
+        let mut value = [0.0; PANEL];
         value[..given.len()].copy_from_slice(given);
         let result = vectorised!(isa, advance(isa, lines, stride, [query, key], value, [decay, strength]));
         results.copy_from_slice(&result[..results.len()]);
     }
 }
 
-/// Decays a band, corrects what the key recalls from it towards the value, and returns what the query recalls.
+/// Decays a panel, corrects what the key recalls from it towards the value, and returns what the query recalls.
 #[inline(always)]
 fn advance<I: Isa>(
     isa: I,
@@ -126,24 +126,24 @@ fn advance<I: Isa>(
     let (mut by_key, mut by_query, mut overlap) = (Vectors::<I>::zeroed(), Vectors::<I>::zeroed(), 0.0);
     for row in 0..key.len() {
         let line: Vectors<I> = cast(lines[row * stride]);
-        for strip in 0..STRIPS {
-            by_key[strip] = isa.mul_add(isa.splat(key[row]), line[strip], by_key[strip]);
-            by_query[strip] = isa.mul_add(isa.splat(query[row]), line[strip], by_query[strip]);
+        for tile in 0..TILES {
+            by_key[tile] = isa.mul_add(isa.splat(key[row]), line[tile], by_key[tile]);
+            by_query[tile] = isa.mul_add(isa.splat(query[row]), line[tile], by_query[tile]);
         }
         overlap = math::mul_add::<I>(query[row], key[row], overlap);
     }
     let (mut correction, mut recalled): (Vectors<I>, _) = (cast(value), by_query);
-    for strip in 0..STRIPS {
-        let miss = isa.mul_add(by_key[strip], isa.splat(-decay), correction[strip]);
-        correction[strip] = isa.mul(miss, isa.splat(strength));
-        let kept = isa.mul(by_query[strip], isa.splat(decay));
-        recalled[strip] = isa.mul_add(correction[strip], isa.splat(overlap), kept);
+    for tile in 0..TILES {
+        let miss = isa.mul_add(by_key[tile], isa.splat(-decay), correction[tile]);
+        correction[tile] = isa.mul(miss, isa.splat(strength));
+        let kept = isa.mul(by_query[tile], isa.splat(decay));
+        recalled[tile] = isa.mul_add(correction[tile], isa.splat(overlap), kept);
     }
     for row in 0..key.len() {
         let mut line: Vectors<I> = cast(lines[row * stride]);
-        for strip in 0..STRIPS {
-            let kept = isa.mul(line[strip], isa.splat(decay));
-            line[strip] = isa.mul_add(isa.splat(key[row]), correction[strip], kept);
+        for tile in 0..TILES {
+            let kept = isa.mul(line[tile], isa.splat(decay));
+            line[tile] = isa.mul_add(isa.splat(key[row]), correction[tile], kept);
         }
         lines[row * stride] = cast(line);
     }

@@ -5,7 +5,7 @@ use kvern_quant::DType;
 
 use super::{Draft, List};
 
-/// Long enough for a product's columns to be shared out among a GPU's warps and blocks.
+/// Long enough for a matmul's columns to be shared out among a GPU's warps and blocks.
 const LONG: usize = 5376;
 
 impl List {

@@ -2,7 +2,7 @@
 
 mod experts;
 mod layers;
-mod products;
+mod matmuls;
 mod rows;
 mod sequences;
 mod training;

@@ -1,4 +1,4 @@
-// Products of float matrices of any strides. A workgroup makes a square of results, and a thread four by four.
+// Matmuls of float matrices of any strides. A workgroup makes a square of results, and a thread four by four.
 
 const DEPTH = 16u;
 const LANES = SIDE / 4u;

@@ -1,18 +1,18 @@
-//! One band of a product's results for some tokens, with the GLU that may follow and the numeric checks.
+//! One panel of a matmul's results for some tokens, with the GLU that may follow and the numeric checks.
 
 use std::ops::Range;
 
 use kvern_graph::{Activation, Graph, Node, Op};
 
 use super::{Routines, Task};
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::kernels::elementwise;
-use crate::memory::{Bands, Weights};
+use crate::memory::{Panels, Weights};
 use crate::simd::Isa;
 use crate::watch::{Probe, Watch};
 
 /// The weights that one stored result comes from.
-pub struct Product<'a, I> {
+pub struct Matmul<'a, I> {
     isa: I,
     routines: &'a Routines<I>,
     matrix: Matrix<'a>,
@@ -21,16 +21,16 @@ pub struct Product<'a, I> {
     pub row_len: usize,
 }
 
-/// A matrix, or one for each expert, and what checks the products with it.
+/// A matrix, or one for each expert, and what checks the matmuls with it.
 struct Matrix<'a> {
-    bands: Bands<'a>,
+    panels: Panels<'a>,
     rows: usize,
     /// The first row that is used, which is the middle one if the matrix holds both parts of a GLU.
     first_row: usize,
     probe: Probe<'a>,
 }
 
-/// What turns a product into a GLU.
+/// What turns a matmul into a GLU.
 struct Gating<'a> {
     activation: Activation,
     up: Matrix<'a>,
@@ -47,8 +47,8 @@ pub struct Left<'a> {
     pub row_of: &'a dyn Fn(usize) -> usize,
 }
 
-impl<'a, I: Isa> Product<'a, I> {
-    /// `nodes` are one product, or one or two and their GLU.
+impl<'a, I: Isa> Matmul<'a, I> {
+    /// `nodes` are one matmul, or one or two and their GLU.
     pub fn new(
         isa: I,
         routines: &'a Routines<I>,
@@ -58,9 +58,9 @@ impl<'a, I: Isa> Product<'a, I> {
         nodes: &[Node],
     ) -> Self {
         let matrix = |node: &Node, first_row: usize| {
-            let (bands, rows) =
-                (weights.bands(graph, node.inputs[1].value), graph[node.output()].shape.columns().max());
-            Matrix { bands, rows, first_row, probe: watch.on(node) }
+            let (panels, rows) =
+                (weights.panels(graph, node.inputs[1].value), graph[node.output()].shape.columns().max());
+            Matrix { panels, rows, first_row, probe: watch.on(node) }
         };
         let gating = match nodes {
             [.., up, glu @ Node { op: Op::Glu(activation), inputs, .. }] => Some(Gating {
@@ -75,30 +75,30 @@ impl<'a, I: Isa> Product<'a, I> {
     }
 
     /// The length of the first buffer that [`multiply`](Self::multiply) takes.
-    pub fn panel_len(&self) -> usize {
-        self.routines.panel_len + self.matrix.bands.spare_len()
+    pub fn buffer_len(&self) -> usize {
+        self.routines.buffer_len + self.matrix.panels.spare_len()
     }
 
-    /// Leaves in `sums` a band's width of results for each token, from `column` on.
+    /// Leaves in `sums` a panel's width of results for each token, from `column` on.
     pub fn multiply(
         &self,
         left: &Left,
         expert: usize,
         column: usize,
-        [panel, sums, up_sums]: [&mut [f32]; 3],
+        [buffer, sums, up_sums]: [&mut [f32]; 3],
     ) {
         let check = |probe: Probe, row_len: usize, first: usize, sums: &[f32]| {
-            for (index, sums) in sums.chunks(BAND).enumerate().take_while(|_| probe.is_on()) {
-                probe.scan((left.row_of)(index) * row_len + first, &sums[..BAND.min(row_len - first)]);
+            for (index, sums) in sums.chunks(PANEL).enumerate().take_while(|_| probe.is_on()) {
+                probe.scan((left.row_of)(index) * row_len + first, &sums[..PANEL.min(row_len - first)]);
             }
         };
         let mut multiply = |matrix: &Matrix, sums: &mut [f32]| {
             let (first, &Left { input, shape, .. }) = (matrix.first_row + column, left);
-            let (panel, spare) = panel.split_at_mut(self.routines.panel_len);
-            let band = matrix.bands.band(expert, first, spare);
+            let (buffer, spare) = buffer.split_at_mut(self.routines.buffer_len);
+            let panel = matrix.panels.panel(expert, first, spare);
             (self.routines.multiply)(
                 self.isa,
-                Task { band, input, shape, tokens: left.tokens.clone(), sums, panel },
+                Task { panel, input, shape, tokens: left.tokens.clone(), sums, buffer },
             );
             check(matrix.probe, matrix.rows, first, sums);
         };
@@ -111,11 +111,11 @@ impl<'a, I: Isa> Product<'a, I> {
     }
 }
 
-/// Puts as many of a band's results at the start of `row` as fit.
+/// Puts as many of a panel's results at the start of `row` as fit.
 #[inline]
-pub fn store(sums: &[f32; BAND], row: &mut [f32]) {
+pub fn store(sums: &[f32; PANEL], row: &mut [f32]) {
     match row.first_chunk_mut() {
-        Some(whole_band) => *whole_band = *sums,
+        Some(whole_panel) => *whole_panel = *sums,
         None => row.copy_from_slice(&sums[..row.len()]),
     }
 }

@@ -1,4 +1,4 @@
-//! Products, and the convolutions built on them.
+//! Matmuls, and the convolutions built on them.
 
 use kvern_graph::{Activation, Sliding, Tensor};
 use kvern_quant::DType;
@@ -30,7 +30,7 @@ impl List {
         }
         for tokens in [2, 26] {
             self.add(format!("linear {dtype}, {tokens} rows at the extremes"), move |d| {
-                extreme_product(d, dtype, tokens)
+                extreme_matmul(d, dtype, tokens)
             });
             self.add(format!("linear {dtype}, {tokens} rows, shared"), move |d| {
                 let x = d.roundable(d.count(tokens), 256);
@@ -97,7 +97,7 @@ impl List {
 }
 
 /// The largest levels of each sign times the largest activations, which overflows any sum that can.
-fn extreme_product(d: &Draft, dtype: DType, tokens: usize) -> Tensor<'_> {
+fn extreme_matmul(d: &Draft, dtype: DType, tokens: usize) -> Tensor<'_> {
     // A leading value of the other sign sends the rest of a centred block to its opposite end.
     let value = |at: usize| [[1.0, 1.0], [-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0]][at / 256][(at % 16).min(1)];
     let weight = d.stored(dtype, &[4, 256], dtype.encode_to_vec(&(0..1024).map(value).collect::<Vec<_>>()));

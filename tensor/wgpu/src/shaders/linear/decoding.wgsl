@@ -1,4 +1,4 @@
-// The product for a few tokens, which is bound by memory. A workgroup reads four rows once, neighbouring
+// The matmul for a few tokens, which is bound by memory. A workgroup reads four rows once, neighbouring
 // threads taking neighbouring slices, and unpacks them in registers for `TOKENS` tokens.
 
 fn run(at: vec3u, thread: u32) {
@@ -13,7 +13,7 @@ fn run(at: vec3u, thread: u32) {
         for (var line = 0u; line < 4u; line++) {
             let w = ready(weight_slice(row + line, index));
             for (var token = 0u; token < TOKENS; token++) {
-                sums[token][line] += product(w, token_slice(min(first + token, tokens() - 1u), index));
+                sums[token][line] += slice_dot(w, token_slice(min(first + token, tokens() - 1u), index));
             }
         }
     }

@@ -1,39 +1,39 @@
-//! Rounded activations times a band of quantised weights: the walk over chunks, strips and tokens.
+//! Quantised activations times a panel of quantised weights: the walk over chunks, tiles and tokens.
 
 use std::ops::Range;
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
+use super::micro_kernel::MicroKernel;
 use super::scheme::Scheme;
-use super::source::{Packed, Panel, Source};
-use super::tile::Tile;
+use super::source::{Packed, Source, Unpacked};
 use super::{Task, lone, outliers};
-use crate::formats::{Quantised, STRIPS, Unpacking, families::Family};
+use crate::formats::{Quantised, TILES, Unpacking, families::Family};
 use crate::simd::{Isa, LANES, Stream, vectorised};
 
-/// The tokens in a full tile.
+/// The tokens in a full micro-kernel.
 const HEIGHT: usize = 4;
-/// From this many tokens on, unpacking once repays the trip through a panel.
-const PANEL_TOKENS: usize = 6 * HEIGHT;
+/// From this many tokens on, unpacking once repays the trip through a buffer.
+const UNPACKING_TOKENS: usize = 6 * HEIGHT;
 
-/// One token's results for a band.
-pub type Sums = [[f32; LANES]; STRIPS];
+/// One token's results for a panel.
+pub type Sums = [[f32; LANES]; TILES];
 
-type Routine<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_strip: usize, &mut Stream);
-type Outliers<I> = fn(I, blocks: &[u8], centre: i32, records: &[i32], &mut [Sums], first_strip: usize);
+type Routine<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_tile: usize, &mut Stream);
+type Outliers<I> = fn(I, blocks: &[u8], centre: i32, records: &[i32], &mut [Sums], first_tile: usize);
 type Lone<I> = fn(I, blocks: &[u8], records: &[i32], &mut Sums);
-type Fill<I> = for<'p> fn(I, first_strip: usize, blocks: &[u8], panel: &'p mut [u8]) -> &'p [u8];
+type Fill<I> = for<'p> fn(I, first_tile: usize, blocks: &[u8], buffer: &'p mut [u8]) -> &'p [u8];
 
-/// A routine that adds a chunk to the sums of whole tiles.
+/// A routine that adds a chunk to the sums of whole micro-kernels.
 struct Sweep<I> {
     run: Routine<I>,
-    /// The tokens and the strips of a tile.
+    /// The tokens and the tiles of a micro-kernel.
     shape: [usize; 2],
-    /// How often a tile advances its stream for each block.
+    /// How often a micro-kernel advances its stream for each block.
     requests: usize,
 }
 
-/// Some columns of a band, and of the input from a task's first token on.
+/// Some columns of a panel, and of the input from a task's first token on.
 #[derive(Clone, Copy)]
 struct Chunk<'a> {
     blocks: &'a [u8],
@@ -44,30 +44,30 @@ struct Chunk<'a> {
 type Pass<'a, I> = (&'a Sweep<I>, Range<usize>);
 type Passes<'a, I, const MOST: usize> = [Option<Pass<'a, I>>; MOST];
 
-/// A format's routines. Those that read a panel are its family's, and so are compiled once.
+/// A format's routines. Those that read unpacked weights are its family's, and so are compiled once.
 struct Kernels<I> {
     block_bytes: usize,
     chunk_blocks: usize,
     /// The size of a chunk of a token's records.
     chunk_words: usize,
     fill: Fill<I>,
-    /// From a panel: full tiles, and single tokens if `packed` has nothing for those.
-    panel: [Option<Sweep<I>>; 2],
-    /// From the band: full tiles, pairs and single tokens.
+    /// From unpacked weights: full micro-kernels, and single tokens if `packed` has nothing for those.
+    unpacked: [Option<Sweep<I>>; 2],
+    /// From the packed panel: full micro-kernels, pairs and single tokens.
     packed: [Option<Sweep<I>>; 3],
-    /// For a token that has nothing to share a panel with.
+    /// For a token that has nobody to share unpacked weights with.
     lone: Option<Lone<I>>,
     centre: i32,
-    panel_outliers: Outliers<I>,
+    unpacked_outliers: Outliers<I>,
     packed_outliers: Outliers<I>,
 }
 
-pub fn panel_len<I: Isa, F: Quantised>() -> usize {
-    Scheme::<I, F::Family>::CHUNK_BLOCKS * Panel::<I, F::Family, STRIPS>::BLOCK_BYTES / size_of::<f32>()
+pub fn buffer_len<I: Isa, F: Quantised>() -> usize {
+    Scheme::<I, F::Family>::CHUNK_BLOCKS * Unpacked::<I, F::Family, TILES>::BLOCK_BYTES / size_of::<f32>()
 }
 
 pub fn multiply<I: Isa, F: Quantised>(isa: I, task: Task) {
-    const { &if I::MANY_REGISTERS { Kernels::of::<F, STRIPS>() } else { Kernels::of::<F, 1>() } }
+    const { &if I::MANY_REGISTERS { Kernels::of::<F, TILES>() } else { Kernels::of::<F, 1>() } }
         .walk(isa, task);
 }
 
@@ -86,51 +86,52 @@ impl<I: Isa> Kernels<I> {
             block_bytes: Packed::<I, F>::BLOCK_BYTES,
             chunk_blocks: Scheme::<I, F::Family>::CHUNK_BLOCKS,
             chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
-            fill: Panel::<I, F::Family, WIDTH>::fill::<F>,
-            panel: [
-                Sweep::of::<F::Family, Panel<I, F::Family, WIDTH>, HEIGHT, WIDTH>(),
-                if lone { Sweep::of::<F::Family, Panel<I, F::Family, WIDTH>, 1, WIDTH>() } else { None },
+            fill: Unpacked::<I, F::Family, WIDTH>::fill::<F>,
+            unpacked: [
+                Sweep::of::<F::Family, Unpacked<I, F::Family, WIDTH>, HEIGHT, WIDTH>(),
+                if lone { Sweep::of::<F::Family, Unpacked<I, F::Family, WIDTH>, 1, WIDTH>() } else { None },
             ],
             packed: [
                 if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, HEIGHT, WIDTH>() } else { None },
                 if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, 2, WIDTH>() } else { None },
-                if lone { None } else { Sweep::of::<F::Family, Packed<I, F>, 1, STRIPS>() },
+                if lone { None } else { Sweep::of::<F::Family, Packed<I, F>, 1, TILES>() },
             ],
             lone: if lone { Some(lone::sweep::<I, F>) } else { None },
             centre: F::CENTRE,
-            panel_outliers: outliers::add::<I, F::Family, Panel<I, F::Family, WIDTH>, WIDTH>,
-            packed_outliers: outliers::add::<I, F::Family, Packed<I, F>, STRIPS>,
+            unpacked_outliers: outliers::add::<I, F::Family, Unpacked<I, F::Family, WIDTH>, WIDTH>,
+            packed_outliers: outliers::add::<I, F::Family, Packed<I, F>, TILES>,
         }
     }
 
-    /// Deals the tokens out, first to the tallest tiles. Returns the passes over a panel, and those over the band.
+    /// Deals the tokens out, first to the tallest micro-kernels. Returns the passes over unpacked weights, and
+    /// those over packed ones.
     fn passes(&self, tokens: usize) -> (Passes<'_, I, 2>, Passes<'_, I, 3>) {
-        let (uses_panel, mut end) = (tokens >= PANEL_TOKENS || self.packed[0].is_none(), 0);
+        let (unpacks, mut end) = (tokens >= UNPACKING_TOKENS || self.packed[0].is_none(), 0);
         let mut deal = |height: usize| {
             let start = end;
             end += (tokens - start) / height * height;
             (end > start).then_some(start..end)
         };
-        let panel = self.panel.each_ref().map(|sweep| sweep.as_ref().filter(|_| uses_panel));
+        let unpacked = self.unpacked.each_ref().map(|sweep| sweep.as_ref().filter(|_| unpacks));
         (
-            panel.map(|sweep| Some((sweep?, deal(sweep?.shape[0])?))),
+            unpacked.map(|sweep| Some((sweep?, deal(sweep?.shape[0])?))),
             self.packed.each_ref().map(|sweep| sweep.as_ref().zip(deal(sweep.as_ref()?.shape[0]))),
         )
     }
 
     #[inline(never)]
-    fn walk(&self, isa: I, Task { band, input, shape, tokens, sums, panel }: Task) {
+    fn walk(&self, isa: I, Task { panel, input, shape, tokens, sums, buffer }: Task) {
         sums.fill(0.0);
         let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * self.chunk_words);
-        let chunks = (band.chunks(self.chunk_blocks * self.block_bytes).zip(input_chunks))
+        let chunks = (panel.chunks(self.chunk_blocks * self.block_bytes).zip(input_chunks))
             .map(|(blocks, records)| Chunk { blocks, records: &records[tokens.start * self.chunk_words..] });
         match cast_slice_mut::<_, Sums>(sums) {
             sums @ [_] => chunks.for_each(|chunk| self.add_for_one(isa, chunk, sums)),
-            sums => self.add_for_many(isa, chunks, sums, cast_slice_mut(panel)),
+            sums => self.add_for_many(isa, chunks, sums, cast_slice_mut(buffer)),
         }
     }
 
-    /// A decoding step's bands are short work, so they are spared the dealing of tokens.
+    /// A decoding step's panels are short work, so they are spared the dealing of tokens.
     fn add_for_one(&self, isa: I, Chunk { blocks, records }: Chunk, sums: &mut [Sums]) {
         match (self.lone, &self.packed[2]) {
             (Some(lone), _) => lone(isa, blocks, records, &mut sums[0]),
@@ -149,88 +150,80 @@ impl<I: Isa> Kernels<I> {
         isa: I,
         chunks: impl Iterator<Item = Chunk<'a>>,
         sums: &mut [Sums],
-        panel: &mut [u8],
+        buffer: &mut [u8],
     ) {
         let words = self.chunk_words;
-        let (from_panel, from_band) = self.passes(sums.len());
-        // The tokens before this one read a panel.
-        let split = from_panel.iter().flatten().last().map_or(0, |(_, part)| part.end);
-        let passes = from_panel.iter().chain(&from_band).flatten();
+        let (from_unpacked, from_packed) = self.passes(sums.len());
+        // The tokens before this one read unpacked weights.
+        let split = from_unpacked.iter().flatten().last().map_or(0, |(_, part)| part.end);
+        let passes = from_unpacked.iter().chain(&from_packed).flatten();
         let requests: usize = passes
             .map(|(Sweep { shape, requests, .. }, part)| {
-                part.len() * STRIPS / (shape[0] * shape[1]) * requests
+                part.len() * TILES / (shape[0] * shape[1]) * requests
             })
             .sum();
 
         for Chunk { blocks, records } in chunks {
             let ahead = &mut self.stream(blocks, requests);
-            let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], strip: usize, sums: &mut [Sums]| {
+            let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], tile: usize, sums: &mut [Sums]| {
                 let (records, sums) = (&records[part.start * words..], &mut sums[part.clone()]);
-                (sweep.run)(isa, blocks, records, sums, strip, ahead);
+                (sweep.run)(isa, blocks, records, sums, tile, ahead);
             };
-            if let Some((sweep, _)) = from_panel.iter().flatten().next() {
-                for strip in (0..STRIPS).step_by(sweep.shape[1]) {
-                    let unpacked = (self.fill)(isa, strip, blocks, panel);
-                    from_panel.iter().flatten().for_each(|pass| run(pass, unpacked, strip, sums));
-                    (self.panel_outliers)(isa, unpacked, self.centre, records, &mut sums[..split], strip);
+            if let Some((sweep, _)) = from_unpacked.iter().flatten().next() {
+                for tile in (0..TILES).step_by(sweep.shape[1]) {
+                    let unpacked = (self.fill)(isa, tile, blocks, buffer);
+                    from_unpacked.iter().flatten().for_each(|pass| run(pass, unpacked, tile, sums));
+                    (self.unpacked_outliers)(isa, unpacked, self.centre, records, &mut sums[..split], tile);
                 }
             }
-            for pass in from_band.iter().flatten() {
-                (0..STRIPS).step_by(pass.0.shape[1]).for_each(|strip| run(pass, blocks, strip, sums));
+            for pass in from_packed.iter().flatten() {
+                (0..TILES).step_by(pass.0.shape[1]).for_each(|tile| run(pass, blocks, tile, sums));
             }
-            (self.packed_outliers)(
-                isa,
-                blocks,
-                self.centre,
-                &records[split * words..],
-                &mut sums[split..],
-                0,
-            );
+            let (records, sums) = (&records[split * words..], &mut sums[split..]);
+            (self.packed_outliers)(isa, blocks, self.centre, records, sums, 0);
         }
     }
 
     /// The requests for a later chunk, which the work on this one makes so many times for each block.
     fn stream(&self, blocks: &[u8], requests: usize) -> Stream {
-        Stream::ahead_of(
-            blocks,
-            self.chunk_blocks * self.block_bytes,
-            blocks.len() / self.block_bytes * requests,
-        )
+        let steps = blocks.len() / self.block_bytes * requests;
+        Stream::ahead_of(blocks, self.chunk_blocks * self.block_bytes, steps)
     }
 }
 
-/// Adds one chunk to the sums of `WIDTH` strips, `TOKENS` tokens at a time.
+/// Adds one chunk to the sums of `WIDTH` tiles, `TOKENS` tokens at a time.
 fn sweep<I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>(
     isa: I,
     blocks: &[u8],
     records: &[i32],
     sums: &mut [Sums],
-    first_strip: usize,
+    first_tile: usize,
     stream: &mut Stream,
 ) {
     vectorised!(isa, {
         // A copy stays in registers.
         let mut ahead = *stream;
         // This changes nothing, but tells the compiler that no load needs a bounds check.
-        let first_strip = first_strip.min(STRIPS - WIDTH);
+        let first_tile = first_tile.min(TILES - WIDTH);
         let records = records.chunks_exact(TOKENS * Scheme::<I, K>::CHUNK_WORDS);
         for (sums, records) in sums.as_chunks_mut::<TOKENS>().0.iter_mut().zip(records) {
             let mut results = [[isa.splat(0.0); WIDTH]; TOKENS];
             for token in 0..TOKENS {
-                for strip in 0..WIDTH {
-                    results[token][strip] = cast(sums[token][first_strip + strip]);
+                for tile in 0..WIDTH {
+                    results[token][tile] = cast(sums[token][first_tile + tile]);
                 }
             }
             for (block, index) in blocks.chunks_exact(S::BLOCK_BYTES).zip(0..Scheme::<I, K>::CHUNK_BLOCKS) {
-                let tile = Tile::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_strip, records, index);
+                let kernel =
+                    MicroKernel::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_tile, records, index);
                 if const { TOKENS > 1 && !S::UNPACKS } {
-                    tile.request_next_tokens();
+                    kernel.request_next_tokens();
                 }
-                tile.add_to(&mut results, &mut ahead);
+                kernel.add_to(&mut results, &mut ahead);
             }
             for token in 0..TOKENS {
-                for strip in 0..WIDTH {
-                    sums[token][first_strip + strip] = cast(results[token][strip]);
+                for tile in 0..WIDTH {
+                    sums[token][first_tile + tile] = cast(results[token][tile]);
                 }
             }
         }

@@ -8,7 +8,7 @@ use bytemuck::cast;
 use super::quantised::Sums;
 use super::scheme::{CHUNK, OUTLIER_WORDS, Scheme};
 use super::source::{Source, multiplier};
-use crate::formats::{STRIPS, Strip, families::Family};
+use crate::formats::{TILES, Tile, families::Family};
 use crate::simd::{Isa, vectorised};
 
 /// A chunk's list is its length and then this many places.
@@ -89,26 +89,26 @@ pub fn any(chunk: &[i32]) -> bool {
     chunk[chunk.len() - OUTLIER_WORDS] > 0
 }
 
-/// Adds the products of one chunk's outliers to the sums of `WIDTH` strips.
+/// Adds the products of one chunk's outliers to the sums of `WIDTH` tiles.
 pub fn add<I: Isa, K: Family, S: Source<I>, const WIDTH: usize>(
     isa: I,
     blocks: &[u8],
     centre: i32,
     records: &[i32],
     sums: &mut [Sums],
-    first_strip: usize,
+    first_tile: usize,
 ) {
     vectorised!(isa, {
         // This changes nothing, but tells the compiler that no load needs a bounds check.
-        let first_strip = first_strip.min(STRIPS - WIDTH);
+        let first_tile = first_tile.min(TILES - WIDTH);
         for (sums, words) in sums.iter_mut().zip(records.chunks_exact(Scheme::<I, K>::CHUNK_WORDS)) {
             let list = &words[Scheme::<I, K>::OUTLIERS..];
             for &word in &list[1..][..list[0] as usize] {
                 let outlier = Outlier(word);
                 let block = &blocks[outlier.column() / K::BLOCK_LEN * S::BLOCK_BYTES..][..S::BLOCK_BYTES];
-                for index in first_strip..first_strip + WIDTH {
-                    let strip = Strip { isa, block, index };
-                    let weights = column::<I, K, S>(strip, centre, outlier.column() % K::BLOCK_LEN);
+                for index in first_tile..first_tile + WIDTH {
+                    let tile = Tile { isa, block, index };
+                    let weights = column::<I, K, S>(tile, centre, outlier.column() % K::BLOCK_LEN);
                     sums[index] = cast(isa.mul_add(weights, isa.splat(outlier.value()), cast(sums[index])));
                 }
             }
@@ -118,21 +118,21 @@ pub fn add<I: Isa, K: Family, S: Source<I>, const WIDTH: usize>(
 
 /// The weights in one column of a block. They are its dot products with a row that has a single 1.
 #[inline(always)]
-fn column<I: Isa, K: Family, S: Source<I>>(strip: Strip<I>, centre: i32, column: usize) -> I::Floats {
-    let (isa, quad, group) = (strip.isa, column / 4, column / K::GROUP);
+fn column<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, centre: i32, column: usize) -> I::Floats {
+    let (isa, quad, group) = (tile.isa, column / 4, column / K::GROUP);
     let one = isa.splat_int(1 << (8 * (column % 4)));
     let mut total = isa.splat_int(0);
     for run in Scheme::<I, K>::runs_of(quad) {
         let start = if K::HAS_MINIMUMS { 0 } else { -Scheme::<I, K>::centre(centre, run) };
         let start = isa.splat_int(if I::NARROW_SUMS { start & 0xffff } else { start });
-        let sum = isa.dot(start, S::levels(strip, run, quad % Scheme::<I, K>::RUN_LEN), one);
-        let sum = match multiplier::<I, K, S>(strip, run) {
+        let sum = isa.dot(start, S::levels(tile, run, quad % Scheme::<I, K>::RUN_LEN), one);
+        let sum = match multiplier::<I, K, S>(tile, run) {
             Some(multiplier) => isa.scale_sum(sum, multiplier),
             None => isa.finish_sum(sum),
         };
         total = isa.add(total, sum);
     }
-    let weights = isa.mul(isa.ints_to_floats(total), S::scale(strip, 0));
+    let weights = isa.mul(isa.ints_to_floats(total), S::scale(tile, 0));
     if const { !K::HAS_MINIMUMS } {
         return weights;
     }
@@ -141,7 +141,7 @@ fn column<I: Isa, K: Family, S: Source<I>>(strip: Strip<I>, centre: i32, column:
     } else {
         let (pair, half) = Scheme::<I, K>::pair_of(group);
         let minus_one = isa.splat_int(0xffff << (16 * half));
-        isa.ints_to_floats(isa.dot_halves(isa.splat_int(0), S::minimums(strip, pair), minus_one))
+        isa.ints_to_floats(isa.dot_halves(isa.splat_int(0), S::minimums(tile, pair), minus_one))
     };
-    isa.mul_add(offsets, S::scale(strip, 1), weights)
+    isa.mul_add(offsets, S::scale(tile, 1), weights)
 }

@@ -1,4 +1,4 @@
-// What both product kernels do with a slice of a weight and one of a token.
+// What both matmul kernels do with a slice of a weight and one of a token.
 
 struct Ready { low: Factors, high: Factors, scale: vec2f, base: vec2f }
 struct ReadyToken { low: TokenFactors, high: TokenFactors, sums: vec2f, scale: f32 }
@@ -9,11 +9,11 @@ fn ready(slice: Slice) -> Ready {
 
 // `SHARERS` tokens in a row have one input, as a row's experts may.
 fn token_slice(token: u32, index: u32) -> ReadyToken {
-    let x = rounded[token / SHARERS * SLICES + index];
+    let x = quantised[token / SHARERS * SLICES + index];
     return ReadyToken(token_factors(x.low), token_factors(x.high), x.sums, x.scale);
 }
 
-fn product(w: Ready, x: ReadyToken) -> f32 {
+fn slice_dot(w: Ready, x: ReadyToken) -> f32 {
     let low = factor_dot(w.low, x.low);
     let high = factor_dot(w.high, x.high);
     if SCALES_HALVES {

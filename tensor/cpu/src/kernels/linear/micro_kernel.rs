@@ -1,7 +1,7 @@
-//! The innermost step of a quantised product: one block of a few strips times a few tokens.
+//! The innermost step of a quantised matmul: one block of a few tiles times a few tokens.
 //!
-//! It serves prompts and decoding alike. A block is summed exactly, in integers, and blocks are added to
-//! one `f32` in ascending order, so a token's result does not depend on the tile that it falls in.
+//! It serves prefill and decoding alike. A block is summed exactly, in integers, and blocks are added to
+//! one `f32` in ascending order, so a token's result does not depend on the micro-kernel that it falls in.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -10,20 +10,20 @@ use bytemuck::cast;
 
 use super::scheme::Scheme;
 use super::source::{Source, multiplier};
-use crate::formats::{Strip, families::Family};
+use crate::formats::{Tile, families::Family};
 use crate::simd::{Isa, LANES, Stream, request_soon, unrolled};
 
-pub struct Tile<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
+pub struct MicroKernel<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
     isa: I,
     block: &'a [u8],
-    first_strip: usize,
+    first_tile: usize,
     /// From the first token's record to the end of the last's.
     records: &'a [i32],
     kinds: PhantomData<(K, S)>,
 }
 
 impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
-    Tile<'a, I, K, S, TOKENS, WIDTH>
+    MicroKernel<'a, I, K, S, TOKENS, WIDTH>
 {
     /// Unpacking is cheaper when positions and shifts are constants, and one token does little else. But a
     /// whole block's code would overflow the processor's cache of decoded instructions, so the runs of 32
@@ -34,15 +34,15 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
         1
     };
 
-    /// The tile for block `index` of the tokens' chunk.
+    /// The micro-kernel for block `index` of the tokens' chunk.
     #[inline(always)]
-    pub fn new(isa: I, block: &'a [u8], first_strip: usize, chunk: &'a [i32], index: usize) -> Self {
+    pub fn new(isa: I, block: &'a [u8], first_tile: usize, chunk: &'a [i32], index: usize) -> Self {
         let words = Scheme::<I, K>::RECORD_WORDS;
         let records = &chunk[index * words..][..(TOKENS - 1) * Scheme::<I, K>::CHUNK_WORDS + words];
-        Self { isa, block, first_strip, records, kinds: PhantomData }
+        Self { isa, block, first_tile, records, kinds: PhantomData }
     }
 
-    /// Asks for the same block of the next tile's tokens. A prompt's records outgrow the caches, and are read in too
+    /// Asks for the same block of the next micro-kernel's tokens. A prompt's records outgrow the caches, and are read in too
     /// many short pieces for the processor to foresee.
     #[inline(always)]
     pub fn request_next_tokens(&self) {
@@ -62,16 +62,14 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
                 self.add_run(slice * Self::UNROLLED_RUNS + run, &mut totals, ahead);
             });
         }
-        for strip in 0..WIDTH {
-            let scale = S::scale(self.strip(strip), 0);
+        for tile in 0..WIDTH {
+            let scale = S::scale(self.tile(tile), 0);
             for token in 0..TOKENS {
-                let mut product = isa.mul(isa.ints_to_floats(totals[token][strip]), scale);
+                let mut product = isa.mul(isa.ints_to_floats(totals[token][tile]), scale);
                 if const { K::HAS_MINIMUMS } {
-                    product =
-                        isa.mul_add(self.offsets(token, strip), S::scale(self.strip(strip), 1), product);
+                    product = isa.mul_add(self.offsets(token, tile), S::scale(self.tile(tile), 1), product);
                 }
-                results[token][strip] =
-                    isa.mul_add(product, cast(self.word(token, 0)), results[token][strip]);
+                results[token][tile] = isa.mul_add(product, cast(self.word(token, 0)), results[token][tile]);
             }
         }
     }
@@ -93,14 +91,14 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
                 self.add_quad(run, step, &mut sums);
             });
         }
-        for strip in 0..WIDTH {
-            let multiplier = multiplier::<I, K, S>(self.strip(strip), run);
+        for tile in 0..WIDTH {
+            let multiplier = multiplier::<I, K, S>(self.tile(tile), run);
             for token in 0..TOKENS {
                 let sum = match multiplier {
-                    Some(multiplier) => isa.scale_sum(sums[token][strip], multiplier),
-                    None => isa.finish_sum(sums[token][strip]),
+                    Some(multiplier) => isa.scale_sum(sums[token][tile], multiplier),
+                    None => isa.finish_sum(sums[token][tile]),
                 };
-                totals[token][strip] = isa.add(totals[token][strip], sum);
+                totals[token][tile] = isa.add(totals[token][tile], sum);
             }
         }
     }
@@ -119,10 +117,10 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     #[inline(always)]
     fn add_quad(&self, run: usize, step: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
         let position = 1 + Scheme::<I, K>::CORRECTIONS + Scheme::<I, K>::first_quad(run) + step;
-        for strip in 0..WIDTH {
-            let levels = S::levels(self.strip(strip), run, step);
+        for tile in 0..WIDTH {
+            let levels = S::levels(self.tile(tile), run, step);
             for token in 0..TOKENS {
-                sums[token][strip] = self.isa.dot(sums[token][strip], levels, self.word(token, position));
+                sums[token][tile] = self.isa.dot(sums[token][tile], levels, self.word(token, position));
             }
         }
     }
@@ -134,13 +132,13 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
         self.swap_squares(sums);
         unrolled!(if { I::UNROLLS }, for pair in 0..{ Scheme::<I, K>::RUN_LEN / 2 } {
             Self::look_ahead(2 * pair..2 * pair + 2, ahead);
-            for strip in 0..WIDTH {
-                let zipped = S::zipped_levels(self.strip(strip), run, pair);
+            for tile in 0..WIDTH {
+                let zipped = S::zipped_levels(self.tile(tile), run, pair);
                 for index in 0..TOKENS {
                     let at = index / 2 * 2 * Scheme::<I, K>::CHUNK_WORDS + first + 2 * pair;
                     let next = at + Scheme::<I, K>::CHUNK_WORDS;
                     let tokens = [[self.records[at], self.records[at + 1]], [self.records[next], self.records[next + 1]]];
-                    sums[index][strip] = isa.dot_squares(sums[index][strip], zipped[index % 2], tokens);
+                    sums[index][tile] = isa.dot_squares(sums[index][tile], zipped[index % 2], tokens);
                 }
             }
         });
@@ -150,29 +148,29 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     #[inline(always)]
     fn swap_squares(&self, sums: &mut [[I::Ints; WIDTH]; TOKENS]) {
         for [first, second] in sums.as_chunks_mut().0 {
-            for strip in 0..WIDTH {
-                [first[strip], second[strip]] = self.isa.swap_squares([first[strip], second[strip]]);
+            for tile in 0..WIDTH {
+                [first[tile], second[tile]] = self.isa.swap_squares([first[tile], second[tile]]);
             }
         }
     }
 
     /// Minus the sum of each group's activations times its minimum.
     #[inline(always)]
-    fn offsets(&self, token: usize, strip: usize) -> I::Floats {
+    fn offsets(&self, token: usize, tile: usize) -> I::Floats {
         if const { Scheme::<I, K>::GROUPS == 1 } {
             return cast(self.word(token, 1));
         }
         let mut total = self.isa.splat_int(0);
         for pair in 0..Scheme::<I, K>::PAIRS {
             total =
-                self.isa.dot_halves(total, S::minimums(self.strip(strip), pair), self.word(token, 1 + pair));
+                self.isa.dot_halves(total, S::minimums(self.tile(tile), pair), self.word(token, 1 + pair));
         }
         self.isa.ints_to_floats(total)
     }
 
     #[inline(always)]
-    fn strip(&self, strip: usize) -> Strip<'a, I> {
-        Strip { isa: self.isa, block: self.block, index: self.first_strip + strip }
+    fn tile(&self, tile: usize) -> Tile<'a, I> {
+        Tile { isa: self.isa, block: self.block, index: self.first_tile + tile }
     }
 
     /// A word of a token's record, in every lane.

@@ -11,7 +11,7 @@ use crate::simd::Isa;
 
 /// The columns that are handled at a time: their unpacked weights stay in the first-level cache.
 pub const CHUNK: usize = 512;
-/// The largest magnitude of a rounded activation.
+/// The largest magnitude of a quantised activation.
 pub const PEAK: i32 = 127;
 /// The size of the list of a chunk's outliers.
 pub const OUTLIER_WORDS: usize = 16;
@@ -37,7 +37,7 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     };
     pub const RUNS: usize = K::BLOCK_LEN / 4 / Self::RUN_LEN * if Self::NIBBLES { 2 } else { 1 };
 
-    /// A block of rounded activations is a record of words: the scale, the corrections, then the bytes.
+    /// A block of quantised activations is a record of words: the scale, the corrections, then the bytes.
     /// A correction is the start of a centred run, or minus the sums of a pair of groups, or the sum of a
     /// block's only group as an `f32`.
     pub const CORRECTIONS: usize = if K::HAS_MINIMUMS { Self::GROUPS.div_ceil(2) } else { Self::RUNS };

@@ -2,23 +2,23 @@
 
 use kvern_quant::BitPlane;
 
-use super::BAND;
+use super::PANEL;
 use crate::simd::{Isa, LANES, load};
 
-/// One block of one strip. Fields are named by their position in the file's block.
+/// One block of one tile. Fields are named by their position in the file's block.
 #[derive(Clone, Copy)]
-pub struct Strip<'a, I> {
+pub struct Tile<'a, I> {
     pub isa: I,
-    /// The block of the whole band.
+    /// The block of the whole panel.
     pub block: &'a [u8],
     pub index: usize,
 }
 
-impl<I: Isa> Strip<'_, I> {
+impl<I: Isa> Tile<'_, I> {
     /// Each row's field.
     #[inline(always)]
     pub(super) fn field<T: bytemuck::Pod>(self, at: usize) -> T {
-        load(self.block, at * BAND + self.index * size_of::<T>())
+        load(self.block, at * PANEL + self.index * size_of::<T>())
     }
 
     #[inline(always)]

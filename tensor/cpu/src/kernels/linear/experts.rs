@@ -1,21 +1,21 @@
-//! Products whose rows each pick their matrix. Rows are grouped by expert, so that each matrix is read once.
+//! Matmuls whose rows each pick their matrix. Rows are grouped by expert, so that each matrix is read once.
 //!
-//! The input is rounded once, however many experts read it. A task collects its group's rounded rows, and
+//! The input is quantised once, however many experts read it. A task collects its group's quantised rows, and
 //! writes each result straight to its place.
 
 use bytemuck::cast_slice_mut;
 use kvern_graph::{Graph, Node, View};
 
 use super::Routines;
-use super::band::{self, Left, Product};
+use super::panel::{self, Left, Matmul};
 use super::scheme::CHUNK;
-use crate::formats::BAND;
+use crate::formats::PANEL;
 use crate::kernels::Run;
 use crate::memory::Area;
 use crate::pool::Groups;
 use crate::simd::{Isa, VECTOR_BYTES};
 
-/// The bytes that grouping takes, and those of the rounded input.
+/// The bytes that grouping takes, and those of the quantised input.
 pub fn scratch_parts<I: Isa>(graph: &Graph, node: &Node) -> [usize; 2] {
     let (x, routines) = (&node.inputs[0], Routines::<I>::of(graph[node.inputs[1].value].dtype));
     let rows = node.inputs[2].shape.max_len();
@@ -31,7 +31,7 @@ fn readers(x: &View) -> usize {
     if x.strides[1] == 0 { x.shape[1].max() } else { 1 }
 }
 
-/// `nodes` are one product, or one or two with the same input and experts and then their GLU.
+/// `nodes` are one matmul, or one or two with the same input and experts and then their GLU.
 pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
     let (isa, graph, watch) = (run.isa, run.graph, run.watch);
     let [x, weights, experts] = &nodes[0].inputs[..] else {
@@ -41,45 +41,45 @@ pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
     let (routines, readers) = (&Routines::of(graph[weights.value].dtype), readers(x));
     let ([scratch, results], memory) =
         run.memory.write_all([scratch, Area::Value(nodes[nodes.len() - 1].output())]);
-    let (order, rounded) = scratch.split_at_mut(scratch_parts::<I>(graph, &nodes[0])[0]);
+    let (order, quantised) = scratch.split_at_mut(scratch_parts::<I>(graph, &nodes[0])[0]);
 
     let indices = &memory.indices(experts.value)[experts.offset..];
     let expert =
         |row: usize| indices[row / picks * experts.strides[0] + row % picks * experts.strides[1]] as usize;
     let groups = Groups::new(rows, expert, routines.tokens_per_task, cast_slice_mut(order));
     let (tokens, floats) = (rows / readers, &memory.floats(x.value)[x.offset..]);
-    let prepared = routines.prepare(isa, run.pool, &floats[..tokens * width], width, rounded);
+    let prepared = routines.prepare(isa, run.pool, &floats[..tokens * width], width, quantised);
     // That is `[chunk][token]`, where floats have but one chunk.
-    let (chunks, row_bytes) = match &routines.rounding {
-        Some(rounding) => (width.div_ceil(CHUNK), rounding.bytes(1, width)),
+    let (chunks, row_bytes) = match &routines.quantiser {
+        Some(quantiser) => (width.div_ceil(CHUNK), quantiser.bytes(1, width)),
         None => (1, width * size_of::<f32>()),
     };
-    let (size, product) =
-        (row_bytes / chunks, Product::new(isa, routines, graph, memory.weights, watch, nodes));
+    let (size, matmul) =
+        (row_bytes / chunks, Matmul::new(isa, routines, graph, memory.weights, watch, nodes));
 
     run.pool.for_each_group(
         cast_slice_mut(results),
-        [product.row_len, BAND],
+        [matmul.row_len, PANEL],
         &groups,
         |mut tile, workspace| {
-            let (height, len) = (tile.height(), tile.height() * BAND);
-            let [input, panel, sums, up_sums] =
-                workspace.buffers([height * row_bytes / size_of::<f32>(), product.panel_len(), len, len]);
+            let (height, len) = (tile.height(), tile.height() * PANEL);
+            let [input, buffer, sums, up_sums] =
+                workspace.buffers([height * row_bytes / size_of::<f32>(), matmul.buffer_len(), len, len]);
             let input: &mut [u8] = cast_slice_mut(input);
             for (index, part) in input.chunks_exact_mut(size).enumerate() {
                 let (chunk, token) = (index / height, tile.row_of(index % height) / readers);
                 part.copy_from_slice(&prepared[(chunk * tokens + token) * size..][..size]);
             }
-            for (index, column) in tile.columns().step_by(BAND).enumerate() {
+            for (index, column) in tile.columns().step_by(PANEL).enumerate() {
                 let left = Left {
                     input,
                     shape: [height, width],
                     tokens: 0..height,
                     row_of: &|member| tile.row_of(member),
                 };
-                product.multiply(&left, tile.key(), column, [panel, sums, up_sums]);
+                matmul.multiply(&left, tile.key(), column, [buffer, sums, up_sums]);
                 for (member, sums) in sums.as_chunks().0.iter().enumerate() {
-                    band::store(sums, &mut tile.row(member)[index * BAND..]);
+                    panel::store(sums, &mut tile.row(member)[index * PANEL..]);
                 }
             }
         },

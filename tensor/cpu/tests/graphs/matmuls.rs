@@ -1,4 +1,4 @@
-//! What products promise beyond agreeing with the reference, on every instruction set.
+//! What matmuls promise beyond agreeing with the reference, on every instruction set.
 
 use std::collections::HashMap;
 
@@ -14,7 +14,7 @@ const WIDTH: usize = 768;
 const ROWS: usize = 40;
 const TOKENS: usize = 271;
 
-/// Calls `check` with a GLU of two products for each type of weight. Exposing the gate stops the fusion.
+/// Calls `check` with a GLU of two matmuls for each type of weight. Exposing the gate stops the fusion.
 fn for_each_kind(check: impl Fn(&str, &dyn Fn(bool) -> Session)) {
     for set in InstructionSet::supported() {
         let cpu = Cpu::new(2, set).unwrap();
@@ -63,7 +63,7 @@ fn neither_the_batch_nor_fusion_changes_a_bit() {
 }
 
 #[test]
-fn rounding_hides_no_nan_and_makes_none() {
+fn quantising_hides_no_nan_and_makes_none() {
     let mut x = noise(3, 4 * WIDTH);
     (x[300], x[WIDTH + 7]) = (f32::NAN, f32::INFINITY);
     x[2 * WIDTH..3 * WIDTH].fill(0.0);

@@ -1,4 +1,4 @@
-// The product for prompts. A workgroup unpacks `DEPTH` slices of `SIDE` rows and as many tokens at a time, and
+// The matmul for prefill. A workgroup unpacks `DEPTH` slices of `SIDE` rows and as many tokens at a time, and
 // each thread multiplies four of the rows by four of the tokens.
 
 const LANES = SIDE / 4u;
@@ -29,7 +29,7 @@ fn run(at: vec3u, thread: u32) {
                 let w = array(weight_tile[rows.x], weight_tile[rows.y], weight_tile[rows.z], weight_tile[rows.w]);
                 for (var token = 0u; token < 4u; token++) {
                     let x = token_tile[depth * SIDE + token * LANES + thread / LANES];
-                    sums[token] += vec4f(product(w[0], x), product(w[1], x), product(w[2], x), product(w[3], x));
+                    sums[token] += vec4f(slice_dot(w[0], x), slice_dot(w[1], x), slice_dot(w[2], x), slice_dot(w[3], x));
                 }
             }
             workgroupBarrier();

@@ -1,4 +1,4 @@
-// Cuts a product's input into slices, a thread for each. Zeros fill the last of a row.
+// Cuts a matmul's input into slices, a thread for each. Zeros fill the last of a row.
 
 fn half_at(token: u32, first: u32) -> mat4x4f {
     var values = mat4x4f();
@@ -14,6 +14,6 @@ fn run(at: vec3u, thread: u32) {
     let index = at.x * THREADS + thread;
     if index < len() {
         let first = index % SLICES * 32u;
-        rounded[index] = activations_of(half_at(index / SLICES, first), half_at(index / SLICES, first + 16u));
+        quantised[index] = activations_of(half_at(index / SLICES, first), half_at(index / SLICES, first + 16u));
     }
 }

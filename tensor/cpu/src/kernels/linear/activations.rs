@@ -1,4 +1,4 @@
-//! Rounds activations to signed bytes, in blocks as long as the weight's, as `[chunk][token][block]`.
+//! Quantises activations to signed bytes, in blocks as long as the weight's, as `[chunk][token][block]`.
 //! Outliers count as zeros there, and are listed after each token's blocks.
 
 use bytemuck::cast_slice_mut;
@@ -10,59 +10,59 @@ use crate::kernels::GRAIN;
 use crate::pool::{Pool, Tiling};
 use crate::simd::{Isa, math, vectorised};
 
-pub struct Rounding<I> {
+pub struct Quantiser<I> {
     chunk_words: usize,
     centre: i32,
     threshold: fn(I, &[f32]) -> f32,
-    round_chunk: fn(I, i32, &[f32], f32, &mut [i32]),
+    quantise_chunk: fn(I, i32, &[f32], f32, &mut [i32]),
 }
 
-impl<I: Isa> Rounding<I> {
+impl<I: Isa> Quantiser<I> {
     pub fn new<F: Quantised>() -> Self {
         Self {
             chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
             centre: F::CENTRE,
             threshold: outliers::threshold::<I, F::Family>,
-            round_chunk: round_chunk::<I, F::Family>,
+            quantise_chunk: quantise_chunk::<I, F::Family>,
         }
     }
 
-    /// The size of the rounded form.
+    /// The size of the quantised form.
     pub fn bytes(&self, tokens: usize, width: usize) -> usize {
         width.div_ceil(CHUNK) * tokens * self.chunk_words * size_of::<i32>()
     }
 
-    pub fn round(&self, isa: I, pool: &mut Pool, values: &[f32], width: usize, rounded: &mut [u8]) {
+    pub fn quantise(&self, isa: I, pool: &mut Pool, values: &[f32], width: usize, quantised: &mut [u8]) {
         let (tokens, words) = (values.len() / width, self.chunk_words);
-        let rounded: &mut [i32] = cast_slice_mut(&mut rounded[..self.bytes(tokens, width)]);
+        let quantised: &mut [i32] = cast_slice_mut(&mut quantised[..self.bytes(tokens, width)]);
         let tile = [width.div_ceil(CHUNK), GRAIN.div_ceil(width) * words];
-        pool.for_each_tile(rounded, Tiling { row_len: tokens.max(1) * words, tile }, |mut tile, _| {
+        pool.for_each_tile(quantised, Tiling { row_len: tokens.max(1) * words, tile }, |mut tile, _| {
             let tokens = tile.columns().start / words..tile.columns().end / words;
             for (index, token) in tokens.enumerate() {
                 let row = &values[token * width..][..width];
                 let threshold = (self.threshold)(isa, row);
                 for (chunk, values) in row.chunks(CHUNK).enumerate() {
                     let words = &mut tile.row(chunk)[index * words..][..words];
-                    (self.round_chunk)(isa, self.centre, values, threshold, words);
+                    (self.quantise_chunk)(isa, self.centre, values, threshold, words);
                 }
             }
         });
     }
 }
 
-fn round_chunk<I: Isa, K: Family>(isa: I, centre: i32, values: &[f32], threshold: f32, words: &mut [i32]) {
+fn quantise_chunk<I: Isa, K: Family>(isa: I, centre: i32, values: &[f32], threshold: f32, words: &mut [i32]) {
     vectorised!(isa, {
         let (records, list) = words.split_at_mut(Scheme::<I, K>::OUTLIERS);
         let threshold = outliers::list(values, threshold, list);
         let records = records.chunks_exact_mut(Scheme::<I, K>::RECORD_WORDS);
         for (block, record) in values.chunks_exact(K::BLOCK_LEN).zip(records) {
-            round_block::<I, K>(centre, block, threshold, record);
+            quantise_block::<I, K>(centre, block, threshold, record);
         }
     });
 }
 
 #[inline(always)]
-fn round_block<I: Isa, K: Family>(centre: i32, values: &[f32], threshold: f32, record: &mut [i32]) {
+fn quantise_block<I: Isa, K: Family>(centre: i32, values: &[f32], threshold: f32, record: &mut [i32]) {
     let inliers = values.iter().map(|&value| if value.abs() > threshold { 0.0 } else { value });
     // As integers, magnitudes keep their order and NaN ranks highest, so it reaches the scale.
     let largest =

@@ -28,7 +28,7 @@ pub fn is_in_planes(graph: &Graph, node: &Node, view: &View) -> bool {
     }
 }
 
-/// Rounds the input of some products once, and multiplies it by each of their weights.
+/// Quantises the input of some matmuls once, and multiplies it by each of their weights.
 pub fn multiply(graph: &Graph, nodes: &[Node], features: Features) -> Work {
     let (x, picks, weight) = (&nodes[0].inputs[0], nodes[0].inputs.get(2), &graph[nodes[0].inputs[1].value]);
     let (layout, tokens) = (Layout::of(weight), &x.shape[..x.shape.len() - 1]);
@@ -37,11 +37,11 @@ pub fn multiply(graph: &Graph, nodes: &[Node], features: Features) -> Work {
     let slices = distinct.shape.with(x.shape.len() - 1, layout.slices());
     let slice_bytes = if weight.dtype.is_quantised() { 80 } else { 144 };
     let lists = (slices.max_len() * slice_bytes).next_multiple_of(ALIGNMENT);
-    let round = Launch::new(THREADS, wgsl!("products/round"))
+    let quantise = Launch::new(THREADS, wgsl!("linear/quantise"))
         .code(levels(weight.dtype))
         .sizes([("WIDTH", layout.width), ("SLICES", layout.slices())])
         .reads(&["x"], [&distinct])
-        .writes_array("rounded", Resource::Scratch(0), "Activations")
+        .writes_array("quantised", Resource::Scratch(0), "Activations")
         .spread_over(&slices);
 
     let matrices = if picks.is_some() { weight.shape[0].max() } else { 1 };
@@ -57,32 +57,31 @@ pub fn multiply(graph: &Graph, nodes: &[Node], features: Features) -> Work {
             .len("tokens", tokens)
     };
     let many = |launch: Launch| sized(launch).when(tokens, few + 1..=usize::MAX);
-    let mut launches = vec![round];
+    let mut launches = vec![quantise];
     if picks.is_some() {
-        let group = routed(Launch::new(THREADS, wgsl!("products/group"))).grid([matrices.into()]);
+        let group = routed(Launch::new(THREADS, wgsl!("linear/group"))).grid([matrices.into()]);
         launches.push(many(group.writes_array("lists", Resource::Scratch(lists), "u32")));
     }
     for node in nodes {
         let outputs = Len::from(graph[node.output()].shape.columns());
         let decoding = |batch: usize, range| {
             let threads = layout.slices().next_power_of_two().clamp(32, 64);
-            let launch = product(graph, node, features, Launch::new(threads, wgsl!("products/decoding")));
+            let launch = matmul(graph, node, features, Launch::new(threads, wgsl!("linear/decoding")));
             let grid = [outputs.clone().per(4), Len::from(tokens).per(batch)];
             sized(routed(launch)).sizes([("TOKENS", batch)]).grid(grid).when(tokens, range)
         };
         // Two slices of single-precision floats would not fit workgroup memory.
         let is_narrow = weight.dtype.is_quantised() && (features.int8 || features.f16);
-        let tiled =
-            many(product(graph, node, features, Launch::new(SIDE * SIDE / 16, wgsl!("products/tiled"))))
-                .sizes([("SIDE", SIDE), ("DEPTH", 1 + usize::from(is_narrow))])
-                .grid([outputs.clone().per(SIDE), Len::from(tokens).per(SIDE * matrices), matrices.into()]);
+        let tiled = many(matmul(graph, node, features, Launch::new(SIDE * SIDE / 16, wgsl!("linear/tiled"))))
+            .sizes([("SIDE", SIDE), ("DEPTH", 1 + usize::from(is_narrow))])
+            .grid([outputs.clone().per(SIDE), Len::from(tokens).per(SIDE * matrices), matrices.into()]);
         launches.extend(match picks {
             Some(_) => {
-                let tiled = tiled.code(wgsl!("products/listed_tokens"));
+                let tiled = tiled.code(wgsl!("linear/listed_tokens"));
                 vec![decoding(1, 1..=few), tiled.reads_array("lists", Resource::Scratch(lists), "u32")]
             }
             None => {
-                vec![decoding(1, 1..=1), decoding(BATCH, 2..=few), tiled.code(wgsl!("products/all_tokens"))]
+                vec![decoding(1, 1..=1), decoding(BATCH, 2..=few), tiled.code(wgsl!("linear/all_tokens"))]
             }
         });
     }
@@ -92,7 +91,7 @@ pub fn multiply(graph: &Graph, nodes: &[Node], features: Features) -> Work {
 /// A gather from a weight, or a copy of one.
 pub fn widen_rows(graph: &Graph, node: &Node) -> Launch {
     let (weight, shape) = (&node.inputs[0], &graph[node.output()].shape);
-    let launch = reading(graph, weight, Launch::new(THREADS, wgsl!("products/rows"))).writes(node.output());
+    let launch = reading(graph, weight, Launch::new(THREADS, wgsl!("linear/rows"))).writes(node.output());
     let launch = match node.inputs.get(1) {
         Some(indices) => launch.reads(&["row_of"], [indices]),
         None => launch.code("fn row_of(row: u32) -> u32 { return row; }"),
@@ -100,18 +99,18 @@ pub fn widen_rows(graph: &Graph, node: &Node) -> Launch {
     launch.spread_over(&shape.with(shape.len() - 1, Layout::of(&graph[weight.value]).slices()))
 }
 
-fn product(graph: &Graph, node: &Node, features: Features, launch: Launch) -> Launch {
+fn matmul(graph: &Graph, node: &Node, features: Features, launch: Launch) -> Launch {
     let is_quantised = graph[node.inputs[1].value].dtype.is_quantised();
     let dots = match (is_quantised && features.int8, is_quantised && features.f16) {
-        (true, _) => wgsl!("products/int8_dots"),
-        (_, true) => concat!(wgsl!("products/float_dots"), "alias Narrow = f16;"),
-        _ => concat!(wgsl!("products/float_dots"), "alias Narrow = f32;"),
+        (true, _) => wgsl!("linear/int8_dots"),
+        (_, true) => concat!(wgsl!("linear/float_dots"), "alias Narrow = f16;"),
+        _ => concat!(wgsl!("linear/float_dots"), "alias Narrow = f32;"),
     };
     reading(graph, &node.inputs[1], launch)
-        .code(wgsl!("products/product"))
+        .code(wgsl!("linear/slices"))
         .code(dots)
         .sizes([("OUTPUTS", graph[node.output()].shape.columns().max())])
-        .reads_array("rounded", Resource::Scratch(0), "Activations")
+        .reads_array("quantised", Resource::Scratch(0), "Activations")
         .writes(node.output())
 }
 
@@ -132,5 +131,5 @@ fn reading(graph: &Graph, weight: &View, launch: Launch) -> Launch {
 }
 
 fn levels(dtype: DType) -> &'static str {
-    if dtype.is_quantised() { wgsl!("products/bytes") } else { wgsl!("products/floats") }
+    if dtype.is_quantised() { wgsl!("linear/bytes") } else { wgsl!("linear/floats") }
 }
