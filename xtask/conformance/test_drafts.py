@@ -19,8 +19,9 @@ def test_ngrams(smollm: Callable[[str], Path], record_property: Record) -> None:
     def counts(prompt: str, *sampling: str) -> tuple[int, int]:
         return with_and_without(["--spec-type", "ngram"], smollm("Q8_0"), "-p", prompt, *sampling)
 
-    copying = "Repeat this text exactly:\n\n" + data("perplexity.txt").read_text()[300:1500]
-    accepted, drafted = counts(copying, "--temp", "0")
+    # Asked to repeat a text, so small a model rewords it. It does go on with a copy that has begun.
+    text = data("perplexity.txt").read_text()[300:1500]
+    accepted, drafted = counts(f"{text}\n\n{text[:200]}", "--raw", "--temp", "0")
     record_property("copying", f"{accepted} of {drafted} accepted")
     assert accepted > max(64, drafted / 2)
     # Free prose seldom repeats itself, so few drafts are tried.

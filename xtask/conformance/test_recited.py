@@ -211,7 +211,16 @@ def test_reasoning_is_the_same_events_everywhere(case: Format, c_program: Path, 
 
     # The command shows reasoning only on a terminal.
     screen, terminal = pty.openpty()
-    command = [KVERN, "run", tmp_path / "model.gguf", *flags(case.template), "-p", QUESTION, "--temp", "0"]
+    command: list[Argument] = [
+        KVERN,
+        "run",
+        tmp_path / "model.gguf",
+        *flags(case.template),
+        "-p",
+        QUESTION,
+        "--temp",
+        "0",
+    ]
     printed = subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=terminal, env=ENVIRONMENT)
     shown = re.sub(rb"\x1b\[[0-9;]*[A-Za-z]", b"", os.read(screen, 1 << 16))
     os.close(screen)
