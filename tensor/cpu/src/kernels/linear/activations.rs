@@ -13,7 +13,7 @@ use crate::simd::{Isa, math, vectorised};
 pub struct Quantiser<I> {
     chunk_words: usize,
     centre: i32,
-    threshold: fn(I, &[f32]) -> f32,
+    outlier_ratio: f32,
     quantise_chunk: fn(I, i32, &[f32], f32, &mut [i32]),
 }
 
@@ -22,7 +22,7 @@ impl<I: Isa> Quantiser<I> {
         Self {
             chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
             centre: F::CENTRE,
-            threshold: outliers::threshold::<I, F::Family>,
+            outlier_ratio: outliers::ratio(F::DTYPE),
             quantise_chunk: quantise_chunk::<I, F::Family>,
         }
     }
@@ -40,7 +40,7 @@ impl<I: Isa> Quantiser<I> {
             let tokens = tile.columns().start / words..tile.columns().end / words;
             for (index, token) in tokens.enumerate() {
                 let row = &values[token * width..][..width];
-                let threshold = (self.threshold)(isa, row);
+                let threshold = outliers::threshold(isa, self.outlier_ratio, row);
                 for (chunk, values) in row.chunks(CHUNK).enumerate() {
                     let words = &mut tile.row(chunk)[index * words..][..words];
                     (self.quantise_chunk)(isa, self.centre, values, threshold, words);

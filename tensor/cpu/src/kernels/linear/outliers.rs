@@ -4,6 +4,7 @@
 //! they are depends on the row alone, so a token's result does not depend on its batch.
 
 use bytemuck::cast;
+use kvern_quant::DType;
 
 use super::quantised::Sums;
 use super::scheme::{CHUNK, OUTLIER_WORDS, Scheme};
@@ -37,10 +38,19 @@ impl Outlier {
     }
 }
 
+/// How many times its row's mean magnitude makes a value an outlier. A lower ratio is more accurate, and slower.
+pub fn ratio(weight: DType) -> f32 {
+    match weight.block_len() {
+        // A short block has fewer values to spoil.
+        32 => 24.0,
+        // A model in under 3 bits magnifies every error.
+        len if 8 * weight.block_bytes() < 3 * len => 12.0,
+        _ => 20.0,
+    }
+}
+
 /// The magnitude above which a row's values are outliers, or infinity if none is. A row that is not finite has none.
-pub fn threshold<I: Isa, K: Family>(isa: I, row: &[f32]) -> f32 {
-    // Times the mean magnitude. A short block has fewer values to spoil, so a large one does less harm there.
-    let ratio = if K::BLOCK_LEN == 32 { 24.0 } else { 20.0 };
+pub fn threshold<I: Isa>(isa: I, ratio: f32, row: &[f32]) -> f32 {
     vectorised!(isa, {
         let (mut sums, mut peaks) = ([0.0_f32; 32], [0; 32]);
         for values in row.as_chunks::<32>().0 {
