@@ -57,7 +57,7 @@ struct Shared<'g> {
     sequences: Count,
     outputs: Count,
     media: Option<Count>,
-    inputs: RefCell<HashMap<GraphInput, Tensor<'g>>>,
+    inputs: RefCell<HashMap<String, Tensor<'g>>>,
     /// The keys and values that each layer wrote.
     caches: RefCell<HashMap<usize, KvCache<'g>>>,
     declared: RefCell<Declarations>,
@@ -155,13 +155,9 @@ impl<'g> Network<'g> {
             MediaRows => [media()].into(),
             MediaEmbeddings => (media(), self.config.width).into(),
         };
-        let dtype = if input == MediaEmbeddings { DType::F32 } else { DType::I32 };
-        *self
-            .shared
-            .inputs
-            .borrow_mut()
-            .entry(input)
-            .or_insert_with(|| self.g.input(&input.name(), dtype, shape))
+        let dtype = if matches!(input, MediaEmbeddings) { DType::F32 } else { DType::I32 };
+        let mut inputs = self.shared.inputs.borrow_mut();
+        *inputs.entry(input.name()).or_insert_with_key(|name| self.g.input(name, dtype, shape))
     }
 
     /// The full name of something in this layer.
