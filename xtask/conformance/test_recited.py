@@ -15,8 +15,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jinja2
 import pytest
 
+import llama_source
 import reciter
 from clients import MODEL, anthropic_client, openai_client, user
 from programs import ENVIRONMENT, KVERN, QUESTION, ROOT, Argument, data, example, run
@@ -71,11 +73,84 @@ FORMATS = [
         "<|channel|>final<|message|>Seven.",
     ),
 ]
-REASONERS = [case for case in FORMATS if case.reasoning]
+
+
+def invoking(prefix: str, attribute: str = "") -> str:
+    parameter = f'<{prefix}parameter name="text"{attribute}>hi</{prefix}parameter>'
+    return f'<{prefix}invoke name="write">\n{parameter}\n</{prefix}invoke>'
+
+
+def deepseek(text: str) -> str:
+    """DeepSeek's markers have wide bars, and blocks for their spaces."""
+    return text.replace("|", "\uff5c").replace("~", "\u2581")
+
+
+DSML, AS_STRING = deepseek("|DSML|"), ' string="true"'
+KIMI = (
+    "<|tool_calls_section_begin|><|tool_call_begin|>functions.write:0<|tool_call_argument_begin|>"
+    '{"text": "hi"}<|tool_call_end|><|tool_calls_section_end|>'
+)
+LFM = '<|tool_call_start|>[write(text="hi")]<|tool_call_end|>'
+# These templates are in llama.cpp's collection.
+COLLECTED = [
+    Format(
+        "muse-glimmer",
+        f" to=write<|message|><atem:function_calls>\n{invoking('atem:')}\n</atem:function_calls>",
+        " to=self<|message|>Hm.<|eom|><|start|>assistant",
+        " to=user<|message|>Seven.",
+    ),
+    Format(
+        "deepseek-ai-DeepSeek-V3.2",
+        f"\n\n<{DSML}function_calls>\n{invoking(DSML, AS_STRING)}\n</{DSML}function_calls>",
+        "Hm.</think>",
+    ),
+    Format(
+        "deepseek-ai-DeepSeek-V3.1",
+        deepseek('<|tool~calls~begin|><|tool~call~begin|>write<|tool~sep|>{"text": "hi"}')
+        + deepseek("<|tool~call~end|><|tool~calls~end|>"),
+        "Hm.</think>",
+    ),
+    Format("moonshotai-Kimi-K2", KIMI),
+    Format("Kimi-K2-Instruct", KIMI),
+    Format("Kimi-K2-Thinking", KIMI, "<think>Hm.</think>"),
+    Format(
+        "GLM-4.6",
+        "\n<tool_call>write\n<arg_key>text</arg_key>\n<arg_value>hi</arg_value>\n</tool_call>",
+        "\n<think>Hm.</think>",
+    ),
+    Format("MiniMax-M2", f"\n<minimax:tool_call>\n{invoking('')}\n</minimax:tool_call>", "Hm.\n</think>\n\n"),
+    Format("LFM2-8B-A1B", LFM),
+    Format("LFM2.5-Instruct", LFM),
+    Format("LFM2.5-8B-A1B", LFM.replace('"', "'"), "<think>Hm.</think>"),
+    Format("LFM3", XML, "Hm.</think>"),
+    Format("NVIDIA-Nemotron-Nano-v2", f"<TOOLCALL>[{JSON}]</TOOLCALL>", "Hm.\n</think>\n\n"),
+    Format("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", XML, "Hm.\n</think>\n"),
+    Format("ibm-granite-granite-3.3-2B-Instruct", f"<|tool_call|>[{JSON}]"),
+    Format("ibm-granite-granite-4.0", HERMES),
+    Format("ibm-granite-granite-4.1", HERMES),
+    Format("HuggingFaceTB-SmolLM3-3B", HERMES, "<think>\nHm.\n</think>\n"),
+]
+SAMPLE = COLLECTED[:2]
+# kvern writes the calls, or lists the tools, for these.
+INCOMPLETE = ["V3.1", "LFM2-8B", "LFM2.5-Instruct", "granite-3.3", "SmolLM3"]
+
+
+def cases(formats: Iterable[Format]) -> pytest.MarkDecorator:
+    def marks(case: Format) -> list[pytest.MarkDecorator]:
+        return [] if case in FORMATS + SAMPLE else [pytest.mark.exhaustive]
+
+    return pytest.mark.parametrize(
+        "case", [pytest.param(it, id=it.template, marks=marks(it)) for it in formats]
+    )
+
+
+def source(template: str) -> Path:
+    path = data(f"templates/{template}.jinja")
+    return path if path.exists() else llama_source.tree() / "models/templates" / path.name
 
 
 def flags(template: str) -> list[Any]:
-    return ["--chat-template-file", data(f"templates/{template}.jinja"), "--reasoning", "on", "-t", "1"]
+    return ["--chat-template-file", source(template), "--reasoning", "on", "-t", "1"]
 
 
 def reciting(folder: Path, template: str, text: str, tools: list[Any]) -> Path:
@@ -95,7 +170,48 @@ def serving(folder: Path, template: str, text: str, tools: list[Any]) -> Iterato
         yield server.url
 
 
-@pytest.mark.parametrize("case", FORMATS, ids=lambda case: case.template)
+def rendered(template: str, messages: list[Any]) -> str:
+    """The prompt as Jinja itself writes it."""
+    environment = jinja2.Environment(  # noqa: S701
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters |= {"tojson": lambda value, **_: json.dumps(value), "from_json": json.loads}
+    text = re.sub(r"\{%-? (end)?generation -?%\}", "", source(template).read_text())
+    variables = {
+        "bos_token": "<|im_start|>",
+        "add_generation_prompt": True,
+        "enable_thinking": True,
+        "thinking": True,
+    }
+    return environment.from_string(text).render(messages=messages, tools=TOOLS, **variables)
+
+
+@cases(COLLECTED)
+def test_a_recited_call_is_what_its_template_writes(case: Format, tmp_path: Path) -> None:
+    def conversation(arguments: object) -> list[Any]:
+        call = {
+            "id": "functions.write:0",
+            "type": "function",
+            "function": {"name": "write", "arguments": arguments},
+        }
+        return [
+            {"role": "system", "content": "Be brief."},
+            *user(),
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "name": "write", "content": "Done."},
+        ]
+
+    model = reciter.write(tmp_path / "model.gguf")
+    with serve(model, *flags(case.template)) as server, closing(server.connect()) as connection:
+        body = {"messages": conversation('{"text": "hi"}'), "tools": TOOLS}
+        connection.request("POST", "/apply-template", json.dumps(body))
+        prompt = json.load(connection.getresponse())["prompt"]
+    published = rendered(case.template, conversation({"text": "hi"}))
+    assert (prompt == published) != any(name in case.template for name in INCOMPLETE), (prompt, published)
+    assert any("".join(case.call.split()) in "".join(text.split()) for text in [prompt, published])
+
+
+@cases(FORMATS + COLLECTED)
 def test_a_call_in_each_protocol(case: Format, tmp_path: Path) -> None:
     text = case.reasoning + case.call
     thoughts = ["Hm."] if "Hm." in text else []
@@ -186,15 +302,15 @@ def everywhere(folder: Path, c_program: Path, template: str, text: str, *, tools
     with serving(folder, template, text, TOOLS * tools) as url:
         readers = (chat_events, responses_events, messages_events)
         found = {read.__name__: joined(read(url, tools=tools)) for read in readers}
-    source = data(f"templates/{template}.jinja").read_text()
-    arguments: list[Argument] = [folder / "model.gguf", source, QUESTION, *[json.dumps(SCHEMA)] * tools]
+    jinja = source(template).read_text()
+    arguments: list[Argument] = [folder / "model.gguf", jinja, QUESTION, *[json.dumps(SCHEMA)] * tools]
     printed = {"Rust": example("recited", *arguments), "C": run(c_program, *arguments).stdout.decode()}
     for name, output in printed.items():
         found[name] = joined((event[:1], event[1:]) for event in output.split("\0"))
     return found
 
 
-@pytest.mark.parametrize("case", FORMATS, ids=lambda case: case.template)
+@cases(FORMATS + COLLECTED)
 def test_a_call_is_the_same_events_everywhere(case: Format, c_program: Path, tmp_path: Path) -> None:
     text = case.reasoning + case.call
     found = everywhere(tmp_path, c_program, case.template, text, tools=True)
@@ -204,7 +320,7 @@ def test_a_call_is_the_same_events_everywhere(case: Format, c_program: Path, tmp
     assert found == dict.fromkeys(found, found["C"])
 
 
-@pytest.mark.parametrize("case", REASONERS, ids=lambda case: case.template)
+@cases(case for case in FORMATS + COLLECTED if case.reasoning)
 def test_reasoning_is_the_same_events_everywhere(case: Format, c_program: Path, tmp_path: Path) -> None:
     found = everywhere(tmp_path, c_program, case.template, case.reasoning + case.content, tools=False)
     assert found == {name: [("r", "Hm."), ("t", "Seven.")] for name in found}

@@ -17,7 +17,9 @@ import numpy as np
 
 CONTROL = [
     *("<|im_end|>", "<|im_start|>", "<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>"),
-    *("<|call|>", "<|return|>", "[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]"),
+    *("<|call|>", "<|return|>", "[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|eom|>", "<|tool_call|>"),
+    *("<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>"),
+    *("<|tool_call_end|>", "<|tool_calls_section_end|>", "<|tool_call_start|>", "\uff5cDSML\uff5c"),
 ]
 USER_DEFINED = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call>", "<tool_call|>", '<|"|>']
 # The first control token ends a turn, and the second starts one.

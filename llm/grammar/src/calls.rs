@@ -36,11 +36,15 @@ impl<'a> Calls<'a> {
         let endings: Vec<&str> = format.after_arguments.first().into_iter().chain(with_id).copied().collect();
         let has_own_ending = matches!(format.arguments, ArgumentStyle::Tagged(_));
         let ending = if has_own_ending { String::new() } else { lark.any_of(&endings) };
-        let opening = lark.any_of(format.after_name);
         let written = tools.iter().zip(arguments.write(tools, format.arguments, lark)?);
         let tools: Vec<_> =
             written.map(|(tool, written)| (&*tool.name, format!("{written} {ending}"))).collect();
-        let call = lark.choice(tools.iter().map(|(name, rest)| format!("{} {opening} {rest}", quoted(name))));
+        let mut calls = Vec::new();
+        for (name, rest) in &tools {
+            let openings = Vec::from_iter(after_name(format, name).map(|after| lark.spelled(&after)));
+            calls.push(format!("{} {} {rest}", quoted(name), lark.choice(openings)));
+        }
+        let call = lark.choice(calls);
 
         // Each way on starts with the same gap, so that white space never commits the model to one.
         let mut later = String::new();
@@ -73,14 +77,14 @@ impl<'a> Calls<'a> {
     pub fn unmarked(&self, first: &str, beside_json: bool, lark: &mut Lark) -> String {
         let mut choices = Vec::new();
         for (name, rest) in &self.tools {
-            for after in self.format.after_name {
+            for after in after_name(self.format, name) {
                 // The lexer must cut this as it cuts the content, or one of them would win before they differ.
                 let start = if beside_json {
                     let space = lark.terminal("\" \"?");
                     let parts = json_parts(&format!("{first}{name}{after}"));
                     parts.iter().flat_map(|part| [part, " ", &space, " "]).collect()
                 } else {
-                    let [first, after] = [first, after].map(|spelling| lark.terminal(&pattern(spelling)));
+                    let [first, after] = [first, &after].map(|spelling| lark.terminal(&pattern(spelling)));
                     lark.terminal(&format!("{GAP} {first} {} {after}", quoted(name)))
                 };
                 choices.push(format!("{start} {rest}"));
@@ -89,6 +93,11 @@ impl<'a> Calls<'a> {
         let hint = lark.vocabulary.marker(CALL_HINT).map(|id| format!("<[{id}]>? ")).unwrap_or_default();
         format!("{hint}{} {}", lark.choice(choices), self.later)
     }
+}
+
+/// The ways from a tool's name to its arguments.
+fn after_name(format: &CallFormat, name: &str) -> impl Iterator<Item = String> {
+    format.after_name.iter().map(move |after| after.replace('@', name))
 }
 
 /// The strings and the marks of a stretch of JSON, each as a terminal.

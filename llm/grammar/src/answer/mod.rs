@@ -136,9 +136,16 @@ impl<'a> Answer<'a> {
     ) -> String {
         let answer = lark.declare();
         let inside = self.message(reasoning.close, &answer, &[], lark);
-        let mut choices = vec![format!("{} {inside}", lark.spelled(reasoning.open))];
+        // A marker may start as a call does. The lexer must cut both there, or a name that starts alike would be lost.
+        let opening = |marker: &str, lark: &mut Lark| {
+            let mut firsts = calls.iter().flat_map(|calls| calls.format.first);
+            let shared = firsts.find(|first| marker.starts_with(**first)).unwrap_or(&"");
+            format!("{} {}", lark.spelled(shared), lark.spelled(&marker[shared.len()..]))
+        };
+        let mut choices = vec![format!("{} {inside}", opening(reasoning.open, lark))];
         if let Some(content) = content.or(self.is_free().then(|| inside.clone())) {
-            choices.push(format!("{} {content}", lark.any_of(reasoning.content)));
+            let openings = Vec::from_iter(reasoning.content.iter().map(|marker| opening(marker, lark)));
+            choices.push(format!("{} {content}", lark.choice(openings)));
         }
         choices
             .extend(calls.iter().map(|calls| format!("{} {}", lark.any_of(calls.format.first), calls.named)));

@@ -16,6 +16,9 @@ const MAX_TRACKED: usize = 64;
 /// A key that no quotes surround.
 const BARE_KEY: &str = r#"/[^\s<>:,{}\[\]"]+/"#;
 
+/// A keyword of Python's.
+const KEYWORD: &str = "/[A-Za-z_][A-Za-z0-9_-]*/";
+
 /// A key of JSON. With no `\u`, it cannot be a listed key in disguise.
 const JSON_KEY: &str = r#"/"([^"\\\x00-\x1f]|\\["\\nrt])*"/"#;
 
@@ -81,6 +84,7 @@ impl<'a> Values<'a, '_> {
             let any = match style {
                 ArgumentStyle::Json if takes_python => format!("({JSON_KEY} | {PYTHON_KEY})"),
                 ArgumentStyle::Json => JSON_KEY.into(),
+                ArgumentStyle::Keywords => KEYWORD.into(),
                 _ => BARE_KEY.into(),
             };
             let taken = keys
@@ -96,6 +100,7 @@ impl<'a> Values<'a, '_> {
             ArgumentStyle::Tagged(tags) => {
                 [quoted(""), quoted(""), self.lark.spelled(tags.closing.trim_start())]
             }
+            ArgumentStyle::Keywords => ["(", ",", ")"].map(|mark| self.mark(mark)),
             _ => ["{", ",", "}"].map(|mark| self.mark(mark)),
         };
         let some = (!members.is_empty())
@@ -104,13 +109,15 @@ impl<'a> Values<'a, '_> {
     }
 
     fn member(&mut self, key: &str, schema: &'a Value, style: ArgumentStyle) -> Member {
+        let (mark, style) =
+            if style == ArgumentStyle::Keywords { ("=", ArgumentStyle::Json) } else { (":", style) };
         let value = self.value(schema, style);
         let ArgumentStyle::Tagged(tags) = style else {
-            return Member { whole: format!("{key} {} {value}", self.mark(":")), unclosed: None };
+            return Member { whole: format!("{key} {} {value}", self.mark(mark)), unclosed: None };
         };
-        let key =
-            format!("{} {key} {}", self.lark.spelled(tags.before_key), self.lark.spelled(tags.before_value));
-        let unclosed = self.unclosed_string(schema, tags).map(|value| format!("{key} {value}"));
+        let key = format!("{} {key}", self.lark.spelled(tags.before_key));
+        let opening = self.lark.spelled(tags.before_value);
+        let unclosed = self.unclosed_string(schema, tags).map(|value| format!("{key} {opening} {value}"));
         Member { whole: format!("{key} {value}"), unclosed }
     }
 
@@ -159,7 +166,7 @@ impl<'a> Values<'a, '_> {
 
     /// A mark of JSON, with the white space that may lie inside it.
     fn mark(&mut self, mark: &str) -> String {
-        let [before, after] = if "]}".contains(mark) {
+        let [before, after] = if "]})".contains(mark) {
             [format!("/{SPACE}/?"), String::new()]
         } else {
             [String::new(), format!("/{SPACE}/?")]

@@ -58,7 +58,7 @@ impl Values<'_, '_> {
         }
         if !json.is_empty() {
             let json = self.lark.terminal(&json.join(" | "));
-            choices.push(self.ended(&json, style));
+            choices.push(self.between_tags(&json, style));
         }
         self.lark.choice(choices)
     }

@@ -10,9 +10,8 @@ use crate::lark::{quoted, repeated};
 use crate::markers::{ANY, GAP, pattern, split_marker, without};
 use crate::schema;
 
-/// What lies between the single quotes of one of Python's strings.
-const PYTHON_TEXT: &str =
-    r"/([^'\\\x00-\x1f]|\\(['\\nrt]|x[0-9a-f]{2}|u[0-9a-cef][0-9a-f]{3}|U00(0[1-9a-f]|10)[0-9a-f]{4}))*/";
+/// What lies between the single quotes of one of Python's strings. Some templates leave line ends and tabs unescaped.
+const PYTHON_TEXT: &str = r"/([^'\\\x00-\x08\x0b-\x1f]|\\(['\\nrt]|x[0-9a-f]{2}|u[0-9a-cef][0-9a-f]{3}|U00(0[1-9a-f]|10)[0-9a-f]{4}))*/";
 /// The same with no escapes, which would upset a length or a pattern.
 const PLAIN_PYTHON_TEXT: &str = r"/[^'\\\x00-\x1f]*/";
 
@@ -30,7 +29,7 @@ impl Values<'_, '_> {
         is_enforced.then(|| self.lark.terminal(&format!("\"'\" ({text}) \"'\"")))
     }
 
-    /// A string with the markers that end it.
+    /// A string with the markers around it.
     pub fn bare_string(&mut self, schema: &Value, style: ArgumentStyle) -> String {
         let limits = self.limits(schema);
         self.enclosed(limits, style)
@@ -39,11 +38,11 @@ impl Values<'_, '_> {
     /// Text that fits all of `limits`, between the markers of a bare string.
     pub fn enclosed(&mut self, limits: Vec<String>, style: ArgumentStyle) -> String {
         let (open, delimiter) = match style {
-            ArgumentStyle::Tagged(tags) => ("", tags.after_value),
+            ArgumentStyle::Tagged(tags) => (tags.before_value, tags.after_value),
             ArgumentStyle::Quoted(quote) => (quote, quote),
-            ArgumentStyle::Json => unreachable!("JSON has no bare strings"),
+            ArgumentStyle::Json | ArgumentStyle::Keywords => unreachable!("JSON has no bare strings"),
         };
-        let (line_end, close) = split_line_end(delimiter);
+        let (open, (line_end, close)) = (self.lark.spelled(open), split_line_end(delimiter));
         if self.is_spelled_out(delimiter) {
             // The lexer never goes back, so this must not be able to run on past the first delimiter.
             let whole = quoted(delimiter);
@@ -51,14 +50,14 @@ impl Values<'_, '_> {
             // An empty value may have a single line end between its tags.
             let empty = limits.is_empty().then(|| self.lark.terminal(&quoted(close)));
             let value = self.lark.terminal(&format!("{value} & ~({} {ANY})", quoted(close)));
-            return self.lark.choice(empty.into_iter().chain([value]));
+            return format!("{open} {}", self.lark.choice(empty.into_iter().chain([value])));
         }
         let mut text = without([split_marker(close).0]);
         // The parser drops a line end ahead of the marker, so the limits must not count it.
         if !limits.is_empty() {
             text = format!("({text} & {}) {}", all_of(&limits), quoted(line_end));
         }
-        format!("{} {}", self.lark.spelled(open), self.lark.until(&text, close))
+        format!("{open} {}", self.lark.until(&text, close))
     }
 
     /// A string that runs to the tags that end the call, if `schema` takes free text.

@@ -73,7 +73,7 @@ impl<'a, 'v> Values<'a, 'v> {
         lark: &'a mut Lark<'v>,
         tried: &'a mut HashMap<String, bool>,
     ) -> (String, BTreeSet<&'static str>) {
-        let takes_python = matches!(style, ArgumentStyle::Tagged(_));
+        let takes_python = matches!(style, ArgumentStyle::Tagged(_) | ArgumentStyle::Keywords);
         let mut values =
             Self { root, lark, tried, lacking: BTreeSet::new(), takes_python, targets: HashMap::new() };
         let target = root["$ref"].as_str().and_then(|reference| schema::target(root, reference));
@@ -86,7 +86,7 @@ impl<'a, 'v> Values<'a, 'v> {
         (values.object(schema, takes_none, style), values.lacking)
     }
 
-    /// In the tagged style, a value includes the tag that ends it.
+    /// In the tagged style, a value includes the tags on both sides of it.
     pub fn value(&mut self, schema: &'a Value, style: ArgumentStyle) -> String {
         if let Some(reference) = schema["$ref"].as_str()
             && let Some(target) = schema::target(self.root, reference)
@@ -172,15 +172,15 @@ impl<'a, 'v> Values<'a, 'v> {
                 "object" => self.object(schema, false, inner),
                 _ => self.scalar(kind, schema),
             };
-            choices.push(self.ended(&value, style));
+            choices.push(self.between_tags(&value, style));
         }
         self.lark.choice(choices)
     }
 
-    /// Adds the tag that ends a value, if the style has one.
-    pub fn ended(&mut self, value: &str, style: ArgumentStyle) -> String {
+    /// Adds the tags around a value that is no string, if the style has any.
+    pub fn between_tags(&mut self, value: &str, style: ArgumentStyle) -> String {
         let ArgumentStyle::Tagged(tags) = style else { return value.into() };
-        format!("{value} {}", self.lark.spelled(tags.after_value))
+        format!("{} {value} {}", self.lark.spelled(tags.before_json), self.lark.spelled(tags.after_value))
     }
 
     /// Notes the keywords of `schema` that rule out values, apart from those that are `enforced`.

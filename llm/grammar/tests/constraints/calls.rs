@@ -44,6 +44,18 @@ pub const MARKERS: &[&str] = &[
     "<|call|>",
     "<|return|>",
     "<|python_tag|>",
+    "<|eom|>",
+    "<minimax:tool_call>",
+    "</minimax:tool_call>",
+    "<|tool_calls_section_begin|>",
+    "<|tool_call_begin|>",
+    "<|tool_call_argument_begin|>",
+    "<|tool_call_end|>",
+    "<|tool_calls_section_end|>",
+    "<|tool_call_start|>",
+    "<|tool_call|>",
+    "<function_calls>",
+    "</function_calls>",
 ];
 
 /// The markers as control tokens, as user-defined ones and as plain text.
@@ -134,9 +146,17 @@ fn a_random_model_that_must_call_writes_valid_calls() {
     let mut most_calls = 0;
     for (fixture, has_tokens) in fixtures().iter().zip([true, true, false]) {
         for (call, strict) in CallFormat::ALL.into_iter().flat_map(|call| [(call, false), (call, true)]) {
-            let tools = tools(strict, has_tokens || call.arguments == ArgumentStyle::Json);
-            let reasoning =
-                if call == CallFormat::HARMONY { ReasoningFormat::HARMONY } else { ReasoningFormat::THINK };
+            let has_free_strings = match call.arguments {
+                ArgumentStyle::Json | ArgumentStyle::Keywords => true,
+                ArgumentStyle::Tagged(tags) => has_tokens && MARKERS.contains(&tags.after_value.trim()),
+                ArgumentStyle::Quoted(_) => has_tokens,
+            };
+            let tools = tools(strict, has_free_strings);
+            let reasoning = match call {
+                CallFormat::HARMONY => ReasoningFormat::HARMONY,
+                CallFormat::MUSE => ReasoningFormat::MUSE,
+                _ => ReasoningFormat::THINK,
+            };
             let reasoning = Some(reasoning).filter(|_| has_tokens);
             let format = AnswerFormat {
                 reasoning,

@@ -121,7 +121,7 @@ impl Fixture {
     fn random_tokens(&self, constraint: &Constraint, seed: u64) -> Vec<u32> {
         let tokenizer = self.model.tokenizer();
         let lean = |id| match &tokenizer.token_bytes(id)[..] {
-            [b'"' | b'\'' | b'}' | b']'] | [b'<' | b'[', _, _, ..] => 3.0,
+            [b'"' | b'\'' | b'}' | b']' | b')'] | [b'<' | b'[', _, _, ..] => 3.0,
             _ => 0.0,
         };
         let leanings: Vec<f32> = (0..self.model.config().vocabulary as u32).map(lean).collect();

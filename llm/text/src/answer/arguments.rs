@@ -4,6 +4,7 @@ use serde_json::Value as Json;
 
 use super::cursor::{Cursor, Scan, maybe};
 use super::json::escape;
+use super::keywords::Keywords;
 use super::python::as_json;
 use super::tagged::{Sequel, Tagged};
 use super::{ArgumentStyle, CallFormat};
@@ -20,6 +21,7 @@ pub enum Arguments {
     Json(Verbatim),
     Tagged(Tagged),
     Quoted(Quoted),
+    Keywords(Keywords),
 }
 
 impl Arguments {
@@ -30,6 +32,7 @@ impl Arguments {
             ArgumentStyle::Quoted(quote) => {
                 at.expect("{").map(|_| Self::Quoted(Quoted { quote, ..Quoted::default() }))
             }
+            ArgumentStyle::Keywords => at.expect("(").map(|_| Self::Keywords(Keywords::default())),
             ArgumentStyle::Tagged(tags) => {
                 Tagged::open(tags, format.after_arguments, schema, at).map(Self::Tagged)
             }
@@ -42,13 +45,16 @@ impl Arguments {
             Self::Json(reader) => reader.step(at, json),
             Self::Tagged(reader) => reader.step(at, sequel, json),
             Self::Quoted(reader) => reader.step(at, json),
+            Self::Keywords(reader) => reader.step(at, json),
         }
     }
 
     /// Gives up what is held back, when the answer ends inside the arguments.
     pub fn cut_short(&mut self, json: &mut String) {
-        if let Self::Tagged(reader) = self {
-            reader.cut_short(json);
+        match self {
+            Self::Tagged(reader) => reader.cut_short(json),
+            Self::Keywords(reader) => reader.end_value(json),
+            Self::Json(_) | Self::Quoted(_) => {}
         }
     }
 }

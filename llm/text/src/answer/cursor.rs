@@ -2,7 +2,7 @@
 //!
 //! A verdict never rests on where the text happens to end, so it is the same however the text was cut.
 
-use super::Spellings;
+use super::{ArgumentStyle, CallFormat, Spellings};
 
 /// How far one look ahead goes, which keeps parsing linear. It bounds a call's name with its markers.
 const WINDOW: usize = 1024;
@@ -72,14 +72,26 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn name(self) -> Scan<(&'a str, Self)> {
-        let (name, after) = self.skip_space().until(ends_name)?;
-        if name.is_empty() { Err(Miss::No) } else { Ok((name, after)) }
+        self.word(ends_name)
+    }
+
+    /// The name of a tool that is called in `format`.
+    pub fn called(self, format: &CallFormat) -> Scan<(&'a str, Self)> {
+        if format.arguments == ArgumentStyle::Keywords {
+            return self.word(|next| next == '(' || ends_name(next));
+        }
+        let (word, after) = self.name()?;
+        // A name may hold colons of its own.
+        match word.rsplit_once(':').filter(|(name, _)| format.is_numbered() && !name.is_empty()) {
+            Some((name, _)) => Ok((name, self.skip_space().advance(name.len()))),
+            None => Ok((word, after)),
+        }
     }
 
     /// Passes a spelling, up to its last visible character. White space may differ anywhere.
     pub fn expect(mut self, spelling: &str) -> Scan<Self> {
         for wanted in spelling.chars().filter(|character| !character.is_whitespace()) {
-            if wanted == '*' {
+            if matches!(wanted, '*' | '@') {
                 (_, self) = self.name()?;
                 continue;
             }
@@ -103,6 +115,11 @@ impl<'a> Cursor<'a> {
 
     pub fn any(self, spellings: Spellings) -> Scan<Self> {
         first_of(spellings, |spelling| self.expect(spelling))
+    }
+
+    fn word(self, stop: impl Fn(char) -> bool) -> Scan<(&'a str, Self)> {
+        let (word, after) = self.skip_space().until(stop)?;
+        if word.is_empty() { Err(Miss::No) } else { Ok((word, after)) }
     }
 
     fn advance(self, len: usize) -> Self {

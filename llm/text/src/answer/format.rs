@@ -11,8 +11,9 @@ use crate::{Tokenizer, Tool};
 
 /// The ways in which models write one piece of a format. An empty list means that nothing is written.
 ///
-/// The first is the one to enforce. A `*` in a later one stands for a call's id. Any stretch of a
-/// spelling may be a control token, a user-defined token or plain text, as the vocabulary has it.
+/// The first is the one to enforce. A `*` in a later one stands for a call's id, and an `@` after the name for that
+/// name again. Any stretch of a spelling may be a control token, a user-defined token or plain text, as the
+/// vocabulary has it.
 pub type Spellings = &'static [&'static str];
 
 /// How one answer will be written. The default is plain text.
@@ -84,6 +85,8 @@ pub enum ArgumentStyle {
     Tagged(Tags),
     /// A JSON object, except that keys are bare and strings lie unescaped between two of this marker.
     Quoted(&'static str),
+    /// Python's keyword arguments, in parentheses. A value is written as Python or as JSON.
+    Keywords,
 }
 
 /// The text around one argument's key and value.
@@ -93,6 +96,8 @@ pub struct Tags {
     pub before_key: &'static str,
     /// From the key to the value.
     pub before_value: &'static str,
+    /// The same for a value that is no string. If it differs, it tells the value's type.
+    pub before_json: &'static str,
     /// Ends the value.
     pub after_value: &'static str,
     /// Ends the call. It ends the last value too, if the model forgets the tag for that.
@@ -103,6 +108,11 @@ impl CallFormat {
     /// Whether one of [`Self::first`] has a marker, and so is no ordinary text.
     pub fn is_marked(opening: &str) -> bool {
         opening.starts_with(['<', '['])
+    }
+
+    /// Whether a colon and a number follow each name. The three together, with `functions.` first, are the call's id.
+    pub fn is_numbered(&self) -> bool {
+        self.after_name.first().is_some_and(|after| after.starts_with(':'))
     }
 }
 
@@ -118,9 +128,14 @@ impl AnswerFormat {
             spellings
                 .extend([call.first, call.next, call.after_name, call.after_arguments, call.close].concat());
             match call.arguments {
-                ArgumentStyle::Json => {}
+                ArgumentStyle::Json | ArgumentStyle::Keywords => {}
                 ArgumentStyle::Tagged(tags) => {
-                    spellings.extend([tags.before_key, tags.before_value, tags.after_value]);
+                    spellings.extend([
+                        tags.before_key,
+                        tags.before_value,
+                        tags.before_json,
+                        tags.after_value,
+                    ]);
                 }
                 ArgumentStyle::Quoted(quote) => spellings.push(quote),
             }

@@ -5,6 +5,7 @@ mod candidate;
 mod cursor;
 mod format;
 mod json;
+mod keywords;
 mod known;
 mod parser;
 mod python;

@@ -177,10 +177,10 @@ impl AnswerParser {
     fn step<'a>(&mut self, at: Cursor<'a>) -> Scan<Cursor<'a>> {
         if let State::Arguments(format, arguments) = &mut self.state {
             let sequel = |at: Cursor| {
-                if maybe(at.end())?.is_some() {
+                if maybe(maybe(at.any(format.close))?.unwrap_or(at).end())?.is_some() {
                     return Ok(());
                 }
-                let (name, _) = at.any(format.next)?.name()?;
+                let (name, _) = at.any(format.next)?.called(format)?;
                 self.format.tools.iter().any(|tool| tool.name == name).then_some(()).ok_or(Miss::No)
             };
             return Ok(match arguments.step(at, &sequel, &mut self.json)? {
@@ -296,7 +296,7 @@ impl AnswerParser {
 
     /// Reads from a call's name on. One that `is_meant` may name any tool, and the client reports that.
     fn heading<'a>(&self, format: CallFormat, at: Cursor<'a>, is_meant: bool) -> Scan<Heading<'a>> {
-        let (name, at) = at.name()?;
+        let (name, at) = at.called(&format)?;
         let tool = self.format.tools.iter().find(|tool| tool.name == name);
         if tool.is_none() && !is_meant {
             return Err(Miss::No);

@@ -50,6 +50,10 @@ impl ToJson {
         }
     }
 
+    pub fn is_in_string(&self) -> bool {
+        self.quote.is_some()
+    }
+
     /// Writes what is held back.
     pub fn finish(&mut self, json: &mut String) {
         json.push_str(constant_as_json(&self.held).unwrap_or(&self.held));

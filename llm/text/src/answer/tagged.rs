@@ -34,6 +34,15 @@ enum Value {
     Container(ToJson),
 }
 
+/// The tag that opens an argument.
+struct Key<'a> {
+    name: &'a str,
+    /// Whether the value is a string, if the tag says.
+    is_text: Option<bool>,
+    /// The start of the value.
+    after: Cursor<'a>,
+}
+
 impl Tagged {
     pub fn open(tags: Tags, endings: Spellings, schema: &Json, at: Cursor) -> Scan<Self> {
         key_or_ending(tags, endings, at)?;
@@ -79,7 +88,7 @@ impl Tagged {
         let is_whole = !has_own_line || value.is_scalar() || (starts_line && after.character()?.0 == '\n');
         match key_or_ending(self.tags, self.endings, after)? {
             _ if is_whole => Ok(after),
-            Some((key, _)) => self.schema["properties"].get(key).map(|_| after).ok_or(Miss::No),
+            Some(Key { name: key, .. }) => self.schema["properties"].get(key).map(|_| after).ok_or(Miss::No),
             None => after.any(self.endings).and_then(sequel).map(|()| after),
         }
     }
@@ -94,28 +103,33 @@ impl Tagged {
         let Some(next) = maybe(key_or_ending(self.tags, self.endings, at))? else {
             return Ok(Step::Done(at));
         };
-        let Some((key, after)) = next else {
+        let Some(Key { name: key, is_text, after }) = next else {
             json.push_str(if self.is_first { "{}" } else { "}" });
             return Ok(Step::Done(at));
         };
         json.push(if std::mem::take(&mut self.is_first) { '{' } else { ',' });
         json.push_str(&format!("{}:", Json::from(key)));
         let types = Types::of_property(&self.schema, key);
-        self.value = Some(if types.is_text_only() {
-            open_string("", json)
-        } else {
-            Value::Held(String::new(), types)
+        self.value = Some(match is_text {
+            Some(true) if types.allow("string") => open_string("", json),
+            _ if types.is_text_only() => open_string("", json),
+            Some(false) => Value::Held(String::new(), Types::json()),
+            _ => Value::Held(String::new(), types),
         });
         Ok(Step::More(after))
     }
 }
 
-/// The next key and the start of its value, or nothing if the call ends at `at`.
-fn key_or_ending<'a>(tags: Tags, endings: Spellings, at: Cursor<'a>) -> Scan<Option<(&'a str, Cursor<'a>)>> {
+/// The next key, or nothing if the call ends at `at`.
+fn key_or_ending<'a>(tags: Tags, endings: Spellings, at: Cursor<'a>) -> Scan<Option<Key<'a>>> {
     let Some(at) = maybe(at.expect(tags.before_key))? else { return at.any(endings).map(|_| None) };
     let (key, at) = at.until(|next| tags.before_value.starts_with(next))?;
-    let at = at.expect(tags.before_value)?;
-    Ok(Some((key.trim(), if tags.before_value.ends_with('\n') { at.skip_line_end()? } else { at })))
+    let (at, is_text) = match maybe(at.expect(tags.before_value))? {
+        Some(at) => (at, (tags.before_value != tags.before_json).then_some(true)),
+        None => (at.expect(tags.before_json)?, Some(false)),
+    };
+    let after = if tags.before_value.ends_with('\n') { at.skip_line_end()? } else { at };
+    Ok(Some(Key { name: key.trim(), is_text, after }))
 }
 
 fn open_string(text: &str, json: &mut String) -> Value {

@@ -25,6 +25,11 @@ impl Types {
         Self(names)
     }
 
+    /// Any value but a bare string.
+    pub fn json() -> Self {
+        Self(["number", "boolean", "null", "array", "object"].map(String::from).into())
+    }
+
     pub fn allow(&self, name: &str) -> bool {
         self.0.is_empty() || self.0.iter().any(|allowed| allowed == name)
     }

@@ -12,6 +12,8 @@ use Role::{Assistant, System, User};
 const CALLED: &str = "sample_call";
 /// The furthest that a call's opening may start ahead of its name.
 const MAX_OPENING: usize = 128;
+/// The furthest that the sample call may end after its name.
+const MAX_CALL: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
@@ -26,6 +28,10 @@ pub struct Capabilities {
     pub takes_reasoning_block: bool,
     /// How the template writes calls, if it does and the format is known.
     pub calls: Option<CallFormat>,
+    /// The model's format, where the template leaves calls out. They are then written into the content.
+    pub implied_calls: Option<CallFormat>,
+    /// Wants a call's id to be its name and number, as Kimi writes it.
+    pub numbers_calls: bool,
     /// Writes calls, in a format that is known or not.
     pub writes_calls: bool,
     /// Writes tools, calls and results. If not, the generic format stands in.
@@ -47,8 +53,14 @@ impl Capabilities {
             |format: &ReasoningFormat| source.contains(format.open) || source.contains(format.close);
         let mut capabilities =
             Self { reasoning: ReasoningFormat::ALL.into_iter().find(is_held), ..Self::default() };
+        capabilities.numbers_calls = source.contains("<|tool_call_argument_begin|>");
         capabilities.learn_turns(render);
         capabilities.learn_tools(render);
+        let implied = CallFormat::IMPLIED.into_iter().find(|(sign, _)| source.contains(sign));
+        if let Some((_, format)) = implied.filter(|_| !capabilities.writes_calls) {
+            (capabilities.implied_calls, capabilities.loses_remarks) = (Some(format), false);
+            capabilities.learn_tools(render);
+        }
         capabilities
     }
 
@@ -151,9 +163,12 @@ fn holds(prompt: &str, messages: &[Message]) -> bool {
 fn has_call(prompt: &str, format: CallFormat) -> bool {
     let Some(name) = prompt.find(CALLED) else { return false };
     let tools = vec![Tool { name: format!("{CALLED}0"), ..Tool::default() }];
+    let may_open =
+        |answer: &&str| format.first.iter().any(|first| first.chars().next() == answer.chars().next());
+    let end = prompt.floor_char_boundary(name + MAX_CALL);
+    let answers = (name.saturating_sub(MAX_OPENING)..name).filter_map(|start| prompt.get(start..end));
     let format = AnswerFormat { calls: vec![format], tools, ..AnswerFormat::default() };
-    let end = prompt.floor_char_boundary(name + MAX_OPENING);
-    (name.saturating_sub(MAX_OPENING)..name).filter_map(|start| prompt.get(start..end)).any(|answer| {
+    answers.filter(may_open).any(|answer| {
         matches!(&format.parser().push(answer)[..], [Part::Call { .. }, Part::Arguments(arguments), ..]
             if arguments.split_whitespace().collect::<String>() == r#"{"key":"a"}"#)
     })

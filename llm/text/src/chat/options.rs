@@ -13,6 +13,8 @@ const MARKUP_BYTES: usize = 24;
 
 /// The variable that most templates take as their switch.
 const THINKING: &str = "enable_thinking";
+/// The variables that templates take as their level of effort.
+pub(super) const EFFORTS: [&str; 2] = ["reasoning_effort", "reasoning_strength"];
 
 /// What a template is told besides the messages.
 #[derive(Clone, Debug)]
@@ -133,7 +135,9 @@ impl ChatOptions {
         for name in [THINKING, "thinking"] {
             variables.extend(self.thinks().map(|thinks| (name.into(), thinks.into())));
         }
-        variables.extend(effort.map(|effort| ("reasoning_effort".into(), effort.into())));
+        for name in EFFORTS {
+            variables.extend(effort.map(|effort| (name.into(), effort.into())));
+        }
         variables.extend(self.variables.clone());
         variables
     }

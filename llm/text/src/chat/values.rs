@@ -9,7 +9,9 @@ use serde_json::Value as Json;
 
 use super::capabilities::Capabilities;
 use super::escaping::Escaper;
+use super::options::EFFORTS;
 use super::{Message, Role, Tool, ToolCall, marks};
+use crate::{ArgumentStyle, CallFormat, Spellings};
 
 pub struct Values<'a> {
     escaper: Escaper<'a>,
@@ -46,14 +48,15 @@ impl<'a> Values<'a> {
 
     /// A level of effort is a choice among fixed words, as a role is. Any other string is the request's text.
     pub fn variable(&self, name: &str, value: &Json) -> Value {
-        match (name, value.as_str()) {
-            ("reasoning_effort", Some(level @ ("low" | "medium" | "high"))) => level.into(),
+        match value.as_str() {
+            Some(level @ ("low" | "medium" | "high")) if EFFORTS.contains(&name) => level.into(),
             _ => self.escaper.value(value),
         }
     }
 
     /// Results must follow their calls, in the same order.
     pub fn messages(&mut self, messages: &[Message]) -> Value {
+        let messages = if self.capabilities.numbers_calls { &numbered(messages) } else { messages };
         let mut calls = messages.iter().flat_map(|message| &message.calls);
         let value = |message: &Message| {
             let answered = if message.role == Role::Tool { calls.next() } else { None };
@@ -72,13 +75,14 @@ impl<'a> Values<'a> {
         }
         let text = |text: &str| Value::from(self.escaper.text(text));
         let mut fields = vec![("role", Serde(role).into())];
+        let content_and_calls = Value::from(self.escaper.text(content) + &self.implied(calls));
         if reasoning.is_empty() {
-            fields.push(("content", text(content)));
+            fields.push(("content", content_and_calls));
         } else if self.capabilities.takes_reasoning_block {
             let block = |kind: &str, said| Value::from_pairs([("type", kind.into()), (kind, text(said))]);
             fields.push(("content", vec![block("thinking", reasoning), block("text", content)].into()));
         } else {
-            fields.push(("content", text(content)));
+            fields.push(("content", content_and_calls));
             fields.extend(["reasoning_content", "reasoning", "thinking"].map(|key| (key, text(reasoning))));
         }
         if let Some(call) = answered {
@@ -100,6 +104,21 @@ impl<'a> Values<'a> {
         ])
     }
 
+    /// The calls as the model wrote them, if the template would leave them out.
+    fn implied(&self, calls: &[ToolCall]) -> String {
+        let Some(format) = self.capabilities.implied_calls.filter(|_| !calls.is_empty()) else {
+            return String::new();
+        };
+        let own = |spellings: Spellings| marks::own(self.escaper.tokenizer, spellings.first().unwrap_or(&""));
+        let write = |call: &ToolCall| {
+            let [name, arguments] =
+                [&call.name, &arguments(format, call)].map(|text| self.escaper.text(text));
+            [name, own(format.after_name), arguments, own(format.after_arguments)].concat()
+        };
+        let written = Vec::from_iter(calls.iter().map(write)).join(&own(format.next));
+        [own(format.first), written, own(format.close)].concat()
+    }
+
     /// Swaps the bookmarks in a rendered prompt for their text.
     pub fn resolve_bookmarks(mut self, prompt: &str) -> String {
         let own = |text: &str| marks::own(self.escaper.tokenizer, text);
@@ -116,5 +135,30 @@ impl<'a> Values<'a> {
             }
         }
         whole
+    }
+}
+
+/// The messages with ids of the form `functions.NAME:NUMBER`.
+fn numbered(messages: &[Message]) -> Vec<Message> {
+    let mut messages = messages.to_vec();
+    let mut ids = Vec::new();
+    for call in messages.iter_mut().flat_map(|message| &mut message.calls) {
+        call.id = format!("functions.{}:{}", call.name, ids.len());
+        ids.push(call.id.clone());
+    }
+    for (result, id) in messages.iter_mut().filter(|message| message.role == Role::Tool).zip(ids) {
+        result.call_id = Some(id);
+    }
+    messages
+}
+
+/// A call's arguments in the style of an implied format, which is keywords or JSON.
+fn arguments(format: CallFormat, call: &ToolCall) -> String {
+    match call.object() {
+        Json::Object(fields) if format.arguments == ArgumentStyle::Keywords => {
+            let keywords = fields.iter().map(|(key, value)| format!("{key}={value}"));
+            format!("({})", Vec::from_iter(keywords).join(", "))
+        }
+        object => object.to_string(),
     }
 }

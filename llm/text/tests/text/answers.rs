@@ -170,6 +170,59 @@ fn a_schema_types_the_values_between_tags() {
 }
 
 #[test]
+fn keywords_are_python_or_json() {
+    let lfm = |calls: &str| format!("<|tool_call_start|>[{calls}]<|tool_call_end|>");
+    check(
+        &format(None, CallFormat::LFM),
+        &[
+            (&lfm(r#"f(s='a, b)<"', n=1e3,), g.h()"#), r#" f{"s":"a, b)<\"","n":1e3} g.h{}"#),
+            (
+                &lfm(r#"f(list=(True, {'k': null}), s="it's")"#),
+                r#" f{"list":[true, {"k": null}],"s":"it's"}"#,
+            ),
+            (&lfm("f('a')"), " f{«'a')]<|tool_call_end|>»"),
+            (&lfm("1, 2"), "«<|tool_call_start|>[1, 2]<|tool_call_end|>»"),
+            ("<|tool_call_start|>[f(n=Tr", r#" f{"n":Tr"#),
+        ],
+    );
+    check(
+        &format(None, CallFormat::OLMO),
+        &[("a<function_calls>f(n=1)\nf()</function_calls>", r#"«a» f{"n":1} f{}"#)],
+    );
+}
+
+#[test]
+fn a_number_after_a_name_is_no_part_of_it() {
+    let call = |id: &str| {
+        format!("<|tool_call_begin|>functions.{id}<|tool_call_argument_begin|>{{}}<|tool_call_end|>")
+    };
+    let answer =
+        ["<|tool_calls_section_begin|>", &call("f:0"), &call("mcp:g:12"), "<|tool_calls_section_end|>"];
+    check(&format(None, CallFormat::KIMI), &[(&answer.concat(), " f{} mcp:g{}")]);
+}
+
+#[test]
+fn a_tag_may_tell_a_values_type_but_not_against_the_schema() {
+    for (key, is_string, expected) in
+        [("any", true, "\"1\""), ("any", false, "1"), ("n", true, "1"), ("s", false, "\"1\"")]
+    {
+        let argument =
+            format!("<｜DSML｜parameter name=\"{key}\" string=\"{is_string}\">1</｜DSML｜parameter>");
+        let answer =
+            [CallFormat::DSML.first[0], "f\">", &argument, "</｜DSML｜invoke></｜DSML｜function_calls>"];
+        check(&format(None, CallFormat::DSML), &[(&answer.concat(), &format!(" f{{\"{key}\":{expected}}}"))]);
+    }
+}
+
+#[test]
+fn recipients_part_reasoning_content_and_calls() {
+    let next = ReasoningFormat::MUSE.close;
+    let call = " to=f<|message|><atem:function_calls>\n<atem:invoke name=\"f\">\n</atem:invoke>\n</atem:function_calls>";
+    let answer = format!(" to=self<|message|>a{next} to=user<|message|>b to=f{next}{call}{next}{call}");
+    check(&format(Some(ReasoningFormat::MUSE), CallFormat::MUSE), &[(&answer, "(a)«b to=f» f{} f{}")]);
+}
+
+#[test]
 fn arguments_stream_before_they_end() {
     let list = format!("[{}", "1,".repeat(50));
     for (calls, start, expected) in [
@@ -205,7 +258,8 @@ fn any_text_gives_the_same_parts_however_it_is_cut() {
     for calls in CallFormat::ALL {
         let mut found = 0;
         for reasoning in ReasoningFormat::ALL {
-            let heading = format!("{}f{}", calls.first[0], calls.after_name.first().unwrap_or(&""));
+            let heading =
+                format!("{}f{}", calls.first[0], calls.after_name.first().unwrap_or(&"")).replace('@', "f");
             let mut words = vec![&*heading, &heading, &long, reasoning.open, reasoning.close];
             words.extend([
                 "f", "s", "list", "{", "{", "}", "[", "]", "\"", "\\", ":", ",", "<", "\n", " ", "1", "🦀",
@@ -213,16 +267,18 @@ fn any_text_gives_the_same_parts_however_it_is_cut() {
             words.extend(
                 [reasoning.content, calls.first, calls.next, calls.after_arguments, calls.close].concat(),
             );
-            match calls.arguments {
-                ArgumentStyle::Json => {}
+            let (start, own) = match calls.arguments {
+                ArgumentStyle::Json => ("{", vec![]),
                 ArgumentStyle::Tagged(tags) => {
-                    words.extend([tags.before_key, tags.before_value, tags.after_value].repeat(4))
+                    (tags.before_key, [tags.before_key, tags.before_value, tags.after_value].repeat(4))
                 }
-                ArgumentStyle::Quoted(quote) => words.push(quote),
-            }
+                ArgumentStyle::Quoted(quote) => ("{", vec![quote]),
+                ArgumentStyle::Keywords => ("(", vec!["(", ")", "s=", "s=", "'"]),
+            };
+            words.extend(own);
             let format = format(Some(reasoning), calls);
             for _ in 0..200 {
-                let opening = [heading.clone() + "{", heading.clone(), String::new()];
+                let opening = [heading.clone() + start, heading.clone(), String::new()];
                 let text = opening[random.usize(..3)].clone() + &random_text(&mut random, &words, 20);
                 let parts = parse(&format, [&text]);
                 let one_in = random.u8(1..30);

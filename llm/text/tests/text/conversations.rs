@@ -12,7 +12,8 @@ const ENDINGS: &str = "<|im_end|> <|eot_id|> <end_of_turn> <turn|> <|tool_respon
                        <｜end▁of▁sentence｜>";
 const MARKERS: &str = "<tool_call> </tool_call> </think> <arg_key> </arg_key> <arg_value> </arg_value> [THINK] \
                        [/THINK] [TOOL_CALLS] [ARGS] <|channel> <channel|> <|tool_call> <tool_call|> <|\"|> \
-                       <|channel|> <|message|> <|start|> <｜tool▁calls▁begin｜> <｜tool▁sep｜>";
+                       <|channel|> <|message|> <|start|> <｜tool▁calls▁begin｜> <｜tool▁sep｜> \
+                       <|tool_call|> <|tool_call_begin|> <|tool_call_argument_begin|> <function_calls>";
 
 /// A template, with a vocabulary in which nearly every byte is a token.
 pub struct Model {

@@ -59,7 +59,11 @@ fn a_stop_string_sees_control_tokens_and_shows_none() {
 /// Two calls to `f` with no arguments.
 fn two_calls(calls: CallFormat) -> String {
     let first = |spellings: &[&'static str]| spellings.first().copied().unwrap_or_default();
-    let arguments = if matches!(calls.arguments, kvern_text::ArgumentStyle::Tagged(_)) { "" } else { "{}" };
+    let arguments = match calls.arguments {
+        kvern_text::ArgumentStyle::Tagged(_) => "",
+        kvern_text::ArgumentStyle::Keywords => "()",
+        _ => "{}",
+    };
     let call = ["f", first(calls.after_name), arguments, first(calls.after_arguments)].concat();
     let second = calls.next.first().map(|next| format!("{next}{call}")).unwrap_or_default();
     [first(calls.first), &call, &second, first(calls.close)].concat()
@@ -71,7 +75,8 @@ fn a_limit_leaks_no_part_of_a_marker() {
         for reasoning in ReasoningFormat::ALL {
             let remark =
                 reasoning.content.first().map_or("b".into(), |open| format!("{open}b{}", reasoning.close));
-            let answer = [reasoning.open, "a", reasoning.close, &remark, &two_calls(calls)].concat();
+            let answer =
+                [reasoning.open.trim_start(), "a", reasoning.close, &remark, &two_calls(calls)].concat();
             for (cut, _) in answer.char_indices() {
                 let mut parser = format(Some(reasoning), calls).parser();
                 for part in [parser.push(&answer[..cut]), parser.cut_short()].concat() {

@@ -24,6 +24,22 @@ const SEED: &str = "{{ '\\n' }}<seed:tool_call>\n<function={{ c.name }}>\n{% for
                     <parameter={{ k }}>{{ v if v is string else v | tojson }}</parameter>\n{% endfor %}\
                     </function>\n</seed:tool_call>";
 
+/// As Kimi's, which writes a call's id in place of its name. Some copies of it keep the ids in a queue.
+const KIMI: &str = "{% set queue = namespace(ids=[]) %}{{ tools | tojson if tools }}{% for m in messages %}[{{ m.role[0] }}:\
+    {% if m.role == 'tool' %}{% set id = queue.ids.pop(0) %}{{ raise_exception(id) if id != m.tool_call_id }}{% endif %}\
+    {{ m.content }}{% for c in m.tool_calls %}{% set id = c.id %}{% set _ = queue.ids.append(id) %}\
+    {{ '<|tool_calls_section_begin|>' if loop.first }}<|tool_call_begin|>{{ id }}<|tool_call_argument_begin|>\
+    {{ c.function.arguments | tojson }}<|tool_call_end|>{{ '<|tool_calls_section_end|>' if loop.last }}{% endfor %}</s>\
+    {% endfor %}{% if add_generation_prompt %}[a:{% endif %}";
+
+const OLMO: &str = "{{ '<function_calls>' if loop.first else '\\n' }}{{ c.name }}({% for k, v in c.arguments | items %}\
+                    {{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %}){{ '</function_calls>' if loop.last }}";
+
+/// A template that lists tools after `heading`, and writes no calls.
+fn listing_template(heading: &str) -> String {
+    format!("{{{{ '{heading}' ~ tools | tojson if tools }}}}{PLAIN}")
+}
+
 fn model(source: &str) -> Model {
     let [model, _] = Model::both("small", source);
     model
@@ -41,6 +57,11 @@ fn a_template_gets_the_format_that_it_writes_or_else_the_generic_one() {
         (calling_template(GLM), &[CallFormat::GLM], true),
         (spaced_nemo, &[CallFormat::NEMO], true),
         (calling_template(SEED), &[CallFormat::SEED], true),
+        (KIMI.into(), &[CallFormat::KIMI], true),
+        (calling_template(OLMO), &[CallFormat::OLMO], true),
+        (listing_template("List of tools: "), &[CallFormat::LFM], true),
+        (listing_template("Answer with <|tool_call|>."), &[CallFormat::GRANITE], true),
+        (listing_template("Tools: "), &[CallFormat::HERMES], true),
         (takes_one, &[CallFormat::GLM], false),
         (calling_template("{{ c.name }}({{ c.arguments | tojson }})"), &[CallFormat::HERMES], true),
         (ignores_tools, &[CallFormat::HERMES, CallFormat::MISTRAL], true),

@@ -1,6 +1,6 @@
 //! What large models really write: markers in prose, tags in values, forgotten tags and Python's constants.
 
-use kvern_text::{ArgumentStyle, CallFormat};
+use kvern_text::{ArgumentStyle, CallFormat, ReasoningFormat};
 use serde_json::{Value, json};
 
 use super::Chat;
@@ -27,9 +27,11 @@ fn call(format: CallFormat, value: &str) -> String {
     let arguments = match format.arguments {
         ArgumentStyle::Json => format!("{{\"v\": {value}}}"),
         ArgumentStyle::Tagged(tags) => {
-            [tags.before_key, "v", tags.before_value, value, tags.after_value].concat()
+            let opening = if value.parse::<f64>().is_ok() { tags.before_json } else { tags.before_value };
+            [tags.before_key, "v", opening, value, tags.after_value].concat()
         }
         ArgumentStyle::Quoted(_) => format!("{{v:{value}}}"),
+        ArgumentStyle::Keywords => format!("(v={value})"),
     };
     let [opening, after_name, ending, close] =
         [format.first, format.after_name, format.after_arguments, format.close].map(first);
@@ -37,7 +39,7 @@ fn call(format: CallFormat, value: &str) -> String {
 }
 
 fn marked_formats() -> impl Iterator<Item = CallFormat> {
-    CallFormat::ALL.into_iter().filter(|format| ![CallFormat::HARMONY, CallFormat::LLAMA].contains(format))
+    CallFormat::ALL.into_iter().filter(|format| format.first.iter().all(|first| CallFormat::is_marked(first)))
 }
 
 #[test]
@@ -95,7 +97,7 @@ fn a_call_whose_outer_tags_close_is_read() {
     let optional = json!({ "anyOf": [{ "type": "string", "maxLength": 99 }, { "type": "null" }] });
     for fixture in fixtures() {
         for (format, forgotten) in
-            [(CallFormat::QWEN_XML, "</parameter>\n"), (CallFormat::GLM, "</arg_value>")]
+            [(CallFormat::QWEN_XML, "</parameter>\n"), (CallFormat::GLM, "</arg_value>\n")]
         {
             let answer = call(format, "hi").replace(forgotten, "");
             for schema in [json!({ "type": "string" }), optional.clone()] {
@@ -111,7 +113,7 @@ fn a_call_whose_outer_tags_close_is_read() {
 #[test]
 fn constants_may_be_written_as_python_prints_them() {
     let [fixture, ..] = fixtures();
-    for format in [CallFormat::QWEN_XML, CallFormat::GLM, CallFormat::GEMMA] {
+    for format in [CallFormat::QWEN_XML, CallFormat::GLM, CallFormat::GEMMA, CallFormat::LFM] {
         for (kind, written, value) in [
             ("boolean", "True", json!(true)),
             ("boolean", "False", json!(false)),
@@ -158,4 +160,33 @@ fn lists_and_objects_may_be_written_as_python_prints_them() {
     }
     let json_only = offering(CallFormat::HERMES, strings).compile(&Fixture::new()).unwrap().unwrap();
     assert!(!Fixture::new().accepts(&json_only, &call(CallFormat::HERMES, "['a']")));
+}
+
+#[test]
+fn glm_writes_its_tags_with_or_without_line_ends() {
+    for fixture in fixtures() {
+        let (chat, answer) =
+            (offering(CallFormat::GLM, json!({ "type": "integer" })), call(CallFormat::GLM, "1"));
+        for answer in [format!("{answer}\n{answer}"), answer.repeat(2).replace('\n', "")] {
+            assert_eq!(recite(&fixture, &chat, &answer).1, vec![json!({ "v": 1 }); 2]);
+        }
+    }
+}
+
+#[test]
+fn a_tool_may_start_like_another_recipient_and_is_named_twice() {
+    let next = ReasoningFormat::MUSE.close;
+    let to = |name: &str, again: &str| {
+        let invoke = format!("<atem:invoke name=\"{again}\">\n</atem:invoke>");
+        format!(" to={name}<|message|><atem:function_calls>\n{invoke}\n</atem:function_calls>")
+    };
+    let mut chat =
+        Chat::offering(CallFormat::MUSE, ["search", "use.it"].map(|name| tool(name, Value::Null)).into());
+    chat.format.reasoning = Some(ReasoningFormat::MUSE);
+    for fixture in fixtures() {
+        let calls = [to("search", "search"), to("use.it", "use.it")].join(next);
+        let answer = format!(" to=self<|message|>Hm.{next} to=user<|message|>So.{next}{calls}");
+        assert_eq!(recite(&fixture, &chat, &answer), ("So.".into(), vec![json!({}); 2]));
+        assert!(!fixture.accepts(&chat.compile(&fixture).unwrap().unwrap(), &to("search", "use.it")));
+    }
 }

@@ -11,6 +11,16 @@ const MAX_TAG_PARTS: usize = 500;
 const MAX_ELIFS: usize = 200;
 const MAX_NAME_BYTES: usize = 256;
 
+/// Patterns for what minijinja lacks, and what does the same.
+const REWRITES: [(&str, &str); 4] = [
+    // These tags mark the text to train on. A block that always runs trims white space alike.
+    (r"\{%([-+]?)\s*generation\s*([-+]?)%\}", "{%$1 if true $2%}"),
+    (r"\{%([-+]?)\s*endgeneration\s*([-+]?)%\}", "{%$1 endif $2%}"),
+    // Lists cannot be changed, but a namespace can be given another. Kimi's templates keep a queue so.
+    (r"set _ = (\w+\.\w+)\.append\((\w+)\)(\s*-?%\})", "set $1 = ($1 + [$2]) | list$3"),
+    (r"set (\w+) = (\w+\.\w+)\.pop\(0\)(\s*-?%\})", "set $1 = ${2}[0] %}{% set $2 = ${2}[1:] | list$3"),
+];
+
 pub fn syntax() -> Result<SyntaxConfig, Error> {
     SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
 }
@@ -20,22 +30,23 @@ pub fn prepare(source: &str) -> Result<String, Error> {
         return Err(too_large(format!("it is longer than {MAX_BYTES} bytes")));
     }
     // Jinja reads every line ending as a line feed.
-    let source = without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
+    let source = rewritten(source.replace("\r\n", "\n").replace('\r', "\n"));
     check_chains(&source)?;
     Ok(source)
 }
 
-/// `{% generation %}` marks the text to train on. A block that always runs trims white space alike.
-fn without_generation_tags(source: &str) -> String {
-    let tags = Regex::new(r"(?-u)\{%[-+]?\s*(?:end)?generation\s*[-+]?%\}").expect("a built-in pattern");
-    let mut result = String::new();
-    let mut copied = 0;
-    for found in tags.find_iter(source) {
-        result += &source[copied..found.start()];
-        result += &source[found.range()].replace("endgeneration", "endif").replace("generation", "if true");
-        copied = found.end();
-    }
-    result + &source[copied..]
+fn rewritten(source: String) -> String {
+    REWRITES.iter().fold(source, |source, (pattern, replacement)| {
+        let pattern = Regex::new(&format!("(?-u){pattern}")).expect("a built-in pattern");
+        let (mut result, mut copied) = (String::new(), 0);
+        for groups in pattern.captures_iter(&source) {
+            let found = groups.get_match().expect("only matches are given");
+            result += &source[copied..found.start()];
+            groups.interpolate_string_into(&source, replacement, &mut result);
+            copied = found.end();
+        }
+        result + &source[copied..]
+    })
 }
 
 fn check_chains(source: &str) -> Result<(), Error> {
