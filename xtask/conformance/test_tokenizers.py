@@ -10,20 +10,23 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
+import tiktoken
 from dashscope.tokenizers import qwen_tokenizer
 from gguf import GGUFWriter
 from huggingface_hub import hf_hub_download
 from llama_models.llama3.tokenizer import Tokenizer as Llama3
 from llama_models.llama4.tokenizer import Tokenizer as Llama4
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+from tiktoken.load import load_tiktoken_bpe
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import LlamaTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.integrations.mistral.tokenizer import MistralConverter
 
+import llama_source
 import smollm_gguf
 import tiny
-from programs import data
+from programs import data, kvern
 from tokenizer_cases import check, llama_cpp_ids, published_texts, texts, tokenize
 
 
@@ -144,7 +147,76 @@ def test_the_makers_ids(name: str, tmp_path: Path) -> None:
         check(write_gguf(tmp_path, vocabulary.pre_tokenizer), vocabulary.separator, cases, expected)
 
 
-@pytest.mark.parametrize("family", ["dbrx", "deepseek-llm", "deepseek-v3", "qwen35", "starcoder"])
+@pytest.mark.parametrize("date", ["240911", pytest.param("240718", marks=pytest.mark.exhaustive)])
+def test_tekken_json(date: str, tmp_path: Path) -> None:
+    path = tmp_path / "tekken.json"
+    path.write_bytes((files("mistral_common") / f"data/tekken_{date}.json").read_bytes())
+    maker, cases = Tekkenizer.from_file(path), texts()
+    check(tmp_path, "[INST]", cases, [maker.encode(text, bos=False, eos=False) for text in cases])
+    specials = list(range(maker.num_special_tokens))
+    assert tokenize(tmp_path, "".join(map(maker.id_to_piece, specials))) == specials
+    assert json.loads(kvern("tokenize", tmp_path, "--ids", "-p", "Hi")) == maker.encode(
+        "Hi", bos=True, eos=False
+    )
+
+
+@pytest.mark.exhaustive
+def test_tiktoken_model(tmp_path: Path) -> None:
+    """No package holds Kimi's ranks. Qwen's, which have much Chinese, go with its pattern here."""
+    path = tmp_path / "tiktoken.model"
+    path.write_bytes((files("dashscope") / "resources/qwen.tiktoken").read_bytes())
+    ranks = load_tiktoken_bpe(str(path))
+    added = {len(ranks): {"content": "[BOS]", "special": True}}
+    config = {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": added}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    upper, lower = (
+        rf"[{kinds}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for kinds in [r"\p{Lu}\p{Lt}", r"\p{Ll}"]
+    )
+    lead, ending = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    words = [r"[\p{Han}]+", f"{lead}{upper}*{lower}+{ending}", f"{lead}{upper}+{lower}*{ending}"]
+    pattern = "|".join([*words, r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
+    maker = tiktoken.Encoding("kimi", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    check(tmp_path, "[BOS]", texts(), list(map(maker.encode, texts())))
+
+
+# llama.cpp's other vocabularies: a control token of each, and whether kvern knows it by its tokens.
+COLLECTED = {
+    "command-r": ("<BOS_TOKEN>", False),
+    "deepseek-coder": ("<\uff5cbegin\u2581of\u2581sentence\uff5c>", True),
+    "deepseek-llm": ("<\uff5cbegin\u2581of\u2581sentence\uff5c>", True),
+    "gpt-2": ("<|endoftext|>", True),
+    "llama-bpe": ("<|eot_id|>", True),
+    "mpt": ("<|endoftext|>", True),
+    "qwen2": ("<|endoftext|>", True),
+    "qwen35": ("<|endoftext|>", True),
+    "refact": ("<|endoftext|>", True),
+    "starcoder": ("<|endoftext|>", True),
+}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", COLLECTED)
+def test_collected_cases_with_and_without_the_name(name: str) -> None:
+    (separator, is_known), model = COLLECTED[name], llama_source.tree() / f"models/ggml-vocab-{name}.gguf"
+    cases = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [list(map(int, line.split())) for line in Path(f"{model}.out").read_text().splitlines()]
+    # llama.cpp does not normalise.
+    flags = ["--override-kv", "tokenizer.ggml.normalizer.nfc=bool:false"]
+    check(model, separator, cases, expected, *flags)
+    if is_known:
+        check(model, separator, cases, expected, *flags, "--override-kv", "tokenizer.ggml.pre=str:default")
+
+
+OTHERS = ["default", "glm4", "granite-docling", "hunyuan", "lfm2", "modern-bert", "olmo", "bailingmoe2"]
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        *("dbrx", "deepseek-llm", "deepseek-v3", "qwen35", "starcoder"),
+        *(pytest.param(name, marks=pytest.mark.exhaustive) for name in OTHERS),
+    ],
+)
 def test_other_families_cut_words_as_llama_cpp_does(family: str, tmp_path: Path) -> None:
     """No package holds these vocabularies. One whose merges cross every kind of word shows each cut."""
     # Unlike the makers, llama.cpp does not normalise, nor read a long s as a contraction's.

@@ -41,8 +41,8 @@ def apart(ids: list[int]) -> list[list[int]]:
     return [ids[start + 1 : end] for start, end in pairwise([*starts, len(ids)])]
 
 
-def check(model: Path, separator: str, cases: list[str], expected: list[list[int]]) -> None:
-    ids = apart(tokenize(model, separator.join(["", *cases])))
+def check(model: Path, separator: str, cases: list[str], expected: list[list[int]], *flags: str) -> None:
+    ids = apart(tokenize(model, separator.join(["", *cases]), *flags))
     for text, ours, theirs in zip(cases, ids, expected, strict=True):
         assert ours == theirs, f"{model.name}: {text[:200]!a}"
 

@@ -6,7 +6,7 @@ use kvern_files::ShardName;
 
 use crate::error::Fault;
 use crate::file_names::{
-    ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, WEIGHTS,
+    ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, VOCABULARIES, WEIGHTS,
 };
 
 /// In order of preference.
@@ -60,12 +60,16 @@ fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
         true => Fault::Lacks(format!("model, only a PEFT adapter ({ADAPTER}), which kvern cannot apply")),
         false => Fault::Lacks(format!("GGUF model and no {WEIGHTS}")),
     })?;
-    let pieces: &[_] = if !has(TOKENIZER) && has(PIECES) { &[PIECES, ADDED_PIECES] } else { &[] };
-    if let Some(missing) = [CONFIG, pieces.first().unwrap_or(&TOKENIZER)].into_iter().find(|name| !has(name))
-    {
+    let vocabulary = VOCABULARIES.into_iter().find(|name| has(name)).unwrap_or(TOKENIZER);
+    if let Some(missing) = [CONFIG, vocabulary].into_iter().find(|name| !has(name)) {
         return Err(Fault::Lacks(missing.into()));
     }
-    let texts = TEXT_FILES.into_iter().chain(pieces.iter().copied()).chain(POOLING_FILES).chain([ADAPTER]);
+    let in_its_place = match vocabulary {
+        TOKENIZER => vec![],
+        PIECES => vec![PIECES, ADDED_PIECES],
+        other => vec![other],
+    };
+    let texts = TEXT_FILES.into_iter().chain(in_its_place).chain(POOLING_FILES).chain([ADAPTER]);
     Ok(Choice::Safetensors(texts.filter(|name| has(name)).chain([weights]).collect()))
 }
 
@@ -238,6 +242,11 @@ mod tests {
         assert_eq!(chosen(FILES, None, Some("model.safetensors")), chosen(files, None, None));
         let older = "config.json tokenizer.model added_tokens.json model.safetensors";
         assert_eq!(chosen(older, None, None), older);
+        for own in ["tekken.json", "tiktoken.model"] {
+            let alone = format!("config.json {own} model.safetensors");
+            assert_eq!(chosen(&alone, None, None), alone);
+            assert_eq!(chosen(&format!("{alone} tokenizer.json"), None, None), chosen(files, None, None));
+        }
         assert!(chosen(files, Some("Q4_0"), None).contains("give the name alone"));
         assert!(chosen("config.json model.safetensors", None, None).ends_with("no tokenizer.json"));
         assert!(chosen("config.json pytorch_model.bin", None, None).ends_with("no model.safetensors"));

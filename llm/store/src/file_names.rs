@@ -13,10 +13,16 @@ pub const ADAPTER: &str = "adapter_config.json";
 
 /// The tokenizer.
 pub const TOKENIZER: &str = "tokenizer.json";
-/// SentencePiece's own file, which is read only if there is no [`TOKENIZER`].
+/// SentencePiece's own file.
 pub const PIECES: &str = "tokenizer.model";
 /// The tokens that were added to those of [`PIECES`].
 pub const ADDED_PIECES: &str = "added_tokens.json";
+/// Mistral's own file.
+pub const TEKKEN: &str = "tekken.json";
+/// Kimi's own file.
+pub const TIKTOKEN: &str = "tiktoken.model";
+/// The files that hold a vocabulary. Only the first that a model has is read.
+pub const VOCABULARIES: [&str; 4] = [TOKENIZER, PIECES, TEKKEN, TIKTOKEN];
 /// The text files that every model's keys come from.
 pub const TEXT_FILES: [&str; 6] =
     [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja", "chat_template.json"];
@@ -25,5 +31,13 @@ pub const TEXT_FILES: [&str; 6] =
 pub const MODULES: &str = "modules.json";
 /// The settings of the pooling module.
 pub const POOLING: &str = "1_Pooling/config.json";
-/// The files that say how a model pools.
-pub const POOLING_FILES: [&str; 2] = [MODULES, POOLING];
+/// The settings and the weights of each dense module.
+pub const DENSE: [[&str; 2]; 2] = [
+    ["2_Dense/config.json", "2_Dense/model.safetensors"],
+    ["3_Dense/config.json", "3_Dense/model.safetensors"],
+];
+/// The prompts that may go before a text.
+pub const PROMPTS: &str = "config_sentence_transformers.json";
+/// The files that sentence-transformers adds.
+pub const POOLING_FILES: [&str; 7] =
+    [MODULES, POOLING, PROMPTS, DENSE[0][0], DENSE[0][1], DENSE[1][0], DENSE[1][1]];

@@ -1,5 +1,7 @@
 //! The parts of `tokenizer.json` that matter here, and the list of tokens that they make.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value as Json;
 
@@ -71,6 +73,15 @@ impl AddedToken {
 pub fn parse<'a, T: Deserialize<'a>>(file: &'static str, text: &'a str) -> Result<T> {
     serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
         .map_err(|error| Error::File { file, cause: error.to_string() })
+}
+
+/// The added tokens that `tokenizer_config.json` lists, by their ids.
+pub fn configured_tokens(config: &Json) -> Result<BTreeMap<u32, AddedToken>> {
+    let invalid = |error| Error::File {
+        file: "tokenizer_config.json",
+        cause: format!("added_tokens_decoder: {error}"),
+    };
+    Ok(Option::deserialize(&config["added_tokens_decoder"]).map_err(invalid)?.unwrap_or_default())
 }
 
 pub fn invalid(cause: String) -> Error {

@@ -5,7 +5,10 @@ mod file;
 mod model_proto;
 mod pieces;
 mod pipeline;
+mod ranks;
 mod special;
+mod tekken;
+mod tiktoken;
 mod tokens;
 
 use kvern_files::{Metadata, Strings};
@@ -23,6 +26,10 @@ pub struct TokenizerFiles<'a> {
     pub sentence_piece: Option<&'a [u8]>,
     /// `added_tokens.json`, which goes with `tokenizer.model`.
     pub added_tokens: Option<&'a str>,
+    /// Mistral's `tekken.json`. If it is given, it is read in place of `tokenizer.json`.
+    pub tekken: Option<&'a str>,
+    /// The same for Kimi's `tiktoken.model`.
+    pub tiktoken: Option<&'a str>,
     /// `tokenizer_config.json`: the special tokens, and often the chat template.
     pub tokenizer_config: Option<&'a str>,
     /// `chat_template.jinja`, which wins over a template in `tokenizer_config.json`.
@@ -47,6 +54,10 @@ pub fn import_tokenizer(files: &TokenizerFiles, metadata: &mut Metadata) -> Resu
 
     let (name, file) = if let Some(bytes) = files.sentence_piece {
         (keys::SENTENCE_PIECE, pieces::import(bytes, files.added_tokens, &config, metadata)?)
+    } else if let Some(text) = files.tekken {
+        (keys::BYTE_LEVEL, tekken::import(text, metadata)?)
+    } else if let Some(text) = files.tiktoken {
+        (keys::BYTE_LEVEL, tiktoken::import(text, &config, metadata)?)
     } else {
         let file = file::parse("tokenizer.json", files.tokenizer)?;
         (pipeline::import(&file, &config, metadata)?, file)

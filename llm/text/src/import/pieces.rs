@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use kvern_files::Metadata;
 use prost::Message;
-use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::borrowed::Text;
-use super::file::{self, AddedToken, TokenizerFile};
+use super::file::{self, AddedToken, TokenizerFile, configured_tokens};
 use super::model_proto::{BPE, ModelProto};
 use crate::tokenizer::vocabulary::Kind;
 use crate::{Error, Result, keys};
@@ -67,14 +66,6 @@ pub fn import(
     file.added_tokens = whole.into_iter().map(|(id, token)| AddedToken { id, ..token }).collect();
     file.check_added_tokens()?;
     Ok(file)
-}
-
-fn configured_tokens(config: &Json) -> Result<BTreeMap<u32, AddedToken>> {
-    let invalid = |error| Error::File {
-        file: "tokenizer_config.json",
-        cause: format!("added_tokens_decoder: {error}"),
-    };
-    Ok(Option::deserialize(&config["added_tokens_decoder"]).map_err(invalid)?.unwrap_or_default())
 }
 
 fn diagnose(bytes: &[u8]) -> &'static str {

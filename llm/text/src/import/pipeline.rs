@@ -5,7 +5,7 @@ use kvern_files::Metadata;
 use serde_json::Value as Json;
 
 use super::file::{ModelKind, TokenizerFile, invalid};
-use crate::tokenizer::families::{DIGIT, FAMILIES, GPT_2};
+use crate::tokenizer::families::{DIGIT, FAMILIES, Family, GPT_2, UNNAMED};
 use crate::tokenizer::spaces::SPACE;
 use crate::tokenizer::words::same_pattern;
 use crate::{Error, Result, keys};
@@ -30,7 +30,7 @@ pub fn unsupported_step(role: &str, step: &Json) -> Error {
 /// Writes the keys for all that comes before the model, and returns the name of the tokenizer in GGUF.
 pub fn import(file: &TokenizerFile, config: &Json, metadata: &mut Metadata) -> Result<&'static str> {
     let (normalizers, pre_tokenizers) = (&steps(&file.normalizer), &steps(&file.pre_tokenizer));
-    metadata.insert(keys::PRE, "default");
+    metadata.insert(keys::PRE, UNNAMED);
     Ok(match file.kind()? {
         ModelKind::Bpe if pre_tokenizers.iter().any(|step| step["type"] == "ByteLevel") => {
             import_byte_level(normalizers, pre_tokenizers, file.model.ignore_merges, metadata)?;
@@ -73,17 +73,23 @@ fn import_byte_level(
             _ => return Err(unsupported_step("pre-tokenizer", step)),
         }
     }
-    let alike = FAMILIES.iter().filter(|family| {
-        family.patterns.len() == patterns.len()
-            && family.patterns.iter().zip(&patterns).all(|(a, b)| same_pattern(a, b))
-    });
-    // Other readers of GGUF know this switch only from the name.
-    let family = alike.min_by_key(|family| family.ignore_merges != ignore_merges);
+    let family = family_with(&patterns, ignore_merges);
     let family = family.ok_or_else(|| unsupported_step("pre-tokenizer that splits at", &patterns.into()))?;
     metadata.insert(keys::IGNORE_MERGES, ignore_merges);
     metadata.insert(keys::PRE, family.names[0]);
     metadata.insert(keys::NFC, !normalizers.is_empty());
     Ok(())
+}
+
+/// The family that cuts words by these patterns.
+pub fn family_with(patterns: &[&str], ignore_merges: bool) -> Option<&'static Family> {
+    let alike = FAMILIES.iter().filter(|family| {
+        family.patterns.len() == patterns.len()
+            && family.patterns.iter().zip(patterns).all(|(a, b)| same_pattern(a, b))
+    });
+    // Other readers of GGUF know this switch only from the name.
+    let family = alike.clone().find(|family| family.ignore_merges == ignore_merges);
+    family.or_else(|| alike.clone().next())
 }
 
 fn keeps_matches_apart(split: &Json, pattern: &str) -> bool {

@@ -1,9 +1,10 @@
 //! Byte-level BPE, as in GPT-2: text is cut into words, and each word's bytes are merged.
 
+use kvern_base::log;
 use kvern_files::Metadata;
 
 use super::Encoding;
-use super::families::{FAMILIES, Family};
+use super::families::{FAMILIES, Family, SIGNATURES, UNNAMED};
 use super::joiner::Joiner;
 use super::merges::Merges;
 use super::vocabulary::Vocabulary;
@@ -35,7 +36,10 @@ pub struct ByteLevel {
 
 impl ByteLevel {
     pub fn from_metadata(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self> {
-        let name: &str = metadata.require(keys::PRE)?;
+        let name = match metadata.get(keys::PRE)? {
+            None | Some("" | UNNAMED) => infer_family(vocabulary),
+            Some(name) => name,
+        };
         let family = FAMILIES.iter().find(|family| family.names.contains(&name));
         let family = family
             .ok_or_else(|| Error::Unsupported(format!("the pre-tokenizer {name:?} ({})", keys::PRE)))?;
@@ -69,6 +73,27 @@ impl ByteLevel {
             }
         });
     }
+}
+
+/// The name of the pre-tokenizer for a file that gives none.
+fn infer_family(vocabulary: &Vocabulary) -> &'static str {
+    let has =
+        |&(id, text): &(u32, &str)| vocabulary.spelling(id).is_some_and(|it| bytes(it) == text.as_bytes());
+    if let Some((_, name)) = SIGNATURES.iter().find(|(tokens, _)| tokens.iter().all(has)) {
+        log::debug!("the model names no pre-tokenizer, but its vocabulary is that of {name}");
+        return name;
+    }
+    log::warn!(
+        "the model names no pre-tokenizer, so words are cut as llama.cpp would guess, which can make answers worse; \
+         name it with --override-kv {}=str:NAME",
+        keys::PRE
+    );
+    UNNAMED
+}
+
+/// How a token of these bytes is spelled.
+pub fn spelling(bytes: &[u8]) -> String {
+    bytes.iter().map(|&byte| ALPHABET[usize::from(byte)]).collect()
 }
 
 /// The bytes that a token stands for. One with a letter outside the alphabet is plain text.

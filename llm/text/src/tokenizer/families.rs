@@ -17,19 +17,36 @@ pub struct Family {
 
 const PLAIN: Family = Family { names: &[], patterns: &[], ignore_merges: false, nfc: false, add_bos: false };
 
+/// Of those that are alike, an import takes the first.
 pub const FAMILIES: &[Family] = &[
     Family {
-        names: &["llama-bpe", "llama3", "llama-v3"],
+        names: &[
+            "llama-bpe",
+            "llama3",
+            "llama-v3",
+            "lfm2",
+            "falcon3",
+            "falcon-h1",
+            "midm-2.0",
+            "jina-v5-nano",
+        ],
         patterns: &[LLAMA_3],
         ignore_merges: true,
         add_bos: true,
         ..PLAIN
     },
-    Family { names: &["dbrx", "smaug-bpe"], patterns: &[LLAMA_3], ..PLAIN },
+    Family { names: &["glm4", "glm5"], patterns: &[LLAMA_3], ignore_merges: true, ..PLAIN },
+    Family { names: &["dbrx", "smaug-bpe", "chatglm-bpe"], patterns: &[LLAMA_3], ..PLAIN },
     Family { names: &["qwen2", "deepseek-r1-qwen"], patterns: &[QWEN_2], nfc: true, ..PLAIN },
+    Family {
+        names: &["stablelm2", "hunyuan", "solar-open", "grok-2", "kormo", "f2llmv2", "domyn-edge", "megrez"],
+        patterns: &[QWEN_2],
+        ..PLAIN
+    },
+    Family { names: &["bailingmoe", "bailingmoe2", "llada-moe"], patterns: &[QWEN_2], ..PLAIN },
     Family { names: &["qwen35"], patterns: &[QWEN_3_5], nfc: true, ..PLAIN },
     Family {
-        names: &["tekken", "pixtral"],
+        names: &["tekken", "pixtral", "nemotron-3.5-embed"],
         patterns: &[TEKKEN],
         ignore_merges: true,
         add_bos: true,
@@ -42,9 +59,58 @@ pub const FAMILIES: &[Family] = &[
         add_bos: true,
         ..PLAIN
     },
-    Family { names: &["gpt-2", "phi-2"], patterns: &[GPT_2], ..PLAIN },
-    Family { names: &["gpt-4o", "llama4"], patterns: &[GPT_4O], ignore_merges: true, ..PLAIN },
-    Family { names: &["smollm", "starcoder"], patterns: &[DIGIT, GPT_2], ..PLAIN },
+    Family {
+        names: &[
+            "gpt-2",
+            "phi-2",
+            "granite-docling",
+            "exaone4",
+            "gigachat",
+            "a.x-4.0",
+            "mellum",
+            "jais",
+            "trillion",
+        ],
+        patterns: &[GPT_2],
+        ..PLAIN
+    },
+    Family {
+        names: &[
+            "roberta-bpe",
+            "jina-es",
+            "jina-de",
+            "jina-v1-en",
+            "jina-v2-es",
+            "jina-v2-de",
+            "jina-v2-code",
+        ],
+        patterns: &[GPT_2],
+        ..PLAIN
+    },
+    Family { names: &["olmo", "mpt", "modern-bert"], patterns: &[GPT_2], nfc: true, ..PLAIN },
+    Family {
+        names: &["gpt-4o", "llama4", "inkling2", "granite-embed-multi-97m"],
+        patterns: &[GPT_4O],
+        ignore_merges: true,
+        ..PLAIN
+    },
+    Family { names: &["minimax-m2"], patterns: &[GPT_4O], nfc: true, ..PLAIN },
+    Family { names: &["kanana2", "talkie"], patterns: &[GPT_4O], ..PLAIN },
+    Family { names: &["kimi-k2"], patterns: &[KIMI], ignore_merges: true, ..PLAIN },
+    Family {
+        names: &[
+            "smollm",
+            "starcoder",
+            "refact",
+            "command-r",
+            "codeshell",
+            "exaone",
+            "minerva-7b",
+            "mellum2",
+        ],
+        patterns: &[DIGIT, GPT_2],
+        ..PLAIN
+    },
     Family {
         names: &["deepseek-llm"],
         patterns: &[r"[\r\n]", DEEPSEEK_LETTERS, DEEPSEEK_PUNCTUATION, r"\s+$", DEEPSEEK_CJK, DIGIT],
@@ -55,7 +121,38 @@ pub const FAMILIES: &[Family] = &[
         patterns: &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_CJK, DIGIT],
         ..PLAIN
     },
-    Family { names: &["deepseek-v3"], patterns: &[r"\p{N}{1,3}", DEEPSEEK_V3_CJK, DEEPSEEK_V3], ..PLAIN },
+    Family {
+        names: &["deepseek-v3", "hunyuan-dense", "hy_v4", "joyai-llm"],
+        patterns: &[r"\p{N}{1,3}", DEEPSEEK_V3_CJK, DEEPSEEK_V3],
+        ..PLAIN
+    },
+    // No maker's: llama.cpp falls back on these for a file that names none.
+    Family { names: &[UNNAMED], patterns: &[r"[\p{P}$+<=>^~|]+", GPT_2, r"\p{N}+", "[0-9]{3}"], ..PLAIN },
+];
+
+/// What converters write for a pre-tokenizer that they do not know.
+pub const UNNAMED: &str = "default";
+
+/// Tokens whose ids tell a well-known vocabulary, and the name of its family.
+pub const SIGNATURES: &[(&[(u32, &str)], &str)] = &[
+    (&[(128_009, "<|eot_id|>")], "llama-bpe"),
+    (&[(200_000, "<|begin_of_text|>")], "llama4"),
+    (&[(151_643, "<|endoftext|>"), (151_644, "<|im_start|>")], "qwen2"),
+    (&[(151_643, "<｜end▁of▁sentence｜>")], "qwen2"),
+    (&[(248_044, "<|endoftext|>"), (248_045, "<|im_start|>")], "qwen35"),
+    (&[(131_071, "后汉书")], "tekken"),
+    (&[(50_255, " gazed"), (50_256, "<|endoftext|>")], "gpt-2"),
+    (&[(100_257, "<|endoftext|>")], "dbrx"),
+    (&[(199_999, "<|endoftext|>")], "gpt-4o"),
+    (&[(151_329, "<|endoftext|>"), (151_331, "[gMASK]")], "glm4"),
+    (&[(154_820, "<|endoftext|>"), (154_822, "[gMASK]")], "glm4"),
+    (&[(163_584, "[BOS]")], "kimi-k2"),
+    (&[(1, "<|im_start|>"), (3, "<repo_name>")], "smollm"),
+    (&[(0, "<|endoftext|>"), (1, "<fim_prefix>")], "starcoder"),
+    (&[(1, "<|padding|>"), (50_276, "  ")], "olmo"),
+    (&[(32_013, "<｜begin▁of▁sentence｜>")], "deepseek-coder"),
+    (&[(100_000, "<｜begin▁of▁sentence｜>")], "deepseek-llm"),
+    (&[(128_803, "<｜User｜>")], "deepseek-v3"),
 ];
 
 pub const DIGIT: &str = r"\p{N}";
@@ -90,6 +187,14 @@ const GPT_4O: &str = concat!(
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+pub const KIMI: &str = concat!(
+    r"[\p{Han}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 const DEEPSEEK_V3: &str = concat!(
     r"[[:punct:]][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",

@@ -2,7 +2,7 @@
 
 mod added;
 mod algorithm;
-mod byte_level;
+pub mod byte_level;
 mod character_map;
 pub mod families;
 mod frame;

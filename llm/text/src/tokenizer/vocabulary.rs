@@ -59,7 +59,19 @@ const ENDINGS: &[&str] = &[
     "<turn|>",
     "<|tool_response>",
     "<｜end▁of▁sentence｜>",
+    "[EOS]",
+    "[EOT]",
+    "[e~[",
 ];
+
+/// GLM ends its turn by opening the next one, in either of these roles.
+const NEXT_TURNS: [&str; 2] = ["<|observation|>", "<|user|>"];
+
+/// Where an answer is a row of messages, as in gpt-oss and Muse, these only close one of them.
+const MESSAGE_ENDINGS: [&str; 2] = ["<|end|>", "<|eom|>"];
+
+/// DeepSeek has this token inside the tags of its calls, which grammars match as text.
+const PART_OF_TAGS: &str = "｜DSML｜";
 
 pub struct Vocabulary {
     spellings: Lookup,
@@ -87,6 +99,8 @@ impl Vocabulary {
         for (id, kind) in kinds.iter_mut().enumerate() {
             if *kind == Kind::UserDefined && looks_like_a_marker(&tokens[id]) {
                 *kind = Kind::Control;
+            } else if *kind == Kind::Control && &tokens[id] == PART_OF_TAGS {
+                *kind = Kind::UserDefined;
             }
         }
         let mut vocabulary = Self {
@@ -119,15 +133,18 @@ impl Vocabulary {
             endings.extend(token_id(metadata, key, len)?);
         }
         endings.extend(ENDINGS.iter().filter_map(|name| vocabulary.find(name)));
+        if vocabulary.find("[gMASK]").is_some() {
+            endings.extend(NEXT_TURNS.iter().filter_map(|name| vocabulary.find(name)));
+        }
         // Converters often miss the kind of these. An ordinary word that serves as an ending stays one.
         for &id in endings.iter().chain(&vocabulary.bos) {
             if tokens[id as usize].starts_with('<') || vocabulary.kind(id) == Kind::UserDefined {
                 vocabulary.kinds[id as usize] = Kind::Control;
             }
         }
-        // In gpt-oss, `<|end|>` only closes one of the several messages that make up an answer.
-        if vocabulary.find("<|return|>").is_some() && vocabulary.find("<|call|>").is_some() {
-            endings.retain(|&id| &tokens[id as usize] != "<|end|>");
+        let has_all = |names: [&str; 2]| names.iter().all(|name| vocabulary.find(name).is_some());
+        if has_all(["<|return|>", "<|call|>"]) || has_all(["<|message|>", "<|eot|>"]) {
+            endings.retain(|&id| !MESSAGE_ENDINGS.contains(&&tokens[id as usize]));
         }
         endings.sort_unstable();
         Ok(Self { endings, ..vocabulary })

@@ -21,9 +21,23 @@ fn without_look_ahead(pattern: &str) -> Vec<String> {
     [head.replace(THOUSANDS, ""), r"\s+".into()].into_iter().chain(number).collect()
 }
 
+/// Parts of patterns as tiktoken writes them, and the usual ones, which match the same.
+const SYNONYMS: [(&str, &str); 4] = [
+    (r"'(?i:[sdmt]|ll|ve|re)", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"),
+    (r"\p{N}]?+\p{L}", r"\p{N}]?\p{L}"),
+    (r"\p{N}]++[\r\n]", r"\p{N}]+[\r\n]"),
+    (r"|\s*[\r\n]|", r"|\s*[\r\n]+|"),
+];
+
+fn as_usual(pattern: &str) -> String {
+    let pattern = SYNONYMS.iter().fold(pattern.to_owned(), |pattern, (from, to)| pattern.replace(from, to));
+    // Only a single space is left for the last choice.
+    if pattern.ends_with(r"|\s+(?!\S)|\s") { pattern + "+" } else { pattern }
+}
+
 /// Whether two patterns are the same but for their spelling, such as `\n` against a line feed.
 pub fn same_pattern(a: &str, b: &str) -> bool {
-    let parse = |pattern| syntax::parse_many(&without_look_ahead(pattern)).ok();
+    let parse = |pattern| syntax::parse_many(&without_look_ahead(&as_usual(pattern))).ok();
     a == b || parse(a).is_some_and(|a| Some(a) == parse(b))
 }
 

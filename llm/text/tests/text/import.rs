@@ -86,10 +86,12 @@ fn escaped_spellings_are_read_as_plain_ones() {
 fn pre_tokenizers_are_recognised_however_they_are_spelled() {
     let deepseek_v3 = "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+\
                        | ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+";
+    let tiktokens = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s";
     for (patterns, name) in [
         (&[][..], "gpt-2"),
         (&[QWEN], "qwen2"),
         (&[&QWEN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")], "dbrx"),
+        (&[tiktokens], "dbrx"),
         (&[r"\p{N}{1,3}", "[一-龥\u{3040}-ゟ゠-ヿ]+", deepseek_v3], "deepseek-v3"),
     ] {
         let mut file = byte_level_file();

@@ -10,6 +10,7 @@ mod forgery;
 mod import;
 mod pieces;
 mod published;
+mod ranks;
 mod reading;
 mod streaming;
 mod tokenizer;

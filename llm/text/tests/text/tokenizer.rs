@@ -134,7 +134,7 @@ fn a_damaged_vocabulary_is_refused_with_the_key() {
     let cases: [(&Metadata, &str, Option<Value>, &str); 15] = [
         (&bpe, "model", None, "missing"),
         (&bpe, "model", Some("rwkv".into()), "\"rwkv\""),
-        (&bpe, "pre", None, "missing"),
+        (&bpe, "pre", Some(7_u32.into()), "a string"),
         (&bpe, "pre", Some("nonesuch".into()), "pre-tokenizer \"nonesuch\""),
         (&bpe, "tokens", None, "missing"),
         (&bpe, "tokens", Some(Strings::default().into()), "1 to"),
@@ -171,4 +171,33 @@ fn infill_tokens_are_named_by_keys_or_else_found_by_spelling() {
     let ids = [infill.prefix, infill.suffix, infill.middle, infill.file_separator.unwrap()];
     assert_eq!(spell(&tokenizer, &ids), "p s <|fim_middle|> <|file_sep|>");
     assert_eq!((infill.repository, infill.pad), (None, None));
+}
+
+#[test]
+fn each_family_ends_its_turns_and_not_its_messages() {
+    for (controls, endings) in [
+        (&["<|user|>", "<|observation|>", "[gMASK]"][..], 2),
+        (&["<|end|>", "<|user|>", "<|observation|>"], 1),
+        (&["<|eot|>", "<|eom|>", "<|message|>"], 1),
+        (&["<|eot|>", "<|eom|>", "<|header_start|>"], 2),
+        (&["[e~[", "]~b]"], 1),
+    ] {
+        let tokenizer = build(&byte_level("gpt-2", controls));
+        let ids = tokenizer.encode(&controls.concat(), SPECIAL);
+        let ending: Vec<u32> = ids.iter().copied().filter(|&id| tokenizer.ends_generation(id)).collect();
+        assert_eq!(ending, ids[..endings], "{controls:?}");
+    }
+}
+
+#[test]
+fn a_file_that_names_no_pre_tokenizer_is_known_by_its_tokens() {
+    let spare = (266..128_009).map(|id| format!("<{id}>")).chain(["<|eot_id|>".into()]).collect::<Vec<_>>();
+    let llama_3: Vec<&str> = spare.iter().map(String::as_str).collect();
+    // Only Llama 3 takes a word that is a token whole.
+    for (controls, expected) in [(&llama_3[..], "whole"), (&[], "w h o l e")] {
+        let mut metadata = byte_level("default", controls);
+        assert_eq!(pieces(&metadata, "whole", PLAIN), expected);
+        metadata.remove("tokenizer.ggml.pre");
+        assert_eq!(pieces(&metadata, "whole", PLAIN), expected);
+    }
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod files;
 mod gbnf;
+mod ranks;
 mod request;
 mod tokenizer;
 
@@ -25,6 +26,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "gguf", run: files::gguf, seeds: files::gguf_seeds },
     Target { name: "safetensors", run: files::safetensors, seeds: files::safetensors_seeds },
     Target { name: "tokenizer", run: tokenizer::run, seeds: tokenizer::seeds },
+    Target { name: "ranks", run: ranks::run, seeds: ranks::seeds },
     Target { name: "gbnf", run: gbnf::run, seeds: gbnf::seeds },
     Target { name: "calls", run: calls::run, seeds: calls::seeds },
     Target { name: "request", run: request::run, seeds: request::seeds },

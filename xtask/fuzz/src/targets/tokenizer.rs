@@ -13,7 +13,7 @@ use super::{listed, speck};
 static BYTE_LEVEL: LazyLock<Vec<Tokenizer>> = LazyLock::new(|| {
     let mut metadata = speck("llama").contents().metadata;
     metadata.insert("tokenizer.ggml.normalizer.nfc", false);
-    let families = "gpt-2 llama3 qwen2 qwen35 tekken gpt-4o smollm deepseek-llm deepseek-coder deepseek-v3";
+    let families = "gpt-2 llama3 qwen2 qwen35 tekken gpt-4o kimi-k2 smollm deepseek-llm deepseek-coder deepseek-v3 default";
     let build = |family| {
         metadata.insert("tokenizer.ggml.pre", family);
         Tokenizer::from_metadata(&metadata).unwrap()
@@ -37,7 +37,7 @@ pub fn run(input: &[u8]) -> bool {
     check(&TokenizerFiles { sentence_piece: Some(input), ..Default::default() }, &text)
 }
 
-fn check(files: &TokenizerFiles, text: &str) -> bool {
+pub fn check(files: &TokenizerFiles, text: &str) -> bool {
     let mut metadata = Metadata::default();
     let built = import_tokenizer(files, &mut metadata).and_then(|()| Tokenizer::from_metadata(&metadata));
     let Ok(tokenizer) = built else { return false };
