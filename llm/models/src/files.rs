@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kvern_base::log;
 use kvern_files::{FileStamp, Gguf, Metadata, TensorEntry};
 use kvern_text::Tokenizer;
 
 use crate::error::{Error, Fault};
 use crate::folder::Folder;
+use crate::overrides::KeyOverride;
 use crate::rope::RopeOverrides;
 use crate::weights::Weights;
 use crate::{folder, ollama};
@@ -31,7 +33,8 @@ impl ModelFiles {
         if path.is_dir() {
             let Folder { metadata, weights, stored, model_fault, tokenizer_fault } =
                 folder::open(path).map_err(|fault| fault.at(path))?;
-            let stamps = stamps_of(&stored);
+            // Dense layers have files of their own.
+            let stamps = stamps_of(stored.iter().chain(weights.tensors.values().map(|tensor| &tensor.entry)));
             return Ok(Self {
                 path: path.to_owned(),
                 stamps,
@@ -55,6 +58,13 @@ impl ModelFiles {
     /// The keys and values. A folder's are those that a GGUF file of the same model would hold.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+
+    /// Replaces a key's value, or adds the key.
+    pub fn override_key(&mut self, KeyOverride { key, value }: &KeyOverride) {
+        if self.metadata.insert(key, value.clone()).is_none() {
+            log::warn!("adding the key {key}, which the model does not have");
+        }
     }
 
     /// Replaces the RoPE keys that `overrides` gives.
@@ -81,8 +91,8 @@ impl ModelFiles {
 }
 
 /// The files that tensors are mapped from.
-fn stamps_of(tensors: &[TensorEntry]) -> Vec<Arc<FileStamp>> {
-    let mut files: Vec<_> = tensors.iter().filter_map(|tensor| tensor.data.file()).collect();
+fn stamps_of<'a>(tensors: impl IntoIterator<Item = &'a TensorEntry>) -> Vec<Arc<FileStamp>> {
+    let mut files: Vec<_> = tensors.into_iter().filter_map(|tensor| tensor.data.file()).collect();
     files.sort_by_key(|file| Arc::as_ptr(file));
     files.dedup_by_key(|file| Arc::as_ptr(file));
     files.into_iter().cloned().collect()

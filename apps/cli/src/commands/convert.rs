@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use itertools::Itertools;
-use kvern_models::Model;
 use kvern_tools::convert;
 use kvern_tools::quantize::Mix;
 
-use crate::flags::ModelFlags;
+use crate::flags::{ModelFlags, OverrideFlag};
 use crate::outcome::{Failure, Result};
 use crate::output_files::{WriteFlags, model_name, spare_inputs};
 
@@ -34,6 +33,8 @@ pub struct Convert {
     #[arg(long, value_name = "NAME")]
     model_name: Option<String>,
     #[command(flatten)]
+    overrides: OverrideFlag,
+    #[command(flatten)]
     write: WriteFlags,
 }
 
@@ -54,9 +55,9 @@ impl Convert {
     pub fn run(&self) -> Result {
         let out = self.out.as_ref().or(self.outfile.as_ref());
         let out = out.ok_or_else(|| Failure::Usage("name the file to write".into()))?;
-        let path = ModelFlags::find(&self.model)?;
+        let path = ModelFlags::find(&self.model, &self.overrides)?;
         spare_inputs(out, [&path])?;
-        let model = Model::open(&path)?;
+        let model = self.overrides.model(&path)?;
         let name = self.model_name.clone().unwrap_or_else(|| model_name(&self.model));
         let rewrite = convert::plan(&model, self.dtype.0, &name)?;
         self.write.write(&rewrite, out)

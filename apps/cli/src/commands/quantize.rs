@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use itertools::Itertools;
-use kvern_models::Model;
 use kvern_quant::DType;
 use kvern_tools::imatrix::Imatrix;
 use kvern_tools::quantize::{self, Mix, Request};
 
 use crate::flags::values::{Limit, threads};
-use crate::flags::{ModelFlags, ThreadsFlag};
+use crate::flags::{ModelFlags, OverrideFlag, ThreadsFlag};
 use crate::outcome::Result;
 use crate::output_files::{WriteFlags, model_name, spare_inputs};
 
@@ -53,6 +52,8 @@ pub struct Quantize {
     #[arg(long, value_name = "PATTERN=TYPE", value_parser = rule)]
     tensor_type: Vec<(String, DType)>,
     #[command(flatten)]
+    overrides: OverrideFlag,
+    #[command(flatten)]
     write: WriteFlags,
 }
 
@@ -69,9 +70,9 @@ fn rule(text: &str) -> std::result::Result<(String, DType), String> {
 
 impl Quantize {
     pub fn run(&self) -> Result {
-        let path = ModelFlags::find(&self.model)?;
+        let path = ModelFlags::find(&self.model, &self.overrides)?;
         spare_inputs(&self.out, self.imatrix.iter().chain([&path]))?;
-        let model = Model::open(&path)?;
+        let model = self.overrides.model(&path)?;
         let imatrix = self.imatrix.as_deref().map(Imatrix::read).transpose()?;
         let imatrix_file = self.imatrix.as_ref().map(|file| file.to_string_lossy());
         let request = Request {

@@ -156,7 +156,7 @@ pub(super) const FLAGS: &[Row] = &[
     ),
     (
         "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range \
-         --override-kv --ple --shard --server-base --video --tools --mcp-servers-* --in-prefix \
+         --ple --shard --server-base --video --tools --mcp-servers-* --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
          --model-url -dr --docker-repo --kl-divergence-base \
          --save-all-logits --ssl-key-file --ssl-cert-file --api-prefix --path --models-* --pooling \

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use kvern_models::{Model, ModelFiles, RopeOverrides, Runnable};
 use kvern_store::{Hub, Preflight, Progress, Source};
 
+use super::OverrideFlag;
 use crate::outcome::{Failure, Result};
 use crate::progress;
 
@@ -32,22 +33,24 @@ pub struct ModelFlags {
     /// Use only what has been downloaded
     #[arg(long)]
     offline: bool,
+    #[command(flatten)]
+    pub overrides: OverrideFlag,
 }
 
 impl ModelFlags {
     /// The local path of a model, for a command that has none of these flags.
-    pub fn find(name: &Path) -> Result<PathBuf> {
-        Self::default().locate(&Source::PathOrName(name.into()), true)
+    pub fn find(name: &Path, overrides: &OverrideFlag) -> Result<PathBuf> {
+        Self::default().locate(&Source::PathOrName(name.into()), overrides.is_empty())
     }
 
     /// The one model that was named, checked and ready to run.
     pub fn open(&self, rope: &RopeOverrides) -> Result<Model> {
-        self.runnable(&self.source()?, rope)
+        self.runnable(&self.source()?, &self.overrides, rope)
     }
 
-    /// Another model, found with the same settings.
+    /// Another model, found with the same settings. It keeps its own keys.
     pub fn open_other(&self, name: PathBuf, rope: &RopeOverrides) -> Result<Model> {
-        self.runnable(&Source::PathOrName(name), rope)
+        self.runnable(&Source::PathOrName(name), &OverrideFlag::default(), rope)
     }
 
     /// What the model was called: a hub name, or the last part of a path.
@@ -63,12 +66,13 @@ impl ModelFlags {
 
     /// The files of the one model that was named, whether or not it can run.
     pub fn checkpoint(&self) -> Result<ModelFiles> {
-        Ok(ModelFiles::open(self.locate(&self.source()?, false)?)?)
+        self.overrides.files(&self.locate(&self.source()?, false)?)
     }
 
-    fn runnable(&self, source: &Source, rope: &RopeOverrides) -> Result<Model> {
-        // A model whose own RoPE scaling would be refused can run with another.
-        let mut files = ModelFiles::open(self.locate(source, rope.scaling.is_none())?)?;
+    fn runnable(&self, source: &Source, overrides: &OverrideFlag, rope: &RopeOverrides) -> Result<Model> {
+        // A model whose own keys would be refused can run with others.
+        let mut files =
+            overrides.files(&self.locate(source, overrides.is_empty() && rope.scaling.is_none())?)?;
         files.override_rope(rope);
         Ok(Model::new(files)?)
     }
@@ -95,7 +99,7 @@ impl ModelFlags {
             }
             _ => vec![source],
         });
-        sources.map(|source| self.locate(&source, true)).collect()
+        sources.map(|source| self.locate(&source, self.overrides.is_empty())).collect()
     }
 
     /// At least one source. The variables count only if the command line names none.

@@ -166,3 +166,29 @@ fn text_that_cannot_be_decoded_is_named() {
     folder.write("notes", b"h\0i\0");
     run().fails(&["notes holds a NUL byte"]);
 }
+
+#[test]
+fn an_overridden_key_counts_in_every_command() {
+    let folder = Folder::with(&with_key(saying("Hi"), "tokenizer.ggml.pre", "nonesuch"));
+    let mend = "--override-kv tokenizer.ggml.pre=str:gpt-2";
+    for command in [RUN, "tokenize M -p a", "bench M -p 1 -n 0 -r 1", "quantize M Q q8_0", "convert M C"] {
+        folder.kvern(command).fails(&["nonesuch"]);
+        folder.kvern(&format!("{command} {mend}")).succeeds();
+    }
+    folder.kvern("tokenize Q -p a").succeeds();
+
+    let several = r#"--override-kv a=int:-1,"b=str:x,""y",c=bool:true --override-kv general.name=float:0.5"#;
+    let printed = folder.kvern(&format!("inspect M --json {several}")).succeeds();
+    let keys = &serde_json::from_str::<serde_json::Value>(&printed.out).unwrap()["metadata"];
+    let values = serde_json::json!([keys["a"], keys["b"], keys["c"], keys["general.name"]]);
+    assert_eq!(values, serde_json::json!([-1, "x,\"y", true, 0.5]));
+    assert!(printed.err.contains("adding the key a,") && !printed.err.contains("general.name"));
+    for (wrong, cause) in [
+        ("a=1", "KEY=TYPE:VALUE"),
+        ("a=int:1.5", "no int"),
+        ("a=list:1", "bool or str"),
+        ("\"a=str:,", "quote"),
+    ] {
+        folder.kvern(&format!("{RUN} --override-kv {wrong}")).fails_as_misuse(cause);
+    }
+}

@@ -2,12 +2,13 @@
 
 mod report;
 
+use std::path::PathBuf;
+
 use clap::Args;
 use itertools::iproduct;
 use kvern_base::log;
 use kvern_devices::DeviceOptions;
 use kvern_engine::{Engine, Options};
-use kvern_models::Model;
 use kvern_plan::Profile;
 use kvern_quant::DType;
 use kvern_tools::bench::{self, Test};
@@ -105,7 +106,7 @@ impl Bench {
             let options = DeviceOptions::with_threads(Some(threads).filter(|&threads| threads > 0));
             devices.push((self.device.open(&options)?, options.thread_count()));
         }
-        let open = |path| Ok((Model::open(&path)?, path));
+        let open = |path: PathBuf| Ok((self.model.overrides.model(&path)?, path));
         let models = self.model.paths()?.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         let chunks = iproduct!(each(&self.batch_size), each(&self.ubatch_size)).map(|(b, ub)| b.min(ub));
         let setups: Vec<_> =
