@@ -1,7 +1,7 @@
 """Runs llama.cpp's converter on a tiny model: `python llama_converter.py SOURCE FOLDER [FLAG...]`.
 
 It is a program because the converter needs its own `gguf` package. The converter knows only published
-vocabularies, so that step alone is replaced.
+vocabularies, so that step alone is replaced. If the first flag is `--pre=NAME`, only its recognition is.
 """
 
 import json
@@ -33,7 +33,11 @@ def main(source: Path, folder: Path, flags: list[str]) -> None:
         model.set_vocab = lambda: write_vocabulary(folder, model.gguf_writer)
         prepare_metadata(model, vocab_only)
 
-    text_model.prepare_metadata = with_tiny_vocabulary
+    if flags[0].startswith("--pre="):
+        name = flags.pop(0).removeprefix("--pre=")
+        text_model.get_vocab_base_pre = lambda *_: name
+    else:
+        text_model.prepare_metadata = with_tiny_vocabulary
     sys.argv[1:] = [str(folder), *flags]
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 

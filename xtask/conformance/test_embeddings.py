@@ -1,11 +1,13 @@
 """Embeddings and rankings are those of transformers: from safetensors, and from the converted file.
 
-llama.cpp reads that file too, which shows that its conventions are the published ones.
+llama.cpp reads that file too, and kvern the one from llama.cpp's converter, which shows that the conventions
+are the published ones.
 """
 
 import json
 import re
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache
@@ -14,11 +16,13 @@ from pathlib import Path
 import numpy as np
 import openai
 import pytest
+from tokenizers import Tokenizer
 
+import llama_source
 import tiny
 from clients import MODEL, openai_client, user
-from encoders import ENCODERS, MINILM, MS_MARCO, Encoder, Vectors
-from programs import Argument, Record, kvern, llama, percentages
+from encoders import ENCODERS, MINILM, MPNET, MS_MARCO, PROMPTS, Encoder, Vectors, published, update_json
+from programs import Argument, Record, kvern, llama, percentages, run
 from servers import serve
 from tiny import BAND
 
@@ -31,6 +35,10 @@ TEXTS = [
     " ".join(f"Mill {n} grinds rye for the people." for n in range(12)),
 ]
 EXACT: list[Argument] = [*tiny.EXACT, "--embd-normalize", "-1"]
+
+# llama.cpp lacks MPNet, and gives BERT no dense layers and ModernBERT's norms no biases.
+NOT_IN_LLAMA_CPP = ["mpnet", "bert-dense", "modern-bert-cls-ranker"]
+SLOW = ["bert-dense", "modern-bert-ranker", "modern-bert-cls-ranker"]
 
 Find = Callable[[str], Encoder]
 
@@ -69,7 +77,9 @@ def least_cosine(found: Vectors, expected: Vectors) -> float:
     return float(((found * expected).sum(axis=1) / lengths).min())
 
 
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.exhaustive) if name in SLOW else name for name in ENCODERS]
+)
 def test_both_sides(name: str, find: Find, tmp_path: Path, record_property: Record) -> None:
     encoder, file = find(name), tmp_path / "model.gguf"
     kvern("convert", encoder.folder, file, "--type", "f32")
@@ -79,10 +89,50 @@ def test_both_sides(name: str, find: Find, tmp_path: Path, record_property: Reco
     distances = {
         "safetensors": distance(ours(encoder, encoder.folder, *EXACT), expected),
         "GGUF": distance(ours(encoder, file, *EXACT), expected),
-        "llama.cpp": distance(theirs(encoder, file), unsegmented),
     }
+    if name not in NOT_IN_LLAMA_CPP:
+        distances["llama.cpp"] = distance(theirs(encoder, file), unsegmented)
     record_property("distance from transformers:", percentages(distances))
     assert max(distances.values()) < BAND
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["nomic-bert", "modern-bert", "modern-bert-ranker", "gemma-embedding"])
+def test_llama_cpps_converter(name: str, find: Find, tmp_path: Path, record_property: Record) -> None:
+    encoder, file = find(name), tmp_path / "model.gguf"
+    flags = [f"--pre={'bert-bge' if name == 'nomic-bert' else 'modern-bert'}", "--outfile", str(file)]
+    flags += ["--outtype", "f32", "--sentence-transformers-dense-modules"]
+    converter = Path(__file__).with_name("llama_converter.py")
+    run(sys.executable, converter, llama_source.tree(), encoder.folder, *flags)
+    pooling = ["--reranking"] if encoder.ranks else []
+    found = distance(ours(encoder, file, *EXACT, *pooling), encoder.expected(QUERY, TEXTS))
+    record_property("distance from transformers:", f"{found:.4%}")
+    assert found < BAND
+
+
+@pytest.mark.exhaustive
+def test_the_published_mpnet(record_property: Record) -> None:
+    """With the default types."""
+    encoder = published(MPNET, "mean_tokens")
+    cosine = least_cosine(ours(encoder, encoder.folder), encoder.expected(QUERY, TEXTS))
+    record_property("least cosine", f"{cosine:.7f}")
+    assert cosine > 0.9999
+
+
+def test_prompts(find: Find, tmp_path: Path) -> None:
+    folder, file = tmp_path / "model", tmp_path / "model.gguf"
+    encoder = Encoder(shutil.copytree(find("gemma-embedding").folder, folder), "mean_tokens")
+    update_json(folder / "config_sentence_transformers.json", default_prompt_name="document")
+    kvern("convert", folder, file, "--type", "f32")
+    for name, flags in [("document", []), ("query", ["--prompt-name", "query"]), ("", ["--prompt-name="])]:
+        expected = encoder.expected(QUERY, [PROMPTS.get(name, "") + text for text in TEXTS])
+        assert distance(ours(encoder, file, *EXACT, *flags), expected) < BAND
+
+    # sentence-transformers then leaves out as many tokens as the prompt has alone, but for its last.
+    update_json(folder / "1_Pooling/config.json", include_prompt=False)
+    unpooled = len(Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPTS["document"])) - 1
+    expected = encoder.expected(QUERY, [PROMPTS["document"] + text for text in TEXTS], unpooled=unpooled)
+    assert distance(ours(encoder, folder, *EXACT), expected) < BAND
 
 
 def test_wrong_pooling_or_segments_would_fail(find: Find) -> None:

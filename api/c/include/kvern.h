@@ -408,6 +408,8 @@ typedef struct {
   size_t dimensions;
   // Unless this is 0, a vector is not scaled to unit length.
   int64_t unscaled;
+  // Which of the model's prompts goes before each text, such as "query". NULL is its default one, and "" is none.
+  const char *prompt_name;
 } kvern_embed_options;
 
 // IEEE single precision: `float`.

@@ -7,7 +7,7 @@ use kvern::{EmbedOptions, Embedder};
 
 use crate::handle::{create, free};
 use crate::model::{kvern_model_options, read_model_options};
-use crate::pointers::{Buffer, file_path, given, store, text, texts};
+use crate::pointers::{Buffer, file_path, given, optional_text, store, text, texts};
 use crate::sized::{self, Growing};
 use crate::status::{guard, kvern_status};
 
@@ -25,11 +25,13 @@ pub struct kvern_embed_options {
     pub dimensions: usize,
     /// Unless this is 0, a vector is not scaled to unit length.
     pub unscaled: i64,
+    /// Which of the model's prompts goes before each text, such as "query". NULL is its default one, and "" is none.
+    pub prompt_name: *const c_char,
 }
 
-// SAFETY: it has only integers, from its size to an `i64`.
+// SAFETY: it has only integers and a raw pointer, which ends it.
 unsafe impl Growing for kvern_embed_options {
-    const DEFAULT: Self = Self { size: 0, dimensions: 0, unscaled: 0 };
+    const DEFAULT: Self = Self { size: 0, dimensions: 0, unscaled: 0, prompt_name: std::ptr::null() };
 }
 
 /// Loads what kvern_model_load takes, or an encoder such as BERT. `options` may be NULL.
@@ -71,6 +73,9 @@ pub unsafe extern "C" fn kvern_embedder_embed(
         let mut options = EmbedOptions::new().normalize(wanted.unscaled == 0);
         if wanted.dimensions > 0 {
             options = options.dimensions(wanted.dimensions);
+        }
+        if let Some(name) = optional_text(wanted.prompt_name, "prompt_name")? {
+            options = options.prompt_name(name);
         }
         let buffer = Buffer::new(vectors, capacity, None)?;
         buffer.fill(&embedder.embed_with(&texts(inputs, inputs_len, "inputs")?, &options)?.concat())

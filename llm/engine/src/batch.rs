@@ -139,7 +139,12 @@ impl Batch {
             GraphInput::Spans(window) => {
                 for row in rows {
                     let start = window.map_or(0, |len| (row + 1).saturating_sub(len));
-                    let end = if self.causal { prompt.visible_end(row) } else { entry.rows.end };
+                    let end = match self.causal {
+                        true => prompt.visible_end(row),
+                        false => {
+                            window.map_or(entry.rows.end, |len| entry.rows.end.min(row.saturating_add(len)))
+                        }
+                    };
                     out.extend([self.shape.sequences, start, end].map(|index| index as i32));
                 }
             }

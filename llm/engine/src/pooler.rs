@@ -11,7 +11,12 @@ use crate::{Error, Options, PAGE_LEN};
 #[derive(Clone, Copy, Debug)]
 pub struct Pooler {
     pooling: Pooling,
+    /// Whether the result comes from all rows but the first `skipped`, and not from one.
+    is_mean: bool,
+    skipped: usize,
     is_causal: bool,
+    /// Whether the model scores all rows of a step against each other, which takes the square of their number.
+    has_dense_attention: bool,
     dimensions: usize,
     trained_context: usize,
 }
@@ -32,10 +37,18 @@ impl Pooler {
         }
         Ok(Self {
             pooling,
+            is_mean: pooling == Pooling::Mean || (pooling == Pooling::Rank && config.ranks_by_mean),
+            skipped: 0,
             is_causal: config.causal,
-            dimensions: if pooling == Pooling::Rank { config.labels } else { config.width },
+            has_dense_attention: model.cache().full.arrays.is_empty() && model.cache().windows.is_empty(),
+            dimensions: if pooling == Pooling::Rank { config.labels } else { config.pooled_width },
             trained_context: config.context_length,
         })
+    }
+
+    /// Leaves a text's first tokens out of a mean.
+    pub fn skipping(self, skipped: usize) -> Self {
+        Self { skipped, ..self }
     }
 
     /// Whether the results are scores, and not embeddings.
@@ -62,6 +75,9 @@ impl Pooler {
             // An encoder has no positions past its own, and reads a whole text in one step.
             context = context.min(self.trained_context);
             chunk = chunk.max(context);
+            if self.has_dense_attention {
+                chunk = chunk.min(self.trained_context);
+            }
         }
         let sequences = options.sequences.min(chunk);
         Options {
@@ -69,7 +85,7 @@ impl Pooler {
             chunk,
             sequences,
             pool: Some((context + chunk + sequences * PAGE_LEN).min(Options::MAX_POOL)),
-            outputs: if self.pooling == Pooling::Mean { chunk } else { sequences },
+            outputs: if self.is_mean { chunk } else { sequences },
             drafts: 0,
             readout: if self.ranks() { Readout::Ranks } else { Readout::Hidden },
             ..options.clone()
@@ -84,10 +100,10 @@ impl Pooler {
     /// The rows, of a text of `len` tokens, whose mean is its result.
     pub(crate) fn rows(&self, len: usize) -> Range<usize> {
         match self.pooling {
-            Pooling::Mean => 0..len,
+            _ if self.is_mean => self.skipped.min(len - 1)..len,
             Pooling::Last => len - 1..len,
             Pooling::Rank if self.is_causal => len - 1..len,
-            Pooling::Cls | Pooling::Rank => 0..1,
+            _ => 0..1,
         }
     }
 

@@ -15,6 +15,8 @@ pub struct Config {
     pub layers: usize,
     /// The length of an embedding.
     pub width: usize,
+    /// The length of a text's embedding, which dense layers may make another.
+    pub pooled_width: usize,
     /// The number of tokens, and so of logits.
     pub vocabulary: usize,
     /// The longest sequence that the model was made for.
@@ -25,6 +27,8 @@ pub struct Config {
     pub causal: bool,
     /// How the model turns an input into one result, if it says.
     pub pooling: Option<Pooling>,
+    /// Whether the ranking head reads the mean of an input's tokens, and not one of them.
+    pub ranks_by_mean: bool,
     /// The outputs of the ranking head, or 0.
     pub labels: usize,
     /// The kinds of segment that a token can be in, or 0.
@@ -48,10 +52,12 @@ impl Config {
             layers: blocks - draft_layers,
             context_length: keys.count("context_length", MAX_CONTEXT, None)?,
             width: keys.count("embedding_length", MAX_WIDTH, None)?,
+            pooled_width: keys.count("embedding_length", MAX_WIDTH, None)?,
             vocabulary: keys.metadata.require::<&Strings>("tokenizer.ggml.tokens")?.len(),
             has_fixed_context: false,
             causal: true,
             pooling: Pooling::read(keys)?,
+            ranks_by_mean: false,
             labels: keys.get::<&Strings>("classifier.output_labels")?.map_or(0, Strings::len),
             segments: 0,
             draft_layers,

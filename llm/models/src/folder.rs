@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kvern_files::{Metadata, Safetensors, TensorEntry};
-use kvern_store::file_names::{ADAPTER, CONFIG, GENERATION, INDEX, PIECES, TOKENIZER, WEIGHTS};
+use kvern_store::file_names::{ADAPTER, CONFIG, GENERATION, INDEX, VOCABULARIES, WEIGHTS};
 
 use crate::architectures::{self, Architecture};
 use crate::error::{Fault, unsupported};
@@ -29,7 +29,7 @@ pub(crate) struct Folder {
 }
 
 pub(crate) fn open(path: &Path) -> Result<Folder, Fault> {
-    if ![CONFIG, TOKENIZER, PIECES].iter().any(|name| path.join(name).exists()) {
+    if !VOCABULARIES.iter().chain([&CONFIG]).any(|name| path.join(name).exists()) {
         refuse_adapter(path)?;
         return Err(lacks(path, CONFIG));
     }
@@ -141,7 +141,7 @@ fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
         .find(|(_, class)| {
             class.model_type == name || class.names.iter().any(|known| known.eq_ignore_ascii_case(&name))
         })
-        .ok_or_else(|| architectures::unknown(&name, classes().map(|(_, class)| class.names[0])))?;
+        .ok_or_else(|| architectures::unknown(&name))?;
 
     let outer: Option<bool> = config.get(TIED)?;
     let mut config = text.unwrap_or(config);

@@ -33,6 +33,7 @@ mod network;
 mod ollama;
 mod overrides;
 mod preflight;
+mod prompts;
 mod rope;
 mod tensor;
 #[cfg(feature = "testing")]
@@ -48,5 +49,6 @@ pub use limits::{GraphLimits, Readout};
 pub use model::Model;
 pub use overrides::KeyOverride;
 pub use preflight::Runnable;
+pub use prompts::EmbeddingPrompt;
 pub use rope::RopeOverrides;
 pub use weights::layer_of;

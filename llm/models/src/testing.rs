@@ -145,7 +145,7 @@ impl TinyModel {
     /// The keys that switch on what is particular to the architecture.
     fn own_keys(&self) -> Vec<(&'static str, Value)> {
         let is = |names: &[&str]| names.contains(&self.architecture);
-        let mut keys: Vec<(_, Value)> = if is(&["gpt2", "bert"]) {
+        let mut keys: Vec<(_, Value)> = if is(&["gpt2", "bert", "nomic-bert", "modern-bert", "mpnet"]) {
             vec![("attention.layer_norm_epsilon", 1e-5_f32.into())]
         } else {
             vec![
@@ -167,7 +167,13 @@ impl TinyModel {
                 ("attention.shared_kv_layers", self.layers - 2.min(self.layers)),
             ],
         );
-        add(&["bert"], &[("pooling_type", Pooling::Mean as u32)]);
+        let encoders = ["bert", "nomic-bert", "modern-bert", "mpnet", "gemma-embedding"];
+        add(&encoders, &[("pooling_type", Pooling::Mean as u32)]);
+        add(&["modern-bert", "gemma-embedding"], &window);
+        add(
+            &["gemma-embedding"],
+            &[("dense_2_feat_out", self.ffn_width), ("dense_3_feat_out", self.width / 2)],
+        );
         let delta = [
             ("full_attention_interval", 2),
             ("ssm.conv_kernel", 4),
@@ -177,7 +183,7 @@ impl TinyModel {
             ("ssm.inner_size", self.heads * self.head_dim),
         ];
         add(&["qwen35", "qwen35moe"], &delta);
-        if is(&["bert"]) {
+        if is(&["bert", "modern-bert"]) {
             keys.push(("classifier.output_labels", Strings::from_iter(["relevance"]).into()));
         }
         keys
@@ -203,7 +209,7 @@ impl TinyModel {
         for (key, value) in self.own_keys() {
             metadata.insert(format!("{}.{key}", self.architecture), value);
         }
-        if self.architecture == "bert" {
+        if ["bert", "nomic-bert"].contains(&self.architecture) {
             metadata.insert("tokenizer.ggml.token_type_count", 2_u32);
         }
 

@@ -82,6 +82,8 @@ pub struct Infill {
 pub struct Pool {
     /// None is ever cut to fit the context.
     pub passages: Vec<Passage>,
+    /// Which of the model's prompts goes before each text, if not its default one. The empty name is that of none.
+    pub prompt_name: Option<String>,
     /// Keeps only this many of an embedding's first numbers.
     pub dimensions: Option<usize>,
     /// How an embedding is then scaled. Ranking scores never are.
@@ -141,7 +143,7 @@ impl Input {
 
     /// Passages whose embeddings are whole, and of unit length.
     pub fn pool(passages: Vec<Passage>) -> Self {
-        Self::Pool(Pool { passages, dimensions: None, norm: Norm::EUCLIDEAN })
+        Self::Pool(Pool { passages, prompt_name: None, dimensions: None, norm: Norm::EUCLIDEAN })
     }
 }
 

@@ -171,6 +171,8 @@ static void texts_are_embedded(void) {
     kvern_embed_options options = {.size = sizeof options, .dimensions = 1};
     OK(kvern_embedder_embed(embedder, texts, 2, &options, shortened, 2));
     CHECK(shortened[0] * shortened[0] == 1);
+    options.prompt_name = "query";
+    REFUSED(kvern_embedder_embed(embedder, texts, 2, &options, shortened, 2), ARGUMENT, "no prompt named");
     REFUSED(kvern_embedder_embed(embedder, texts, 2, NULL, second, 256), KVERN_ERROR_CAPACITY, "512 elements");
     REFUSED(kvern_embedder_rerank(embedder, "rye", texts, 2, shortened), ARGUMENT, "no reranker");
     kvern_embedder_free(embedder);

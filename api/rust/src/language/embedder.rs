@@ -14,6 +14,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct EmbedOptions {
+    prompt_name: Option<String>,
     dimensions: Option<usize>,
     unscaled: bool,
 }
@@ -22,6 +23,12 @@ impl EmbedOptions {
     /// Whole vectors of unit length.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Puts the model's prompt of this name, such as `query`, before each text, in place of its default prompt. The
+    /// empty name is that of none.
+    pub fn prompt_name(self, name: impl Into<String>) -> Self {
+        Self { prompt_name: Some(name.into()), ..self }
     }
 
     /// Keeps only this many numbers from the start. Only a model that was trained for that loses little by it.
@@ -93,7 +100,12 @@ impl Embedder {
         }
         let passages = texts.iter().map(|text| Passage::Text(text.as_ref().into())).collect();
         let norm = if options.unscaled { Norm::None } else { Norm::EUCLIDEAN };
-        self.pool(Pool { passages, dimensions: options.dimensions, norm })
+        self.pool(Pool {
+            passages,
+            prompt_name: options.prompt_name.clone(),
+            dimensions: options.dimensions,
+            norm,
+        })
     }
 
     /// The relevance of each document, in their order. A cross-encoder's scores are raw, and may be negative.
@@ -104,7 +116,7 @@ impl Embedder {
         let query = Arc::<str>::from(query);
         let pair = |document: &str| Passage::Pair { query: query.clone(), document: document.into() };
         let passages = documents.iter().map(|document| pair(document.as_ref())).collect();
-        let scores = self.pool(Pool { passages, dimensions: None, norm: Norm::None })?;
+        let scores = self.pool(Pool { passages, prompt_name: None, dimensions: None, norm: Norm::None })?;
         Ok(scores.iter().map(|scores| scores[0]).collect())
     }
 

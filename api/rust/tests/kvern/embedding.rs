@@ -32,6 +32,11 @@ fn each_text_gets_the_vector_that_it_would_alone() {
     );
 
     assert_refused(embedder.embed(&["rye", &"x".repeat(99)]), ContextExceeded, "input 2");
+    assert_refused(
+        embedder.embed_with(&["rye"], &EmbedOptions::new().prompt_name("query")),
+        Argument,
+        "no prompt",
+    );
     assert_refused(embedder.rerank("rye", &["a"]), Argument, "no reranker");
 }
 

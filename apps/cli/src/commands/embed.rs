@@ -35,6 +35,9 @@ pub struct Embed {
     /// What separates a query from its document [default: a tab]
     #[arg(long, value_name = "TEXT", value_parser = separator, default_value = "\t", hide_default_value = true)]
     cls_separator: String,
+    /// The model's prompt to put first, such as query; '' is none
+    #[arg(long, value_name = "NAME")]
+    prompt_name: Option<String>,
     #[command(flatten)]
     context: ContextFlag,
     #[command(flatten, next_help_heading = "Results")]
@@ -92,8 +95,10 @@ impl Embed {
         // Every input is checked before the work starts.
         let mut requests = Vec::with_capacity(total);
         for (index, line) in inputs().take(total) {
-            let passages = vec![self.passage(line, pooler, index)?];
-            let input = Input::Pool(Pool { passages, dimensions: None, norm: self.embd_normalize });
+            let (passages, prompt_name) =
+                (vec![self.passage(line, pooler, index)?], self.prompt_name.clone());
+            let input =
+                Input::Pool(Pool { passages, prompt_name, dimensions: None, norm: self.embd_normalize });
             let request = runtime.prepare(input.into()).map_err(|error| failure(index, error))?;
             request.prompts().for_each(|tokens| log::debug!("tokens: {tokens:?}"));
             requests.push(request);
@@ -159,6 +164,7 @@ fn failure(index: usize, error: Error) -> Failure {
             format!("input {number} has {tokens} tokens, but the context holds {context}; split it")
         }
         Error::Engine(EngineError::EmptyPrompt) => format!("input {number} is empty"),
+        Error::Invalid(cause) => cause,
         error => format!("input {number}: {error}"),
     })
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::call::{Call, Folder};
-use crate::models::{encoder, random, with_key};
+use crate::models::{encoder, prompted_encoder, random, with_key};
 
 fn rows(call: Call) -> Vec<Vec<f32>> {
     serde_json::from_str(&call.arg("--embd-output-format=array").succeeds().out).unwrap()
@@ -76,4 +76,13 @@ fn blank_lines_are_dropped_at_the_end_and_refused_before_it() {
     embed("rye\n \nbarley\n").fails(&["input 2 is empty"]);
     embed("\nrye").fails(&["input 1 is empty"]);
     embed("\n \n\n").fails_as_misuse("no text");
+}
+
+#[test]
+fn a_prompt_goes_before_each_text() {
+    let folder = Folder::with(&prompted_encoder());
+    let embed = |flags: &str| folder.kvern(&format!("embed M --pooling mean {flags}"));
+    let bare = rows(embed(r"--prompt-name= -p D:rye\nQ:rye"));
+    assert_eq!([rows(embed("-p rye")), rows(embed("-p rye --prompt-name query"))].concat(), bare);
+    embed("-p rye --prompt-name title").fails(&["\"title\"", "query, document"]);
 }

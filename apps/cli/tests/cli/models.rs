@@ -95,3 +95,12 @@ pub fn chatml(turns: &[(&str, &str)]) -> String {
 pub fn encoder() -> Contents {
     TinyModel { architecture: "bert", context_length: 64, ..TinyModel::default() }.contents()
 }
+
+/// It puts `Q:` before a query, and by default `D:`.
+pub fn prompted_encoder() -> Contents {
+    let mut contents = encoder();
+    for (key, value) in [("prompt.query", "Q:"), ("prompt.document", "D:"), ("default_prompt", "document")] {
+        contents.metadata.insert(format!("tokenizer.kvern.{key}"), value);
+    }
+    contents
+}

@@ -65,6 +65,7 @@ impl Pooled for Embeddings {
             norm.ok_or_else(|| field.invalid("a whole number from -1 to 255"))
         });
         let is_native = fields.peek("input").is_none() && fields.peek("content").is_some();
+        let prompt_name = fields.get_or_default("prompt_name")?;
         let encoding = fields.get_or_default("encoding_format")?;
         let dimensions = dimensions.transpose()?.map(|count| count as usize);
         let norm = norm.transpose()?.unwrap_or(Norm::EUCLIDEAN);
@@ -77,7 +78,7 @@ impl Pooled for Embeddings {
         } else {
             vec![passage(input, service)?]
         };
-        Ok((Pool { passages, dimensions, norm }, protocol))
+        Ok((Pool { passages, prompt_name, dimensions, norm }, protocol))
     }
 
     fn path(&self, index: usize) -> String {

@@ -37,8 +37,12 @@ impl Pooled for Rerank {
         let documents: Vec<_> = items(fields.need(list_name(is_bare))?)?.map(text).collect::<Result<_>>()?;
 
         let pair = |document: &Arc<str>| Passage::Pair { query: query.clone(), document: document.clone() };
-        let pool =
-            Pool { passages: documents.iter().map(pair).collect(), dimensions: None, norm: Norm::None };
+        let pool = Pool {
+            passages: documents.iter().map(pair).collect(),
+            prompt_name: None,
+            dimensions: None,
+            norm: Norm::None,
+        };
         let top = top.map_or(usize::MAX, |top| top as usize);
         Ok((pool, Self { top, echoed: echoes.unwrap_or(false).then_some(documents), is_bare }))
     }

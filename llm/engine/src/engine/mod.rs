@@ -101,7 +101,8 @@ impl Engine {
             width: config.width,
             row_len: match options.readout {
                 Readout::Logits => config.vocabulary,
-                Readout::Hidden | Readout::Imatrix => config.width,
+                Readout::Hidden => config.pooled_width,
+                Readout::Imatrix => config.width,
                 Readout::Ranks => config.labels,
             },
             sequences: Vec::new(),

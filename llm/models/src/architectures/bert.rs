@@ -1,20 +1,16 @@
 //! BERT and XLM-RoBERTa: encoders for embedding and reranking, with a norm after each block's sum.
 
-use kvern_files::Strings;
 use kvern_graph::{Activation, Tensor};
 
 use super::Architecture;
+use crate::blocks::encoder::{Dense, SEGMENTS, read_segments, segment_embeddings};
 use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Norm, SlidingPattern, position_embeddings};
-use crate::bounds::MAX_CONTEXT;
-use crate::config::{Config, Pooling};
+use crate::config::Config;
 use crate::error::{Fault, invalid};
 use crate::import::{Class, ImportTable, Importer, Row, same};
-use crate::inputs::GraphInput;
 use crate::keys::Keys;
 use crate::network::{Forward, Network};
 
-const SEGMENTS: &str = "tokenizer.ggml.token_type_count";
-const MAX_SEGMENTS: usize = 256;
 /// A key of the defaults alone: whether positions are counted from after the padding token's id.
 const SKIPS_PADDING: &str = "positions_follow_padding";
 
@@ -23,13 +19,12 @@ struct Bert {
     attention: Vec<Attention>,
     mlp: Vec<Mlp>,
     head: Head,
+    dense: Dense,
 }
 
 impl Forward for Bert {
     fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
-        let table = [net.config.segments, net.config.width];
-        let segments = net.look_up("token_types", table, net.input(GraphInput::Segments));
-        let x = Embedding::default().forward(net) + segments + position_embeddings(net);
+        let x = Embedding::default().forward(net) + segment_embeddings(net) + position_embeddings(net);
         let x = self.norm.forward(net, "token_embd_norm", x);
         let x = net.layers(x, |net, layer, x| {
             let x = net.kept(x) + self.attention[layer].forward(net, x, None);
@@ -38,14 +33,12 @@ impl Forward for Bert {
             let x = x + self.mlp[layer].forward(net, x);
             self.norm.forward(net, "layer_output_norm", x)
         });
-        self.head.forward(net, x)
+        self.dense.forward(net, self.head.forward(net, x))
     }
 }
 
 fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
-    let segments = keys.metadata.get(SEGMENTS)?.filter(|count| (1..=MAX_SEGMENTS).contains(count));
-    config.segments =
-        segments.ok_or_else(|| keys.metadata.invalid(SEGMENTS, format!("from 1 to {MAX_SEGMENTS}")))?;
+    read_segments(keys, config)?;
     config.causal = keys.get("attention.causal")?.unwrap_or(false);
     config.has_fixed_context = true;
     Ok(Box::new(Bert {
@@ -53,6 +46,7 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
         attention: Attention::read(keys, config, SlidingPattern::All)?,
         mlp: Mlp::read(keys, config, Activation::Gelu, Gate::None)?,
         head: Head::read(keys)?,
+        dense: Dense::read(keys, config)?,
     }))
 }
 
@@ -64,13 +58,13 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
             Class {
                 names: &["BertModel", "BertForMaskedLM", "BertForSequenceClassification"],
                 model_type: "bert",
-                defaults: r#"{"layer_norm_eps": 1e-12, "type_vocab_size": 2, "tie_word_embeddings": true}"#,
+                defaults: r#"{"layer_norm_eps": 1e-12, "type_vocab_size": 2}"#,
             },
             Class {
                 names: &["XLMRobertaModel", "XLMRobertaForMaskedLM", "XLMRobertaForSequenceClassification"],
                 model_type: "xlm-roberta",
-                defaults: r#"{"layer_norm_eps": 1e-12, "type_vocab_size": 2, "tie_word_embeddings": true,
-                    "pad_token_id": 1, "positions_follow_padding": true}"#,
+                defaults: r#"{"layer_norm_eps": 1e-12, "type_vocab_size": 2, "pad_token_id": 1,
+                    "positions_follow_padding": true}"#,
             },
         ],
         tensors: &[TENSORS],
@@ -103,35 +97,19 @@ const TENSORS: &[Row] = &[
 ];
 
 fn keys(importer: &mut Importer) -> Result<(), Fault> {
-    importer.sizes()?;
+    importer.encoder("layer_norm_eps")?;
     importer.expect("position_embedding_type", "absolute".to_owned())?;
-    importer.expect("is_decoder", false)?;
-    importer.set("attention.causal", false);
-    importer.copy::<f32>(&[("layer_norm_eps", "attention.layer_norm_epsilon")])?;
     importer.metadata.insert(SEGMENTS, importer.config.require::<u32>("type_vocab_size")?);
     if importer.config.get(SKIPS_PADDING)? == Some(true) {
-        drop_unused_positions(importer)?;
+        importer.drop_positions_through(importer.config.require::<u32>("pad_token_id")? as usize)?;
     }
     settle_head(importer)
-}
-
-fn drop_unused_positions(importer: &mut Importer) -> Result<(), Fault> {
-    const TABLE: &str = "position_embd.weight";
-    let first = importer.config.require::<u32>("pad_token_id")? as usize + 1;
-    let Some(table) = importer.weights.tensors.get(TABLE).cloned() else {
-        return invalid!("tensor {TABLE} is missing");
-    };
-    let end = table.len(0)?.min(MAX_CONTEXT);
-    importer.weights.insert(TABLE, table.select(0, first..end)?);
-    importer.set("context_length", (end - first) as u32);
-    Ok(())
 }
 
 /// BERT's classifier follows its pooler, where XLM-RoBERTa's has a dense layer of its own.
 fn settle_head(importer: &mut Importer) -> Result<(), Fault> {
     let weights = &mut importer.weights;
-    let labels = weights.tensors.get("cls.output.weight").map(|head| head.len(0)).transpose()?;
-    if labels.is_some() && !weights.has("cls.weight") {
+    if weights.has("cls.output.weight") && !weights.has("cls.weight") {
         for parameter in ["weight", "bias"] {
             let Some(pooler) = weights.tensors.shift_remove(&format!("spare.pooler.{parameter}")) else {
                 return invalid!("tensor pooler.dense.{parameter} is missing, and the classifier needs it");
@@ -139,13 +117,6 @@ fn settle_head(importer: &mut Importer) -> Result<(), Fault> {
             weights.insert(&format!("cls.{parameter}"), pooler);
         }
     }
-    weights.tensors.retain(|name, _| !name.starts_with("spare."));
-    if let Some(labels) = labels {
-        let names = importer.config.object("id2label")?.unwrap_or_else(|| importer.config.empty());
-        let name = |label: usize| Ok(names.get(&label.to_string())?.unwrap_or(format!("LABEL_{label}")));
-        let names: Result<Strings, Fault> = (0..labels).map(name).collect();
-        importer.set("classifier.output_labels", names?);
-        importer.set("pooling_type", Pooling::Rank as u32);
-    }
-    Ok(())
+    importer.drop_spare_tensors();
+    importer.classifier()
 }

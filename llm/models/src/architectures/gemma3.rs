@@ -1,8 +1,10 @@
 //! Gemma 3: a norm on both sides of each block and on each head. Five layers in six slide, with a RoPE of their own.
+//! EmbeddingGemma has the same layers, in which tokens see both ways.
 
 use kvern_graph::{Activation, Pairing, Tensor};
 
 use super::Architecture;
+use crate::blocks::encoder::{Dense, centre_windows};
 use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Norm, Rope, SlidingPattern};
 use crate::config::Config;
 use crate::error::Fault;
@@ -23,6 +25,7 @@ struct Gemma3 {
     attention: Vec<Attention>,
     mlp: Vec<Mlp>,
     head: Head,
+    dense: Dense,
 }
 
 impl Forward for Gemma3 {
@@ -39,11 +42,18 @@ impl Forward for Gemma3 {
             let normed = self.norm.forward(net, "ffn_norm", x);
             x + self.norm.forward(net, "post_ffw_norm", self.mlp[layer].forward(net, normed))
         });
-        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+        self.dense.forward(net, self.head.forward(net, self.norm.forward(net, "output_norm", x)))
     }
 }
 
-fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+fn read_encoder(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    config.causal = false;
+    let mut model = read(keys, config)?;
+    centre_windows(&mut model.attention);
+    Ok(Box::new(Gemma3 { dense: Dense::read(keys, config)?, ..model }))
+}
+
+fn read(keys: Keys, config: &Config) -> Result<Gemma3, Fault> {
     let norm = Norm::read_rms(keys)?;
     let mut attention = Attention::read(keys, config, SlidingPattern::FullEvery(6))?;
     let global_dim = attention[0].head_dim;
@@ -55,7 +65,7 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
             layer.scale.get_or_insert(((config.width / layer.heads) as f32).sqrt().recip());
         }
     }
-    Ok(Box::new(Gemma3 {
+    Ok(Gemma3 {
         global_rope: Rope::read(keys, config, global_dim, Pairing::Halves)?,
         local_rope: Rope::read_local(keys, local_dim, Pairing::Halves)?,
         embedding: Embedding { scale: Some((config.width as f32).sqrt()) },
@@ -63,36 +73,51 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
         attention,
         mlp: Mlp::read(keys, config, Activation::GeluTanh, Gate::Separate)?,
         head: Head::read(keys)?,
-    }))
+        dense: Dense::default(),
+    })
 }
+
+const DEFAULTS: &str = r#"{"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4,
+    "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh", "query_pre_attn_scalar": 256, "sliding_window": 4096,
+    "rope_theta": 1e6, "tie_word_embeddings": true, "use_bidirectional_attention": false}"#;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "gemma3",
-    read,
+    read: |keys, config| Ok(Box::new(read(keys, config)?)),
     import: ImportTable {
         classes: &[Class {
             names: &["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
             model_type: "gemma3_text",
-            defaults: r#"{"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4,
-                "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh", "query_pre_attn_scalar": 256,
-                "sliding_window": 4096, "rope_theta": 1e6, "tie_word_embeddings": true}"#,
+            defaults: DEFAULTS,
         }],
-        tensors: &[HEAD_NORMS, names::SANDWICH_NORMS, names::DECODER],
-        keys,
+        tensors: TENSORS,
+        keys: |importer| keys(importer, false),
     },
 };
+
+pub(super) const ENCODER: Architecture = Architecture {
+    name: "gemma-embedding",
+    read: read_encoder,
+    import: ImportTable {
+        classes: &[Class { names: &["Gemma3TextModel"], model_type: "gemma3_text", defaults: DEFAULTS }],
+        tensors: TENSORS,
+        keys: |importer| keys(importer, true),
+    },
+};
+
+const TENSORS: &[&[Row]] = &[HEAD_NORMS, names::SANDWICH_NORMS, names::DECODER];
 
 const HEAD_NORMS: &[Row] = &[
     ("layers.#.self_attn.q_norm", "attn_q_norm", plus_one),
     ("layers.#.self_attn.k_norm", "attn_k_norm", plus_one),
 ];
 
-fn keys(importer: &mut Importer) -> Result<(), Fault> {
+fn keys(importer: &mut Importer, is_encoder: bool) -> Result<(), Fault> {
     // A list of layer types, if there is one, then takes its place.
     importer.copy::<u32>(&[("sliding_window_pattern", "attention.sliding_window_pattern")])?;
     importer.decoder()?;
     importer.rope()?;
-    importer.expect("use_bidirectional_attention", false)?;
+    importer.expect("use_bidirectional_attention", is_encoder)?;
     importer.copy::<f32>(&[("final_logit_softcapping", "final_logit_softcapping")])?;
     importer.query_scalar(importer.layers()? == LAYERS_OF_27B)?;
     importer.local_rope()

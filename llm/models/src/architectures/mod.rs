@@ -11,6 +11,9 @@ mod gpt2;
 mod gpt_oss;
 mod llama;
 mod mistral3;
+mod modern_bert;
+mod mpnet;
+mod nomic_bert;
 mod phi3;
 mod qwen2;
 mod qwen3;
@@ -39,6 +42,10 @@ pub(crate) const ALL: &[Architecture] = &[
     phi3::ARCHITECTURE,
     gpt2::ARCHITECTURE,
     bert::ARCHITECTURE,
+    nomic_bert::ARCHITECTURE,
+    modern_bert::ARCHITECTURE,
+    mpnet::ARCHITECTURE,
+    gemma3::ENCODER,
 ];
 
 pub(crate) struct Architecture {
@@ -69,13 +76,12 @@ pub(crate) fn find(name: &str) -> Result<&'static Architecture, Fault> {
     match ALL.iter().find(|architecture| architecture.name == name) {
         Some(architecture) => Ok(architecture),
         None if name == "clip" => invalid!("this is an image projector (mmproj), not a language model"),
-        None => Err(unknown(name, ALL.iter().map(|architecture| architecture.name))),
+        None => Err(unknown(name)),
     }
 }
 
-pub(crate) fn unknown(name: &str, known: impl Iterator<Item = &'static str>) -> Fault {
+pub(crate) fn unknown(name: &str) -> Fault {
     Fault::Invalid(format!(
-        "unknown architecture {name:?}; kvern runs {}",
-        known.collect::<Vec<_>>().join(", ")
+        "unknown architecture {name:?}; those that kvern runs are listed in its docs/models.md"
     ))
 }

@@ -6,6 +6,7 @@
 mod attention;
 mod delta;
 mod embedding;
+pub(crate) mod encoder;
 mod head;
 mod mlp;
 mod moe;

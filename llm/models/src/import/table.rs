@@ -10,7 +10,7 @@ use crate::tensor::LazyTensor;
 use crate::weights::Weights;
 
 /// What wraps a text model, in any order and number.
-const WRAPPERS: &[&str] = &["model.", "language_model.", "transformer.", "bert.", "roberta."];
+const WRAPPERS: &[&str] = &["model.", "language_model.", "transformer.", "bert.", "roberta.", "mpnet."];
 /// What text never passes through: other senses' encoders, draft layers, and the heads of pretraining.
 const DROPPED_STARTS: &[&str] = &[
     "vision_",

@@ -24,6 +24,8 @@ const ARCHITECTURES: [&str; 14] = [
     "bert",
 ];
 
+const ENCODERS: [&str; 4] = ["nomic-bert", "modern-bert", "mpnet", "gemma-embedding"];
+
 fn contents(architecture: &'static str) -> Contents {
     TinyModel { architecture, ..tiny() }.contents()
 }
@@ -41,7 +43,7 @@ fn join(contents: &mut Contents, parts: [&str; 2], joined: &str) {
 
 #[test]
 fn every_tensor_reaches_the_logits() {
-    for architecture in ARCHITECTURES {
+    for architecture in ARCHITECTURES.into_iter().chain(ENCODERS) {
         let whole = TinyModel { architecture, biases: architecture == "llama", ..tiny() }.contents();
         let expected = logits(open(&whole));
         // The final norm undoes a scale of the last layer's whole output.
@@ -88,14 +90,6 @@ fn gemma_3_with_62_layers_scales_attention_by_a_heads_share_of_the_width() {
         logits(open(&model))
     });
     assert!(implied == by_share && implied != by_length);
-}
-
-#[test]
-fn ollamas_gemma_3_is_refused_and_not_run_with_the_default_base() {
-    let mut model = contents("gemma3");
-    model.metadata.remove("gemma3.rope.freq_base");
-    model.metadata.insert("gemma3.rope.global.freq_base", 1e6_f32);
-    assert_refused(open(&model), "Ollama's variant of gemma3, as the key gemma3.rope.global.freq_base");
 }
 
 #[test]

@@ -107,7 +107,11 @@ fn a_wrong_key_is_named() {
 #[test]
 fn what_kvern_lacks_is_refused_by_name() {
     let cases: [(&str, Value, &str); 11] = [
-        ("general.architecture", "nonesuch".into(), "unknown architecture \"nonesuch\"; kvern runs llama"),
+        (
+            "general.architecture",
+            "nonesuch".into(),
+            "unknown architecture \"nonesuch\"; those that kvern runs",
+        ),
         ("general.architecture", "clip".into(), "image projector"),
         ("general.type", "adapter".into(), "an adapter for a model"),
         ("tokenizer.ggml.pre", "nonesuch".into(), "pre-tokenizer \"nonesuch\""),

@@ -63,7 +63,11 @@ fn input(input: GraphInput) -> Vec<i32> {
 /// Every output row for that text.
 fn logits(model: Result<Model, Error>) -> Vec<f32> {
     let model = model.unwrap();
-    let readout = if model.config().labels > 0 { Readout::Ranks } else { Readout::Logits };
+    let readout = match model.config() {
+        config if config.labels > 0 => Readout::Ranks,
+        config if config.causal => Readout::Logits,
+        _ => Readout::Hidden,
+    };
     let graph = model.graph(&GraphLimits { readout, ..GraphLimits::ONE_PAGE }).unwrap();
     let inputs: Vec<_> =
         graph.inputs().map(|id| input(GraphInput::from_name(&graph[id].name).unwrap())).collect();

@@ -1,6 +1,7 @@
 //! The prompts of passages that are embedded or ranked.
 
 use kvern_engine::Prompt;
+use kvern_models::EmbeddingPrompt;
 use kvern_text::EncodeOptions;
 
 use super::prompts::Prompter;
@@ -9,8 +10,10 @@ use crate::limits::{MAX_PAIR_BYTES, MAX_PASSAGES, check_count};
 use crate::output::Output;
 use crate::{Error, Norm, Passage, Pool, Pooler};
 
-pub(super) fn prepare(prompter: &Prompter, pool: &Pool, pooler: Pooler) -> Result<Prepared, Error> {
-    let Pool { passages, dimensions, norm } = pool;
+const FRAMED: EncodeOptions = EncodeOptions { add_bos: true, parse_special: true };
+
+pub(super) fn prepare(prompter: &Prompter, pool: &Pool, mut pooler: Pooler) -> Result<Prepared, Error> {
+    let Pool { passages, prompt_name, dimensions, norm } = pool;
     check_count("passages", passages.len(), MAX_PASSAGES)?;
     if passages.len() > 1 && passages.iter().map(pair_bytes).sum::<usize>() > MAX_PAIR_BYTES {
         return Err(Error::PairsTooLong(MAX_PAIR_BYTES));
@@ -19,20 +22,38 @@ pub(super) fn prepare(prompter: &Prompter, pool: &Pool, pooler: Pooler) -> Resul
     if !(1..=most).contains(&dimensions) {
         return Err(Error::Invalid(format!("dimensions is {dimensions}, but must be from 1 to {most}")));
     }
+    let opening =
+        EmbeddingPrompt::find(prompter.model.metadata(), prompt_name.as_deref()).map_err(Error::Invalid)?;
+    if passages.iter().any(|passage| !matches!(passage, Passage::Text(_))) {
+        if prompt_name.as_ref().is_some_and(|name| !name.is_empty()) {
+            return Err(Error::Invalid(
+                "a prompt can go only before a text, and not before tokens or a pair".into(),
+            ));
+        }
+    } else if !opening.is_pooled && !opening.text.is_empty() {
+        pooler = pooler.skipping(opening_len(prompter, opening.text)?);
+    }
     let mut prompts = Vec::with_capacity(passages.len());
     for (index, passage) in passages.iter().enumerate() {
         let numbered = |cause| Error::Passage { index, cause: Box::new(cause) };
-        prompts.push(prompt(prompter, passage).map_err(numbered)?);
+        prompts.push(prompt(prompter, opening.text, passage).map_err(numbered)?);
     }
     let output = Output::Vector { dimensions, norm: if pooler.ranks() { Norm::None } else { *norm } };
     Ok(Prepared { prompts, choices: 1, plan: Plan::Pool(pooler), output })
 }
 
-fn prompt(prompter: &Prompter, passage: &Passage) -> Result<Prompt, Error> {
+/// The tokens that a prompt takes at the start of a text, as sentence-transformers counts them.
+fn opening_len(prompter: &Prompter, opening: &str) -> Result<usize, Error> {
+    let tokens = prompter.string(opening, FRAMED)?;
+    let has_end = tokens.last().is_some_and(|&last| prompter.model.tokenizer().is_control(last));
+    Ok(tokens.len() - usize::from(has_end))
+}
+
+fn prompt(prompter: &Prompter, opening: &str, passage: &Passage) -> Result<Prompt, Error> {
     let tokenizer = prompter.model.tokenizer();
     let prompt = match passage {
         Passage::Text(text) => {
-            let tokens = prompter.string(text, EncodeOptions { add_bos: true, parse_special: true })?;
+            let tokens = prompter.string(&[opening, text].concat(), FRAMED)?;
             Prompt::from(tokenizer.with_eos(tokens))
         }
         Passage::Tokens(tokens) => Prompt::from(tokens.clone()),

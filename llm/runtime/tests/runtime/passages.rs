@@ -11,7 +11,12 @@ fn an_embedding_is_shortened_before_it_is_scaled() {
     builder.set_pooling(Some(Pooling::Mean)).unwrap();
     let runtime = load(builder);
     let embed = |dimensions, norm| {
-        let input = Input::Pool(Pool { passages: vec![Passage::Text("rye".into())], dimensions, norm });
+        let input = Input::Pool(Pool {
+            passages: vec![Passage::Text("rye".into())],
+            prompt_name: None,
+            dimensions,
+            norm,
+        });
         match Vec::from_iter(runtime.run(input.into()).unwrap().flat_map(|update| update.events))[..] {
             [Event::Pooled(ref vector)] => vector.clone(),
             ref events => panic!("{events:?}"),

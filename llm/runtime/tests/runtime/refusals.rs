@@ -65,7 +65,12 @@ fn a_wrong_passage_is_named() {
         (Input::pool(vec![good(); 8193]), "8193 passages"),
         (Input::pool(vec![pair; 32]), "send fewer"),
         (
-            Input::Pool(Pool { passages: vec![good()], dimensions: Some(65), norm: Norm::None }),
+            Input::Pool(Pool {
+                passages: vec![good()],
+                prompt_name: None,
+                dimensions: Some(65),
+                norm: Norm::None,
+            }),
             "from 1 to 64",
         ),
         (Input::prompt("a"), "loaded to embed"),

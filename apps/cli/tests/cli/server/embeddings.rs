@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::models::{encoder, endless, random};
+use crate::models::{encoder, endless, prompted_encoder, random};
 
 const EMBEDDINGS: &str = "/v1/embeddings";
 const RERANK: &str = "/v1/rerank";
@@ -32,6 +32,19 @@ fn embeddings_have_unit_length_at_any_size_and_count_their_tokens() {
     let one =
         server.whole(EMBEDDINGS, &json!({ "input": "rye", "dimensions": 1, "encoding_format": "base64" }));
     assert_eq!(one["data"][0]["embedding"], if rye[0] > 0.0 { "AACAPw==" } else { "AACAvw==" });
+}
+
+#[test]
+fn a_request_chooses_among_the_models_prompts() {
+    let server = Served::new(&prompted_encoder(), "--pooling mean");
+    let data = |input: &str, name: Option<&str>| {
+        server.whole(EMBEDDINGS, &json!({ "input": input, "prompt_name": name }))["data"].take()
+    };
+    assert_eq!(
+        [data("rye", None), data("rye", Some("query"))],
+        [data("D:rye", Some("")), data("Q:rye", Some(""))]
+    );
+    server.post(EMBEDDINGS, &json!({ "input": "rye", "prompt_name": "title" })).error(400, "query, document");
 }
 
 #[test]
