@@ -1,6 +1,6 @@
-//! Ollama's variants of GGUF give what the usual file gives, or are refused as such.
+//! Ollama's variants of GGUF give what the usual file gives.
 
-use kvern_files::{Strings, Value};
+use kvern_files::{Metadata, StoredTensor, Strings, Value};
 use kvern_models::ModelFiles;
 use kvern_models::testing::{Contents, TinyModel};
 use kvern_text::EncodeOptions;
@@ -16,10 +16,30 @@ fn model(architecture: &'static str, keys: &[(&str, Value)]) -> Contents {
     contents
 }
 
-fn encode(contents: &Contents, text: &str) -> Vec<u32> {
+/// Replaces parts of the names of keys and tensors, and of the architecture.
+fn renamed(usual: &Contents, changes: &[(&str, &str)]) -> Contents {
+    let rename = |name: &str| changes.iter().fold(name.to_owned(), |name, (from, to)| name.replace(from, to));
+    let mut metadata = Metadata::default();
+    usual.metadata.iter().for_each(|(key, value)| _ = metadata.insert(rename(key), value.clone()));
+    metadata
+        .insert("general.architecture", &*rename(usual.metadata.require("general.architecture").unwrap()));
+    let tensors = usual.tensors.iter().map(|(name, tensor)| (rename(name), tensor.clone())).collect();
+    Contents { metadata, tensors }
+}
+
+#[track_caller]
+fn assert_same_logits(variant: &Contents, usual: &Contents) {
+    assert!(logits(open(variant)) == logits(open(usual)));
+}
+
+fn files(contents: &Contents) -> ModelFiles {
     let folder = tempfile::tempdir().unwrap();
     contents.write(&folder.path().join("M"));
-    let tokenizer = ModelFiles::open(folder.path().join("M")).unwrap().into_tokenizer().unwrap();
+    ModelFiles::open(folder.path().join("M")).unwrap()
+}
+
+fn encode(contents: &Contents, text: &str) -> Vec<u32> {
+    let tokenizer = files(contents).into_tokenizer().unwrap();
     tokenizer.encode(text, EncodeOptions { add_bos: true, parse_special: false })
 }
 
@@ -61,7 +81,7 @@ fn gemma_4_has_other_names_for_its_experts_scales_and_its_vision_tower() {
     let scales = variant.tensors.shift_remove("blk.0.ffn_down_exps.scale").unwrap();
     variant.tensors.insert("blk.0.ffn_gate_inp.per_expert_scale".into(), scales);
     variant.tensors.insert("model.vision_tower.std_bias".into(), ones(&[4]));
-    assert!(logits(open(&variant)) == logits(open(&usual)));
+    assert_same_logits(&variant, &usual);
 }
 
 #[test]
@@ -89,47 +109,94 @@ fn each_key_for_rope_acts_as_the_usual_one() {
 }
 
 #[test]
-fn a_missing_pre_tokenizer_is_supplied_only_where_it_is_known() {
-    let mut llama_3 = model("llama", &[]);
-    let mut tokens = llama_3.metadata.require::<&Strings>("tokenizer.ggml.tokens").unwrap().clone();
-    (tokens.len()..128_009).for_each(|id| tokens.push(&format!("<{id}>")));
-    tokens.push("<|eot_id|>");
-    llama_3.metadata.insert("tokenizer.ggml.tokens", tokens);
-    llama_3.metadata.remove("tokenizer.ggml.token_type");
-
-    let folder = tempfile::tempdir().unwrap();
-    for (mut contents, expected) in
-        [(llama_3, "llama-bpe"), (model("mistral3", &[]), "tekken"), (model("llama", &[]), "default")]
-    {
-        contents.metadata.insert("tokenizer.ggml.pre", "default");
-        contents.write(&folder.path().join(expected));
-        let checkpoint = ModelFiles::open(folder.path().join(expected)).unwrap();
-        assert_eq!(checkpoint.metadata().require::<&str>("tokenizer.ggml.pre").unwrap(), expected);
-    }
+fn gemma_3_gets_its_unsaid_settings_and_a_template_and_loses_a_token_without_an_embedding() {
+    let said = [("context_length", 131_072_u32.into()), ("rope.freq_base_swa", 500_f32.into())];
+    let unsaid = [
+        ("rope.scaling.type", "linear".into()),
+        ("rope.scaling.factor", 8_f32.into()),
+        ("attention.layer_norm_rms_epsilon", 1e-6_f32.into()),
+    ];
+    let usual = model("gemma3", &[&said[..], &unsaid].concat());
+    let mut variant =
+        renamed(&usual, &[("freq_base_swa", "local.freq_base"), ("rope.freq", "rope.global.freq")]);
+    unsaid.iter().for_each(|(key, _)| _ = variant.metadata.remove(&format!("gemma3.{key}")));
+    variant.tensors.insert("v.blk.0.attn_q.weight".into(), ones(&[4, 4]));
+    let metadata = &mut variant.metadata;
+    let mut tokens = metadata.require::<&Strings>("tokenizer.ggml.tokens").unwrap().clone();
+    tokens.push("<image_soft_token>");
+    metadata.insert("tokenizer.ggml.tokens", tokens);
+    metadata.remove("tokenizer.chat_template");
+    assert_same_logits(&variant, &usual);
+    assert!(
+        files(&variant)
+            .metadata()
+            .require::<&str>("tokenizer.chat_template")
+            .unwrap()
+            .contains("<end_of_turn>")
+    );
 }
 
 #[test]
-fn what_renaming_cannot_mend_is_refused_as_a_variant() {
-    let with = |mut contents: Contents, key: &str, value: Value| {
-        contents.metadata.insert(key, value);
-        contents
-    };
-    let mut embedder = model("gemma3", &[]);
-    embedder.tensors.insert("dense.0.weight".into(), ones(&[4, 4]));
-    let unscaled = [("rope.local.freq_base", 1e4_f32.into()), ("context_length", 131_072_u32.into())];
-    let text = Strings::from_iter(["A", "A"]).into();
-    for (contents, marker) in [
-        (model("gemma3", &[("rope.global.freq_base", 1e6_f32.into())]), "gemma3.rope.global.freq_base"),
-        (model("gemma3", &[("mm.tokens_per_image", 256_u32.into())]), "gemma3.mm.tokens_per_image"),
-        (model("gemma3", &unscaled), "gemma3.rope.local.freq_base"),
-        (embedder, "dense.0.weight"),
-        (model("qwen35", &[("ssm.v_head_reordered", true.into())]), "qwen35.ssm.v_head_reordered"),
-        (model("qwen35moe", &[("rope.mrope_interleaved", true.into())]), "qwen35moe.rope.mrope_interleaved"),
-        (model("mistral3", &[("rope.scaling.mscale", 2_f32.into())]), "mistral3.rope.scaling.mscale"),
-        (with(model("gpt-oss", &[]), "general.architecture", "gptoss".into()), "gptoss"),
-        (with(model("bert", &[]), "tokenizer.ggml.precompiled_charsmap", text), "precompiled_charsmap"),
-    ] {
-        assert_refused(open(&contents), "Ollama's variant");
-        assert_refused(open(&contents), marker);
+fn embedding_gemma_is_called_gemma_3() {
+    let usual = model("gemma-embedding", &[("attention.sliding_window_pattern", 6_u32.into())]);
+    let names =
+        [("gemma-embedding", "gemma3"), ("dense_2.", "dense.0."), ("dense_3.", "dense.1."), ("_feat", "_no")];
+    assert_same_logits(&renamed(&usual, &names), &usual);
+}
+
+#[test]
+fn gpt_oss_has_other_names_and_may_interleave_gate_and_up() {
+    let yarn = [
+        ("rope.scaling.type", "yarn".into()),
+        ("rope.scaling.factor", 4_f32.into()),
+        ("rope.scaling.original_context_length", 64_u32.into()),
+    ];
+    let usual = TinyModel { architecture: "gpt-oss", biases: true, ..tiny() }.contents();
+    let usual = Contents { metadata: model("gpt-oss", &yarn).metadata, ..usual };
+    let names = [
+        ("gpt-oss", "gptoss"),
+        ("attn_output", "attn_out"),
+        ("post_attention_norm", "ffn_norm"),
+        ("attn_sinks.weight", "attn_sinks"),
+    ];
+    let mut variant = renamed(&usual, &names);
+    variant.metadata.remove("gptoss.rope.scaling.type");
+    assert_same_logits(&variant, &usual);
+
+    for parameter in ["weight", "bias"] {
+        let name = |part: &str| format!("blk.0.ffn_{part}_exps.{parameter}");
+        let [gate, up] = ["gate", "up"].map(|part| variant.tensors.shift_remove(&name(part)).unwrap());
+        let (mut shape, row) = (gate.shape.clone(), gate.data.len() / gate.shape[0] / gate.shape[1]);
+        shape[1] *= 2;
+        let rows = gate.data.chunks(row).zip(up.data.chunks(row)).flat_map(|(gate, up)| [gate, up].concat());
+        variant
+            .tensors
+            .insert(name("gate_up"), StoredTensor { shape, data: Vec::from_iter(rows).into(), ..gate });
     }
+    assert_same_logits(&variant, &usual);
+}
+
+#[test]
+fn qwen_3_5_lists_its_recurrent_layers_as_having_no_heads() {
+    for architecture in ["qwen35", "qwen35moe"] {
+        let usual = model(architecture, &[("rope.dimension_sections", vec![3, 3, 2, 0].into())]);
+        let own = [
+            ("attention.head_count_kv", vec![0_u32, 2].into()),
+            ("rope.dimension_sections", vec![3, 3, 2].into()),
+            ("rope.mrope_interleaved", true.into()),
+            ("ssm.v_head_reordered", true.into()),
+        ];
+        let mut variant = renamed(&model(architecture, &own), &[("ssm_dt.bias", "ssm_dt")]);
+        variant.tensors.insert("mtp.layers.1.attn_norm.weight".into(), ones(&[32]));
+        assert_same_logits(&variant, &usual);
+    }
+    assert_refused(open(&model("qwen35", &[("ssm.v_head_reordered", false.into())])), "v_head_reordered");
+}
+
+#[test]
+fn a_character_map_may_be_in_base64() {
+    const MAP: &str = "tokenizer.ggml.precompiled_charsmap";
+    let mut variant = model("bert", &[]);
+    variant.metadata.insert(MAP, Strings::from_iter(["A", "Q", "I", "D"]));
+    assert_eq!(files(&variant).metadata().value(MAP), Some(&vec![1_u8, 2, 3].into()));
 }
