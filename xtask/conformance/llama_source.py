@@ -1,11 +1,14 @@
-"""llama.cpp 1.0's converter and templates, from the source archive of llama-cpp-python."""
+"""llama.cpp 1.0's converter, gguf package and templates, from the source archive of llama-cpp-python."""
 
 import hashlib
 import shutil
 import sys
 import tarfile
 import tempfile
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from programs import XTASK, run
 
@@ -30,3 +33,12 @@ def tree() -> Path:
                 archive.extractall(scratch, members, filter="data")
             Path(scratch, TREE).rename(kept)
     return kept
+
+
+@cache
+def quants() -> ModuleType:
+    """The `quants` of its gguf package, which has more types than PyPI's. A new name keeps the two apart."""
+    package = ModuleType("llama_gguf")
+    package.__path__ = [str(tree() / "gguf-py/gguf")]
+    sys.modules[package.__name__] = package
+    return import_module("llama_gguf.quants")

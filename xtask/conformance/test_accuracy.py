@@ -4,6 +4,7 @@ The kernels' KL divergence from it must be small, and no more than llama.cpp's. 
 the one that llama.cpp finds for the widened file, since too low a figure means that a token saw its future.
 """
 
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -11,18 +12,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from gguf import GGUFReader
 
 import verdicts
-from programs import Record, divergence, imatrix, kvern, llama, perplexity, scoring
+from programs import IS_NATIVE, Record, divergence, imatrix, kvern, llama, perplexity, scoring
 
 FLOAT_BAND, QUANTISED_BAND = 0.001, 0.015
 DIVERGENCE_LIMIT, SMALL_MIX_LIMIT = 0.005, 0.01
 # The beginnings of the mixes of under 4 bits.
-SMALL = ("Q3", "Q2", "IQ3", "IQ2", "IQ1")
+SMALL = ("Q3", "Q2", "Q1", "IQ3", "IQ2", "IQ1")
 # Random weights have no outliers, so both programs lose about as much.
 RANDOM_RATIO = 1.25
-# What llama-quantize makes of a dense model, but for its ternary and one-bit types, which kvern refuses.
+# What llama-quantize makes of a dense model, but for TQ1_0 and TQ2_0, which kvern refuses,
+# and Q1_0 and Q2_0, which leave nothing of a model that was not trained in them.
 MIXES = [
     *("Q8_0", "Q6_K", "Q5_1", "Q5_0", "Q5_K_M", "Q5_K_S", "Q4_1", "Q4_0", "Q4_K_M", "Q4_K_S"),
     *("Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K", "Q2_K_S", "IQ4_NL", "IQ4_XS"),
@@ -32,8 +33,10 @@ MIXES = [
 GUIDED = ("IQ1", "IQ2", "IQ3_X", "Q2_K_S")
 # The mix that is a type when it is pure, where their names differ.
 PURE_MIXES = {"IQ2_S": "IQ2_M", "MXFP4": "MXFP4_MOE"}
+# conda-forge's llama.cpp is too old to make these. No mix is named after the last two.
+NEWER = ("Q1_0", "Q2_0", "NVFP4", "F8_E4M3")
 # CI leaves out these types, each like one that it keeps, and those that need an importance matrix.
-SPARED = ("Q5_1", "Q3_K", "IQ4_NL", *GUIDED)
+SPARED = ("Q5_1", "Q3_K", "IQ4_NL", *GUIDED, *NEWER)
 TYPES = [
     pytest.param(name, marks=[pytest.mark.exhaustive] if name.startswith(SPARED) else [])
     for name in os.environ["KVERN_WEIGHT_TYPES"].split()
@@ -113,8 +116,13 @@ def test_each_type(tiny_gguf: Path, kind: str, tmp_path: Path, record_property: 
             "--output-tensor-type",
             "Q8_0",
         ]
-    llama("quantize", "--pure", *flags, tiny_gguf, model, PURE_MIXES.get(kind, kind))
-    assert kind in {tensor.tensor_type.name for tensor in GGUFReader(model).tensors}
+    if kind in NEWER:
+        if not IS_NATIVE:
+            pytest.skip("needs llama.cpp 1.0")
+        llama("quantize", "--tensor-type", f"blk={kind}", tiny_gguf, model, "Q8_0")
+    else:
+        llama("quantize", "--pure", *flags, tiny_gguf, model, PURE_MIXES.get(kind, kind))
+    assert kind in {tensor["type"] for tensor in json.loads(kvern("inspect", model, "--json"))["tensors"]}
     found = scores(model, tmp_path, record_property)
     # Both print six places.
     assert found.divergence <= RANDOM_RATIO * max(found.their_divergence, 1e-6)

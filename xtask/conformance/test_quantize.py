@@ -41,6 +41,8 @@ class Case:
 
 # llama-quantize makes Q2_K_S only with an importance matrix.
 KINDS = [(mix, guided) for mix in MIXES for guided in (False, True) if guided or mix != "Q2_K_S"]
+# conda-forge's is too old for these. They leave too little of a real model to compare divergences.
+NEWER = [("Q1_0", False), ("Q2_0", False)] if IS_NATIVE else []
 CASES = [Case(name, *kind) for name in ("smollm", "gpt2") for kind in KINDS]
 
 # Rows of 256 take every type, and these sizes meet each rule that depends on a model's shape.
@@ -77,7 +79,8 @@ def test_each_tensor_takes_the_type_it_does_in_llama_cpp(shape: str, tmp_path: P
     model = tmp_path / "F16.gguf"
     SHAPES[shape].write(tmp_path)
     kvern("convert", tmp_path, model, "--type", "f16")
-    for mix, guided in KINDS:
+    # llama-quantize fails on rows that are not whole blocks of Q1_0.
+    for mix, guided in KINDS + (NEWER if shape in ("deep", "eight-experts") else []):
         flags = ["--dry-run", *(imatrix(model, kvern, 1) if guided else []), model, tmp_path / "none", mix]
         ours = dict(re.findall(r"^(\S+) +(\w+) +\[", kvern("quantize", *flags), re.MULTILINE))
         plan = llama("quantize", *flags)

@@ -10,8 +10,9 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
-from gguf import GGMLQuantizationType, GGUFReader, GGUFWriter, dequantize
+from gguf import GGMLQuantizationType, GGUFReader, GGUFWriter
 
+import llama_source
 import smollm_gguf
 
 # Loads one file, gives the tensor called "matrix" a type, and saves another file.
@@ -41,6 +42,8 @@ def rewrite(libkvern: Path) -> Rewrite:
 
 
 def test_safetensors_in_and_gguf_out(rewrite: Rewrite, weight_type: str, tmp_path: Path) -> None:
+    if weight_type not in GGMLQuantizationType.__members__:
+        pytest.skip("PyPI's gguf package cannot open a file with this type")
     kind, source, result = GGMLQuantizationType[weight_type], tmp_path / "a.safetensors", tmp_path / "b.gguf"
     safetensors.numpy.save_file({"matrix": MATRIX, **OTHERS}, source)
     rewrite(source, kind, result)
@@ -48,7 +51,7 @@ def test_safetensors_in_and_gguf_out(rewrite: Rewrite, weight_type: str, tmp_pat
     tensors = {tensor.name: tensor for tensor in GGUFReader(result).tensors}
     matrix = tensors.pop("matrix")
     assert matrix.tensor_type == kind
-    values = dequantize(matrix.data, kind)
+    values = llama_source.quants().dequantize(matrix.data, kind)
     assert values.shape == MATRIX.shape
     # Four bits leave an error of up to an eighth, and each further bit halves it.
     bits = 8 if "F16" in weight_type or "F32" in weight_type else int(re.findall(r"\d", weight_type)[0])

@@ -7,6 +7,8 @@ like the published ones, in this project and in llama.cpp alike. Their text is n
     pip install gguf numpy
     synth_gguf.py llama-1b Q4_K_M llama-1b-Q4_K_M.gguf
     synth_gguf.py llama-1b IQ2_XS short-IQ2_XS.gguf --pure --layers 2
+
+Q1_0, Q2_0 and F8_E4M3 need a newer gguf than PyPI's: put llama.cpp 1.0's gguf-py in PYTHONPATH.
 """
 
 import argparse
@@ -36,6 +38,10 @@ SHAPES = {
     "toy": Shape(128, 2, 4, 2, 256, 2048, tied=False),  # So that a server's own work shows
 }
 DEVIATION = 0.02
+# Published weights of these types fill the range of FP8, and a `.scale` beside each brings it back.
+SCALED = ("NVFP4", "F8_E4M3")
+# Floats are drawn this many at a time where they take a byte each.
+RUN = 64
 
 
 @cache
@@ -49,8 +55,22 @@ def likely_blocks(kind: T) -> np.ndarray:
     return np.asarray(blocks[likely])
 
 
+@cache
+def large_runs(kind: T) -> np.ndarray:
+    """Random runs of a scaled type, in which each byte that is FP8 stands for 32 to 120, or minus that."""
+    block_len, block_bytes = GGML_QUANT_SIZES[kind]
+    runs = np.random.default_rng(0).integers(
+        256, size=(2**16, RUN // block_len * block_bytes), dtype=np.uint8
+    )
+    floats, kept = (runs[:, :4], 0x0F) if kind.name == "NVFP4" else (runs, 0x8F)
+    floats[:] = floats & kept | 0x60
+    return runs
+
+
 def random_matrix(rng: np.random.Generator, rows: int, cols: int, kind: T) -> np.ndarray:
     block_len, _ = GGML_QUANT_SIZES[kind]
+    if kind.name in SCALED:
+        return rng.choice(large_runs(kind), rows * cols // RUN).reshape(rows, -1)
     if block_len == 1:
         return quantize(rng.standard_normal((rows, cols), np.float32) * DEVIATION, kind)
     return rng.choice(likely_blocks(kind), rows * cols // block_len).reshape(rows, -1)
@@ -89,7 +109,13 @@ def tensors(shape: Shape, mix: str, *, pure: bool) -> Iterator[tuple[str, tuple[
     base = T.Q4_K if mix == "Q4_K_M" else T[mix]
     width, kv_width = shape.width, shape.width // shape.heads * shape.kv_heads
     output_type = base if pure or mix in ("F32", "F16", "BF16", "Q8_0") else T.Q6_K
-    yield "token_embd.weight", (shape.vocab, width), output_type if shape.tied else base
+    embedding_type = output_type if shape.tied else base
+    # No scale applies to embeddings.
+    yield (
+        "token_embd.weight",
+        (shape.vocab, width),
+        T.Q8_0 if embedding_type.name in SCALED else embedding_type,
+    )
     eighth = shape.layers // 8
     for i in range(shape.layers):
         wider = mix == "Q4_K_M" and (i < eighth or i >= 7 * eighth or (i - eighth) % 3 == 2)
@@ -117,6 +143,9 @@ def write(shape: Shape, mix: str, path: str, *, pure: bool) -> None:
         else:
             rows, cols = dimensions
             writer.add_tensor(name, random_matrix(rng, rows, cols, kind), raw_dtype=kind)
+        if kind.name in SCALED:
+            scale = DEVIATION / dequantize(large_runs(kind)[:256], kind).std()
+            writer.add_tensor(name.replace(".weight", ".scale"), np.array([scale], np.float32))
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -484,6 +484,18 @@ typedef struct {
 // Blocks of 256 values from a grid, at 1.56 bits each.
 #define KVERN_IQ1_S 19
 
+// Blocks of 64 four-bit floats.
+#define KVERN_NVFP4 40
+
+// Blocks of 128 signs.
+#define KVERN_Q1_0 41
+
+// Blocks of 64 two-bit values.
+#define KVERN_Q2_0 42
+
+// An eight-bit float of up to 448.
+#define KVERN_F8_E4M3 43
+
 // The magnitude.
 #define KVERN_UNARY_ABS 1
 

@@ -57,6 +57,14 @@ pub const KVERN_IQ2_XXS: kvern_dtype = 16;
 pub const KVERN_IQ1_M: kvern_dtype = 29;
 /// Blocks of 256 values from a grid, at 1.56 bits each.
 pub const KVERN_IQ1_S: kvern_dtype = 19;
+/// Blocks of 64 four-bit floats.
+pub const KVERN_NVFP4: kvern_dtype = 40;
+/// Blocks of 128 signs.
+pub const KVERN_Q1_0: kvern_dtype = 41;
+/// Blocks of 64 two-bit values.
+pub const KVERN_Q2_0: kvern_dtype = 42;
+/// An eight-bit float of up to 448.
+pub const KVERN_F8_E4M3: kvern_dtype = 43;
 
 pub fn element_type(dtype: kvern_dtype) -> Result<DType> {
     DType::from_gguf_id(dtype).ok_or_else(|| Failure::unknown(dtype, "kvern_dtype"))

@@ -53,16 +53,17 @@ impl Layout {
         let words = match weight.dtype {
             F16 | BF16 => 32,
             Q8_0 => 17,
+            F8_E4M3 => 16,
             Q6_K => 13,
             Q5_1 => 12,
             Q5_0 | Q5_K => 11,
-            Q4_1 => 10,
+            Q4_1 | NVFP4 => 10,
             Q4_0 | Q4_K | MXFP4 | IQ4_NL | IQ4_XS => 9,
             Q3_K | IQ3_S => 7,
             IQ3_XXS => 6,
-            Q2_K | IQ2_S | IQ2_XS => 5,
+            Q2_0 | Q2_K | IQ2_S | IQ2_XS => 5,
             IQ2_XXS | IQ1_M => 4,
-            IQ1_S => 3,
+            Q1_0 | IQ1_S => 3,
             _ => return None,
         };
         let [columns, rows, matrices] =

@@ -61,6 +61,10 @@ dtypes! {
     IQ2_XXS = 16, formats::codebook::table::IQ2_XXS_CODEC, "256 values from a grid, at 2.06 bits each.";
     IQ1_M = 29, formats::codebook::table::IQ1_M_CODEC, "256 values from a grid, at 1.75 bits each.";
     IQ1_S = 19, formats::codebook::table::IQ1_S_CODEC, "256 values from a grid, at 1.56 bits each.";
+    NVFP4 = 40, formats::nvfp4::CODEC, "64 four-bit floats, with an eight-bit float as the scale of each 16.";
+    Q1_0 = 41, formats::q1_0::CODEC, "128 signs and a scale.";
+    Q2_0 = 42, formats::q2_0::CODEC, "64 two-bit values and a scale.";
+    F8_E4M3 = 43, formats::f8_e4m3::CODEC, "An eight-bit float of up to 448, with three bits of mantissa.";
 }
 
 impl DType {
@@ -104,8 +108,13 @@ impl DType {
     /// would clip it, or let it spoil its block.
     #[doc(hidden)]
     pub fn out_of_range(self, values: &[f32]) -> Option<f32> {
-        // Block formats keep their scales and minimums in half precision.
-        let limit = if self == Self::F16 || self.is_quantised() { half::f16::MAX.to_f32() } else { f32::MAX };
+        let limit = match self {
+            Self::F8_E4M3 => formats::f8_e4m3::MAX,
+            Self::NVFP4 => formats::nvfp4::MAX,
+            // The other block formats keep their scales and minimums in half precision.
+            _ if self == Self::F16 || self.is_quantised() => half::f16::MAX.to_f32(),
+            _ => f32::MAX,
+        };
         // Compared as bits, a NaN is the largest magnitude, and the loop compiles to vector code.
         let largest = values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max);
         (largest > limit.to_bits()).then(|| f32::from_bits(largest))
@@ -121,7 +130,7 @@ impl DType {
     }
 
     /// Encodes whole blocks, taking each scale from the extremes of its values. A value that is not finite spoils
-    /// its whole block, except in `MXFP4` and `I32`, which hold only finite numbers.
+    /// its whole block, except in `MXFP4`, `NVFP4` and `I32`, which hold only finite numbers.
     ///
     /// # Panics
     /// If `bytes` does not have room for exactly `values.len()` elements.

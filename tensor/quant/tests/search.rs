@@ -35,6 +35,18 @@ fn a_search_lowers_the_error_and_importance_lowers_it_where_it_counts() {
     }
 }
 
+/// These search even in their plain encoders, and have too few levels for the bounds of the others.
+#[test]
+fn importance_guides_the_types_of_one_and_two_bits() {
+    let values = weights(8192);
+    let uneven: Vec<f32> = (0..8192).map(|i| if i % 64 == 5 { 1000.0 } else { 1.0 }).collect();
+    for dtype in [Q1_0, Q2_0] {
+        let [blind, guided] = [None, Some(&uneven[..])]
+            .map(|own| error(dtype, &searched(dtype, &values, own), &values, &uneven));
+        assert!(guided < 0.7 * blind, "{dtype}: importance leaves {guided} of {blind}");
+    }
+}
+
 #[test]
 fn a_block_does_not_depend_on_its_neighbours() {
     let values = weights(768);

@@ -34,6 +34,9 @@ impl Format {
         Some(match dtype {
             DType::F32 | DType::I32 => planes!("words": LEVELS 128).with("INTEGERS", dtype == DType::I32),
             DType::F16 | DType::BF16 => planes!("shorts": LEVELS 64).with("TRUNCATED", dtype == DType::BF16),
+            DType::F8_E4M3 => planes!("f8_e4m3" "e4m3": CODES 32),
+            DType::Q1_0 => planes!("q1_0": SCALE 2, LOW 16),
+            DType::Q2_0 => planes!("q2_0": SCALE 2, LOW 16),
             DType::Q8_0 => planes!("q8_0": SCALE 2, LEVELS 32),
             DType::Q4_0 => planes!("q4_0": SCALE 2, LOW 16),
             DType::Q4_1 => planes!("q4_1": SCALES 4, LOW 16),
@@ -47,6 +50,7 @@ impl Format {
             DType::Q5_K => planes!("q5_k" "sub_scales": GROUPS 16, HIGH 32, LOW 128),
             DType::Q6_K => planes!("q6_k": LOW 128, HIGH 64, SUB_SCALES 16, SCALE 2).halved(),
             DType::MXFP4 => planes!("mxfp4": SCALE 1, CODES 16).with_values(mxfp4::VALUES),
+            DType::NVFP4 => planes!("nvfp4" "e4m3": SCALES 4, CODES 32).with_values(mxfp4::VALUES).halved(),
             DType::IQ4_NL => planes!("iq4_nl": SCALE 2, CODES 16).with_values(iq4_nl::VALUES),
             DType::IQ4_XS => planes!("iq4_xs": SCALE 2, SUB_SCALES_HIGH 2, SUB_SCALES_LOW 4, CODES 128)
                 .with_values(iq4_nl::VALUES),

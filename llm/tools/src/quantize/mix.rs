@@ -30,6 +30,8 @@ macro_rules! mixes {
 }
 
 mixes! {
+    Q1_0 = 40, Q1_0;
+    Q2_0 = 41, Q2_0;
     Q2_K_S = 21, Q2_K;
     Q2_K = 10, Q2_K;
     Q3_K_S = 11, Q3_K;
@@ -57,6 +59,8 @@ mixes! {
 pub(super) enum Role {
     /// It gives the logits, and may be the embeddings too.
     Head,
+    /// Embeddings that are not the head.
+    Embeddings,
     /// Attention's values, perhaps with its queries and keys: the `index`th of `count` such matrices.
     Values {
         index: usize,
@@ -104,7 +108,8 @@ impl Mix {
             },
             Role::AttentionOutput => self.for_attention_output(model),
             Role::Down { layer } => self.for_down(layer, model),
-            Role::Keys | Role::Other => None,
+            Role::Embeddings if self == Self::Q2_0 => Some(Q4_K),
+            Role::Embeddings | Role::Keys | Role::Other => None,
         };
         favoured.unwrap_or(usual)
     }
@@ -159,7 +164,7 @@ fn is_sensitive(index: usize, count: usize) -> bool {
 /// `wanted` if its blocks fill rows this long. Otherwise a type of shorter blocks and more bits, or else F16.
 pub(super) fn fallback(wanted: DType, row_len: usize) -> DType {
     let shorter = match wanted {
-        DType::Q2_K | Q3_K => DType::Q4_0,
+        DType::Q1_0 | DType::Q2_0 | DType::Q2_K | Q3_K => DType::Q4_0,
         DType::IQ4_XS => DType::IQ4_NL,
         Q4_K => DType::Q5_0,
         Q5_K => DType::Q5_1,

@@ -117,6 +117,7 @@ fn roles(entries: &[&TensorEntry]) -> Vec<Role> {
     let (count, mut seen) = (names.clone().filter(|name| holds_values(name)).count(), 0);
     let role = |name: &str| match layer_of(name) {
         None if name == OUTPUT || (is_tied && name.ends_with(EMBEDDINGS)) => Role::Head,
+        None if name.ends_with(EMBEDDINGS) => Role::Embeddings,
         Some(_) if holds_values(name) => {
             seen += 1;
             Role::Values { index: seen - 1, count }

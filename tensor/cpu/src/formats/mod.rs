@@ -10,7 +10,10 @@ mod floats;
 mod iq4_nl;
 mod iq4_xs;
 mod mxfp4;
+mod nvfp4;
 mod packing;
+mod q1_0;
+mod q2_0;
 mod q2_k;
 mod q3_k;
 mod q4_0;
@@ -29,11 +32,11 @@ use std::ops::Range;
 use kvern_quant::DType;
 
 pub use codebook::{IQ1M, IQ1S, IQ2S, IQ2XS, IQ2XXS, IQ3S, IQ3XXS};
-pub use floats::{BF16, F16, F32, Float};
+pub use floats::{BF16, F8_E4M3, F16, F32, Float};
 pub use packing::Packer;
 pub use tile::Tile;
 pub use {iq4_nl::IQ4NL, iq4_xs::IQ4XS, mxfp4::MXFP4, q2_k::Q2K, q3_k::Q3K, q4_k::Q4K, q5_k::Q5K, q6_k::Q6K};
-pub use {q4_0::Q4_0, q4_1::Q4_1, q5_0::Q5_0, q5_1::Q5_1, q8_0::Q8_0};
+pub use {nvfp4::NVFP4, q1_0::Q1_0, q2_0::Q2_0, q4_0::Q4_0, q4_1::Q4_1, q5_0::Q5_0, q5_1::Q5_1, q8_0::Q8_0};
 
 use crate::simd::{Isa, LANES};
 use families::Family;
@@ -47,8 +50,8 @@ pub const PANEL: usize = TILES * LANES;
 macro_rules! with_format {
     ($dtype:expr, |$f:ident| float => $float:expr, quantised => $quantised:expr) => {
         $crate::formats::with_format!($dtype, $f,
-            [F32 F16 BF16] $float,
-            [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K MXFP4 IQ4NL IQ4XS] $quantised,
+            [F32 F16 BF16 F8_E4M3] $float,
+            [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K MXFP4 IQ4NL IQ4XS NVFP4 Q1_0 Q2_0] $quantised,
             [IQ3S IQ3XXS IQ2S IQ2XS IQ2XXS IQ1M IQ1S] $quantised
         )
     };
@@ -86,6 +89,8 @@ pub trait Layout: 'static {
 
 /// A type whose values are `scale * sub_scale * (level - CENTRE) - minimum_scale * minimum`.
 /// If a block is one group, its minimum is -1.
+///
+/// A type's block may be several of its family's, which are then its *parts*. Columns and groups count within a part.
 pub trait Quantised: Layout {
     type Family: Family;
     /// The level that means zero; 0 if there are minimums.
@@ -100,8 +105,8 @@ pub trait Quantised: Layout {
     /// Gives `take` each quad of a block with its [`levels`](Self::levels).
     #[inline(always)]
     fn each_quad<I: Isa>(tile: Tile<I>, mut take: impl FnMut(usize, I::Ints)) {
-        for slice in 0..Self::Family::BLOCK_LEN / 32 {
-            for quad in 0..8 {
+        for slice in 0..Self::Family::BLOCK_LEN.div_ceil(32) {
+            for quad in 0..Self::Family::BLOCK_LEN.min(32) / 4 {
                 take(8 * slice + quad, Self::levels(tile, 8 * slice + quad));
             }
         }

@@ -12,6 +12,8 @@ pub struct Tile<'a, I> {
     /// The block of the whole panel.
     pub block: &'a [u8],
     pub index: usize,
+    /// Which part of the block, if that has several.
+    pub part: usize,
 }
 
 impl<I: Isa> Tile<'_, I> {
@@ -48,6 +50,12 @@ impl<I: Isa> Tile<'_, I> {
     pub(super) fn plane(self, plane: BitPlane, quad: usize) -> I::Ints {
         let (at, shift) = plane.locate(4 * quad);
         self.bits(at, shift, plane.width)
+    }
+
+    /// The same of the tile's part, which takes this many bytes of the plane.
+    #[inline(always)]
+    pub(super) fn part_of_plane(self, plane: BitPlane, part_bytes: usize, quad: usize) -> I::Ints {
+        self.plane(BitPlane { start: plane.start + self.part * part_bytes, ..plane }, quad)
     }
 
     /// What a plane of low bits and one of those above hold of four columns.

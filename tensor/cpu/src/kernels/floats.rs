@@ -69,7 +69,7 @@ fn micro_kernel<I: Isa, F: Float, const ROWS: usize, const WIDTH: usize>(
     for k in 0..panel.len() {
         // A full micro-kernel takes long enough over each line for the hardware to fetch the next.
         if ROWS < HEIGHT {
-            for line in 0..size_of::<[F::Lanes; TILES]>() / VECTOR_BYTES {
+            for line in 0..size_of::<[F::Lanes; TILES]>().div_ceil(VECTOR_BYTES) {
                 prefetch(&panel[k], line * VECTOR_BYTES);
             }
         }

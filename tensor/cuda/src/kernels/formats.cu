@@ -9,6 +9,9 @@ float from_half(unsigned half) {
     return is_finite ? __uint_as_float(shifted) * 0x1p112f : __uint_as_float(shifted | 0x7f800000);
 }
 
+// The bits of an F8_E4M3, moved to their places in a half, stand for 2^-8 of its value.
+float from_e4m3(unsigned code) { return from_half((code & 0x80) << 8 | (code & 0x7f) << 7) * 0x1p8f; }
+
 float half_at(const Byte* bytes) { return from_half(two_bytes(bytes)); }
 
 // An item of a plane in which STRIDE items take a byte each, and the next take the next bits of those bytes.
@@ -31,6 +34,7 @@ struct Parts {
 enum Scaling {
     PLAIN_NUMBERS,
     SLOPE_FOR_32,
+    SLOPE_FOR_16,
     LINE_FOR_32,
     SUB_SCALE_FOR_16,
     SUB_LINE_FOR_32,
@@ -58,6 +62,10 @@ struct Listed : Levels<4, 128, SCALING> {
     static int whole(int level) { return TABLE[level]; }
 };
 
+struct Signs : Levels<1, 1, SLOPE_FOR_32> {
+    static int whole(int level) { return 2 * level - 1; }
+};
+
 using Numbers = Levels<16, 0, PLAIN_NUMBERS>;
 
 template <Type TYPE>
@@ -76,6 +84,12 @@ FORMAT(I32, Numbers) { return {0, float(*reinterpret_cast<const int*>(block))}; 
 FORMAT(F16, Numbers) { return {0, from_half(*reinterpret_cast<const unsigned short*>(block))}; }
 FORMAT(BF16, Numbers) { return {0, __uint_as_float(two_bytes(block) << 16)}; }
 
+FORMAT(F8_E4M3, Levels<8, 0, PLAIN_NUMBERS>) {
+    return {block[0], (block[0] & 0x7f) == 0x7f ? __uint_as_float(0x7fc00000) : from_e4m3(block[0])};
+}
+
+FORMAT(Q1_0, Signs) { return {bits<1, 1>(block + 2, at), half_at(block)}; }
+FORMAT(Q2_0, Levels<2, 1, SLOPE_FOR_32>) { return {bits<2, 1>(block + 2, at), half_at(block)}; }
 FORMAT(Q8_0, Levels<8, 128, SLOPE_FOR_32>) { return {block[2 + at] ^ 128, half_at(block)}; }
 FORMAT(Q4_0, Levels<4, 8, SLOPE_FOR_32>) { return {bits<4, 16>(block + 2, at), half_at(block)}; }
 
@@ -125,6 +139,12 @@ FORMAT(MXFP4, Listed<MXFP4_VALUES>) {
     // The two lowest powers are subnormal.
     unsigned exponent = block[0], power = exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23;
     return {bits<4, 16>(block + 1, at), __uint_as_float(power)};
+}
+
+FORMAT(NVFP4, Listed<MXFP4_VALUES, SLOPE_FOR_16>) {
+    // The listed values are doubled. A scale has no sign, and its NaN is zero.
+    unsigned code = block[at / 16];
+    return {bits<4, 8>(block + 4, at), code == 0x7f ? 0 : from_e4m3(code & 0x7f) / 2};
 }
 
 FORMAT(IQ4_NL, Listed<IQ4_VALUES>) { return {bits<4, 16>(block + 2, at), half_at(block)}; }

@@ -96,7 +96,7 @@ impl Draft {
         self.floats(shape, |_| 4.0 * self.random())
     }
 
-    /// An input that loses nothing when it is rounded to ±127 in blocks of 32 or 256.
+    /// An input that loses nothing when it is rounded to ±127 in blocks of 16, 32 or 256.
     pub fn roundable(&self, rows: Count, width: usize) -> Tensor<'_> {
         self.floats((rows, width), |at| self.roundable_at(at / width, at % width))
     }
@@ -105,13 +105,13 @@ impl Draft {
     pub fn with_outliers(&self, rows: Count, width: usize) -> Tensor<'_> {
         self.floats((rows, width), |at| {
             let (row, column) = (at / width, at % width);
-            let is_outlier = at % 97 == 5 && column % 32 != row % 32 && row % 5 != 4;
+            let is_outlier = at % 97 == 5 && column % 16 != row % 16 && row % 5 != 4;
             if is_outlier { 127.0_f32.copysign(self.random()) } else { self.roundable_at(row, column) }
         })
     }
 
     fn roundable_at(&self, row: usize, column: usize) -> f32 {
-        let level = if column % 32 == row % 32 { 127.0 } else { (127.0 * self.random()).round() };
+        let level = if column % 16 == row % 16 { 127.0 } else { (127.0 * self.random()).round() };
         level / (64 << ((row + column / 256) % 3)) as f32
     }
 

@@ -22,8 +22,6 @@ const UNDECODED: &[(u32, &str, usize, usize)] = &[
     (28, "F64", 1, 8),
     (34, "TQ1_0", 256, 54),
     (35, "TQ2_0", 256, 66),
-    (40, "NVFP4", 64, 36),
-    (41, "Q1_0", 128, 18),
 ];
 
 impl TensorType {

@@ -7,7 +7,7 @@ use super::levels::{Levels, ROUNDER, inverse, max, min};
 pub(super) const LANES: usize = 16;
 pub(super) const MAX_GROUP_LEN: usize = 32;
 /// What a value of no importance counts for, as a share of its block, so that it is still stored well.
-const LEAST_WEIGHT: f32 = 1e-6;
+pub(super) const LEAST_WEIGHT: f32 = 1e-6;
 
 /// A number for each group.
 pub(super) type Lanes = [f32; LANES];

@@ -88,7 +88,7 @@ pub(super) fn clamp(value: f32, low: f32, high: f32) -> f32 {
 
 /// One over `value`, or zero if that is too small to store.
 #[inline(always)]
-pub(super) fn inverse(value: f32) -> f32 {
+pub(crate) fn inverse(value: f32) -> f32 {
     if value.abs() > 1e-20 { 1.0 / value } else { 0.0 }
 }
 

@@ -9,9 +9,11 @@ mod groups;
 mod levels;
 mod lines;
 mod scales;
+mod weighted;
 
 use groups::{Groups, LANES, MAX_GROUP_LEN};
-pub(crate) use levels::{Based, Centred, Levels, Listed};
+pub(crate) use levels::{Based, Centred, Levels, Listed, inverse};
+pub(crate) use weighted::Weighted;
 
 /// The values in a block that has several groups.
 const LONG_BLOCK: usize = 256;

@@ -1,9 +1,13 @@
 //! One file a format, and the arithmetic that formats share.
 
 pub mod codebook;
+pub mod f8_e4m3;
 pub mod iq4_nl;
 pub mod iq4_xs;
 pub mod mxfp4;
+pub mod nvfp4;
+pub mod q1_0;
+pub mod q2_0;
 pub mod q2_k;
 pub mod q3_k;
 pub mod q4_0;
@@ -29,8 +33,20 @@ pub(crate) struct Codec {
     pub encode: fn(&[f32], Effort, &mut [u8]),
 }
 
-/// Makes a [`Codec`] from a decoder of one block, and either an encoder of one or a grid and a packer.
+/// Makes a [`Codec`] from a decoder of one block, and either an encoder of one or a grid and a packer. A `weighted`
+/// encoder is also told what each value's error counts for.
 macro_rules! codec {
+    ($len:literal values in $bytes:literal bytes, $decode:expr; weighted $encode:expr) => {
+        $crate::formats::Codec {
+            encode: |values, effort, bytes| {
+                let blocks = values.as_chunks::<$len>().0.iter().zip(bytes.as_chunks_mut().0);
+                for (index, (values, block)) in blocks.enumerate() {
+                    $encode(&$crate::fit::Weighted::new(values, effort, index), block);
+                }
+            },
+            ..codec!($len values in $bytes bytes, $decode, |_, _| {})
+        }
+    };
     ($len:literal values in $bytes:literal bytes, $decode:expr, $grid:expr, $pack:expr) => {
         $crate::formats::Codec {
             encode: |values, effort, bytes| $grid.encode::<$bytes>(values, effort, bytes, $pack),

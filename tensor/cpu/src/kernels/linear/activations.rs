@@ -1,4 +1,4 @@
-//! Quantises activations to signed bytes, in blocks as long as the weight's, as `[chunk][token][block]`.
+//! Quantises activations to signed bytes, in the blocks of the weight's family, as `[chunk][token][block]`.
 //! Outliers count as zeros there, and are listed after each token's blocks.
 
 use bytemuck::cast_slice_mut;

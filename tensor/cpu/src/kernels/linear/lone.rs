@@ -16,7 +16,7 @@ pub fn sweep<I: Isa, F: Quantised>(isa: I, blocks: &[u8], records: &[i32], sums:
         let records = records.chunks_exact(Scheme::<I, F::Family>::RECORD_WORDS);
         for (block, record) in blocks.chunks_exact(Packed::<I, F>::BLOCK_BYTES).zip(records) {
             for index in 0..TILES {
-                let tile = Tile { isa, block, index };
+                let tile = Tile { isa, block, index, part: 0 };
                 let product = isa.mul(isa.ints_to_floats(total::<I, F>(tile, record)), F::scale(tile, 0));
                 sums[index] = cast(isa.mul_add(product, cast(isa.splat_int(record[0])), cast(sums[index])));
             }
@@ -26,7 +26,7 @@ pub fn sweep<I: Isa, F: Quantised>(isa: I, blocks: &[u8], records: &[i32], sums:
 
 #[inline(always)]
 fn total<I: Isa, F: Quantised>(tile: Tile<I>, record: &[i32]) -> I::Ints {
-    debug_assert!(!F::Family::HAS_MINIMUMS && !Scheme::<I, F::Family>::NIBBLES);
+    debug_assert!(!F::Family::HAS_MINIMUMS && !Scheme::<I, F::Family>::NIBBLES && Packed::<I, F>::PARTS == 1);
     let (isa, run_len) = (tile.isa, Scheme::<I, F::Family>::RUN_LEN);
     let (mut sum, mut total) = (isa.splat_int(0), isa.splat_int(0));
     F::each_quad(

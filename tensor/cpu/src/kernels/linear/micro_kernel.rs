@@ -17,6 +17,7 @@ pub struct MicroKernel<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
     isa: I,
     block: &'a [u8],
     first_tile: usize,
+    part: usize,
     /// From the first token's record to the end of the last's.
     records: &'a [i32],
     kinds: PhantomData<(K, S)>,
@@ -29,17 +30,17 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     /// whole block's code would overflow the processor's cache of decoded instructions, so the runs of 32
     /// columns are unrolled at a time.
     const UNROLLED_RUNS: usize = if I::UNROLLS && (TOKENS == 1 && S::UNPACKS || Scheme::<I, K>::GROUPS == 1) {
-        Scheme::<I, K>::RUNS * 32 / K::BLOCK_LEN
+        Scheme::<I, K>::RUNS / K::BLOCK_LEN.div_ceil(32)
     } else {
         1
     };
 
-    /// The micro-kernel for block `index` of the tokens' chunk.
+    /// The micro-kernel for block `index` of the tokens' chunk, which meets all or a part of `block`.
     #[inline(always)]
     pub fn new(isa: I, block: &'a [u8], first_tile: usize, chunk: &'a [i32], index: usize) -> Self {
         let words = Scheme::<I, K>::RECORD_WORDS;
         let records = &chunk[index * words..][..(TOKENS - 1) * Scheme::<I, K>::CHUNK_WORDS + words];
-        Self { isa, block, first_tile, records, kinds: PhantomData }
+        Self { isa, block, first_tile, part: index % S::PARTS, records, kinds: PhantomData }
     }
 
     /// Asks for the same block of the next micro-kernel's tokens. A prompt's records outgrow the caches, and are read in too
@@ -170,7 +171,7 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
 
     #[inline(always)]
     fn tile(&self, tile: usize) -> Tile<'a, I> {
-        Tile { isa: self.isa, block: self.block, index: self.first_tile + tile }
+        Tile { isa: self.isa, block: self.block, index: self.first_tile + tile, part: self.part }
     }
 
     /// A word of a token's record, in every lane.

@@ -115,9 +115,10 @@ pub fn add<I: Isa, K: Family, S: Source<I>, const WIDTH: usize>(
             let list = &words[Scheme::<I, K>::OUTLIERS..];
             for &word in &list[1..][..list[0] as usize] {
                 let outlier = Outlier(word);
-                let block = &blocks[outlier.column() / K::BLOCK_LEN * S::BLOCK_BYTES..][..S::BLOCK_BYTES];
+                let number = outlier.column() / K::BLOCK_LEN;
+                let block = &blocks[number / S::PARTS * S::BLOCK_BYTES..][..S::BLOCK_BYTES];
                 for index in first_tile..first_tile + WIDTH {
-                    let tile = Tile { isa, block, index };
+                    let tile = Tile { isa, block, index, part: number % S::PARTS };
                     let weights = column::<I, K, S>(tile, centre, outlier.column() % K::BLOCK_LEN);
                     sums[index] = cast(isa.mul_add(weights, isa.splat(outlier.value()), cast(sums[index])));
                 }

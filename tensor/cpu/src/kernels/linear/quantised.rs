@@ -46,6 +46,7 @@ type Passes<'a, I, const MOST: usize> = [Option<Pass<'a, I>>; MOST];
 
 /// A format's routines. Those that read unpacked weights are its family's, and so are compiled once.
 struct Kernels<I> {
+    /// The packed size of one of the family's blocks.
     block_bytes: usize,
     chunk_blocks: usize,
     /// The size of a chunk of a token's records.
@@ -83,7 +84,7 @@ impl<I: Isa> Kernels<I> {
         let (few, lone) =
             (matches!(F::UNPACKING, Unpacking::FewTokens), matches!(F::UNPACKING, Unpacking::LoneToken));
         Self {
-            block_bytes: Packed::<I, F>::BLOCK_BYTES,
+            block_bytes: Packed::<I, F>::PART_BYTES,
             chunk_blocks: Scheme::<I, F::Family>::CHUNK_BLOCKS,
             chunk_words: Scheme::<I, F::Family>::CHUNK_WORDS,
             fill: Unpacked::<I, F::Family, WIDTH>::fill::<F>,
@@ -213,13 +214,18 @@ fn sweep<I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
                     results[token][tile] = cast(sums[token][first_tile + tile]);
                 }
             }
-            for (block, index) in blocks.chunks_exact(S::BLOCK_BYTES).zip(0..Scheme::<I, K>::CHUNK_BLOCKS) {
-                let kernel =
-                    MicroKernel::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_tile, records, index);
-                if const { TOKENS > 1 && !S::UNPACKS } {
-                    kernel.request_next_tokens();
+            for (block, number) in
+                blocks.chunks_exact(S::BLOCK_BYTES).zip(0..Scheme::<I, K>::CHUNK_BLOCKS / S::PARTS)
+            {
+                for part in 0..S::PARTS {
+                    let index = number * S::PARTS + part;
+                    let kernel =
+                        MicroKernel::<I, K, S, TOKENS, WIDTH>::new(isa, block, first_tile, records, index);
+                    if const { TOKENS > 1 && !S::UNPACKS } {
+                        kernel.request_next_tokens();
+                    }
+                    kernel.add_to(&mut results, &mut ahead);
                 }
-                kernel.add_to(&mut results, &mut ahead);
             }
             for token in 0..TOKENS {
                 for tile in 0..WIDTH {

@@ -11,6 +11,8 @@ use crate::simd::{Isa, VECTOR_BYTES, load, prefetch, unrolled, vectorised};
 /// The vectors of an unpacked block.
 pub trait Source<I: Isa> {
     const BLOCK_BYTES: usize;
+    /// How many of the family's blocks that holds.
+    const PARTS: usize = 1;
     const UNPACKS: bool;
     /// How often a micro-kernel asks for a later line of the panel during a run.
     const REQUESTS: usize;
@@ -52,8 +54,9 @@ pub struct Packed<I, F>(PhantomData<(I, F)>);
 
 impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     const BLOCK_BYTES: usize = PANEL * F::DTYPE.block_bytes();
+    const PARTS: usize = F::DTYPE.block_len() / F::Family::BLOCK_LEN;
     const UNPACKS: bool = true;
-    const REQUESTS: usize = (Self::BLOCK_BYTES / Scheme::<I, F::Family>::RUNS).div_ceil(VECTOR_BYTES);
+    const REQUESTS: usize = (Self::PART_BYTES / Scheme::<I, F::Family>::RUNS).div_ceil(VECTOR_BYTES);
 
     #[inline(always)]
     fn levels(tile: Tile<I>, run: usize, step: usize) -> I::Ints {
@@ -78,12 +81,14 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
 }
 
 impl<I: Isa, F: Quantised> Packed<I, F> {
+    pub const PART_BYTES: usize = Self::BLOCK_BYTES / Self::PARTS;
+
     /// A tile asks for its share of a later block, spread evenly and never more than a line apart.
     #[inline(always)]
     pub fn look_ahead_of_quad(tile: Tile<I>, quad: usize) {
-        let (share, quads) = (Self::BLOCK_BYTES / TILES, F::Family::BLOCK_LEN / 4);
+        let (share, quads) = (Self::PART_BYTES / TILES, F::Family::BLOCK_LEN / 4);
         if quad.is_multiple_of(1 << (quads * VECTOR_BYTES / share).max(1).ilog2()) {
-            prefetch(tile.block, tile.index * share + quad * share / quads);
+            prefetch(tile.block, (tile.part * TILES + tile.index) * share + quad * share / quads);
         }
     }
 
@@ -124,14 +129,19 @@ impl<I: Isa, K: Family, const WIDTH: usize> Unpacked<I, K, WIDTH> {
         blocks: &[u8],
         buffer: &'p mut [u8],
     ) -> &'p [u8] {
-        let len = blocks.len() / Packed::<I, F>::BLOCK_BYTES * Self::BLOCK_BYTES;
+        let len = blocks.len() / Packed::<I, F>::PART_BYTES * Self::BLOCK_BYTES;
         vectorised!(isa, {
             // This changes nothing, but spares each load a bounds check.
             let first_tile = first_tile.min(TILES - WIDTH);
             let blocks = blocks.chunks_exact(Packed::<I, F>::BLOCK_BYTES);
-            for (block, unpacked) in blocks.zip(buffer.chunks_exact_mut(Self::BLOCK_BYTES)) {
-                for index in first_tile..first_tile + WIDTH {
-                    Self::fill_tile::<F>(Tile { isa, block, index }, unpacked);
+            for (block, parts) in
+                blocks.zip(buffer.chunks_exact_mut(Packed::<I, F>::PARTS * Self::BLOCK_BYTES))
+            {
+                for part in 0..Packed::<I, F>::PARTS {
+                    let unpacked = &mut parts[part * Self::BLOCK_BYTES..][..Self::BLOCK_BYTES];
+                    for index in first_tile..first_tile + WIDTH {
+                        Self::fill_tile::<F>(Tile { isa, block, index, part }, unpacked);
+                    }
                 }
             }
         });

@@ -25,6 +25,12 @@ struct Source {
             largest = max(largest, magnitude(found.base * (found.sub_base ? found.sub_base : 1) / 128));
         }
         largest = across_quad(largest, [](unsigned a, unsigned b) { return max(a, b); });
+        if (WEIGHT == F8_E4M3) {
+            // Its bits are only moved, which divides by 2^8 and makes a number of NaN. The row's factor undoes both.
+            Rescaling moved(magnitude(1), -7);
+            if (largest > magnitude(448)) moved.back = __uint_as_float(largest);
+            return moved;
+        }
         return WEIGHT == F16 ? Rescaling(magnitude(1), 1) : Rescaling(largest, IS_PLAIN ? 15 : -9);
     }
 };
@@ -55,7 +61,7 @@ void put_value(Packed& tile, int row, int at, Parts parts, float gain) {
         int step_bit = at / 4 * width;
         put(tile, 32 * (first_word + row * width + step_bit / 8) + at % 4 * 8 + step_bit % 8, bits);
     };
-    if (Stored::SCALING == PLAIN_NUMBERS) {
+    if (Stored::BITS == 16) {
         put(tile, 32 * (at / 2 * 2 + row) + at % 2 * 16, to_halves(parts.scale * gain, 0));
     } else if (Stored::IS_LISTED) {
         put(tile, 4 * (SLICE * row + at), parts.level);
@@ -73,6 +79,7 @@ void put_scales(Packed& tile, int row, Parts first, Parts second, float gain) {
     auto put_bytes = [&](Byte low, Byte high) { put(tile, SCALES + 16 * row, low | high << 8); };
     switch (Stored::SCALING) {
         case SLOPE_FOR_32: return put(tile, SCALES + 16 * row, to_halves(slope * first.sub_scale, 0));
+        case SLOPE_FOR_16: return put(tile, SCALES + 32 * row, to_halves(slope, second.scale * gain / SUBNORMAL));
         case LINE_FOR_32: return put(tile, SCALES + 32 * row, to_halves(slope, base));
         case SUB_SCALE_FOR_16: return put_bytes(first.sub_scale, second.sub_scale);
         case SUB_LINE_FOR_32: return put_bytes(first.sub_scale, first.sub_base);

@@ -31,7 +31,8 @@ constexpr int words_of() {
     if constexpr (F::SCALING == CODEBOOK) {
         return parts_of(2 * Stream(F::book()).end, 32);
     } else {
-        return 2 * F::BITS + (F::SCALING == PLAIN_NUMBERS ? 0 : F::SCALING == LINE_FOR_32 ? 2 : 1);
+        bool has_two_halves_a_row = F::SCALING == LINE_FOR_32 || F::SCALING == SLOPE_FOR_16;
+        return 2 * F::BITS + (F::SCALING == PLAIN_NUMBERS ? 0 : has_two_halves_a_row ? 2 : 1);
     }
 }
 
@@ -41,7 +42,8 @@ template <Type TYPE>
 struct Tile {
     using F = Format<TYPE>;
     static constexpr int WORDS = words_of<F>(), BYTES = WORDS * LANES * 4, SCALES_WORD = 2 * F::BITS;
-    static constexpr int LOW_BITS = F::BITS >= 8 ? 8 : F::BITS >= 4 ? 4 : 2, HIGH_BITS = F::BITS % LOW_BITS;
+    static constexpr int LOW_BITS = F::BITS >= 8 ? 8 : F::BITS >= 4 ? 4 : F::BITS >= 2 ? 2 : 1;
+    static constexpr int HIGH_BITS = F::BITS % LOW_BITS;
     static constexpr bool HAS_BLOCK_SCALES = F::SCALING >= SUB_SCALE_FOR_16;
 
     unsigned words[WORDS];
@@ -89,6 +91,8 @@ struct Tile {
         constexpr int SCALES = 32 * SCALES_WORD;
         if constexpr (F::SCALING == SLOPE_FOR_32) {
             return centred(row ? high_half(words[SCALES_WORD]) : low_half(words[SCALES_WORD]));
+        } else if constexpr (F::SCALING == SLOPE_FOR_16) {
+            return centred(half ? high_half(words[SCALES_WORD + row]) : low_half(words[SCALES_WORD + row]));
         } else if constexpr (F::SCALING == LINE_FOR_32) {
             return {low_half(words[SCALES_WORD + row]), high_half(words[SCALES_WORD + row])};
         } else if constexpr (F::SCALING == SUB_SCALE_FOR_16) {
@@ -140,6 +144,9 @@ struct Tile {
             unsigned word = words[4 * row + step / 2], nibbles = (word & 0x77777777) >> step % 2 * 16;
             unsigned picks = ((word >> 1 & 0x44444444) | 0x32103210) >> step % 2 * 16;
             return pick_bytes(listed(0, nibbles), listed(8, nibbles), picks);
+        } else if constexpr (TYPE == Q1_0) {
+            // Doubled, a sign's bit is its whole number plus one.
+            return plane<1>(0, row, step, 1);
         } else if constexpr (HIGH_BITS > 0) {
             return plane<LOW_BITS>(0, row, step, 0) | plane<HIGH_BITS>(2 * LOW_BITS, row, step, LOW_BITS);
         } else {
@@ -149,7 +156,12 @@ struct Tile {
 
     // The four values from `4 * step` as halves.
     __forceinline__ uint2 halves(int row, int step) const {
-        if constexpr (F::SCALING == PLAIN_NUMBERS) {
+        if constexpr (TYPE == F8_E4M3) {
+            // Each byte starts at the top of its half, and all but its sign then move down a bit.
+            auto widened = [](unsigned pair) { return (pair & 0x80008000) | (pair >> 1 & 0x3f803f80); };
+            unsigned four = levels(row, step);
+            return {widened(pick_bytes(four, 0, 0x1404)), widened(pick_bytes(four, 0, 0x3424))};
+        } else if constexpr (F::SCALING == PLAIN_NUMBERS) {
             return {words[4 * step + row], words[4 * step + 2 + row]};
         } else {
             Line exact = line(row, step / 4);
