@@ -74,6 +74,12 @@ impl ModelFiles {
         }
     }
 
+    /// For writing the model anew: a folder's FP8 weights are then `BF16`, not the `Q8_0` that runs.
+    pub fn unrounded(mut self) -> Self {
+        self.weights.unround();
+        self
+    }
+
     /// Every tensor, in GGUF's terms if the architecture is known. An imported one's data is as it is stored,
     /// so it may be of another size.
     pub fn tensors(&self) -> impl ExactSizeIterator<Item = &TensorEntry> {

@@ -7,7 +7,7 @@ use kvern_store::file_names::{ADAPTER, CONFIG, GENERATION, INDEX, VOCABULARIES, 
 
 use crate::architectures::{self, Architecture};
 use crate::error::{Fault, unsupported};
-use crate::import::{Importer, Json, TIED, import_tokenizer};
+use crate::import::{Importer, Json, QUANTISATION, Quantisation, TIED, import_tokenizer};
 use crate::weights::Weights;
 
 /// A number in `generation_config.json`, and its name under `general.sampling`.
@@ -99,7 +99,7 @@ fn import(
     if let Some(model_type) = config.get::<String>("model_type")? {
         metadata.insert("general.architecture", model_type);
     }
-    refuse_quantised(&config)?;
+    Quantisation::read(&config)?;
     let (architecture, config) = recognise(config)?;
     metadata.insert("general.architecture", architecture.name);
     let weights = architecture.import.weights(file.tensors(), &config)?;
@@ -107,12 +107,14 @@ fn import(
         Importer { folder, config, vocabulary, metadata, weights, architecture: architecture.name };
     (architecture.import.keys)(&mut importer)?;
     importer.pooling()?;
-    importer.finish()
+    let mut weights = importer.finish()?;
+    weights.round_fp8();
+    Ok(weights)
 }
 
 /// Refuses an unknown architecture, and any feature that kvern lacks. Other faults may be for want of weights.
 fn check_config(folder: &Path, config: Json, vocabulary: &Metadata) -> Result<(), Fault> {
-    refuse_quantised(&config)?;
+    Quantisation::read(&config)?;
     let (architecture, config) = recognise(config)?;
     let (metadata, weights) = (&mut vocabulary.clone(), Weights::default());
     let mut importer =
@@ -144,24 +146,13 @@ fn recognise(config: Json) -> Result<(&'static Architecture, Json), Fault> {
         .ok_or_else(|| architectures::unknown(&name))?;
 
     let outer: Option<bool> = config.get(TIED)?;
+    let quantisation: Option<serde_json::Value> = config.get(QUANTISATION)?;
     let mut config = text.unwrap_or(config);
+    quantisation.into_iter().for_each(|settings| config.replace(QUANTISATION, settings));
     // Either the wrapper or its text model may tie the head.
     outer.max(config.get(TIED)?).into_iter().for_each(|tied| config.replace(TIED, tied));
     config.assume_all(class.defaults);
     Ok((architecture, config))
-}
-
-fn refuse_quantised(config: &Json) -> Result<(), Fault> {
-    // The second is where older releases of MLX put it.
-    for key in ["quantization_config", "quantization"] {
-        let Some(quantisation) = config.object(key)? else { continue };
-        let method = quantisation.get::<String>("quant_method")?;
-        if method.as_deref() != Some("mxfp4") {
-            let method = method.map(|method| format!(" {method:?}")).unwrap_or_default();
-            return unsupported!("the{method} quantisation in config.json's {key}");
-        }
-    }
-    Ok(())
 }
 
 /// Says that a file is missing, and what the folder holds in its place.

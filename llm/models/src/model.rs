@@ -11,7 +11,7 @@ use crate::architectures;
 use crate::cache::CacheLayout;
 use crate::check::{check_divisors, check_tensors};
 use crate::config::{Config, Pooling};
-use crate::error::{Error, Fault, invalid};
+use crate::error::{Error, Fault, invalid, unsupported};
 use crate::files::ModelFiles;
 use crate::import::check_pooling_is_unsaid;
 use crate::limits::GraphLimits;
@@ -140,6 +140,9 @@ pub(crate) fn describe(files: &mut ModelFiles) -> Result<Description, Fault> {
     files.model_fault.take().map_or(Ok(()), Err)?;
     if let Some(kind @ ("adapter" | "imatrix")) = files.metadata.get("general.type")? {
         return invalid!("this is an {kind} for a model, not the model itself");
+    }
+    if files.metadata.value("prism.hadamard.version").is_some() {
+        return unsupported!("weights with a Hadamard transform folded in (prism.hadamard.version)");
     }
     let architecture = architectures::find(files.metadata.require("general.architecture")?)?;
     let mut tokenizer = files.take_tokenizer()?;

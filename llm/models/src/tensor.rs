@@ -1,11 +1,16 @@
 //! A stored tensor, and the steps that bring it to GGUF's conventions. Those run only when its data is read.
 
+use std::num::NonZero;
 use std::sync::Arc;
+use std::thread;
 
 use kvern_files::{StoredTensor, TensorEntry};
 use kvern_quant::DType;
 
 use crate::error::{Fault, invalid};
+
+/// The fewest elements that are worth a thread.
+const SHARE_LEN: usize = 1 << 17;
 
 type Step = Arc<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
 
@@ -14,11 +19,13 @@ pub(crate) struct LazyTensor {
     /// The type and shape that it ends with, and the data that it starts from.
     pub entry: TensorEntry,
     steps: Vec<Step>,
+    /// Whether it has been widened from the eight bits that it is stored in.
+    pub was_fp8: bool,
 }
 
 impl From<TensorEntry> for LazyTensor {
     fn from(entry: TensorEntry) -> Self {
-        Self { entry, steps: Vec::new() }
+        Self { entry, steps: Vec::new(), was_fp8: false }
     }
 }
 
@@ -42,6 +49,42 @@ impl LazyTensor {
     pub fn then(mut self, step: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static) -> Self {
         self.steps.push(Arc::new(step));
         self
+    }
+
+    /// Each row in another type, after `change`, which is also given the row's number. Every core takes some rows.
+    pub fn recode(
+        mut self,
+        to: DType,
+        change: impl Fn(usize, &mut [f32]) + Send + Sync + 'static,
+    ) -> Result<Self, Fault> {
+        let (from, width) = (self.dtype()?, self.entry.shape.last().copied().unwrap_or(1));
+        let (from_bytes, to_bytes) =
+            (self.bytes_for(width)?, to.bytes_for(width).ok_or_else(|| self.misfit())?);
+        let recode_rows = move |first: usize, sources: &[u8], results: &mut [u8]| {
+            let mut values = vec![0.0; width];
+            for (index, (source, result)) in
+                sources.chunks(from_bytes).zip(results.chunks_mut(to_bytes)).enumerate()
+            {
+                from.decode(source, &mut values);
+                change(first + index, &mut values);
+                to.encode(&values, result);
+            }
+        };
+        self.entry.type_name = to.to_string();
+        Ok(self.then(move |data| {
+            let (rows, threads) =
+                (data.len() / from_bytes, thread::available_parallelism().map_or(1, NonZero::get));
+            let share = rows.div_ceil(threads).max(SHARE_LEN.div_ceil(width));
+            let mut recoded = vec![0; rows * to_bytes];
+            thread::scope(|scope| {
+                let shares = data.chunks(share * from_bytes).zip(recoded.chunks_mut(share * to_bytes));
+                for (index, (sources, results)) in shares.enumerate() {
+                    let recode_rows = &recode_rows;
+                    scope.spawn(move || recode_rows(index * share, sources, results));
+                }
+            });
+            recoded
+        }))
     }
 
     /// The length of an axis.
@@ -83,6 +126,7 @@ impl LazyTensor {
         let (size, rank) = (self.bytes_for(1)?, self.entry.shape.len());
         self.entry.shape.swap(rank - 2, rank - 1);
         Ok(self.then(move |data| match size {
+            1 => transposed::<1>(data, rows, columns),
             2 => transposed::<2>(data, rows, columns),
             _ => transposed::<4>(data, rows, columns),
         }))

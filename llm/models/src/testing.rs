@@ -106,7 +106,7 @@ impl TinyModel {
             "output.weight" => !self.tied,
             "cls.weight" => true,
             _ => {
-                name.ends_with("scale")
+                name.ends_with("down_exps.scale")
                     || name.ends_with("scale.weight")
                     || self.biases && name.ends_with(".bias")
             }

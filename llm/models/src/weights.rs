@@ -10,11 +10,14 @@ use crate::tensor::LazyTensor;
 #[derive(Default)]
 pub(crate) struct Weights {
     pub tensors: IndexMap<String, LazyTensor>,
+    /// What [`round_fp8`](Self::round_fp8) replaced.
+    unrounded: Vec<(String, LazyTensor)>,
 }
 
 impl Weights {
     pub fn new(entries: impl IntoIterator<Item = TensorEntry>) -> Self {
-        Self { tensors: entries.into_iter().map(|entry| (entry.name.clone(), entry.into())).collect() }
+        let tensors = entries.into_iter().map(|entry| (entry.name.clone(), entry.into())).collect();
+        Self { tensors, unrounded: Vec::new() }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -24,6 +27,21 @@ impl Weights {
     pub fn insert(&mut self, name: &str, mut tensor: LazyTensor) -> Option<LazyTensor> {
         tensor.entry.name = name.into();
         self.tensors.insert(name.into(), tensor)
+    }
+
+    /// Makes Q8_0 of what was FP8, where its rows allow. That is about as small, loses far less than FP8 did, and has
+    /// faster kernels.
+    pub fn round_fp8(&mut self) {
+        for (name, tensor) in self.tensors.iter_mut().filter(|(_, tensor)| tensor.was_fp8) {
+            if let Ok(rounded) = tensor.clone().recode(DType::Q8_0, |_, _| {}) {
+                self.unrounded.push((name.clone(), std::mem::replace(tensor, rounded)));
+            }
+        }
+    }
+
+    /// Undoes [`round_fp8`](Self::round_fp8).
+    pub fn unround(&mut self) {
+        self.tensors.extend(self.unrounded.drain(..));
     }
 }
 

@@ -57,7 +57,7 @@ impl Convert {
         let out = out.ok_or_else(|| Failure::Usage("name the file to write".into()))?;
         let path = ModelFlags::find(&self.model, &self.overrides)?;
         spare_inputs(out, [&path])?;
-        let model = self.overrides.model(&path)?;
+        let model = self.overrides.unrounded_model(&path)?;
         let name = self.model_name.clone().unwrap_or_else(|| model_name(&self.model));
         let rewrite = convert::plan(&model, self.dtype.0, &name)?;
         self.write.write(&rewrite, out)

@@ -72,7 +72,7 @@ impl Quantize {
     pub fn run(&self) -> Result {
         let path = ModelFlags::find(&self.model, &self.overrides)?;
         spare_inputs(&self.out, self.imatrix.iter().chain([&path]))?;
-        let model = self.overrides.model(&path)?;
+        let model = self.overrides.unrounded_model(&path)?;
         let imatrix = self.imatrix.as_deref().map(Imatrix::read).transpose()?;
         let imatrix_file = self.imatrix.as_ref().map(|file| file.to_string_lossy());
         let request = Request {

@@ -32,6 +32,11 @@ impl OverrideFlag {
     pub fn model(&self, path: &Path) -> Result<Model> {
         Ok(Model::new(self.files(path)?)?)
     }
+
+    /// The model to write another file from.
+    pub fn unrounded_model(&self, path: &Path) -> Result<Model> {
+        Ok(Model::new(self.files(path)?.unrounded())?)
+    }
 }
 
 /// A row of CSV: an item that holds a comma is in double quotes, within which a quote is doubled.

@@ -38,6 +38,7 @@ impl Head {
 
     fn logits<'g>(&self, net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
         let logits = hidden.linear(net.weight(output_weight(net), [net.config.vocabulary, net.config.width]));
+        let logits = net.scaled("output", logits);
         self.soft_cap.map_or(logits, |cap| (logits.named("output") / cap).tanh() * cap)
     }
 }

@@ -7,7 +7,7 @@ use crate::bounds::{MAX_EXPERTS, MAX_WIDTH};
 use crate::config::Config;
 use crate::error::Fault;
 use crate::keys::Keys;
-use crate::network::{Network, columns, split};
+use crate::network::{Network, split};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Moe {
@@ -96,30 +96,16 @@ impl Moe {
         picks: Tensor<'g>,
     ) -> Tensor<'g> {
         let Self { experts, width, .. } = *self;
-        let matmul = |name: &str, outputs: usize, x: Tensor<'g>| {
-            net.record_expert_inputs(name, x, picks, experts);
-            x.expert_linear(net.weight(name, [experts, outputs, columns(x)]), picks).named(net.name(name))
-        };
-        let add_bias = |name: &str, x: Tensor<'g>| {
-            let bias = net.optional(&format!("{name}.bias"), [experts, columns(x)]);
-            bias.map_or(x, |bias| x + bias.gather(picks))
-        };
-
-        let x = x.unsqueeze(1);
+        let matmul =
+            |name: &str, outputs: usize| net.expert_linear(name, [experts, outputs], x.unsqueeze(1), picks);
         let [gate, up] = if net.has("ffn_gate_up_exps.weight") {
-            split(matmul("ffn_gate_up_exps", 2 * width, x), 2, [width; 2])
+            split(matmul("ffn_gate_up_exps", 2 * width), 2, [width; 2])
         } else {
-            let (gate, up) = (matmul("ffn_gate_exps", width, x), matmul("ffn_up_exps", width, x));
-            [add_bias("ffn_gate_exps", gate), add_bias("ffn_up_exps", up)]
+            [matmul("ffn_gate_exps", width), matmul("ffn_up_exps", width)]
         };
-        let hidden = self.glu.forward(gate, up);
-        let results = add_bias("ffn_down_exps", matmul("ffn_down_exps", net.config.width, hidden));
-
-        let mut weights = weights.unsqueeze(2);
-        if let Some(scales) = net.optional("ffn_down_exps.scale", [experts]) {
-            weights = weights * scales.unsqueeze(1).gather(picks);
-        }
-        (results * weights).sum(1).named(net.name("ffn_experts")).squeeze(1)
+        let (hidden, sizes) = (self.glu.forward(gate, up), [experts, net.config.width]);
+        let results = net.weighted_expert_linear("ffn_down_exps", sizes, hidden, picks, weights);
+        results.sum(1).named(net.name("ffn_experts")).squeeze(1)
     }
 }
 

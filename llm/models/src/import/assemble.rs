@@ -1,32 +1,40 @@
-//! Puts together what a checkpoint stores in pieces: experts saved one by one, and MXFP4's blocks and scales.
+//! Puts together what a checkpoint stores in pieces: experts saved one by one, and FP8 or MXFP4 and their scales.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use kvern_files::{Bytes, TensorEntry};
+use kvern_files::TensorEntry;
 
+use super::fp8;
+use super::json::Json;
+use super::quantisation::Quantisation;
 use crate::error::{Fault, invalid};
 use crate::tensor::LazyTensor;
 
 /// The bytes that hold the 32 four-bit values of an MXFP4 block.
 const NIBBLE_BYTES: usize = 16;
 
-/// Stacks `experts.N.x` as `experts.x`, and joins `x_blocks` and `x_scales` as the former.
-pub(super) fn assemble<'a>(entries: impl Iterator<Item = &'a TensorEntry>) -> Result<Vec<LazyTensor>, Fault> {
-    let entries: IndexMap<&str, &TensorEntry> = entries.map(|entry| (entry.name.as_str(), entry)).collect();
+/// Widens FP8 with its scales, stacks `experts.N.x` as `experts.x`, and joins `x_blocks` and `x_scales` as the former.
+pub(super) fn assemble<'a>(
+    entries: impl Iterator<Item = &'a TensorEntry>,
+    config: &Json,
+) -> Result<Vec<LazyTensor>, Fault> {
+    let pieces = fp8::widen_all(entries, Quantisation::read(config)?)?;
+    let pieces: IndexMap<&str, &LazyTensor> =
+        pieces.iter().map(|piece| (&*piece.entry.name, piece)).collect();
     let partner =
-        |name: &str, own: &str, other: &str| entries.get(&*format!("{}{other}", name.strip_suffix(own)?));
-    let mut experts: IndexMap<String, BTreeMap<usize, &TensorEntry>> = IndexMap::new();
+        |name: &str, own: &str, other: &str| pieces.get(&*format!("{}{other}", name.strip_suffix(own)?));
+    let mut experts: IndexMap<String, BTreeMap<usize, &LazyTensor>> = IndexMap::new();
     let mut tensors = Vec::new();
-    for (name, &entry) in &entries {
-        if entry.shape.contains(&0) {
+    for (name, &piece) in &pieces {
+        if piece.entry.shape.contains(&0) {
             return invalid!("tensor {} is empty", name.escape_debug());
         } else if let Some((stack, number)) = expert(name) {
-            experts.entry(stack).or_default().insert(number, entry);
+            experts.entry(stack).or_default().insert(number, piece);
         } else if let Some(scales) = partner(name, "_blocks", "_scales") {
-            tensors.push(mxfp4(entry, scales)?);
+            tensors.push(mxfp4(&piece.entry, &scales.entry)?);
         } else if partner(name, "_scales", "_blocks").is_none() {
-            tensors.push(entry.clone().into());
+            tensors.push(piece.clone());
         }
     }
     for (name, parts) in experts {
@@ -42,23 +50,25 @@ fn expert(name: &str) -> Option<(String, usize)> {
     Some((format!("{layer}.experts.{rest}"), number.parse().ok()?))
 }
 
-fn stack(name: String, parts: &BTreeMap<usize, &TensorEntry>) -> Result<LazyTensor, Fault> {
+fn stack(name: String, parts: &BTreeMap<usize, &LazyTensor>) -> Result<LazyTensor, Fault> {
     if let Some(missing) = (0..parts.len()).find(|number| !parts.contains_key(number)) {
         return invalid!("expert {missing} of {} is missing", name.escape_debug());
     }
-    let first = parts[&0];
-    if let Some(odd) =
-        parts.values().find(|part| (&part.type_name, &part.shape) != (&first.type_name, &first.shape))
+    let first = &parts[&0].entry;
+    let mut entries = parts.values().map(|part| &part.entry);
+    if let Some(odd) = entries.find(|part| (&part.type_name, &part.shape) != (&first.type_name, &first.shape))
     {
         return invalid!("tensor {} differs in type or shape from expert 0's", odd.name.escape_debug());
     }
-    let shape = [&[parts.len()], &first.shape[..]].concat();
-    let data: Vec<Bytes> = parts.values().map(|part| part.data.clone()).collect();
-    Ok(LazyTensor::from(TensorEntry { name, shape, ..first.clone() }).then(move |first| {
-        let mut stacked = Vec::with_capacity(first.len() * data.len());
-        for part in &data {
-            stacked.extend_from_slice(part);
-            part.release();
+    let (shape, bytes) = ([&[parts.len()], &first.shape[..]].concat(), parts.len() * first.bytes());
+    let mut stacked = LazyTensor::from(TensorEntry { name, shape, ..first.clone() });
+    stacked.was_fp8 = parts.values().all(|part| part.was_fp8);
+    let parts: Vec<LazyTensor> = parts.values().copied().cloned().collect();
+    Ok(stacked.then(move |_| {
+        let mut stacked = Vec::with_capacity(bytes);
+        for part in parts.iter().filter_map(LazyTensor::read) {
+            stacked.extend_from_slice(&part.data);
+            part.data.release();
         }
         stacked
     }))

@@ -2,10 +2,12 @@
 
 mod assemble;
 mod encoder;
+mod fp8;
 mod importer;
 mod json;
 pub(crate) mod names;
 mod pooling;
+mod quantisation;
 mod rope;
 mod table;
 mod tokenizer;
@@ -13,5 +15,6 @@ mod tokenizer;
 pub(crate) use importer::{Importer, TIED, head_dim};
 pub(crate) use json::Json;
 pub(crate) use pooling::check_pooling_is_unsaid;
+pub(crate) use quantisation::{QUANTISATION, Quantisation};
 pub(crate) use table::{Class, ImportTable, Row, plus_one, same};
 pub(crate) use tokenizer::import_tokenizer;

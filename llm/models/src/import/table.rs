@@ -71,7 +71,7 @@ impl ImportTable {
                 || DROPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))
         };
         let mut weights = Weights::default();
-        for tensor in assemble(entries.filter(|entry| !is_dropped(&entry.name)))? {
+        for tensor in assemble(entries.filter(|entry| !is_dropped(&entry.name)), config)? {
             let (name, shown) = (unwrapped(&tensor.entry.name), tensor.entry.name.escape_debug());
             let mut lists = self.tensors.iter().map(|rows| renamed(rows, name));
             let Some(found) = lists.find(|found| !found.is_empty()) else {

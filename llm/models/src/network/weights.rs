@@ -6,6 +6,9 @@ use kvern_quant::DType;
 use super::Network;
 use super::shapes::columns;
 
+/// The router, whose `.scale` is no weight's: where a model has one, it holds the gains of a norm.
+const ROUTER: &str = "ffn_gate_inp";
+
 /// What a graph needs to know of a model's tensors.
 pub(crate) trait Tensors {
     /// The type that a tensor is loaded as, if the model has it.
@@ -67,7 +70,7 @@ impl<'g> Network<'g> {
         self.weight(name, shape).gather(rows).named(self.name(name))
     }
 
-    /// `x` times a weight of this many outputs, plus its bias if it has one.
+    /// `x` times a weight of this many outputs, with its scale and its bias if it has them.
     pub fn linear(&self, name: &str, outputs: usize, x: Tensor<'g>) -> Tensor<'g> {
         self.linears([(name, outputs)], x)[0]
     }
@@ -78,10 +81,63 @@ impl<'g> Network<'g> {
         let mut results = weights
             .map(|(name, outputs)| x.linear(self.weight(name, [outputs, columns(x)])).named(self.name(name)));
         for (result, (name, outputs)) in results.iter_mut().zip(weights) {
+            if name != ROUTER {
+                *result = self.scaled(name, *result);
+            }
             if let Some(bias) = self.optional(&format!("{name}.bias"), [outputs]) {
                 *result = (*result + bias).named(self.name(&format!("{name}_biased")));
             }
         }
         results
+    }
+
+    /// The result of a matmul, times its weight's scale if it has one. NVFP4 and FP8 have too little range without.
+    pub fn scaled(&self, name: &str, result: Tensor<'g>) -> Tensor<'g> {
+        let scale = self.optional(&format!("{name}.scale"), [1]);
+        scale.map_or(result, |scale| (result * scale).named(self.name(&format!("{name}_scaled"))))
+    }
+
+    /// As [`linear`](Self::linear), by the matrices that `picks` names. `sizes` are the experts and the outputs.
+    pub fn expert_linear(
+        &self,
+        name: &str,
+        sizes: [usize; 2],
+        x: Tensor<'g>,
+        picks: Tensor<'g>,
+    ) -> Tensor<'g> {
+        let mut results = self.expert_matmul(name, sizes, x, picks);
+        if let Some(scales) = self.expert_scales(name, sizes[0], picks) {
+            results = results * scales;
+        }
+        let bias = self.optional(&format!("{name}.bias"), sizes);
+        bias.map_or(results, |bias| results + bias.gather(picks))
+    }
+
+    /// As [`expert_linear`](Self::expert_linear), times the weight that the router gave each pick.
+    pub fn weighted_expert_linear(
+        &self,
+        name: &str,
+        sizes: [usize; 2],
+        x: Tensor<'g>,
+        picks: Tensor<'g>,
+        weights: Tensor<'g>,
+    ) -> Tensor<'g> {
+        let weights = weights.unsqueeze(2);
+        if self.has(&format!("{name}.bias")) {
+            return self.expert_linear(name, sizes, x, picks) * weights;
+        }
+        // With no bias between them, the scales can join the weights, which are far fewer numbers than the results.
+        let results = self.expert_matmul(name, sizes, x, picks);
+        results * self.expert_scales(name, sizes[0], picks).map_or(weights, |scales| weights * scales)
+    }
+
+    fn expert_matmul(&self, name: &str, sizes: [usize; 2], x: Tensor<'g>, picks: Tensor<'g>) -> Tensor<'g> {
+        let [experts, outputs] = sizes;
+        self.record_expert_inputs(name, x, picks, experts);
+        x.expert_linear(self.weight(name, [experts, outputs, columns(x)]), picks).named(self.name(name))
+    }
+
+    fn expert_scales(&self, name: &str, experts: usize, picks: Tensor<'g>) -> Option<Tensor<'g>> {
+        Some(self.optional(&format!("{name}.scale"), [experts])?.unsqueeze(1).gather(picks))
     }
 }

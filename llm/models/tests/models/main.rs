@@ -2,6 +2,7 @@
 
 mod families;
 mod folder;
+mod fp8;
 mod gguf;
 mod import;
 mod mutations;
@@ -9,6 +10,7 @@ mod ollama;
 #[cfg(unix)]
 mod overwriting;
 mod rope;
+mod scales;
 
 use kvern_files::StoredTensor;
 use kvern_graph::Slot;
