@@ -180,7 +180,7 @@ def delta_rule(memory: torch.Tensor, span: slice, *operands: torch.Tensor) -> ob
 
 
 def sequences() -> Iterator[Case]:
-    for name, dtype in {"F32": torch.float32, "F16": torch.float16}.items():
+    for name, dtype in {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}.items():
         for soft_cap in [0.0, 2.0]:
             yield from (paged_attention(name, dtype, soft_cap, with_sinks=sinks) for sinks in [False, True])
     n = len(SLOTS)

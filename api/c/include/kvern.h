@@ -187,7 +187,7 @@ typedef struct {
   const kvern_device *device;
   // Jinja text to use in place of the model's chat template, or NULL.
   const char *chat_template;
-  // How keys are cached: KVERN_F16, KVERN_F32, KVERN_Q8_0 or KVERN_Q4_0.
+  // How keys are cached: KVERN_F16, KVERN_BF16, KVERN_F32, KVERN_Q8_0 or KVERN_Q4_0.
   kvern_dtype key_type;
   // How values are cached.
   kvern_dtype value_type;
@@ -843,8 +843,8 @@ kvern_tensor kvern_graph_parameter(kvern_graph *graph, const char *name, const k
 // Declares KVERN_F32 state that starts as zeros, unless the weights have a tensor of this name.
 kvern_tensor kvern_graph_variable(kvern_graph *graph, const char *name, const kvern_dim *shape, size_t rank);
 
-// Declares state for kvern_paged_attention: KVERN_F32, KVERN_F16 or, if `head_dim` is a multiple of 32,
-// KVERN_Q8_0 or KVERN_Q4_0. `page_len` is a multiple of 32.
+// Declares state for kvern_paged_attention: KVERN_F32, KVERN_F16, KVERN_BF16 or, if `head_dim` is a multiple
+// of 32, KVERN_Q8_0 or KVERN_Q4_0. `page_len` is a multiple of 32.
 kvern_tensor kvern_graph_pages(kvern_graph *graph,
                                const char *name,
                                kvern_dtype dtype,

@@ -46,7 +46,7 @@ pub struct kvern_model_options {
     pub device: *const kvern_device,
     /// Jinja text to use in place of the model's chat template, or NULL.
     pub chat_template: *const c_char,
-    /// How keys are cached: KVERN_F16, KVERN_F32, KVERN_Q8_0 or KVERN_Q4_0.
+    /// How keys are cached: KVERN_F16, KVERN_BF16, KVERN_F32, KVERN_Q8_0 or KVERN_Q4_0.
     pub key_type: kvern_dtype,
     /// How values are cached.
     pub value_type: kvern_dtype,

@@ -72,7 +72,7 @@ pub enum Error {
     #[error("a batch is malformed: {0}")]
     Batch(&'static str),
     /// The KV cache cannot hold this type.
-    #[error("the KV cache can be F16, F32, Q8_0 or Q4_0, not {0}")]
+    #[error("the KV cache can be F16, BF16, F32, Q8_0 or Q4_0, not {0}")]
     CacheType(DType),
     /// Logits were asked of a model that has none.
     #[error("this {0} model embeds or ranks text, and cannot write or score it: use `kvern embed`")]

@@ -71,7 +71,7 @@ impl Options {
     /// The most drafted tokens in a step.
     pub const MAX_DRAFTS: usize = 256;
     /// The types that keys and values can be cached as.
-    pub const CACHE_TYPES: [DType; 4] = [DType::F16, DType::F32, DType::Q8_0, DType::Q4_0];
+    pub const CACHE_TYPES: [DType; 5] = [DType::F16, DType::BF16, DType::F32, DType::Q8_0, DType::Q4_0];
 
     /// The graph that an engine with these options runs.
     pub fn graph(&self, model: &Model) -> Result<Graph, Error> {

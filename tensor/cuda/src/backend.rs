@@ -36,7 +36,7 @@ impl Backend for Cuda {
     fn can_run(&self, graph: &Graph, node: &Node) -> bool {
         let is_writable = |value: &Value| match value.state_kind() {
             Some(StateKind::Pages) => {
-                matches!(value.dtype, DType::F32 | DType::F16 | DType::Q8_0 | DType::Q4_0)
+                matches!(value.dtype, DType::F32 | DType::F16 | DType::BF16 | DType::Q8_0 | DType::Q4_0)
             }
             _ => matches!(value.dtype, DType::F32 | DType::I32),
         };

@@ -54,13 +54,13 @@ impl Builder {
     }
 
     /// Declares state, `[page, head, slot, head_dim]`, for [`Tensor::paged_attention`]. Its type is `F32`,
-    /// `F16`, or, if `head_dim` is a multiple of 32, `Q8_0` or `Q4_0`.
+    /// `F16`, `BF16`, or, if `head_dim` is a multiple of 32, `Q8_0` or `Q4_0`.
     /// The slots of a page are a multiple of 32, so that kernels can read whole vectors of them.
     #[track_caller]
     pub fn pages(&self, name: &str, dtype: DType, shape: [usize; 4]) -> Tensor<'_> {
         self.attempt("pages", || {
-            let known = matches!(dtype, DType::F32 | DType::F16 | DType::Q8_0 | DType::Q4_0);
-            require!(known, "{name} is {dtype}, not F32, F16, Q8_0 or Q4_0");
+            let known = matches!(dtype, DType::F32 | DType::F16 | DType::BF16 | DType::Q8_0 | DType::Q4_0);
+            require!(known, "{name} is {dtype}, not F32, F16, BF16, Q8_0 or Q4_0");
             let ([_, _, slots, head_dim], block) = (shape, dtype.block_len());
             require!(
                 head_dim.is_multiple_of(block),

@@ -67,7 +67,9 @@ fn a_replaced_version_of_state_cannot_be_read() {
 #[test]
 fn impossible_declarations_are_mistakes() {
     assert!(mistake(|g| _ = g.weight("w", Q4_K, [4, 100])).contains("not whole blocks of Q4_K"));
-    assert!(mistake(|g| _ = g.pages("k", Q4_K, [1, 1, 32, 256])).contains("not F32, F16, Q8_0 or Q4_0"));
+    assert!(
+        mistake(|g| _ = g.pages("k", Q4_K, [1, 1, 32, 256])).contains("not F32, F16, BF16, Q8_0 or Q4_0")
+    );
     let message = mistake(|g| _ = g.pages("k", Q8_0, [1, 1, 32, 80]));
     assert!(
         message.contains("k cannot be Q8_0: its heads have 80 elements, not a multiple of 32"),

@@ -86,8 +86,8 @@ pub unsafe extern "C" fn kvern_graph_variable(
     unsafe { make(graph, |g| Ok(g.builder.variable(text(name, "name")?, g.shape(shape, rank)?))) }
 }
 
-/// Declares state for kvern_paged_attention: KVERN_F32, KVERN_F16 or, if `head_dim` is a multiple of 32,
-/// KVERN_Q8_0 or KVERN_Q4_0. `page_len` is a multiple of 32.
+/// Declares state for kvern_paged_attention: KVERN_F32, KVERN_F16, KVERN_BF16 or, if `head_dim` is a multiple
+/// of 32, KVERN_Q8_0 or KVERN_Q4_0. `page_len` is a multiple of 32.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvern_graph_pages(
     graph: *mut kvern_graph,

@@ -48,7 +48,7 @@ impl ModelOptions {
         Self { context: Some(tokens), ..self }
     }
 
-    /// Caches keys and values as these types: `F16`, which is the default, `F32`, `Q8_0` or `Q4_0`.
+    /// Caches keys and values as these types: `F16`, which is the default, `BF16`, `F32`, `Q8_0` or `Q4_0`.
     /// The last two save memory, and change the logits a little.
     pub fn cache_types(self, keys: DType, values: DType) -> Self {
         Self { cache_types: Some((keys, values)), ..self }

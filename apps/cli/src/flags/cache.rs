@@ -22,7 +22,7 @@ impl ContextFlag {
 
 #[derive(Args)]
 pub struct CacheTypeFlags {
-    /// How keys are cached: f16, f32, q8_0 or q4_0 [-ctk]
+    /// How keys are cached: f16, bf16, f32, q8_0 or q4_0 [-ctk]
     #[arg(long, alias = "ctk", value_name = "TYPE", value_parser = cache_type, default_value = "f16")]
     cache_type_k: DType,
     /// How values are cached [-ctv]

@@ -64,7 +64,7 @@ pub fn real(text: &str, range: RangeInclusive<f32>, expected: &str) -> Parsed<f3
 
 pub fn cache_type(text: &str) -> Parsed<DType> {
     let dtype = DType::from_name(text).filter(|dtype| kvern_engine::Options::CACHE_TYPES.contains(dtype));
-    dtype.ok_or_else(|| "kvern keeps its KV cache in f16, f32, q8_0 or q4_0 only".into())
+    dtype.ok_or_else(|| "kvern keeps its KV cache in f16, bf16, f32, q8_0 or q4_0 only".into())
 }
 
 /// A token and a signed amount, such as `15043+1` or `2-inf`.

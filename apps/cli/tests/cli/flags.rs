@@ -95,7 +95,7 @@ fn a_wrong_call_exits_with_2_and_names_the_mistake() {
         ("run M -p hi --temp hot", "--temp"),
         ("run M -p hi --top-p 7", "from 0 to 1"),
         ("run M -p hi -n -5", "--predict"),
-        ("run M -p hi -ctk q5_0", "f16, f32, q8_0 or q4_0"),
+        ("run M -p hi -ctk q5_0", "f16, bf16, f32, q8_0 or q4_0"),
         ("run M -p hi --device abacus", "cpu"),
         ("run M -p hi -ngl most", "a number of layers"),
         ("bench M -p 0 -n 0", "nothing to time"),

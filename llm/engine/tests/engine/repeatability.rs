@@ -115,6 +115,13 @@ fn error(dtype: DType, cache: DType) -> f32 {
     (differences / expected.iter().map(|logit| logit.powi(2)).sum::<f32>()).sqrt()
 }
 
+#[test]
+fn a_bf16_cache_gives_the_same_bits_and_agrees_with_the_reference() {
+    repeats("llama", DType::F16, DType::BF16);
+    let error = error(DType::F32, DType::BF16);
+    assert!(error < 0.01, "{error}");
+}
+
 macro_rules! for_each_weight_type {
     ($($name:ident: $dtype:ident),*) => {
         $(mod $name {

@@ -1,6 +1,6 @@
 //! Stores rows in paged state. A task is one head, so no two threads share a cache line.
 
-use bytemuck::{Pod, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{f16, slice::HalfFloatSliceExt};
 use kvern_graph::Node;
 use kvern_quant::DType;
@@ -33,6 +33,10 @@ pub fn compute<I>(run: &mut Run<I>, node: &Node, states: &States) {
                         let halves: &mut [f16] = cast_slice_mut(encoded);
                         halves.convert_from_f32_slice(values);
                         store(role, page_len, slot, halves, bytes);
+                    }
+                    DType::BF16 => {
+                        dtype.encode(values, encoded);
+                        store::<u16>(role, page_len, slot, cast_slice(encoded), bytes);
                     }
                     _ => {
                         dtype.encode(values, encoded);

@@ -31,7 +31,7 @@ impl Units {
     fn of(pages: &Value) -> Self {
         let (bits, words, len) = match pages.dtype {
             DType::F32 => (32, 4, 4),
-            DType::F16 => (16, 2, 4),
+            DType::F16 | DType::BF16 => (16, 2, 4),
             DType::Q8_0 => (8, 9, 32),
             _ => (4, 5, 32),
         };
@@ -40,7 +40,7 @@ impl Units {
 }
 
 pub fn is_supported(pages: &Value) -> bool {
-    matches!(pages.dtype, DType::F32 | DType::F16 | DType::Q8_0 | DType::Q4_0)
+    matches!(pages.dtype, DType::F32 | DType::F16 | DType::BF16 | DType::Q8_0 | DType::Q4_0)
         && pages.shape[3].max() <= MAX_HEAD
 }
 
@@ -60,6 +60,7 @@ pub fn write_rows(graph: &Graph, node: &Node) -> Launch {
     Launch::new(THREADS, wgsl!("sequences/write_rows", "sequences/rounding"))
         .sizes([("BITS", bits), ("UNIT_WORDS", words), ("UNITS", count)])
         .sizes([("HEADS", rows[1].max()), ("WIDTH", rows[2].max()), ("PAGE_LEN", pages.shape[2].max())])
+        .constant("IS_BFLOAT", graph[pages.value].dtype == DType::BF16)
         .reads(&["rows", "slots"], &node.inputs[1..])
         .writes_array("pages", Resource::Value(pages.value), "u32")
         .spread_over(&rows.with(2, count))
@@ -118,9 +119,10 @@ pub fn attend(graph: &Graph, node: &Node, scale: f32, soft_cap: Option<f32>) -> 
 /// Gives a launch the function that reads four elements of these pages.
 fn reading(graph: &Graph, name: &str, pages: &View, launch: Launch) -> Launch {
     let Units { bits, count, .. } = Units::of(&graph[pages.value]);
-    let (code, element) = match bits {
-        32 => (wgsl!("sequences/read_floats"), "vec4f"),
-        16 => (wgsl!("sequences/read_halves"), "vec2u"),
+    let (code, element) = match graph[pages.value].dtype {
+        DType::F32 => (wgsl!("sequences/read_floats"), "vec4f"),
+        DType::F16 => (wgsl!("sequences/read_halves"), "vec2u"),
+        DType::BF16 => (wgsl!("sequences/read_bfloats"), "vec2u"),
         _ => (wgsl!("sequences/read_blocks"), "u32"),
     };
     launch

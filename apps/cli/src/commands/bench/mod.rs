@@ -41,7 +41,7 @@ pub struct Bench {
     ubatch_size: Vec<List>,
     #[arg(short, long, value_parser = positive_list, default_value = "2048", hide = true)]
     batch_size: Vec<List>,
-    /// How keys are cached: f16, f32, q8_0 or q4_0 [-ctk]
+    /// How keys are cached: f16, bf16, f32, q8_0 or q4_0 [-ctk]
     #[arg(long, alias = "ctk", value_name = "LIST", value_parser = cache_type, default_value = "f16")]
     #[arg(value_delimiter = ',')]
     cache_type_k: Vec<DType>,

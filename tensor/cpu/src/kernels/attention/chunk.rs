@@ -5,7 +5,7 @@ use std::ops::Range;
 use kvern_quant::DType;
 
 use super::{Attention, CHUNK, visible};
-use crate::formats::{F16, F32, PANEL};
+use crate::formats::{BF16, F16, F32, PANEL};
 use crate::kernels::elementwise::update;
 use crate::kernels::floats::{self, FloatMatmul};
 use crate::kernels::page_blocks::{self, Line};
@@ -137,6 +137,7 @@ impl<I: Isa> Attention<'_, I> {
         match pages.dtype {
             DType::F32 => floats::multiply::<I, F32>(self.isa, matmul),
             DType::F16 => floats::multiply::<I, F16>(self.isa, matmul),
+            DType::BF16 => floats::multiply::<I, BF16>(self.isa, matmul),
             dtype => {
                 for (index, blocks) in matmul.panel.chunks(PANEL * dtype.block_bytes()).enumerate() {
                     let part = FloatMatmul {

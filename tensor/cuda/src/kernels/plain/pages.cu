@@ -7,6 +7,7 @@ Long slot_start(const View& pages, int page, int head, int slot) {
 float stored(const View& pages, Long position) {
     switch (pages.type) {
         case F16: return Blocks<F16, 1, 2>{pages.data}[position];
+        case BF16: return Blocks<BF16, 1, 2>{pages.data}[position];
         case Q8_0: return Blocks<Q8_0, 32, 34>{pages.data}[position];
         case Q4_0: return Blocks<Q4_0, 32, 18>{pages.data}[position];
         default: return Blocks<F32, 1, 4>{pages.data}[position];
@@ -20,6 +21,11 @@ unsigned short to_half(float x) {
     if (fabsf(x) >= 65520) return sign | 0x7c00;
     if (fabsf(x) < 0x1p-14f) return sign | unsigned(rintf(fabsf(x) * 0x1p24f));
     return sign | (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
+}
+
+unsigned short to_bfloat(float x) {
+    unsigned whole = __float_as_uint(x);
+    return x != x ? 0x7fc0 : (whole + 0x7fff + (whole >> 16 & 1)) >> 16;
 }
 
 __forceinline__ void store_block(const View& pages, Long block, Row values) {
@@ -49,6 +55,8 @@ KERNEL write_rows(View pages, View rows, View slots) {
         reinterpret_cast<float*>(pages.data)[position] = rows[index];
     } else if (pages.type == F16) {
         reinterpret_cast<unsigned short*>(pages.data)[position] = to_half(rows[index]);
+    } else if (pages.type == BF16) {
+        reinterpret_cast<unsigned short*>(pages.data)[position] = to_bfloat(rows[index]);
     } else if (column % 32 == 0) {
         store_block(pages, position / 32, {&rows[index], rows.stride(0)});
     }

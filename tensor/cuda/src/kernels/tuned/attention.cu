@@ -49,6 +49,12 @@ template <Type TYPE>
 __forceinline__ uint4 eight_halves(const Byte* pages, Long position) {
     if constexpr (TYPE == F16) {
         return *reinterpret_cast<const uint4*>(pages + 2 * position);
+    } else if constexpr (TYPE == BF16) {
+        uint4 eight = *reinterpret_cast<const uint4*>(pages + 2 * position);
+        auto two = [](unsigned pair) {
+            return to_halves(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000));
+        };
+        return {two(eight.x), two(eight.y), two(eight.z), two(eight.w)};
     } else {
         constexpr bool HAS_BYTES = TYPE == Q8_0;
         auto block = reinterpret_cast<const unsigned short*>(pages + (position >> 5) * (HAS_BYTES ? 34 : 18));

@@ -1,7 +1,7 @@
 //! Ops on pages and on recurrent state.
 
 use kvern_graph::{Slot, Tensor};
-use kvern_quant::DType::{F16, F32, Q4_0, Q8_0};
+use kvern_quant::DType::{BF16, F16, F32, Q4_0, Q8_0};
 
 use super::{Draft, List};
 use crate::conformance::attention::Attention;
@@ -78,6 +78,9 @@ impl List {
         for (types, shape) in [
             ([F16, F32], odd),
             ([F32, F16], odd),
+            ([BF16, BF16], odd),
+            ([BF16, F16], Attention { key_dim: 24, sequences: &[(250, 1), (3, 2)], ..odd }),
+            ([F16, BF16], Attention { key_dim: 24, ..odd }),
             ([Q8_0, F16], Attention { key_dim: 96, ..odd }),
             ([F16, Q4_0], Attention { value_dim: 96, ..odd }),
         ] {

@@ -12,6 +12,10 @@ fn quad_at(row: u32, first: u32) -> vec4f {
     return quad;
 }
 
+fn short_bits(x: f32) -> u32 {
+    return select(half_bits(x), bfloat_bits(x), IS_BFLOAT);
+}
+
 fn store_block(row: u32, first: u32, word: u32) {
     var extreme = 0.0;
     for (var index = 0u; index < 32u; index++) {
@@ -48,7 +52,7 @@ fn run(at: vec3u, thread: u32) {
     }
     let quad = quad_at(row, index % UNITS * 4u);
     for (var part = 0u; part < UNIT_WORDS; part++) {
-        let pair = half_bits(quad[2u * part % 4u]) | (half_bits(quad[(2u * part + 1u) % 4u]) << 16u);
+        let pair = short_bits(quad[2u * part % 4u]) | (short_bits(quad[(2u * part + 1u) % 4u]) << 16u);
         pages[word + part] = select(pair, bitcast<u32>(quad[part]), BITS == 32u);
     }
 }
