@@ -142,8 +142,8 @@ def write_framed_tokenizer(folder: Path) -> dict[str, Any]:
     tokenizer.train([str(data("perplexity.txt"))], tiny.trainer(tiny.VOCABULARY))
     tokenizer.add_special_tokens(["[CLS]", "[SEP]"])
     start, end = tiny.VOCABULARY, tiny.VOCABULARY + 1
-    frames = ["[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]"]
-    tokenizer.post_processor = processors.TemplateProcessing(*frames, [("[CLS]", start), ("[SEP]", end)])
+    single, pair = "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]"
+    tokenizer.post_processor = processors.TemplateProcessing(single, pair, [("[CLS]", start), ("[SEP]", end)])
     tokenizer.save(str(folder / "tokenizer.json"))
     names = {"cls_token": "[CLS]", "sep_token": "[SEP]", "pad_token": tiny.CONTROL}
     write_json(folder / "tokenizer_config.json", names | {"tokenizer_class": "PreTrainedTokenizerFast"})

@@ -18,6 +18,7 @@ import openai
 import pytest
 from tokenizers import Tokenizer
 
+import gpus
 import llama_source
 import tiny
 from clients import MODEL, openai_client, user
@@ -117,6 +118,21 @@ def test_the_published_mpnet(record_property: Record) -> None:
     cosine = least_cosine(ours(encoder, encoder.folder), encoder.expected(QUERY, TEXTS))
     record_property("least cosine", f"{cosine:.7f}")
     assert cosine > 0.9999
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("device", ["vulkan", "cuda"])
+@pytest.mark.parametrize("name", ["mpnet", "nomic-bert", "modern-bert-ranker", "gemma-embedding"])
+def test_on_a_gpu(
+    name: str, device: str, find: Find, simulator: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    gpus.provide(device, simulator, monkeypatch)
+    encoder = find(name)
+    file = encoder.folder.with_suffix(f".{device}.gguf")
+    # With any other type, CUDA rounds the operands of matmuls.
+    kvern("convert", encoder.folder, file, "--type", "f32")
+    found = ours(encoder, file, *EXACT, "--device", device)
+    assert distance(found, encoder.expected(QUERY, TEXTS)) < BAND
 
 
 def test_prompts(find: Find, tmp_path: Path) -> None:
