@@ -111,6 +111,19 @@ pub(crate) fn check_range(what: &'static str, found: usize, least: usize, most: 
     if (least..=most).contains(&found) { Ok(()) } else { Err(Error::OutOfRange { what, found, least, most }) }
 }
 
+/// Refuses a prompt that is empty, longer than the context or not in the vocabulary.
+pub fn check_prompt_tokens(tokens: &[u32], context: usize, vocabulary: usize) -> Result<(), Error> {
+    if tokens.is_empty() {
+        return Err(Error::EmptyPrompt);
+    }
+    check_context(tokens.len(), context)?;
+    check_tokens(tokens.iter().copied(), vocabulary)
+}
+
+pub(crate) fn check_context(tokens: usize, context: usize) -> Result<(), Error> {
+    if tokens <= context { Ok(()) } else { Err(Error::ContextExceeded { tokens, context }) }
+}
+
 pub(crate) fn check_tokens(mut tokens: impl Iterator<Item = u32>, vocabulary: usize) -> Result<(), Error> {
     let unknown = tokens.find(|&token| token as usize >= vocabulary);
     unknown.map_or(Ok(()), |token| Err(Error::UnknownToken { token, vocabulary }))

@@ -4,7 +4,7 @@ use kvern_models::GraphInput;
 
 use super::Engine;
 use crate::entry::BatchEntry;
-use crate::error::{Error, check_range, check_tokens};
+use crate::error::{Error, check_context, check_prompt_tokens, check_range, check_tokens};
 use crate::prompt::{MediaSpan, Prompt};
 
 impl Engine {
@@ -50,7 +50,7 @@ impl Engine {
 
     /// Refuses a prompt that is empty, longer than the context or not in the vocabulary, or whose media do not fit.
     pub fn check_prompt(&self, prompt: &Prompt) -> Result<(), Error> {
-        self.check_whole(&prompt.tokens)?;
+        check_prompt_tokens(&prompt.tokens, self.context, self.vocabulary)?;
         self.check_media(prompt)
     }
 
@@ -79,14 +79,8 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn check_whole(&self, tokens: &[u32]) -> Result<(), Error> {
-        if tokens.is_empty() { Err(Error::EmptyPrompt) } else { self.check_fit(0, tokens) }
-    }
-
     pub(super) fn check_fit(&self, computed: usize, tokens: &[u32]) -> Result<(), Error> {
-        if computed + tokens.len() > self.context {
-            return Err(Error::ContextExceeded { tokens: computed + tokens.len(), context: self.context });
-        }
+        check_context(computed + tokens.len(), self.context)?;
         check_tokens(tokens.iter().copied(), self.vocabulary)
     }
 }

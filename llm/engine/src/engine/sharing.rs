@@ -3,7 +3,7 @@
 use super::{Engine, Sequence};
 use crate::cache::{PageCounts, last_boundary};
 use crate::entry::SequenceId;
-use crate::error::Error;
+use crate::error::{Error, check_prompt_tokens};
 
 impl Engine {
     /// Ends a sequence and frees its pages.
@@ -48,7 +48,7 @@ impl Engine {
     ///
     /// That is at least the last, since logits are not cached. A refusal changes nothing.
     pub fn reuse_prefix<'t>(&mut self, id: SequenceId, tokens: &'t [u32]) -> Result<&'t [u32], Error> {
-        self.check_whole(tokens)?;
+        check_prompt_tokens(tokens, self.context, self.vocabulary)?;
         self.truncate(id, self.sequence(id).history.matching(0, &tokens[..tokens.len() - 1]));
         Ok(&tokens[self.sequence(id).computed..])
     }

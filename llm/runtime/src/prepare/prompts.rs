@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use kvern_engine::check_prompt_tokens;
 use kvern_models::Model;
 use kvern_text::{ChatPrompt, ChatTemplate, EncodeOptions};
 
 use crate::limits::{self, MAX_NAME_BYTES, MAX_TOOLS, check_count};
-use crate::{Chat, EngineError, Error, Piece, Text};
+use crate::{Chat, Error, Piece, Text};
 
 /// A model whose template is missing or broken can still complete text.
 pub(crate) enum Template {
@@ -51,7 +52,7 @@ impl Prompter {
         let mut tokens = Vec::new();
         for piece in pieces {
             match piece {
-                Piece::String(text) => tokens.extend(self.string(text, options)?),
+                Piece::String(text) => tokens.extend(self.model.tokenizer().encode(text, options)),
                 Piece::Tokens(ids) => tokens.extend(ids),
             }
             options.add_bos = false;
@@ -81,13 +82,6 @@ impl Prompter {
 
     /// The scheduler would refuse such a prompt too, but only once its answer was thought to be under way.
     pub fn check(&self, tokens: &[u32]) -> Result<(), Error> {
-        let (context, vocabulary) = (self.context, self.model.config().vocabulary);
-        let refusal = match tokens.iter().find(|&&token| token as usize >= vocabulary) {
-            _ if tokens.is_empty() => EngineError::EmptyPrompt,
-            _ if tokens.len() > context => EngineError::ContextExceeded { tokens: tokens.len(), context },
-            Some(&token) => EngineError::UnknownToken { token, vocabulary },
-            None => return Ok(()),
-        };
-        Err(refusal.into())
+        Ok(check_prompt_tokens(tokens, self.context, self.model.config().vocabulary)?)
     }
 }
