@@ -9,15 +9,19 @@ use kvern_plan::Backend;
 use kvern_text::ChatTemplate;
 
 use crate::prepare::{Preparer, Prompter, Template};
-use crate::{Error, Grammar, Options, Pooler, Request, Runtime, Sampling, limits};
+use crate::{CacheBudget, Error, Grammar, Options, Pooler, Request, Runtime, Sampling, limits};
 
 /// A model whose files are open, and how to load it.
 pub struct Builder {
-    /// The sizes and types of the engine.
+    /// The sizes and types of the engine. Its `drafts` follow from the fields below.
     pub options: Options,
-    /// Speculative decoding from what followed the latest tokens when they last appeared, within `options.drafts`.
+    /// Sizes the KV pool by the free memory. Without it or `options.pool`, every sequence can fill the context.
+    pub cache_budget: Option<CacheBudget>,
+    /// The most drafted tokens in a step, if anything drafts.
+    pub max_drafts: usize,
+    /// Speculative decoding from what followed the latest tokens when they last appeared.
     pub draft_ngrams: bool,
-    /// Speculative decoding from a smaller model with the same vocabulary, within `options.drafts`.
+    /// Speculative decoding from a smaller model with the same vocabulary.
     pub draft_model: Option<Model>,
     model: Arc<Model>,
     template: Template,
@@ -26,10 +30,15 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// The default of [`max_drafts`](Self::max_drafts).
+    pub const DRAFTS: usize = 15;
+
     /// For a model that generates one answer at a time, with its own chat template.
     pub fn new(model: Arc<Model>) -> Self {
         Self {
             options: Options::default(),
+            cache_budget: None,
+            max_drafts: Self::DRAFTS,
             draft_ngrams: false,
             draft_model: None,
             template: Template::of(&model),
@@ -85,7 +94,11 @@ impl Builder {
 
     /// Loads the weights, plans the graph and starts the worker thread.
     pub fn load(self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
-        let Self { mut options, draft_ngrams, draft_model, model, template, compiler, pooler } = self;
+        let Self { mut options, draft_ngrams, draft_model, model, template, compiler, pooler, .. } = self;
+        options.drafts = if draft_ngrams || draft_model.is_some() { self.max_drafts } else { 0 };
+        if let Some(budget) = self.cache_budget {
+            budget.apply(&model, &mut options);
+        }
         if let Some(pooler) = pooler {
             options = pooler.options(&options);
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kvern_base::log;
 use kvern_devices::free_memory;
 use kvern_models::Runnable;
-use kvern_runtime::{Builder, CacheBudget, Options, Pooler, Runtime, Sampling};
+use kvern_runtime::{Builder, CacheBudget, Pooler, Runtime, Sampling};
 use kvern_store::{Hub, Progress, Source};
 
 use super::errors::runtime_error;
@@ -14,8 +14,6 @@ use crate::{DType, Device, Error, Result};
 
 /// The answers that are computed at once by default. On a GPU, each takes its recurrent state whether or not it runs.
 const ANSWERS: usize = 4;
-/// The most drafted tokens in a step.
-const DRAFTS: usize = 15;
 
 /// How to load a [`Model`](super::Model) or an [`Embedder`](super::Embedder).
 #[derive(Clone, Debug, Default)]
@@ -92,15 +90,9 @@ impl ModelOptions {
         }
         builder.draft_ngrams = self.draft_ngrams;
         builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;
-        if builder.draft_ngrams || builder.draft_model.is_some() {
-            builder.options.drafts = DRAFTS;
-        }
         builder.options.outputs = builder.options.sequences;
-        // However little memory is free, one answer can fill the context.
-        let context = self.context.unwrap_or(builder.model().config().context_length).max(1);
-        let one_context = Options { context: Some(context), ..builder.options.clone() };
-        let budget = CacheBudget::beside(builder.model(), free_memory());
-        builder.options.pool = Some(budget.pool(builder.model(), &one_context));
+        builder.cache_budget =
+            Some(CacheBudget { free: free_memory(), sizes_checkpoints: false, holds_context: true });
 
         let recommended = builder.sampling().map_err(runtime_error)?;
         Ok((builder.load(&*device.0).map_err(runtime_error)?, recommended))

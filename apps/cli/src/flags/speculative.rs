@@ -23,7 +23,8 @@ pub struct SpeculativeFlags {
     #[arg(aliases = ["md", "spec-draft-model", "hfd", "hfrd", "hf-repo-draft", "spec-draft-hf"])]
     model_draft: Option<PathBuf>,
     /// The most drafted tokens in a step
-    #[arg(long, aliases = ["draft", "draft-n", "spec-draft-n-max"], value_name = "N", default_value_t = 15)]
+    #[arg(long, aliases = ["draft", "draft-n", "spec-draft-n-max"], value_name = "N")]
+    #[arg(default_value_t = Builder::DRAFTS as u16)]
     #[arg(value_parser = clap::value_parser!(u16).range(..=Options::MAX_DRAFTS as i64), hide = true)]
     draft_max: u16,
 }
@@ -49,12 +50,7 @@ fn source(name: &str) -> std::result::Result<Source, &'static str> {
 }
 
 impl SpeculativeFlags {
-    /// The most drafted tokens in a step.
-    pub fn max_drafts(&self) -> usize {
-        if self.wants_ngrams() || self.model_draft.is_some() { self.draft_max.into() } else { 0 }
-    }
-
-    /// Opens any draft model, and gives `builder` the sources of drafts. Its options need [`Self::max_drafts`].
+    /// Opens any draft model, and gives `builder` the sources of drafts.
     pub fn apply(&self, builder: &mut Builder, finder: &ModelFlags) -> Result {
         for source in &self.spec_type {
             match source {
@@ -69,11 +65,8 @@ impl SpeculativeFlags {
         }
         let draft = self.model_draft.clone().map(|name| finder.open_other(name, &RopeOverrides::default()));
         builder.draft_model = draft.transpose()?;
-        builder.draft_ngrams = self.wants_ngrams();
+        builder.draft_ngrams = self.spec_default || self.spec_type.contains(&Source::Ngrams);
+        builder.max_drafts = self.draft_max.into();
         Ok(())
-    }
-
-    fn wants_ngrams(&self) -> bool {
-        self.spec_default || self.spec_type.contains(&Source::Ngrams)
     }
 }

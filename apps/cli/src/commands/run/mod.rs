@@ -117,8 +117,7 @@ impl Run {
             return Err(Failure::Usage("the prompt is empty: give one with -p, -f or standard input".into()));
         }
 
-        let (context, drafts) = (self.context.tokens(), self.speculative.max_drafts());
-        builder.options = Options { context, profile, drafts, ..self.compute.options() };
+        builder.options = Options { context: self.context.tokens(), profile, ..self.compute.options() };
         self.speculative.apply(&mut builder, &self.model)?;
         let template = has_template.then(|| self.template.options());
         let mut session = ChatSession { runtime: builder.load(&*backend)?, request, template };

@@ -5,7 +5,7 @@ mod network;
 use clap::Args;
 use kvern_base::log;
 use kvern_devices::free_memory;
-use kvern_models::{Model, Pooling};
+use kvern_models::Pooling;
 use kvern_plan::Profile;
 use kvern_runtime::{Builder, CacheBudget, Options, Pooler, Request};
 use kvern_server::ServedModel;
@@ -119,7 +119,10 @@ impl Serve {
             builder.set_chatml()?;
         }
         let sequences = if embeds { Pooler::SEQUENCES } else { SEQUENCES };
-        builder.options = Options { profile, ..self.engine_options(builder.model(), sequences) };
+        builder.options = Options { profile, ..self.engine_options(sequences) };
+        let sizes_checkpoints = self.cache_ram.is_none();
+        builder.cache_budget =
+            Some(CacheBudget { free: free_memory(), sizes_checkpoints, holds_context: false });
         if !embeds {
             self.speculative.apply(&mut builder, &self.model)?;
         }
@@ -138,24 +141,16 @@ impl Serve {
         Ok(())
     }
 
-    fn engine_options(&self, model: &Model, default_sequences: usize) -> Options {
+    fn engine_options(&self, default_sequences: usize) -> Options {
         let sequences = self.parallel.and_then(|Limit(count)| count).unwrap_or(default_sequences);
-        let context = self.context.tokens();
-        let budget = CacheBudget::beside(model, free_memory());
+        let options = self.compute.options();
         let checkpoint_bytes = match self.cache_ram {
             Some(Limit(Some(mebibytes))) => mebibytes.saturating_mul(1 << 20),
             // A GPU must find room for the whole budget, so even this has a bound.
             Some(Limit(None)) => free_memory() as usize,
-            None => budget.checkpoint_bytes(),
+            None => options.checkpoint_bytes,
         };
-        let (outputs, drafts) = (sequences.max(OUTPUTS), self.speculative.max_drafts());
-        let options =
-            Options { context, sequences, outputs, drafts, checkpoint_bytes, ..self.compute.options() };
-        let pool = self.kv_pool.unwrap_or_else(|| budget.pool(model, &options));
-        let trained = model.config().context_length;
-        if context.is_none() && pool < trained {
-            log::info!("the KV pool limits the context to {pool} of the model's {trained} tokens");
-        }
-        Options { pool: Some(pool), ..options }
+        let (context, outputs) = (self.context.tokens(), sequences.max(OUTPUTS));
+        Options { context, sequences, outputs, pool: self.kv_pool, checkpoint_bytes, ..options }
     }
 }
