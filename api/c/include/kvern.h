@@ -193,12 +193,14 @@ typedef struct {
   kvern_dtype value_type;
   // How many answers, or texts to embed, are computed at once; 0 is 4 answers or 64 texts. More wait.
   size_t parallel;
-  // A smaller model with the same vocabulary, for speculative decoding, or NULL.
+  // A smaller model with the same vocabulary or a draft head, for speculative decoding, or NULL.
   const char *draft_model;
   // Unless this is 0, speculative decoding drafts from n-grams of the text so far.
   int32_t draft_ngrams;
   // How an embedder pools; 0 is as its file says.
   kvern_pooling pooling;
+  // Unless this is 0, speculative decoding drafts with the model's own MTP head, if it has one. The default is 1.
+  size_t draft_mtp;
 } kvern_model_options;
 
 // An amount added to a token's logit. Minus infinity rules the token out.

@@ -52,15 +52,17 @@ pub struct kvern_model_options {
     pub value_type: kvern_dtype,
     /// How many answers, or texts to embed, are computed at once; 0 is 4 answers or 64 texts. More wait.
     pub parallel: usize,
-    /// A smaller model with the same vocabulary, for speculative decoding, or NULL.
+    /// A smaller model with the same vocabulary or a draft head, for speculative decoding, or NULL.
     pub draft_model: *const c_char,
     /// Unless this is 0, speculative decoding drafts from n-grams of the text so far.
     pub draft_ngrams: i32,
     /// How an embedder pools; 0 is as its file says.
     pub pooling: kvern_pooling,
+    /// Unless this is 0, speculative decoding drafts with the model's own MTP head, if it has one. The default is 1.
+    pub draft_mtp: usize,
 }
 
-// SAFETY: it has only integers and pointers, from its size to two 32-bit integers, which fill a word.
+// SAFETY: it has only integers and pointers, and starts and ends with a whole word.
 unsafe impl Growing for kvern_model_options {
     const DEFAULT: Self = Self {
         size: 0,
@@ -74,6 +76,7 @@ unsafe impl Growing for kvern_model_options {
         draft_model: ptr::null(),
         draft_ngrams: 0,
         pooling: 0,
+        draft_mtp: 1,
     };
 }
 
@@ -184,7 +187,7 @@ pub unsafe fn read_model_options(options: *const kvern_model_options) -> Result<
         if !given.draft_model.is_null() {
             options = options.draft_model(file_path(given.draft_model, "draft_model")?);
         }
-        options = options.draft_ngrams(given.draft_ngrams != 0);
+        options = options.draft_ngrams(given.draft_ngrams != 0).draft_mtp(given.draft_mtp != 0);
         Ok(match given.pooling {
             0 => options,
             KVERN_POOLING_MEAN => options.pooling(Pooling::Mean),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kvern_graph::{Graph, Slot};
-use kvern_models::{GraphCount, GraphInput, GraphLimits, Model};
+use kvern_models::{DraftVocabulary, GraphCount, GraphInput, GraphLimits, Model};
 use kvern_plan::{Input, Session};
 use smallvec::SmallVec;
 
@@ -15,6 +15,8 @@ pub(crate) struct Batch {
     counts: Vec<GraphCount>,
     inputs: Vec<(GraphInput, Buffer)>,
     shape: BatchShape,
+    /// What a draft head's outputs get logits for.
+    pub vocabulary: DraftVocabulary,
     /// The lengths of the model's windows, in the order of [`State::windows`].
     windows: Vec<usize>,
     causal: bool,
@@ -42,7 +44,13 @@ pub(crate) struct Entry<'a> {
     pub prompt: &'a Prompt,
     /// Their indices in the sequence.
     pub rows: Range<usize>,
-    /// Those that need results, counted from the first.
+    /// Their tokens. Those that a draft head has guessed are not in the prompt.
+    pub tokens: &'a [u32],
+    /// For a draft head, the hidden state before each.
+    pub hidden: &'a [f32],
+    /// No row sees an index outside these.
+    pub visible: Range<usize>,
+    /// The rows that need results, counted from the first.
     pub outputs: Range<usize>,
     pub pages: &'a [i32],
     pub state: &'a State,
@@ -54,7 +62,9 @@ impl Batch {
         let inputs = graph.inputs().map(|id| {
             let (input, len) = (GraphInput::from_name(&graph[id].name)?, graph[id].shape.max_len());
             Some(match input {
-                GraphInput::MediaEmbeddings => (input, Buffer::F32(Vec::with_capacity(len))),
+                GraphInput::MediaEmbeddings | GraphInput::Hidden(_) => {
+                    (input, Buffer::F32(Vec::with_capacity(len)))
+                }
                 _ => (input, Buffer::I32(Vec::with_capacity(len))),
             })
         });
@@ -63,6 +73,7 @@ impl Batch {
             counts: counts.collect::<Option<_>>().expect("a model's graph has only known counts"),
             inputs: inputs.collect::<Option<_>>().expect("a model's graph has only known inputs"),
             shape: BatchShape::default(),
+            vocabulary: DraftVocabulary::Whole,
             windows: model.cache().windows.keys().copied().collect(),
             causal: config.causal,
             last_segment: config.segments.saturating_sub(1),
@@ -90,6 +101,9 @@ impl Batch {
         for (input, buffer) in &mut inputs {
             match buffer {
                 Buffer::I32(indices) => self.push_indices(*input, entry, indices),
+                Buffer::F32(numbers) if matches!(input, GraphInput::Hidden(_)) => {
+                    numbers.extend_from_slice(entry.hidden)
+                }
                 Buffer::F32(numbers) => self.push_embeddings(entry, numbers),
             }
         }
@@ -106,13 +120,15 @@ impl Batch {
             GraphCount::Sequences => self.shape.sequences,
             GraphCount::Outputs => self.shape.outputs,
             GraphCount::Media => self.shape.media,
+            GraphCount::Drafts(vocabulary) if *vocabulary == self.vocabulary => self.shape.outputs,
+            GraphCount::Drafts(_) => 0,
         });
         let inputs = self.inputs.iter().map(|(_, buffer)| match buffer {
             Buffer::I32(indices) => Input::I32(indices),
             Buffer::F32(numbers) => Input::F32(numbers),
         });
         // These lie on the stack, so that a step allocates nothing.
-        let counts: SmallVec<[usize; 4]> = counts.collect();
+        let counts: SmallVec<[usize; 5]> = counts.collect();
         let inputs: SmallVec<[Input; 24]> = inputs.collect();
         session.submit(&counts, &inputs)
     }
@@ -121,7 +137,7 @@ impl Batch {
         let (prompt, rows) = (entry.prompt, entry.rows.clone());
         let first_row = self.shape.tokens;
         match input {
-            GraphInput::Ids => out.extend(prompt.tokens[rows].iter().map(|&token| token as i32)),
+            GraphInput::Ids => out.extend(entry.tokens.iter().map(|&token| token as i32)),
             GraphInput::Positions(axis) => out.extend(rows.map(|row| prompt.position(row)[axis] as i32)),
             GraphInput::Segments => {
                 let second = prompt.second_segment.unwrap_or(usize::MAX);
@@ -145,7 +161,8 @@ impl Batch {
                             window.map_or(entry.rows.end, |len| entry.rows.end.min(row.saturating_add(len)))
                         }
                     };
-                    out.extend([self.shape.sequences, start, end].map(|index| index as i32));
+                    let visible = overlap(&(start..end), &entry.visible);
+                    out.extend([self.shape.sequences, visible.start, visible.end].map(|index| index as i32));
                 }
             }
             GraphInput::PageTable(window) => {
@@ -160,7 +177,7 @@ impl Batch {
             GraphInput::MediaRows => {
                 out.extend(entry.media_rows().map(|row| (first_row + row - rows.start) as i32))
             }
-            GraphInput::MediaEmbeddings => unreachable!("embeddings are not indices"),
+            GraphInput::MediaEmbeddings | GraphInput::Hidden(_) => unreachable!("these are not indices"),
         }
     }
 
@@ -181,7 +198,19 @@ impl Batch {
     }
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
+    /// These rows of a prompt, for the model itself.
+    pub fn new(
+        prompt: &'a Prompt,
+        rows: Range<usize>,
+        outputs: Range<usize>,
+        pages: &'a [i32],
+        state: &'a State,
+    ) -> Self {
+        let tokens = &prompt.tokens[rows.clone()];
+        Self { prompt, rows, tokens, hidden: &[], visible: 0..usize::MAX, outputs, pages, state }
+    }
+
     /// The indices of the rows that are embeddings.
     fn media_rows(&self) -> impl Iterator<Item = usize> {
         self.prompt.media_within(self.rows.clone()).iter().flat_map(|span| overlap(&span.rows, &self.rows))

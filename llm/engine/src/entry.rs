@@ -17,6 +17,15 @@ pub struct BatchEntry<'a> {
     pub logits: Rows,
 }
 
+/// A sequence's part in a step of the draft head.
+#[derive(Clone, Debug)]
+pub struct DraftEntry<'a> {
+    /// The sequence, which has computed at least one token.
+    pub sequence: SequenceId,
+    /// The token after those computed, and then one for each step of the head that this draft has had.
+    pub tokens: &'a [u32],
+}
+
 /// A choice among the tokens of a [`BatchEntry`].
 #[derive(Clone, Debug)]
 pub enum Rows {

@@ -83,6 +83,12 @@ pub enum Error {
     /// A draft model spells this token otherwise than the main one.
     #[error("the draft model has another vocabulary: its token {0} differs; take a model of the same family")]
     DraftVocabulary(u32),
+    /// A draft head was given as the model.
+    #[error("this file is only the draft head of another model: name that model, and give this one with -md")]
+    OnlyDrafts,
+    /// The engine has no draft head, or it has failed.
+    #[error("there is no draft head")]
+    NoDraftHead,
     /// The model's graph could not be built.
     #[error(transparent)]
     Graph(#[from] kvern_graph::BuildError),

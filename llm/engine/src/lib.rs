@@ -46,7 +46,7 @@ mod stats;
 
 pub use cache::{PAGE_LEN, PageCounts};
 pub use engine::{Engine, ExportedSequence};
-pub use entry::{BatchEntry, Rows, SequenceId};
+pub use entry::{BatchEntry, DraftEntry, Rows, SequenceId};
 pub use error::{Error, FirstFault, check_prompt_tokens};
 pub use logits::{Logits, Row};
 pub use logprobs::{Logprob, Score};

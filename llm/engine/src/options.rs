@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kvern_base::log;
 use kvern_graph::Graph;
-use kvern_models::{GraphLimits, Model, Readout};
+use kvern_models::{DraftHead, GraphLimits, Model, Readout};
 use kvern_plan::Profile;
 use kvern_quant::DType;
 
@@ -83,6 +83,11 @@ impl Options {
         self.cache_types().bytes(&model.cache().full, 1)
     }
 
+    /// What a draft head adds to that.
+    pub fn head_bytes_a_token(&self, head: &DraftHead) -> usize {
+        self.cache_types().bytes(&head.cache().full, 1)
+    }
+
     /// The most memory that windows, recurrent state and their checkpoints take, however many tokens are held.
     pub fn state_bytes(&self, model: &Model) -> usize {
         let sizes = self.state_sizes(model, self.context.unwrap_or(model.config().context_length));
@@ -111,6 +116,9 @@ impl Options {
     /// The context, and the limits of the graph.
     pub(crate) fn resolve(&self, model: &Model) -> Result<(usize, GraphLimits), Error> {
         let Self { chunk, sequences, outputs, drafts, readout, key_type, value_type, .. } = *self;
+        if model.config().only_drafts {
+            return Err(Error::OnlyDrafts);
+        }
         if matches!(readout, Readout::Logits) && !model.config().generates() {
             return Err(Error::NotGenerative(model.config().architecture));
         }
@@ -153,6 +161,7 @@ impl Options {
             window_pages,
             state_slots: sizes.slots(holders, tokens),
             media: self.media,
+            hidden: false,
             readout,
             key_type,
             value_type,

@@ -42,7 +42,7 @@ impl Replay<'_> {
             self.states.extend(&mut state, rows.start, rows.end..=rows.end, &[]);
             let outputs = if rows == failed { outputs.clone() } else { 0..0 };
             self.batch.clear();
-            self.batch.push(&Entry { prompt, rows: rows.clone(), outputs, pages, state: &state });
+            self.batch.push(&Entry::new(prompt, rows.clone(), outputs, pages, &state));
             outcome =
                 self.batch.submit(self.session).and_then(|()| self.session.output(logits::OUTPUT).map(drop));
         }

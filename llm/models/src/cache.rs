@@ -15,6 +15,10 @@ pub struct CacheLayout {
     pub states: Vec<String>,
     /// The numbers in one slot of recurrent state, over all layers.
     pub state_len: usize,
+    /// The length of the hidden state that a model gives a draft head, or that the head takes. It is 0 if there is none.
+    pub hidden_len: usize,
+    /// Whether this is a draft head that writes no pages. It reads those of its model's last layer in each pool.
+    pub is_borrowed: bool,
 }
 
 /// The layers that share a pool of pages, and so a page table.

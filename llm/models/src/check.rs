@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use kvern_graph::BuildError;
 use kvern_quant::DType;
 
 use crate::cache::CacheLayout;
 use crate::config::Config;
 use crate::error::{Fault, invalid, unsupported};
-use crate::network::{self, Forward, Tensors};
+use crate::network::{self, Declarations, Forward, Tensors};
 use crate::rope::{DIVISORS, LONG_DIVISORS, SHORT_DIVISORS};
 use crate::tensor::LazyTensor;
 use crate::weights::{Weights, layer_of};
@@ -23,13 +24,55 @@ pub(crate) fn check_tensors(
     config: &Config,
     model: &dyn Forward,
 ) -> Result<CacheLayout, Fault> {
+    if config.only_drafts {
+        return check_draft_head(weights, config, model).map(|_| CacheLayout::default());
+    }
     let layers: HashSet<usize> = weights.tensors.keys().filter_map(|name| layer_of(name)).collect();
     if let Some(layer) = (0..config.layers).find(|layer| !layers.contains(layer)) {
         let key = format!("{}.block_count", config.architecture);
         return invalid!("the tensors blk.{layer}.* are missing, though {key} counts that layer");
     }
-    let declared = network::survey(model, config, |name| weights.has(name))
-        .map_err(|error| Fault::Invalid(format!("the model's sizes cannot be run: {}", error.cause())))?;
+    let declared = network::survey(model, config, |name| weights.has(name)).map_err(unrunnable)?;
+    check_declared(weights, config, &declared, |name| !is_outside_model(name, config))?;
+    Ok(declared.cache)
+}
+
+/// The same for a file's draft head, if it has one. Of several draft layers, only the first is used.
+pub(crate) fn check_draft_head(
+    weights: &mut Weights,
+    config: &Config,
+    model: &dyn Forward,
+) -> Result<Option<CacheLayout>, Fault> {
+    let is_in_head = |name: &str| match config.draft_layers {
+        0 => config.only_drafts,
+        _ => layer_of(name) == Some(config.layers),
+    };
+    if !weights.tensors.keys().any(|name| is_in_head(name)) {
+        return Ok(None);
+    }
+    let declared = network::survey_draft(model, config, |name| weights.has(name)).map_err(unrunnable)?;
+    let Some(declared) = declared else {
+        return unsupported!("an MTP head in the {} architecture", config.architecture);
+    };
+    let CacheLayout { windows, states, is_borrowed, .. } = &declared.cache;
+    if !states.is_empty() || !(windows.is_empty() || *is_borrowed) {
+        return unsupported!("an MTP head with a sliding or recurrent layer");
+    }
+    check_declared(weights, config, &declared, is_in_head)?;
+    Ok(Some(declared.cache))
+}
+
+fn unrunnable(error: BuildError) -> Fault {
+    Fault::Invalid(format!("the model's sizes cannot be run: {}", error.cause()))
+}
+
+/// Checks the tensors that a graph declared, and that it declared all those that `belong` to it.
+fn check_declared(
+    weights: &mut Weights,
+    config: &Config,
+    declared: &Declarations,
+    belong: impl Fn(&str) -> bool,
+) -> Result<(), Fault> {
     for (name, shape) in &declared.tensors {
         check_tensor(weights, config, name, shape)?;
     }
@@ -37,14 +80,14 @@ pub(crate) fn check_tensors(
         declared.tensors.iter().map(|(name, _)| name).chain(&declared.ignored).collect();
     let mut names =
         weights.tensors.keys().filter(|name| !ROUNDING_SCALES.iter().any(|end| name.ends_with(end)));
-    match names.find(|name| !known.contains(name) && !is_outside_model(name, config)) {
+    match names.find(|name| !known.contains(name) && belong(name)) {
         Some(name) => invalid!(
             "tensor {} has no place in a {} model of {} layers, and ignoring it could change the result",
             name.escape_debug(),
             config.architecture,
             config.layers
         ),
-        None => Ok(declared.cache),
+        None => Ok(()),
     }
 }
 

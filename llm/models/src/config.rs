@@ -33,16 +33,24 @@ pub struct Config {
     pub labels: usize,
     /// The kinds of segment that a token can be in, or 0.
     pub segments: usize,
-    /// Layers after the last that only draft further tokens, and are not run.
+    /// Whether it is only the [`DraftHead`](crate::DraftHead) of another model, and cannot run alone.
+    pub only_drafts: bool,
+    /// Layers after the last that only draft further tokens.
     pub(crate) draft_layers: usize,
 }
 
 impl Config {
     /// Reads and checks the keys, as those of a decoder.
     pub(crate) fn read(keys: Keys) -> Result<Self, Fault> {
-        refuse_unsupported(keys)?;
         let blocks = keys.count("block_count", MAX_LAYERS, None)?;
-        let draft_layers = keys.get("nextn_predict_layers")?.unwrap_or(0);
+        let mut draft_layers = keys.get("nextn_predict_layers")?.unwrap_or(0);
+        // An assistant has draft layers alone, and projects their result to the width of the model that it serves.
+        let only_drafts = draft_layers == blocks && keys.get::<usize>("embedding_length_out")?.is_some();
+        if only_drafts {
+            draft_layers = 0;
+        } else {
+            refuse_unsupported(keys)?;
+        }
         if draft_layers >= blocks {
             let expected = format!("less than the {blocks} layers");
             return Err(keys.invalid("nextn_predict_layers", expected).into());
@@ -60,6 +68,7 @@ impl Config {
             ranks_by_mean: false,
             labels: keys.get::<&Strings>("classifier.output_labels")?.map_or(0, Strings::len),
             segments: 0,
+            only_drafts,
             draft_layers,
         })
     }

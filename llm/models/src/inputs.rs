@@ -11,6 +11,27 @@ pub enum GraphCount {
     Outputs,
     /// The rows that are embeddings.
     Media,
+    /// In a draft head's graph, the output rows that get logits for this part of the vocabulary: all or none.
+    Drafts(DraftVocabulary),
+}
+
+/// The tokens that a draft head gives logits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DraftVocabulary {
+    /// The [`FrequentTokens`](crate::FrequentTokens).
+    Frequent,
+    /// All of them.
+    Whole,
+}
+
+impl DraftVocabulary {
+    /// The name of those logits among the graph's outputs.
+    pub fn output(self) -> &'static str {
+        match self {
+            Self::Frequent => "frequent_logits",
+            Self::Whole => "logits",
+        }
+    }
 }
 
 /// An input, which is `I32` unless it says otherwise.
@@ -25,6 +46,8 @@ pub enum GraphInput {
     Positions(usize),
     /// `[tokens]`: the segment that each row is in.
     Segments,
+    /// `[tokens, len]` of `F32`: in a draft head's graph, the hidden state of the token before each row's.
+    Hidden(usize),
     /// `[outputs]`: the rows whose results are wanted.
     OutputRows,
     /// `[tokens]`: where each row is cached, as `page * page_len + slot`.
@@ -48,6 +71,7 @@ impl GraphCount {
     pub fn from_name(name: &str) -> Option<Self> {
         [Self::Tokens, Self::Sequences, Self::Outputs, Self::Media]
             .into_iter()
+            .chain([DraftVocabulary::Frequent, DraftVocabulary::Whole].map(Self::Drafts))
             .find(|count| count.name() == name)
     }
 
@@ -57,6 +81,8 @@ impl GraphCount {
             Self::Sequences => "sequences",
             Self::Outputs => "outputs",
             Self::Media => "media",
+            Self::Drafts(DraftVocabulary::Frequent) => "frequent_drafts",
+            Self::Drafts(DraftVocabulary::Whole) => "whole_drafts",
         }
     }
 }
@@ -79,6 +105,7 @@ impl GraphInput {
             Self::Ids,
             Self::Positions(number.unwrap_or(0)),
             Self::Segments,
+            Self::Hidden(number.unwrap_or(0)),
             Self::OutputRows,
             Self::Slots(number),
             Self::Spans(number),
@@ -97,6 +124,7 @@ impl GraphInput {
             Self::Positions(0) => ("positions", None),
             Self::Positions(axis) => ("positions", Some(axis)),
             Self::Segments => ("segments", None),
+            Self::Hidden(len) => ("hidden", Some(len)),
             Self::OutputRows => ("output_rows", None),
             Self::Slots(window) => ("slots", window),
             Self::Spans(window) => ("spans", window),

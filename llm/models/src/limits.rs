@@ -29,6 +29,8 @@ pub struct GraphLimits {
     pub value_type: DType,
     /// Whether a row may be an embedding in place of a token, with a position of up to three axes.
     pub media: bool,
+    /// Whether the graph also outputs the hidden state of every row, for a [`DraftHead`](crate::DraftHead).
+    pub hidden: bool,
     /// What is computed for each output row.
     pub readout: Readout,
 }
@@ -47,6 +49,7 @@ impl GraphLimits {
         key_type: DType::F32,
         value_type: DType::F32,
         media: false,
+        hidden: false,
         readout: Readout::Logits,
     };
 }

@@ -9,20 +9,23 @@ use kvern_text::{ChatTemplate, Tokenizer};
 
 use crate::architectures;
 use crate::cache::CacheLayout;
-use crate::check::{check_divisors, check_tensors};
+use crate::check::{check_divisors, check_draft_head, check_tensors};
 use crate::config::{Config, Pooling};
 use crate::error::{Error, Fault, invalid, unsupported};
 use crate::files::ModelFiles;
 use crate::import::check_pooling_is_unsaid;
 use crate::limits::GraphLimits;
 use crate::network::{self, Forward};
+use crate::weights::layer_of;
 
 /// A model's architecture, its tokenizer and its mapped weights. Threads can share it.
 pub struct Model {
-    files: ModelFiles,
+    pub(crate) files: ModelFiles,
     config: Config,
-    network: Box<dyn Forward>,
+    pub(crate) network: Box<dyn Forward>,
     cache: CacheLayout,
+    /// The cache of any draft head in its files, or why that head cannot run.
+    pub(crate) draft_cache: Result<Option<CacheLayout>, String>,
     tokenizer: Arc<Tokenizer>,
     /// The weights that back ends have loaded, which all graphs of this model share.
     copies: DeviceCopies,
@@ -39,11 +42,14 @@ impl Model {
     pub fn new(mut files: ModelFiles) -> Result<Self, Error> {
         let (Description { config, network, tokenizer }, cache) =
             check(&mut files).map_err(|fault| fault.at(&files.path))?;
+        let draft_cache =
+            check_draft_head(&mut files.weights, &config, &*network).map_err(|fault| fault.to_string());
         Ok(Self {
             files,
             config,
             network,
             cache,
+            draft_cache,
             tokenizer: Arc::new(tokenizer),
             copies: DeviceCopies::default(),
         })
@@ -67,6 +73,11 @@ impl Model {
     /// What its layers keep of a sequence between steps.
     pub fn cache(&self) -> &CacheLayout {
         &self.cache
+    }
+
+    /// Whether its files hold a [`DraftHead`](crate::DraftHead), even one that cannot run.
+    pub fn has_draft_head(&self) -> bool {
+        !matches!(self.draft_cache, Ok(None))
     }
 
     /// A hash that tells this model from others: of its keys, with any overrides, and of its files. Those are known by
@@ -156,6 +167,9 @@ pub(crate) fn describe(files: &mut ModelFiles) -> Result<Description, Fault> {
     {
         config.vocabulary = rows;
     }
+    // llama.cpp's converter can write a model's draft layers to a file of their own.
+    let first_layer = weights.tensors.keys().filter_map(|name| layer_of(name)).min();
+    config.only_drafts |= config.draft_layers > 0 && first_layer == Some(config.layers);
     // Files name labels that have no head, and have heads that name no labels and no pooling.
     config.labels = if weights.has("cls.output.weight") { config.labels.max(1) } else { 0 };
     config.pooling = config.pooling.or((config.labels > 0).then_some(Pooling::Rank));

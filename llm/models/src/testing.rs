@@ -3,6 +3,8 @@
 //! The weights are sharp: attention is peaked and logits are spread, so a mistake in positions, heads or
 //! the cache changes the result by much more than rounding does.
 
+mod draft;
+
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};

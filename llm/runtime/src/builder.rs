@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use kvern_base::log;
 use kvern_engine::{DraftModel, Engine, Sampler, Scheduler, Speculation};
 use kvern_grammar::Compiler;
-use kvern_models::{Model, Pooling};
+use kvern_models::{DraftHead, Model, Pooling};
 use kvern_plan::Backend;
 use kvern_text::ChatTemplate;
 
@@ -21,8 +22,10 @@ pub struct Builder {
     pub max_drafts: usize,
     /// Speculative decoding from what followed the latest tokens when they last appeared.
     pub draft_ngrams: bool,
-    /// Speculative decoding from a smaller model with the same vocabulary.
+    /// Speculative decoding from a smaller model with the same vocabulary, or from a draft head in a file of its own.
     pub draft_model: Option<Model>,
+    /// Speculative decoding from the model's own MTP head, if it has one and there is no `draft_model`.
+    pub draft_mtp: bool,
     model: Arc<Model>,
     template: Template,
     compiler: Compiler,
@@ -41,6 +44,7 @@ impl Builder {
             max_drafts: Self::DRAFTS,
             draft_ngrams: false,
             draft_model: None,
+            draft_mtp: true,
             template: Template::of(&model),
             compiler: Compiler::new(model.tokenizer().clone()),
             pooler: None,
@@ -94,19 +98,42 @@ impl Builder {
 
     /// Loads the weights, plans the graph and starts the worker thread.
     pub fn load(self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
-        let Self { mut options, draft_ngrams, draft_model, model, template, compiler, pooler, .. } = self;
-        options.drafts = if draft_ngrams || draft_model.is_some() { self.max_drafts } else { 0 };
-        if let Some(budget) = self.cache_budget {
-            budget.apply(&model, &mut options);
-        }
-        if let Some(pooler) = pooler {
-            options = pooler.options(&options);
-        }
-        let draft_model = draft_model.map(|draft| DraftModel::new(&draft, &model, backend, &options));
-        let speculation = Speculation { ngrams: draft_ngrams, model: draft_model.transpose()? };
-        let engine = Engine::new(&model, backend, &options)?;
+        let (engine, speculation) = self.engine(backend)?;
+        let Self { model, template, compiler, pooler, .. } = self;
         let (context, sequences) = (engine.context(), engine.sequences());
         let preparer = Preparer { prompter: Prompter { model, template, context }, compiler, pooler };
         Ok(Arc::new(Runtime::start(preparer, Scheduler::new(engine, speculation), sequences)?))
+    }
+
+    fn engine(&self, backend: &dyn Backend) -> Result<(Engine, Speculation), Error> {
+        let (model, head) = (&*self.model, self.draft_head()?);
+        let drafts = self.draft_ngrams || self.draft_model.is_some() || head.is_some();
+        let mut options =
+            Options { drafts: if drafts { self.max_drafts } else { 0 }, ..self.options.clone() };
+        if let Some(budget) = self.cache_budget {
+            budget.apply(model, head.as_ref(), &mut options);
+        }
+        if let Some(pooler) = self.pooler {
+            options = pooler.options(&options);
+        }
+        let draft_model = self.draft_model.as_ref().filter(|draft| !draft.config().only_drafts);
+        let draft_model = draft_model.map(|draft| DraftModel::new(draft, model, backend, &options));
+        let speculation = Speculation { ngrams: self.draft_ngrams, model: draft_model.transpose()? };
+        Ok((Engine::with_head(model, head.as_ref(), backend, &options)?, speculation))
+    }
+
+    /// A head that was asked for must fit. The model's own is only left aside if it does not.
+    fn draft_head(&self) -> Result<Option<DraftHead<'_>>, Error> {
+        match &self.draft_model {
+            _ if self.max_drafts == 0 || self.pooler.is_some() || self.model.config().only_drafts => Ok(None),
+            Some(holder) if holder.config().only_drafts => {
+                DraftHead::new(&self.model, holder).map_err(|error| Error::Model(error.to_string()))
+            }
+            None if self.draft_mtp => Ok(DraftHead::new(&self.model, &self.model).unwrap_or_else(|error| {
+                log::warn!("going on without MTP: {error}");
+                None
+            })),
+            _ => Ok(None),
+        }
     }
 }

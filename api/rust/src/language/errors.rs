@@ -26,8 +26,8 @@ fn engine_error(error: kvern_runtime::EngineError) -> Error {
         Graph(_) => ErrorKind::Graph,
         ContextExceeded { .. } => ErrorKind::ContextExceeded,
         NotFinite { .. } => ErrorKind::NotFinite,
-        NotGenerative(_) | NoRankingHead => ErrorKind::File,
-        Batch(_) => ErrorKind::Internal,
+        NotGenerative(_) | NoRankingHead | OnlyDrafts => ErrorKind::File,
+        Batch(_) | NoDraftHead => ErrorKind::Internal,
         EmptyPrompt
         | UnknownToken { .. }
         | NothingToSample

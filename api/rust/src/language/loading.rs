@@ -27,6 +27,7 @@ pub struct ModelOptions {
     parallel: Option<usize>,
     draft_ngrams: bool,
     draft_model: Option<PathBuf>,
+    ignores_mtp: bool,
     pooling: Option<Pooling>,
 }
 
@@ -72,9 +73,16 @@ impl ModelOptions {
         Self { draft_ngrams: on, ..self }
     }
 
-    /// Turns on speculative decoding from a smaller model that has the same vocabulary.
+    /// Turns on speculative decoding from a smaller model that has the same vocabulary, or from a draft head in a
+    /// file of its own, such as Gemma 4's assistant.
     pub fn draft_model(self, source: impl Into<PathBuf>) -> Self {
         Self { draft_model: Some(source.into()), ..self }
+    }
+
+    /// Turns on or off speculative decoding from the model's own MTP head. It is on by default, unless there is a
+    /// [draft model](Self::draft_model).
+    pub fn draft_mtp(self, on: bool) -> Self {
+        Self { ignores_mtp: !on, ..self }
     }
 
     /// Has an embedder pool in this way, and not as its file says.
@@ -88,6 +96,7 @@ impl ModelOptions {
         if let Some(source) = &self.chat_template {
             builder.set_chat_template(source).map_err(runtime_error)?;
         }
+        builder.draft_mtp = !self.ignores_mtp;
         builder.draft_ngrams = self.draft_ngrams;
         builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;
         builder.options.outputs = builder.options.sequences;

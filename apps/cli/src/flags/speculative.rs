@@ -13,12 +13,12 @@ use crate::outcome::{Failure, Result};
 #[derive(Args)]
 #[command(next_help_heading = "Speculative decoding")]
 pub struct SpeculativeFlags {
-    /// ngram drafts from the text so far; the answer stays the same
+    /// draft-mtp (the default), ngram or none; the answer stays the same
     #[arg(long, value_name = "TYPE", value_parser = source, value_delimiter = ',')]
     spec_type: Vec<Source>,
     #[arg(long, hide = true)]
     spec_default: bool,
-    /// A smaller model with the same vocabulary, to draft [-md]
+    /// A smaller model, an MTP head or an assistant, to draft [-md]
     #[arg(long, value_name = "MODEL")]
     #[arg(aliases = ["md", "spec-draft-model", "hfd", "hfrd", "hf-repo-draft", "spec-draft-hf"])]
     model_draft: Option<PathBuf>,
@@ -34,7 +34,8 @@ enum Source {
     None,
     Ngrams,
     Model,
-    /// One of llama.cpp's that need a trained head.
+    Mtp,
+    /// One of llama.cpp's that need another kind of trained head.
     Lacking(String),
 }
 
@@ -43,9 +44,10 @@ fn source(name: &str) -> std::result::Result<Source, &'static str> {
     match name {
         "none" => Ok(Source::None),
         "draft" | "draft-simple" => Ok(Source::Model),
+        "mtp" | "draft-mtp" => Ok(Source::Mtp),
         _ if name == "ngram" || name.starts_with("ngram-") => Ok(Source::Ngrams),
         _ if name.starts_with("draft-") => Ok(Source::Lacking(name.into())),
-        _ => Err("the types are ngram, draft and none"),
+        _ => Err("the types are draft-mtp, ngram, draft and none"),
     }
 }
 
@@ -60,12 +62,16 @@ impl SpeculativeFlags {
                         "--spec-type draft needs a draft model, given with -md".into(),
                     ));
                 }
+                Source::Mtp if self.model_draft.is_none() && !builder.model().has_draft_head() => {
+                    log::warn!("the model has no MTP head; -md gives one that is in a file of its own");
+                }
                 _ => {}
             }
         }
         let draft = self.model_draft.clone().map(|name| finder.open_other(name, &RopeOverrides::default()));
         builder.draft_model = draft.transpose()?;
         builder.draft_ngrams = self.spec_default || self.spec_type.contains(&Source::Ngrams);
+        builder.draft_mtp = self.spec_type.is_empty() || self.spec_type.contains(&Source::Mtp);
         builder.max_drafts = self.draft_max.into();
         Ok(())
     }

@@ -37,3 +37,61 @@ fn a_model_drafts_if_it_has_the_same_vocabulary() {
     folder.kvern(&format!("{LONG} --spec-type draft")).fails_as_misuse("-md");
     folder.kvern(&format!("{LONG} --spec-type guess")).fails_as_misuse("ngram");
 }
+
+fn deep(architecture: &'static str) -> TinyModel {
+    TinyModel { architecture, layers: 8, width: 64, ffn_width: 64, head_dim: 16, ..TinyModel::default() }
+}
+
+/// Whether drafts are accepted with these flags, which must leave the answer as it is.
+#[track_caller]
+fn accepts(folder: &Folder, flags: &str) -> bool {
+    let [plain, drafted] =
+        ["--spec-type none", flags].map(|flags| folder.kvern(format!("{LONG} {flags}").trim()).succeeds());
+    assert!(drafted.out == plain.out && !drafted.err.contains("warning"), "{flags}: {}", drafted.err);
+    drafted.err.contains(" accepted]") && !drafted.err.contains("drafts: 0 of")
+}
+
+#[test]
+fn a_model_s_own_head_drafts_by_default_and_outlives_quantising() {
+    let folder = Folder::with(&deep("qwen35").with_draft_head());
+    for (flags, drafts) in
+        [("", true), ("--spec-type draft-mtp", true), ("--spec-type none", false), ("--draft-max 0", false)]
+    {
+        assert_eq!(accepts(&folder, flags), drafts, "{flags}");
+    }
+    folder.kvern("quantize M small Q8_0").succeeds();
+    std::fs::rename(folder.path("small"), folder.path("M")).unwrap();
+    assert!(accepts(&folder, ""));
+}
+
+#[test]
+fn a_head_may_be_in_a_file_of_its_own() {
+    let mut mtp = deep("qwen35").with_draft_head();
+    mtp.tensors.retain(|name, _| !name.starts_with("blk.") || name.starts_with("blk.8."));
+    for (architecture, head) in [("qwen35", mtp), ("gemma4", deep("gemma4").assistant())] {
+        let folder = Folder::with(&deep(architecture).predictable());
+        head.write(&folder.path("head"));
+        folder.kvern("quantize head small Q8_0").succeeds();
+        assert!(accepts(&folder, "-md head") && accepts(&folder, "-md small") && !accepts(&folder, ""));
+
+        folder.kvern("run head -p quern").fails(&["only the draft head", "-md"]);
+        TinyModel { width: 32, ..deep(architecture) }.contents().write(&folder.path("narrow"));
+        folder.kvern("run narrow -p quern -md head").fails(&["head", "width 64", "32"]);
+        random().write(&folder.path("llama"));
+        folder.kvern("run llama -p quern -md head").fails(&["head", "llama"]);
+    }
+}
+
+#[test]
+fn a_model_runs_without_a_head_that_cannot() {
+    let sound = deep("qwen35").with_draft_head();
+    let expected = Folder::with(&sound).kvern(LONG).succeeds().out;
+    let (mut incomplete, mut unknown) = (sound.clone(), sound.clone());
+    incomplete.tensors.shift_remove("blk.8.nextn.hnorm.weight");
+    unknown.tensors.insert("blk.8.nextn.novel.weight".into(), sound.tensors["output_norm.weight"].clone());
+    for (model, cause) in [(incomplete, "blk.8.nextn.hnorm.weight is missing"), (unknown, "nextn.novel")] {
+        let printed = Folder::with(&model).kvern(LONG).succeeds();
+        assert_eq!(printed.out, expected);
+        assert!(printed.err.contains("without MTP") && printed.err.contains(cause), "{}", printed.err);
+    }
+}

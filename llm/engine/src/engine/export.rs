@@ -1,6 +1,6 @@
 //! Taking a sequence's cache off its back end, and putting it into another engine.
 
-use kvern_plan::ExportedState;
+use kvern_plan::{ExportedState, Session};
 
 use super::{Engine, Sequence};
 use crate::cache::PAGE_LEN;
@@ -8,7 +8,7 @@ use crate::entry::SequenceId;
 use crate::error::Error;
 use crate::prompt::{Digest, Prompt};
 
-/// All that a sequence has computed: its KV pages, and its sliding-window and recurrent state.
+/// All that a sequence has computed: its KV pages, with those of any draft head, and its sliding-window and recurrent state.
 ///
 /// The unused end of its last page comes along, and may hold keys and values of an earlier sequence.
 #[derive(Clone)]
@@ -41,9 +41,10 @@ impl Engine {
     /// ```
     pub fn export(&mut self, id: SequenceId) -> Result<ExportedSequence, Error> {
         let index = self.index_to_change(id);
+        self.catch_up(index);
         let mut arrays = Vec::new();
         for (name, places) in self.places(index) {
-            let exported = self.session.export_state(&name, &places)?;
+            let exported = self.session_with(&name).export_state(&name, &places)?;
             arrays.push((name, exported));
         }
         let Sequence { history, computed, .. } = &self.sequences[index];
@@ -51,7 +52,7 @@ impl Engine {
     }
 
     /// Opens a sequence that goes on from an exported one with the same bits. `prompt` must begin with the tokens that
-    /// it had computed, and this engine must have the same model, cache types and kind of back end.
+    /// it had computed, and this engine must have the same model, draft head, cache types and kind of back end.
     pub fn import(&mut self, prompt: &Prompt, exported: &ExportedSequence) -> Result<SequenceId, Error> {
         self.check_prompt(prompt)?;
         let id = self.open_for(prompt)?;
@@ -76,16 +77,23 @@ impl Engine {
                 .iter()
                 .find(|(own, _)| *own == name)
                 .ok_or_else(|| refusal("is incomplete"))?;
-            self.session.import_state(&name, &places, array)?;
+            self.session_with(&name).import_state(&name, &places, array)?;
         }
         Ok(())
+    }
+
+    /// The session that has the cache of this name.
+    fn session_with(&mut self, array: &String) -> &mut Session {
+        let head = self.head.as_mut().filter(|head| head.arrays().contains(array));
+        head.map_or(&mut self.session, |head| &mut head.session)
     }
 
     /// Each of the model's caches in which a sequence has anything, with its pages or slots there.
     fn places(&self, index: usize) -> Vec<(String, Vec<usize>)> {
         let Sequence { computed, table, state, .. } = &self.sequences[index];
         let slots: Vec<i32> = state.settled_slots(*computed).collect();
-        let mut pools = vec![(&self.layout.full.arrays, &table.pages), (&self.layout.states, &slots)];
+        let mut pools = vec![(&self.layout.full.arrays[..], &table.pages), (&self.layout.states, &slots)];
+        pools.extend(self.head.as_ref().map(|head| (head.arrays(), &table.pages)));
         for (pool, window) in self.layout.windows.values().zip(&state.windows) {
             pools.push((&pool.arrays, &window.pages));
         }

@@ -1,7 +1,9 @@
 //! A loaded model, the sequences in its KV cache, and the step that extends them.
 
 mod checks;
+mod drafting;
 mod export;
+mod head;
 mod sharing;
 mod step;
 
@@ -9,17 +11,19 @@ use std::ops::Range;
 
 use kvern_base::log;
 use kvern_graph::{Graph, Origin};
-use kvern_models::{CacheLayout, GraphLimits, Model, Readout};
+use kvern_models::{CacheLayout, DraftHead, GraphLimits, Model, Readout};
 use kvern_plan::{Backend, Diagnostics, Session};
 
 use crate::batch::Batch;
-use crate::cache::{Checkpoints, History, PAGE_LEN, PagePool, PageTable, State, StatePool};
+use crate::cache::{Checkpoints, HiddenStates, History, PAGE_LEN, PagePool, PageTable, State, StatePool};
 use crate::entry::SequenceId;
 use crate::error::{Error, check_range};
 use crate::logits;
 use crate::options::Options;
 use crate::prompt::{Digest, Prompt};
 pub use export::ExportedSequence;
+pub(crate) use head::DraftCosts;
+use head::Head;
 
 struct Sequence {
     id: SequenceId,
@@ -33,6 +37,11 @@ struct Sequence {
     state: State,
     /// The boundaries at which it is to leave checkpoints, in order.
     marks: Vec<usize>,
+    hidden: HiddenStates,
+    /// The draft head's own hidden state, after its latest step.
+    draft_state: Vec<f32>,
+    /// The steps that the draft under way has had.
+    draft_steps: usize,
 }
 
 /// A sequence's part in a step that it has not committed.
@@ -40,6 +49,8 @@ struct Sequence {
 struct Pending {
     /// The indices of the tokens in the sequence.
     rows: Range<usize>,
+    /// The place of the first among all rows of the step.
+    offset: usize,
     /// Those that need logits, counted from the first.
     outputs: Range<usize>,
     /// How many at the end may be taken back.
@@ -56,6 +67,7 @@ impl Sequence {
 pub struct Engine {
     session: Session,
     batch: Batch,
+    head: Option<Head>,
     limits: GraphLimits,
     layout: CacheLayout,
     context: usize,
@@ -77,18 +89,36 @@ pub struct Engine {
 impl Engine {
     /// Loads the weights and plans the graph.
     pub fn new(model: &Model, backend: &dyn Backend, options: &Options) -> Result<Self, Error> {
-        let (context, limits) = options.resolve(model)?;
+        Self::with_head(model, None, backend, options)
+    }
+
+    /// The same, with any head that is to [draft](Self::draft) for the model. One that fails, now or later, is left
+    /// aside with a warning.
+    pub fn with_head(
+        model: &Model,
+        head: Option<&DraftHead>,
+        backend: &dyn Backend,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let (context, mut limits) = options.resolve(model)?;
+        limits.hidden = head.is_some();
         let GraphLimits { tokens, pages, key_type, value_type, .. } = limits;
         log::debug!("the engine takes {tokens} tokens a step, and caches {} tokens", pages * PAGE_LEN);
         log::debug!("keys are cached as {key_type}, and values as {value_type}");
         let graph = model.graph(&limits)?;
-        let (batch, identity) = (Batch::new(model, &graph, &limits), identity(model, &graph, &limits));
+        let (batch, identity) = (Batch::new(model, &graph, &limits), identity(model, head, &graph, &limits));
         let mut session = Session::new(backend, graph, model)?;
         session.diagnostics().profile.clone_from(&options.profile);
+        let head = head.and_then(|head| {
+            Head::load(head, model, &mut session, backend, &limits, options.drafts)
+                .inspect_err(head::warn)
+                .ok()
+        });
         let config = model.config();
         Ok(Self {
             session,
             batch,
+            head,
             layout: model.cache().clone(),
             identity,
             pages: PagePool::new(limits.pages),
@@ -156,6 +186,7 @@ impl Engine {
         self.check_media(prompt)?;
         self.opened += 1;
         let id = SequenceId(self.opened);
+        let hidden_len = self.head.as_ref().map_or(0, |head| head.cache.hidden_len);
         self.sequences.push(Sequence {
             id,
             history: History::new(&self.identity, prompt, self.context),
@@ -165,6 +196,9 @@ impl Engine {
             table: PageTable::with_capacity(self.limits.pages_per_sequence),
             state: self.states.open(),
             marks: Vec::new(),
+            hidden: HiddenStates::new(hidden_len, PAGE_LEN + 1 + self.max_drafts()),
+            draft_state: Vec::with_capacity(hidden_len),
+            draft_steps: 0,
         });
         Ok(id)
     }
@@ -194,9 +228,12 @@ impl Engine {
 }
 
 /// Names what the numbers in a cache depend on, other than a prompt.
-fn identity(model: &Model, graph: &Graph, limits: &GraphLimits) -> Digest {
+fn identity(model: &Model, head: Option<&DraftHead>, graph: &Graph, limits: &GraphLimits) -> Digest {
     let mut hasher = blake3::Hasher::new_keyed(&model.fingerprint());
     hasher.update(format!("{} {}\n", limits.key_type, limits.value_type).as_bytes());
+    if let Some(head) = head.filter(|head| !head.cache().is_borrowed) {
+        hasher.update(&head.fingerprint());
+    }
     // These hold RoPE's frequencies, which may depend on the context.
     for (_, value) in graph.values() {
         if let Origin::Constant(numbers) = &value.origin {

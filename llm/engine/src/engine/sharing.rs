@@ -28,7 +28,7 @@ impl Engine {
     /// or else to a [checkpoint](Self::checkpoint_at) or the start.
     pub fn truncate(&mut self, id: SequenceId, mut len: usize) {
         let (index, has_state) = (self.index_to_change(id), self.has_state());
-        let Sequence { history, computed, table, state, marks, .. } = &mut self.sequences[index];
+        let Sequence { history, computed, table, state, marks, hidden, .. } = &mut self.sequences[index];
         marks.clear();
         if len >= *computed {
             return;
@@ -38,6 +38,7 @@ impl Engine {
         } else if has_state || len < table.shared_tokens() {
             len = last_boundary(len);
         }
+        hidden.take_back(*computed - len);
         *computed = len;
         history.truncate(len);
         self.pages.shrink(table, len);
@@ -101,7 +102,7 @@ impl Engine {
     /// computed. Returns how many it then has.
     pub fn adopt(&mut self, id: SequenceId, wanted: &[u32]) -> usize {
         let (index, has_state) = (self.index_to_change(id), self.has_state());
-        let Sequence { history, computed, table, state, .. } = &mut self.sequences[index];
+        let Sequence { history, computed, table, state, hidden, .. } = &mut self.sequences[index];
         if wanted.len() <= *computed {
             return *computed;
         }
@@ -116,6 +117,7 @@ impl Engine {
         };
         if let Some(found) = found {
             self.pages.adopt(table, history.hashes(found));
+            hidden.clear();
             *computed = found;
         }
         if found != Some(in_pages) {

@@ -30,7 +30,7 @@ impl Engine {
     /// The rows of logits that a sequence asked for in the latest pass.
     pub fn logits(&mut self, id: SequenceId) -> Logits<'_> {
         let rows = self.sequence(id).logit_rows.clone();
-        Logits { session: &mut self.session, row_len: self.row_len, rows }
+        Logits { session: &mut self.session, output: logits::OUTPUT, row_len: self.row_len, rows }
     }
 
     /// Appends a sequence's tokens of the latest pass, with only the first `accepted` of any
@@ -41,7 +41,8 @@ impl Engine {
     pub fn commit(&mut self, id: SequenceId, accepted: usize) {
         let index = self.index(id);
         let Sequence { history, computed, pending, state, marks, .. } = &mut self.sequences[index];
-        let Pending { rows, drafted, .. } = pending.as_ref().expect("the sequence has tokens to commit");
+        let Pending { rows, offset, drafted, .. } =
+            pending.clone().expect("the sequence has tokens to commit");
         let rejected = drafted.saturating_sub(accepted);
         *computed = rows.end - rejected;
         if rejected > 0 {
@@ -51,7 +52,9 @@ impl Engine {
         for mark in marks.extract_if(.., |mark| *mark <= *computed).filter(|&mark| mark > rows.start) {
             self.checkpoints.keep(&mut self.states, history.hashes(mark), state);
         }
+        let committed = rows.start..*computed;
         self.release_pending(index);
+        self.keep_hidden(index, committed, offset);
     }
 
     /// A [`forward`](Self::forward) pass that commits every token. Returns the rows of logits asked for, in order.
@@ -77,11 +80,12 @@ impl Engine {
         Ok(rows.next().expect("a row was asked for"))
     }
 
-    /// Frees what a sequence holds beyond its computed tokens.
+    /// Frees what a sequence holds beyond its computed tokens, for a step or for a draft.
     pub(super) fn release_pending(&mut self, index: usize) {
-        let Sequence { computed, pending, table, state, .. } = &mut self.sequences[index];
+        let Sequence { computed, pending, table, state, draft_steps, .. } = &mut self.sequences[index];
+        *draft_steps = 0;
+        self.pages.shrink(table, *computed);
         if pending.take().is_some() {
-            self.pages.shrink(table, *computed);
             self.states.trim(state, *computed);
         }
     }
@@ -95,7 +99,7 @@ impl Engine {
 
     /// Notes each entry in its sequence, and checks that the step fits. The cache is not touched yet.
     fn plan_step<'a>(&mut self, entries: impl IntoIterator<Item = BatchEntry<'a>>) -> Result<(), Error> {
-        let mut next_row = 0;
+        let (mut next_row, mut offset) = (0, 0);
         for entry in entries {
             self.check_entry(&entry)?;
             let (index, outputs) = (self.index(entry.sequence), entry.output_rows());
@@ -104,7 +108,8 @@ impl Engine {
             sequence.history.write(rows.start, entry.tokens);
             sequence.logit_rows = next_row..next_row + outputs.len();
             next_row += outputs.len();
-            sequence.pending = Some(Pending { rows, outputs, drafted: entry.drafted() });
+            sequence.pending = Some(Pending { rows, offset, outputs, drafted: entry.drafted() });
+            offset += entry.tokens.len();
             self.stepping.push(index);
         }
         self.check_step()
@@ -113,8 +118,10 @@ impl Engine {
     fn compute_step(&mut self) -> Result<(), Error> {
         let PageCounts { used, cached, .. } = self.pages.counts();
         self.fill_batch();
-        let is_finite =
-            self.batch.submit(&mut self.session).and_then(|()| logits::are_finite(&mut self.session));
+        let is_finite = self
+            .batch
+            .submit(&mut self.session)
+            .and_then(|()| logits::are_finite(&mut self.session, logits::OUTPUT));
         match is_finite {
             Ok(true) => Ok(()),
             Ok(false) | Err(kvern_plan::Error::BadNumber(_)) => Err(Error::NotFinite(self.first_fault())),
@@ -130,11 +137,11 @@ impl Engine {
         self.batch.clear();
         for place in 0..self.stepping.len() {
             let index = self.stepping[place];
-            let Pending { rows, outputs, drafted } = self.sequences[index].pending().clone();
+            let Pending { rows, outputs, drafted, .. } = self.sequences[index].pending().clone();
             self.grow_table(index, rows.end);
             let Sequence { history, table, state, marks, .. } = &mut self.sequences[index];
             self.states.extend(state, rows.start, rows.end - drafted..=rows.end, marks);
-            self.batch.push(&Entry { prompt: history.prompt(), rows, outputs, pages: &table.pages, state });
+            self.batch.push(&Entry::new(history.prompt(), rows, outputs, &table.pages, state));
         }
     }
 

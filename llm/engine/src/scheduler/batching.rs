@@ -3,7 +3,6 @@
 use super::job::CacheUse;
 use super::{Running, Scheduler};
 use crate::PAGE_LEN;
-use crate::speculative::DraftBudget;
 
 /// What a step can still take.
 struct StepBudget {
@@ -72,32 +71,6 @@ impl Scheduler {
         batch.extend(slow);
     }
 
-    /// Divides what room the step has left among the drafts of the answers under way.
-    fn add_drafts(&mut self, batch: &[usize], rows: usize) {
-        let beside: usize = batch.iter().map(|&job| self.running[job].entry.tokens.len()).sum();
-        let mut left = self.engine.max_drafts().min(self.engine.chunk() - beside).min(rows);
-        // No job loses its pages to a guess. A lone one has the whole pool, which holds its context.
-        if left == 0 || self.running.len() > 1 && !self.has_room(batch.len() + left / PAGE_LEN) {
-            return;
-        }
-        for (served, &job) in batch.iter().enumerate() {
-            let share = if self.is_decoding(job) { left.div_ceil(batch.len() - served) } else { 0 };
-            let Running { slot, task, entry } = &mut self.running[job];
-            let budget = DraftBudget { tokens: share.min(task.max_drafts()), beside };
-            if budget.tokens == 0 {
-                continue;
-            }
-            let known = task.tokens.len();
-            self.speculation.draft(&mut slot.drafter, &mut task.tokens, budget);
-            // A draft model may have more tokens than this one.
-            let is_known = |token: &u32| (*token as usize) < self.engine.vocabulary();
-            entry.tokens.extend(task.tokens.drain(known..).take_while(is_known));
-            entry.drafted = entry.tokens.len() - 1;
-            task.stats.drafted += entry.drafted;
-            left -= entry.drafted;
-        }
-    }
-
     /// Whether an older job has yet to compute pages that this one needs, as with several choices for one prompt.
     /// Any such job is asked for a checkpoint where the two part.
     fn awaits_older(&mut self, job: usize) -> bool {
@@ -119,7 +92,7 @@ impl Scheduler {
     }
 
     /// Whether one more token gives a job its next.
-    fn is_decoding(&self, job: usize) -> bool {
+    pub(super) fn is_decoding(&self, job: usize) -> bool {
         self.pending(job) == 1 && self.running[job].task.generates()
     }
 

@@ -2,6 +2,7 @@
 
 mod admission;
 mod batching;
+mod drafts;
 mod fairness;
 mod job;
 mod pace;
@@ -47,6 +48,8 @@ pub struct Scheduler {
     session: Option<(Slot, Prompt)>,
     /// The places in `running` of a step's jobs. It is kept so that a step allocates nothing.
     batch: Vec<usize>,
+    /// The same for those that a head drafts for.
+    drafting: Vec<usize>,
     outputs: Vec<Output>,
     pace: Pace,
     credit: Credit,
@@ -76,6 +79,7 @@ impl Scheduler {
             waiting: Queue::default(),
             session: None,
             batch: Vec::new(),
+            drafting: Vec::new(),
             outputs: Vec::new(),
             pace: Pace::default(),
             credit: Credit::default(),

@@ -50,6 +50,16 @@ pub(super) struct Entry {
     pub is_put_off: bool,
 }
 
+impl Entry {
+    /// Counts the tokens after the first as drafted, and returns how many of those are new.
+    pub fn count_drafted(&mut self, task: &mut Task) -> usize {
+        let new = self.tokens.len() - 1 - self.drafted;
+        self.drafted += new;
+        task.stats.drafted += new;
+        new
+    }
+}
+
 impl Task {
     /// The prompt must fit the context, and have a token.
     pub fn new(id: JobId, Job { prompt, settled, cache, work }: Job, context: usize) -> Self {

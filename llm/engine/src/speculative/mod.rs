@@ -3,11 +3,15 @@
 //! A drafted token is accepted only if the sampler chooses that very token from the model's own logits. So drafts change
 //! the speed and nothing else: with a given seed, the text is the same as without them.
 
+mod head;
+mod ledger;
 mod model;
 mod ngrams;
 mod odds;
 
 use crate::SequenceId;
+pub(crate) use head::HeadStep;
+use ledger::Ledger;
 pub use model::DraftModel;
 use model::Follower;
 use odds::Odds;
@@ -15,7 +19,8 @@ use odds::Odds;
 /// What one more token adds to the time of a one-token step, roughly.
 const EXTRA_TOKEN: f32 = 0.25;
 
-/// Where a [`Scheduler`](crate::Scheduler) gets its drafts. With both sources, the model drafts when n-grams cannot.
+/// Where a [`Scheduler`](crate::Scheduler) gets its drafts. Each source drafts when those before it cannot, and last
+/// comes any [head](crate::Engine::with_head) of its engine.
 #[derive(Default)]
 pub struct Speculation {
     /// Whether to draft what followed the latest tokens when they last appeared.
@@ -28,6 +33,7 @@ pub struct Speculation {
 pub(crate) struct Drafter {
     ngrams: Odds,
     follower: Option<Follower>,
+    head: Ledger,
 }
 
 /// What a step can take of one sequence's draft.
@@ -45,11 +51,16 @@ impl DraftBudget {
     fn price(self) -> f32 {
         EXTRA_TOKEN * self.beside as f32 / (1.0 + EXTRA_TOKEN * (self.beside - 1) as f32)
     }
+
+    /// The same for work that takes as long as this many one-token steps.
+    fn price_of_steps(self, steps: f32) -> f32 {
+        steps * self.price() / EXTRA_TOKEN
+    }
 }
 
 impl Drafter {
     pub fn new() -> Self {
-        Self { ngrams: Odds::new(ngrams::PRIORS), follower: None }
+        Self { ngrams: Odds::new(ngrams::PRIORS), follower: None, head: Ledger::new() }
     }
 
     /// The draft model's sequence, if it has one.

@@ -3,16 +3,10 @@
 use kvern_models::Model;
 use kvern_plan::Backend;
 
-use super::odds::{GRADES, Odds};
-use super::{DraftBudget, EXTRA_TOKEN};
+use super::DraftBudget;
+use super::ledger::{Ledger, Prices};
+use crate::logits::Guess;
 use crate::{Engine, Error, Options, SequenceId};
-
-/// How often a guess comes true, for each sixth of the probability that the draft model gave it.
-const PRIORS: [f32; GRADES] = [0.15, 0.3, 0.45, 0.6, 0.75, 0.9];
-/// The most that past drafts may pay for future ones, in steps of the main model.
-const MOST_CREDIT: f32 = 4.0;
-/// The steps in a first rest, and in the longest. Each is twice the last, until drafts pay again.
-const RESTS: [usize; 2] = [4, 128];
 
 /// A loaded model that drafts for another.
 pub struct DraftModel {
@@ -24,12 +18,7 @@ pub struct DraftModel {
 /// The draft model's copy of a sequence, and whether its drafts pay.
 pub(super) struct Follower {
     pub sequence: SequenceId,
-    odds: Odds,
-    credit: f32,
-    /// The tokens in the latest draft.
-    drafted: usize,
-    /// The steps left to rest, and those of the next rest.
-    rest: [usize; 2],
+    ledger: Ledger,
 }
 
 impl DraftModel {
@@ -61,9 +50,9 @@ impl DraftModel {
     ) -> Result<(), Error> {
         let follower = match follower {
             Some(follower) => follower,
-            None => follower.insert(Follower::new(self.engine.open()?)),
+            None => follower.insert(Follower { sequence: self.engine.open()?, ledger: Ledger::new() }),
         };
-        if !follower.is_due(tokens) {
+        if !follower.ledger.is_due(tokens) {
             return Ok(());
         }
         match self.extend(follower, tokens, budget) {
@@ -86,51 +75,15 @@ impl DraftModel {
         engine.checkpoint_at(sequence, tokens.len());
         // A long prompt is read a chunk a step, so that it holds up no other answer.
         let (end, known) = (tokens.len().min(held + engine.chunk()), tokens.len());
-        let mut guess = likeliest(engine.feed(sequence, &tokens[held..end])?);
+        let mut guess = Guess::of(engine.feed(sequence, &tokens[held..end])?);
         engine.share(sequence);
-        let (price, cost) = (budget.price(), self.cost * budget.price() / EXTRA_TOKEN);
-        while end == known && tokens.len() - known < budget.tokens {
-            let (token, probability) = guess;
-            let chance = follower.odds.guess(token, ((probability * GRADES as f32) as usize).min(GRADES - 1));
-            follower.credit -= cost;
-            if chance < price {
-                break;
-            }
-            tokens.push(token);
-            (follower.credit, follower.drafted) = (follower.credit - price, follower.drafted + 1);
-            if chance < price + cost || follower.drafted == budget.tokens {
-                break;
-            }
-            guess = likeliest(engine.feed(sequence, &[token])?);
+        let prices = Prices { check: budget.price(), guess: budget.price_of_steps(self.cost) };
+        while end == known
+            && follower.ledger.offer(guess, prices, tokens)
+            && tokens.len() - known < budget.tokens
+        {
+            guess = Guess::of(engine.feed(sequence, &[guess.token])?);
         }
         Ok(())
     }
-}
-
-impl Follower {
-    fn new(sequence: SequenceId) -> Self {
-        Self { sequence, odds: Odds::new(PRIORS), credit: MOST_CREDIT, drafted: 0, rest: [0, RESTS[0]] }
-    }
-
-    /// Credits what the latest draft saved, and returns whether to draft again now.
-    fn is_due(&mut self, tokens: &[u32]) -> bool {
-        self.credit += self.odds.settle(tokens).min(std::mem::take(&mut self.drafted)) as f32;
-        let [left, next] = self.rest;
-        (self.credit, self.rest) = match self.credit {
-            ..0.0 => (0.0, [next, RESTS[1].min(2 * next)]),
-            MOST_CREDIT.. => (MOST_CREDIT, [0, RESTS[0]]),
-            credit => (credit, [left.saturating_sub(1), next]),
-        };
-        self.rest[0] == 0
-    }
-}
-
-/// The likeliest token, and its probability.
-fn likeliest(logits: &[f32]) -> (u32, f32) {
-    /// Tokens this far below the likeliest add too little to change its grade.
-    const NEGLIGIBLE: f32 = 10.0;
-    let top = logits.iter().copied().fold(f32::MIN, f32::max);
-    let total: f32 =
-        logits.iter().filter(|&&logit| logit > top - NEGLIGIBLE).map(|logit| (logit - top).exp()).sum();
-    (logits.iter().position(|&logit| logit == top).unwrap_or(0) as u32, total.recip())
 }

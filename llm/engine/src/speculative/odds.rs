@@ -4,6 +4,8 @@
 pub(super) const GRADES: usize = 6;
 /// The weight of the latest outcome in a grade's rate.
 const LEARNING: f32 = 0.125;
+/// So many guesses at once need no allocation.
+const USUAL_GUESSES: usize = 16;
 
 pub(super) struct Odds {
     rates: [f32; GRADES],
@@ -18,7 +20,7 @@ pub(super) struct Odds {
 
 impl Odds {
     pub fn new(priors: [f32; GRADES]) -> Self {
-        Self { rates: priors, guesses: Vec::new(), start: 0, chance: 1.0 }
+        Self { rates: priors, guesses: Vec::with_capacity(USUAL_GUESSES), start: 0, chance: 1.0 }
     }
 
     /// Learns from what became of the latest guesses, and returns how many came true. New ones follow `tokens`.

@@ -7,6 +7,7 @@ mod export;
 mod faults;
 mod generation;
 mod media;
+mod mtp;
 mod offload;
 mod repeatability;
 mod rig;

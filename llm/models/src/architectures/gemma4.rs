@@ -2,6 +2,8 @@
 //! their own. The small models give each token an embedding for each layer, and their last layers share earlier
 //! caches. One has experts beside its dense blocks.
 
+mod assistant;
+
 use std::collections::HashMap;
 use std::f32::consts::FRAC_1_SQRT_2;
 
@@ -16,6 +18,7 @@ use crate::import::{Class, ImportTable, Importer, Row, head_dim, names, same};
 use crate::inputs::GraphInput;
 use crate::keys::Keys;
 use crate::network::{Forward, Network};
+pub(super) use assistant::ASSISTANT;
 
 const SHARED_LAYERS: &str = "attention.shared_kv_layers";
 const LAYER_EMBEDDING: &str = "embedding_length_per_layer_input";
@@ -36,8 +39,15 @@ struct Gemma4 {
 
 impl Forward for Gemma4 {
     fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
+        let hidden = self.hidden(net, self.embedding.forward(net));
+        self.head.forward(net, net.output_hidden(hidden))
+    }
+}
+
+impl Gemma4 {
+    /// The layers and the last norm.
+    fn hidden<'g>(&self, net: &Network<'g>, x: Tensor<'g>) -> Tensor<'g> {
         let (global_rope, local_rope) = (self.global_rope.rotations(net), self.local_rope.rotations(net));
-        let x = self.embedding.forward(net);
         let layer_inputs = (self.layer_embedding > 0).then(|| self.layer_inputs(net, x));
         let x = net.layers(x, |net, layer, x| {
             let rope = if self.attention[layer].window.is_some() { local_rope } else { global_rope };
@@ -56,11 +66,9 @@ impl Forward for Gemma4 {
             }
             net.optional("layer_output_scale.weight", [1]).map_or(x, |scale| x * scale)
         });
-        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+        self.norm.forward(net, "output_norm", x)
     }
-}
 
-impl Gemma4 {
     /// `[tokens, layer, dim]`: half from a table, and half projected from the main embedding.
     fn layer_inputs<'g>(&self, net: &Network<'g>, embeddings: Tensor<'g>) -> Tensor<'g> {
         let (&Config { layers, width, vocabulary, .. }, dim) = (net.config, self.layer_embedding);
@@ -85,6 +93,13 @@ impl Gemma4 {
 }
 
 fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let mut model = read_blocks(keys, config)?;
+    share_caches(keys, &mut model.attention)?;
+    Ok(Box::new(model))
+}
+
+/// The model as if each layer had a cache of its own.
+fn read_blocks(keys: Keys, config: &Config) -> Result<Gemma4, Fault> {
     let norm = Norm::read_rms(keys)?;
     let mut attention = Attention::read(keys, config, SlidingPattern::FullEvery(6))?;
     let global_dim = attention[0].head_dim;
@@ -96,12 +111,11 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
         layer.keys_as_values = layer.window.is_none();
         layer.scale.get_or_insert(1.0);
     }
-    share_caches(keys, &mut attention)?;
     let layer_embedding = match keys.get(LAYER_EMBEDDING)?.unwrap_or(0_usize) {
         0 => 0,
         _ => keys.count(LAYER_EMBEDDING, MAX_WIDTH, None)?,
     };
-    Ok(Box::new(Gemma4 {
+    Ok(Gemma4 {
         global_rope: Rope::read(keys, config, global_dim, Pairing::Halves)?,
         local_rope: Rope::read_local(keys, local_dim, Pairing::Halves)?,
         embedding: Embedding { scale: Some((config.width as f32).sqrt()) },
@@ -111,7 +125,7 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
         mlp: Mlp::read(keys, config, Activation::GeluTanh, Gate::Separate)?,
         moe: Moe::read_optional(keys, Activation::GeluTanh)?,
         head: Head::read(keys)?,
-    }))
+    })
 }
 
 /// Each of the last layers attends to the keys and values of the last one of its kind that has its own.

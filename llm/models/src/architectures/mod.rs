@@ -37,6 +37,7 @@ pub(crate) const ALL: &[Architecture] = &[
     gemma2::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
+    gemma4::ASSISTANT,
     gpt_oss::ARCHITECTURE,
     mistral3::ARCHITECTURE,
     phi3::ARCHITECTURE,

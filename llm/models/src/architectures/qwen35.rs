@@ -3,13 +3,15 @@
 use kvern_graph::{Activation, Pairing, Tensor};
 
 use super::Architecture;
-use crate::blocks::{Attention, Embedding, FeedForward, GatedDelta, Head, Mlp, Norm, Rope, SlidingPattern};
+use crate::blocks::{
+    Attention, Embedding, FeedForward, GatedDelta, Head, Mlp, Mtp, Norm, Rope, Rotations, SlidingPattern,
+};
 use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 use crate::config::Config;
 use crate::error::Fault;
 use crate::import::{Class, ImportTable, Importer, Json, Row, names, plus_one, same};
 use crate::keys::Keys;
-use crate::network::{Forward, Network};
+use crate::network::{Draft, Forward, Network};
 use crate::tensor::LazyTensor;
 
 const SECTIONS: &str = "rope.dimension_sections";
@@ -34,19 +36,29 @@ impl Forward for Qwen35 {
     fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g> {
         let rope = self.rope.rotations(net);
         let x = Embedding::default().forward(net);
-        let x = net.layers(x, |net, layer, x| {
-            let residual = net.kept(x);
-            let normed = self.norm.forward(net, "attn_norm", x);
-            let mixed = match &self.mixers[layer] {
-                Mixer::Delta(delta) => delta.forward(net, normed),
-                Mixer::Attention(attention) => attention.forward(net, normed, Some(rope)),
-            };
-            let x = residual + mixed;
+        let x = net.layers(x, |net, layer, x| self.layer(net, layer, x, rope));
+        self.head.forward(net, net.output_hidden(self.norm.forward(net, "output_norm", x)))
+    }
 
-            let normed = self.norm.forward(net, "post_attention_norm", x);
-            x + self.feed_forward[layer].forward(net, normed)
-        });
-        self.head.forward(net, self.norm.forward(net, "output_norm", x))
+    fn draft<'g>(&self, net: &Network<'g>) -> Option<Draft<'g>> {
+        let attending = self.mixers.iter().rposition(|mixer| matches!(mixer, Mixer::Attention(_)))?;
+        let rope = self.rope.rotations(net);
+        Some(Mtp { norm: self.norm }.forward(net, |net, x| self.layer(net, attending, x, rope)))
+    }
+}
+
+impl Qwen35 {
+    fn layer<'g>(&self, net: &Network<'g>, layer: usize, x: Tensor<'g>, rope: Rotations<'g>) -> Tensor<'g> {
+        let residual = net.kept(x);
+        let normed = self.norm.forward(net, "attn_norm", x);
+        let mixed = match &self.mixers[layer] {
+            Mixer::Delta(delta) => delta.forward(net, normed),
+            Mixer::Attention(attention) => attention.forward(net, normed, Some(rope)),
+        };
+        let x = residual + mixed;
+
+        let normed = self.norm.forward(net, "post_attention_norm", x);
+        x + self.feed_forward[layer].forward(net, normed)
     }
 }
 
@@ -99,7 +111,7 @@ pub(super) const DENSE: Architecture = Architecture {
             model_type: "qwen3_5_text",
             defaults: DEFAULTS,
         }],
-        tensors: &[TENSORS, names::DECODER],
+        tensors: &[TENSORS, names::MTP_PLUS_ONE, names::DECODER],
         keys,
     },
 };
@@ -113,7 +125,7 @@ pub(super) const EXPERTS: Architecture = Architecture {
             model_type: "qwen3_5_moe_text",
             defaults: DEFAULTS,
         }],
-        tensors: &[TENSORS, SHARED_EXPERT, names::EXPERTS, names::DECODER],
+        tensors: &[TENSORS, SHARED_EXPERT, names::MTP_PLUS_ONE, names::EXPERTS, names::DECODER],
         keys,
     },
 };

@@ -44,7 +44,7 @@ impl Head {
 }
 
 /// A file without a head of its own ties it to the embeddings.
-fn output_weight(net: &Network) -> &'static str {
+pub(super) fn output_weight(net: &Network) -> &'static str {
     if net.has("output.weight") { "output" } else { "token_embd" }
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod encoder;
 mod head;
 mod mlp;
 mod moe;
+mod mtp;
 mod norm;
 mod rope;
 
@@ -19,5 +20,6 @@ pub(crate) use embedding::{Embedding, position_embeddings};
 pub(crate) use head::Head;
 pub(crate) use mlp::{Gate, Mlp};
 pub(crate) use moe::{FeedForward, Glu, Moe};
+pub(crate) use mtp::Mtp;
 pub(crate) use norm::Norm;
-pub(crate) use rope::Rope;
+pub(crate) use rope::{Rope, Rotations};

@@ -69,6 +69,7 @@ impl Importer<'_> {
     pub fn finish(mut self) -> Result<Weights, Fault> {
         self.settle_head()?;
         self.check_biases()?;
+        self.count_draft_layers()?;
         Ok(self.weights)
     }
 

@@ -1,6 +1,7 @@
 //! What an architecture uses to read a safetensors folder as the GGUF file that it would convert to.
 
 mod assemble;
+mod draft;
 mod encoder;
 mod fp8;
 mod importer;

@@ -40,6 +40,25 @@ fn half<const WHICH: usize>(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, 
     tensor.select(1, WHICH * rows / 2..(WHICH + 1) * rows / 2)
 }
 
+/// An MTP head as DeepSeek and GLM save it.
+#[allow(dead_code, reason = "their architectures are the only users")]
+pub(crate) const MTP: &[Row] = &[
+    ("layers.#.enorm", "nextn.enorm", same),
+    ("layers.#.hnorm", "nextn.hnorm", same),
+    ("layers.#.eh_proj", "nextn.eh_proj", same),
+    ("layers.#.embed_tokens", "nextn.embed_tokens", same),
+    ("layers.#.shared_head.norm", "nextn.shared_head_norm", same),
+    ("layers.#.shared_head.head", "nextn.shared_head_head", same),
+];
+
+/// An MTP head as Qwen saves it, whose norms are one less than their weight.
+pub(crate) const MTP_PLUS_ONE: &[Row] = &[
+    ("layers.#.pre_fc_norm_embedding", "nextn.enorm", plus_one),
+    ("layers.#.pre_fc_norm_hidden", "nextn.hnorm", plus_one),
+    ("layers.#.fc", "nextn.eh_proj", same),
+    ("layers.#.norm", "nextn.shared_head_norm", plus_one),
+];
+
 /// A norm before each block and one after it, all stored as one less than their weight.
 pub(crate) const SANDWICH_NORMS: &[Row] = &[
     ("norm", "output_norm", plus_one),

@@ -1,8 +1,10 @@
 //! Import tables: how an architecture's configuration and tensors in transformers become GGUF's.
 
+use kvern_base::log;
 use kvern_files::TensorEntry;
 
 use super::assemble::assemble;
+use super::draft::{as_draft, head_layers};
 use super::importer::Importer;
 use super::json::Json;
 use crate::error::{Fault, invalid};
@@ -11,7 +13,8 @@ use crate::weights::Weights;
 
 /// What wraps a text model, in any order and number.
 const WRAPPERS: &[&str] = &["model.", "language_model.", "transformer.", "bert.", "roberta.", "mpnet."];
-/// What text never passes through: other senses' encoders, draft layers, and the heads of pretraining.
+/// What text never passes through: other senses' encoders, the heads of pretraining, and a short cut to an
+/// assistant's logits.
 const DROPPED_STARTS: &[&str] = &[
     "vision_",
     "visual.",
@@ -19,7 +22,7 @@ const DROPPED_STARTS: &[&str] = &[
     "embed_vision.",
     "embed_audio.",
     "multi_modal_projector.",
-    "mtp.",
+    "masked_embedding.",
     "cls.",
 ];
 /// Buffers that were saved with the weights, but follow from the configuration.
@@ -70,8 +73,30 @@ impl ImportTable {
             DROPPED_STARTS.iter().any(|start| unwrapped(name).starts_with(start))
                 || DROPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))
         };
+        let (mut model, mut drafts) = (Vec::new(), Vec::new());
+        for entry in entries.filter(|entry| !is_dropped(&entry.name)) {
+            match as_draft(entry, unwrapped(&entry.name), config) {
+                Some(draft) => drafts.push(draft),
+                None => model.push(entry),
+            }
+        }
+        let mut weights = self.rename(model.into_iter(), config)?;
+        // The model runs without its draft layers.
+        match self.rename(drafts.iter(), config) {
+            Ok(head) if head_layers(&head).next().is_some() => weights.tensors.extend(head.tensors),
+            Ok(_) => {}
+            Err(fault) => log::warn!("leaving out the MTP head: {fault}"),
+        }
+        Ok(weights)
+    }
+
+    fn rename<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a TensorEntry>,
+        config: &Json,
+    ) -> Result<Weights, Fault> {
         let mut weights = Weights::default();
-        for tensor in assemble(entries.filter(|entry| !is_dropped(&entry.name)), config)? {
+        for tensor in assemble(entries, config)? {
             let (name, shown) = (unwrapped(&tensor.entry.name), tensor.entry.name.escape_debug());
             let mut lists = self.tensors.iter().map(|rows| renamed(rows, name));
             let Some(found) = lists.find(|found| !found.is_empty()) else {

@@ -4,6 +4,7 @@
 //! a model builds a small graph to learn what its file must hold and what its sequences keep.
 
 mod caches;
+mod draft;
 mod imatrix;
 mod shapes;
 mod weights;
@@ -20,6 +21,7 @@ use crate::config::Config;
 use crate::inputs::{GraphCount, GraphInput};
 use crate::limits::{GraphLimits, Readout};
 pub(crate) use caches::KvCache;
+pub(crate) use draft::{Draft, FREQUENT, OWN, draft_graph, survey_draft};
 pub(crate) use shapes::{as_heads, columns, split};
 pub(crate) use weights::Tensors;
 
@@ -27,6 +29,11 @@ pub(crate) use weights::Tensors;
 pub(crate) trait Forward: Send + Sync {
     /// Builds the way from a batch to the result for each of its output rows.
     fn forward<'g>(&self, net: &Network<'g>) -> Tensor<'g>;
+
+    /// Builds the head that drafts further tokens, if the architecture has one.
+    fn draft<'g>(&self, _net: &Network<'g>) -> Option<Draft<'g>> {
+        None
+    }
 }
 
 /// What a model needs, as its graph shows.
@@ -44,7 +51,11 @@ pub(crate) struct Network<'g> {
     pub g: &'g Builder,
     pub config: &'g Config,
     pub limits: &'g GraphLimits,
+    /// What its names start with.
+    prefix: &'static str,
     layer: Option<usize>,
+    /// Whether only the output rows are [kept](Self::kept).
+    is_last: bool,
     shared: Rc<Shared<'g>>,
 }
 
@@ -70,7 +81,7 @@ pub(crate) fn graph(
     tensors: &dyn Tensors,
     limits: &GraphLimits,
 ) -> Result<Graph, BuildError> {
-    Ok(build(model, config, tensors, limits, false)?.0)
+    Ok(build(config, tensors, limits, false, |net| output_logits(model, net))?.0)
 }
 
 /// What any graph of a model needs. `has` decides on the optional tensors.
@@ -79,8 +90,16 @@ pub(crate) fn survey(
     config: &Config,
     has: impl Fn(&str) -> bool,
 ) -> Result<Declarations, BuildError> {
+    survey_with(config, has, |net| output_logits(model, net))
+}
+
+fn survey_with(
+    config: &Config,
+    has: impl Fn(&str) -> bool,
+    body: impl FnOnce(&Network),
+) -> Result<Declarations, BuildError> {
     let limits = GraphLimits { readout: Readout::Hidden, ..GraphLimits::ONE_PAGE };
-    let (graph, mut declared) = build(model, config, &weights::Names(has), &limits, true)?;
+    let (graph, mut declared) = build(config, &weights::Names(has), &limits, true, body)?;
     let weights = graph.values().map(|(_, value)| value).filter(|value| value.origin == Origin::Weight);
     let weights =
         weights.map(|value| (value.name.clone(), value.shape.iter().map(|dim| dim.max()).collect()));
@@ -88,12 +107,16 @@ pub(crate) fn survey(
     Ok(declared)
 }
 
+fn output_logits(model: &dyn Forward, net: &Network) {
+    net.g.output("logits", model.forward(net).named("logits"));
+}
+
 fn build(
-    model: &dyn Forward,
     config: &Config,
     tensors: &dyn Tensors,
     limits: &GraphLimits,
     is_survey: bool,
+    body: impl FnOnce(&Network),
 ) -> Result<(Graph, Declarations), BuildError> {
     let g = Builder::new();
     let count = |count: GraphCount, max| g.count(count.name(), max);
@@ -108,8 +131,9 @@ fn build(
         caches: RefCell::default(),
         declared: RefCell::default(),
     };
-    let net = Network { g: &g, config, limits, layer: None, shared: Rc::new(shared) };
-    g.output("logits", model.forward(&net).named("logits"));
+    let net =
+        Network { g: &g, config, limits, prefix: "", layer: None, is_last: false, shared: Rc::new(shared) };
+    body(&net);
     let declared = net.shared.declared.take();
     drop(net);
     Ok((g.finish()?, declared))
@@ -123,17 +147,17 @@ impl<'g> Network<'g> {
         each: impl Fn(&Self, usize, Tensor<'g>) -> Tensor<'g>,
     ) -> Tensor<'g> {
         for layer in 0..self.config.layers {
-            let net = Self { layer: Some(layer), shared: self.shared.clone(), ..*self };
+            let is_last = layer + 1 == self.config.layers && !self.limits.hidden;
+            let net = Self { layer: Some(layer), is_last, shared: self.shared.clone(), ..*self };
             x = self.g.in_layer(layer, || each(&net, layer, x).named(net.name("residual")));
         }
         x
     }
 
     /// The rows that outlive this layer's attention or recurrence. After the last layer's, the caches are complete, so
-    /// only the output rows have any use.
+    /// only the output rows have any use, unless a draft head reads the others.
     pub fn kept(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let is_last = self.layer == Some(self.config.layers - 1);
-        if is_last { x.gather(self.input(GraphInput::OutputRows)) } else { x }
+        if self.is_last { x.gather(self.input(GraphInput::OutputRows)) } else { x }
     }
 
     /// Whether every weight must be declared, even those that this graph's readout does not need.
@@ -148,6 +172,7 @@ impl<'g> Network<'g> {
         let media = || media.expect("only a graph with media asks for them");
         let shape: Shape = match input {
             Ids | Positions(_) | Segments | Slots(_) | IsToken => [tokens].into(),
+            Hidden(len) => (tokens, len).into(),
             OutputRows => [outputs].into(),
             Spans(_) => (tokens, 3).into(),
             PageTable(_) => (sequences, self.limits.pages_per_sequence).into(),
@@ -155,13 +180,16 @@ impl<'g> Network<'g> {
             MediaRows => [media()].into(),
             MediaEmbeddings => (media(), self.config.width).into(),
         };
-        let dtype = if matches!(input, MediaEmbeddings) { DType::F32 } else { DType::I32 };
+        let dtype = if matches!(input, MediaEmbeddings | Hidden(_)) { DType::F32 } else { DType::I32 };
         let mut inputs = self.shared.inputs.borrow_mut();
         *inputs.entry(input.name()).or_insert_with_key(|name| self.g.input(name, dtype, shape))
     }
 
     /// The full name of something in this layer.
     pub fn name(&self, name: &str) -> String {
-        self.layer.map_or(name.into(), |layer| format!("blk.{layer}.{name}"))
+        match self.layer {
+            Some(layer) => format!("{}blk.{layer}.{name}", self.prefix),
+            None => format!("{}{name}", self.prefix),
+        }
     }
 }
