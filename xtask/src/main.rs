@@ -27,6 +27,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     Compare(compare::Compare),
     CompareDrafts(compare::CompareDrafts),
+    DraftCost(compare::DraftCost),
     Scoreboard(compare::Scoreboard),
     CompareServer(compare::CompareServer),
     CompareTorch(compare::CompareTorch),
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
         Task::CompareDrafts(task) => task.run(),
+        Task::DraftCost(task) => task.run(),
         Task::Scoreboard(task) => task.run(),
         Task::CompareServer(task) => task.run(),
         Task::CompareTorch(task) => task.run(),

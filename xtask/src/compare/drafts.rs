@@ -51,8 +51,11 @@ impl CompareDrafts {
                         "-p",
                         prompt,
                     ]);
-                    run.args(["-t", &self.threads.to_string()])
-                        .args(self.drafting.iter().filter(|_| index == 0));
+                    run.args(["-t", &self.threads.to_string()]);
+                    match index {
+                        0 => run.args(&self.drafting),
+                        _ => run.args(["--spec-type", "none"]),
+                    };
                     let output = run.output()?;
                     let report = String::from_utf8_lossy(&output.stderr);
                     eprint!("{task}: {report}");
@@ -71,6 +74,6 @@ impl CompareDrafts {
 }
 
 /// Reads it from a line such as `[prompt: 9 tokens, 80.0/s; answer: 5 tokens, 20.0/s]`.
-fn decoding_rate(report: &str) -> Option<f64> {
+pub(super) fn decoding_rate(report: &str) -> Option<f64> {
     report.split_once("answer: ")?.1.split_once(", ")?.1.split_once("/s")?.0.parse().ok()
 }
