@@ -34,7 +34,11 @@ def new_mtp(model: PreTrainedModel) -> MtpModel:
     for kinds in ("layer_types", "mlp_layer_types"):
         if getattr(config, kinds, None):
             setattr(config, f"mtp_{kinds}", getattr(config, kinds)[-1:])
-    return MtpModel(model, 1)
+    head = MtpModel(model, 1)
+    # transformers leaves its experts uninitialised.
+    for experts in (parameter for parameter in head.layers.parameters() if parameter.ndim == 3):
+        torch.nn.init.normal_(experts, std=0.02)
+    return head
 
 
 def save_mtp(head: MtpModel, naming: Naming, count: int, folder: Path) -> None:

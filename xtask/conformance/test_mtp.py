@@ -163,11 +163,19 @@ def test_a_trained_head_is_accepted(
 
 
 @pytest.mark.parametrize("device", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)])
-def test_heads_run_on_a_gpu(
-    device: str, trained: Path, simulator: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+def test_an_mtp_head_on_a_gpu(
+    device: str, trained: Path, simulator: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     gpus.provide(device, simulator, monkeypatch)
-    flags = ["-n", "24", "--temp", "0", "--device", device]
-    assert accepted(trained, *flags)[0] > 8
+    assert accepted(trained, "-n", "24", "--temp", "0", "--device", device)[0] > 8
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("device", ["vulkan", "cuda"])
+def test_an_assistant_on_a_gpu(
+    device: str, simulator: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """Its drafts are wrong, but it must bind the model's pages and run."""
+    gpus.provide(device, simulator, monkeypatch)
     with_assistant("gemma4", tmp_path)
-    accepted(tmp_path / "model", *flags, head=tmp_path / "assistant")
+    accepted(tmp_path / "model", "-n", "24", "--temp", "0", "--device", device, head=tmp_path / "assistant")
