@@ -45,12 +45,15 @@ impl Scheduler {
         let frequent = FrequentTokens::of(self.engine.vocabulary());
         while let Some(costs) = self.engine.draft_costs() {
             jobs.truncate(budget.tokens);
+            if jobs.is_empty() {
+                return;
+            }
             let running = jobs.iter().map(|&job| &self.running[job]);
             let texts = running.clone().map(|job| &job.task.tokens[..]);
             let step = HeadStep::new(texts, &frequent, costs, budget);
             let entries =
                 running.map(|job| DraftEntry { sequence: job.slot.sequence, tokens: &job.entry.tokens });
-            if jobs.is_empty() || self.engine.draft(entries, step.vocabulary).is_err() {
+            if self.engine.draft(entries, step.vocabulary).is_err() {
                 return;
             }
             jobs.retain(|&job| {

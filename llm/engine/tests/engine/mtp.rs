@@ -180,6 +180,9 @@ fn greedy_and_sampled_text_is_the_same_in_fewer_steps() {
             "{architecture}, {temperature}: {accepted} of {drafted}"
         );
         assert_eq!(rig.steps + accepted, 180);
+        // A step may find no job.
+        rig.step();
+        assert!(rig.scheduler.is_idle());
     }
 }
 
