@@ -75,8 +75,12 @@ impl DraftCost {
         for (flag, number) in [("-n", tokens), ("--draft-max", drafts), ("-t", self.threads)] {
             run.args([flag, &number.to_string()]);
         }
-        let report = String::from_utf8(run.args(&self.flags).output()?.stderr)?;
+        let output = run.args(&self.flags).output()?;
+        let report = String::from_utf8(output.stderr)?;
         eprint!("{report}");
+        if !output.status.success() {
+            return Err(format!("kvern ended with {}", output.status).into());
+        }
         if drafts > 0 && !report.contains(&format!("drafts: {drafted} of {drafted} accepted")) {
             return Err(format!("not every step had {drafts} drafts that were accepted").into());
         }
