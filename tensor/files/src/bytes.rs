@@ -72,14 +72,21 @@ impl Bytes {
     ///
     /// Does nothing for a vector, or on Windows.
     pub fn release(&self) {
+        self.release_within(0);
+    }
+
+    /// Also drops the pages this many bytes to either side, since a fault maps its neighbours too.
+    pub fn release_within(&self, _margin: usize) {
         #[cfg(unix)]
         if let Storage::Mapped(mapping, _) = &*self.storage
             && !self.is_empty()
         {
+            let (start, end) =
+                (self.range.start.saturating_sub(_margin), mapping.len().min(self.range.end + _margin));
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // It is only advice, and its failure is not logged: packing calls this while it holds a device.
             // SAFETY: a read-only file mapping has no private changes to lose, so its contents stay the same.
-            _ = unsafe { mapping.unchecked_advise_range(advice, self.range.start, self.len()) };
+            _ = unsafe { mapping.unchecked_advise_range(advice, start, end - start) };
         }
     }
 }

@@ -9,6 +9,7 @@ use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
 use kvern_plan::{Error, SharedWeights, stored_weight};
 use kvern_quant::DType;
 
+use super::mapping::HUGE_PAGE_BYTES;
 use super::packed::{Packed, layout};
 use crate::formats::{PANEL, Packer};
 use crate::pool::Pool;
@@ -134,6 +135,7 @@ impl Forms {
         if uses.views {
             self.floats = Some(shared(source, "floats").find_or_make(weight, |stored| {
                 let floats = stored.dtype.decode_to_vec(&stored.data);
+                stored.data.release_within(HUGE_PAGE_BYTES);
                 let bytes = size_of_val(&*floats);
                 (floats, bytes)
             })?);
