@@ -28,29 +28,18 @@ pub fn prefetch<T>(data: &[T], at: usize) {
 /// Asks for the line with byte `at` of `data`, even if that is beyond its end.
 #[inline(always)]
 pub fn request<T>(data: &[T], at: usize) {
-    fetch(data.as_ptr().addr().wrapping_add(at), false);
+    fetch(data.as_ptr().addr().wrapping_add(at), Cache::Second);
 }
 
 /// Asks for element `index` of `data` in the first-level cache, even if that is beyond its end.
 #[inline(always)]
 pub fn request_soon<T>(data: &[T], index: usize) {
-    let _line = data.as_ptr().wrapping_add(index);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has this one.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(_line.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has it.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line.addr(), options(nomem, nostack, preserves_flags));
-    }
+    fetch(data.as_ptr().wrapping_add(index).addr(), Cache::First);
 }
 
 /// Asks for a line of weights.
 pub fn fetch_line(address: usize) {
-    fetch(address, *ONCE);
+    fetch(address, Cache::for_weights(*ONCE));
 }
 
 /// Requests for weights that are spread evenly over several passes of work, so that memory is busy throughout.
@@ -72,24 +61,50 @@ impl Stream {
     #[inline(always)]
     pub fn advance<I: Isa>(&mut self) {
         // Every processor that gains has AVX-512, so the other kernels are spared the branch.
-        fetch(self.address, I::MANY_REGISTERS && self.once);
+        fetch(self.address, Cache::for_weights(I::MANY_REGISTERS && self.once));
         self.address += self.stride;
     }
 }
 
-/// The line goes to the second-level cache, which can wait for more lines at once than the first.
+/// Where a line goes.
+#[derive(Clone, Copy)]
+enum Cache {
+    First,
+    /// It can wait for more lines at once than the first.
+    Second,
+    /// As data that is read once.
+    Passing,
+}
+
+impl Cache {
+    #[inline(always)]
+    fn for_weights(once: bool) -> Self {
+        if once { Self::Passing } else { Self::Second }
+    }
+}
+
 #[inline(always)]
-fn fetch(_address: usize, _once: bool) {
+fn fetch(_address: usize, _cache: Cache) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has these.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_NTA, _MM_HINT_T1, _mm_prefetch};
+        use std::arch::x86_64::{_MM_HINT_NTA, _MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
         let line = std::ptr::without_provenance(_address);
-        if _once { _mm_prefetch::<_MM_HINT_NTA>(line) } else { _mm_prefetch::<_MM_HINT_T1>(line) }
+        match _cache {
+            Cache::First => _mm_prefetch::<_MM_HINT_T0>(line),
+            Cache::Second => _mm_prefetch::<_MM_HINT_T1>(line),
+            Cache::Passing => _mm_prefetch::<_MM_HINT_NTA>(line),
+        }
     }
     #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has it.
+    // SAFETY: a prefetch is a hint that never faults, and every Armv8 processor has these.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nomem, nostack, preserves_flags));
+        use std::arch::asm;
+        match _cache {
+            Cache::First => {
+                asm!("prfm pldl1keep, [{}]", in(reg) _address, options(nomem, nostack, preserves_flags))
+            }
+            _ => asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nomem, nostack, preserves_flags)),
+        }
     }
 }
