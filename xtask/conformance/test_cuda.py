@@ -34,6 +34,7 @@ TUNED = [
     "linear F32, 2",
     "F16, 40 rows",
     "paged_attention F16,",
+    "latent_attention F16",
     "Q8_0, a window",
     "wide and",
     "whole keys",

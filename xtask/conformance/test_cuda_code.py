@@ -20,7 +20,7 @@ SAMPLE = [
     *("linear Q4_K, 40 rows, normed", "linear F16, 130 rows, long", "linear IQ2_XS, 26 rows, gated"),
     *("expert_linear MXFP4, 29", "gather Q5_1, packed", "linear F32, 2 rows, gated", "matmul, strided"),
     *("F16, a soft cap", "Q4_0, a window", "F32, a prompt", "wide and added", "iota", "sigmoid, strided"),
-    *("im2col, sparse", "softmax, strided", "causal_conv", "delta_rule"),
+    *("im2col, sparse", "softmax, strided", "causal_conv", "delta_rule", "sparse_attention F16"),
 ]
 CHECKSUM_BYTES = 8
 # A lane's share of the first operand of mma.m16n8k16.

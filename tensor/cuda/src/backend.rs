@@ -42,7 +42,7 @@ impl Backend for Cuda {
         };
         let is_countable = |value: &Value, len: usize| match (&value.origin, node.op) {
             (Origin::Weight, Op::Linear | Op::ExpertLinear | Op::Gather)
-            | (Origin::State { .. }, Op::WriteRows | Op::PagedAttention { .. }) => {
+            | (Origin::State { .. }, Op::WriteRows | Op::PagedAttention { .. } | Op::SelectBlocks { .. }) => {
                 len / value.shape.columns().max().max(1) <= MAX_ELEMENTS
             }
             _ => len <= MAX_ELEMENTS,

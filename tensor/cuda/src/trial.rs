@@ -145,8 +145,8 @@ fn made_up(graph: &Graph, input: ValueId, counts: &[usize], rng: &mut Rng) -> Ve
                     [0, 0, (CONTEXT + at / 3).min(dim(4, 1) * dim(1, 2))][at % 3]
                 }
                 (Op::PagedAttention { .. }, 4) => at % dim(1, 0).min(CONTEXT.div_ceil(dim(1, 2))),
-                (Op::CausalConv | Op::DeltaRule, 1) if at > 0 && at + 1 < len => return Slot::NONE,
-                (Op::CausalConv | Op::DeltaRule, 1) => 0,
+                (op, 1) if op.is_recurrent() && at > 0 && at + 1 < len => return Slot::NONE,
+                (op, 1) if op.is_recurrent() => 0,
                 _ => node
                     .picks()
                     .filter(|picks| picks.0 == view)

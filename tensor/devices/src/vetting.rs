@@ -84,6 +84,10 @@ fn cases_for(graph: &Graph, node: &Node) -> Vec<String> {
     match node.op {
         Op::Linear => each("linear", dtype(1), ["2 rows, gated", "26 rows, gated"]),
         Op::ExpertLinear => each("expert_linear", dtype(1), ["1 rows", "29 rows"]),
+        Op::PagedAttention { block_len: Some(_), .. } => vec!["sparse_attention F16".into()],
+        Op::PagedAttention { .. } if node.inputs[1].value == node.inputs[2].value => {
+            each("latent_attention", DType::F16, ["a prompt", "decoding"])
+        }
         Op::PagedAttention { .. } => [1, 2]
             .into_iter()
             .flat_map(|operand| each("paged_attention", dtype(operand), ["a prompt", "decoding"]))
@@ -96,6 +100,7 @@ fn cases_for(graph: &Graph, node: &Node) -> Vec<String> {
         Op::Route { .. } => vec!["route".into()],
         Op::CausalConv => vec!["causal_conv".into()],
         Op::DeltaRule => vec!["delta_rule, whole keys".into()],
+        Op::SelectiveScan => vec!["selective_scan, whole keys".into()],
         _ => Vec::new(),
     }
 }

@@ -65,18 +65,30 @@ pub enum Op {
     /// `state` replaced by `x`.
     Assign,
     /// Attention of `queries` over `keys` and `values` (state), through `spans` and `page_table` (`I32`),
-    /// perhaps with `sinks`.
+    /// perhaps with `sinks` or a `mask` (`I32`). The values may be a view of the first columns of the keys.
     PagedAttention {
         /// What multiplies each dot product.
         scale: f32,
         /// What scores approach as they grow.
         soft_cap: Option<f32>,
+        /// If there is a mask, the positions that each of its bits stands for.
+        block_len: Option<usize>,
+    },
+    /// A mask (`I32`) of the blocks of positions whose `keys` (state) best match `queries`, through `spans` and
+    /// `page_table` (`I32`).
+    SelectBlocks {
+        /// The positions in a block.
+        block_len: usize,
+        /// The most whole blocks that a row selects.
+        kept: usize,
     },
     /// With `history` (state) and `slots` (`I32`), the convolution of `x` with `weight` over earlier rows.
     CausalConv,
     /// With `memory` (state) and `slots` (`I32`), the gated delta rule on `queries`, `keys`, `values`,
     /// `log_decays` and `strengths`.
     DeltaRule,
+    /// The same without the correction by what a key recalls, which is Mamba-2's recurrence.
+    SelectiveScan,
     /// Each row of `x` over its root mean square, times `weight`.
     RmsNorm {
         /// What is added to the mean square.
@@ -138,8 +150,10 @@ impl Op {
             Op::WriteRows => "write_rows",
             Op::Assign => "assign",
             Op::PagedAttention { .. } => "paged_attention",
+            Op::SelectBlocks { .. } => "select_blocks",
             Op::CausalConv => "causal_conv",
             Op::DeltaRule => "delta_rule",
+            Op::SelectiveScan => "selective_scan",
             Op::RmsNorm { .. } => "rms_norm",
             Op::LayerNorm { .. } => "layer_norm",
             Op::Softmax => "softmax",
@@ -162,6 +176,20 @@ impl Op {
     /// Whether it multiplies by a stored weight, which is its second operand.
     pub fn is_weight_matmul(self) -> bool {
         matches!(self, Op::Linear | Op::ExpertLinear)
+    }
+
+    /// Whether it carries state from row to row. Its first operands are that state and its slots.
+    pub fn is_recurrent(self) -> bool {
+        matches!(self, Op::CausalConv | Op::DeltaRule | Op::SelectiveScan)
+    }
+
+    /// For an op that reads pages, which of its operands are the spans and the page table. The second is the keys.
+    pub fn page_map(self) -> Option<[usize; 2]> {
+        match self {
+            Op::PagedAttention { .. } => Some([3, 4]),
+            Op::SelectBlocks { .. } => Some([2, 3]),
+            _ => None,
+        }
     }
 
     /// Whether each element of the result comes from the same element of every operand.

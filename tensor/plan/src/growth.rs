@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytemuck::cast_slice;
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Op, StateKind, Value, ValueId};
+use kvern_graph::{Graph, StateKind, Value, ValueId};
 
 use crate::indices::state_reach;
 use crate::{Error, Input, unit_bytes};
@@ -100,7 +100,7 @@ impl Growth {
 /// Whether a variable is used only by ops that name its slots.
 fn is_only_recurred(graph: &Graph, state: ValueId) -> bool {
     graph.nodes().iter().all(|node| {
-        let others = &node.inputs[usize::from(matches!(node.op, Op::CausalConv | Op::DeltaRule))..];
+        let others = &node.inputs[usize::from(node.op.is_recurrent())..];
         others.iter().all(|view| graph.owner(view.value) != state)
     })
 }

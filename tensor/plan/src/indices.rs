@@ -102,13 +102,14 @@ pub fn check_computed_indices<'a>(
 pub(crate) fn state_reach<'a>(node: &Node, given: impl Fn(ValueId) -> &'a [i32]) -> Option<usize> {
     let indices = |operand: usize| given(node.inputs[operand].value);
     let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis].max();
-    let highest = match node.op {
-        Op::WriteRows => indices(2).iter().max().map(|slot| slot / dim(0, 2) as i32),
-        Op::PagedAttention { .. } => {
-            let table = indices(4);
-            reached(indices(3).as_chunks().0, dim(4, 1), dim(1, 2)).map(|at| table[at]).max()
+    let highest = match (node.op, node.op.page_map()) {
+        (Op::WriteRows, _) => indices(2).iter().max().map(|slot| slot / dim(0, 2) as i32),
+        (_, Some([spans, table])) => {
+            let entries = reached(indices(spans).as_chunks().0, dim(table, 1), dim(1, 2));
+            let pages = indices(table);
+            entries.map(|at| pages[at]).max()
         }
-        Op::CausalConv | Op::DeltaRule => indices(1).iter().copied().max(),
+        (op, _) if op.is_recurrent() => indices(1).iter().copied().max(),
         _ => return None,
     };
     Some(highest.map_or(0, |highest| (highest + 1).max(0) as usize))
@@ -121,17 +122,17 @@ fn position(view: &View, inputs: &[ValueId]) -> Option<usize> {
 /// In the order in which they must be checked.
 fn imposed<'a>(node: &'a Node, inputs: &[ValueId]) -> Vec<(&'a View, Rule)> {
     let dim = |operand: usize, axis: usize| node.inputs[operand].shape[axis];
-    let rules = match node.op {
-        Op::WriteRows => vec![(2, Rule::Below(dim(0, 0) * dim(0, 2).max())), (2, Rule::Distinct)],
-        Op::PagedAttention { .. } => {
-            let spans = position(&node.inputs[3], inputs).expect("the builder requires an input");
+    let rules = match (node.op, node.op.page_map()) {
+        (Op::WriteRows, _) => vec![(2, Rule::Below(dim(0, 0) * dim(0, 2).max())), (2, Rule::Distinct)],
+        (_, Some([spans, table])) => {
+            let given_spans = position(&node.inputs[spans], inputs).expect("the builder requires an input");
             let page_len = dim(1, 2).max();
             vec![
-                (3, Rule::Spans { sequences: dim(4, 0), pages: dim(4, 1), page_len }),
-                (4, Rule::Reached { spans, pages: dim(1, 0), page_len }),
+                (spans, Rule::Spans { sequences: dim(table, 0), pages: dim(table, 1), page_len }),
+                (table, Rule::Reached { spans: given_spans, pages: dim(1, 0), page_len }),
             ]
         }
-        Op::CausalConv | Op::DeltaRule => vec![(1, Rule::Moves(dim(0, 0).max()))],
+        (op, _) if op.is_recurrent() => vec![(1, Rule::Moves(dim(0, 0).max()))],
         _ => return Vec::from_iter(node.picks().map(|(view, limit)| (view, Rule::Below(limit)))),
     };
     rules.into_iter().map(|(operand, rule)| (&node.inputs[operand], rule)).collect()

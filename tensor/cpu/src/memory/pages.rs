@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use kvern_graph::{Graph, Op, StateKind, ValueId};
+use kvern_graph::{Graph, Node, Op, StateKind, ValueId};
 use kvern_plan::Error;
 use kvern_quant::DType;
 use memmap2::MmapMut;
@@ -70,16 +70,14 @@ impl States {
 
     /// Reserves addresses. A page takes memory once it is written.
     pub fn reserve(graph: &Graph) -> Result<Self, Error> {
-        let is_read_as = |state: ValueId, operand: usize| {
-            let mut attentions =
-                graph.nodes().iter().filter(|node| matches!(node.op, Op::PagedAttention { .. }));
-            attentions.any(|node| graph.owner(node.inputs[operand].value) == state)
+        let is_read_as = |state: ValueId, role: Role| {
+            graph.nodes().iter().filter_map(|node| read_as(node, role)).any(|read| graph.owner(read) == state)
         };
         let mut states = HashMap::new();
         for (id, _) in graph.states().filter(|&(_, kind)| kind == StateKind::Pages) {
             let value = &graph[id];
             let [pages, heads, page_len, head_dim] = [0, 1, 2, 3].map(|axis| value.shape[axis].max());
-            let (role, stored_dim) = match (is_read_as(id, 1), is_read_as(id, 2)) {
+            let (role, stored_dim) = match (is_read_as(id, Role::Keys), is_read_as(id, Role::Values)) {
                 (true, true) => return Err(Error::Device(format!("{} is both keys and values", value.name))),
                 (true, false) => (Role::Keys, head_dim),
                 (false, _) => (Role::Values, head_dim.next_multiple_of(PANEL)),
@@ -93,5 +91,17 @@ impl States {
             states.insert(id, Arc::new(Mutex::new(pages)));
         }
         Ok(Self(states))
+    }
+}
+
+/// The pages that a node reads in a role. Values that are a part of the keys keep the keys' order.
+fn read_as(node: &Node, role: Role) -> Option<ValueId> {
+    let keys = node.op.page_map().map(|_| node.inputs[1].value)?;
+    match (role, node.op) {
+        (Role::Keys, _) => Some(keys),
+        (Role::Values, Op::PagedAttention { .. }) => {
+            Some(node.inputs[2].value).filter(|&values| values != keys)
+        }
+        (Role::Values, _) => None,
     }
 }

@@ -123,11 +123,12 @@ fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &States, scratch: Area
             spatial::compute(run, node, window)
         }
         Op::WriteRows => write_rows::compute(run, node, states),
-        Op::PagedAttention { scale, soft_cap } => {
-            attention::compute(run, node, scale, soft_cap, states, scratch)
+        Op::PagedAttention { .. } => attention::compute(run, node, states, scratch),
+        Op::SelectBlocks { block_len, kept } => {
+            attention::select::compute(run, node, block_len, kept, states)
         }
         Op::CausalConv => recurrent::conv::compute(run, node),
-        Op::DeltaRule => recurrent::delta::compute(run, node),
+        Op::DeltaRule | Op::SelectiveScan => recurrent::delta::compute(run, node),
         Op::AdamW(settings) => adamw::compute(run, node, settings),
         _ => rows::compute(run, node),
     }

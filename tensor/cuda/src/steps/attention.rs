@@ -48,7 +48,8 @@ struct Decoding {
 pub fn fits(graph: &Graph, node: &Node) -> bool {
     let (sizes, queries) = (Sizes::of(node), &node.inputs[0]);
     let is_narrow = |operand: usize| graph[node.inputs[operand].value].dtype != DType::F32;
-    [1, 2].into_iter().all(is_narrow)
+    matches!(node.op, Op::PagedAttention { block_len: None, .. })
+        && [1, 2].into_iter().all(is_narrow)
         && [sizes.key_dim, sizes.value_dim].iter().all(|dim| dim.is_multiple_of(8))
         && sizes.key_dim <= LONGEST_KEY
         && sizes.page_len.is_multiple_of(16)
@@ -62,7 +63,7 @@ pub fn scratch_bytes(context: &Context, node: &Node) -> usize {
 }
 
 pub fn launch(run: &Run, node: &Node) -> Launch {
-    let Op::PagedAttention { scale, soft_cap } = node.op else { unreachable!("the step is attention") };
+    let Op::PagedAttention { scale, soft_cap, .. } = node.op else { unreachable!("the step is attention") };
     let (sizes, table) = (Sizes::of(node), &node.inputs[4].shape);
     let (tokens, sequences) = (node.inputs[0].shape[0].at(run.counts), table[0].at(run.counts));
     let dtype = |operand: usize| run.graph[node.inputs[operand].value].dtype;
@@ -75,6 +76,7 @@ pub fn launch(run: &Run, node: &Node) -> Launch {
             .define("KEY_DIM", sizes.key_dim)
             .define("VALUE_TYPE", dtype(2))
             .define("VALUE_DIM", sizes.value_dim)
+            .define("VALUE_STRIDE", node.inputs[2].strides[2])
             .define("IS_CAPPED", soft_cap.is_some())
     };
     // Sequences that have only a few tokens each share too few keys to be worth a tile.

@@ -154,7 +154,9 @@ impl<'g> Writer<'g> {
                 ),
                 Argument::Float(number) => format!("__uint_as_float({:#x})", number.to_bits()),
                 Argument::Flag(flag) => flag.to_string(),
-                Argument::Scratch | Argument::Window(_) => unreachable!("such a node is not fused"),
+                Argument::Scratch | Argument::Window(_) | Argument::Count(_) => {
+                    unreachable!("such a node is not fused")
+                }
             }));
             let (width, is_norm) =
                 (views[0].len(0), matches!(node.op, Op::RmsNorm { .. } | Op::LayerNorm { .. }));

@@ -78,10 +78,10 @@ impl Lowering for Lowerer {
             Op::PagedAttention { .. } if self.may_use(Family::Attention) && attention::fits(graph, node) => {
                 (Kernel::Attention, attention::scratch_bytes(&self.context, node))
             }
-            Op::CausalConv | Op::DeltaRule if self.may_use(Family::Recurrent) && recurrent::fits(node) => {
+            op if op.is_recurrent() && self.may_use(Family::Recurrent) && recurrent::fits(node) => {
                 (Kernel::Recurrent, 0)
             }
-            _ => (Kernel::Plain, plain::scratch_bytes(node)),
+            _ => (Kernel::Plain, plain::scratch_bytes(graph, node)),
         }
     }
 }

@@ -24,11 +24,14 @@ pub enum Argument {
     Window(Window),
     Float(f32),
     Flag(bool),
+    Count(usize),
 }
 
-pub fn scratch_bytes(node: &Node) -> usize {
+pub fn scratch_bytes(graph: &Graph, node: &Node) -> usize {
     match node.op {
-        Op::CausalConv | Op::DeltaRule => node.inputs[0].strides[0] * size_of::<f32>(),
+        op if op.is_recurrent() => node.inputs[0].strides[0] * size_of::<f32>(),
+        // A score for each bit of the mask.
+        Op::SelectBlocks { .. } => graph[node.output()].shape.max_len() * 32 * size_of::<f32>(),
         _ => 0,
     }
 }
@@ -45,6 +48,7 @@ pub fn launches(run: &Run, index: usize) -> Vec<Launch> {
             Argument::Window(window) => launch.with(axes(window)),
             Argument::Float(number) => launch.with(number),
             Argument::Flag(flag) => launch.with(i32::from(flag)),
+            Argument::Count(count) => launch.with(count as i32),
         })
     };
     calls(node, views).into_iter().map(launch).collect()
@@ -66,7 +70,7 @@ pub fn read_types(graph: &Graph, node: &Node) -> Vec<DType> {
 
 /// `views` are the node's result, and then its operands.
 pub fn calls(node: &Node, mut views: Vec<Strided>) -> Vec<Call> {
-    use Argument::{Flag, Float, Guard, Scratch};
+    use Argument::{Count, Flag, Float, Guard, Scratch};
     let (result, name, file) = (views[0], node.op.name(), file_of(node.op));
     let call = |name: &str, threads: usize, views: &[Strided], more: &[Argument]| {
         vec![Call { file, name: name.into(), threads, views: views.into(), more: more.into() }]
@@ -110,14 +114,28 @@ pub fn calls(node: &Node, mut views: Vec<Strided>) -> Vec<Call> {
             call(name, elements, &views, &[Argument::Window(window)])
         }
         Op::WriteRows => call(name, views[2].size(), &views[1..], &[]),
-        Op::PagedAttention { scale, soft_cap } => {
-            // The last is the sinks.
-            views.resize(7, Strided::default());
-            call(name, rows, &views, &[Float(scale), Float(soft_cap.unwrap_or(0.0))])
+        Op::PagedAttention { scale, soft_cap, block_len } => {
+            // The last two are the sinks and the mask, of which a node has at most one.
+            views.resize(8, Strided::default());
+            if block_len.is_some() {
+                views.swap(6, 7);
+            }
+            call(
+                name,
+                rows,
+                &views,
+                &[Float(scale), Float(soft_cap.unwrap_or(0.0)), Count(block_len.unwrap_or(0))],
+            )
         }
-        Op::CausalConv | Op::DeltaRule => {
-            let columns = elements.checked_div(views[2].len(1));
-            call(name, columns.unwrap_or(0), &views, &[Scratch])
+        Op::SelectBlocks { block_len, kept } => {
+            call(name, rows, &views, &[Scratch, Count(block_len), Count(kept)])
+        }
+        Op::CausalConv | Op::DeltaRule | Op::SelectiveScan => {
+            let columns = elements.checked_div(views[2].len(1)).unwrap_or(0);
+            match node.op {
+                Op::CausalConv => call(name, columns, &views, &[Scratch]),
+                op => call("delta_rule", columns, &views, &[Scratch, Flag(op == Op::DeltaRule)]),
+            }
         }
         Op::Attention { .. } | Op::Route { .. } | Op::CrossEntropy | Op::AdamW(_) => {
             unreachable!("{name} is decomposed")
@@ -132,8 +150,8 @@ fn file_of(op: Op) -> &'static str {
         Reduce { .. } | RmsNorm { .. } | LayerNorm { .. } | Softmax | TopK | Rope(_) => "plain/rows",
         Linear | ExpertLinear | Matmul => "plain/matmuls",
         Im2col(_) | Col2im(_) | Pool(..) | Unpool(_) => "plain/windows",
-        WriteRows | PagedAttention { .. } => "plain/pages",
-        CausalConv | DeltaRule => "plain/recurrent",
+        WriteRows | PagedAttention { .. } | SelectBlocks { .. } => "plain/pages",
+        CausalConv | DeltaRule | SelectiveScan => "plain/recurrent",
         _ => "plain/movement",
     }
 }

@@ -1,4 +1,4 @@
-//! Launches the causal convolution and the gated delta rule that keep their state in registers.
+//! Launches the causal convolution, the gated delta rule and the selective scan, which keep their state in registers.
 
 use kvern_graph::{Node, Op};
 
@@ -28,6 +28,7 @@ pub fn launch(run: &Run, node: &Node) -> Launch {
     } else {
         let module = module.define("HEADS", dim(0, 1)).define("KEY_HEADS", dim(2, 1));
         let module = module.define("KEY_DIM", dim(0, 2)).define("VALUE_DIM", dim(0, 3));
+        let module = module.define("CORRECTS", node.op == Op::DeltaRule);
         (module, "delta_rule_by_sequence", dim(0, 1) * dim(0, 3) / (4 * WARPS))
     };
     let launch = Launch::tuned(module, name, [blocks, tokens.min(SEQUENCES), 1], WARPS)

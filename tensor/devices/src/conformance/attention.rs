@@ -5,6 +5,9 @@ use kvern_quant::DType;
 
 use super::sample::Draft;
 
+/// The length of the keys by which blocks are selected.
+const INDEX_DIM: usize = 32;
+
 #[derive(Clone, Copy)]
 pub struct Attention {
     pub heads: usize,
@@ -18,6 +21,10 @@ pub struct Attention {
     pub causal: bool,
     /// Whether scores have a soft cap, and heads have sinks.
     pub capped: bool,
+    /// Whether each value is the start of its key.
+    pub latent: bool,
+    /// The positions in a block, and how many blocks a token selects, if not all.
+    pub sparse: Option<(usize, usize)>,
     /// For each sequence, how many tokens come before those that have queries, and how many those are.
     pub sequences: &'static [(usize, usize)],
 }
@@ -43,25 +50,32 @@ impl Attention {
         let slots = table.iter().flat_map(|page| page * page_len..(page + 1) * page_len).collect();
         let (written, tokens) = (d.count(seen.len()), d.count(spans.len() / 3));
         let slots = d.indices([written], slots);
-        let [keys, values] = [(self.key_dim, key_type), (self.value_dim, value_type)].map(|(dim, dtype)| {
-            let noise = away_from_ties(d, dtype, seen.len() * self.kv_heads * dim);
-            let element = |at: usize| if seen[at / dim / self.kv_heads] { noise[at] } else { f32::NAN };
-            let pages = d.builder.pages(&d.name(), dtype, [table.len(), self.kv_heads, self.page_len, dim]);
-            pages.write_rows(d.floats((written, self.kv_heads, dim), element), slots)
-        });
+        let write = |heads: usize, dim: usize, dtype: DType| {
+            let noise = away_from_ties(d, dtype, seen.len() * heads * dim);
+            let element = |at: usize| if seen[at / dim / heads] { noise[at] } else { f32::NAN };
+            let pages = d.builder.pages(&d.name(), dtype, [table.len(), heads, self.page_len, dim]);
+            pages.write_rows(d.floats((written, heads, dim), element), slots)
+        };
+        let keys = write(self.kv_heads, self.key_dim, key_type);
+        let values = (!self.latent).then(|| write(self.kv_heads, self.value_dim, value_type));
+        let block_keys = self.sparse.map(|_| write(1, INDEX_DIM, key_type));
         let entries = table.iter().zip(seen.chunks(self.page_len));
         let table = entries.map(|(&page, seen)| if seen.contains(&true) { page } else { i32::MAX }).collect();
         let (spans, page_table) = (d.indices((tokens, 3), spans), d.indices([sequences, pages_each], table));
-        let plain = Scoring::new(0.3);
+        let (map, mut plain) = (PageMap { spans, page_table }, Scoring::new(0.3));
+        if let Some((block_keys, (block_len, kept))) = block_keys.zip(self.sparse) {
+            // With two heads, a quarter of the blocks tie at a score of zero.
+            let mask = d.noise((tokens, 2, INDEX_DIM)).select_blocks(block_keys, map, block_len, kept);
+            plain = plain.sparse(mask, block_len);
+        }
         let scoring =
             if self.capped { plain.soft_cap(4.0).sinks(d.noise([self.heads]) + 4.0) } else { plain };
         let attend = |heads: usize, scoring: Scoring<'g>| {
-            d.noise((tokens, heads, self.key_dim)).paged_attention(
-                keys,
-                values,
-                PageMap { spans, page_table },
-                scoring,
-            )
+            let queries = d.noise((tokens, heads, self.key_dim));
+            match values {
+                Some(values) => queries.paged_attention(keys, values, map, scoring),
+                None => queries.latent_attention(keys, self.value_dim, map, scoring),
+            }
         };
         attend(self.heads, scoring).concat(attend(self.kv_heads, plain), 1)
     }

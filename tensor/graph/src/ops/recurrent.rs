@@ -51,11 +51,38 @@ impl Tensor<'_> {
         memory: Self,
         slots: Self,
     ) -> (Self, Self) {
-        memory.recur(Op::DeltaRule, slots, &[self, keys, values, gates[0], gates[1]], |state, rows| {
-            let (q, k, v) = (self.shape(), keys.shape(), values.shape());
+        memory.recur_by_head(Op::DeltaRule, slots, [self, keys, values], gates)
+    }
+
+    /// As [`delta_rule`](Self::delta_rule), but a row adds just `strength · key ⊗ value`. That is Mamba-2's
+    /// recurrence, with `C`, `B` and `x` as the queries, keys and values, and the step `Δ` as the strength.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn selective_scan(
+        self,
+        keys: Self,
+        values: Self,
+        gates: [Self; 2],
+        memory: Self,
+        slots: Self,
+    ) -> (Self, Self) {
+        memory.recur_by_head(Op::SelectiveScan, slots, [self, keys, values], gates)
+    }
+
+    /// Adds a recurrent op on this state, which has a matrix for each head.
+    #[track_caller]
+    fn recur_by_head(
+        self,
+        op: Op,
+        slots: Self,
+        [queries, keys, values]: [Self; 3],
+        gates: [Self; 2],
+    ) -> (Self, Self) {
+        self.recur(op, slots, &[queries, keys, values, gates[0], gates[1]], |state, rows| {
+            let (q, k, v) = (queries.shape(), keys.shape(), values.shape());
             let fits = state.len() == 4 && v == (rows, state[1], state[3]).into();
             require!(fits, "values {v} do not fit the memory {state} and {rows} rows of slots");
-            let grouped = state[1].max().is_multiple_of(self.len_of(1)?);
+            let grouped = state[1].max().is_multiple_of(queries.len_of(1)?);
             let fits = grouped && q == k && q == (rows, q[1], state[2]).into();
             require!(fits, "queries {q} and keys {k} do not fit values {v} and the memory {state}");
             for gate in gates.map(Tensor::shape) {

@@ -1,7 +1,9 @@
 //! Paged state: writing rows to it, and attending over it.
 
-use crate::builder::require;
-use crate::{Op, Shape, Tensor};
+use kvern_quant::DType;
+
+use crate::builder::{Attempt, require};
+use crate::{Op, Shape, Tensor, View};
 
 /// Which slots of the pages each row of a ragged batch can see. Both are `I32` inputs.
 #[derive(Clone, Copy, Debug)]
@@ -20,12 +22,13 @@ pub struct Scoring<'g> {
     scale: f32,
     soft_cap: Option<f32>,
     sinks: Option<Tensor<'g>>,
+    mask: Option<(Tensor<'g>, usize)>,
 }
 
 impl<'g> Scoring<'g> {
     /// A score is a dot product times `scale`.
     pub fn new(scale: f32) -> Self {
-        Self { scale, soft_cap: None, sinks: None }
+        Self { scale, soft_cap: None, sinks: None, mask: None }
     }
 
     /// Replaces each score by `cap * tanh(score / cap)`.
@@ -36,6 +39,12 @@ impl<'g> Scoring<'g> {
     /// Gives each query head one more score, from the vector `sinks`, whose value is all zeros.
     pub fn sinks(self, sinks: Tensor<'g>) -> Self {
         Self { sinks: Some(sinks), ..self }
+    }
+
+    /// Hides the blocks of positions that a mask from [`Tensor::select_blocks`] leaves out.
+    #[doc(hidden)]
+    pub fn sparse(self, mask: Tensor<'g>, block_len: usize) -> Self {
+        Self { mask: Some((mask, block_len)), ..self }
     }
 }
 
@@ -71,34 +80,96 @@ impl<'g> Tensor<'g> {
         map: PageMap<'g>,
         scoring: impl Into<Scoring<'g>>,
     ) -> Self {
-        let Scoring { scale, soft_cap, sinks } = scoring.into();
         self.builder.attempt("paged_attention", || {
-            let (q, k, v) = (self.shape(), keys.pages_shape()?, values.pages_shape()?);
-            let (spans, table) = (map.spans.given_index_shape()?, map.page_table.given_index_shape()?);
-            let grouped = |heads: usize| heads.is_multiple_of(k[1].max());
-            let fits = q.len() == 3 && q[1].constant().is_some_and(grouped) && q[2] == k[3];
-            require!(fits, "queries {q} do not fit keys {k}");
-            require!(
-                k[..3] == v[..3] && keys.origin() != values.origin(),
-                "keys {k} and values {v} are no pair"
-            );
-            require!(spans == (q[0], 3).into(), "spans {spans} do not fit queries {q}");
-            require!(table.len() == 2, "the page table {table} is not a matrix");
-            require!(
-                soft_cap.is_none_or(|cap| cap > 0.0 && cap.is_finite()),
-                "the soft cap is not above zero"
-            );
-            let mut operands = vec![self.dense(), keys, values, map.spans, map.page_table];
-            if let Some(sinks) = sinks {
-                require!(sinks.shape() == [q[1]].into(), "sinks {} do not fit queries {q}", sinks.shape());
-                operands.push(sinks.dense());
-            }
-            self.builder.compute(Op::PagedAttention { scale, soft_cap }, &operands, q.with(2, v[3]))
+            let (k, v) = (keys.pages_shape()?, values.pages_shape()?);
+            let is_pair = k[..3] == v[..3] && keys.origin() != values.origin();
+            require!(is_pair, "keys {k} and values {v} are no pair");
+            self.attend(keys, values, map, scoring.into())
         })
+    }
+
+    /// As [`paged_attention`](Self::paged_attention), where a value is the first `value_dim` elements of its key.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn latent_attention(
+        self,
+        keys: Self,
+        value_dim: usize,
+        map: PageMap<'g>,
+        scoring: Scoring<'g>,
+    ) -> Self {
+        self.builder.attempt("latent_attention", || {
+            let k = keys.pages_shape()?;
+            require!((1..=k[3].max()).contains(&value_dim), "keys {k} have no {value_dim} elements");
+            let values = self.builder.tensor(View { shape: k.with(3, value_dim), ..keys.view() });
+            self.attend(keys, values, map, scoring)
+        })
+    }
+
+    /// A mask for [`Scoring::sparse`]: a row of `I32` words for each of these queries `[rows, head, dim]`, with a bit
+    /// for each block of `block_len` positions.
+    ///
+    /// A block's key is the one of `keys`, which have one head, at its last position. Its score is the sum over the
+    /// heads of their positive dot products. A row selects the `kept` best of the blocks that end in its span, the
+    /// earlier of equals first, and a last one that its span only begins.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn select_blocks(self, keys: Self, map: PageMap<'g>, block_len: usize, kept: usize) -> Self {
+        self.builder.attempt("select_blocks", || {
+            let (q, k) = (self.shape(), keys.pages_shape()?);
+            require!(k[1].max() == 1, "keys {k} have several heads");
+            require!(block_len > 0 && kept > 0, "{kept} blocks of {block_len} positions are none");
+            let words = mask_words(self.check_page_map(&k, map)?, block_len);
+            let operands = [self.dense(), keys, map.spans, map.page_table];
+            self.builder.compute_as(
+                DType::I32,
+                Op::SelectBlocks { block_len, kept },
+                &operands,
+                (q[0], words).into(),
+            )
+        })
+    }
+
+    #[track_caller]
+    fn attend(self, keys: Self, values: Self, map: PageMap<'g>, scoring: Scoring<'g>) -> Attempt<'g> {
+        let (Scoring { scale, soft_cap, sinks, mask }, q) = (scoring, self.shape());
+        let positions = self.check_page_map(&keys.shape(), map)?;
+        require!(soft_cap.is_none_or(|cap| cap > 0.0 && cap.is_finite()), "the soft cap is not above zero");
+        let mut operands = vec![self.dense(), keys, values, map.spans, map.page_table];
+        if let Some(sinks) = sinks {
+            require!(sinks.shape() == [q[1]].into(), "sinks {} do not fit queries {q}", sinks.shape());
+            operands.push(sinks.dense());
+        }
+        if let Some((mask, block_len)) = mask {
+            require!(sinks.is_none(), "sparse attention has no sinks");
+            let shape = mask.index_shape()?;
+            let fits =
+                block_len > 0 && mask.is_whole() && shape == (q[0], mask_words(positions, block_len)).into();
+            require!(fits, "the mask {shape} does not fit queries {q} and {positions} positions");
+            operands.push(mask);
+        }
+        let op = Op::PagedAttention { scale, soft_cap, block_len: mask.map(|(_, block_len)| block_len) };
+        self.builder.compute(op, &operands, q.with(2, values.shape()[3]))
+    }
+
+    /// Checks that these queries can read keys of this shape through a map. Returns the most positions in a sequence.
+    fn check_page_map(self, k: &Shape, map: PageMap<'g>) -> Result<usize, String> {
+        let q = self.shape();
+        let (spans, table) = (map.spans.given_index_shape()?, map.page_table.given_index_shape()?);
+        let grouped = |heads: usize| heads.is_multiple_of(k[1].max());
+        let fits = q.len() == 3 && q[1].constant().is_some_and(grouped) && q[2] == k[3];
+        require!(fits, "queries {q} do not fit keys {k}");
+        require!(spans == (q[0], 3).into(), "spans {spans} do not fit queries {q}");
+        require!(table.len() == 2, "the page table {table} is not a matrix");
+        Ok(table[1].max().saturating_mul(k[2].max()))
     }
 
     fn pages_shape(self) -> Result<Shape, String> {
         require!(self.is_paged(), "{} are not pages", self.shape());
         Ok(self.shape())
     }
+}
+
+fn mask_words(positions: usize, block_len: usize) -> usize {
+    positions.div_ceil(block_len).div_ceil(i32::BITS as usize)
 }

@@ -95,7 +95,7 @@ impl Interpreter {
     fn evaluate(&mut self, node: &Node) {
         match node.op {
             Op::WriteRows => self.write_rows(node),
-            Op::CausalConv | Op::DeltaRule => self.recur(node),
+            op if op.is_recurrent() => self.recur(node),
             _ => {
                 let rows = self.whole(node.output()).rows(&self.counts);
                 self.store(node.output(), (0..rows).map(|row| self.result_row(node, row)).collect());

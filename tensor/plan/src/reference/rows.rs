@@ -49,7 +49,8 @@ impl Interpreter {
             Op::TopK => ranking(&operand(0))[..width].iter().map(|&position| position as f64).collect(),
             Op::Linear => products(0),
             Op::ExpertLinear => products(index(2, row)),
-            Op::PagedAttention { scale, soft_cap } => self.attend(node, row, scale, soft_cap),
+            Op::PagedAttention { .. } => self.attend(node, row),
+            Op::SelectBlocks { block_len, kept } => self.select_blocks(node, row, block_len, kept),
             _ => (0..width)
                 .map(|column| self.result_at(node, &coordinates(row * width + column, &lens)))
                 .collect(),

@@ -100,9 +100,10 @@ impl Lowering for Kernels {
                 linear::widen_rows(graph, node).into()
             }
             Op::WriteRows => pages::write_rows(graph, node).into(),
-            Op::PagedAttention { scale, soft_cap } => pages::attend(graph, node, scale, soft_cap),
+            Op::PagedAttention { .. } => pages::attend(graph, node),
+            Op::SelectBlocks { block_len, kept } => pages::select_blocks(graph, node, block_len, kept),
             Op::CausalConv => recurrent::convolve(node).into(),
-            Op::DeltaRule => recurrent::delta_rule(node).into(),
+            Op::DeltaRule | Op::SelectiveScan => recurrent::delta_rule(node).into(),
             _ => rows::launch(graph, node).unwrap_or_else(|| elements::launch(graph, node)).into(),
         };
         let maxima: Vec<usize> = graph.counts().iter().map(|count| count.max).collect();

@@ -1,6 +1,6 @@
 //! Writing rows to pages, and attention over them.
 
-use kvern_graph::{Graph, Node, Value, View};
+use kvern_graph::{Graph, Node, Op, Value, View};
 use kvern_quant::DType;
 
 use super::{THREADS, Work, elements};
@@ -66,10 +66,13 @@ pub fn write_rows(graph: &Graph, node: &Node) -> Launch {
         .spread_over(&rows.with(2, count))
 }
 
-pub fn attend(graph: &Graph, node: &Node, scale: f32, soft_cap: Option<f32>) -> Work {
-    let [queries, keys, values, spans, table, sinks @ ..] = &node.inputs[..] else {
+pub fn attend(graph: &Graph, node: &Node) -> Work {
+    let (Op::PagedAttention { scale, soft_cap, block_len }, [queries, keys, values, spans, table, last @ ..]) =
+        (node.op, &node.inputs[..])
+    else {
         unreachable!("the builder gives five or six")
     };
+    let sinks = if block_len.is_some() { &[] } else { last };
     let (tokens, heads, kv_heads) = (queries.shape[0], queries.shape[1].max(), keys.shape[1].max());
     let [key_dim, value_dim] = [keys, values].map(|pages| pages.shape[3].max());
     let (group, value_quads) = (heads / kv_heads, value_dim.div_ceil(4));
@@ -91,6 +94,13 @@ pub fn attend(graph: &Graph, node: &Node, scale: f32, soft_cap: Option<f32>) -> 
         .reads(&["queries", "spans", "page_table"], [queries, spans, table])
         .writes_array("partials", Resource::Scratch(0), "vec4f");
     let flash = reading(graph, "values", values, reading(graph, "keys", keys, flash));
+    let flash = match block_len {
+        Some(block_len) => flash
+            .code(wgsl!("sequences/mask"))
+            .sizes([("BLOCK_LEN", block_len), ("MASK_WORDS", last[0].shape[1].max())])
+            .reads(&["mask"], last),
+        None => flash.code("fn is_selected(token: u32, position: u32) -> bool { return true; }"),
+    };
     let fold = elements::each(graph, node)
         .code(wgsl!("sequences/fold"))
         .sizes([("HEADS", heads), ("VALUE_DIM", value_dim)])
@@ -114,6 +124,25 @@ pub fn attend(graph: &Graph, node: &Node, scale: f32, soft_cap: Option<f32>) -> 
     });
     let records = tokens.max().max(tokens.max().min(FEW_TOKENS) * MAX_SPLITS) * heads;
     Work { launches: launches.collect(), scratch_bytes: records * (value_quads + 1) * size_of::<[f32; 4]>() }
+}
+
+pub fn select_blocks(graph: &Graph, node: &Node, block_len: usize, kept: usize) -> Work {
+    let [queries, keys, spans, table] = &node.inputs[..] else { unreachable!("the builder gives four") };
+    let mask = &graph[node.output()].shape;
+    let launch = Launch::new(THREADS, wgsl!("sequences/select_blocks"))
+        .sizes([("HEADS", queries.shape[1].max()), ("KEY_DIM", keys.shape[3].max())])
+        .sizes([("PAGE_LEN", keys.shape[2].max()), ("BLOCK_LEN", block_len), ("KEPT", kept)])
+        .sizes([("MASK_WORDS", mask[1].max()), ("TOP_BIT", (32 * mask[1].max()).next_power_of_two())])
+        .len("table_width", table.shape[1])
+        .reads(&["queries", "spans", "page_table"], [queries, spans, table])
+        .writes_array("ranks", Resource::Scratch(0), "u32")
+        .writes(node.output())
+        .grid([mask[0].into()]);
+    // A rank for each bit of the mask.
+    Work {
+        launches: vec![reading(graph, "keys", keys, launch)],
+        scratch_bytes: mask.max_len() * 32 * size_of::<u32>(),
+    }
 }
 
 /// Gives a launch the function that reads four elements of these pages.

@@ -1,6 +1,6 @@
 //! The ops that carry state from token to token.
 
-use kvern_graph::Node;
+use kvern_graph::{Node, Op};
 
 use super::THREADS;
 use crate::launch::{Launch, Resource};
@@ -18,12 +18,9 @@ pub fn delta_rule(node: &Node) -> Launch {
         ["slots", "queries", "keys", "values", "log_decays", "strengths"],
         heads / node.inputs[3].shape[1].max(),
     );
-    recur(node, wgsl!("sequences/delta_rule"), heads * value_dim, &names).sizes([
-        ("HEADS", heads),
-        ("GROUP", group),
-        ("KEY_DIM", key_dim),
-        ("VALUE_DIM", value_dim),
-    ])
+    recur(node, wgsl!("sequences/delta_rule"), heads * value_dim, &names)
+        .constant("CORRECTS", node.op == Op::DeltaRule)
+        .sizes([("HEADS", heads), ("GROUP", group), ("KEY_DIM", key_dim), ("VALUE_DIM", value_dim)])
 }
 
 /// Each token has `threads`, which take a whole sequence if one starts there.

@@ -19,7 +19,8 @@ pub fn operations(node: &Node, counts: &[usize], span: usize) -> usize {
         Op::Linear | Op::ExpertLinear => 2 * len(0) * from_last(1, 1),
         Op::Matmul => 2 * len(0) * from_last(1, 0),
         Op::PagedAttention { .. } => 4 * len(0) * span,
-        Op::DeltaRule => 6 * len(4) * from_last(2, 0),
+        Op::SelectBlocks { block_len, .. } => 2 * len(0) * span / block_len,
+        Op::DeltaRule | Op::SelectiveScan => 6 * len(4) * from_last(2, 0),
         _ => 0,
     }
 }

@@ -2,22 +2,22 @@
 
 use std::ops::Range;
 
-use kvern_quant::DType;
+use bytemuck::cast_slice;
 
-use super::{Attention, CHUNK, visible};
-use crate::formats::{BF16, F16, F32, PANEL};
+use super::{Attention, CHUNK, panels, visible};
+use crate::formats::{F32, PANEL};
 use crate::kernels::elementwise::update;
 use crate::kernels::floats::{self, FloatMatmul};
-use crate::kernels::page_blocks::{self, Line};
+use crate::kernels::page_blocks::Line;
 use crate::kernels::rowwise;
-use crate::memory::Pages;
+use crate::memory::Role;
 use crate::simd::{Isa, math, vectorised};
 
 impl<I: Isa> Attention<'_, I> {
     /// The lengths of the buffers that [`attend`](Self::attend) takes for this many tokens.
     pub fn buffer_lens(&self, tokens: usize) -> [usize; 3] {
         let rows = tokens * self.group;
-        [rows * self.keys.head_dim, rows * CHUNK, PANEL * PANEL]
+        [rows * self.keys.head_dim, rows * CHUNK, 2 * PANEL * PANEL]
     }
 
     /// Fills the first of the buffers.
@@ -28,35 +28,46 @@ impl<I: Isa> Attention<'_, I> {
         }
     }
 
+    /// The part of `positions` that a token's span covers, or `None` if it attends to none of them.
+    pub fn seen(&self, token: usize, positions: Range<usize>) -> Option<Range<usize>> {
+        let seen = visible(&self.spans[token], positions);
+        (!seen.is_empty() && self.mask.is_none_or(|mask| mask.selects_any(token, seen.clone())))
+            .then_some(seen)
+    }
+
     /// Puts in `partial` each row's weighted sum of values, and after those each row's softmax.
     pub fn attend(
         &self,
         head: usize,
-        spans: &[[i32; 3]],
+        tokens: Range<usize>,
         chunk: Range<usize>,
         [queries, scores, lines]: [&mut [f32]; 3],
         partial: &mut [f32],
     ) {
-        let (mixed, softmaxes) = partial.split_at_mut(spans.len() * self.group * self.padded_dim);
+        let (mixed, softmaxes) = partial.split_at_mut(tokens.len() * self.group * self.padded_dim);
         let lines = lines.as_chunks_mut().0;
-        self.score(head, spans, chunk.clone(), queries, scores, lines);
+        self.score(head, tokens.clone(), chunk.clone(), queries, scores, lines);
         for (row, (scores, softmax)) in scores.chunks_mut(CHUNK).zip(softmaxes.as_chunks_mut().0).enumerate()
         {
-            let seen = visible(&spans[row / self.group], chunk.clone());
+            let token = tokens.start + row / self.group;
+            let Some(seen) = self.seen(token, chunk.clone()) else { continue };
             let scores = &mut scores[seen.start - chunk.start..seen.end - chunk.start];
             if let Some(cap) = self.soft_cap {
                 vectorised!(self.isa, update!(|scores| cap * math::tanh::<I>(scores / cap)));
             }
+            if let Some(mask) = self.mask {
+                mask.hide(token, seen.start, scores);
+            }
             *softmax = rowwise::exponentiate(self.isa, scores);
         }
-        self.mix(head, spans, chunk, scores, mixed, lines);
+        self.mix(head, tokens, chunk, scores, mixed, lines);
     }
 
-    /// The dot matmuls with every key in each panel of the chunk that a token sees any of.
+    /// The dot products with every key in each panel of the chunk that a token sees any of.
     fn score(
         &self,
         head: usize,
-        spans: &[[i32; 3]],
+        tokens: Range<usize>,
         chunk: Range<usize>,
         queries: &[f32],
         scores: &mut [f32],
@@ -64,8 +75,8 @@ impl<I: Isa> Attention<'_, I> {
     ) {
         let (keys, dim) = (self.keys, self.keys.head_dim);
         for first in chunk.clone().step_by(PANEL) {
-            let wanted = |span: &[i32; 3]| (!visible(span, first..first + PANEL).is_empty()).then_some(());
-            self.for_each_share(spans, first, wanted, |rows, page, ()| {
+            let wanted = |token: usize| self.seen(token, first..first + PANEL).map(drop);
+            self.for_each_share(tokens.clone(), first, wanted, |rows, page, ()| {
                 let matmul = FloatMatmul {
                     rows: rows.len(),
                     left: &queries[rows.start * dim..],
@@ -75,7 +86,7 @@ impl<I: Isa> Attention<'_, I> {
                     sums_stride: CHUNK,
                     fresh: true,
                 };
-                self.multiply(keys, matmul, lines);
+                panels::multiply(self.isa, keys, matmul, lines);
             });
         }
     }
@@ -84,30 +95,37 @@ impl<I: Isa> Attention<'_, I> {
     fn mix(
         &self,
         head: usize,
-        spans: &[[i32; 3]],
+        tokens: Range<usize>,
         chunk: Range<usize>,
         weights: &[f32],
         mixed: &mut [f32],
         lines: &mut [Line],
     ) {
-        let (values, panels) = (self.values, self.values.head_dim.div_ceil(PANEL));
+        let (isa, values) = (self.isa, self.values);
         mixed.fill(0.0);
         for first in chunk.clone().step_by(PANEL) {
-            let wanted =
-                |span: &[i32; 3]| Some(visible(span, first..first + PANEL)).filter(|seen| !seen.is_empty());
-            self.for_each_share(spans, first, wanted, |rows, page, seen| {
+            let wanted = |token: usize| self.seen(token, first..first + PANEL);
+            self.for_each_share(tokens.clone(), first, wanted, |rows, page, seen| {
                 let slot = seen.start % values.page_len;
-                for panel in 0..panels {
+                for index in 0..self.padded_dim / PANEL {
                     let matmul = FloatMatmul {
                         rows: rows.len(),
                         left: &weights[rows.start * CHUNK + seen.start - chunk.start..],
                         left_stride: CHUNK,
-                        panel: values.values(page, head, panel, slot..slot + seen.len()),
-                        sums: &mut mixed[(rows.start * panels + panel) * PANEL..],
-                        sums_stride: panels * PANEL,
+                        panel: &[],
+                        sums: &mut mixed[rows.start * self.padded_dim + index * PANEL..],
+                        sums_stride: self.padded_dim,
                         fresh: false,
                     };
-                    self.multiply(values, matmul, lines);
+                    if values.role == Role::Values {
+                        let panel = values.values(page, head, index, slot..slot + seen.len());
+                        panels::multiply(isa, values, FloatMatmul { panel, ..matmul }, lines);
+                    } else {
+                        let keys = values.keys(page, head, slot / PANEL);
+                        let by_slot = panels::transposed(isa, values, keys, index, lines);
+                        let panel = cast_slice(&by_slot[slot % PANEL..][..seen.len()]);
+                        floats::multiply::<I, F32>(isa, FloatMatmul { panel, ..matmul });
+                    }
                 }
             });
         }
@@ -116,40 +134,22 @@ impl<I: Isa> Attention<'_, I> {
     /// Calls `work` with the rows of each run of tokens that want the same of their page at `position`.
     fn for_each_share<T: PartialEq>(
         &self,
-        spans: &[[i32; 3]],
+        tokens: Range<usize>,
         position: usize,
-        wanted: impl Fn(&[i32; 3]) -> Option<T>,
+        wanted: impl Fn(usize) -> Option<T>,
         mut work: impl FnMut(Range<usize>, usize, T),
     ) {
-        let mut first = 0;
-        for run in spans.chunk_by(|a, b| a[0] == b[0] && wanted(a) == wanted(b)) {
-            let rows = first..first + run.len() * self.group;
-            first = rows.end;
-            if let Some(part) = wanted(&run[0]) {
-                let entry = run[0][0] as usize * self.pages_per_sequence + position / self.keys.page_len;
+        let mut first = tokens.start;
+        while first < tokens.end {
+            let (sequence, part) = (self.spans[first][0], wanted(first));
+            let differs = |&token: &usize| self.spans[token][0] != sequence || wanted(token) != part;
+            let end = (first + 1..tokens.end).find(differs).unwrap_or(tokens.end);
+            if let Some(part) = part {
+                let entry = sequence as usize * self.pages_per_sequence + position / self.keys.page_len;
+                let rows = (first - tokens.start) * self.group..(end - tokens.start) * self.group;
                 work(rows, self.page_table[entry] as usize, part);
             }
-        }
-    }
-
-    /// Quantised pages are widened into `lines` on the way.
-    fn multiply(&self, pages: &Pages, matmul: FloatMatmul, lines: &mut [Line]) {
-        match pages.dtype {
-            DType::F32 => floats::multiply::<I, F32>(self.isa, matmul),
-            DType::F16 => floats::multiply::<I, F16>(self.isa, matmul),
-            DType::BF16 => floats::multiply::<I, BF16>(self.isa, matmul),
-            dtype => {
-                for (index, blocks) in matmul.panel.chunks(PANEL * dtype.block_bytes()).enumerate() {
-                    let part = FloatMatmul {
-                        left: &matmul.left[index * PANEL..],
-                        panel: page_blocks::widen(self.isa, pages, blocks, lines),
-                        sums: matmul.sums,
-                        fresh: matmul.fresh && index == 0,
-                        ..matmul
-                    };
-                    floats::multiply::<I, F32>(self.isa, part);
-                }
-            }
+            first = end;
         }
     }
 }

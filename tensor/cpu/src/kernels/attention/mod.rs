@@ -4,18 +4,21 @@
 //! result for a token depends on nothing but its span, and slots outside it never reach a sum.
 
 mod chunk;
+mod panels;
+pub mod select;
 
 use std::iter::successors;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use kvern_graph::Node;
+use kvern_graph::{Node, Op};
 
 use super::Run;
 use crate::formats::PANEL;
 use crate::memory::{Area, Pages, States};
 use crate::pool::{Pool, Tile, Tiling, Workspace};
 use crate::simd::{Isa, math, vectorised};
+use select::Mask;
 
 /// The positions in a chunk.
 const CHUNK: usize = 256;
@@ -36,30 +39,33 @@ pub fn scratch_bytes(node: &Node) -> usize {
     (len(4, 1) * len(1, 2)).div_ceil(CHUNK) * len(0, 1) * partial_len(len(2, 3)) * size_of::<f32>()
 }
 
-pub fn compute<I: Isa>(
-    run: &mut Run<I>,
-    node: &Node,
-    scale: f32,
-    soft_cap: Option<f32>,
-    states: &States,
-    scratch: Area,
-) {
-    let [queries, keys, values, spans, table, sinks @ ..] = &node.inputs[..] else {
+pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &States, scratch: Area) {
+    let (Op::PagedAttention { scale, soft_cap, block_len }, [queries, keys, values, spans, table, last @ ..]) =
+        (node.op, &node.inputs[..])
+    else {
         unreachable!("the builder gives five or six")
     };
-    let (keys, values) = (&*states.of(run.graph, keys.value), &*states.of(run.graph, values.value));
+    let value_dim = values.shape[3].max();
+    let own_values = (values.value != keys.value).then(|| states.of(run.graph, values.value));
+    let keys = &*states.of(run.graph, keys.value);
     let (tokens, heads) = (queries.shape[0].at(run.counts), queries.shape[1].max());
     let ([results, scratch], memory) = run.memory.write_all([Area::Value(node.output()), scratch]);
     let attention = Attention {
         isa: run.isa,
         scale,
         soft_cap,
-        sinks: sinks.first().map(|sinks| memory.dense(sinks, run.counts)),
+        sinks: last.first().filter(|_| block_len.is_none()).map(|sinks| memory.dense(sinks, run.counts)),
+        mask: last.first().zip(block_len).map(|(mask, block_len)| Mask {
+            words: memory.indices(mask.value),
+            row_len: mask.shape[1].max(),
+            block_len,
+        }),
         queries: memory.dense(queries, run.counts),
         group: heads / keys.heads,
-        padded_dim: values.head_dim.next_multiple_of(PANEL),
+        value_dim,
+        padded_dim: value_dim.next_multiple_of(PANEL),
         keys,
-        values,
+        values: own_values.as_deref().unwrap_or(keys),
         spans: memory.indices(spans.value).as_chunks().0,
         page_table: memory.indices(table.value),
         pages_per_sequence: table.shape[1].max(),
@@ -67,8 +73,7 @@ pub fn compute<I: Isa>(
     let uneven = tokens == 1 && !keys.heads.is_multiple_of(run.pool.threads());
     let partials = if uneven { attention.share_chunks(run.pool, cast_slice_mut(scratch)) } else { None };
     let height = (tokens * keys.heads / (4 * run.pool.threads())).clamp(1, TOKENS);
-    let tiling =
-        Tiling { row_len: heads * values.head_dim, tile: [height, attention.group * values.head_dim] };
+    let tiling = Tiling { row_len: heads * value_dim, tile: [height, attention.group * value_dim] };
     let results = &mut cast_slice_mut(results)[..tokens * tiling.row_len];
     let probe = run.watch.on(node);
     run.pool.for_each_tile(results, tiling, |mut tile, workspace| {
@@ -82,12 +87,15 @@ struct Attention<'a, I> {
     scale: f32,
     soft_cap: Option<f32>,
     sinks: Option<&'a [f32]>,
+    mask: Option<Mask<'a>>,
     queries: &'a [f32],
     /// The query heads that share a KV head.
     group: usize,
-    /// The length of a value, in whole panels.
+    value_dim: usize,
+    /// The same in whole panels.
     padded_dim: usize,
     keys: &'a Pages,
+    /// These are the keys themselves if each value is the start of its key.
     values: &'a Pages,
     spans: &'a [[i32; 3]],
     page_table: &'a [i32],
@@ -98,8 +106,8 @@ impl<I: Isa> Attention<'_, I> {
     /// One token has too few heads to keep the threads busy, so they take its chunks, if it has several.
     /// Returns what those give, as `[head][chunk]`.
     fn share_chunks<'s>(&self, pool: &mut Pool, scratch: &'s mut [f32]) -> Option<&'s [f32]> {
-        let (spans, seen) = (&self.spans[..1], visible(&self.spans[0], 0..usize::MAX));
-        let (first, len) = (seen.start / CHUNK, self.group * partial_len(self.values.head_dim));
+        let seen = visible(&self.spans[0], 0..usize::MAX);
+        let (first, len) = (seen.start / CHUNK, self.group * partial_len(self.value_dim));
         let chunks = Some(seen.end.div_ceil(CHUNK) - first).filter(|&chunks| chunks > 1)?;
         let partials = &mut scratch[..self.keys.heads * chunks * len];
         pool.for_each_tile(
@@ -111,7 +119,7 @@ impl<I: Isa> Attention<'_, I> {
                 self.scale_queries(head, 0..1, queries);
                 self.attend(
                     head,
-                    spans,
+                    0..1,
                     start..seen.end.min(start + CHUNK),
                     [queries, scores, lines],
                     tile.row(head),
@@ -123,7 +131,7 @@ impl<I: Isa> Attention<'_, I> {
 
     /// Folds the chunks of a tile, and computes each first unless `partials` has them all.
     fn task(&self, tile: &mut Tile<f32>, partials: Option<&[f32]>, workspace: &mut Workspace) {
-        let (value_dim, padded_dim) = (self.values.head_dim, self.padded_dim);
+        let (value_dim, padded_dim) = (self.value_dim, self.padded_dim);
         let (head, spans) = (tile.columns().start / tile.columns().len(), &self.spans[tile.rows()]);
         let (rows, [query_len, score_len, line_len]) =
             (spans.len() * self.group, self.buffer_lens(spans.len()));
@@ -151,7 +159,7 @@ impl<I: Isa> Attention<'_, I> {
                     &all[head * all.len() / self.keys.heads + index * partial.len()..][..partial.len()]
                 }
                 None => {
-                    self.attend(head, spans, chunk.clone(), [queries, scores, lines], partial);
+                    self.attend(head, tile.rows(), chunk.clone(), [queries, scores, lines], partial);
                     &*partial
                 }
             };
@@ -159,7 +167,7 @@ impl<I: Isa> Attention<'_, I> {
             for (row, (total, mixed)) in
                 totals.chunks_mut(padded_dim).zip(mixed.chunks(padded_dim)).enumerate()
             {
-                if !visible(&spans[row / self.group], chunk.clone()).is_empty() {
+                if self.seen(tile.rows().start + row / self.group, chunk.clone()).is_some() {
                     vectorised!(
                         self.isa,
                         fold::<I>(&mut wholes[row], total, parts.as_chunks().0[row], mixed)

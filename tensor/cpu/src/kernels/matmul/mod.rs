@@ -1,7 +1,7 @@
 //! Matmuls of `F32` matrices with any strides. A task is a large tile of the result, for which it copies
 //! blocks of both operands into the order that the float kernel reads.
 
-mod blocks;
+pub(super) mod blocks;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use kvern_graph::Node;

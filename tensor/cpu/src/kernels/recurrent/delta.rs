@@ -1,10 +1,10 @@
-//! The gated delta rule. The columns of a head's matrix are independent, so one panel of them goes through a
-//! whole sequence before the next, and stays in the first-level cache meanwhile.
+//! The gated delta rule, and the selective scan that lacks its correction. The columns of a head's matrix are
+//! independent, so one panel of them goes through a whole sequence before the next, and stays in the first-level cache.
 
 use std::ops::Range;
 
 use bytemuck::{Zeroable, cast};
-use kvern_graph::{Node, Slot};
+use kvern_graph::{Node, Op, Slot};
 
 use super::{Task, for_each_part};
 use crate::formats::{PANEL, TILES};
@@ -22,6 +22,7 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
     for_each_part(run, node, [heads * matrix_len, matrix_len], value_dim, |task, workspace| {
         let head = Head {
             isa,
+            corrects: node.op == Op::DeltaRule,
             operands: [2, 3, 4, 5, 6].map(|operand| task.memory.dense(&node.inputs[operand], counts)),
             index: task.results.columns().start / value_dim,
             heads,
@@ -40,6 +41,7 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
 
 struct Head<'a, I> {
     isa: I,
+    corrects: bool,
     /// The queries, keys, values, log decays and strengths of all heads.
     operands: [&'a [f32]; 5],
     index: usize,
@@ -106,14 +108,18 @@ impl<I: Isa> Head<'_, I> {
         }
         let mut value = [0.0; PANEL];
         value[..given.len()].copy_from_slice(given);
-        let result = vectorised!(isa, advance(isa, lines, stride, [query, key], value, [decay, strength]));
+        let result = if self.corrects {
+            vectorised!(isa, correct(isa, lines, stride, [query, key], value, [decay, strength]))
+        } else {
+            vectorised!(isa, accumulate(isa, lines, stride, [query, key], value, [decay, strength]))
+        };
         results.copy_from_slice(&result[..results.len()]);
     }
 }
 
 /// Decays a panel, corrects what the key recalls from it towards the value, and returns what the query recalls.
 #[inline(always)]
-fn advance<I: Isa>(
+fn correct<I: Isa>(
     isa: I,
     lines: &mut [Line],
     stride: usize,
@@ -144,6 +150,33 @@ fn advance<I: Isa>(
         for tile in 0..TILES {
             let kept = isa.mul(line[tile], isa.splat(decay));
             line[tile] = isa.mul_add(isa.splat(key[row]), correction[tile], kept);
+        }
+        lines[row * stride] = cast(line);
+    }
+    cast(recalled)
+}
+
+/// Decays a panel, adds the key times the value, and returns what the query recalls.
+#[inline(always)]
+fn accumulate<I: Isa>(
+    isa: I,
+    lines: &mut [Line],
+    stride: usize,
+    [query, key]: [&[f32]; 2],
+    value: Line,
+    [decay, strength]: [f32; 2],
+) -> Line {
+    let query = &query[..key.len()];
+    let (mut added, mut recalled): (Vectors<I>, _) = (cast(value), Vectors::<I>::zeroed());
+    for tile in 0..TILES {
+        added[tile] = isa.mul(added[tile], isa.splat(strength));
+    }
+    for row in 0..key.len() {
+        let mut line: Vectors<I> = cast(lines[row * stride]);
+        for tile in 0..TILES {
+            let kept = isa.mul(line[tile], isa.splat(decay));
+            line[tile] = isa.mul_add(isa.splat(key[row]), added[tile], kept);
+            recalled[tile] = isa.mul_add(isa.splat(query[row]), line[tile], recalled[tile]);
         }
         lines[row * stride] = cast(line);
     }

@@ -63,9 +63,10 @@ KERNEL write_rows(View pages, View rows, View slots) {
 }
 
 // A warp takes one head of one token, 32 positions at a time: a lane scores one, and then mixes some columns of all.
-// Sinks that have no data are absent, as is a cap of 0.
+// Sinks and a mask that have no data are absent, as is a cap of 0.
 KERNEL paged_attention(
-    View result, View queries, View keys, View values, View spans, View table, View sinks, float scale, float cap
+    View result, View queries, View keys, View values, View spans, View table, View sinks, View mask, float scale,
+    float cap, int block_len
 ) {
     FOR_ROW(queries, index);
     int heads = queries.len(1), token = index / heads, kv_head = index % heads / (heads / keys.len(2));
@@ -74,14 +75,18 @@ KERNEL paged_attention(
     Row query = queries.row(index), mixed = result.row(index);
     float peak = sinks.data ? larger(sinks[index % heads], -3e38f) : -3e38f;
     float total = sinks.data ? expf(sinks[index % heads] - peak) : 0;
+    auto is_selected = [&](int block) { return mask.integer(token * mask.width() + block / 32) >> block % 32 & 1; };
+    bool has_begun = false;
 
     for (int first = start; first < end; first += LANES) {
         int count = end - first < LANES ? end - first : LANES, position = first + (lane() < count ? lane() : 0);
+        bool is_seen = !mask.data || is_selected(position / block_len);
+        if (!__any_sync(ALL_LANES, is_seen)) continue;
         int page = page_of(position), slot = position % keys.len(1);
         Long key = slot_start(keys, page, kv_head, slot), value = slot_start(values, page, kv_head, slot);
         float score = 0;
         for (int at = 0; at < keys.width(); at++) score += query[at] * stored(keys, key + at);
-        score = cap > 0 ? cap * tanhf(score * scale / cap) : score * scale;
+        score = !is_seen ? -infinity() : cap > 0 ? cap * tanhf(score * scale / cap) : score * scale;
 
         float new_peak = larger(peak, across_warp(score, larger)), fading = expf(peak - new_peak);
         float share = lane() < count ? expf(score - new_peak) : 0;
@@ -89,7 +94,7 @@ KERNEL paged_attention(
         peak = new_peak;
         for (int column = lane(); column - lane() < values.width(); column += LANES) {
             bool is_column = column < values.width();
-            float mix = is_column && first > start ? mixed[column] * fading : 0;
+            float mix = is_column && has_begun ? mixed[column] * fading : 0;
             for (int other = 0; other < count; other++) {
                 float its_share = __shfl_sync(ALL_LANES, share, other);
                 Long its_value = __shfl_sync(ALL_LANES, value, other);
@@ -97,6 +102,49 @@ KERNEL paged_attention(
             }
             if (is_column) mixed[column] = mix;
         }
+        has_begun = true;
     }
     for (int column = lane(); column < values.width(); column += LANES) mixed[column] /= total;
+}
+
+// A warp takes one token. It scores the whole blocks into `working`, and finds the rank of the last one that is kept a
+// bit at a time.
+KERNEL select_blocks(
+    View mask, View queries, View keys, View spans, View table, float* working, int block_len, int kept
+) {
+    FOR_ROW(mask, token);
+    int sequence = spans.integer(3 * token), end = spans.integer(3 * token + 2), heads = queries.len(1);
+    int first = spans.integer(3 * token + 1) / block_len, whole = end / block_len - first;
+    float* scores = working + Long(token) * 32 * mask.width();
+    bool keeps_all = whole <= kept;
+    for (int index = lane(); index < whole && !keeps_all; index += LANES) {
+        int position = (first + index + 1) * block_len - 1;
+        int page = table.integer(sequence * table.width() + position / keys.len(1));
+        Long key = slot_start(keys, page, 0, position % keys.len(1));
+        float score = 0;
+        for (int head = 0; head < heads; head++) {
+            Row query = queries.row(token * heads + head);
+            float product = 0;
+            for (int at = 0; at < keys.width(); at++) product += query[at] * stored(keys, key + at);
+            score += fmaxf(product, 0);
+        }
+        scores[index] = score;
+    }
+    __syncwarp();
+
+    Key least = 0;
+    for (int bit = 63; bit >= 0 && !keeps_all; bit--) {
+        Key tried = least | Key(1) << bit;
+        auto reaches = [&](int index) { return int(rank(scores[index], index) >= tried); };
+        if (fold(0, whole, reaches, [](int a, int b) { return a + b; }) >= kept) least = tried;
+    }
+    for (int word = lane(); word < mask.width(); word += LANES) {
+        unsigned bits = 0;
+        for (int bit = 0; bit < 32; bit++) {
+            int index = 32 * word + bit - first;
+            bool is_kept = index >= 0 && index < whole && (keeps_all || rank(scores[index], index) >= least);
+            bits |= unsigned(is_kept || (index == whole && end % block_len > 0)) << bit;
+        }
+        mask.integer(token * mask.width() + word) = bits;
+    }
 }

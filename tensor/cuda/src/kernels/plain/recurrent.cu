@@ -29,10 +29,10 @@ KERNEL causal_conv(View result, View history, View slots, View x, View weight, f
     });
 }
 
-// The memory is [slot, head, key element, value element].
+// The memory is [slot, head, key element, value element]. Without the correction, this is the selective scan.
 KERNEL delta_rule(
     View result, View memory, View slots, View queries, View keys, View values, View log_decays, View strengths,
-    float* working
+    float* working, int corrects
 ) {
     int heads = memory.len(2), key_heads = keys.len(1), depth = keys.width();
     if (thread_index() >= Long(heads) * memory.width()) return;
@@ -43,7 +43,8 @@ KERNEL delta_rule(
         Row query = queries.row(shared), key = keys.row(shared);
         float decay = expf(log_decays.row(token)[head]), recalled = 0, answer = 0;
         for (int at = 0; at < depth; at++) recalled += key[at] * (column[at] *= decay);
-        float surprise = strengths.row(token)[head] * (values.row(token * heads + head)[element] - recalled);
+        float value = values.row(token * heads + head)[element];
+        float surprise = strengths.row(token)[head] * (corrects ? value - recalled : value);
         for (int at = 0; at < depth; at++) answer += query[at] * (column[at] += key[at] * surprise);
         result.row(token * heads + head)[element] = answer;
     });

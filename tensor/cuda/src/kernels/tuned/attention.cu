@@ -1,7 +1,8 @@
 // What the two kinds of flash attention share. Scores are in powers of two, and softmax is taken as they come.
 //
-// The module gives HEADS, KV_HEADS, PAGE_LEN, KEY_TYPE, KEY_DIM, VALUE_TYPE and VALUE_DIM. A block makes at most
-// VALUE_PART columns of a head's result, as a warp's registers hold no more.
+// The module gives HEADS, KV_HEADS, PAGE_LEN, KEY_TYPE, KEY_DIM, VALUE_TYPE, VALUE_DIM and VALUE_STRIDE, which is
+// the keys' if each value is the start of its key. A block makes at most VALUE_PART columns of a head's result, as a
+// warp's registers hold no more.
 
 constexpr int GROUP = HEADS / KV_HEADS, VALUE_PARTS = parts_of(VALUE_DIM, VALUE_PART);
 constexpr float LOG2_E = 1.44269504f, NO_PEAK = -3e38f;

@@ -31,7 +31,7 @@ __forceinline__ void attend(
     Long row = row_at(first);
     if (KEY_TYPE == F16 && VALUE_TYPE == F16 && lane() == 0 && first * TURN < span.end) {
         prefetch(attention.keys + 2 * row * KEY_DIM, 2 * TURN * KEY_DIM);
-        prefetch(attention.values + 2 * row * VALUE_DIM, 2 * TURN * VALUE_DIM);
+        prefetch(attention.values + 2 * row * VALUE_STRIDE, 2 * TURN * VALUE_STRIDE);
     }
     wait_for_earlier_kernels();
 
@@ -62,7 +62,7 @@ __forceinline__ void attend(
         for (int at = 0; at < 4 * VALUE_LOADS; at++) {
             int slot = scored(at % 4), column = first_column + at / 4 * 64 + 8 * quad();
             bool is_read = span.has(turn * TURN + slot) && column < VALUE_DIM;
-            Long position = (row + slot) * VALUE_DIM + column;
+            Long position = (row + slot) * VALUE_STRIDE + column;
             values[at / 4][at % 4] = is_read ? eight_halves<VALUE_TYPE>(attention.values, position) : uint4{};
         }
         row = row_at(turn + stride);

@@ -26,7 +26,7 @@ Run run_from(const Span* spans, int first, int end) {
 }
 
 // Eight threads bring one row. What is not read becomes zeros, as it may hold anything.
-template <Type TYPE, int DIM, int STEPS>
+template <Type TYPE, int DIM, int STRIDE, int STEPS>
 __forceinline__ void bring_row(Byte* to, const Byte* pages, Long row, int first_column, bool is_seen) {
 #pragma unroll
     for (int first = 0; first < 2 * STEPS; first += 8) {
@@ -34,9 +34,9 @@ __forceinline__ void bring_row(Byte* to, const Byte* pages, Long row, int first_
         bool is_read = is_seen && column < DIM;
         if (piece >= 2 * STEPS) break;
         if (TYPE == F16) {
-            copy_async(to + 16 * piece, pages + (is_read ? 2 * (row * DIM + column) : 0), is_read);
+            copy_async(to + 16 * piece, pages + (is_read ? 2 * (row * STRIDE + column) : 0), is_read);
         } else {
-            reinterpret_cast<uint4*>(to)[piece] = is_read ? eight_halves<TYPE>(pages, row * DIM + column) : uint4{};
+            reinterpret_cast<uint4*>(to)[piece] = is_read ? eight_halves<TYPE>(pages, row * STRIDE + column) : uint4{};
         }
     }
 }
@@ -49,8 +49,8 @@ __forceinline__ void bring(const Attention& attention, Span span, int kv_head, i
         bool is_seen = span.has(first + slot);
         Long row = is_seen ? attention.row_of(span.sequence, kv_head, first + slot) : 0;
         Byte *key = buffer + slot * KEY_ROW, *value = buffer + VALUES_AT + slot * VALUE_ROW;
-        bring_row<KEY_TYPE, KEY_DIM, KEY_STEPS>(key, attention.keys, row, 0, is_seen);
-        bring_row<VALUE_TYPE, VALUE_DIM, VALUE_STEPS>(value, attention.values, row, column, is_seen);
+        bring_row<KEY_TYPE, KEY_DIM, KEY_DIM, KEY_STEPS>(key, attention.keys, row, 0, is_seen);
+        bring_row<VALUE_TYPE, VALUE_DIM, VALUE_STRIDE, VALUE_STEPS>(value, attention.values, row, column, is_seen);
     }
     commit_copies();
 }

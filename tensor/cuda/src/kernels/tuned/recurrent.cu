@@ -87,7 +87,8 @@ float across_column(float own) {
     return own;
 }
 
-// A warp takes four columns of a head's memory, which is [slot, head, key element, value element].
+// A warp takes four columns of a head's memory, which is [slot, head, key element, value element]. Unless it
+// CORRECTS a value by what its key recalls, this is the selective scan.
 TUNED_KERNEL(4, 1) delta_rule_by_sequence(
     float* result, float* memory, const Slots* slots, const float4* queries, const float4* keys, const float* values,
     const float* log_decays, const float* strengths, int tokens
@@ -125,8 +126,8 @@ TUNED_KERNEL(4, 1) delta_rule_by_sequence(
             next = load(min(token + 1, end - 1));
             float decay = expf(step.log_decay), recalled = 0, answer = 0;
 #pragma unroll
-            for (int at = 0; at < Step::FOURS; at++) recalled += dot(step.key[at], state[at]);
-            float surprise = step.strength * (step.value - decay * across_column(recalled));
+            for (int at = 0; at < Step::FOURS && CORRECTS; at++) recalled += dot(step.key[at], state[at]);
+            float surprise = step.strength * (CORRECTS ? step.value - decay * across_column(recalled) : step.value);
 #pragma unroll
             for (int at = 0; at < Step::FOURS; at++) {
                 float4 key = step.key[at], &own = state[at];

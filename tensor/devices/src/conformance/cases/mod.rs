@@ -29,6 +29,8 @@ pub fn cases() -> Vec<Case> {
     list.matmul();
     list.spatial();
     list.attention();
+    list.latent_attention();
+    list.sparse_attention();
     list.recurrent();
     list.training();
     list.0

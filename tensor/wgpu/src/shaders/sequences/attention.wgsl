@@ -96,7 +96,8 @@ fn run(at: vec3u, thread: u32) {
             var seen_by = 0u;
             for (var query = begin; query < next; query++) {
                 let own = span_of(first + query);
-                seen_by |= u32(position >= own.y && position < own.z) << query;
+                let is_seen = position >= own.y && position < own.z && is_selected((first + query) / GROUP, position);
+                seen_by |= u32(is_seen) << query;
             }
             // An entry of the table that no query reaches may hold anything.
             var stored_row = 0u;

@@ -1,4 +1,5 @@
-// A thread takes one column of a head's matrix through one sequence, and keeps it in registers.
+// A thread takes one column of a head's matrix through one sequence, and keeps it in registers. Unless it
+// `CORRECTS` a value by what its key recalls, this is the selective scan.
 
 const QUADS = (KEY_DIM + 3u) / 4u;
 
@@ -39,7 +40,7 @@ fn run(at: vec3u, thread: u32) {
         let first = row / GROUP * KEY_DIM;
         let decay = exp(log_decays(row));
         var recalled = 0.0;
-        for (var quad = 0u; quad < QUADS; quad++) {
+        for (var quad = 0u; quad < QUADS && CORRECTS; quad++) {
             recalled += dot(memory[quad], key_quad(first, quad));
         }
         let change = strengths(row) * (values(row * VALUE_DIM + column) - decay * recalled);
