@@ -1,73 +1,22 @@
 """A tiny model of each family in transformers, with the features that its published models use."""
 
-from copy import deepcopy
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
-import torch
-import transformers
-
 import tiny
-
-Settings = dict[str, Any]
-
-WINDOW = 100
-SIZES: Settings = {
-    "vocab_size": tiny.VOCABULARY,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 1024,
-    "bos_token_id": 0,
-    "eos_token_id": 0,
-    "pad_token_id": None,
-}
-
-
-@dataclass(frozen=True)
-class Family:
-    """A class, its text model's settings, and changes to them that must each be noticed."""
-
-    name: str
-    settings: Settings
-    mistakes: list[Settings]
-    # The settings of an image encoder, in a class that has one.
-    vision: Settings | None = None
-    # Whether llama.cpp has all the features that the settings use.
-    in_llama_cpp: bool = True
-    noise: float = tiny.NOISE
-    wrapper: Settings = field(default_factory=dict)
-
-    def write(self, folder: Path) -> transformers.PreTrainedModel:
-        tiny.write_tokenizer(folder)
-        torch.manual_seed(0)
-        kind, text = getattr(transformers, self.name), deepcopy(SIZES | self.settings)
-        if self.vision is not None:
-            text = {"text_config": text, "vision_config": dict(self.vision), **self.wrapper}
-        # Only the plain attention applies a soft cap and sinks.
-        model = tiny.sharpened(kind(kind.config_class(**text, attn_implementation="eager")), self.noise)
-        model.save_pretrained(folder, max_shard_size="500KB")
-        return model
-
-
-def rope(theta: float, kind: str = "default", **more: object) -> Settings:
-    return {"rope_type": kind, "rope_theta": theta, **more}
-
-
-def with_rope(theta: float, kind: str = "default", **more: object) -> Settings:
-    return {"rope_parameters": rope(theta, kind, **more)}
-
-
-def two_ropes(full: Settings, sliding_theta: float) -> Settings:
-    return {"rope_parameters": {"full_attention": full, "sliding_attention": rope(sliding_theta)}}
-
-
-def layers(other: str, period: int, count: int) -> Settings:
-    types = [other if (layer + 1) % period else "full_attention" for layer in range(count)]
-    return {"num_hidden_layers": count, "layer_types": types}
+from family import (
+    EXPERTS,
+    FEWER_EXPERTS,
+    LONG_HEADS,
+    SLIDING,
+    WRONG_BASE,
+    WRONG_WINDOW,
+    YARN,
+    Family,
+    Settings,
+    layers,
+    rope,
+    two_ropes,
+    with_rope,
+)
+from recent_families import RECENT
 
 
 def long_rope(original: int) -> Settings:
@@ -76,13 +25,6 @@ def long_rope(original: int) -> Settings:
     return parameters | {"original_max_position_embeddings": original, "max_position_embeddings": 4096}
 
 
-LONG_HEADS: Settings = {"head_dim": 32}
-SLIDING: Settings = {"sliding_window": WINDOW}
-WRONG_WINDOW: Settings = {"sliding_window": WINDOW // 2}
-WRONG_BASE = with_rope(500)
-FEWER_EXPERTS: Settings = {"num_experts_per_tok": 1}
-YARN: Settings = {"factor": 8.0, "original_max_position_embeddings": 128}
-EXPERTS: Settings = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 VISION: Settings = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -121,7 +63,8 @@ SHARED_KEYS: Settings = {"attention_k_eq_v": True, "num_global_key_value_heads":
 GPT_OSS: Settings = {**LONG_HEADS, **SLIDING, "num_local_experts": 6, "num_experts_per_tok": 3}
 MINISTRAL = with_rope(1e6, "yarn", **YARN, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.5)
 
-FAMILIES = {
+# conda-forge's llama.cpp has these.
+ESTABLISHED = {
     "qwen3": Family("Qwen3ForCausalLM", LONG_HEADS | with_rope(1e6, "yarn", **YARN), [with_rope(1e6)]),
     "qwen2": Family("Qwen2ForCausalLM", with_rope(1e6) | {"tie_word_embeddings": True}, [WRONG_BASE]),
     "qwen2-sliding": Family(
@@ -212,3 +155,4 @@ FAMILIES = {
     "phi3-sliding": Family("Phi3ForCausalLM", SLIDING, [WRONG_WINDOW], in_llama_cpp=False),
     "gpt2": Family("GPT2LMHeadModel", {}, [{"activation_function": "relu"}]),
 }
+FAMILIES = ESTABLISHED | RECENT

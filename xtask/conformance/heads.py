@@ -11,7 +11,8 @@ from transformers import Gemma4AssistantConfig, Gemma4AssistantForCausalLM, PreT
 from transformers.modeling_layers import MtpModel
 
 import tiny
-from families import GEMMA_4, SIZES, WINDOW, Settings, layers
+from families import GEMMA_4
+from family import SIZES, WINDOW, Settings, layers
 
 # The name in a checkpoint of a tensor of transformers' MTP layer, given the number of the model's layers.
 Naming = Callable[[str, int], str]
@@ -20,7 +21,8 @@ Naming = Callable[[str, int], str]
 def as_qwen(name: str, _: int) -> str:
     module, rest = name.split(".", 1)
     modules = {"enorm": "pre_fc_norm_embedding", "hnorm": "pre_fc_norm_hidden", "eh_proj": "fc"}
-    return f"mtp.{(modules | {'post_norm': 'norm', 'mtp_block': 'layers.0'})[module]}.{rest}"
+    modules |= {"e_proj": "fc_embedding", "h_proj": "fc_hidden", "post_norm": "norm", "mtp_block": "layers.0"}
+    return f"mtp.{modules.get(module, module)}.{rest}"
 
 
 def as_deepseek(name: str, count: int) -> str:
@@ -58,10 +60,22 @@ def run_mtp(head: MtpModel, ids: torch.Tensor, hidden: torch.Tensor) -> torch.Te
 
 def mtp_logits(model: PreTrainedModel, head: MtpModel, ids: torch.Tensor) -> list[torch.Tensor]:
     """A row after each of the last two tokens, which the model has not read."""
-    hidden = model.get_decoder()(ids[:, :-2]).last_hidden_state
-    first = run_mtp(head, ids[:, :-1], hidden)[:, -1:]
-    second = run_mtp(head, ids, torch.cat([hidden, first], 1))[:, -1:]
-    return [head.shared_head(state)[0, 0] for state in (first, second)]
+    decoder = model.get_decoder()
+    _, hidden = with_passed_state(decoder, lambda: decoder(ids[:, :-2]).last_hidden_state)
+    first, drafted = with_passed_state(head.layers[0], lambda: run_mtp(head, ids[:, :-1], hidden))
+    second = run_mtp(head, ids, torch.cat([hidden, drafted[:, -1:]], 1))
+    return [head.shared_head(state)[0, -1] for state in (first, second)]
+
+
+def with_passed_state(module: torch.nn.Module, run: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """A module's result, and what a head takes from it: the same, or its residual streams before they are joined."""
+    if not hasattr(module, "hyper_connection_mixer"):
+        result = run()
+        return result, result
+    streams: list[torch.Tensor] = []
+    mixer = module.get_submodule("hyper_connection_mixer")
+    with mixer.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0])):
+        return run(), streams[0]
 
 
 def write_assistant(settings: Settings, folder: Path) -> Gemma4AssistantForCausalLM:

@@ -1,6 +1,5 @@
 """Each family scores as it does in transformers: from safetensors, and as GGUF in kvern and in llama.cpp."""
 
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,10 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import tiny
-from families import FAMILIES, Family, Settings
+from families import ESTABLISHED, FAMILIES
+from family import Family, Settings, change_config
 from programs import Record, kvern, llama, percentages
+from recent_families import RECENT
 from tiny import BAND
 
 CHUNKS = 2
@@ -22,6 +23,7 @@ CHUNKS = 2
 
 @dataclass
 class Sample:
+    name: str
     family: Family
     folder: Path
     expected: dict[int, float]
@@ -30,7 +32,7 @@ class Sample:
 @pytest.fixture(scope="module", params=FAMILIES)
 def sample(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Sample:
     family, folder = FAMILIES[request.param], tmp_path_factory.mktemp("family")
-    return Sample(family, folder, tiny.perplexities(family.write(folder), folder, CHUNKS))
+    return Sample(request.param, family, folder, tiny.perplexities(family.write(folder), folder, CHUNKS))
 
 
 def distances(folder: Path, file: Path, expected: dict[int, float], *, peer: bool) -> dict[str, float]:
@@ -41,23 +43,37 @@ def distances(folder: Path, file: Path, expected: dict[int, float], *, peer: boo
     return {name: tiny.distance(program, model, expected) for name, (program, model) in sides.items()}
 
 
-def mistaken(source: Path, copy: Path, mistake: Settings) -> Path:
+def changed(source: Path, copy: Path, changes: Settings) -> Path:
     shutil.copytree(source, copy, dirs_exist_ok=True)
-    config = json.loads((source / "config.json").read_bytes())
-    config.get("text_config", config).update(mistake)
-    (copy / "config.json").write_text(json.dumps(config))
+    change_config(copy, changes)
     return copy
 
 
 def test_both_sides(sample: Sample, tmp_path: Path, record_property: Record) -> None:
-    found = distances(sample.folder, tmp_path / "F32.gguf", sample.expected, peer=sample.family.in_llama_cpp)
+    peer = sample.family.in_llama_cpp and sample.name in ESTABLISHED
+    found = distances(sample.folder, tmp_path / "F32.gguf", sample.expected, peer=peer)
+    if sample.family.published or sample.family.transposed:
+        published = shutil.copytree(sample.folder, tmp_path / "published")
+        sample.family.publish(published)
+        found["as published"] = tiny.distance(kvern, published, sample.expected)
     record_property("distance from transformers:", percentages(found))
     assert max(found.values()) < BAND
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [name for name, family in RECENT.items() if family.in_llama_cpp])
+def test_llama_cpp_1_scores_a_recent_family(name: str, tmp_path: Path, record_property: Record) -> None:
+    """This needs `KVERN_LLAMA_CPP` to name a build of it."""
+    expected = tiny.perplexities(RECENT[name].write(tmp_path), tmp_path, CHUNKS)
+    kvern("convert", tmp_path, tmp_path / "F32.gguf", "--type", "f32")
+    found = tiny.distance(llama, tmp_path / "F32.gguf", expected)
+    record_property("distance from transformers:", f"{found:.4%}")
+    assert found < BAND
+
+
 def test_a_wrong_setting_fails(sample: Sample, tmp_path: Path) -> None:
     for mistake in sample.family.mistakes:
-        wrong = mistaken(sample.folder, tmp_path, mistake)
+        wrong = changed(sample.folder, tmp_path, mistake)
         assert tiny.distance(kvern, wrong, sample.expected) > BAND, mistake
 
 

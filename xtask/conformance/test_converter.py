@@ -7,7 +7,8 @@ import pytest
 
 import llama_source
 import tiny
-from families import FAMILIES, LONG_HEADS, YARN, Family, with_rope
+from families import FAMILIES
+from family import LONG_HEADS, YARN, Family, with_rope
 from programs import Record, kvern, run
 
 # The converter drops their windows, so its file is of another model.
@@ -27,6 +28,7 @@ CASES = {name: family for name, family in FAMILIES.items() if name not in WINDOW
         [],
     ),
 }
+WITH_DRAFT_LAYERS = ["qwen35", "qwen35moe", "qwen3next", "qwen4exp"]
 SAMPLE = ["qwen3-attn-factor"]
 
 
@@ -40,10 +42,11 @@ def converter() -> Path:
 )
 def test_a_converted_family(name: str, converter: Path, tmp_path: Path, record_property: Record) -> None:
     expected = tiny.perplexities(CASES[name].write(tmp_path), tmp_path, chunks=2)
+    CASES[name].publish(tmp_path)
     file, config = tmp_path / "F32.gguf", tmp_path / "config.json"
-    # The converter knows this class only by its published name, and expects draft layers in Qwen 3.5.
+    # The converter knows this class only by its published name, and expects draft layers in some Qwens.
     config.write_text(config.read_text().replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration"))
-    flags = ["--outfile", str(file), "--outtype", "f32", *(["--no-mtp"] if "qwen35" in name else [])]
+    flags = ["--outfile", str(file), "--outtype", "f32", *(["--no-mtp"] if name in WITH_DRAFT_LAYERS else [])]
     run(sys.executable, Path(__file__).with_name("llama_converter.py"), converter, tmp_path, *flags)
     distance = tiny.distance(kvern, file, expected)
     record_property("distance from transformers:", f"{distance:.4%}")

@@ -28,12 +28,15 @@ from programs import (
 
 Device = tuple[str, str]
 CPU = ("--device", "cpu")
-# The simulator is slow, so CI gives it two families that have most kinds of layer between them.
+# Both stand-ins are slow, so CI gives them families that have most kinds of layer between them.
+SAMPLED = {
+    "vulkan": {"gemma4", "gpt-oss", "gpt2", "qwen4exp", "deepseek3", "nemotron_h_moe"},
+    "cuda": {"gpt-oss", "qwen35"},
+}
 SCORED = [
-    pytest.param(device, name, marks=[] if is_sampled else [pytest.mark.exhaustive])
-    for device in ("vulkan", "cuda")
+    pytest.param(device, name, marks=[] if name in sampled else [pytest.mark.exhaustive])
+    for device, sampled in SAMPLED.items()
     for name in FAMILIES
-    for is_sampled in [device == "vulkan" or name in {"gpt-oss", "qwen35"}]
 ]
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,10 +18,16 @@ import gpus
 import heads
 import llama_source
 import tiny
-from families import FAMILIES, QWEN_35, SHARED_KEYS, SIZES, Settings
+from families import ESTABLISHED, FAMILIES, QWEN_35, SHARED_KEYS
+from family import SIZES, Settings, change_config
 from programs import KVERN, Argument, Record, data, example, kvern, llama, perplexity, run, scoring
 
-HEADS: dict[str, heads.Naming] = {"qwen35": heads.as_qwen, "qwen35moe": heads.as_qwen}
+HEADS: dict[str, heads.Naming] = {
+    **dict.fromkeys(["qwen35", "qwen35moe", "qwen3next", "qwen4exp"], heads.as_qwen),
+    **dict.fromkeys(["deepseek3", "glm4.7-flash", "glm4moe"], heads.as_deepseek),
+}
+# kvern's head for this family attends to every token, so the text must be within the indexer's budget.
+DENSE: dict[str, Settings] = {"qwen4exp": {"indexer_budget": 128}}
 ASSISTED: dict[str, Settings] = {"gemma4": {}, "gemma4-experts": SHARED_KEYS}
 # Drafts start after each stride: within a page, past its end, and past the window.
 STRIDE, LENGTH = 31, 126
@@ -61,7 +68,11 @@ def by_kvern(folder: Path, file: Path) -> Path:
 
 def with_mtp(name: str, folder: Path) -> torch.Tensor:
     """Write a family's model with a head, and return the logits that the head should give."""
-    model = FAMILIES[name].write(folder)
+    family = FAMILIES[name]
+    model = replace(family, settings=family.settings | DENSE.get(name, {})).write(folder)
+    family.publish(folder)
+    if HEADS[name] is heads.as_deepseek:
+        change_config(folder, {"num_nextn_predict_layers": 1})
     head = heads.new_mtp(model).eval()
     tiny.sharpened(head.layers)
     heads.save_mtp(head, HEADS[name], model.config.get_text_config().num_hidden_layers, folder)
@@ -84,7 +95,14 @@ def test_an_mtp_head(name: str, tmp_path: Path, record_property: Record) -> None
     found = max(distance(model, model, ids, expected) for model in (tmp_path, file))
     record_property("distance from transformers:", f"{found:.1e}")
     assert found < BAND
-    # llama.cpp still reads the file.
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in ESTABLISHED else [pytest.mark.exhaustive]) for name in HEADS]
+)
+def test_llama_cpp_reads_a_file_with_an_mtp_head(name: str, tmp_path: Path) -> None:
+    with_mtp(name, tmp_path)
+    file = by_kvern(tmp_path, tmp_path / "F32.gguf")
     scores = [perplexity(program("perplexity", *scoring(file, 1), *tiny.EXACT)) for program in (kvern, llama)]
     assert scores[0] == pytest.approx(scores[1], rel=tiny.BAND)
 
@@ -99,7 +117,8 @@ def test_an_assistant(name: str, tmp_path: Path, record_property: Record) -> Non
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", HEADS)
+# The converter leaves DeepSeek's head out.
+@pytest.mark.parametrize("name", [name for name in HEADS if name != "deepseek3"])
 def test_llama_cpp_s_files_of_an_mtp_head(name: str, tmp_path: Path) -> None:
     expected, ids = with_mtp(name, tmp_path), tokens(tmp_path)
     whole, head = (
@@ -142,7 +161,8 @@ def accepted(model: Path, *flags: Argument, head: Path | None = None) -> tuple[i
     """The tokens that were accepted and drafted, of an answer that must not depend on them."""
     prompt = data("perplexity.txt").read_text()[TEXT][:60].rsplit(" ", 1)[0]
     command: list[Argument] = [KVERN, "run", model, "--raw", "-p", prompt, "--ignore-eos", *flags]
-    plain, drafted = run(*command, "--spec-type", "none"), run(*command, *(["-md", head] if head else []))
+    drafting: list[Argument] = ["-md", head] if head else []
+    plain, drafted = run(*command, "--spec-type", "none"), run(*command, *drafting)
     assert drafted.stdout == plain.stdout
     assert b"without MTP" not in drafted.stderr
     counts = re.search(rb"drafts: (\d+) of (\d+) accepted", drafted.stderr)

@@ -13,7 +13,8 @@ from statistics import median
 import pytest
 
 import verdicts
-from families import FAMILIES, Family
+from families import FAMILIES
+from family import Family
 from programs import IS_NATIVE, KVERN, Argument, Record, divergence, imatrix, kvern, llama, scoring, tool
 
 MIXES = [

@@ -13,7 +13,8 @@ from transformers.integrations.finegrained_fp8 import Fp8Dequantize, _dequantize
 
 import llama_source
 import tiny
-from families import FAMILIES, Family, Settings
+from families import FAMILIES
+from family import Family, Settings
 from programs import Record, kvern, percentages, run
 
 # What a weight is saved as, by the endings of the names, and the values that those stand for.

@@ -13,11 +13,15 @@ SETTINGS = {
     "no feature": {"KVERN_GPU_WITHOUT": "f16,subgroups,int8"},
     "small bindings": {"KVERN_GPU_BINDING": "6K"},
 }
-# The first setting gets every case, and the rest those whose code depends on them.
+# The first setting gets each kernel and each format, and the rest the cases whose code depends on them.
 # Formats do not, so a few stand for them all.
 TYPES = ["Q4_K, 1", "Q6_K, 27", "Q6_K, 3", "F16, 27", "Q4_K, 29"]
+KERNELS = [
+    *("strided", "gather Q4_K", "scatter_add", "take", "top_k", "route", "rope", "concat", "sparse", "adamw"),
+    *("attention F16", "a window", "odd heads", "causal_conv", "whole keys", "Q4_0, outliers", "gated halves"),
+]
 SAMPLES = {
-    "every feature": [""],
+    "every feature": [*TYPES, *KERNELS, ", 2 rows, gated"],
     "as Metal has them": TYPES[:3],
     "no feature": [*TYPES, "norm", "softmax", "sum, axis 2"],
     "small bindings": [*TYPES, "gather F16", "copy Q8_0", "IQ2_XS, 3"],
@@ -38,7 +42,7 @@ def test_a_sample_of_cases(setting: str, record_property: Record) -> None:
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("setting", list(SETTINGS)[1:], indirect=True)
+@pytest.mark.parametrize("setting", SETTINGS, indirect=True)
 @pytest.mark.usefixtures("setting")
 def test_every_case(record_property: Record) -> None:
     record_property("cases", gpus.check("vulkan", []))

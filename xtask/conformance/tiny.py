@@ -49,7 +49,8 @@ def write_tokenizer(folder: Path) -> None:
 def sharpened(model: PreTrainedModel, noise: float = NOISE) -> PreTrainedModel:
     """The model with noise in all that it saves, in values that each type of float holds."""
     for tensor in {tensor.data_ptr(): tensor for tensor in model.state_dict().values()}.values():
-        tensor.copy_((tensor + noise * torch.randn_like(tensor)).bfloat16())
+        if tensor.is_floating_point():
+            tensor.copy_((tensor + noise * torch.randn_like(tensor)).bfloat16())
     return model.eval()
 
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kvern_graph::{Graph, Slot};
-use kvern_models::{DraftVocabulary, GraphCount, GraphInput, GraphLimits, Model};
+use kvern_models::{DraftVocabulary, GraphCount, GraphInput, GraphLimits, Model, NgramHash};
 use kvern_plan::{Input, Session};
 use smallvec::SmallVec;
 
@@ -23,6 +23,7 @@ pub(crate) struct Batch {
     last_segment: usize,
     width: usize,
     pages_per_sequence: usize,
+    ngrams: Option<NgramHash>,
 }
 
 enum Buffer {
@@ -79,6 +80,7 @@ impl Batch {
             last_segment: config.segments.saturating_sub(1),
             width: config.width,
             pages_per_sequence: limits.pages_per_sequence,
+            ngrams: config.ngrams.clone(),
         }
     }
 
@@ -173,6 +175,12 @@ impl Batch {
                 out.resize(start + self.pages_per_sequence, 0);
             }
             GraphInput::StateSlots => entry.push_state_slots(out),
+            GraphInput::NgramRows => {
+                let hash = self.ngrams.as_ref().expect("only a model with n-grams asks for their rows");
+                for row in rows {
+                    hash.push_rows(prompt.tokens[row], prompt.tokens[..row].iter().rev().copied(), out);
+                }
+            }
             GraphInput::IsToken => out.extend(rows.map(|row| i32::from(prompt.media_at(row).is_none()))),
             GraphInput::MediaRows => {
                 out.extend(entry.media_rows().map(|row| (first_row + row - rows.start) as i32))

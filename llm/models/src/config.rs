@@ -5,6 +5,10 @@ use kvern_files::Strings;
 use crate::bounds::{MAX_CONTEXT, MAX_LAYERS, MAX_WIDTH};
 use crate::error::{Fault, unsupported};
 use crate::keys::Keys;
+use crate::ngrams::NgramHash;
+
+/// Whether each layer has RoPE.
+pub(crate) const ROPE_PATTERN: &str = "attention.rope_pattern";
 
 /// The sizes that a model shows to its callers. Those of its layers belong to its architecture.
 #[derive(Clone, Debug)]
@@ -37,6 +41,10 @@ pub struct Config {
     pub only_drafts: bool,
     /// Layers after the last that only draft further tokens.
     pub(crate) draft_layers: usize,
+    /// How a token's n-grams find their embeddings, if it has such.
+    pub ngrams: Option<NgramHash>,
+    /// Those of the [`RARE_KEYS`] that the architecture has read.
+    obeyed: Vec<&'static str>,
 }
 
 impl Config {
@@ -48,8 +56,6 @@ impl Config {
         let only_drafts = draft_layers == blocks && keys.get::<usize>("embedding_length_out")?.is_some();
         if only_drafts {
             draft_layers = 0;
-        } else {
-            refuse_unsupported(keys)?;
         }
         if draft_layers >= blocks {
             let expected = format!("less than the {blocks} layers");
@@ -70,7 +76,29 @@ impl Config {
             segments: 0,
             only_drafts,
             draft_layers,
+            ngrams: None,
+            obeyed: Vec::new(),
         })
+    }
+
+    /// Notes that the architecture obeys a key that most lack, and returns that key.
+    pub(crate) fn obey(&mut self, key: &'static str) -> &'static str {
+        self.obeyed.push(key);
+        key
+    }
+
+    /// Refuses the keys that would change the result, and that the architecture has not read.
+    pub(crate) fn refuse_unobeyed(&self, keys: Keys) -> Result<(), Fault> {
+        for &(key, harmless, feature) in RARE_KEYS.iter().filter(|(key, ..)| !self.obeyed.contains(key)) {
+            if let Some(value) = keys.get::<f32>(key)?.filter(|value| !harmless.contains(value)) {
+                return unsupported!("{feature} ({} is {value})", keys.name(key));
+            }
+        }
+        let turned: Vec<bool> = keys.get(ROPE_PATTERN)?.unwrap_or_default();
+        if turned.contains(&false) && !self.obeyed.contains(&ROPE_PATTERN) {
+            return unsupported!("layers without RoPE ({})", keys.name(ROPE_PATTERN));
+        }
+        Ok(())
     }
 
     /// Whether the model continues text. If not, it embeds or ranks it.
@@ -105,8 +133,8 @@ impl Pooling {
     }
 }
 
-/// Keys that change the arithmetic in ways that no block has: the key, its harmless values, the feature.
-const UNSUPPORTED_KEYS: &[(&str, &[f32], &str)] = &[
+/// Keys that change the arithmetic in ways that few architectures or none have: the key, its harmless values, the feature.
+const RARE_KEYS: &[(&str, &[f32], &str)] = &[
     ("attention.max_alibi_bias", &[0.0], "ALiBi"),
     ("attention.clamp_kqv", &[0.0], "clamped attention"),
     ("embedding_scale", &[0.0, 1.0], "scaled embeddings"),
@@ -120,16 +148,3 @@ const UNSUPPORTED_KEYS: &[(&str, &[f32], &str)] = &[
     ("rope.scaling.alpha", &[0.0], "NTK RoPE scaling"),
     ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0], "partial YaRN extrapolation"),
 ];
-
-fn refuse_unsupported(keys: Keys) -> Result<(), Fault> {
-    for &(key, harmless, feature) in UNSUPPORTED_KEYS {
-        if let Some(value) = keys.get::<f32>(key)?.filter(|value| !harmless.contains(value)) {
-            return unsupported!("{feature} ({} is {value})", keys.name(key));
-        }
-    }
-    const ROPE_PATTERN: &str = "attention.rope_pattern";
-    if keys.get::<Vec<bool>>(ROPE_PATTERN)?.is_some_and(|turned| turned.contains(&false)) {
-        return unsupported!("layers without RoPE ({})", keys.name(ROPE_PATTERN));
-    }
-    Ok(())
-}

@@ -58,6 +58,8 @@ pub enum GraphInput {
     PageTable(Option<usize>),
     /// `[tokens, 2]`: the [`Slot`](kvern_graph::Slot) of recurrent state to load before each row, and that to save to.
     StateSlots,
+    /// `[tokens, heads]`: what the model's [`NgramHash`](crate::NgramHash) gives for each row.
+    NgramRows,
     /// `[tokens]`: 1 for a row that is a token, and 0 for one that is an embedding.
     IsToken,
     /// `[media]`: the rows that are embeddings.
@@ -111,6 +113,7 @@ impl GraphInput {
             Self::Spans(number),
             Self::PageTable(number),
             Self::StateSlots,
+            Self::NgramRows,
             Self::IsToken,
             Self::MediaRows,
             Self::MediaEmbeddings,
@@ -130,6 +133,7 @@ impl GraphInput {
             Self::Spans(window) => ("spans", window),
             Self::PageTable(window) => ("page_table", window),
             Self::StateSlots => ("state_slots", None),
+            Self::NgramRows => ("ngram_rows", None),
             Self::IsToken => ("is_token", None),
             Self::MediaRows => ("media_rows", None),
             Self::MediaEmbeddings => ("media_embeddings", None),

@@ -45,6 +45,35 @@ impl<'a> Keys<'a> {
         counts.ok_or_else(|| self.invalid(key, format!("from 1 to {max} for each layer")))
     }
 
+    /// As [`counts`](Self::counts), for a key in which 0 marks a layer that lacks the block.
+    pub fn optional_counts(
+        self,
+        key: &str,
+        layers: usize,
+        max: usize,
+        default: Option<usize>,
+    ) -> Result<Vec<Option<usize>>, KeyError> {
+        if !matches!(self.metadata.value(&self.name(key)), Some(Value::Array(_))) {
+            return Ok(vec![Some(self.count(key, max, default)?); layers]);
+        }
+        let counts =
+            self.each_layer(key, layers)?.filter(|counts: &Vec<usize>| counts.iter().all(|&n| n <= max));
+        let counts = counts.ok_or_else(|| self.invalid(key, format!("from 0 to {max} for each layer")))?;
+        Ok(counts.into_iter().map(|count| (count > 0).then_some(count)).collect())
+    }
+
+    /// A count up to `max`, for a key that may be absent or 0.
+    pub fn optional_count(self, key: &str, max: usize) -> Result<Option<usize>, KeyError> {
+        let is_given = self.get(key)?.unwrap_or(0_usize) > 0;
+        is_given.then(|| self.count(key, max, None)).transpose()
+    }
+
+    /// A count that divides `whole`, which counts `what`.
+    pub fn divisor(self, key: &str, whole: usize, what: &str) -> Result<usize, KeyError> {
+        let count = self.get(key)?.filter(|&count| count > 0 && whole.is_multiple_of(count));
+        count.ok_or_else(|| self.invalid(key, format!("a divisor of the {whole} {what}")))
+    }
+
     /// A list with an entry for each layer. Those for draft layers may follow, and are dropped.
     pub fn each_layer<T: for<'b> FromValue<'b>>(
         self,

@@ -14,6 +14,7 @@ use crate::config::{Config, Pooling};
 use crate::error::{Error, Fault, invalid, unsupported};
 use crate::files::ModelFiles;
 use crate::import::check_pooling_is_unsaid;
+use crate::legacy;
 use crate::limits::GraphLimits;
 use crate::network::{self, Forward};
 use crate::weights::layer_of;
@@ -157,6 +158,7 @@ pub(crate) fn describe(files: &mut ModelFiles) -> Result<Description, Fault> {
     }
     let architecture = architectures::find(files.metadata.require("general.architecture")?)?;
     let mut tokenizer = files.take_tokenizer()?;
+    legacy::upgrade(architecture.name, &mut files.metadata, &mut files.weights)?;
     let (mut config, network) = architecture.describe(&files.metadata)?;
     let weights = &files.weights;
 
@@ -166,6 +168,13 @@ pub(crate) fn describe(files: &mut ModelFiles) -> Result<Description, Fault> {
         && (rows..config.vocabulary).all(|id| tokenizer.is_control(id as u32))
     {
         config.vocabulary = rows;
+    }
+    // No key says how far the table of n-grams is padded.
+    if let Some(hash) = &mut config.ngrams
+        && let Some(&[rows, _]) =
+            weights.tensors.get("per_layer_token_embd.weight").map(|table| &*table.entry.shape)
+    {
+        hash.table_rows = hash.table_rows.max(rows);
     }
     // llama.cpp's converter can write a model's draft layers to a file of their own.
     let first_layer = weights.tensors.keys().filter_map(|name| layer_of(name)).min();

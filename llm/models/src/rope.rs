@@ -20,6 +20,10 @@ pub(crate) const BASE: &str = "rope.freq_base";
 pub(crate) const KIND: &str = "rope.scaling.type";
 pub(crate) const FACTOR: &str = "rope.scaling.factor";
 pub(crate) const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
+pub(crate) const YARN_MAGNITUDE: &str = "rope.scaling.yarn_attn_factor";
+pub(crate) const LOG_MULTIPLIER: &str = "rope.scaling.yarn_log_multiplier";
+/// How many pairs turn by time, by height and by width.
+pub(crate) const SECTIONS: &str = "rope.dimension_sections";
 const TRUNCATE: &str = "rope.scaling.yarn_truncate";
 
 pub(crate) struct Frequencies {
@@ -58,7 +62,7 @@ impl Frequencies {
             "none" | "longrope" => vec![0.0; dims / 2],
             "linear" => vec![1.0; dims / 2],
             "yarn" => {
-                let cancelled = keys.positive_unless_zero("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
+                let cancelled = keys.positive_unless_zero(LOG_MULTIPLIER)?.unwrap_or(0.0);
                 let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, cancelled.into());
                 magnitude *= given_yarn_magnitude(keys, usual as f32)?;
                 let truncates = keys.get(TRUNCATE)?.unwrap_or(usual_ends == RampEnds::Rounded);
@@ -73,9 +77,30 @@ impl Frequencies {
 
     /// The unscaled RoPE that some models give their sliding layers.
     pub fn read_local(keys: Keys, head_dim: usize) -> Result<Self, Fault> {
-        let (dims, base) = dims_and_base(keys, "_swa", head_dim)?;
+        Ok(Self::unscaled(dims_and_base(keys, "_swa", head_dim)?))
+    }
+
+    /// The same, for a model whose sliding layers have the others' base unless the file gives them one.
+    pub fn read_unscaled(keys: Keys, head_dim: usize) -> Result<Self, Fault> {
+        let suffix = if keys.get::<f32>("rope.freq_base_swa")?.is_some() { "_swa" } else { "" };
+        Ok(Self::unscaled(dims_and_base(keys, suffix, head_dim)?))
+    }
+
+    fn unscaled((dims, base): (usize, f64)) -> Self {
         let radians = frequencies(base, dims).map(|frequency| frequency as f32).collect();
-        Ok(Self { radians, original_context: MAX_CONTEXT, magnitude: 1.0 })
+        Self { radians, original_context: MAX_CONTEXT, magnitude: 1.0 }
+    }
+
+    /// See [`Rope::move_magnitude_to_scores`](crate::blocks::Rope::move_magnitude_to_scores). Such a file's multiplier
+    /// includes YaRN's tenth.
+    pub fn move_magnitude_to_scores(&mut self, keys: Keys) -> Result<f32, Fault> {
+        let is_yarn = keys.get(KIND)? == Some("yarn");
+        let Some(multiplier) = keys.positive_unless_zero(LOG_MULTIPLIER)?.filter(|_| is_yarn) else {
+            return Ok(1.0);
+        };
+        let factor = keys.positive_unless_zero(FACTOR)?.unwrap_or(1.0);
+        self.magnitude = given_yarn_magnitude(keys, 1.0)?;
+        Ok(yarn_magnitude(factor.into(), 10.0 * f64::from(multiplier)).powi(2) as f32)
     }
 }
 
@@ -120,8 +145,7 @@ fn yarn_ramp(
 /// the magnitude, and `attn_factor`, which transformers ignores. llama.cpp ignores both. `truncate` is a setting
 /// of transformers alone, which our import always writes, so beside it the key is taken as the former.
 fn given_yarn_magnitude(keys: Keys, usual: f32) -> Result<f32, Fault> {
-    const KEY: &str = "rope.scaling.yarn_attn_factor";
-    let Some(given) = keys.positive(KEY)? else { return Ok(usual) };
+    let Some(given) = keys.positive(YARN_MAGNITUDE)? else { return Ok(usual) };
     if keys.get::<bool>(TRUNCATE)?.is_some() {
         return Ok(given);
     }
@@ -129,7 +153,7 @@ fn given_yarn_magnitude(keys: Keys, usual: f32) -> Result<f32, Fault> {
         log::warn!(
             "ignoring {}, as llama.cpp does; if the model's config.json has attention_factor, use its \
              safetensors or `kvern convert`",
-            keys.name(KEY)
+            keys.name(YARN_MAGNITUDE)
         );
     }
     Ok(usual)

@@ -132,6 +132,20 @@ impl LazyTensor {
         }))
     }
 
+    /// Each row followed by that row of another matrix of the same type and shape.
+    pub fn beside(mut self, other: Self) -> Result<Self, Fault> {
+        let is_alike =
+            (&self.entry.type_name, &self.entry.shape) == (&other.entry.type_name, &other.entry.shape);
+        let (true, &[_, columns]) = (is_alike, &self.entry.shape[..]) else { return Err(other.misfit()) };
+        let row_bytes = self.bytes_for(columns)?;
+        self.entry.shape[1] *= 2;
+        Ok(self.then(move |first| {
+            let second = other.read().expect("its type is known");
+            let rows = first.chunks(row_bytes).zip(second.data.chunks(row_bytes));
+            rows.flat_map(|(first, second)| [first, second]).flatten().copied().collect()
+        }))
+    }
+
     /// A function of each element, as `F32`.
     pub fn map(mut self, function: fn(f32) -> f32) -> Result<Self, Fault> {
         let dtype = self.dtype()?;

@@ -4,18 +4,18 @@
 //! the cache changes the result by much more than rounding does.
 
 mod draft;
+mod keys;
 
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings, Value};
+use kvern_files::{GgufWriter, Metadata, StoredTensor, Strings};
 use kvern_quant::DType;
 use kvern_text::ChatTemplate;
 
-use crate::config::Pooling;
-use crate::{architectures, network, rope};
+use crate::{architectures, network};
 
 /// The control tokens, which take the first ids. The 256 bytes follow, then a few merged tokens.
 pub const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
@@ -107,6 +107,7 @@ impl TinyModel {
         let has = |name: &str| match name {
             "output.weight" => !self.tied,
             "cls.weight" => true,
+            _ if name.ends_with("exp_probs_b.bias") => true,
             _ => {
                 name.ends_with("down_exps.scale")
                     || name.ends_with("scale.weight")
@@ -129,7 +130,7 @@ impl TinyModel {
             _ if name.ends_with(".bias") => (DType::F32, 0.0, 0.5),
             // A recurrent state decays by this, slowly enough to outlast a page.
             _ if name.ends_with("ssm_a") => (DType::F32, -0.05, 0.04),
-            [.., _, inputs] if self.dtype.bytes_for(inputs).is_some() && !name.contains("conv1d") => {
+            [.., _, inputs] if self.dtype.bytes_for(inputs).is_some() && !is_float_in_files(name) => {
                 (self.dtype, 0.0, spread(inputs))
             }
             [.., _, inputs] => (DType::F32, 0.0, spread(inputs)),
@@ -142,53 +143,6 @@ impl TinyModel {
             data[..dtype.block_bytes()].fill(0xff);
         }
         StoredTensor { dtype, shape, data: data.into() }
-    }
-
-    /// The keys that switch on what is particular to the architecture.
-    fn own_keys(&self) -> Vec<(&'static str, Value)> {
-        let is = |names: &[&str]| names.contains(&self.architecture);
-        let mut keys: Vec<(_, Value)> = if is(&["gpt2", "bert", "nomic-bert", "modern-bert", "mpnet"]) {
-            vec![("attention.layer_norm_epsilon", 1e-5_f32.into())]
-        } else {
-            vec![
-                ("attention.layer_norm_rms_epsilon", 1e-5_f32.into()),
-                (rope::BASE, rope::DEFAULT_BASE.into()),
-            ]
-        };
-        let mut add = |names: &[&str], counts: &[(&'static str, u32)]| {
-            keys.extend(counts.iter().filter(|_| is(names)).map(|&(key, count)| (key, count.into())));
-        };
-        let window = [("attention.sliding_window", WINDOW), ("attention.sliding_window_pattern", 2)];
-        add(&["gemma2", "gemma3", "gemma4", "gpt-oss"], &window);
-        add(&["qwen3moe", "qwen35moe", "gpt-oss"], &[("expert_count", 6), ("expert_used_count", 2)]);
-        add(&["qwen35moe"], &[("expert_shared_feed_forward_length", self.ffn_width)]);
-        add(
-            &["gemma4"],
-            &[
-                ("embedding_length_per_layer_input", 32),
-                ("attention.shared_kv_layers", self.layers - 2.min(self.layers)),
-            ],
-        );
-        let encoders = ["bert", "nomic-bert", "modern-bert", "mpnet", "gemma-embedding"];
-        add(&encoders, &[("pooling_type", Pooling::Mean as u32)]);
-        add(&["modern-bert", "gemma-embedding"], &window);
-        add(
-            &["gemma-embedding"],
-            &[("dense_2_feat_out", self.ffn_width), ("dense_3_feat_out", self.width / 2)],
-        );
-        let delta = [
-            ("full_attention_interval", 2),
-            ("ssm.conv_kernel", 4),
-            ("ssm.group_count", self.kv_heads),
-            ("ssm.time_step_rank", self.heads),
-            ("ssm.state_size", self.head_dim),
-            ("ssm.inner_size", self.heads * self.head_dim),
-        ];
-        add(&["qwen35", "qwen35moe"], &delta);
-        if is(&["bert", "modern-bert"]) {
-            keys.push(("classifier.output_labels", Strings::from_iter(["relevance"]).into()));
-        }
-        keys
     }
 
     fn metadata(&self) -> Metadata {
@@ -249,6 +203,11 @@ impl Contents {
         });
         written.expect("a test can write its model");
     }
+}
+
+/// Whether a matrix is one that no matmul reads, and that converters leave as `F32`.
+fn is_float_in_files(name: &str) -> bool {
+    ["conv1d", "shortconv.conv", "ssm_norm", "ssm_d"].iter().any(|part| name.contains(part))
 }
 
 /// GPT-2 spells a printable byte as itself, and the others as the characters from U+0100 on.

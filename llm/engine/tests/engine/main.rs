@@ -23,10 +23,10 @@ use kvern_models::testing::TinyModel;
 use kvern_quant::DType;
 use tempfile::TempDir;
 
-/// An architecture with sliding layers, and one with recurrent layers.
-const FORGETFUL: [&str; 2] = ["gpt-oss", "qwen35"];
+/// An architecture with sliding layers, and one for each kind of recurrent layer.
+const FORGETFUL: [&str; 5] = ["gpt-oss", "qwen35", "granitehybrid", "lfm2", "qwen4exp"];
 /// One architecture for each kind of cache.
-const CACHES: [&str; 3] = ["llama", FORGETFUL[0], FORGETFUL[1]];
+const CACHES: [&str; 7] = ["llama", "gpt-oss", "qwen35", "granitehybrid", "lfm2", "qwen4exp", "deepseek2"];
 /// The token whose embedding has a NaN in a [`poisoned`] model.
 const POISONED: u32 = 9;
 

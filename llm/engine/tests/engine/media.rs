@@ -6,7 +6,10 @@ use kvern_engine::{BatchEntry, Engine, MediaSpan, Options, Prompt, Rows};
 use kvern_files::TensorSource;
 use kvern_models::Model;
 
-use crate::{CACHES, all_logits, on_cpu, open, random_tokens, small};
+use crate::{all_logits, on_cpu, open, random_tokens, small};
+
+/// Full, sliding and recurrent layers, in models that take a token's embedding as it is.
+const ARCHITECTURES: [&str; 3] = ["llama", "gpt-oss", "qwen35"];
 
 const PLACEHOLDER: u32 = 1;
 
@@ -40,7 +43,7 @@ fn first_difference(first: &[Vec<f32>], second: &[Vec<f32>]) -> Option<usize> {
 
 #[test]
 fn a_token_s_embedding_gives_the_bits_of_the_token_in_any_chunks() {
-    for architecture in CACHES {
+    for architecture in ARCHITECTURES {
         let (model, _folder) = open(&small(architecture));
         let tokens = random_tokens(&model, 1, 90);
         let mut for_text = on_cpu(&model, 1, &Options { outputs: 90, ..Options::default() });
@@ -58,7 +61,7 @@ fn a_token_s_embedding_gives_the_bits_of_the_token_in_any_chunks() {
 
 #[test]
 fn a_bidirectional_span_sees_its_own_end_and_nothing_later() {
-    for architecture in CACHES {
+    for architecture in ARCHITECTURES {
         let (model, _folder) = open(&small(architecture));
         let (mut engine, tokens) = (engine(&model, 64), random_tokens(&model, 1, 60));
         let mut changed_at = |row: usize, bidirectional: bool| {

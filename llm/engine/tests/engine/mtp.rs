@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::rig::{Rig, decoding};
 use crate::{on_cpu, random_tokens, small};
 
-const WITH_MTP: &[&str] = &["qwen35", "qwen35moe"];
+const WITH_MTP: &[&str] = &["qwen35", "qwen35moe", "qwen3next", "qwen4exp", "deepseek2", "glm4moe"];
 /// One architecture for each kind of head.
 const HEADS: [&str; 2] = ["qwen35", "gemma4"];
 

@@ -92,6 +92,22 @@ fn a_recurrent_model_gives_the_same_bits() {
 }
 
 #[test]
+fn mamba_and_short_convolutions_give_the_same_bits() {
+    repeats("granitehybrid", DType::Q8_0, DType::F16);
+    repeats("lfm2", DType::Q8_0, DType::F16);
+}
+
+#[test]
+fn latent_attention_gives_the_same_bits() {
+    repeats("deepseek2", DType::Q8_0, DType::F16);
+}
+
+#[test]
+fn sparse_attention_and_ngrams_give_the_same_bits() {
+    repeats("qwen4exp", DType::Q8_0, DType::F16);
+}
+
+#[test]
 fn a_mixture_of_experts_gives_the_same_bits() {
     repeats("qwen3moe", DType::Q8_0, DType::F16);
 }

@@ -8,7 +8,7 @@ use super::Architecture;
 use crate::blocks::{Attention, Embedding, FeedForward, Head, Norm, Rope, SlidingPattern};
 use crate::config::Config;
 use crate::error::Fault;
-use crate::import::{Class, ImportTable, Importer, Row, names, same};
+use crate::import::{Class, ImportTable, Importer, names};
 use crate::keys::Keys;
 use crate::network::{Forward, Network};
 
@@ -69,17 +69,10 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
                     "rope_theta": 1e6, "num_experts": 8, "num_experts_per_tok": 2}"#,
             },
         ],
-        tensors: &[names::ADJACENT_PAIRS, MIXTRAL, names::EXPERTS, names::DECODER],
+        tensors: &[names::ADJACENT_PAIRS, names::BLOCK_SPARSE_EXPERTS, names::EXPERTS, names::DECODER],
         keys,
     },
 };
-
-const MIXTRAL: &[Row] = &[
-    ("layers.#.block_sparse_moe.gate", "ffn_gate_inp", same),
-    ("layers.#.block_sparse_moe.experts.w1", "ffn_gate_exps", same),
-    ("layers.#.block_sparse_moe.experts.w3", "ffn_up_exps", same),
-    ("layers.#.block_sparse_moe.experts.w2", "ffn_down_exps", same),
-];
 
 fn keys(importer: &mut Importer) -> Result<(), Fault> {
     importer.decoder()?;

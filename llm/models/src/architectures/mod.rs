@@ -4,20 +4,33 @@
 //! folder becomes such a file. No file uses another.
 
 mod bert;
+mod deepseek2;
 mod gemma2;
 mod gemma3;
 mod gemma4;
+mod glm4_moe;
 mod gpt2;
 mod gpt_oss;
+mod granite;
+mod lfm2;
+mod lfm3;
 mod llama;
+mod minimax_m2;
 mod mistral3;
 mod modern_bert;
 mod mpnet;
+mod muse_glimmer;
+mod nemotron_h;
 mod nomic_bert;
+mod olmo2;
 mod phi3;
 mod qwen2;
+mod qwen2_moe;
 mod qwen3;
 mod qwen35;
+mod qwen3_next;
+mod qwen4_exp;
+mod smollm3;
 
 use kvern_files::Metadata;
 
@@ -30,10 +43,15 @@ use crate::network::Forward;
 pub(crate) const ALL: &[Architecture] = &[
     llama::ARCHITECTURE,
     qwen2::ARCHITECTURE,
+    qwen2_moe::ARCHITECTURE,
     qwen3::DENSE,
     qwen3::EXPERTS,
+    qwen3::VISION,
+    qwen3::VISION_EXPERTS,
+    qwen3_next::ARCHITECTURE,
     qwen35::DENSE,
     qwen35::EXPERTS,
+    qwen4_exp::ARCHITECTURE,
     gemma2::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
@@ -41,6 +59,20 @@ pub(crate) const ALL: &[Architecture] = &[
     gpt_oss::ARCHITECTURE,
     mistral3::ARCHITECTURE,
     phi3::ARCHITECTURE,
+    deepseek2::ARCHITECTURE,
+    glm4_moe::ARCHITECTURE,
+    minimax_m2::ARCHITECTURE,
+    muse_glimmer::ARCHITECTURE,
+    lfm2::DENSE,
+    lfm2::EXPERTS,
+    lfm3::ARCHITECTURE,
+    nemotron_h::DENSE,
+    nemotron_h::EXPERTS,
+    granite::DENSE,
+    granite::EXPERTS,
+    granite::HYBRID,
+    smollm3::ARCHITECTURE,
+    olmo2::ARCHITECTURE,
     gpt2::ARCHITECTURE,
     bert::ARCHITECTURE,
     nomic_bert::ARCHITECTURE,
@@ -66,6 +98,7 @@ impl Architecture {
         let keys = Keys { metadata, architecture: self.name };
         let mut config = Config::read(keys)?;
         let network = (self.read)(keys, &mut config)?;
+        config.refuse_unobeyed(keys)?;
         if config.causal && keys.get("attention.causal")? == Some(false) {
             return unsupported!("bidirectional attention ({} is false)", keys.name("attention.causal"));
         }

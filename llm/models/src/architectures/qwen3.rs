@@ -1,15 +1,21 @@
-//! Qwen 3: a norm on each query and key head. It comes dense, with experts, and as an embedder and a reranker.
+//! Qwen 3: a norm on each query and key head. It comes dense, with experts, as an embedder and a reranker, and as the
+//! text model of Qwen3-VL.
 
 use kvern_files::Strings;
 use kvern_graph::{Activation, Pairing, Tensor};
 
 use super::Architecture;
 use crate::blocks::{Attention, Embedding, FeedForward, Head, Norm, Rope, SlidingPattern};
+use crate::bounds::MAX_WIDTH;
 use crate::config::{Config, Pooling};
 use crate::error::{Fault, invalid};
-use crate::import::{Class, ImportTable, Importer, names};
+use crate::import::{Class, ImportTable, Importer, Json, Row, names};
 use crate::keys::Keys;
 use crate::network::{Forward, Network};
+use crate::tensor::LazyTensor;
+
+/// How many of RoPE's pairs turn by time, by height and by width.
+const USUAL_SECTIONS: [usize; 3] = [24, 20, 20];
 
 struct Qwen3 {
     rope: Rope,
@@ -36,16 +42,26 @@ impl Forward for Qwen3 {
 }
 
 fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    Ok(Box::new(read_text_model(keys, config)?))
+}
+
+/// An image's positions have three axes.
+fn read_for_vision(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    let model = read_text_model(keys, config)?;
+    Ok(Box::new(Qwen3 { rope: model.rope.with_interleaved_axes(keys, USUAL_SECTIONS)?, ..model }))
+}
+
+fn read_text_model(keys: Keys, config: &Config) -> Result<Qwen3, Fault> {
     let norm = Norm::read_rms(keys)?;
     let mut attention = Attention::read(keys, config, SlidingPattern::All)?;
     attention.iter_mut().for_each(|layer| layer.qk_norm = Some(norm));
-    Ok(Box::new(Qwen3 {
+    Ok(Qwen3 {
         rope: Rope::read(keys, config, attention[0].head_dim, Pairing::Halves)?,
         norm,
         attention,
         feed_forward: FeedForward::read(keys, config, Activation::Silu)?,
         head: Head::read(keys)?,
-    }))
+    })
 }
 
 pub(super) const DENSE: Architecture = Architecture {
@@ -87,6 +103,60 @@ pub(super) const EXPERTS: Architecture = Architecture {
         },
     },
 };
+
+pub(super) const VISION: Architecture = Architecture {
+    name: "qwen3vl",
+    read: read_for_vision,
+    import: ImportTable {
+        classes: &[Class {
+            names: &["Qwen3VLForConditionalGeneration"],
+            model_type: "qwen3_vl_text",
+            defaults: r#"{"max_position_embeddings": 128000, "num_key_value_heads": 32, "head_dim": 128,
+                "rope_theta": 5e5, "use_sliding_window": false}"#,
+        }],
+        tensors: &[names::HEAD_NORMS, names::DECODER],
+        keys: vision_keys,
+    },
+};
+
+pub(super) const VISION_EXPERTS: Architecture = Architecture {
+    name: "qwen3vlmoe",
+    read: read_for_vision,
+    import: ImportTable {
+        classes: &[Class {
+            names: &["Qwen3VLMoeForConditionalGeneration"],
+            model_type: "qwen3_vl_moe_text",
+            defaults: r#"{"max_position_embeddings": 128000, "num_key_value_heads": 16, "rope_theta": 5e5,
+                "use_sliding_window": false, "num_experts": 60, "num_experts_per_tok": 4,
+                "moe_intermediate_size": 1408}"#,
+        }],
+        tensors: &[names::HEAD_NORMS, TRANSPOSED_EXPERTS, names::EXPERTS, names::DECODER],
+        keys: vision_keys,
+    },
+};
+
+const TRANSPOSED_EXPERTS: &[Row] = &[
+    ("layers.#.mlp.experts.gate_up_proj", "ffn_gate_exps.weight", gate_or_up::<0>),
+    ("layers.#.mlp.experts.gate_up_proj", "ffn_up_exps.weight", gate_or_up::<1>),
+    ("layers.#.mlp.experts.down_proj", "ffn_down_exps.weight", |down, config| {
+        with_inputs_last(down, config.count("moe_intermediate_size", MAX_WIDTH)?)
+    }),
+];
+
+fn gate_or_up<const WHICH: usize>(both: LazyTensor, config: &Json) -> Result<LazyTensor, Fault> {
+    names::half::<WHICH>(with_inputs_last(both, config.count("hidden_size", MAX_WIDTH)?)?, config)
+}
+
+/// The published experts are `[expert, in, out]`. Like transformers, this tells them from the usual ones by shape.
+fn with_inputs_last(experts: LazyTensor, inputs: u32) -> Result<LazyTensor, Fault> {
+    if experts.len(2)? == inputs as usize { Ok(experts) } else { experts.transpose() }
+}
+
+fn vision_keys(importer: &mut Importer) -> Result<(), Fault> {
+    importer.decoder()?;
+    importer.rope()?;
+    importer.rope_sections(USUAL_SECTIONS)
+}
 
 /// The prompt that the reranker was trained on, from its model card.
 const RERANK_TEMPLATE: &str = "<|im_start|>system\nJudge whether the Document meets the requirements based on the \

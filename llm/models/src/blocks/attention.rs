@@ -3,6 +3,7 @@
 use kvern_files::Value;
 use kvern_graph::{Role, Scoring, Tensor};
 
+use super::indexer::Selection;
 use super::norm::{Norm, unweighted_rms_norm};
 use super::rope::Rotations;
 use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS};
@@ -10,6 +11,8 @@ use crate::config::Config;
 use crate::error::{Fault, unsupported};
 use crate::keys::Keys;
 use crate::network::{KvCache, Network, as_heads, split};
+
+const KV_HEADS: &str = "attention.head_count_kv";
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Attention {
@@ -24,16 +27,28 @@ pub(crate) struct Attention {
     pub soft_cap: Option<f32>,
     /// A norm on each head of the queries and keys.
     pub qk_norm: Option<Norm>,
+    /// Whether that norm spans all the heads at once.
+    pub norms_all_heads: bool,
     /// The epsilon of an RMS norm without a weight on each head of the values.
     pub value_norm: Option<f32>,
     /// Whether the keys' matmul also gives the values, in a file that has no weight for those.
     pub keys_as_values: bool,
-    /// Whether the queries' matmul also gives a sigmoid gate for the result.
-    pub output_gate: bool,
+    pub output_gate: Option<OutputGate>,
     /// Whether each head has one more, learned score, whose value is zero.
     pub sinks: bool,
     /// An earlier layer whose keys and values it attends to, in place of any of its own.
     pub shares_cache_of: Option<usize>,
+}
+
+/// What gives a sigmoid gate for the result.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OutputGate {
+    /// The queries' matmul, after each head.
+    InQueries,
+    /// A matmul of its own, for each element.
+    EachElement,
+    /// The same, for each head.
+    EachHead,
 }
 
 /// Which layers slide, in a file that gives a window and no pattern.
@@ -48,11 +63,23 @@ pub(crate) enum SlidingPattern {
 impl Attention {
     /// The block of each layer, with none of the options that GGUF has no key for.
     pub fn read(keys: Keys, config: &Config, pattern: SlidingPattern) -> Result<Vec<Self>, Fault> {
-        const KV_HEADS: &str = "attention.head_count_kv";
+        let layers: Option<_> = Self::read_hybrid(keys, config, pattern)?.into_iter().collect();
+        Ok(layers.ok_or_else(|| keys.invalid(KV_HEADS, format!("from 1 to {MAX_HEADS} for each layer")))?)
+    }
+
+    /// As [`read`](Self::read), for an architecture in which a layer with no KV heads has another block.
+    pub fn read_hybrid(
+        keys: Keys,
+        config: &Config,
+        pattern: SlidingPattern,
+    ) -> Result<Vec<Option<Self>>, Fault> {
         let heads = keys.count("attention.head_count", MAX_HEADS, None)?;
-        let each_kv_heads = keys.counts(KV_HEADS, config.layers, MAX_HEADS, Some(heads))?;
-        if !each_kv_heads.iter().all(|&kv_heads| heads.is_multiple_of(kv_heads)) {
+        let each_kv_heads = keys.optional_counts(KV_HEADS, config.layers, MAX_HEADS, Some(heads))?;
+        if !each_kv_heads.iter().flatten().all(|&kv_heads| heads.is_multiple_of(kv_heads)) {
             return Err(keys.invalid(KV_HEADS, format!("a divisor of the {heads} heads")).into());
+        }
+        if each_kv_heads.iter().all(Option::is_none) {
+            return unsupported!("no layer with attention");
         }
         let common = Self {
             heads,
@@ -62,7 +89,12 @@ impl Attention {
             ..Self::default()
         };
         let layers = each_kv_heads.into_iter().zip(read_windows(keys, config, pattern)?);
-        Ok(layers.map(|(kv_heads, window)| Self { kv_heads, window, ..common }).collect())
+        Ok(layers.map(|(kv_heads, window)| Some(Self { kv_heads: kv_heads?, window, ..common })).collect())
+    }
+
+    /// The length of a head in the layers of a hybrid that attend.
+    pub fn head_dim_of(layers: &[Option<Self>]) -> usize {
+        layers.iter().flatten().map(|layer| layer.head_dim).max().unwrap_or(0)
     }
 
     /// The length of a head in the sliding layers, for an architecture that lets it differ.
@@ -72,10 +104,22 @@ impl Attention {
 
     /// What the [kept](Network::kept) rows learn from the tokens that they see.
     pub fn forward<'g>(&self, net: &Network<'g>, x: Tensor<'g>, rope: Option<Rotations<'g>>) -> Tensor<'g> {
+        self.forward_over(net, x, rope, None)
+    }
+
+    /// The same from just the tokens that an [`Indexer`](super::Indexer) has selected, if any has.
+    pub fn forward_over<'g>(
+        &self,
+        net: &Network<'g>,
+        x: Tensor<'g>,
+        rope: Option<Rotations<'g>>,
+        selection: Option<Selection<'g>>,
+    ) -> Tensor<'g> {
         net.g.in_role(Role::Attention, || {
             let (queries, gate, cache) = self.queries_and_cache(net, x, rope);
-            let attended =
-                queries.paged_attention(cache.keys, cache.values, cache.visible, self.scoring(net));
+            let gate = gate.or_else(|| self.own_gate(net, x));
+            let scoring = self.scoring(net, selection);
+            let attended = queries.paged_attention(cache.keys, cache.values, cache.visible, scoring);
             let attended = attended.named(net.name("attention"));
             let gated = gate.map_or(attended, |gate| attended * gate.sigmoid());
             let joined = gated.reshape((x.shape()[0], self.heads * self.head_dim));
@@ -120,9 +164,19 @@ impl Attention {
         }
     }
 
+    /// A gate that has a matmul of its own, as heads.
+    fn own_gate<'g>(&self, net: &Network<'g>, x: Tensor<'g>) -> Option<Tensor<'g>> {
+        let dim = match self.output_gate? {
+            OutputGate::InQueries => return None,
+            OutputGate::EachElement => self.head_dim,
+            OutputGate::EachHead => 1,
+        };
+        Some(as_heads(net.linear("attn_gate", self.heads * dim, x), dim))
+    }
+
     /// The outputs of the queries' matmul for each head.
     fn query_dim(&self) -> usize {
-        if self.output_gate { 2 * self.head_dim } else { self.head_dim }
+        if self.output_gate == Some(OutputGate::InQueries) { 2 * self.head_dim } else { self.head_dim }
     }
 
     /// The heads of the queries, and of any gate, from that matmul's result.
@@ -132,7 +186,7 @@ impl Attention {
         projected: Tensor<'g>,
         rope: Option<Rotations<'g>>,
     ) -> (Tensor<'g>, Option<Tensor<'g>>) {
-        let (queries, gate) = if self.output_gate {
+        let (queries, gate) = if self.output_gate == Some(OutputGate::InQueries) {
             let [queries, gate] = split(projected, 2, [self.head_dim; 2]);
             (queries, Some(gate))
         } else {
@@ -150,17 +204,28 @@ impl Attention {
         heads: Tensor<'g>,
         rope: Option<Rotations<'g>>,
     ) -> Tensor<'g> {
-        let heads = self.qk_norm.map_or(heads, |norm| norm.forward(net, &format!("{name}_norm"), heads));
+        let (weight, shape) = (format!("{name}_norm"), heads.shape());
+        let heads = match self.qk_norm {
+            Some(norm) if self.norms_all_heads => {
+                let joined = heads.reshape((shape[0], shape[1].max() * self.head_dim));
+                as_heads(norm.forward(net, &weight, joined), self.head_dim)
+            }
+            Some(norm) => norm.forward(net, &weight, heads),
+            None => heads,
+        };
         rope.map_or(heads, |rope| rope.turn(heads).named(net.name(&format!("{name}_rope"))))
     }
 
-    fn scoring<'g>(&self, net: &Network<'g>) -> Scoring<'g> {
+    fn scoring<'g>(&self, net: &Network<'g>, selection: Option<Selection<'g>>) -> Scoring<'g> {
         let mut scoring = Scoring::new(self.scale.unwrap_or((self.head_dim as f32).sqrt().recip()));
         if let Some(cap) = self.soft_cap {
             scoring = scoring.soft_cap(cap);
         }
         if self.sinks {
             scoring = scoring.sinks(net.weight("attn_sinks", [self.heads]));
+        }
+        if let Some(Selection { mask, block_len }) = selection {
+            scoring = scoring.sparse(mask, block_len);
         }
         scoring
     }

@@ -9,13 +9,15 @@ use crate::network::Network;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Head {
-    /// The bound that a tanh keeps the logits within.
+    /// What the logits are multiplied by.
+    pub scale: Option<f32>,
+    /// The bound that a tanh then keeps the logits within.
     pub soft_cap: Option<f32>,
 }
 
 impl Head {
     pub fn read(keys: Keys) -> Result<Self, Fault> {
-        Ok(Self { soft_cap: keys.positive_unless_zero("final_logit_softcapping")? })
+        Ok(Self { scale: None, soft_cap: keys.positive_unless_zero("final_logit_softcapping")? })
     }
 
     pub fn forward<'g>(&self, net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
@@ -39,6 +41,7 @@ impl Head {
     fn logits<'g>(&self, net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
         let logits = hidden.linear(net.weight(output_weight(net), [net.config.vocabulary, net.config.width]));
         let logits = net.scaled("output", logits);
+        let logits = self.scale.map_or(logits, |scale| logits * scale);
         self.soft_cap.map_or(logits, |cap| (logits.named("output") / cap).tanh() * cap)
     }
 }

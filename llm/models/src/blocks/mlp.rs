@@ -25,6 +25,8 @@ pub(crate) enum Gate {
     Separate,
     /// In the first half of `ffn_up`.
     Fused,
+    /// It is `ffn_up` itself. With ReLU, that makes a squared ReLU.
+    Up,
 }
 
 impl Mlp {
@@ -51,6 +53,7 @@ impl Mlp {
                 Gate::None => net.linear(&up, width, x).unary(activation.into()),
                 Gate::Separate => gated(net.linears([(&gate, width), (&up, width)], x)),
                 Gate::Fused => gated(split(net.linear(&up, 2 * width, x), 1, [width; 2])),
+                Gate::Up => gated([net.linear(&up, width, x); 2]),
             };
             net.linear(&down, net.config.width, hidden)
         })

@@ -5,10 +5,11 @@ use kvern_graph::{Role, Tensor};
 
 use super::embedding::Embedding;
 use super::head::output_weight;
+use super::hyper::HyperConnections;
 use super::norm::Norm;
 use crate::frequent::FrequentTokens;
 use crate::inputs::{DraftVocabulary, GraphInput};
-use crate::network::{Draft, FREQUENT, Network};
+use crate::network::{Draft, FREQUENT, Network, as_heads};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Mtp {
@@ -28,10 +29,7 @@ impl Mtp {
             let token = norm.forward(net, "nextn.enorm", embeddings);
             let previous = norm.forward(net, "nextn.hnorm", net.input(GraphInput::Hidden(width)));
             let x = layer(net, net.linear("nextn.eh_proj", width, token.concat(previous, 1)));
-
-            // Some files hold copies of the model's tables.
-            net.ignore("nextn.embed_tokens.weight");
-            net.ignore("nextn.shared_head_head.weight");
+            ignore_copies(net);
             if net.has("nextn.shared_head_norm.weight") {
                 norm.forward(net, "nextn.shared_head_norm", x)
             } else {
@@ -39,6 +37,27 @@ impl Mtp {
             }
         });
         Self::draft(net, normed, normed)
+    }
+
+    /// The same for a model with several residual streams. The token joins each of them.
+    pub fn forward_streams<'g>(
+        &self,
+        net: &Network<'g>,
+        hyper: &HyperConnections,
+        layer: impl FnOnce(&Network<'g>, Tensor<'g>) -> Tensor<'g>,
+    ) -> Draft<'g> {
+        let width = net.config.width;
+        let embeddings = Embedding::default().forward(&net.of_model());
+        let (streams, joined) = net.draft_layer(|net| {
+            let tokens = hyper.spread(self.norm.forward(net, "nextn.enorm", embeddings));
+            let previous =
+                hyper.normed(net, "nextn.hnorm", net.input(GraphInput::Hidden(hyper.streams * width)));
+            let both = as_heads(tokens, width).concat(as_heads(previous, width), 2);
+            let streams = layer(net, net.linear("nextn.eh_proj", width, both).reshape(previous.shape()));
+            ignore_copies(net);
+            (streams, hyper.join(net, "nextn.hc_head", streams))
+        });
+        Self::draft(net, streams, joined)
     }
 
     /// Gives `hidden` to the next draft, and multiplies `normed` by the model's output matrix or a part of it.
@@ -54,4 +73,10 @@ impl Mtp {
         });
         Draft { hidden, logits: net.g.in_role(Role::Head, || logits.collect()) }
     }
+}
+
+/// Some files hold copies of the model's tables.
+fn ignore_copies(net: &Network) {
+    net.ignore("nextn.embed_tokens.weight");
+    net.ignore("nextn.shared_head_head.weight");
 }

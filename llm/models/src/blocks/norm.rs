@@ -4,7 +4,7 @@ use kvern_graph::Tensor;
 
 use crate::error::Fault;
 use crate::keys::Keys;
-use crate::network::{Network, columns};
+use crate::network::{Network, as_heads, columns};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Norm {
@@ -14,8 +14,12 @@ pub(crate) struct Norm {
 }
 
 impl Norm {
+    pub fn rms(epsilon: f32) -> Self {
+        Self { epsilon, centres: false }
+    }
+
     pub fn read_rms(keys: Keys) -> Result<Self, Fault> {
-        Ok(Self { epsilon: read_epsilon(keys, "attention.layer_norm_rms_epsilon")?, centres: false })
+        Ok(Self::rms(read_epsilon(keys, "attention.layer_norm_rms_epsilon")?))
     }
 
     pub fn read_layer_norm(keys: Keys) -> Result<Self, Fault> {
@@ -32,6 +36,26 @@ impl Norm {
             x.rms_norm(weight, self.epsilon)
         };
         normed.named(net.name(name))
+    }
+
+    /// An RMS norm of each of some equal parts of a row. `weight` has an element for each of the row's, in any shape.
+    pub fn in_groups<'g>(
+        &self,
+        net: &Network<'g>,
+        x: Tensor<'g>,
+        groups: usize,
+        weight: Tensor<'g>,
+    ) -> Tensor<'g> {
+        let weight = weight.reshape([columns(x)]);
+        if groups == 1 {
+            return x.rms_norm(weight, self.epsilon);
+        }
+        self.unweighted(net, as_heads(x, columns(x) / groups)).reshape(x.shape()) * weight
+    }
+
+    /// An RMS norm that has no weight.
+    pub fn unweighted<'g>(&self, net: &Network<'g>, x: Tensor<'g>) -> Tensor<'g> {
+        unweighted_rms_norm(net, x, 1.0, self.epsilon)
     }
 }
 

@@ -8,7 +8,9 @@ use crate::error::Fault;
 use crate::inputs::GraphInput;
 use crate::keys::Keys;
 use crate::network::Network;
-use crate::rope::{DIVISORS, Frequencies, LONG_DIVISORS, ORIGINAL_CONTEXT, RampEnds, SHORT_DIVISORS};
+use crate::rope::{
+    DIVISORS, Frequencies, LONG_DIVISORS, ORIGINAL_CONTEXT, RampEnds, SECTIONS, SHORT_DIVISORS,
+};
 
 pub(crate) struct Rope {
     frequencies: Frequencies,
@@ -17,7 +19,7 @@ pub(crate) struct Rope {
     pairing: Pairing,
     query_growth: Option<QueryGrowth>,
     /// The axis of a position that each pair turns by. If there are none, all take the first.
-    pub axes: Vec<usize>,
+    axes: Vec<usize>,
 }
 
 /// Queries are multiplied by `1 + rate * ln(1 + floor(position / step))`.
@@ -72,8 +74,31 @@ impl Rope {
         })
     }
 
+    /// The file's RoPE without its scaling, for sliding layers. Those may have a base of their own.
+    pub fn read_unscaled(keys: Keys, head_dim: usize, pairing: Pairing) -> Result<Self, Fault> {
+        Ok(Self {
+            frequencies: Frequencies::read_unscaled(keys, head_dim)?,
+            ..Self::read_local(keys, head_dim, pairing)?
+        })
+    }
+
+    /// With the pairs taken in turn by the three axes of a position. Once height or width has its share, time takes its
+    /// turns too.
+    pub fn with_interleaved_axes(self, keys: Keys, usual: [usize; 3]) -> Result<Self, Fault> {
+        let sections: Vec<usize> = keys.get(SECTIONS)?.unwrap_or(usual.into());
+        let has_room = |pair: usize| sections.get(pair % 3).is_some_and(|&section| pair / 3 < section);
+        let axes = (0..self.pairs()).map(|pair| if has_room(pair) { pair % 3 } else { 0 }).collect();
+        Ok(Self { axes, ..self })
+    }
+
+    /// Moves YaRN's correction from the turned elements to all of a head, if the file says so. Returns what scores must
+    /// then be multiplied by.
+    pub fn move_magnitude_to_scores(&mut self, keys: Keys) -> Result<f32, Fault> {
+        self.frequencies.move_magnitude_to_scores(keys)
+    }
+
     /// How many pairs of a head turn.
-    pub fn pairs(&self) -> usize {
+    fn pairs(&self) -> usize {
         self.frequencies.radians.len()
     }
 
@@ -89,6 +114,17 @@ impl Rope {
             rotation: rotation * self.frequencies.magnitude,
             pairing: self.pairing,
             query_scale: self.query_growth.map(|growth| growth.scale(positions)),
+        }
+    }
+
+    /// At the positions of text this many tokens before each row.
+    pub fn rotations_before<'g>(&self, net: &Network<'g>, tokens: usize) -> Rotations<'g> {
+        let positions = net.input(GraphInput::Positions(0)).float() - tokens as f32;
+        let rotation = Rotation::new(positions, net.g.constant(&self.radians(net)));
+        Rotations {
+            rotation: rotation * self.frequencies.magnitude,
+            pairing: self.pairing,
+            query_scale: None,
         }
     }
 

@@ -9,7 +9,7 @@ use crate::weights::{Weights, layer_of};
 
 /// The lists that have an entry for each layer. llama.cpp wants one for each draft layer too.
 const FLAG_LISTS: &[&str] = &["attention.recurrent_layers", "attention.sliding_window_pattern"];
-const COUNT_LISTS: &[&str] = &["attention.head_count_kv", "feed_forward_length"];
+const COUNT_LISTS: &[&str] = &["attention.head_count_kv", "attention.compress_ratios", "feed_forward_length"];
 
 /// If a tensor of this `name` only drafts, the same as part of a layer after the last.
 pub(super) fn as_draft(entry: &TensorEntry, name: &str, config: &Json) -> Option<TensorEntry> {

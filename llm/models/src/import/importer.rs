@@ -25,6 +25,7 @@ const OPTIONAL_COUNTS: &[(&str, &str)] = &[
     ("num_key_value_heads", "attention.head_count_kv"),
     ("num_experts", "expert_count"),
     ("num_local_experts", "expert_count"),
+    ("n_routed_experts", "expert_count"),
     ("num_experts_per_tok", "expert_used_count"),
     ("moe_intermediate_size", "expert_feed_forward_length"),
 ];
@@ -159,18 +160,7 @@ impl Importer<'_> {
 
     /// Which layers are of this type, if `config.json` lists them. The others must attend to everything.
     pub fn layers_of_type(&self, wanted: &str) -> Result<Option<Vec<bool>>, Fault> {
-        let Some(types) = self.config.get::<Vec<String>>("layer_types")? else { return Ok(None) };
-        if types.len() != self.layers()? {
-            return invalid!(
-                "config.json: layer_types has {} entries for {} layers",
-                types.len(),
-                self.layers()?
-            );
-        }
-        match types.iter().find(|&kind| kind != wanted && kind != "full_attention") {
-            Some(other) => unsupported!("layers of the type {other:?}"),
-            None => Ok(Some(types.iter().map(|kind| kind == wanted).collect())),
-        }
+        self.layer_types(&[(wanted, true), ("full_attention", false)])
     }
 
     pub fn has(&self, key: &str) -> bool {

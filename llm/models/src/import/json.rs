@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use kvern_store::file_names::CONFIG;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -13,8 +14,21 @@ pub(super) fn read_text(folder: &Path, name: &str) -> Result<Option<String>, Fau
     let path = folder.join(name);
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        _ if name == CONFIG => Ok(Some(without_infinities(&kvern_files::read_text(path)?))),
         _ => Ok(Some(kvern_files::read_text(path)?)),
     }
+}
+
+/// Python writes an infinite number as a bare word, which JSON lacks. This gives the largest finite one in its place.
+fn without_infinities(text: &str) -> String {
+    let mut is_in_string = false;
+    let pieces = text.split_inclusive('"').map(|piece| {
+        let changed = if is_in_string { piece.into() } else { piece.replace("Infinity", "1.79e308") };
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_in_string ^= backslashes.is_multiple_of(2);
+        changed
+    });
+    pieces.collect()
 }
 
 /// A JSON object, in which `null` means absent.

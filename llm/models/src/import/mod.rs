@@ -1,15 +1,20 @@
 //! What an architecture uses to read a safetensors folder as the GGUF file that it would convert to.
 
 mod assemble;
+pub(crate) mod delta;
 mod draft;
 mod encoder;
+mod experts;
 mod fp8;
 mod importer;
 mod json;
+pub(crate) mod latent;
+mod layers;
 pub(crate) mod names;
 mod pooling;
 mod quantisation;
 mod rope;
+mod shards;
 mod table;
 mod tokenizer;
 

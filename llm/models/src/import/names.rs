@@ -35,13 +35,14 @@ pub(crate) const EXPERTS: &[Row] = &[
     ("layers.#.mlp.experts.down_proj", "ffn_down_exps.weight", same),
 ];
 
-fn half<const WHICH: usize>(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
-    let rows = tensor.len(1)?;
-    tensor.select(1, WHICH * rows / 2..(WHICH + 1) * rows / 2)
+/// The first or the second half of the rows of each matrix.
+pub(crate) fn half<const WHICH: usize>(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
+    let axis = tensor.entry.shape.len().saturating_sub(2);
+    let rows = tensor.len(axis)?;
+    tensor.select(axis, WHICH * rows / 2..(WHICH + 1) * rows / 2)
 }
 
 /// An MTP head as DeepSeek and GLM save it.
-#[allow(dead_code, reason = "their architectures are the only users")]
 pub(crate) const MTP: &[Row] = &[
     ("layers.#.enorm", "nextn.enorm", same),
     ("layers.#.hnorm", "nextn.hnorm", same),
@@ -77,3 +78,68 @@ fn pair_rows(tensor: LazyTensor, config: &Json) -> Result<LazyTensor, Fault> {
     let (rows, dim) = (tensor.len(0)?, head_dim(config)?);
     tensor.select(0, (0..rows).map(|row| row / dim * dim + row % dim / 2 + row % 2 * dim / 2))
 }
+
+/// A shared expert behind a gate.
+pub(crate) const GATED_SHARED_EXPERT: &[Row] = &[
+    ("layers.#.mlp.shared_expert_gate", "ffn_gate_inp_shexp", same),
+    ("layers.#.mlp.shared_expert.gate_proj", "ffn_gate_shexp", same),
+    ("layers.#.mlp.shared_expert.up_proj", "ffn_up_shexp", same),
+    ("layers.#.mlp.shared_expert.down_proj", "ffn_down_shexp", same),
+];
+
+/// Shared experts that have no gate, and the bias of a router that takes sigmoids.
+pub(crate) const SHARED_EXPERTS: &[Row] = &[
+    ("layers.#.mlp.gate.e_score_correction_bias", "exp_probs_b.bias", same),
+    ("layers.#.mlp.shared_experts.gate_proj", "ffn_gate_shexp", same),
+    ("layers.#.mlp.shared_experts.up_proj", "ffn_up_shexp", same),
+    ("layers.#.mlp.shared_experts.down_proj", "ffn_down_shexp", same),
+];
+
+/// Experts whose weights are numbered.
+pub(crate) const BLOCK_SPARSE_EXPERTS: &[Row] = &[
+    ("layers.#.block_sparse_moe.gate", "ffn_gate_inp", same),
+    ("layers.#.block_sparse_moe.experts.w1", "ffn_gate_exps", same),
+    ("layers.#.block_sparse_moe.experts.w3", "ffn_up_exps", same),
+    ("layers.#.block_sparse_moe.experts.w2", "ffn_down_exps", same),
+];
+
+/// The weight of a convolution over each channel, as `[channels, taps]` of `F32`. Its bias stays a vector.
+pub(crate) fn taps(tensor: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
+    let mut taps = tensor.map(|tap| tap)?;
+    taps.entry.shape.retain(|&len| len != 1);
+    Ok(taps)
+}
+
+/// Rates of decay, which are stored as the logarithms of their magnitudes.
+pub(crate) fn decay_rates(logarithms: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
+    logarithms.map(|log| -log.exp())
+}
+
+/// A vector as this many rows of `F32`.
+pub(crate) fn as_rows(vector: LazyTensor, rows: usize) -> Result<LazyTensor, Fault> {
+    let &[len] = &vector.entry.shape[..] else { return Err(vector.misfit()) };
+    if !len.is_multiple_of(rows) {
+        return Err(vector.misfit());
+    }
+    let mut matrix = vector.map(|element| element)?;
+    matrix.entry.shape = vec![rows, len / rows];
+    Ok(matrix)
+}
+
+/// A vector as one column of `F32`.
+pub(crate) fn as_column(vector: LazyTensor, _: &Json) -> Result<LazyTensor, Fault> {
+    let rows = vector.len(0)?;
+    as_rows(vector, rows)
+}
+
+/// Layers whose first block is an "operator": attention or a short convolution.
+pub(crate) const OPERATOR_LAYERS: &[Row] = &[
+    ("layers.#.operator_norm", "attn_norm", same),
+    ("layers.#.conv.in_proj", "shortconv.in_proj", same),
+    ("layers.#.conv.conv", "shortconv.conv", taps),
+    ("layers.#.conv.out_proj", "shortconv.out_proj", same),
+    ("layers.#.ffn_norm", "ffn_norm", same),
+    ("layers.#.feed_forward.w1", "ffn_gate", same),
+    ("layers.#.feed_forward.w3", "ffn_up", same),
+    ("layers.#.feed_forward.w2", "ffn_down", same),
+];

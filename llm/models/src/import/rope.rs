@@ -47,6 +47,15 @@ impl Importer<'_> {
         Ok(())
     }
 
+    /// How many pairs turn by each axis of a position.
+    pub fn rope_sections(&mut self, usual: [usize; 3]) -> Result<(), Fault> {
+        let given = self.rope_settings("full_attention")?.get("mrope_section")?;
+        let mut sections: Vec<i32> = given.unwrap_or(usual.map(|pairs| pairs as i32).into());
+        sections.resize(4, 0);
+        self.set(rope::SECTIONS, sections);
+        Ok(())
+    }
+
     /// The settings for a type of layer, wherever this `config.json` has them.
     pub fn rope_settings(&self, layer_type: &str) -> Result<Json, Fault> {
         // transformers 5 moved them into one object. It too prefers the older name.
@@ -57,6 +66,25 @@ impl Importer<'_> {
             self.config.get::<f64>(key)?.into_iter().for_each(|value| settings.assume(key, value));
         }
         Ok(settings)
+    }
+
+    /// The RoPE of a class that applies YaRN's `mscale_all_dim` to all of a head, and not just to what it turns.
+    pub fn rope_with_scaled_scores(&mut self) -> Result<(), Fault> {
+        self.rope()?;
+        let settings = self.rope_settings("full_attention")?;
+        let Some(strength) = settings.get::<f32>("mscale_all_dim")?.filter(|&strength| strength != 0.0)
+        else {
+            return Ok(());
+        };
+        match kind(&settings)?.as_deref() {
+            None | Some("default") => return Ok(()),
+            Some("yarn") => self.set(rope::LOG_MULTIPLIER, 0.1 * strength),
+            Some(other) => return unsupported!("mscale_all_dim with the RoPE scaling type {other:?}"),
+        }
+        if !self.has(rope::YARN_MAGNITUDE) {
+            self.set(rope::YARN_MAGNITUDE, rope::yarn_magnitude(settings.require("factor")?, 1.0) as f32);
+        }
+        Ok(())
     }
 
     /// Writes the base and the scaling of a RoPE over `dims` elements.

@@ -7,12 +7,14 @@ use super::assemble::assemble;
 use super::draft::{as_draft, head_layers};
 use super::importer::Importer;
 use super::json::Json;
+use super::shards;
 use crate::error::{Fault, invalid};
 use crate::tensor::LazyTensor;
 use crate::weights::Weights;
 
 /// What wraps a text model, in any order and number.
-const WRAPPERS: &[&str] = &["model.", "language_model.", "transformer.", "bert.", "roberta.", "mpnet."];
+const WRAPPERS: &[&str] =
+    &["model.", "language_model.", "transformer.", "backbone.", "bert.", "roberta.", "mpnet."];
 /// What text never passes through: other senses' encoders, the heads of pretraining, and a short cut to an
 /// assistant's logits.
 const DROPPED_STARTS: &[&str] = &[
@@ -96,7 +98,8 @@ impl ImportTable {
         config: &Json,
     ) -> Result<Weights, Fault> {
         let mut weights = Weights::default();
-        for tensor in assemble(entries, config)? {
+        let (shards, whole): (Vec<_>, _) = entries.partition(shards::is_shard);
+        for tensor in assemble(whole.into_iter(), config)?.into_iter().chain(shards::join(shards)?) {
             let (name, shown) = (unwrapped(&tensor.entry.name), tensor.entry.name.escape_debug());
             let mut lists = self.tensors.iter().map(|rows| renamed(rows, name));
             let Some(found) = lists.find(|found| !found.is_empty()) else {

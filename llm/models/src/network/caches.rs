@@ -15,6 +15,11 @@ pub(crate) struct KvCache<'g> {
     pub visible: PageMap<'g>,
 }
 
+enum Part {
+    Keys,
+    Values,
+}
+
 impl<'g> Network<'g> {
     /// Gives this layer a KV cache, and writes keys and values of `[tokens, heads, dim]` to it. Layers with the same
     /// `window` share a pool of pages.
@@ -25,6 +30,45 @@ impl<'g> Network<'g> {
         keys: Tensor<'g>,
         values: Tensor<'g>,
     ) -> KvCache<'g> {
+        let cache = KvCache {
+            keys: self.write_pages("keys", Part::Keys, window, heads, keys),
+            values: self.write_pages("values", Part::Values, window, heads, values),
+            visible: self.page_map(window),
+        };
+        self.shared.caches.borrow_mut().extend(self.layer.map(|layer| (layer, cache)));
+        cache
+    }
+
+    /// Gives this layer pages of one key for each token, and no values, and writes keys of `[tokens, 1, dim]` to them.
+    pub fn write_key_cache(&self, name: &str, keys: Tensor<'g>) -> (Tensor<'g>, PageMap<'g>) {
+        (self.write_pages(name, Part::Keys, None, 1, keys), self.page_map(None))
+    }
+
+    /// Makes the model's pages with this window the [KV cache of](Self::kv_cache_of) one of a draft head's layers.
+    pub fn borrow_kv_cache(&self, layer: usize, window: Option<usize>, heads: usize, head_dim: usize) {
+        self.shared.declared.borrow_mut().cache.is_borrowed = true;
+        let cache = KvCache {
+            keys: self.pages(&format!("blk.{layer}.keys"), Part::Keys, window, [heads, head_dim]),
+            values: self.pages(&format!("blk.{layer}.values"), Part::Values, window, [heads, head_dim]),
+            visible: self.page_map(window),
+        };
+        self.shared.caches.borrow_mut().insert(layer, cache);
+    }
+
+    fn write_pages(
+        &self,
+        name: &str,
+        part: Part,
+        window: Option<usize>,
+        heads: usize,
+        rows: Tensor<'g>,
+    ) -> Tensor<'g> {
+        let slots = self.input(GraphInput::Slots(window));
+        self.pages(name, part, window, [heads, columns(rows)]).write_rows(rows, slots)
+    }
+
+    /// Declares an array of the pool that has this window. Borrowed pages take no memory of their own.
+    fn pages(&self, name: &str, part: Part, window: Option<usize>, [heads, dim]: [usize; 2]) -> Tensor<'g> {
         let layout = &mut self.shared.declared.borrow_mut().cache;
         let (pool, pages) = match window {
             None => (&mut layout.full, self.limits.pages),
@@ -32,25 +76,22 @@ impl<'g> Network<'g> {
                 (layout.windows.entry(len).or_default(), *self.limits.window_pages.get(&len).unwrap_or(&1))
             }
         };
-        pool.key_len += heads * columns(keys);
-        pool.value_len += heads * columns(values);
+        let (token_len, dtype) = match part {
+            Part::Keys => (&mut pool.key_len, self.limits.key_type),
+            Part::Values => (&mut pool.value_len, self.limits.value_type),
+        };
+        if !layout.is_borrowed {
+            *token_len += heads * dim;
+        }
+        pool.arrays.push(self.name(name));
+        self.g.pages(&self.name(name), dtype, [pages, heads, self.limits.page_len, dim])
+    }
 
-        let slots = self.input(GraphInput::Slots(window));
-        let mut write = |name, dtype, rows| {
-            let shape = [pages, heads, self.limits.page_len, columns(rows)];
-            pool.arrays.push(self.name(name));
-            self.g.pages(&self.name(name), dtype, shape).write_rows(rows, slots)
-        };
-        let cache = KvCache {
-            keys: write("keys", self.limits.key_type, keys),
-            values: write("values", self.limits.value_type, values),
-            visible: PageMap {
-                spans: self.input(GraphInput::Spans(window)),
-                page_table: self.input(GraphInput::PageTable(window)),
-            },
-        };
-        self.shared.caches.borrow_mut().extend(self.layer.map(|layer| (layer, cache)));
-        cache
+    fn page_map(&self, window: Option<usize>) -> PageMap<'g> {
+        PageMap {
+            spans: self.input(GraphInput::Spans(window)),
+            page_table: self.input(GraphInput::PageTable(window)),
+        }
     }
 
     /// The KV cache that an earlier layer wrote.

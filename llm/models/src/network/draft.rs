@@ -3,10 +3,10 @@
 //! Each row is a token and the hidden state of the token before it. It gives logits for the token after, and a hidden
 //! state with which the head can take that token in turn.
 
-use kvern_graph::{BuildError, Graph, PageMap, Tensor};
+use kvern_graph::{BuildError, Graph, Tensor};
 
 use super::shapes::columns;
-use super::{Declarations, Forward, KvCache, Network, Tensors, build, survey_with};
+use super::{Declarations, Forward, Network, Tensors, build, survey_with};
 use crate::config::Config;
 use crate::inputs::{DraftVocabulary, GraphCount, GraphInput};
 use crate::limits::GraphLimits;
@@ -81,31 +81,5 @@ impl<'g> Network<'g> {
     pub fn rows_drafting(&self, vocabulary: DraftVocabulary, outputs: Tensor<'g>) -> Tensor<'g> {
         let count = self.g.count(GraphCount::Drafts(vocabulary).name(), self.limits.outputs);
         outputs.gather(self.g.iota(count))
-    }
-
-    /// Makes the model's pages with this window the [KV cache of](Self::kv_cache_of) one of a head's layers.
-    pub fn borrow_kv_cache(&self, layer: usize, window: Option<usize>, heads: usize, head_dim: usize) {
-        let layout = &mut self.shared.declared.borrow_mut().cache;
-        layout.is_borrowed = true;
-        let (pool, pages) = match window {
-            None => (&mut layout.full, self.limits.pages),
-            Some(len) => {
-                (layout.windows.entry(len).or_default(), *self.limits.window_pages.get(&len).unwrap_or(&1))
-            }
-        };
-        let mut declare = |name: &str, dtype| {
-            let name = self.name(&format!("blk.{layer}.{name}"));
-            pool.arrays.push(name.clone());
-            self.g.pages(&name, dtype, [pages, heads, self.limits.page_len, head_dim])
-        };
-        let cache = KvCache {
-            keys: declare("keys", self.limits.key_type),
-            values: declare("values", self.limits.value_type),
-            visible: PageMap {
-                spans: self.input(GraphInput::Spans(window)),
-                page_table: self.input(GraphInput::PageTable(window)),
-            },
-        };
-        self.shared.caches.borrow_mut().insert(layer, cache);
     }
 }

@@ -177,6 +177,7 @@ impl<'g> Network<'g> {
             Spans(_) => (tokens, 3).into(),
             PageTable(_) => (sequences, self.limits.pages_per_sequence).into(),
             StateSlots => (tokens, 2).into(),
+            NgramRows => (tokens, self.config.ngrams.as_ref().map_or(1, |hash| hash.heads())).into(),
             MediaRows => [media()].into(),
             MediaEmbeddings => (media(), self.config.width).into(),
         };

@@ -2,29 +2,16 @@
 
 use kvern_files::{StoredTensor, Value};
 use kvern_models::testing::{Contents, TinyModel};
+use kvern_quant::DType;
 use serde_json::json;
 
 use crate::folder::Folder;
 use crate::{assert_refused, distance, floats, logits, ones, open, tiny};
 
-const ARCHITECTURES: [&str; 14] = [
-    "llama",
-    "qwen2",
-    "qwen3",
-    "qwen3moe",
-    "qwen35",
-    "qwen35moe",
-    "gemma2",
-    "gemma3",
-    "gemma4",
-    "gpt-oss",
-    "mistral3",
-    "phi3",
-    "gpt2",
-    "bert",
-];
-
-const ENCODERS: [&str; 4] = ["nomic-bert", "modern-bert", "mpnet", "gemma-embedding"];
+const ARCHITECTURES: &str = "llama qwen2 qwen2moe qwen3 qwen3moe qwen3vl qwen3vlmoe qwen3next qwen35 qwen35moe \
+    qwen4exp gemma2 gemma3 gemma4 gpt-oss mistral3 phi3 deepseek2 glm4moe minimax-m2 muse-glimmer lfm2 lfm2moe lfm3 \
+    nemotron_h nemotron_h_moe granite granitemoe granitehybrid smollm3 olmo2 gpt2 bert \
+    nomic-bert modern-bert mpnet gemma-embedding";
 
 fn contents(architecture: &'static str) -> Contents {
     TinyModel { architecture, ..tiny() }.contents()
@@ -43,8 +30,10 @@ fn join(contents: &mut Contents, parts: [&str; 2], joined: &str) {
 
 #[test]
 fn every_tensor_reaches_the_logits() {
-    for architecture in ARCHITECTURES.into_iter().chain(ENCODERS) {
-        let whole = TinyModel { architecture, biases: architecture == "llama", ..tiny() }.contents();
+    for architecture in ARCHITECTURES.split(' ') {
+        // Nemotron has three kinds of layer.
+        let layers = if architecture.starts_with("nemotron") { 3 } else { 2 };
+        let whole = TinyModel { architecture, layers, biases: architecture == "llama", ..tiny() }.contents();
         let expected = logits(open(&whole));
         // The final norm undoes a scale of the last layer's whole output.
         for (name, tensor) in
@@ -74,6 +63,45 @@ fn fused_tensors_give_the_logits_of_their_parts() {
 }
 
 #[test]
+fn latent_attention_caches_only_the_latent_and_the_turned_key() {
+    let cache = open(&contents("deepseek2")).unwrap().cache().full.clone();
+    assert_eq!([cache.key_len, cache.value_len], [2 * (64 + 16), 0]);
+}
+
+#[test]
+fn an_early_deepseek_file_gives_the_logits_of_todays() {
+    let mut model = contents("deepseek2");
+    let expected = logits(open(&model));
+    for layer in 0..2 {
+        let [keys, values, both] = ["k", "v", "kv"].map(|part| format!("blk.{layer}.attn_{part}_b.weight"));
+        let by_latent = DType::F32.decode_to_vec(&model.tensors[&keys].data);
+        let by_key: Vec<f32> = (0..by_latent.len())
+            .map(|at| by_latent[at / 1024 * 1024 + at % 64 * 16 + at / 64 % 16])
+            .collect();
+        model.tensors[&keys] = floats(&[4, 16, 64], &by_key);
+        join(&mut model, [&keys, &values], &both);
+        model.tensors[&both].shape = vec![4 * 32, 64];
+    }
+    for key in ["attention.key_length_mla", "attention.value_length_mla", "expert_gating_func"] {
+        model.metadata.remove(&format!("deepseek2.{key}"));
+    }
+    model.metadata.insert("deepseek2.attention.key_length", 32_u32);
+    assert!(logits(open(&model)) == expected);
+}
+
+#[test]
+fn an_early_qwen3_next_file_gives_the_logits_of_todays() {
+    let mut model = contents("qwen3next");
+    let expected = logits(open(&model));
+    join(&mut model, ["blk.0.attn_qkv.weight", "blk.0.attn_gate.weight"], "blk.0.ssm_in.weight");
+    let all = &mut model.tensors["blk.0.ssm_in.weight"];
+    let heads: Vec<&[u8]> = all.data.chunks(all.data.len() / 12).collect();
+    // Each key head's query and key, then its two value heads' values, and their gates.
+    all.data = [0, 2, 4, 5, 8, 9, 1, 3, 6, 7, 10, 11].map(|head| heads[head]).concat().into();
+    assert!(logits(open(&model)) == expected);
+}
+
+#[test]
 fn a_layer_that_shares_a_cache_may_keep_its_unused_weights() {
     let mut model = TinyModel { architecture: "gemma4", layers: 4, ..tiny() }.contents();
     let expected = logits(open(&model));
@@ -94,7 +122,7 @@ fn gemma_3_with_62_layers_scales_attention_by_a_heads_share_of_the_width() {
 
 #[test]
 fn impossible_sizes_are_named() {
-    let cases: [(&str, &str, Value, &str); 7] = [
+    let cases: [(&str, &str, Value, &str); 16] = [
         ("qwen3moe", "expert_used_count", 7_u32.into(), "7, but must be from 1 to 6"),
         ("qwen35", "ssm.group_count", 3_u32.into(), "3, but must be a divisor of the 4 heads"),
         ("qwen35", "ssm.conv_kernel", 1_u32.into(), "1, but must be at least 2"),
@@ -102,6 +130,15 @@ fn impossible_sizes_are_named() {
         ("gemma3", "attention.sliding_window_pattern", vec![true].into(), "[bool; 1]"),
         ("gemma4", "attention.shared_kv_layers", 1_u32.into(), "1, but must be few enough"),
         ("gpt-oss", "expert_count", 0_u32.into(), "0"),
+        ("deepseek2", "expert_group_count", 4_u32.into(), "4, but must be a divisor of the 6 experts"),
+        ("deepseek2", "rope.dimension_count", 32_u32.into(), "32, but must be from 1 to 31"),
+        ("granitehybrid", "ssm.time_step_rank", 5_u32.into(), "5, but must be a divisor of the 64 channels"),
+        ("lfm2", "shortconv.l_cache", 1_u32.into(), "1, but must be at least 2"),
+        ("qwen3", "attention.head_count_kv", vec![2_u32, 0].into(), "[u32; 2], but must be from 1"),
+        ("qwen4exp", "attention.compress_ratios", 3_u32.into(), "3, but must be one divisor of 4"),
+        ("qwen4exp", "attention.compress_ratios", vec![0_u32; 2].into(), "all zeros"),
+        ("qwen4exp", "ple.head_vocab_sizes", vec![0_u64, 5].into(), "[u64; 2], but must be positive"),
+        ("qwen4exp", "ple.layers", vec![2_u32].into(), "[u32; 1], but must be among the 2 layers"),
     ];
     for (architecture, key, value, expected) in cases {
         let (mut model, key) = (contents(architecture), format!("{architecture}.{key}"));

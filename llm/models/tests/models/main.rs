@@ -56,6 +56,7 @@ fn input(input: GraphInput) -> Vec<i32> {
         GraphInput::OutputRows | GraphInput::Slots(_) => vec![row],
         GraphInput::Spans(window) => vec![0, window.map_or(0, |len| (row + 1 - len as i32).max(0)), row + 1],
         GraphInput::StateSlots => vec![if row == 0 { Slot::EMPTY } else { Slot::NONE }, Slot::NONE],
+        GraphInput::NgramRows => vec![row, 53 + row],
         GraphInput::PageTable(_) => Vec::from_iter((row == 0).then_some(0)),
         other => panic!("text needs no {other:?}"),
     };

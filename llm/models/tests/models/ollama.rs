@@ -1,11 +1,11 @@
 //! Ollama's variants of GGUF give what the usual file gives.
 
-use kvern_files::{Metadata, StoredTensor, Strings, Value};
+use kvern_files::{Metadata, StoredTensor, Strings, TensorSource, Value};
 use kvern_models::ModelFiles;
 use kvern_models::testing::{Contents, TinyModel};
 use kvern_text::EncodeOptions;
 
-use crate::{assert_refused, logits, ones, open, tiny};
+use crate::{assert_refused, distance, floats, logits, ones, open, tiny};
 
 /// A tiny model with more keys under its architecture's prefix.
 fn model(architecture: &'static str, keys: &[(&str, Value)]) -> Contents {
@@ -178,7 +178,7 @@ fn gpt_oss_has_other_names_and_may_interleave_gate_and_up() {
 
 #[test]
 fn qwen_3_5_lists_its_recurrent_layers_as_having_no_heads() {
-    for architecture in ["qwen35", "qwen35moe"] {
+    for architecture in ["qwen35", "qwen35moe", "qwen3next"] {
         let usual = model(architecture, &[("rope.dimension_sections", vec![3, 3, 2, 0].into())]);
         let own = [
             ("attention.head_count_kv", vec![0_u32, 2].into()),
@@ -191,6 +191,88 @@ fn qwen_3_5_lists_its_recurrent_layers_as_having_no_heads() {
         assert_same_logits(&variant, &usual);
     }
     assert_refused(open(&model("qwen35", &[("ssm.v_head_reordered", false.into())])), "v_head_reordered");
+}
+
+#[test]
+fn a_draft_head_is_as_in_transformers() {
+    let usual = TinyModel { architecture: "qwen35moe", ..tiny() }.with_draft_head();
+    let names = [
+        ("blk.2.nextn.eh_proj", "mtp.fc"),
+        ("blk.2.nextn.enorm", "mtp.pre_fc_norm_embedding"),
+        ("blk.2.nextn.hnorm", "mtp.pre_fc_norm_hidden"),
+        ("blk.2.nextn.shared_head_norm", "mtp.norm"),
+        ("blk.2.", "mtp.layers.0."),
+    ];
+    let mut variant = renamed(&usual, &names);
+    variant.metadata.remove("qwen35moe.nextn_predict_layers");
+    variant.metadata.insert("qwen35moe.block_count", 2_u32);
+    for (_, norm) in
+        variant.tensors.iter_mut().filter(|(name, _)| name.starts_with("mtp.") && name.contains("norm"))
+    {
+        let weights = norm.dtype.decode_to_vec(&norm.data);
+        *norm = floats(&norm.shape, &Vec::from_iter(weights.iter().map(|weight| weight - 1.0)));
+    }
+    let stack = variant.tensors.shift_remove("mtp.layers.0.ffn_up_exps.weight").unwrap();
+    for (number, values) in
+        stack.dtype.decode_to_vec(&stack.data).chunks(stack.shape[1] * stack.shape[2]).enumerate()
+    {
+        let name = format!("mtp.layers.0.mlp.experts.{number}.up_proj.weight");
+        variant.tensors.insert(name, floats(&stack.shape[1..], values));
+    }
+
+    let model = open(&variant).unwrap();
+    assert!(model.has_draft_head());
+    for (name, expected) in &usual.tensors {
+        let [found, expected] =
+            [&model.tensor(name).unwrap(), expected].map(|it| it.dtype.decode_to_vec(&it.data));
+        assert!(distance(&found, &expected) < 1e-6, "{name}");
+    }
+}
+
+#[test]
+fn glm_4_7_flash_has_the_lengths_of_heads_where_those_of_the_cache_belong() {
+    let groups = [("expert_group_count", 1_u32.into()), ("expert_group_used_count", 1_u32.into())];
+    let usual = model("deepseek2", &groups);
+    let names = [("deepseek2", "glm4moelite"), ("_length_mla", "_length"), ("expert_group", "novel")];
+    assert_same_logits(&renamed(&usual, &names), &usual);
+}
+
+#[test]
+fn lfm_2_and_nemotron_have_other_names() {
+    let latents =
+        [("ffn_latent_down", "ffn_latent_in"), ("ffn_latent_up", "ffn_latent_out"), ("moe_latent", "novel")];
+    for (architecture, names) in [
+        ("lfm2", &[("token_embd_norm", "output_norm")][..]),
+        ("nemotron_h", &[("nemotron_h", "nemotron_h_omni")]),
+        ("nemotron_h_moe", &[("nemotron_h_moe", "nemotron_h_omni")]),
+        ("nemotron_h_moe", &latents),
+    ] {
+        let usual = TinyModel { architecture, layers: 3, ..tiny() }.contents();
+        assert_same_logits(&renamed(&usual, names), &usual);
+    }
+}
+
+#[test]
+fn olmo_3_gives_yarns_whole_magnitude() {
+    let yarn = [
+        ("rope.scaling.type", "yarn".into()),
+        ("rope.scaling.factor", 4_f32.into()),
+        ("rope.scaling.original_context_length", 64_u32.into()),
+        ("rope.scaling.yarn_attn_factor", 1.5_f32.into()),
+        ("rope.scaling.yarn_truncate", true.into()),
+    ];
+    let usual = model("olmo2", &yarn);
+    let names = [("olmo2", "olmo3"), ("yarn_attn_factor", "attn_factor"), ("yarn_truncate", "novel")];
+    assert_same_logits(&renamed(&usual, &names), &usual);
+}
+
+#[test]
+fn qwen_3_vl_has_three_sections_under_another_key() {
+    let usual = model("qwen3vl", &[("rope.dimension_sections", vec![3, 3, 2, 0].into())]);
+    let own = [("rope.mrope_section", vec![3, 3, 2].into()), ("rope.scaling.type", "mrope".into())];
+    let mut variant = model("qwen3vl", &own);
+    variant.tensors.insert("v.blk.0.attn_q.weight".into(), ones(&[4, 4]));
+    assert_same_logits(&variant, &usual);
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl Forward for Assistant {
 }
 
 fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
-    let model_width = keys.count(MODEL_WIDTH, MAX_WIDTH, None)?;
+    let model_width = keys.count(config.obey(MODEL_WIDTH), MAX_WIDTH, None)?;
     if !config.only_drafts {
         return Err(keys.invalid("nextn_predict_layers", "the number of layers").into());
     }

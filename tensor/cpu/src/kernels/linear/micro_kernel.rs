@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::cast;
 
 use super::scheme::Scheme;
-use super::source::{Source, multiplier};
+use super::source::{Source, multiplied, multiplier};
 use crate::formats::{Tile, families::Family};
 use crate::simd::{Isa, LANES, Stream, request_soon, unrolled};
 
@@ -95,10 +95,7 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
         for tile in 0..WIDTH {
             let multiplier = multiplier::<I, K, S>(self.tile(tile), run);
             for token in 0..TOKENS {
-                let sum = match multiplier {
-                    Some(multiplier) => isa.scale_sum(sums[token][tile], multiplier),
-                    None => isa.finish_sum(sums[token][tile]),
-                };
+                let sum = multiplied(isa, sums[token][tile], multiplier);
                 totals[token][tile] = isa.add(totals[token][tile], sum);
             }
         }

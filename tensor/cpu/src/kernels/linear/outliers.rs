@@ -8,7 +8,7 @@ use kvern_quant::DType;
 
 use super::quantised::Sums;
 use super::scheme::{CHUNK, OUTLIER_WORDS, Scheme};
-use super::source::{Source, multiplier};
+use super::source::{Source, multiplied, multiplier};
 use crate::formats::{TILES, Tile, families::Family};
 use crate::simd::{Isa, vectorised};
 
@@ -137,11 +137,7 @@ fn column<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, centre: i32, column: u
         let start = if K::HAS_MINIMUMS { 0 } else { -Scheme::<I, K>::centre(centre, run) };
         let start = isa.splat_int(if I::NARROW_SUMS { start & 0xffff } else { start });
         let sum = isa.dot(start, S::levels(tile, run, quad % Scheme::<I, K>::RUN_LEN), one);
-        let sum = match multiplier::<I, K, S>(tile, run) {
-            Some(multiplier) => isa.scale_sum(sum, multiplier),
-            None => isa.finish_sum(sum),
-        };
-        total = isa.add(total, sum);
+        total = isa.add(total, multiplied(isa, sum, multiplier::<I, K, S>(tile, run)));
     }
     let weights = isa.mul(isa.ints_to_floats(total), S::scale(tile, 0));
     if const { !K::HAS_MINIMUMS } {

@@ -49,6 +49,15 @@ pub fn multiplier<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, run: usize) ->
     }
 }
 
+/// A run's sum as whole lanes, times its [`multiplier`] if it has one.
+#[inline(always)]
+pub fn multiplied<I: Isa>(isa: I, sum: I::Ints, multiplier: Option<I::Ints>) -> I::Ints {
+    match multiplier {
+        Some(multiplier) => isa.scale_sum(sum, multiplier),
+        None => isa.finish_sum(sum),
+    }
+}
+
 /// Blocks of a panel.
 pub struct Packed<I, F>(PhantomData<(I, F)>);
 
