@@ -67,8 +67,10 @@ def mtp_logits(model: PreTrainedModel, head: MtpModel, ids: torch.Tensor) -> lis
     return [head.shared_head(state)[0, -1] for state in (first, second)]
 
 
-def with_passed_state(module: torch.nn.Module, run: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """A module's result, and what a head takes from it: the same, or its residual streams before they are joined."""
+def with_passed_state(
+    module: torch.nn.Module, run: Callable[[], torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A module's result, and what a head takes from it: the same, or its streams before they are joined."""
     if not hasattr(module, "hyper_connection_mixer"):
         result = run()
         return result, result

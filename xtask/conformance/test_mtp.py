@@ -98,7 +98,8 @@ def test_an_mtp_head(name: str, tmp_path: Path, record_property: Record) -> None
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in ESTABLISHED else [pytest.mark.exhaustive]) for name in HEADS]
+    "name",
+    [pytest.param(name, marks=[] if name in ESTABLISHED else [pytest.mark.exhaustive]) for name in HEADS],
 )
 def test_llama_cpp_reads_a_file_with_an_mtp_head(name: str, tmp_path: Path) -> None:
     with_mtp(name, tmp_path)

@@ -18,7 +18,8 @@ SETTINGS = {
 TYPES = ["Q4_K, 1", "Q6_K, 27", "Q6_K, 3", "F16, 27", "Q4_K, 29"]
 KERNELS = [
     *("strided", "gather Q4_K", "scatter_add", "take", "top_k", "route", "rope", "concat", "sparse", "adamw"),
-    *("attention F16", "a window", "odd heads", "causal_conv", "whole keys", "Q4_0, outliers", "gated halves"),
+    *("attention F16", "a window", "odd heads", "causal_conv", "whole keys"),
+    *("Q4_0, outliers", "gated halves"),
 ]
 SAMPLES = {
     "every feature": [*TYPES, *KERNELS, ", 2 rows, gated"],
