@@ -29,7 +29,8 @@ impl TinyModel {
     pub fn predictable(&self) -> Contents {
         let mut contents = self.contents();
         edit(&mut contents.tensors["token_embd.weight"], |_, value| value * WEIGHT);
-        edit(&mut contents.tensors["output_norm.weight"], |_, value| value * 4.0);
+        let norm = if self.architecture == "qwen4exp" { "output_hc_norm" } else { "output_norm" };
+        edit(&mut contents.tensors[&format!("{norm}.weight")], |_, value| value * 4.0);
         contents
     }
 

@@ -63,6 +63,9 @@ impl List {
                 self.add(format!("paged_attention {dtype}, {name}"), move |d| shape.build(d, [dtype; 2]));
             }
         }
+        for &(name, shape) in &shapes[..2] {
+            self.add(format!("paged_attention BF16, {name}"), move |d| shape.build(d, [BF16; 2]));
+        }
         for (name, heads, dim) in [("many heads", 20, 128), ("wide heads", 2, 256), ("uneven heads", 3, 80)] {
             for (part, sequences) in [("decoding", &[(300, 1), (20, 2)][..]), ("a prompt", &[(90, 19)])] {
                 let shape = Attention { heads: 2 * heads, key_dim: dim, value_dim: dim, sequences, ..PROMPT };
