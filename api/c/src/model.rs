@@ -54,7 +54,7 @@ pub struct kvern_model_options {
     pub parallel: usize,
     /// A smaller model with the same vocabulary or a draft head, for speculative decoding, or NULL.
     pub draft_model: *const c_char,
-    /// Unless this is 0, speculative decoding drafts from n-grams of the text so far.
+    /// Whether speculative decoding drafts from n-grams of the text so far. The default, -1, is that it does on the CPU.
     pub draft_ngrams: i32,
     /// How an embedder pools; 0 is as its file says.
     pub pooling: kvern_pooling,
@@ -74,7 +74,7 @@ unsafe impl Growing for kvern_model_options {
         value_type: KVERN_F16,
         parallel: 0,
         draft_model: ptr::null(),
-        draft_ngrams: 0,
+        draft_ngrams: -1,
         pooling: 0,
         draft_mtp: 1,
     };
@@ -187,7 +187,10 @@ pub unsafe fn read_model_options(options: *const kvern_model_options) -> Result<
         if !given.draft_model.is_null() {
             options = options.draft_model(file_path(given.draft_model, "draft_model")?);
         }
-        options = options.draft_ngrams(given.draft_ngrams != 0).draft_mtp(given.draft_mtp != 0);
+        if given.draft_ngrams >= 0 {
+            options = options.draft_ngrams(given.draft_ngrams > 0);
+        }
+        options = options.draft_mtp(given.draft_mtp != 0);
         Ok(match given.pooling {
             0 => options,
             KVERN_POOLING_MEAN => options.pooling(Pooling::Mean),

@@ -20,8 +20,9 @@ pub struct Builder {
     pub cache_budget: Option<CacheBudget>,
     /// The most drafted tokens in a step, if anything drafts.
     pub max_drafts: usize,
-    /// Speculative decoding from what followed the latest tokens when they last appeared.
-    pub draft_ngrams: bool,
+    /// Speculative decoding from what followed the latest tokens when they last appeared. By default it is on for the
+    /// CPU, where no batch can change a logit.
+    pub draft_ngrams: Option<bool>,
     /// Speculative decoding from a smaller model with the same vocabulary, or from a draft head in a file of its own.
     pub draft_model: Option<Model>,
     /// Speculative decoding from the model's own MTP head, if it has one and there is no `draft_model`.
@@ -42,7 +43,7 @@ impl Builder {
             options: Options::default(),
             cache_budget: None,
             max_drafts: Self::DRAFTS,
-            draft_ngrams: false,
+            draft_ngrams: None,
             draft_model: None,
             draft_mtp: true,
             template: Template::of(&model),
@@ -107,7 +108,8 @@ impl Builder {
 
     fn engine(&self, backend: &dyn Backend) -> Result<(Engine, Speculation), Error> {
         let (model, head) = (&*self.model, self.draft_head()?);
-        let drafts = self.draft_ngrams || self.draft_model.is_some() || head.is_some();
+        let ngrams = self.draft_ngrams.unwrap_or(backend.name() == "cpu");
+        let drafts = ngrams || self.draft_model.is_some() || head.is_some();
         let mut options =
             Options { drafts: if drafts { self.max_drafts } else { 0 }, ..self.options.clone() };
         if let Some(budget) = self.cache_budget {
@@ -118,7 +120,7 @@ impl Builder {
         }
         let draft_model = self.draft_model.as_ref().filter(|draft| !draft.config().only_drafts);
         let draft_model = draft_model.map(|draft| DraftModel::new(draft, model, backend, &options));
-        let speculation = Speculation { ngrams: self.draft_ngrams, model: draft_model.transpose()? };
+        let speculation = Speculation { ngrams, model: draft_model.transpose()? };
         Ok((Engine::with_head(model, head.as_ref(), backend, &options)?, speculation))
     }
 

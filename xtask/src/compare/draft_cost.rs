@@ -71,6 +71,8 @@ impl DraftCost {
             "--temp",
             "0",
             "--ignore-eos",
+            "--spec-type",
+            "draft-mtp",
         ]);
         for (flag, number) in [("-n", tokens), ("--draft-max", drafts), ("-t", self.threads)] {
             run.args([flag, &number.to_string()]);

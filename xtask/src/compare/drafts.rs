@@ -13,7 +13,7 @@ use crate::workspace::{Binary, root};
 
 /// Time greedy answers with and without drafts in turns, and check that they are the same
 #[derive(Args)]
-#[command(after_help = "Example:\n  cargo xtask compare-drafts model.gguf -- --spec-type ngram")]
+#[command(after_help = "Example:\n  cargo xtask compare-drafts model.gguf -- -md small.gguf")]
 pub struct CompareDrafts {
     /// The model
     model: PathBuf,
@@ -25,8 +25,8 @@ pub struct CompareDrafts {
     /// Threads
     #[arg(short, default_value_t = 2)]
     threads: u32,
-    /// The flags that turn drafts on
-    #[arg(last = true, required = true)]
+    /// Flags that choose other drafts than the default ones
+    #[arg(last = true)]
     drafting: Vec<String>,
 }
 

@@ -25,7 +25,7 @@ pub struct ModelOptions {
     offline: bool,
     chat_template: Option<String>,
     parallel: Option<usize>,
-    draft_ngrams: bool,
+    draft_ngrams: Option<bool>,
     draft_model: Option<PathBuf>,
     ignores_mtp: bool,
     pooling: Option<Pooling>,
@@ -68,9 +68,10 @@ impl ModelOptions {
         Self { parallel: Some(sequences), ..self }
     }
 
-    /// Turns on speculative decoding from n-grams of the text so far, which suits editing, quoting and code.
+    /// Turns on or off speculative decoding from n-grams of the text so far, which suits editing, quoting and code. It is
+    /// on by default on the CPU.
     pub fn draft_ngrams(self, on: bool) -> Self {
-        Self { draft_ngrams: on, ..self }
+        Self { draft_ngrams: Some(on), ..self }
     }
 
     /// Turns on speculative decoding from a smaller model that has the same vocabulary, or from a draft head in a

@@ -13,7 +13,7 @@ use crate::outcome::{Failure, Result};
 #[derive(Args)]
 #[command(next_help_heading = "Speculative decoding")]
 pub struct SpeculativeFlags {
-    /// draft-mtp (the default), ngram or none; the answer stays the same
+    /// ngram, draft-mtp or none; by default both, ngram only on the CPU
     #[arg(long, value_name = "TYPE", value_parser = source, value_delimiter = ',')]
     spec_type: Vec<Source>,
     #[arg(long, hide = true)]
@@ -70,7 +70,9 @@ impl SpeculativeFlags {
         }
         let draft = self.model_draft.clone().map(|name| finder.open_other(name, &RopeOverrides::default()));
         builder.draft_model = draft.transpose()?;
-        builder.draft_ngrams = self.spec_default || self.spec_type.contains(&Source::Ngrams);
+        let is_chosen = self.spec_default || !self.spec_type.is_empty();
+        builder.draft_ngrams =
+            is_chosen.then(|| self.spec_default || self.spec_type.contains(&Source::Ngrams));
         builder.draft_mtp = self.spec_type.is_empty() || self.spec_type.contains(&Source::Mtp);
         builder.max_drafts = self.draft_max.into();
         Ok(())

@@ -11,8 +11,13 @@ const LONG: &str = "run M -p quern -n 60 --temp 0 --ignore-eos";
 #[test]
 fn ngrams_draft_a_text_that_repeats() {
     let folder = Folder::with(&endless());
-    let plain = folder.kvern(LONG).succeeds();
-    for flags in ["--spec-type ngram", "--spec-type none,ngram-mod --draft-max 2", "--spec-default -ub 3"] {
+    let plain = folder.kvern(&format!("{LONG} --spec-type none")).succeeds();
+    for flags in [
+        "--device cpu",
+        "--spec-type ngram",
+        "--spec-type none,ngram-mod --draft-max 2",
+        "--spec-default -ub 3",
+    ] {
         let drafted = folder.kvern(&format!("{LONG} {flags}")).succeeds();
         assert!(drafted.out == plain.out && drafted.err.contains(" accepted]"), "{flags}: {}", drafted.err);
     }
@@ -26,7 +31,7 @@ fn ngrams_draft_a_text_that_repeats() {
 fn a_model_drafts_if_it_has_the_same_vocabulary() {
     let folder = Folder::with(&random());
     TinyModel { dtype: DType::Q8_0, ..TinyModel::default() }.contents().write(&folder.path("draft"));
-    let drafted = folder.kvern(&format!("{LONG} -md draft")).succeeds();
+    let drafted = folder.kvern(&format!("{LONG} --spec-type draft -md draft")).succeeds();
     assert_eq!(drafted.out, folder.kvern(LONG).succeeds().out);
     assert!(drafted.err.contains(" accepted]"), "{}", drafted.err);
 
@@ -61,7 +66,7 @@ fn a_model_s_own_head_drafts_by_default_and_outlives_quantising() {
     }
     folder.kvern("quantize M small Q8_0").succeeds();
     std::fs::rename(folder.path("small"), folder.path("M")).unwrap();
-    assert!(accepts(&folder, ""));
+    assert!(accepts(&folder, "--spec-type draft-mtp"));
 }
 
 #[test]
@@ -72,7 +77,10 @@ fn a_head_may_be_in_a_file_of_its_own() {
         let folder = Folder::with(&deep(architecture).predictable());
         head.write(&folder.path("head"));
         folder.kvern("quantize head small Q8_0").succeeds();
-        assert!(accepts(&folder, "-md head") && accepts(&folder, "-md small") && !accepts(&folder, ""));
+        assert!(
+            accepts(&folder, "--spec-type draft -md head") && accepts(&folder, "--spec-type draft -md small")
+        );
+        assert!(!accepts(&folder, "--spec-type none"));
 
         folder.kvern("run head -p quern").fails(&["only the draft head", "-md"]);
         TinyModel { width: 32, ..deep(architecture) }.contents().write(&folder.path("narrow"));

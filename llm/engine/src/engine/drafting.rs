@@ -17,6 +17,10 @@ use crate::error::{Error, check_range};
 use crate::logits::{self, Guess, HIDDEN, Logits};
 
 impl Engine {
+    pub(crate) fn has_head(&self) -> bool {
+        self.head.is_some()
+    }
+
     /// Runs the draft head once over several sequences, for the token after each entry's. It changes no logits of the
     /// model. A head that has no part of the vocabulary for itself gives the whole.
     pub fn draft<'a>(

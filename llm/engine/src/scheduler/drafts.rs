@@ -27,7 +27,7 @@ impl Scheduler {
                 continue;
             }
             let known = task.tokens.len();
-            self.speculation.draft(&mut slot.drafter, &mut task.tokens, budget);
+            self.speculation.draft(&mut slot.drafter, &mut task.tokens, budget, self.engine.has_head());
             // A draft model may have more tokens than this one.
             let is_known = |token: &u32| (*token as usize) < self.engine.vocabulary();
             entry.tokens.extend(task.tokens.drain(known..).take_while(is_known));

@@ -18,6 +18,8 @@ use odds::Odds;
 
 /// What one more token adds to the time of a one-token step, roughly.
 const EXTRA_TOKEN: f32 = 0.25;
+/// How often a draft model or head is right, roughly. N-grams take its turn only if they are surer.
+const TRAINED_CHANCE: f32 = 0.7;
 
 /// Where a [`Scheduler`](crate::Scheduler) gets its drafts. Each source drafts when those before it cannot, and last
 /// comes any [head](crate::Engine::with_head) of its engine.
@@ -71,10 +73,17 @@ impl Drafter {
 
 impl Speculation {
     /// Appends to `tokens` those that are likely enough to follow.
-    pub(crate) fn draft(&mut self, drafter: &mut Drafter, tokens: &mut Vec<u32>, budget: DraftBudget) {
+    pub(crate) fn draft(
+        &mut self,
+        drafter: &mut Drafter,
+        tokens: &mut Vec<u32>,
+        budget: DraftBudget,
+        has_head: bool,
+    ) {
         let known = tokens.len();
         if self.ngrams {
-            ngrams::draft(&mut drafter.ngrams, tokens, budget);
+            let rival = if has_head || self.model.is_some() { TRAINED_CHANCE } else { 0.0 };
+            ngrams::draft(&mut drafter.ngrams, tokens, budget, rival);
         }
         if let Some(model) = self.model.as_mut().filter(|_| tokens.len() == known)
             && let Err(error) = model.draft(&mut drafter.follower, tokens, budget)

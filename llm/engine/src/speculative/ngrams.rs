@@ -8,14 +8,15 @@ const LENGTHS: [usize; GRADES] = [1, 2, 3, 4, 6, 10];
 /// How often a match of each grade goes on, until the text shows otherwise.
 pub(super) const PRIORS: [f32; GRADES] = [0.1, 0.2, 0.4, 0.6, 0.75, 0.9];
 
-/// Appends to `tokens` for as long as the chance of being right repays the check.
-pub(super) fn draft(odds: &mut Odds, tokens: &mut Vec<u32>, budget: DraftBudget) {
+/// Appends to `tokens` for as long as the chance of being right repays the check, if it starts above a `rival`'s.
+pub(super) fn draft(odds: &mut Odds, tokens: &mut Vec<u32>, budget: DraftBudget, rival: f32) {
     odds.settle(tokens);
     let Some((len, next)) = longest_match(tokens) else { return };
     // A match that runs into the draft repeats it, as a loop in the text would.
     for step in 0..budget.tokens {
         let (token, grade) = (tokens[next + step], LENGTHS.partition_point(|&least| least <= len + step) - 1);
-        if odds.guess(token, grade) < budget.price() {
+        let least = if step == 0 { budget.price().max(rival) } else { budget.price() };
+        if odds.guess(token, grade) < least {
             break;
         }
         tokens.push(token);
@@ -44,7 +45,7 @@ mod tests {
 
     fn drafted(odds: &mut Odds, tokens: &[u32], beside: usize) -> Vec<u32> {
         let mut all = tokens.to_vec();
-        draft(odds, &mut all, DraftBudget { tokens: 4, beside });
+        draft(odds, &mut all, DraftBudget { tokens: 4, beside }, 0.0);
         all.split_off(tokens.len())
     }
 
@@ -60,6 +61,16 @@ mod tests {
         let text = [1, 2].repeat(8);
         assert_eq!(drafted(&mut Odds::new(PRIORS), &text, 1), [1, 2, 1, 2]);
         assert_eq!(drafted(&mut Odds::new(PRIORS), &text, 64), [0; 0]);
+    }
+
+    #[test]
+    fn only_a_long_match_takes_the_turn_of_a_better_source() {
+        let drafted = |matched: u32, rival: f32| {
+            let mut tokens = Vec::from_iter((0..20).chain(0..matched));
+            draft(&mut Odds::new(PRIORS), &mut tokens, DraftBudget { tokens: 1, beside: 1 }, rival);
+            tokens.len() > 20 + matched as usize
+        };
+        assert_eq!([drafted(4, 0.0), drafted(4, 0.7), drafted(10, 0.7)], [true, false, true]);
     }
 
     #[test]

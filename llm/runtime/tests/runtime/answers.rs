@@ -31,7 +31,7 @@ fn an_end_token_ends_the_answer_and_is_not_shown() {
 fn a_stop_string_spans_tokens_even_within_a_draft_and_its_prefix_survives_the_limit() {
     for drafts in [0, 7] {
         let mut builder = builder(&small().contents());
-        (builder.draft_ngrams, builder.max_drafts) = (true, drafts);
+        (builder.draft_ngrams, builder.max_drafts) = (Some(true), drafts);
         let runtime = load(builder);
         let stopping = |max_tokens| Request { stop: vec!["xxx".into()], ..repeating(max_tokens) };
         for max_tokens in [3, 5, 99] {
@@ -50,7 +50,7 @@ fn reasoning_closes_at_its_budget_whatever_is_drafted() {
     for drafts in [0, 7] {
         let mut builder = builder(&small().contents());
         builder.set_chat_template("{{ messages[0].content }}<think>").unwrap();
-        (builder.draft_ngrams, builder.max_drafts) = (true, drafts);
+        (builder.draft_ngrams, builder.max_drafts) = (Some(true), drafts);
         let options = ChatOptions { reasoning_budget: Some(21), ..ChatOptions::default() };
         let input = Chat { messages: vec![Message::user("hi")], options }.into();
         let answer = answer(&load(builder), Request { input, ..repeating(60) });

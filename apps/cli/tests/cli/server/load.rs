@@ -163,7 +163,7 @@ fn sigterm_lets_answers_finish_for_a_time_and_gives_every_stream_an_ending() {
 #[test]
 fn drafts_leave_a_reply_as_it_was_and_are_counted() {
     let body = json!({ "prompt": "b", "max_tokens": 70, "n": 2, "logprobs": 2, "seed": 1 });
-    let plain = Served::new(&endless(), "").whole(COMPLETIONS, &body);
+    let plain = Served::new(&endless(), "--spec-type none").whole(COMPLETIONS, &body);
     let server = Served::new(&endless(), "--spec-type ngram -md M");
     let drafted = server.whole(COMPLETIONS, &body);
     assert_eq!([&drafted["choices"], &drafted["usage"]], [&plain["choices"], &plain["usage"]]);
