@@ -37,7 +37,7 @@ impl Cpu {
         Self { room, ..self }
     }
 
-    /// Times memory and int8 matmuls, which takes a few seconds and 1 GiB.
+    /// Times memory and products, which takes a few seconds and 1 GiB.
     pub fn ceilings(&self) -> Result<Ceilings, Error> {
         self.instructions.ceilings(&mut lock(&self.pool))
     }

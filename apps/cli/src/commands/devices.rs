@@ -10,7 +10,7 @@ use crate::outcome::{Result, print};
 #[derive(Args)]
 #[command(after_help = "Example:\n  kvern devices --perf")]
 pub struct Devices {
-    /// Also time memory and int8 products, which bound decoding and prompts
+    /// Also time memory and products, which bound decoding and prompts
     #[arg(long)]
     perf: bool,
     #[command(flatten)]
@@ -25,8 +25,13 @@ impl Devices {
             print(&format!("{:8}{status}\n", device.choice))?;
             if is_timed {
                 let ceilings = kvern_devices::cpu_ceilings(&self.threads.options())?;
-                print(&format!("{:8}memory, GB a second: {:.1}\n", "", ceilings.bytes / 1e9))?;
-                print(&format!("{:8}int8 products, G a second: {:.1}\n", "", ceilings.products / 1e9))?;
+                for (name, rate) in [
+                    ("memory, GB", ceilings.bytes),
+                    ("int8 products, G", ceilings.byte_products),
+                    ("f32 products, G", ceilings.float_products),
+                ] {
+                    print(&format!("{:8}{name} a second: {:.1}\n", "", rate / 1e9))?;
+                }
             }
         }
         Ok(())

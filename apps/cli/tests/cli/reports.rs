@@ -143,7 +143,7 @@ fn devices_says_why_a_back_end_is_missing() {
 fn devices_measures_the_ceilings_on_request() {
     let out = Folder::empty().kvern("devices --perf -t 2").succeeds().out;
     let rates = out.lines().filter_map(|line| line.split_once(" a second: ")?.1.parse::<f64>().ok());
-    assert_eq!(rates.filter(|rate| rate.is_finite() && *rate > 0.0).count(), 2, "{out}");
+    assert_eq!(rates.filter(|rate| rate.is_finite() && *rate > 0.0).count(), 3, "{out}");
 }
 
 #[test]

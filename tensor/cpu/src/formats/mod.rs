@@ -33,12 +33,12 @@ use kvern_quant::DType;
 
 pub use codebook::{IQ1M, IQ1S, IQ2S, IQ2XS, IQ2XXS, IQ3S, IQ3XXS};
 pub use floats::{BF16, F8_E4M3, F16, F32, Float};
-pub use packing::Packer;
+pub use packing::{Rows, decode_packed_row, pack};
 pub use tile::Tile;
 pub use {iq4_nl::IQ4NL, iq4_xs::IQ4XS, mxfp4::MXFP4, q2_k::Q2K, q3_k::Q3K, q4_k::Q4K, q5_k::Q5K, q6_k::Q6K};
 pub use {nvfp4::NVFP4, q1_0::Q1_0, q2_0::Q2_0, q4_0::Q4_0, q4_1::Q4_1, q5_0::Q5_0, q5_1::Q5_1, q8_0::Q8_0};
 
-use crate::simd::{Isa, LANES};
+use crate::simd::{Isa, LANES, unrolled};
 use families::Family;
 
 /// The tiles in a panel.
@@ -75,6 +75,12 @@ pub trait Layout: 'static {
     /// The size of each field among those.
     const NARROW_BYTES: usize = 2;
 
+    /// Where the word at byte `at` of a file's block goes.
+    #[inline(always)]
+    fn place(at: usize) -> usize {
+        at
+    }
+
     /// The word at byte `_at` of a block, with its bits in the order that kernels want.
     #[inline(always)]
     fn reorder(_at: usize, word: u32) -> u32 {
@@ -96,8 +102,18 @@ pub trait Quantised: Layout {
     /// The level that means zero; 0 if there are minimums.
     const CENTRE: i32;
     const UNPACKING: Unpacking = Unpacking::OneToken;
+    /// The columns that a kernel's code is written out for. Shifts that repeat within those are constants.
+    const SLICE: usize = 32;
+    /// How far ahead of a kernel's average place it may read, since fields do not lie in the order of their use.
+    const LEAD: usize = PANEL * Self::DTYPE.block_bytes();
     /// The level that each nibble picks, if the format stores indices.
     const TABLE: Option<[u8; 16]> = None;
+
+    /// The quad whose turn it is, if a block is best read in another order than its columns'. A group's stay together.
+    #[inline(always)]
+    fn quad_at(turn: usize) -> usize {
+        turn
+    }
 
     /// The levels of columns `4 * quad..4 * quad + 4`, or their indices, as unsigned bytes.
     fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints;
@@ -105,10 +121,13 @@ pub trait Quantised: Layout {
     /// Gives `take` each quad of a block with its [`levels`](Self::levels).
     #[inline(always)]
     fn each_quad<I: Isa>(tile: Tile<I>, mut take: impl FnMut(usize, I::Ints)) {
-        for slice in 0..Self::Family::BLOCK_LEN.div_ceil(32) {
-            for quad in 0..Self::Family::BLOCK_LEN.min(32) / 4 {
-                take(8 * slice + quad, Self::levels(tile, 8 * slice + quad));
-            }
+        for slice in 0..Self::Family::BLOCK_LEN.div_ceil(Self::SLICE) {
+            unrolled!(if { I::UNROLLS }, for turn in 0..{ Self::SLICE / 4 } {
+                if 4 * turn < Self::Family::BLOCK_LEN {
+                    let quad = Self::quad_at(slice * Self::SLICE / 4 + turn);
+                    take(quad, Self::levels(tile, quad));
+                }
+            });
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kvern_quant::{DType, formats::q4_k::NIBBLES};
 
-use super::{Layout, Quantised, Tile, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
+use super::{Layout, PANEL, Quantised, Tile, Unpacking, families::FromMinimum, sub_scales::six_bit_header};
 use crate::simd::Isa;
 
 pub struct Q4K;
@@ -18,6 +18,8 @@ impl Quantised for Q4K {
     type Family = FromMinimum<256, 32, 15>;
     const CENTRE: i32 = 0;
     const UNPACKING: Unpacking = Unpacking::FewTokens;
+    const SLICE: usize = 64;
+    const LEAD: usize = 28 * PANEL;
 
     #[inline(always)]
     fn levels<I: Isa>(tile: Tile<I>, quad: usize) -> I::Ints {

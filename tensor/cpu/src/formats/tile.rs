@@ -5,7 +5,7 @@ use kvern_quant::BitPlane;
 use super::PANEL;
 use crate::simd::{Isa, LANES, load};
 
-/// One block of one tile. Fields are named by their position in the file's block.
+/// One block of one tile. Fields are named by their [place](super::Layout::place) in a row's block.
 #[derive(Clone, Copy)]
 pub struct Tile<'a, I> {
     pub isa: I,
@@ -21,6 +21,12 @@ impl<I: Isa> Tile<'_, I> {
     #[inline(always)]
     pub(super) fn field<T: bytemuck::Pod>(self, at: usize) -> T {
         load(self.block, at * PANEL + self.index * size_of::<T>())
+    }
+
+    /// The fields in these bytes of a block, so that one bounds check serves them all.
+    #[inline(always)]
+    pub(super) fn fields(self, at: usize, len: usize) -> Self {
+        Self { block: &self.block[at * PANEL..][..len * PANEL], ..self }
     }
 
     #[inline(always)]
@@ -48,8 +54,12 @@ impl<I: Isa> Tile<'_, I> {
     /// What a plane holds of four columns.
     #[inline(always)]
     pub(super) fn plane(self, plane: BitPlane, quad: usize) -> I::Ints {
-        let (at, shift) = plane.locate(4 * quad);
-        self.bits(at, shift, plane.width)
+        if plane.stride < 32 {
+            let (at, shift) = plane.locate(4 * quad);
+            return self.bits(at, shift, plane.width);
+        }
+        let (at, shift) = plane.locate(quad / 8 * 32);
+        self.fields(at, 32).bits(quad % 8 * 4, shift, plane.width)
     }
 
     /// The same of the tile's part, which takes this many bytes of the plane.

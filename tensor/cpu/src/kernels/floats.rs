@@ -9,13 +9,16 @@ use crate::simd::{Isa, LANES, VECTOR_BYTES, prefetch, vectorised};
 
 /// The most rows in a micro-kernel.
 pub const HEIGHT: usize = 6;
+/// The terms that a full micro-kernel adds in a turn of its loop.
+const UNROLLED: usize = 8;
 
 /// `sums[row][i] += Σ left[row][k] * panel[k][i]`, over the rows and the width of a panel.
 pub struct FloatMatmul<'a> {
     pub rows: usize,
     pub left: &'a [f32],
     pub left_stride: usize,
-    pub panel: &'a [u8],
+    /// The panel, in parts that follow one another along `k`.
+    pub panels: &'a [&'a [u8]],
     pub sums: &'a mut [f32],
     pub sums_stride: usize,
     /// Whether the sums start from zero, rather than from what they hold.
@@ -55,34 +58,63 @@ fn micro_kernel<I: Isa, F: Float, const ROWS: usize, const WIDTH: usize>(
     first_row: usize,
     first_tile: usize,
 ) {
-    let panel: &[[F::Lanes; TILES]] = cast_slice(matmul.panel);
-    let mut left: [&[f32]; ROWS] = [&[]; ROWS];
     let mut sums = [[isa.splat(0.0); WIDTH]; ROWS];
-    for row in 0..ROWS {
-        left[row] = &matmul.left[(first_row + row) * matmul.left_stride..][..panel.len()];
-        if !matmul.fresh {
+    if !matmul.fresh {
+        for row in 0..ROWS {
             for tile in 0..WIDTH {
                 sums[row][tile] = cast(*matmul.lanes(first_row + row, first_tile + tile));
             }
         }
     }
-    for k in 0..panel.len() {
-        // A full micro-kernel takes long enough over each line for the hardware to fetch the next.
-        if ROWS < HEIGHT {
-            for line in 0..size_of::<[F::Lanes; TILES]>().div_ceil(VECTOR_BYTES) {
-                prefetch(&panel[k], line * VECTOR_BYTES);
+    let mut first = first_row * matmul.left_stride;
+    for panel in matmul.panels {
+        let panel: &[[F::Lanes; TILES]] = cast_slice(panel);
+        let mut left: [&[f32]; ROWS] = [&[]; ROWS];
+        for row in 0..ROWS {
+            left[row] = &matmul.left[first + row * matmul.left_stride..][..panel.len()];
+        }
+        first += panel.len();
+        // The processor foresees the end of a loop only if that has few turns.
+        let unrolled =
+            if const { ROWS == HEIGHT && I::UNROLLS } { panel.len() / UNROLLED * UNROLLED } else { 0 };
+        for (turn, lines) in panel[..unrolled].as_chunks::<UNROLLED>().0.iter().enumerate() {
+            let mut terms = left;
+            for row in 0..ROWS {
+                terms[row] = &left[row].as_chunks::<UNROLLED>().0[turn];
+            }
+            for k in 0..UNROLLED {
+                add_term::<I, F, ROWS, WIDTH>(isa, &terms, k, &lines[k][first_tile..], &mut sums);
             }
         }
-        for tile in 0..WIDTH {
-            let right = F::widen(isa, panel[k][first_tile + tile]);
-            for row in 0..ROWS {
-                sums[row][tile] = isa.mul_add(isa.splat(left[row][k]), right, sums[row][tile]);
+        for k in unrolled..panel.len() {
+            // A full micro-kernel takes long enough over each line for the hardware to fetch the next.
+            if ROWS < HEIGHT {
+                for line in 0..size_of::<[F::Lanes; TILES]>().div_ceil(VECTOR_BYTES) {
+                    prefetch(&panel[k], line * VECTOR_BYTES);
+                }
             }
+            add_term::<I, F, ROWS, WIDTH>(isa, &left, k, &panel[k][first_tile..], &mut sums);
         }
     }
     for row in 0..ROWS {
         for tile in 0..WIDTH {
             *matmul.lanes(first_row + row, first_tile + tile) = cast(sums[row][tile]);
+        }
+    }
+}
+
+#[inline(always)]
+fn add_term<I: Isa, F: Float, const ROWS: usize, const WIDTH: usize>(
+    isa: I,
+    left: &[&[f32]; ROWS],
+    k: usize,
+    tiles: &[F::Lanes],
+    sums: &mut [[I::Floats; WIDTH]; ROWS],
+) {
+    for tile in 0..WIDTH {
+        let right = F::widen(isa, tiles[tile]);
+        for row in 0..ROWS {
+            sums[row][tile] = isa.add_product(sums[row][tile], isa.splat(left[row][k]), right);
         }
     }
 }

@@ -19,6 +19,7 @@ pub mod write_rows;
 
 use kvern_graph::Graph;
 
+use crate::formats::PANEL;
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::watch::Watch;
@@ -34,4 +35,13 @@ pub struct Run<'a, I> {
     pub counts: &'a [usize],
     pub memory: &'a mut Memory,
     pub watch: &'a Watch,
+}
+
+/// Puts as many of a panel's results at the start of `row` as fit.
+#[inline(always)]
+fn store_line(sums: &[f32; PANEL], row: &mut [f32]) {
+    match row.first_chunk_mut() {
+        Some(whole_panel) => *whole_panel = *sums,
+        None => row.copy_from_slice(&sums[..row.len()]),
+    }
 }

@@ -64,7 +64,7 @@ pub fn cross_entropy<I: Isa>(isa: I, logits: &mut [f32], label: usize) -> f32 {
 pub fn exponentiate<I: Isa>(isa: I, scores: &mut [f32]) -> [f32; 2] {
     vectorised!(isa, {
         let peak = math::max(scores);
-        update!(|scores| math::exp::<I>(scores - peak));
+        update!(|scores| math::exp_of_negative::<I>(scores - peak));
         [peak, math::sum(scores)]
     })
 }

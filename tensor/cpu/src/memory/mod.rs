@@ -3,6 +3,7 @@
 pub mod mapping;
 mod packed;
 mod pages;
+mod panels;
 mod weights;
 
 use std::array;
@@ -15,13 +16,14 @@ use kvern_plan::{Error, Place, Plan, first_values};
 use memmap2::MmapMut;
 
 pub use pages::{Pages, Role, States};
-pub use weights::{Panels, Table, Weights};
+pub use panels::{Panel, Panels};
+pub use weights::{Table, Weights};
 
 use crate::pool::Pool;
 use crate::simd::VECTOR_BYTES;
 
 /// The most areas that are written at once.
-pub const WRITTEN: usize = 3;
+pub const WRITTEN: usize = 4;
 
 /// A part of the arena.
 #[derive(Clone, Copy)]

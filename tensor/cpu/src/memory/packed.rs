@@ -9,8 +9,9 @@ use kvern_plan::{Error, stored_weight};
 use memmap2::MmapMut;
 
 use super::mapping::{self, HUGE_PAGE_BYTES};
-use crate::formats::{PANEL, Packer};
+use crate::formats::{self, PANEL, Rows};
 use crate::pool::{Pool, Tiling};
+use crate::simd::{Portable, Stream};
 
 /// How much of a file a thread packs before it releases those pages.
 const PACKING_BYTES: usize = 1 << 20;
@@ -73,7 +74,7 @@ pub fn layout(weight: &Value) -> [usize; 3] {
 
 /// Packs in parallel and releases the file's pages on the way, so that the weights are resident once.
 fn pack(stored: &StoredTensor, [matrices, rows, row_bytes]: [usize; 3], packed: &mut [u8], pool: &mut Pool) {
-    let (packer, panel_bytes, matrix_bytes) = (Packer::of(stored.dtype), PANEL * row_bytes, rows * row_bytes);
+    let (panel_bytes, matrix_bytes) = (PANEL * row_bytes, rows * row_bytes);
     let tiling =
         Tiling { row_len: packed.len() / matrices, tile: [1, PACKING_BYTES.next_multiple_of(panel_bytes)] };
     pool.for_each_tile(packed, tiling, |mut tile, _| {
@@ -81,8 +82,10 @@ fn pack(stored: &StoredTensor, [matrices, rows, row_bytes]: [usize; 3], packed: 
         let [start, end] =
             [columns.start, columns.end.min(matrix_bytes)].map(|at| matrix * matrix_bytes + at);
         let source = &stored.data[start..end];
-        for (rows, panel) in source.chunks(panel_bytes).zip(tile.row(matrix).chunks_mut(panel_bytes)) {
-            (packer.pack_panel)(rows, panel);
+        for (data, panel) in source.chunks(panel_bytes).zip(tile.row(matrix).chunks_mut(panel_bytes)) {
+            let ahead =
+                Stream::ahead_of(data.as_ptr().addr()..data.as_ptr().addr() + data.len(), data.len(), 1);
+            formats::pack(Portable, stored.dtype, Rows { data, row_bytes }, 0, panel, ahead);
         }
         // A fault maps its neighbours too, which brings back pages that an earlier tile released.
         stored.data.slice(start.saturating_sub(HUGE_PAGE_BYTES)..end).release();

@@ -1,9 +1,7 @@
 //! Holds each weight and constant in the forms that the graph's uses of it need, usually just one.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::cast_slice_mut;
 use kvern_files::{StoredTensor, TensorSource};
 use kvern_graph::{Graph, Op, Origin, Value, ValueId, View};
 use kvern_plan::{Error, SharedWeights, stored_weight};
@@ -11,7 +9,8 @@ use kvern_quant::DType;
 
 use super::mapping::HUGE_PAGE_BYTES;
 use super::packed::{Packed, layout};
-use crate::formats::{PANEL, Packer};
+use super::panels::Panels;
+use crate::formats::decode_packed_row;
 use crate::pool::Pool;
 
 #[derive(Clone, Default)]
@@ -29,20 +28,10 @@ pub struct Weights {
     unpacked_bytes: Option<usize>,
 }
 
-/// A matmul's weight: one matrix, or one for each expert.
-#[derive(Clone, Copy)]
-pub struct Panels<'a> {
-    data: &'a [u8],
-    /// What makes a panel of `data`, if that is as the file has it.
-    packer: Option<Packer>,
-    rows: usize,
-    row_bytes: usize,
-}
-
 /// A tensor whose rows can be decoded one at a time.
 #[derive(Clone, Copy)]
 pub enum Table<'a> {
-    Packed(Packer, &'a [u8]),
+    Packed(DType, &'a [u8]),
     Stored(DType, &'a [u8]),
 }
 
@@ -91,13 +80,13 @@ impl Weights {
     }
 
     pub fn panels(&self, graph: &Graph, weight: ValueId) -> Panels<'_> {
-        let (data, packer) = match &self.forms[weight.0] {
+        let (data, stored) = match &self.forms[weight.0] {
             Forms { packed: Some(packed), .. } => (&packed[..], None),
-            Forms { stored: Some(stored), .. } => (&stored.data[..], Some(Packer::of(stored.dtype))),
+            Forms { stored: Some(stored), .. } => (&stored.data[..], Some(stored.dtype)),
             _ => unreachable!("a matmul's weight has one of those forms"),
         };
         let [_, rows, row_bytes] = layout(&graph[weight]);
-        Panels { data, packer, rows, row_bytes }
+        Panels { data, stored, rows, row_bytes }
     }
 
     pub fn floats(&self, value: ValueId) -> Option<&[f32]> {
@@ -109,9 +98,7 @@ impl Weights {
         match &self.forms[view.value.0] {
             Forms { floats: Some(_), .. } => None,
             Forms { stored: Some(stored), .. } => Some(Table::Stored(stored.dtype, &stored.data)),
-            Forms { packed: Some(packed), .. } => {
-                Some(Table::Packed(Packer::of(graph[view.value].dtype), packed))
-            }
+            Forms { packed: Some(packed), .. } => Some(Table::Packed(graph[view.value].dtype, packed)),
             _ => None,
         }
     }
@@ -153,36 +140,11 @@ fn shared<'a>(source: &'a dyn TensorSource, form: &'static str) -> SharedWeights
     SharedWeights { source, device: 0, form }
 }
 
-impl<'a> Panels<'a> {
-    /// The `f32`s of working memory that [`panel`](Self::panel) needs.
-    pub fn spare_len(&self) -> usize {
-        self.packer.map_or(0, |_| PANEL * self.row_bytes / size_of::<f32>())
-    }
-
-    pub fn addresses(&self) -> Range<usize> {
-        self.data.as_ptr().addr()..self.data.as_ptr().addr() + self.data.len()
-    }
-
-    /// The panel of a matrix that starts at row `first`.
-    pub fn panel(&self, matrix: usize, first: usize, spare: &'a mut [f32]) -> &'a [u8] {
-        let rows = |first: usize, len: usize| &self.data[first * self.row_bytes..][..len * self.row_bytes];
-        let Some(packer) = self.packer else {
-            return rows(matrix * self.rows.next_multiple_of(PANEL) + first, PANEL);
-        };
-        let (panel, len) = (cast_slice_mut(&mut spare[..self.spare_len()]), PANEL.min(self.rows - first));
-        if len < PANEL {
-            panel.fill(0);
-        }
-        (packer.pack_panel)(rows(matrix * self.rows + first, len), panel);
-        panel
-    }
-}
-
 impl Table<'_> {
     /// Decodes a row of `width` elements. Only a type without blocks may leave out its end.
     pub fn decode_row(self, row: usize, width: usize, values: &mut [f32]) {
         match self {
-            Table::Packed(packer, panels) => (packer.decode_row)(panels, row, values),
+            Table::Packed(dtype, panels) => decode_packed_row(dtype, panels, row, values),
             Table::Stored(dtype, data) => {
                 let bytes = |len: usize| len / dtype.block_len() * dtype.block_bytes();
                 dtype.decode(&data[bytes(row * width)..][..bytes(values.len())], values);

@@ -46,7 +46,12 @@ impl<'a> Groups<'a> {
     }
 }
 
-impl<T> GroupTile<'_, T> {
+impl<'a, T> GroupTile<'a, T> {
+    /// Pairs of the key and a row.
+    pub fn members(&self) -> &'a [[usize; 2]] {
+        self.members
+    }
+
     pub fn key(&self) -> usize {
         self.members[0][0]
     }

@@ -48,13 +48,17 @@ impl<'a, T: Copy> Cut<'a, T> {
         Self { origin: Origin(matrix.as_mut_ptr()), tiling, rows, across, tiles, matrix: PhantomData }
     }
 
+    /// Some tiles that lie side by side, as one.
+    ///
     /// # Safety
     /// No tile may be taken twice.
-    unsafe fn tile(&self, index: usize) -> Tile<'a, T> {
-        let Tiling { row_len, tile: [height, width] } = self.tiling;
-        let part = |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
-        let (rows, columns) =
-            (part(index / self.across, height, self.rows), part(index % self.across, width, row_len));
+    unsafe fn tile(&self, indices: Range<usize>) -> Tile<'a, T> {
+        let (Tiling { row_len, tile: [height, width] }, first) = (self.tiling, indices.start);
+        let part = |index: usize, count: usize, size: usize, len: usize| {
+            index * size..len.min((index + count) * size)
+        };
+        let rows = part(first / self.across, 1, height, self.rows);
+        let columns = part(first % self.across, indices.len(), width, row_len);
         Tile { origin: self.origin, row_len, rows, columns, matrix: PhantomData }
     }
 }
@@ -82,18 +86,6 @@ impl<T> Tile<'_, T> {
         // SAFETY: the rectangle lies in a matrix that is borrowed exclusively, and no other tile overlaps it.
         unsafe { slice::from_raw_parts_mut(self.origin.0.add(start), self.columns.len()) }
     }
-
-    /// Copies this tile's part of one row to another, or to itself.
-    pub fn copy_row(&mut self, from: usize, to: usize)
-    where
-        T: Copy,
-    {
-        assert!(self.rows.contains(&from) && self.rows.contains(&to));
-        // SAFETY: both parts lie in the rectangle, to which this tile has the sole right.
-        unsafe {
-            self.origin.0.add(self.start(from)).copy_to(self.origin.0.add(self.start(to)), self.columns.len())
-        }
-    }
 }
 
 impl Pool {
@@ -117,11 +109,14 @@ impl Pool {
         assert!(cuts.iter().all(|cut| cut.tiles == cuts[0].tiles), "the matrices have equally many tiles");
         self.for_each(cuts[0].tiles, &|tasks, workspace| {
             // SAFETY: the pool gives out each task once.
-            tasks.for_each(|task| work(cuts.each_ref().map(|cut| unsafe { cut.tile(task) }), workspace));
+            tasks.for_each(|task| {
+                work(cuts.each_ref().map(|cut| unsafe { cut.tile(task..task + 1) }), workspace)
+            });
         });
     }
 
-    /// Runs `work` on every tile of each matrix, with that matrix's number, as one job.
+    /// Runs `work` on every tile of each matrix, with that matrix's number, as one job. Tiles that a thread claims
+    /// together, and that lie side by side, come as one.
     pub fn for_each_tile_in<T: Copy + Send, const N: usize>(
         &mut self,
         matrices: [(&mut [T], Tiling); N],
@@ -131,9 +126,13 @@ impl Pool {
         self.for_each(cuts.iter().map(|cut| cut.tiles).sum(), &|tasks, workspace| {
             let mut first = 0;
             for (index, cut) in cuts.iter().enumerate() {
-                for task in tasks.start.max(first)..tasks.end.min(first + cut.tiles) {
+                let mut claimed =
+                    tasks.start.saturating_sub(first)..tasks.end.saturating_sub(first).min(cut.tiles);
+                while !claimed.is_empty() {
+                    let end = claimed.end.min((claimed.start + 1).next_multiple_of(cut.across));
                     // SAFETY: the pool gives out each task once.
-                    work(index, unsafe { cut.tile(task - first) }, workspace);
+                    work(index, unsafe { cut.tile(claimed.start..end) }, workspace);
+                    claimed.start = end;
                 }
                 first += cut.tiles;
             }

@@ -1,9 +1,9 @@
 //! A planned graph with its memory, and the loop that runs its steps.
 
+mod jobs;
 mod state;
 
 use std::marker::PhantomData;
-use std::mem;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice;
@@ -18,9 +18,10 @@ use crate::kernels::{
 };
 use crate::lowering::{Kernel, Patterns};
 use crate::memory::{Area, Memory, States};
-use crate::pool::{Forecast, Pool, lock};
+use crate::pool::{Pool, lock};
 use crate::simd::Isa;
 use crate::watch::Watch;
+use jobs::Turn;
 
 struct Loaded<I> {
     isa: I,
@@ -29,8 +30,8 @@ struct Loaded<I> {
     inputs: Vec<ValueId>,
     memory: Memory,
     states: States,
-    /// For each step, the weights of the next matmul.
-    forecasts: Vec<Forecast>,
+    /// One for each step.
+    turns: Vec<Turn>,
 }
 
 pub fn load<I: Isa>(
@@ -51,26 +52,9 @@ pub fn load<I: Isa>(
             bytes >> 20
         );
     }
-    let (pool, inputs, forecasts) = (cpu.pool.clone(), graph.inputs().collect(), forecasts(&plan, &memory));
-    Ok(Box::new(Loaded { isa, pool, inputs, plan, memory, states, forecasts }))
-}
-
-fn forecasts(plan: &Plan<Kernel>, memory: &Memory) -> Vec<Forecast> {
-    let mut next = Forecast::default();
-    let backwards = plan.steps().iter().rev().map(|step| {
-        let own = match step.kernel {
-            Kernel::Matmuls => {
-                linear::forecast(plan.graph(), memory.weights(), &plan.graph().nodes()[step.nodes.clone()])
-            }
-            // Which experts will be read is not known yet.
-            Kernel::Experts => Forecast::default(),
-            _ => next.clone(),
-        };
-        mem::replace(&mut next, own)
-    });
-    let mut forecasts: Vec<_> = backwards.collect();
-    forecasts.reverse();
-    forecasts
+    let (pool, inputs, turns) =
+        (cpu.pool.clone(), graph.inputs().collect(), jobs::turns(&plan, memory.weights()));
+    Ok(Box::new(Loaded { isa, pool, inputs, plan, memory, states, turns }))
 }
 
 impl<I: Isa> Program for Loaded<I> {
@@ -85,7 +69,8 @@ impl<I: Isa> Program for Loaded<I> {
             self.memory.write(Area::Value(value)).0[..bytes.len()].copy_from_slice(bytes);
         }
         let (graph, watch) = (self.plan.graph(), &Watch::new(diagnostics.check_numbers));
-        // Each step is spread over the threads, so those of a wave simply follow one another.
+        // A profile gives each step's own time.
+        let shares_jobs = diagnostics.profile.is_none();
         self.plan.run(counts, diagnostics, |index, step| {
             let (nodes, scratch) = (&graph.nodes()[step.nodes.clone()], Area::Scratch(index));
             for node in nodes {
@@ -93,10 +78,13 @@ impl<I: Isa> Program for Loaded<I> {
             }
             // The pool is held for a step at a time, so that a log callback may run a graph of its own.
             let pool = &mut *lock(&self.pool);
-            pool.expect(&self.forecasts[index]);
+            pool.expect(&self.turns[index].next_weights);
             let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {
-                Kernel::Matmuls => linear::compute(run, nodes, scratch),
+                Kernel::Matmuls => {
+                    let steps = if shares_jobs { &self.turns[index].matmuls[..] } else { &[index] };
+                    linear::compute(run, jobs::matmuls(&self.plan, steps));
+                }
                 Kernel::Experts => linear::experts::compute(run, nodes, scratch),
                 Kernel::WeightedSum => weighted_sum::compute(run, &nodes[0], &nodes[1]),
                 Kernel::Plain => compute(run, &nodes[0], &self.states, scratch),

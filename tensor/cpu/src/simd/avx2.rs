@@ -4,7 +4,7 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{Isa, LANES, intrinsics};
+use super::{Isa, LANES, align_stack, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2<const VNNI: bool>(());
@@ -45,10 +45,12 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            align_stack();
             work()
         }
         #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+            align_stack();
             work()
         }
         // SAFETY: `self` proves that the processor has these features.
@@ -72,6 +74,9 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         }
         fn mul_add(a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats {
             each!(|a, b, c| _mm256_fmadd_ps(a, b, c))
+        }
+        fn add_product(sum: Self::Floats, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+            each!(|sum, a, b| _mm256_castsi256_ps(pin(_mm256_castps_si256(_mm256_fmadd_ps(a, b, sum)))))
         }
         fn add(a: Self::Ints, b: Self::Ints) -> Self::Ints {
             each!(|a, b| _mm256_add_epi32(a, b))
@@ -115,6 +120,13 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             } else {
                 each!(|sum, multiplier| _mm256_madd_epi16(sum, multiplier))
             }
+        }
+        fn transpose_squares(rows: [Self::Ints; 4]) -> [Self::Ints; 4] {
+            let [a, b, c, d] = rows;
+            let (ab, cd) = (each!(|a, b| _mm256_unpacklo_epi32(a, b)), each!(|c, d| _mm256_unpacklo_epi32(c, d)));
+            let [first, second] = [each!(|ab, cd| _mm256_unpacklo_epi64(ab, cd)), each!(|ab, cd| _mm256_unpackhi_epi64(ab, cd))];
+            let (ab, cd) = (each!(|a, b| _mm256_unpackhi_epi32(a, b)), each!(|c, d| _mm256_unpackhi_epi32(c, d)));
+            [first, second, each!(|ab, cd| _mm256_unpacklo_epi64(ab, cd)), each!(|ab, cd| _mm256_unpackhi_epi64(ab, cd))]
         }
         fn dot_halves(total: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints {
             if const { VNNI } {

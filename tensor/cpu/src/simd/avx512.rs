@@ -4,7 +4,7 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{Avx2, Isa, LANES, intrinsics};
+use super::{Avx2, Isa, LANES, align_stack, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(());
@@ -33,11 +33,14 @@ impl Isa for Avx512 {
     type Ints = __m512i;
 
     const MANY_REGISTERS: bool = true;
+    /// On Zen 4, several were slower.
+    const STREAMS: usize = 1;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            align_stack();
             work()
         }
         // SAFETY: `self` proves that the processor has these features, and those of AVX2 that they imply.

@@ -1,7 +1,7 @@
 //! Scalar functions with no branches or calls, so that a loop over them vectorises, and its body and
 //! its tail give the same bits.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use kvern_graph::GELU_TANH;
 
@@ -29,15 +29,29 @@ fn polynomial<I: Isa>(coefficients: &[f32], x: f32) -> f32 {
 #[inline(always)]
 pub fn exp<I: Isa>(x: f32) -> f32 {
     // ln 2 in two parts, of which the first times any exponent is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     const TAYLOR: [f32; 8] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
     let bounded = x.clamp(-87.0, 88.0);
-    let rounded = mul_add::<I>(bounded, std::f32::consts::LOG2_E, ROUNDER);
+    let rounded = mul_add::<I>(bounded, LOG2_E, ROUNDER);
     let exponent = rounded - ROUNDER;
-    let rest = mul_add::<I>(exponent, -LN_2[1], mul_add::<I>(exponent, -LN_2[0], bounded));
+    let rest = mul_add::<I>(exponent, -PARTS[1], mul_add::<I>(exponent, -PARTS[0], bounded));
     let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
     if x < -87.0 { 0.0 } else { polynomial::<I>(&TAYLOR, rest) * power }
+}
+
+/// `eˣ` for `x ≤ 0`, within 3e-7 of 1, in half the work. It is 0 from −88 down; NaN stays NaN.
+#[inline(always)]
+pub fn exp_of_negative<I: Isa>(x: f32) -> f32 {
+    // The least relative error from `2ˣ` between −½ and ½, given that 0 maps to 1.
+    const MINIMAX: [f32; 6] = [0.001_326_473_7, 0.009_671_517, 0.055_507_336, 0.240_222_42, LN_2, 1.0];
+    // Its low bits are the exponent's bias.
+    const BIASED: f32 = ROUNDER + 127.0;
+
+    let bounded = if x < -88.0 { -88.0 } else { x };
+    let rounded = mul_add::<I>(bounded, LOG2_E, BIASED);
+    let rest = mul_add::<I>(bounded, LOG2_E, BIASED - rounded);
+    polynomial::<I>(&MINIMAX, rest) * f32::from_bits(rounded.to_bits() << 23)
 }
 
 /// `eˣ` over the whole range of `f32`.
@@ -132,6 +146,18 @@ pub fn sum_of_squares(values: &[f32]) -> f32 {
     reduce(values, 0.0, |x| x * x, |a, b| a + b)
 }
 
+#[inline(always)]
+pub fn dot<I: Isa>(a: &[f32], b: &[f32]) -> f32 {
+    let (mut lanes, (whole, tail)) = ([0.0; LANES], a.as_chunks::<LANES>());
+    for (a, b) in whole.iter().zip(b.as_chunks::<LANES>().0) {
+        for lane in 0..LANES {
+            lanes[lane] = mul_add::<I>(a[lane], b[lane], lanes[lane]);
+        }
+    }
+    let rest = tail.iter().zip(&b[whole.len() * LANES..]);
+    rest.fold(reduce(&lanes, 0.0, |x| x, |a, b| a + b), |sum, (&a, &b)| mul_add::<I>(a, b, sum))
+}
+
 /// The largest value that is not NaN.
 #[inline(always)]
 pub fn max(values: &[f32]) -> f32 {
@@ -152,5 +178,19 @@ mod tests {
         }
         assert_eq!([0.0, f32::NEG_INFINITY].map(exp::<Portable>), [1.0, 0.0]);
         assert!(exp::<Portable>(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn the_cheaper_exp_is_accurate_beside_its_largest_value() {
+        for step in -100_000..0 {
+            let x = step as f32 / 1000.0;
+            let error = f64::from(exp_of_negative::<Portable>(x)) - f64::from(x).exp();
+            assert!(
+                error.abs() < 3e-7 && (x < -80.0 || error.abs() < 1e-5 * f64::from(x).exp()),
+                "{x}: {error}"
+            );
+        }
+        assert_eq!([0.0, -88.0, f32::NEG_INFINITY].map(exp_of_negative::<Portable>), [1.0, 0.0, 0.0]);
+        assert!(exp_of_negative::<Portable>(f32::NAN).is_nan());
     }
 }

@@ -13,17 +13,20 @@ pub mod math;
 mod neon;
 mod portable;
 mod prefetch;
+mod uncached;
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;
 #[cfg(all(target_arch = "x86_64", not(fewer_kernels)))]
 pub use avx512::Avx512;
 use bytemuck::{Pod, cast, pod_read_unaligned};
-pub use gather::gather_pairs;
+pub use gather::Pairs;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
 pub use prefetch::{Stream, fetch_line, prefetch, request, request_soon};
+pub use uncached::fill_uncached;
+use wide::f32x4;
 
 /// The lanes in a vector.
 pub const LANES: usize = 16;
@@ -48,6 +51,9 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const SQUARES: bool = false;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool = false;
+    /// The panels that a lone token reads side by side. The hardware's prefetcher follows each by itself, and one is too
+    /// few to keep memory busy.
+    const STREAMS: usize = 4;
     /// Whether writing a loop out gains enough to pay for its code.
     const UNROLLS: bool = true;
     /// Whether a multiply and an add are one instruction.
@@ -101,6 +107,24 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unreachable!("this instruction set has no squares")
     }
 
+    /// A running sum plus a product, which the compiler keeps in its place among others.
+    #[inline(always)]
+    fn add_product(self, sum: Self::Floats, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        self.mul_add(a, b, sum)
+    }
+
+    /// Transposes the square of four words by four that each quarter of the vectors makes.
+    #[inline(always)]
+    fn transpose_squares(self, rows: [Self::Ints; 4]) -> [Self::Ints; 4] {
+        let [a, b, c, d]: [[f32x4; 4]; 4] = cast(rows);
+        let mut columns = [[f32x4::ZERO; 4]; 4];
+        for quarter in 0..4 {
+            let turned = f32x4::transpose([a[quarter], b[quarter], c[quarter], d[quarter]]);
+            (0..4).for_each(|column| columns[column][quarter] = turned[column]);
+        }
+        cast(columns)
+    }
+
     /// A running sum as `i32`.
     #[inline(always)]
     fn finish_sum(self, sum: Self::Ints) -> Self::Ints {
@@ -127,6 +151,15 @@ pub trait Isa: Copy + Send + Sync + 'static {
 #[inline(always)]
 pub fn load<T: Pod>(bytes: &[u8], at: usize) -> T {
     pod_read_unaligned(&bytes[at..][..size_of::<T>()])
+}
+
+/// Aligns the caller's frame. The compiler would otherwise spill registers across cache lines, and at times across pages.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code, reason = "it only takes room")] u8);
+    std::hint::black_box(&mut Line(0));
 }
 
 /// Evaluates an expression compiled for an instruction set.

@@ -24,6 +24,8 @@ impl Isa for Portable {
     type Ints = i32x16;
 
     const NARROW_SUMS: bool = true;
+    /// Arithmetic bounds it, not memory.
+    const STREAMS: usize = 1;
     const UNROLLS: bool = false;
     const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 

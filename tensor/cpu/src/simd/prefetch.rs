@@ -1,5 +1,6 @@
 //! Hints that fetch memory before it is read, so that arithmetic and memory's latency overlap.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::{Isa, VECTOR_BYTES};
@@ -51,11 +52,28 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// One that asks for as many bytes as `data` has, at least `lead` bytes further on, in this many steps if they suffice.
+    /// One that asks for as many bytes as `read` spans, at least `lead` bytes further on, in this many steps if they suffice.
     #[inline]
-    pub fn ahead_of(data: &[u8], lead: usize, steps: usize) -> Self {
-        let stride = data.len().div_ceil(steps.max(1)).min(VECTOR_BYTES);
-        Self { address: data.as_ptr().addr() + AHEAD.max(lead), stride, once: *ONCE }
+    pub fn ahead_of(read: Range<usize>, lead: usize, steps: usize) -> Self {
+        Self::just_ahead_of(read, AHEAD.max(lead), steps)
+    }
+
+    /// The same with no more than that lead, for when several must stay in the first-level cache.
+    #[inline]
+    pub fn just_ahead_of(read: Range<usize>, lead: usize, steps: usize) -> Self {
+        let stride = read.len().div_ceil(steps.max(1)).min(VECTOR_BYTES);
+        Self { address: read.start + lead, stride, once: *ONCE }
+    }
+
+    /// One that keeps pace with this, so many bytes further on.
+    #[inline(always)]
+    pub fn beside(self, distance: usize) -> Self {
+        Self { address: self.address + distance, ..self }
+    }
+
+    #[inline(always)]
+    pub fn skip(&mut self, steps: usize) {
+        self.address += steps * self.stride;
     }
 
     #[inline(always)]

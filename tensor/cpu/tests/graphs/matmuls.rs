@@ -74,3 +74,45 @@ fn quantising_hides_no_nan_and_makes_none() {
         assert!(y[2 * ROWS..].iter().all(|&y| y == 0.0), "{kind}");
     });
 }
+
+/// Where sums are narrow, only the choice of scale keeps them from overflowing.
+#[test]
+fn no_sum_overflows_when_all_its_terms_agree() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    // Each row is mostly at one of two heights, in runs of one length.
+    let heights = |row: usize| {
+        let (run, low) = (1 << (row % 6), [0.2, 0.5, 0.9][row % 3] + 0.1 * rng.f32());
+        let sign = if rng.bool() { 1.0 } else { -1.0 };
+        Vec::from_iter((0..WIDTH).map(|column| sign * if column / run % 4 == 0 { 1.0 } else { low }))
+    };
+    let x = Vec::from_iter((0..48).flat_map(heights));
+    for set in InstructionSet::supported() {
+        let cpu = Cpu::new(1, set).unwrap();
+        for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_quantised()) {
+            // A leading value of the other sign sends the rest of a centred block to its opposite end.
+            let value = |at: usize| {
+                [[1.0, 1.0], [-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0]][at / WIDTH][(at % 32).min(1)]
+            };
+            let data = dtype.encode_to_vec(&Vec::from_iter((0..4 * WIDTH).map(value)));
+            let weight = dtype.decode_to_vec(&data);
+            let stored = StoredTensor { dtype, shape: vec![4, WIDTH], data: data.into() };
+            let g = Builder::new();
+            let input = g.input("x", DType::F32, (g.count("tokens", TOKENS), WIDTH));
+            g.output("y", input.linear(g.weight("w", dtype, [4, WIDTH])));
+            let mut session =
+                Session::new(&cpu, g.finish().unwrap(), &HashMap::from([("w".into(), stored)])).unwrap();
+            for (index, found) in run(&mut session, &x).into_iter().enumerate() {
+                let terms = x[index / 4 * WIDTH..]
+                    .iter()
+                    .zip(&weight[index % 4 * WIDTH..][..WIDTH])
+                    .map(|(x, w)| x * w);
+                let (exact, size): (f32, f32) = (terms.clone().sum(), terms.map(f32::abs).sum());
+                assert!(
+                    (found - exact).abs() <= 0.03 * size,
+                    "{} {dtype}, {index}: {found} for {exact}",
+                    set.name()
+                );
+            }
+        }
+    }
+}

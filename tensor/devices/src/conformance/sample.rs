@@ -111,8 +111,13 @@ impl Draft {
     }
 
     fn roundable_at(&self, row: usize, column: usize) -> f32 {
-        let level = if column % 16 == row % 16 { 127.0 } else { (127.0 * self.random()).round() };
-        level / (64 << ((row + column / 256) % 3)) as f32
+        // The rest are small beside the peak, and its neighbour 0, since a back end may bound their sums too.
+        let level = match (column % 16) ^ (row % 16) {
+            0 => 127.0,
+            1 => 0.0,
+            _ => (6.0 + 11.0 * self.random().abs()).round().copysign(self.random()),
+        };
+        level / (64 << ((row + column / 256) % 2)) as f32
     }
 
     pub fn indices(&self, shape: impl Into<Shape>, elements: Vec<i32>) -> Tensor<'_> {

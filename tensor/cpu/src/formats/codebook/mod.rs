@@ -1,7 +1,7 @@
 //! The IQ1, IQ2 and IQ3 formats, read as their [`Codebook`]s describe them.
 //!
-//! A grid's entry is one word with a nibble for each column, and two entries fit in the same word. So a
-//! block's entries are gathered in pairs, eight columns get their signs at once, and nibbles pick levels.
+//! A grid's entry is one word with a nibble for each column, and two entries of four columns fit in the same word. So
+//! eight columns get their signs at once, and nibbles pick levels.
 
 mod signs;
 
@@ -13,7 +13,7 @@ use kvern_quant::formats::codebook::{Codebook, Field, SLICE, table};
 
 use super::families::{Centred, Family};
 use super::{Layout, Quantised, Tile, Unpacking, tile::levels_of};
-use crate::simd::{Isa, LANES, gather_pairs, unrolled};
+use crate::simd::{Isa, LANES, Pairs, unrolled};
 
 pub trait Described: Layout {
     type Family: Family;
@@ -80,9 +80,9 @@ impl<F: Described> Quantised for F {
     #[inline(always)]
     fn each_quad<I: Isa>(tile: Tile<I>, take: impl FnMut(usize, I::Ints)) {
         if const { F::FORMAT.grid.width == 8 } {
-            unpack::<I, F, 2, 4>(tile, take);
+            unpack::<I, F, 2>(tile, take);
         } else {
-            unpack::<I, F, 4, 16>(tile, take);
+            unpack::<I, F, 4>(tile, take);
         }
     }
 
@@ -115,30 +115,26 @@ fn item<I: Isa, F: Described>(tile: Tile<I>, field: Field, slice: usize, item: u
     tile.lane_bits(tile.isa.shift_right(word, start % 32), offset % 32, field.width)
 }
 
-/// A slice has `PAIRS` pairs of entries. `FACTOR` moves the second of a pair to the bits that the first
-/// leaves free: half of each nibble if it has eight columns, and half of each byte if it has four.
+/// A slice has `PAIRS` pairs of entries.
 #[inline(always)]
-fn unpack<I: Isa, F: Described, const PAIRS: usize, const FACTOR: u32>(
-    tile: Tile<I>,
-    mut take: impl FnMut(usize, I::Ints),
-) {
+fn unpack<I: Isa, F: Described, const PAIRS: usize>(tile: Tile<I>, mut take: impl FnMut(usize, I::Ints)) {
+    const SLICES: usize = 256 / SLICE;
     let (isa, nibbles) = (tile.isa, tile.isa.splat_byte(15));
-    let mut pairs = [[isa.splat_int(0); PAIRS]; 256 / SLICE];
-    gather_pairs::<I, FACTOR, PAIRS>(
+    let mut pairs = Pairs::<I, SLICES, PAIRS>::new(isa, F::FORMAT.grid.entries);
+    pairs.fill(
         isa,
-        F::FORMAT.grid.entries,
-        &mut pairs,
         #[inline(always)]
         |slice, pair| {
             tile.join(index::<I, F>(tile, slice, 2 * pair), 16, index::<I, F>(tile, slice, 2 * pair + 1))
         },
     );
-    for (slice, pairs) in pairs.iter().enumerate() {
+    for slice in 0..SLICES {
+        let mut entries = [isa.splat_int(0); 2];
         unrolled!(if { I::UNROLLS }, for octet in 0..{ 4 } {
-            let mut digits = pairs[octet * PAIRS / 4];
-            if PAIRS == 2 {
-                digits = isa.and(isa.shift_right(digits, octet % 2 * 2), isa.splat_byte(0x33));
+            if PAIRS == 4 || octet % 2 == 0 {
+                entries = pairs.gather(slice, octet * PAIRS / 4);
             }
+            let digits = if PAIRS == 4 { tile.join(entries[0], 4, entries[1]) } else { entries[octet % 2] };
             let codes = isa.xor(digits, signs::of::<I, F>(tile, slice, octet));
             take(8 * slice + 2 * octet, isa.and(codes, nibbles));
             take(8 * slice + 2 * octet + 1, isa.and(isa.shift_right(codes, 4), nibbles));

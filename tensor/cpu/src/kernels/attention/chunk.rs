@@ -1,9 +1,11 @@
 //! Attention over one chunk of positions, with a softmax of its own.
 
+use std::array;
 use std::ops::Range;
 
 use bytemuck::cast_slice;
 
+use super::shares::Shares;
 use super::{Attention, CHUNK, panels, visible};
 use crate::formats::{F32, PANEL};
 use crate::kernels::elementwise::update;
@@ -46,43 +48,44 @@ impl<I: Isa> Attention<'_, I> {
     ) {
         let (mixed, softmaxes) = partial.split_at_mut(tokens.len() * self.group * self.padded_dim);
         let lines = lines.as_chunks_mut().0;
-        self.score(head, tokens.clone(), chunk.clone(), queries, scores, lines);
-        for (row, (scores, softmax)) in scores.chunks_mut(CHUNK).zip(softmaxes.as_chunks_mut().0).enumerate()
-        {
-            let token = tokens.start + row / self.group;
+        let shares = &Shares::new(self, tokens.clone(), chunk.clone());
+        self.score(head, shares, queries, scores, lines);
+        let rows =
+            scores.chunks_mut(self.group * CHUNK).zip(softmaxes.as_chunks_mut().0.chunks_mut(self.group));
+        for (token, (scores, softmaxes)) in tokens.zip(rows) {
             let Some(seen) = self.seen(token, chunk.clone()) else { continue };
-            let scores = &mut scores[seen.start - chunk.start..seen.end - chunk.start];
-            if let Some(cap) = self.soft_cap {
-                vectorised!(self.isa, update!(|scores| cap * math::tanh::<I>(scores / cap)));
+            for (scores, softmax) in scores.chunks_mut(CHUNK).zip(softmaxes) {
+                let scores = &mut scores[seen.start - chunk.start..seen.end - chunk.start];
+                if let Some(cap) = self.soft_cap {
+                    vectorised!(self.isa, update!(|scores| cap * math::tanh::<I>(scores / cap)));
+                }
+                if let Some(mask) = self.mask {
+                    mask.hide(token, seen.start, scores);
+                }
+                *softmax = rowwise::exponentiate(self.isa, scores);
             }
-            if let Some(mask) = self.mask {
-                mask.hide(token, seen.start, scores);
-            }
-            *softmax = rowwise::exponentiate(self.isa, scores);
         }
-        self.mix(head, tokens, chunk, scores, mixed, lines);
+        self.mix(head, shares, scores, mixed, lines);
     }
 
     /// The dot products with every key in each panel of the chunk that a token sees any of.
     fn score(
         &self,
         head: usize,
-        tokens: Range<usize>,
-        chunk: Range<usize>,
+        shares: &Shares<I>,
         queries: &[f32],
         scores: &mut [f32],
         lines: &mut [Line],
     ) {
-        let (keys, dim) = (self.keys, self.keys.head_dim);
-        for first in chunk.clone().step_by(PANEL) {
-            let wanted = |token: usize| self.seen(token, first..first + PANEL).map(drop);
-            self.for_each_share(tokens.clone(), first, wanted, |rows, page, ()| {
+        let (keys, dim, start) = (self.keys, self.keys.head_dim, shares.chunk.start);
+        for first in shares.chunk.clone().step_by(PANEL) {
+            shares.for_each(first, drop, |rows, page, ()| {
                 let matmul = FloatMatmul {
                     rows: rows.len(),
                     left: &queries[rows.start * dim..],
                     left_stride: dim,
-                    panel: keys.keys(page, head, first % keys.page_len / PANEL),
-                    sums: &mut scores[rows.start * CHUNK + first - chunk.start..],
+                    panels: &[keys.keys(page, head, first % keys.page_len / PANEL)],
+                    sums: &mut scores[rows.start * CHUNK + first - start..],
                     sums_stride: CHUNK,
                     fresh: true,
                 };
@@ -92,64 +95,71 @@ impl<I: Isa> Attention<'_, I> {
     }
 
     /// The sums of the values that each token sees in the chunk, times their weights.
-    fn mix(
+    fn mix(&self, head: usize, shares: &Shares<I>, weights: &[f32], mixed: &mut [f32], lines: &mut [Line]) {
+        let (isa, values, chunk) = (self.isa, self.values, &shares.chunk);
+        let common = if values.role == Role::Values { shares.common } else { 0 };
+        self.mix_common(head, shares, common, weights, mixed, lines);
+        for first in chunk.clone().step_by(PANEL).skip(common) {
+            shares.for_each(
+                first,
+                |seen| seen,
+                |rows, page, seen| {
+                    let slot = seen.start % values.page_len;
+                    for index in 0..self.padded_dim / PANEL {
+                        let matmul = FloatMatmul {
+                            rows: rows.len(),
+                            left: &weights[rows.start * CHUNK + seen.start - chunk.start..],
+                            left_stride: CHUNK,
+                            panels: &[],
+                            sums: &mut mixed[rows.start * self.padded_dim + index * PANEL..],
+                            sums_stride: self.padded_dim,
+                            fresh: false,
+                        };
+                        if values.role == Role::Values {
+                            let panels = &[values.values(page, head, index, slot..slot + seen.len())];
+                            panels::multiply(isa, values, FloatMatmul { panels, ..matmul }, lines);
+                        } else {
+                            let keys = values.keys(page, head, slot / PANEL);
+                            let by_slot = panels::transposed(isa, values, keys, index, lines);
+                            let panels = &[cast_slice(&by_slot[slot % PANEL..][..seen.len()])];
+                            floats::multiply::<I, F32>(isa, FloatMatmul { panels, ..matmul });
+                        }
+                    }
+                },
+            );
+        }
+    }
+
+    /// Starts the sums with the first `count` panels, which all tokens see whole. Sums stay in registers across those.
+    fn mix_common(
         &self,
         head: usize,
-        tokens: Range<usize>,
-        chunk: Range<usize>,
+        shares: &Shares<I>,
+        count: usize,
         weights: &[f32],
         mixed: &mut [f32],
         lines: &mut [Line],
     ) {
-        let (isa, values) = (self.isa, self.values);
-        mixed.fill(0.0);
-        for first in chunk.clone().step_by(PANEL) {
-            let wanted = |token: usize| self.seen(token, first..first + PANEL);
-            self.for_each_share(tokens.clone(), first, wanted, |rows, page, seen| {
-                let slot = seen.start % values.page_len;
-                for index in 0..self.padded_dim / PANEL {
-                    let matmul = FloatMatmul {
-                        rows: rows.len(),
-                        left: &weights[rows.start * CHUNK + seen.start - chunk.start..],
-                        left_stride: CHUNK,
-                        panel: &[],
-                        sums: &mut mixed[rows.start * self.padded_dim + index * PANEL..],
-                        sums_stride: self.padded_dim,
-                        fresh: false,
-                    };
-                    if values.role == Role::Values {
-                        let panel = values.values(page, head, index, slot..slot + seen.len());
-                        panels::multiply(isa, values, FloatMatmul { panel, ..matmul }, lines);
-                    } else {
-                        let keys = values.keys(page, head, slot / PANEL);
-                        let by_slot = panels::transposed(isa, values, keys, index, lines);
-                        let panel = cast_slice(&by_slot[slot % PANEL..][..seen.len()]);
-                        floats::multiply::<I, F32>(isa, FloatMatmul { panel, ..matmul });
-                    }
-                }
-            });
+        if count == 0 {
+            return mixed.fill(0.0);
         }
-    }
-
-    /// Calls `work` with the rows of each run of tokens that want the same of their page at `position`.
-    fn for_each_share<T: PartialEq>(
-        &self,
-        tokens: Range<usize>,
-        position: usize,
-        wanted: impl Fn(usize) -> Option<T>,
-        mut work: impl FnMut(Range<usize>, usize, T),
-    ) {
-        let mut first = tokens.start;
-        while first < tokens.end {
-            let (sequence, part) = (self.spans[first][0], wanted(first));
-            let differs = |&token: &usize| self.spans[token][0] != sequence || wanted(token) != part;
-            let end = (first + 1..tokens.end).find(differs).unwrap_or(tokens.end);
-            if let Some(part) = part {
-                let entry = sequence as usize * self.pages_per_sequence + position / self.keys.page_len;
-                let rows = (first - tokens.start) * self.group..(end - tokens.start) * self.group;
-                work(rows, self.page_table[entry] as usize, part);
-            }
-            first = end;
+        let values = self.values;
+        for index in 0..self.padded_dim / PANEL {
+            let parts: [&[u8]; CHUNK / PANEL] = array::from_fn(|part| {
+                let first = shares.chunk.start + part.min(count - 1) * PANEL;
+                let (page, slot) = (shares.page(shares.tokens.start, first), first % values.page_len);
+                values.values(page, head, index, slot..slot + PANEL)
+            });
+            let matmul = FloatMatmul {
+                rows: shares.tokens.len() * self.group,
+                left: weights,
+                left_stride: CHUNK,
+                panels: &parts[..count],
+                sums: &mut mixed[index * PANEL..],
+                sums_stride: self.padded_dim,
+                fresh: true,
+            };
+            panels::multiply(self.isa, values, matmul, lines);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Attention over pages. A task is a few tokens' query heads that share one KV head, as one matrix.
+//! Attention over pages. A task is some tokens' query heads that share one KV head, as one matrix.
 //!
 //! Each fixed chunk of positions gets its own softmax, and chunks are folded from left to right. So the
 //! result for a token depends on nothing but its span, and slots outside it never reach a sum.
@@ -6,6 +6,7 @@
 mod chunk;
 mod panels;
 pub mod select;
+mod shares;
 
 use std::iter::successors;
 use std::ops::Range;
@@ -22,8 +23,10 @@ use select::Mask;
 
 /// The positions in a chunk.
 const CHUNK: usize = 256;
-/// The most tokens in a task.
+/// The most tokens whose scores are held at once.
 const TOKENS: usize = 6;
+/// The rows of a long prompt's task. They take turns with a chunk's keys and values while those are in cache.
+const TASK_ROWS: usize = 192;
 
 /// The state of one row's softmax: the largest score, and the sum of the weights relative to it.
 type Softmax = [f32; 2];
@@ -72,7 +75,10 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node, states: &States, scratch: 
     };
     let uneven = tokens == 1 && !keys.heads.is_multiple_of(run.pool.threads());
     let partials = if uneven { attention.share_chunks(run.pool, cast_slice_mut(scratch)) } else { None };
-    let height = (tokens * keys.heads / (4 * run.pool.threads())).clamp(1, TOKENS);
+    let height = match tokens * keys.heads / (4 * run.pool.threads()) {
+        few @ ..TOKENS => few.max(1),
+        many => many.min(TASK_ROWS.div_ceil(attention.group)).next_multiple_of(TOKENS),
+    };
     let tiling = Tiling { row_len: heads * value_dim, tile: [height, attention.group * value_dim] };
     let results = &mut cast_slice_mut(results)[..tokens * tiling.row_len];
     let probe = run.watch.on(node);
@@ -133,13 +139,13 @@ impl<I: Isa> Attention<'_, I> {
     fn task(&self, tile: &mut Tile<f32>, partials: Option<&[f32]>, workspace: &mut Workspace) {
         let (value_dim, padded_dim) = (self.value_dim, self.padded_dim);
         let (head, spans) = (tile.columns().start / tile.columns().len(), &self.spans[tile.rows()]);
-        let (rows, [query_len, score_len, line_len]) =
-            (spans.len() * self.group, self.buffer_lens(spans.len()));
+        let (rows, most) = (spans.len() * self.group, spans.len().min(TOKENS));
+        let [_, score_len, line_len] = self.buffer_lens(most);
         let [queries, scores, lines, partial, totals, wholes] = workspace.buffers([
-            query_len,
+            rows * self.keys.head_dim,
             score_len,
             line_len,
-            rows * partial_len(value_dim),
+            most * self.group * partial_len(value_dim),
             rows * padded_dim,
             rows * 2,
         ]);
@@ -154,25 +160,31 @@ impl<I: Isa> Attention<'_, I> {
 
         let chunks = successors(next_chunk(spans, 0), |chunk| next_chunk(spans, chunk.start + CHUNK));
         for (index, chunk) in chunks.enumerate() {
-            let partial = match partials {
-                Some(all) => {
-                    &all[head * all.len() / self.keys.heads + index * partial.len()..][..partial.len()]
-                }
-                None => {
-                    self.attend(head, tile.rows(), chunk.clone(), [queries, scores, lines], partial);
-                    &*partial
-                }
-            };
-            let (mixed, parts) = partial.split_at(rows * padded_dim);
-            for (row, (total, mixed)) in
-                totals.chunks_mut(padded_dim).zip(mixed.chunks(padded_dim)).enumerate()
-            {
-                if self.seen(tile.rows().start + row / self.group, chunk.clone()).is_some() {
-                    vectorised!(
-                        self.isa,
-                        fold::<I>(&mut wholes[row], total, parts.as_chunks().0[row], mixed)
-                    );
-                }
+            for first in (0..spans.len()).step_by(TOKENS) {
+                let few = &spans[first..spans.len().min(first + TOKENS)];
+                let Some(chunk) = next_chunk(few, chunk.start).filter(|own| own.start == chunk.start) else {
+                    continue;
+                };
+                let (token, row, len) = (
+                    tile.rows().start + first,
+                    first * self.group,
+                    few.len() * self.group * partial_len(value_dim),
+                );
+                let partial = match partials {
+                    Some(all) => &all[head * all.len() / self.keys.heads + index * len..][..len],
+                    None => {
+                        let buffers = [&mut queries[row * self.keys.head_dim..], scores, lines];
+                        self.attend(
+                            head,
+                            token..token + few.len(),
+                            chunk.clone(),
+                            buffers,
+                            &mut partial[..len],
+                        );
+                        &partial[..len]
+                    }
+                };
+                self.fold(token, chunk, partial, &mut wholes[row..], &mut totals[row * padded_dim..]);
             }
         }
 
@@ -183,6 +195,29 @@ impl<I: Isa> Attention<'_, I> {
                 result.iter_mut().zip(total).for_each(|(result, total)| *result = total * share);
             }
         }
+    }
+
+    /// Adds what a chunk gave for the tokens from `first` on to what came before it.
+    fn fold(
+        &self,
+        first: usize,
+        chunk: Range<usize>,
+        partial: &[f32],
+        wholes: &mut [Softmax],
+        totals: &mut [f32],
+    ) {
+        let (dim, rows) = (self.padded_dim, partial.len() / partial_len(self.value_dim));
+        let (mixed, parts) = partial.split_at(rows * dim);
+        vectorised!(self.isa, {
+            for token in
+                (0..rows / self.group).filter(|token| self.seen(first + token, chunk.clone()).is_some())
+            {
+                for row in token * self.group..(token + 1) * self.group {
+                    let (total, mixed) = (&mut totals[row * dim..][..dim], &mixed[row * dim..][..dim]);
+                    fold_row::<I>(&mut wholes[row], total, parts.as_chunks().0[row], mixed);
+                }
+            }
+        });
     }
 }
 
@@ -199,9 +234,8 @@ fn visible(&[_, start, end]: &[i32; 3], positions: Range<usize>) -> Range<usize>
     start..end
 }
 
-/// Adds a chunk to what came before it.
 #[inline(always)]
-fn fold<I: Isa>(whole: &mut Softmax, total: &mut [f32], part: Softmax, mixed: &[f32]) {
+fn fold_row<I: Isa>(whole: &mut Softmax, total: &mut [f32], part: Softmax, mixed: &[f32]) {
     let peak = whole[0].max(part[0]);
     let (old, new) = (math::exp::<I>(whole[0] - peak), math::exp::<I>(part[0] - peak));
     *whole = [peak, math::mul_add::<I>(whole[1], old, part[1] * new)];

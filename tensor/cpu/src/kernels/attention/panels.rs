@@ -17,14 +17,16 @@ pub fn multiply<I: Isa>(isa: I, pages: &Pages, matmul: FloatMatmul, lines: &mut 
         DType::F16 => floats::multiply::<I, F16>(isa, matmul),
         DType::BF16 => floats::multiply::<I, BF16>(isa, matmul),
         dtype => {
-            for (index, blocks) in matmul.panel.chunks(PANEL * dtype.block_bytes()).enumerate() {
+            let mut first = 0;
+            for blocks in matmul.panels.iter().flat_map(|panel| panel.chunks(PANEL * dtype.block_bytes())) {
                 let part = FloatMatmul {
-                    left: &matmul.left[index * PANEL..],
-                    panel: page_blocks::widen(isa, pages, blocks, lines),
+                    left: &matmul.left[first..],
+                    panels: &[page_blocks::widen(isa, pages, blocks, lines)],
                     sums: matmul.sums,
-                    fresh: matmul.fresh && index == 0,
+                    fresh: matmul.fresh && first == 0,
                     ..matmul
                 };
+                first += blocks.len() / dtype.block_bytes();
                 floats::multiply::<I, F32>(isa, part);
             }
         }

@@ -110,7 +110,7 @@ impl Sequence<'_> {
                     rows: products.len() / PANEL,
                     left: self.queries,
                     left_stride: keys.head_dim,
-                    panel: keys.keys(page, 0, position % keys.page_len / PANEL),
+                    panels: &[keys.keys(page, 0, position % keys.page_len / PANEL)],
                     sums: products,
                     sums_stride: PANEL,
                     fresh: true,

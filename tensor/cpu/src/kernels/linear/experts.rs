@@ -7,10 +7,9 @@ use bytemuck::cast_slice_mut;
 use kvern_graph::{Graph, Node, View};
 
 use super::Routines;
-use super::panel::{self, Left, Matmul};
+use super::panel::{Left, Matmul};
 use super::scheme::CHUNK;
-use crate::formats::PANEL;
-use crate::kernels::Run;
+use crate::kernels::{Run, store_line};
 use crate::memory::Area;
 use crate::pool::Groups;
 use crate::simd::{Isa, VECTOR_BYTES};
@@ -38,7 +37,7 @@ pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
         unreachable!("the builder gives three operands")
     };
     let (rows, picks, width) = (experts.shape.len_at(run.counts), x.shape[1].max(), x.shape[2].max());
-    let (routines, readers) = (&Routines::of(graph[weights.value].dtype), readers(x));
+    let (routines, readers) = (Routines::of(graph[weights.value].dtype), readers(x));
     let ([scratch, results], memory) =
         run.memory.write_all([scratch, Area::Value(nodes[nodes.len() - 1].output())]);
     let (order, quantised) = scratch.split_at_mut(scratch_parts::<I>(graph, &nodes[0])[0]);
@@ -57,31 +56,36 @@ pub fn compute<I: Isa>(run: &mut Run<I>, nodes: &[Node], scratch: Area) {
     let (size, matmul) =
         (row_bytes / chunks, Matmul::new(isa, routines, graph, memory.weights, watch, nodes));
 
+    let task_width = matmul.task_width(rows / picks, run.pool.threads().div_ceil(picks));
     run.pool.for_each_group(
         cast_slice_mut(results),
-        [matmul.row_len, PANEL],
+        [matmul.row_len, task_width],
         &groups,
         |mut tile, workspace| {
-            let (height, len) = (tile.height(), tile.height() * PANEL);
+            let (height, [buffer_len, sums_len, _]) = (tile.height(), matmul.buffer_lens(tile.height()));
             let [input, buffer, sums, up_sums] =
-                workspace.buffers([height * row_bytes / size_of::<f32>(), matmul.buffer_len(), len, len]);
+                workspace.buffers([height * row_bytes / size_of::<f32>(), buffer_len, sums_len, sums_len]);
             let input: &mut [u8] = cast_slice_mut(input);
             for (index, part) in input.chunks_exact_mut(size).enumerate() {
                 let (chunk, token) = (index / height, tile.row_of(index % height) / readers);
                 part.copy_from_slice(&prepared[(chunk * tokens + token) * size..][..size]);
             }
-            for (index, column) in tile.columns().step_by(PANEL).enumerate() {
-                let left = Left {
-                    input,
-                    shape: [height, width],
-                    tokens: 0..height,
-                    row_of: &|member| tile.row_of(member),
-                };
-                matmul.multiply(&left, tile.key(), column, [buffer, sums, up_sums]);
-                for (member, sums) in sums.as_chunks().0.iter().enumerate() {
-                    panel::store(sums, &mut tile.row(member)[index * PANEL..]);
-                }
-            }
+            let members = tile.members();
+            let left = Left {
+                input,
+                shape: [height, width],
+                tokens: 0..height,
+                row_of: &|member| members[member][1],
+            };
+            matmul.multiply(
+                &left,
+                tile.key(),
+                tile.columns(),
+                [buffer, sums, up_sums],
+                |member, at, line| {
+                    store_line(line, &mut tile.row(member)[at..]);
+                },
+            );
         },
     );
 }

@@ -9,9 +9,9 @@ use std::ops::Range;
 use bytemuck::cast;
 
 use super::scheme::Scheme;
-use super::source::{Source, multiplied, multiplier};
-use crate::formats::{Tile, families::Family};
-use crate::simd::{Isa, LANES, Stream, request_soon, unrolled};
+use super::source::{Source, scaled};
+use crate::formats::{TILES, Tile, families::Family};
+use crate::simd::{Isa, LANES, Stream, VECTOR_BYTES, request_soon, unrolled};
 
 pub struct MicroKernel<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
     isa: I,
@@ -26,14 +26,14 @@ pub struct MicroKernel<'a, I, K, S, const TOKENS: usize, const WIDTH: usize> {
 impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>
     MicroKernel<'a, I, K, S, TOKENS, WIDTH>
 {
-    /// Unpacking is cheaper when positions and shifts are constants, and one token does little else. But a
-    /// whole block's code would overflow the processor's cache of decoded instructions, so the runs of 32
-    /// columns are unrolled at a time.
-    const UNROLLED_RUNS: usize = if I::UNROLLS && (TOKENS == 1 && S::UNPACKS || Scheme::<I, K>::GROUPS == 1) {
-        Scheme::<I, K>::RUNS / K::BLOCK_LEN.div_ceil(32)
-    } else {
-        1
-    };
+    /// Unpacking is cheaper when positions and shifts are constants. But a whole block's code would overflow the
+    /// processor's cache of decoded instructions, so the runs of a slice are unrolled at a time.
+    const UNROLLED_RUNS: usize =
+        if I::UNROLLS { Scheme::<I, K>::RUNS / K::BLOCK_LEN.div_ceil(S::SLICE) } else { 1 };
+    pub const SLICES: usize = Scheme::<I, K>::RUNS / Self::UNROLLED_RUNS;
+    /// How often it advances its stream.
+    pub const REQUESTS: usize =
+        (S::REQUESTED_BYTES * WIDTH / TILES / Self::SLICES).div_ceil(VECTOR_BYTES) * Self::SLICES;
 
     /// The micro-kernel for block `index` of the tokens' chunk, which meets all or a part of `block`.
     #[inline(always)]
@@ -56,13 +56,24 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
 
     #[inline(always)]
     pub fn add_to(&self, results: &mut [[I::Floats; WIDTH]; TOKENS], ahead: &mut Stream) {
-        let isa = self.isa;
-        let mut totals = [[isa.splat_int(0); WIDTH]; TOKENS];
-        for slice in 0..Scheme::<I, K>::RUNS / Self::UNROLLED_RUNS {
-            unrolled!(if { I::UNROLLS }, for run in 0..{ Self::UNROLLED_RUNS } {
-                self.add_run(slice * Self::UNROLLED_RUNS + run, &mut totals, ahead);
-            });
+        let mut totals = [[self.isa.splat_int(0); WIDTH]; TOKENS];
+        for slice in 0..Self::SLICES {
+            self.add_slice(slice, &mut totals, ahead);
         }
+        self.finish(&totals, results);
+    }
+
+    #[inline(always)]
+    pub fn add_slice(&self, slice: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
+        unrolled!(if { I::UNROLLS }, for run in 0..{ Self::UNROLLED_RUNS } {
+            self.add_run(slice * Self::UNROLLED_RUNS + run, totals, ahead);
+        });
+    }
+
+    /// Scales the totals of all slices, and adds them to the results.
+    #[inline(always)]
+    pub fn finish(&self, totals: &[[I::Ints; WIDTH]; TOKENS], results: &mut [[I::Floats; WIDTH]; TOKENS]) {
+        let isa = self.isa;
         for tile in 0..WIDTH {
             let scale = S::scale(self.tile(tile), 0);
             for token in 0..TOKENS {
@@ -76,8 +87,8 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
     }
 
     #[inline(always)]
-    fn add_run(&self, run: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
-        let isa = self.isa;
+    fn add_run(&self, turn: usize, totals: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
+        let (isa, run) = (self.isa, S::run_at(turn));
         let mut sums = [[isa.splat_int(0); WIDTH]; TOKENS];
         if const { !K::HAS_MINIMUMS } {
             for token in 0..TOKENS {
@@ -85,28 +96,27 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
             }
         }
         if const { I::SQUARES && TOKENS.is_multiple_of(2) } {
-            self.add_squares(run, &mut sums, ahead);
+            self.add_squares(turn, &mut sums, ahead);
         } else {
             unrolled!(if { I::UNROLLS }, for step in 0..{ Scheme::<I, K>::RUN_LEN } {
-                Self::look_ahead(step..step + 1, ahead);
+                Self::look_ahead(turn, step..step + 1, ahead);
                 self.add_quad(run, step, &mut sums);
             });
         }
         for tile in 0..WIDTH {
-            let multiplier = multiplier::<I, K, S>(self.tile(tile), run);
             for token in 0..TOKENS {
-                let sum = multiplied(isa, sums[token][tile], multiplier);
+                let sum = scaled::<I, K, S>(self.tile(tile), run, sums[token][tile]);
                 totals[token][tile] = isa.add(totals[token][tile], sum);
             }
         }
     }
 
-    /// Makes these steps' share of a run's requests.
+    /// Makes the share of requests that falls to these steps of a run.
     #[inline(always)]
-    fn look_ahead(steps: Range<usize>, ahead: &mut Stream) {
-        for _ in steps.start * S::REQUESTS / Scheme::<I, K>::RUN_LEN
-            ..steps.end * S::REQUESTS / Scheme::<I, K>::RUN_LEN
-        {
+    fn look_ahead(turn: usize, steps: Range<usize>, ahead: &mut Stream) {
+        let first = turn % Self::UNROLLED_RUNS * Scheme::<I, K>::RUN_LEN;
+        let made_before = |step: usize| (first + step) * Self::REQUESTS / (K::BLOCK_LEN / 4);
+        for _ in made_before(steps.start)..made_before(steps.end) {
             ahead.advance::<I>();
         }
     }
@@ -125,11 +135,12 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
 
     /// A whole run, two tokens and eight columns at a time.
     #[inline(always)]
-    fn add_squares(&self, run: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
+    fn add_squares(&self, turn: usize, sums: &mut [[I::Ints; WIDTH]; TOKENS], ahead: &mut Stream) {
+        let run = S::run_at(turn);
         let (isa, first) = (self.isa, 1 + Scheme::<I, K>::CORRECTIONS + Scheme::<I, K>::first_quad(run));
         self.swap_squares(sums);
         unrolled!(if { I::UNROLLS }, for pair in 0..{ Scheme::<I, K>::RUN_LEN / 2 } {
-            Self::look_ahead(2 * pair..2 * pair + 2, ahead);
+            Self::look_ahead(turn, 2 * pair..2 * pair + 2, ahead);
             for tile in 0..WIDTH {
                 let zipped = S::zipped_levels(self.tile(tile), run, pair);
                 for index in 0..TOKENS {

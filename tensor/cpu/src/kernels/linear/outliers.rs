@@ -8,7 +8,7 @@ use kvern_quant::DType;
 
 use super::quantised::Sums;
 use super::scheme::{CHUNK, OUTLIER_WORDS, Scheme};
-use super::source::{Source, multiplied, multiplier};
+use super::source::{Source, scaled};
 use crate::formats::{TILES, Tile, families::Family};
 use crate::simd::{Isa, vectorised};
 
@@ -132,13 +132,10 @@ pub fn add<I: Isa, K: Family, S: Source<I>, const WIDTH: usize>(
 fn column<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, centre: i32, column: usize) -> I::Floats {
     let (isa, quad, group) = (tile.isa, column / 4, column / K::GROUP);
     let one = isa.splat_int(1 << (8 * (column % 4)));
-    let mut total = isa.splat_int(0);
-    for run in Scheme::<I, K>::runs_of(quad) {
-        let start = if K::HAS_MINIMUMS { 0 } else { -Scheme::<I, K>::centre(centre, run) };
-        let start = isa.splat_int(if I::NARROW_SUMS { start & 0xffff } else { start });
-        let sum = isa.dot(start, S::levels(tile, run, quad % Scheme::<I, K>::RUN_LEN), one);
-        total = isa.add(total, multiplied(isa, sum, multiplier::<I, K, S>(tile, run)));
-    }
+    let (run, step) = (quad / Scheme::<I, K>::RUN_LEN, quad % Scheme::<I, K>::RUN_LEN);
+    let start = if K::HAS_MINIMUMS { 0 } else { -Scheme::<I, K>::centre(centre) };
+    let start = isa.splat_int(if I::NARROW_SUMS { start & 0xffff } else { start });
+    let total = scaled::<I, K, S>(tile, run, isa.dot(start, S::levels(tile, run, step), one));
     let weights = isa.mul(isa.ints_to_floats(total), S::scale(tile, 0));
     if const { !K::HAS_MINIMUMS } {
         return weights;

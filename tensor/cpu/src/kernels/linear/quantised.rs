@@ -4,24 +4,23 @@ use std::ops::Range;
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
+use super::lone::{self, Chunks};
 use super::micro_kernel::MicroKernel;
 use super::scheme::Scheme;
 use super::source::{Packed, Source, Unpacked};
-use super::{Task, lone, outliers};
+use super::{Task, outliers};
 use crate::formats::{Quantised, TILES, Unpacking, families::Family};
 use crate::simd::{Isa, LANES, Stream, vectorised};
 
 /// The tokens in a full micro-kernel.
 const HEIGHT: usize = 4;
-/// From this many tokens on, unpacking once repays the trip through a buffer.
-const UNPACKING_TOKENS: usize = 6 * HEIGHT;
 
 /// One token's results for a panel.
 pub type Sums = [[f32; LANES]; TILES];
 
 type Routine<I> = fn(I, blocks: &[u8], records: &[i32], &mut [Sums], first_tile: usize, &mut Stream);
 type Outliers<I> = fn(I, blocks: &[u8], centre: i32, records: &[i32], &mut [Sums], first_tile: usize);
-type Lone<I> = fn(I, blocks: &[u8], records: &[i32], &mut Sums);
+type Lone<I> = fn(I, Chunks, records: &[i32], &mut [Sums], &mut Stream);
 type Fill<I> = for<'p> fn(I, first_tile: usize, blocks: &[u8], buffer: &'p mut [u8]) -> &'p [u8];
 
 /// A routine that adds a chunk to the sums of whole micro-kernels.
@@ -33,16 +32,28 @@ struct Sweep<I> {
     requests: usize,
 }
 
-/// Some columns of a panel, and of the input from a task's first token on.
-#[derive(Clone, Copy)]
+/// Some columns of a task's panels, and of the input from a task's first token on.
 struct Chunk<'a> {
-    blocks: &'a [u8],
+    blocks: Chunks<'a>,
     records: &'a [i32],
+    /// The addresses that the chunk's stream runs ahead of.
+    read: Range<usize>,
 }
 
 /// A sweep, and the tokens of a task that it takes.
 type Pass<'a, I> = (&'a Sweep<I>, Range<usize>);
-type Passes<'a, I, const MOST: usize> = [Option<Pass<'a, I>>; MOST];
+
+/// How a task's tokens are dealt out.
+struct Passes<'a, I> {
+    unpacked: [Option<Pass<'a, I>>; 2],
+    packed: [Option<Pass<'a, I>>; 3],
+    /// The token from which each is on its own.
+    lone: usize,
+    /// The tokens before this one read unpacked weights.
+    split: usize,
+    /// How often they all advance the stream for each block.
+    requests: usize,
+}
 
 /// A format's routines. Those that read unpacked weights are its family's, and so are compiled once.
 struct Kernels<I> {
@@ -52,12 +63,15 @@ struct Kernels<I> {
     /// The size of a chunk of a token's records.
     chunk_words: usize,
     fill: Fill<I>,
-    /// From unpacked weights: full micro-kernels, and single tokens if `packed` has nothing for those.
+    /// From unpacked weights: full micro-kernels, and single tokens if unpacking is too dear to repeat.
     unpacked: [Option<Sweep<I>>; 2],
-    /// From the packed panel: full micro-kernels, pairs and single tokens.
+    /// From the packed panel: micro-kernels of four, three and two tokens.
     packed: [Option<Sweep<I>>; 3],
     /// For a token that has nobody to share unpacked weights with.
-    lone: Option<Lone<I>>,
+    lone: Lone<I>,
+    lone_requests: usize,
+    /// How far ahead of its place a lone token must ask for weights.
+    lead: usize,
     centre: i32,
     unpacked_outliers: Outliers<I>,
     packed_outliers: Outliers<I>,
@@ -74,12 +88,15 @@ pub fn multiply<I: Isa, F: Quantised>(isa: I, task: Task) {
 
 impl<I: Isa> Sweep<I> {
     const fn of<K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usize>() -> Option<Self> {
-        let requests = Scheme::<I, K>::RUNS * S::REQUESTS;
+        let requests = MicroKernel::<I, K, S, TOKENS, WIDTH>::REQUESTS;
         Some(Self { run: sweep::<I, K, S, TOKENS, WIDTH>, shape: [TOKENS, WIDTH], requests })
     }
 }
 
 impl<I: Isa> Kernels<I> {
+    /// From this many tokens on, unpacking once repays the trip through a buffer.
+    const UNPACKING_TOKENS: usize = if I::MANY_REGISTERS { 6 * HEIGHT } else { 3 * HEIGHT };
+
     const fn of<F: Quantised, const WIDTH: usize>() -> Self {
         let (few, lone) =
             (matches!(F::UNPACKING, Unpacking::FewTokens), matches!(F::UNPACKING, Unpacking::LoneToken));
@@ -94,101 +111,110 @@ impl<I: Isa> Kernels<I> {
             ],
             packed: [
                 if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, HEIGHT, WIDTH>() } else { None },
+                if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, 3, WIDTH>() } else { None },
                 if few && I::UNROLLS { Sweep::of::<F::Family, Packed<I, F>, 2, WIDTH>() } else { None },
-                if lone { None } else { Sweep::of::<F::Family, Packed<I, F>, 1, TILES>() },
             ],
-            lone: if lone { Some(lone::sweep::<I, F>) } else { None },
+            lone: if lone { lone::look_up::<I, F> } else { lone::sweep::<I, F> },
+            lone_requests: lone::Kernel::<I, F>::REQUESTS,
+            lead: lone::lead::<F>(),
             centre: F::CENTRE,
             unpacked_outliers: outliers::add::<I, F::Family, Unpacked<I, F::Family, WIDTH>, WIDTH>,
             packed_outliers: outliers::add::<I, F::Family, Packed<I, F>, TILES>,
         }
     }
 
-    /// Deals the tokens out, first to the tallest micro-kernels. Returns the passes over unpacked weights, and
-    /// those over packed ones.
-    fn passes(&self, tokens: usize) -> (Passes<'_, I, 2>, Passes<'_, I, 3>) {
-        let (unpacks, mut end) = (tokens >= UNPACKING_TOKENS || self.packed[0].is_none(), 0);
+    /// Deals the tokens out, first to the tallest micro-kernels.
+    fn passes(&self, tokens: usize) -> Passes<'_, I> {
+        let (unpacks, mut end) = (tokens >= Self::UNPACKING_TOKENS || self.packed[0].is_none(), 0);
         let mut deal = |height: usize| {
             let start = end;
             end += (tokens - start) / height * height;
             (end > start).then_some(start..end)
         };
         let unpacked = self.unpacked.each_ref().map(|sweep| sweep.as_ref().filter(|_| unpacks));
-        (
-            unpacked.map(|sweep| Some((sweep?, deal(sweep?.shape[0])?))),
-            self.packed.each_ref().map(|sweep| sweep.as_ref().zip(deal(sweep.as_ref()?.shape[0]))),
-        )
+        let unpacked = unpacked.map(|sweep| Some((sweep?, deal(sweep?.shape[0])?)));
+        let packed = self.packed.each_ref().map(|sweep| sweep.as_ref().zip(deal(sweep.as_ref()?.shape[0])));
+        let split = unpacked.iter().flatten().last().map_or(0, |(_, part)| part.end);
+        let requests = |(Sweep { shape, requests, .. }, part): &Pass<I>| {
+            part.len() * TILES / (shape[0] * shape[1]) * requests
+        };
+        let requests: usize = unpacked.iter().chain(&packed).flatten().map(requests).sum();
+        Passes {
+            unpacked,
+            packed,
+            lone: end,
+            split,
+            requests: requests + (tokens - end) * self.lone_requests,
+        }
     }
 
     #[inline(never)]
-    fn walk(&self, isa: I, Task { panel, input, shape, tokens, sums, buffer }: Task) {
+    fn walk(&self, isa: I, Task { panel, input, shape, tokens, sums, buffer, spare }: Task) {
         sums.fill(0.0);
-        let input_chunks = cast_slice::<u8, i32>(input).chunks(shape[0] * self.chunk_words);
-        let chunks = (panel.chunks(self.chunk_blocks * self.block_bytes).zip(input_chunks))
-            .map(|(blocks, records)| Chunk { blocks, records: &records[tokens.start * self.chunk_words..] });
-        match cast_slice_mut::<_, Sums>(sums) {
-            sums @ [_] => chunks.for_each(|chunk| self.add_for_one(isa, chunk, sums)),
-            sums => self.add_for_many(isa, chunks, sums, cast_slice_mut(buffer)),
-        }
-    }
-
-    /// A decoding step's panels are short work, so they are spared the dealing of tokens.
-    fn add_for_one(&self, isa: I, Chunk { blocks, records }: Chunk, sums: &mut [Sums]) {
-        match (self.lone, &self.packed[2]) {
-            (Some(lone), _) => lone(isa, blocks, records, &mut sums[0]),
-            (_, Some(sweep)) => {
-                (sweep.run)(isa, blocks, records, sums, 0, &mut self.stream(blocks, sweep.requests))
-            }
-            _ => unreachable!("every format has a kernel for one token"),
-        }
-        if outliers::any(&records[..self.chunk_words]) {
-            (self.packed_outliers)(isa, blocks, self.centre, records, sums, 0);
-        }
-    }
-
-    fn add_for_many<'a>(
-        &self,
-        isa: I,
-        chunks: impl Iterator<Item = Chunk<'a>>,
-        sums: &mut [Sums],
-        buffer: &mut [u8],
-    ) {
-        let words = self.chunk_words;
-        let (from_unpacked, from_packed) = self.passes(sums.len());
-        // The tokens before this one read unpacked weights.
-        let split = from_unpacked.iter().flatten().last().map_or(0, |(_, part)| part.end);
-        let passes = from_unpacked.iter().chain(&from_packed).flatten();
-        let requests: usize = passes
-            .map(|(Sweep { shape, requests, .. }, part)| {
-                part.len() * TILES / (shape[0] * shape[1]) * requests
-            })
-            .sum();
-
-        for Chunk { blocks, records } in chunks {
-            let ahead = &mut self.stream(blocks, requests);
-            let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], tile: usize, sums: &mut [Sums]| {
-                let (records, sums) = (&records[part.start * words..], &mut sums[part.clone()]);
-                (sweep.run)(isa, blocks, records, sums, tile, ahead);
+        let (sums, chunk_bytes): (&mut [Sums], _) =
+            (cast_slice_mut(sums), self.chunk_blocks * self.block_bytes);
+        // A decoding step's panels are short work, so they are spared the dealing of tokens.
+        let passes = (tokens.len() > 1).then(|| self.passes(tokens.len()));
+        let mut records = &cast_slice::<u8, i32>(input)[tokens.start * self.chunk_words..];
+        let mut start = 0;
+        while start < panel.len() {
+            let bytes = start..panel.len().min(start + chunk_bytes);
+            let blocks = Chunks {
+                bytes: panel.part(isa, bytes.clone(), spare),
+                len: bytes.len(),
+                stride: panel.stride,
             };
-            if let Some((sweep, _)) = from_unpacked.iter().flatten().next() {
-                for tile in (0..TILES).step_by(sweep.shape[1]) {
-                    let unpacked = (self.fill)(isa, tile, blocks, buffer);
-                    from_unpacked.iter().flatten().for_each(|pass| run(pass, unpacked, tile, sums));
-                    (self.unpacked_outliers)(isa, unpacked, self.centre, records, &mut sums[..split], tile);
-                }
+            let chunk = Chunk { blocks, records, read: panel.addresses(bytes) };
+            match &passes {
+                Some(passes) => self.add_for_many(isa, passes, chunk, sums, cast_slice_mut(buffer)),
+                None => self.add_for_one(isa, chunk, sums),
             }
-            for pass in from_packed.iter().flatten() {
-                (0..TILES).step_by(pass.0.shape[1]).for_each(|tile| run(pass, blocks, tile, sums));
-            }
-            let (records, sums) = (&records[split * words..], &mut sums[split..]);
-            (self.packed_outliers)(isa, blocks, self.centre, records, sums, 0);
+            records = records.get(shape[0] * self.chunk_words..).unwrap_or_default();
+            start += chunk_bytes;
         }
+    }
+
+    fn add_for_one(&self, isa: I, Chunk { blocks, records, read }: Chunk, sums: &mut [Sums]) {
+        let ahead = &mut match sums.len() {
+            1 => self.stream(blocks.len, read, self.lone_requests),
+            _ => Stream::just_ahead_of(read, self.lead, blocks.len / self.block_bytes * self.lone_requests),
+        };
+        (self.lone)(isa, blocks, records, sums, ahead);
+        if outliers::any(&records[..self.chunk_words]) {
+            for (panel, sums) in sums.chunks_mut(1).enumerate() {
+                (self.packed_outliers)(isa, blocks.of(panel), self.centre, records, sums, 0);
+            }
+        }
+    }
+
+    fn add_for_many(&self, isa: I, passes: &Passes<I>, chunk: Chunk, sums: &mut [Sums], buffer: &mut [u8]) {
+        let (blocks, records, words, split) =
+            (chunk.blocks.of(0), chunk.records, self.chunk_words, passes.split);
+        let ahead = &mut self.stream(blocks.len(), chunk.read, passes.requests);
+        let mut run = |(sweep, part): &Pass<I>, blocks: &[u8], tile: usize, sums: &mut [Sums]| {
+            let (records, sums) = (&records[part.start * words..], &mut sums[part.clone()]);
+            (sweep.run)(isa, blocks, records, sums, tile, ahead);
+        };
+        if let Some((sweep, _)) = passes.unpacked.iter().flatten().next() {
+            for tile in (0..TILES).step_by(sweep.shape[1]) {
+                let unpacked = (self.fill)(isa, tile, blocks, buffer);
+                passes.unpacked.iter().flatten().for_each(|pass| run(pass, unpacked, tile, sums));
+                (self.unpacked_outliers)(isa, unpacked, self.centre, records, &mut sums[..split], tile);
+            }
+        }
+        for pass in passes.packed.iter().flatten() {
+            (0..TILES).step_by(pass.0.shape[1]).for_each(|tile| run(pass, blocks, tile, sums));
+        }
+        for (token, sums) in sums.chunks_mut(1).enumerate().skip(passes.lone) {
+            (self.lone)(isa, chunk.blocks, &records[token * words..], sums, ahead);
+        }
+        (self.packed_outliers)(isa, blocks, self.centre, &records[split * words..], &mut sums[split..], 0);
     }
 
     /// The requests for a later chunk, which the work on this one makes so many times for each block.
-    fn stream(&self, blocks: &[u8], requests: usize) -> Stream {
-        let steps = blocks.len() / self.block_bytes * requests;
-        Stream::ahead_of(blocks, self.chunk_blocks * self.block_bytes, steps)
+    fn stream(&self, len: usize, read: Range<usize>, requests: usize) -> Stream {
+        let steps = len / self.block_bytes * requests;
+        Stream::ahead_of(read, self.chunk_blocks * self.block_bytes, steps)
     }
 }
 

@@ -1,10 +1,9 @@
 //! How an instruction set sums one block of a family of formats, all worked out at compile time.
 //!
 //! A block is summed in *runs* of dot products, each as long as its sums can hold and within one group.
-//! The sums are exact, so every instruction set gets the same integers.
+//! The sums are exact.
 
 use std::marker::PhantomData;
-use std::ops::Range;
 
 use crate::formats::families::Family;
 use crate::simd::Isa;
@@ -15,6 +14,8 @@ pub const CHUNK: usize = 512;
 pub const PEAK: i32 = 127;
 /// The size of the list of a chunk's outliers.
 pub const OUTLIER_WORDS: usize = 16;
+/// The mean magnitude that a run must leave to its activations. Few blocks would have much more.
+const LEAST_MEAN: i32 = 31;
 
 pub struct Scheme<I, K>(PhantomData<(I, K)>);
 
@@ -24,18 +25,20 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     /// The pairs of groups that have minimums.
     pub const PAIRS: usize = if K::HAS_MINIMUMS { Self::GROUPS / 2 } else { 0 };
 
-    /// Whether levels are summed as two nibbles, the high one first, since whole bytes would saturate.
-    pub const NIBBLES: bool = I::NARROW_SUMS && K::REACH == 128;
     /// Whether levels are summed less 128, since they would not fit the signed bytes that a dot product takes.
     pub const LOWERED: bool = I::SIGNED_LEVELS && K::REACH == 128;
 
-    /// The dot products in a run. A centred run starts from minus the centre's share, so that a narrow
-    /// sum, though it may wrap on the way, ends as small as if the levels were signed.
+    /// The most that the magnitudes of the activations in a narrow sum may add up to. A centred run starts from minus
+    /// the centre's share, so that its sum, though it may wrap on the way, ends as small as if the levels were signed.
+    pub const BUDGET: i32 = i16::MAX as i32 / K::REACH;
+    /// The dot products in a run, each of which adds two activations to a narrow sum.
     pub const RUN_LEN: usize = {
-        let (group, narrow) = (K::GROUP / 4, (i16::MAX as i32 / (2 * PEAK * K::REACH)) as usize);
-        if !I::NARROW_SUMS || Self::NIBBLES || narrow >= group { group } else { 1 << narrow.ilog2() }
+        let (group, narrow) = (K::GROUP / 4, (Self::BUDGET / (2 * LEAST_MEAN)) as usize);
+        if !I::NARROW_SUMS || narrow >= group { group } else { 1 << narrow.ilog2() }
     };
-    pub const RUNS: usize = K::BLOCK_LEN / 4 / Self::RUN_LEN * if Self::NIBBLES { 2 } else { 1 };
+    pub const RUNS: usize = K::BLOCK_LEN / 4 / Self::RUN_LEN;
+    /// Whether activations at the peak would overrun the budget, so that a block's scale must allow for it.
+    pub const BUDGETED: bool = I::NARROW_SUMS && 2 * Self::RUN_LEN as i32 * PEAK > Self::BUDGET;
 
     /// A block of quantised activations is a record of words: the scale, the corrections, then the bytes.
     /// A correction is the start of a centred run, or minus the sums of a pair of groups, or the sum of a
@@ -49,15 +52,7 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     /// The first four columns of a run.
     #[inline(always)]
     pub fn first_quad(run: usize) -> usize {
-        (if Self::NIBBLES { run / 2 } else { run }) * Self::RUN_LEN
-    }
-
-    /// The runs that sum four columns.
-    #[inline(always)]
-    pub fn runs_of(quad: usize) -> Range<usize> {
-        let count = if Self::NIBBLES { 2 } else { 1 };
-        let first = quad / Self::RUN_LEN * count;
-        first..first + count
+        run * Self::RUN_LEN
     }
 
     #[inline(always)]
@@ -67,12 +62,8 @@ impl<I: Isa, K: Family> Scheme<I, K> {
 
     /// The level that means zero in a run.
     #[inline(always)]
-    pub fn centre(format_centre: i32, run: usize) -> i32 {
-        match (Self::NIBBLES, Self::LOWERED) {
-            (true, _) => [format_centre >> 4, format_centre & 15][run % 2],
-            (_, true) => format_centre - 128,
-            _ => format_centre,
-        }
+    pub fn centre(format_centre: i32) -> i32 {
+        if Self::LOWERED { format_centre - 128 } else { format_centre }
     }
 
     /// The first group of a pair. The second is two after it, as the halves of a word of minimums have it.

@@ -14,8 +14,16 @@ pub trait Source<I: Isa> {
     /// How many of the family's blocks that holds.
     const PARTS: usize = 1;
     const UNPACKS: bool;
-    /// How often a micro-kernel asks for a later line of the panel during a run.
-    const REQUESTS: usize;
+    /// The columns that a micro-kernel is written out for.
+    const SLICE: usize = 32;
+    /// How much of the weights to come is asked for in a pass over one of the family's blocks.
+    const REQUESTED_BYTES: usize;
+
+    /// The run whose turn it is.
+    #[inline(always)]
+    fn run_at(turn: usize) -> usize {
+        turn
+    }
 
     /// The bytes for one dot product of a run.
     fn levels(tile: Tile<I>, run: usize, step: usize) -> I::Ints;
@@ -33,28 +41,13 @@ pub trait Source<I: Isa> {
     }
 }
 
-/// What a run's levels stand for, unless that is 1.
+/// A run's sum as whole lanes, times its group's sub-scale if it has one.
 #[inline(always)]
-pub fn multiplier<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, run: usize) -> Option<I::Ints> {
-    let (isa, high_nibbles) = (tile.isa, Scheme::<I, K>::NIBBLES && run.is_multiple_of(2));
+pub fn scaled<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, run: usize, sum: I::Ints) -> I::Ints {
     if const { Scheme::<I, K>::GROUPS > 1 } {
-        let sub_scale = S::sub_scale(tile, Scheme::<I, K>::group(run));
-        // Both halves move at once, so the upper one must lose what the lower pushes into it.
-        let times_16 = isa.and(isa.shift_left(sub_scale, 4), isa.splat_int(!0x000f_0000));
-        Some(if high_nibbles { times_16 } else { sub_scale })
-    } else if high_nibbles {
-        Some(isa.splat_int(0x0010_0010))
+        tile.isa.scale_sum(sum, S::sub_scale(tile, Scheme::<I, K>::group(run)))
     } else {
-        None
-    }
-}
-
-/// A run's sum as whole lanes, times its [`multiplier`] if it has one.
-#[inline(always)]
-pub fn multiplied<I: Isa>(isa: I, sum: I::Ints, multiplier: Option<I::Ints>) -> I::Ints {
-    match multiplier {
-        Some(multiplier) => isa.scale_sum(sum, multiplier),
-        None => isa.finish_sum(sum),
+        tile.isa.finish_sum(sum)
     }
 }
 
@@ -65,11 +58,17 @@ impl<I: Isa, F: Quantised> Source<I> for Packed<I, F> {
     const BLOCK_BYTES: usize = PANEL * F::DTYPE.block_bytes();
     const PARTS: usize = F::DTYPE.block_len() / F::Family::BLOCK_LEN;
     const UNPACKS: bool = true;
-    const REQUESTS: usize = (Self::PART_BYTES / Scheme::<I, F::Family>::RUNS).div_ceil(VECTOR_BYTES);
+    const SLICE: usize = F::SLICE;
+    const REQUESTED_BYTES: usize = Self::PART_BYTES;
+
+    #[inline(always)]
+    fn run_at(turn: usize) -> usize {
+        F::quad_at(Scheme::<I, F::Family>::first_quad(turn)) / Scheme::<I, F::Family>::RUN_LEN
+    }
 
     #[inline(always)]
     fn levels(tile: Tile<I>, run: usize, step: usize) -> I::Ints {
-        Self::summed(tile.isa, F::levels(tile, Scheme::<I, F::Family>::first_quad(run) + step), run)
+        Self::summed(tile.isa, F::levels(tile, Scheme::<I, F::Family>::first_quad(run) + step))
     }
 
     #[inline(always)]
@@ -103,19 +102,13 @@ impl<I: Isa, F: Quantised> Packed<I, F> {
 
     /// What a run sums, of the levels or indices that a format gives.
     #[inline(always)]
-    pub fn summed(isa: I, stored: I::Ints, run: usize) -> I::Ints {
-        let shift = 4 - run % 2 * 4;
-        match const { (F::TABLE, Scheme::<I, F::Family>::NIBBLES) } {
-            (None, false) if Scheme::<I, F::Family>::LOWERED => isa.xor(stored, isa.splat_byte(128)),
+    pub fn summed(isa: I, stored: I::Ints) -> I::Ints {
+        match const { (F::TABLE, Scheme::<I, F::Family>::LOWERED) } {
             (None, false) => stored,
-            (None, true) => isa.and(isa.shift_right(stored, shift), isa.splat_byte(15)),
-            (Some(table), false) if Scheme::<I, F::Family>::LOWERED => isa
-                .look_up((u128::from_le_bytes(table) ^ u128::from_le_bytes([128; 16])).to_le_bytes(), stored),
+            (None, true) => isa.xor(stored, isa.splat_byte(128)),
             (Some(table), false) => isa.look_up(table, stored),
-            (Some(table), true) => {
-                let nibbles = u128::from_le_bytes(table) >> shift & u128::from_le_bytes([15; 16]);
-                isa.look_up(nibbles.to_le_bytes(), stored)
-            }
+            (Some(table), true) => isa
+                .look_up((u128::from_le_bytes(table) ^ u128::from_le_bytes([128; 16])).to_le_bytes(), stored),
         }
     }
 }
@@ -164,12 +157,7 @@ impl<I: Isa, K: Family, const WIDTH: usize> Unpacked<I, K, WIDTH> {
             #[inline(always)]
             |quad, stored| {
                 Packed::<I, F>::look_ahead_of_quad(tile, quad);
-                // Each nibble's run is eight quads long.
-                let runs = if Scheme::<I, K>::NIBBLES { 2 } else { 1 };
-                for run in 0..runs {
-                    let index = quad / 8 * 8 * runs + 8 * run + quad % 8;
-                    Self::store(unpacked, tile, index, Packed::<I, F>::summed(tile.isa, stored, run));
-                }
+                Self::store(unpacked, tile, quad, Packed::<I, F>::summed(tile.isa, stored));
             },
         );
         if const { I::SQUARES } {
@@ -207,7 +195,7 @@ impl<I: Isa, K: Family, const WIDTH: usize> Unpacked<I, K, WIDTH> {
 impl<I: Isa, K: Family, const WIDTH: usize> Source<I> for Unpacked<I, K, WIDTH> {
     const BLOCK_BYTES: usize = Self::END * WIDTH * VECTOR_BYTES;
     const UNPACKS: bool = false;
-    const REQUESTS: usize = Scheme::<I, K>::RUN_LEN.div_ceil(4);
+    const REQUESTED_BYTES: usize = 4 * K::BLOCK_LEN * TILES / WIDTH;
 
     #[inline(always)]
     fn levels(tile: Tile<I>, run: usize, step: usize) -> I::Ints {

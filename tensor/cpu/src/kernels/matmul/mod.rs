@@ -100,7 +100,7 @@ fn multiply<I: Isa>(
                     rows,
                     left: block,
                     left_stride: terms,
-                    panel: cast_slice(&panels[column * terms..][..PANEL * terms]),
+                    panels: &[cast_slice(&panels[column * terms..][..PANEL * terms])],
                     sums: &mut sums[column..],
                     sums_stride: stride,
                     fresh: index == 0,

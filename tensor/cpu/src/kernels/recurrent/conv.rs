@@ -5,6 +5,7 @@ use kvern_graph::{Node, Slot};
 use super::{Task, for_each_part};
 use crate::kernels::Run;
 use crate::kernels::elementwise::update;
+use crate::kernels::matmul::blocks::{self, Matrix};
 use crate::simd::{Isa, LANES, math, request, vectorised};
 
 /// The channels in a task.
@@ -18,10 +19,8 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
         let [x, weight] = [2, 3].map(|operand| memory.dense(&node.inputs[operand], counts));
         let (first, len) = (results.columns().start, results.columns().len());
         let [by_tap, ring] = workspace.buffers([taps * len; 2]);
-        for (tap, weights) in by_tap.chunks_exact_mut(len).enumerate() {
-            let given = weight[first * taps + tap..].iter().step_by(taps);
-            weights.iter_mut().zip(given).for_each(|(weight, given)| *weight = *given);
-        }
+        let by_channel = Matrix { elements: &weight[first * taps..], strides: [1, taps] };
+        blocks::copy(isa, by_channel, [taps, len], by_tap, len);
         let rows_of =
             |slot: i32| usize::try_from(slot).map_or(0..0, |slot| slot * (taps - 1)..(slot + 1) * (taps - 1));
         for (token, &[source, target]) in moves.iter().enumerate() {
@@ -34,15 +33,19 @@ pub fn compute<I: Isa>(run: &mut Run<I>, node: &Node) {
                 .enumerate()
                 .for_each(|(tap, row)| ring[place(tap)].copy_from_slice(slots.row(row)));
             let present = &x[token * channels + first..][..len];
-            ring[place(taps - 1)].copy_from_slice(present);
-            present.chunks(LANES).for_each(|line| request(line, channels * size_of::<f32>()));
-
             let sums = results.row(token);
-            sums.fill(0.0);
-            for (tap, weights) in by_tap.chunks_exact(len).enumerate() {
-                let row = &ring[place(tap)];
-                vectorised!(isa, update!(|sums, row, weights| math::mul_add::<I>(row, weights, sums)));
-            }
+            vectorised!(isa, {
+                for at in (0..len).step_by(LANES) {
+                    request(present, (2 * channels + at) * size_of::<f32>());
+                    request(sums, (2 * channels + at) * size_of::<f32>());
+                }
+                ring[place(taps - 1)].copy_from_slice(present);
+                sums.fill(0.0);
+                for (tap, weights) in by_tap.chunks_exact(len).enumerate() {
+                    let row = &ring[place(tap)];
+                    update!(|sums, row, weights| math::mul_add::<I>(row, weights, sums));
+                }
+            });
             for (row, tap) in rows_of(target).zip(1..) {
                 slots.row(row).copy_from_slice(&ring[place(tap)]);
                 saved.scan(slots.start(row), &ring[place(tap)]);
