@@ -128,15 +128,14 @@ impl Scoreboard {
             (Work::of(binary, model)?, model.file_stem().unwrap_or_default().to_string_lossy());
         let mut rows = rows(&name, &sides[1..])?;
         for row in rows.iter_mut() {
-            match trial {
-                Trial::Batched => row.test = format!("{}, {SEQUENCES} sequences", row.test),
-                _ => {
-                    row.rates[3] = work.ceiling(
-                        &sides[0],
-                        row.test.starts_with("pp"),
-                        DEPTH * u32::from(trial == Trial::Deep),
-                    )?
-                }
+            let (depth, sequences) = match trial {
+                Trial::Plain => (0, 1),
+                Trial::Deep => (DEPTH, 1),
+                Trial::Batched => (0, SEQUENCES),
+            };
+            row.rates[3] = work.ceiling(&sides[0], row.test.starts_with("pp"), depth, sequences)?;
+            if sequences > 1 {
+                row.test = format!("{}, {sequences} sequences", row.test);
             }
         }
         Ok(rows)
@@ -177,11 +176,15 @@ fn rows(model: &str, sides: &[Side<String>]) -> Result<Vec<Row>> {
 }
 
 fn table(rows: &[Row]) -> Result<String> {
-    let mut table = format!("| Model | Test | {} | Ratio to the faster peer |\n", chart::NAMES.join(" | "));
-    table += "|---|---|--:|--:|--:|--:|---|\n";
+    let mut table =
+        format!("| Model | Test | {} | Share of it | Ratio to the faster peer |\n", chart::NAMES.join(" | "));
+    table += "|---|---|--:|--:|--:|--:|--:|---|\n";
     for Row { model, test, rates, ratio } in rows {
+        let share = rates[0]
+            .zip(rates[3])
+            .map_or("–".into(), |(ours, most)| format!("{:.0}%", 100.0 * ours / most));
         let rates = rates.map(|rate| rate.map_or("–".into(), figure));
-        writeln!(table, "| {model} | {test} | {} | {ratio:.2} |", rates.join(" | "))?;
+        writeln!(table, "| {model} | {test} | {} | {share} | {ratio:.2} |", rates.join(" | "))?;
     }
     Ok(table)
 }
@@ -203,7 +206,7 @@ mod tests {
         let sides =
             [[60.0, 80.0, 100.0], [10.0, 20.0, 99.0], [30.0, 30.0, 30.0], [20.0, 40.0, 50.0]].map(side);
         let rows = rows("1B-Q4_0", &sides).unwrap();
-        let line = "| 1B Q4_0 | tg128 | 80.0 | 20.0 | 40.0 | – | 2.00 (2.00–3.00) |";
+        let line = "| 1B Q4_0 | tg128 | 80.0 | 20.0 | 40.0 | – | – | 2.00 (2.00–3.00) |";
         assert_eq!(table(&rows).unwrap().lines().nth(2), Some(line));
         assert_eq!(chart::draw(&rows).matches("<title>").count(), 3);
     }
