@@ -16,6 +16,9 @@ const TASKS: usize = READ_BYTES / TASK_BYTES;
 /// The products that a task adds to each of its sums.
 const STEPS: usize = 1 << 16;
 
+/// A task, with its part of the memory.
+type Work<I> = fn(I, &[u8]);
+
 /// What all the threads reach together, at the best of a few tries.
 #[derive(Clone, Copy, Debug)]
 pub struct Ceilings {
@@ -31,7 +34,7 @@ pub fn measure<I: Isa>(isa: I, pool: &mut Pool) -> Result<Ceilings, Error> {
     let memory = &mut mapping::commit(READ_BYTES, "timing memory", pool)?[..];
     let tiling = Tiling { row_len: TASK_BYTES, tile: [1, TASK_BYTES] };
     pool.for_each_tile(memory, tiling, |mut tile, _| tile.row(tile.rows().start).fill(1));
-    let mut best_rate = |each_task: usize, work: fn(I, &[u8])| {
+    let mut best_rate = |each_task: usize, work: Work<I>| {
         let tries = (0..5).map(|_| {
             let started = Instant::now();
             pool.for_each_tile(memory, tiling, |mut tile, _| work(isa, tile.row(tile.rows().start)));
@@ -43,7 +46,7 @@ pub fn measure<I: Isa>(isa: I, pool: &mut Pool) -> Result<Ceilings, Error> {
     let ways = [read_ahead, read_streams::<I, 1>, read_streams::<I, 4>];
     let bytes = ways.map(|read| best_rate(TASK_BYTES, read)).into_iter().fold(0.0, f64::max);
     // Enough sums to hide the instruction's latency, and few enough to stay in registers.
-    let (sums, [of_bytes, of_floats]): (_, [fn(I, &[u8]); 2]) = match I::MANY_REGISTERS {
+    let (sums, [of_bytes, of_floats]): (_, [Work<I>; 2]) = match I::MANY_REGISTERS {
         true => (16, [multiply_bytes::<I, 16>, multiply_floats::<I, 16>]),
         false => (6, [multiply_bytes::<I, 6>, multiply_floats::<I, 6>]),
     };

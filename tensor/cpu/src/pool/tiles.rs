@@ -108,10 +108,10 @@ impl Pool {
         let cuts = &matrices.map(Cut::new);
         assert!(cuts.iter().all(|cut| cut.tiles == cuts[0].tiles), "the matrices have equally many tiles");
         self.for_each(cuts[0].tiles, &|tasks, workspace| {
-            // SAFETY: the pool gives out each task once.
-            tasks.for_each(|task| {
-                work(cuts.each_ref().map(|cut| unsafe { cut.tile(task..task + 1) }), workspace)
-            });
+            for task in tasks {
+                // SAFETY: the pool gives out each task once.
+                work(cuts.each_ref().map(|cut| unsafe { cut.tile(task..task + 1) }), workspace);
+            }
         });
     }
 

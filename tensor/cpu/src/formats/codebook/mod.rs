@@ -131,7 +131,7 @@ fn unpack<I: Isa, F: Described, const PAIRS: usize>(tile: Tile<I>, mut take: imp
     for slice in 0..SLICES {
         let mut entries = [isa.splat_int(0); 2];
         unrolled!(if { I::UNROLLS }, for octet in 0..{ 4 } {
-            if PAIRS == 4 || octet % 2 == 0 {
+            if PAIRS == 4 || usize::is_multiple_of(octet, 2) {
                 entries = pairs.gather(slice, octet * PAIRS / 4);
             }
             let digits = if PAIRS == 4 { tile.join(entries[0], 4, entries[1]) } else { entries[octet % 2] };
