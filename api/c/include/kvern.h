@@ -195,7 +195,7 @@ typedef struct {
   size_t parallel;
   // A smaller model with the same vocabulary or a draft head, for speculative decoding, or NULL.
   const char *draft_model;
-  // Unless this is 0, speculative decoding drafts from n-grams of the text so far.
+  // Whether speculative decoding drafts from n-grams of the text so far. The default, -1, is that it does on the CPU.
   int32_t draft_ngrams;
   // How an embedder pools; 0 is as its file says.
   kvern_pooling pooling;

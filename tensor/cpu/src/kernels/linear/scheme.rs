@@ -14,8 +14,6 @@ pub const CHUNK: usize = 512;
 pub const PEAK: i32 = 127;
 /// The size of the list of a chunk's outliers.
 pub const OUTLIER_WORDS: usize = 16;
-/// The mean magnitude that a run must leave to its activations. Few blocks would have much more.
-const LEAST_MEAN: i32 = 31;
 
 pub struct Scheme<I, K>(PhantomData<(I, K)>);
 
@@ -31,9 +29,12 @@ impl<I: Isa, K: Family> Scheme<I, K> {
     /// The most that the magnitudes of the activations in a narrow sum may add up to. A centred run starts from minus
     /// the centre's share, so that its sum, though it may wrap on the way, ends as small as if the levels were signed.
     pub const BUDGET: i32 = i16::MAX as i32 / K::REACH;
+    /// The mean magnitude that a run must leave to its activations. The heaviest run sets the scale of its whole block,
+    /// so a long block needs more.
+    const LEAST_MEAN: i32 = if K::BLOCK_LEN > 32 { 62 } else { 31 };
     /// The dot products in a run, each of which adds two activations to a narrow sum.
     pub const RUN_LEN: usize = {
-        let (group, narrow) = (K::GROUP / 4, (Self::BUDGET / (2 * LEAST_MEAN)) as usize);
+        let (group, narrow) = (K::GROUP / 4, (Self::BUDGET / (2 * Self::LEAST_MEAN)) as usize);
         if !I::NARROW_SUMS || narrow >= group { group } else { 1 << narrow.ilog2() }
     };
     pub const RUNS: usize = K::BLOCK_LEN / 4 / Self::RUN_LEN;
