@@ -1,7 +1,7 @@
 """Draft heads in transformers for the tiny families: MTP layers, and Gemma 4's assistant."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from pathlib import Path
 
@@ -43,9 +43,23 @@ def new_mtp(model: PreTrainedModel) -> MtpModel:
     return head
 
 
+def one_by_one(name: str, tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+    """Stacked experts as they are published, each by itself. Any other tensor stays whole."""
+    stem, stacked, kind = name.partition(".experts.")
+    if not stacked:
+        yield name, tensor
+        return
+    kinds = ["gate_proj", "up_proj"] if kind == "gate_up_proj" else [kind]
+    for index, expert in enumerate(tensor):
+        for kind, part in zip(kinds, expert.chunk(len(kinds)), strict=True):
+            yield f"{stem}.experts.{index}.{kind}.weight", part.clone()
+
+
 def save_mtp(head: MtpModel, naming: Naming, count: int, folder: Path) -> None:
     """Add a shard to the folder of a model of `count` layers."""
     tensors = {naming(name, count): tensor for name, tensor in head.layers[0].state_dict().items()}
+    if naming is as_deepseek:
+        tensors = dict(part for item in tensors.items() for part in one_by_one(*item))
     save_file(tensors, folder / "mtp.safetensors")
     path = folder / "model.safetensors.index.json"
     index = json.loads(path.read_bytes())

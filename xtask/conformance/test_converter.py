@@ -8,7 +8,7 @@ import pytest
 import llama_source
 import tiny
 from families import FAMILIES
-from family import LONG_HEADS, YARN, Family, with_rope
+from family import LONG_HEADS, YARN, Family, change_config, with_rope
 from programs import Record, kvern, run
 
 # The converter drops their windows, so its file is of another model.
@@ -46,6 +46,9 @@ def test_a_converted_family(name: str, converter: Path, tmp_path: Path, record_p
     file, config = tmp_path / "F32.gguf", tmp_path / "config.json"
     # The converter knows this class only by its published name, and expects draft layers in some Qwens.
     config.write_text(config.read_text().replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration"))
+    if name == "nemotron_h":
+        # A transformers that knows this type fills in a number of experts, and the converter then writes a broken file.
+        change_config(tmp_path, {"model_type": "unknown"})
     flags = ["--outfile", str(file), "--outtype", "f32", *(["--no-mtp"] if name in WITH_DRAFT_LAYERS else [])]
     run(sys.executable, Path(__file__).with_name("llama_converter.py"), converter, tmp_path, *flags)
     distance = tiny.distance(kvern, file, expected)
