@@ -64,11 +64,10 @@ pub fn parse_lines(output: &str) -> Result<Rates<String>> {
     if rates.is_empty() { Err(format!("no rate in {output:?}").into()) } else { Ok(rates) }
 }
 
-/// Reads either form, and names each test. `adjust` may rework those of llama-bench.
-pub fn parse_either(output: &str, adjust: fn(Rates<Test>) -> Rates<Test>) -> Result<Rates<String>> {
-    parse_lines(output).or_else(|_| {
-        Ok(adjust(parse(output)?).into_iter().map(|(test, rate)| (test.to_string(), rate)).collect())
-    })
+/// Reads either form, and names each test.
+pub fn parse_either(output: &str) -> Result<Rates<String>> {
+    parse_lines(output)
+        .or_else(|_| Ok(parse(output)?.into_iter().map(|(test, rate)| (test.to_string(), rate)).collect()))
 }
 
 #[cfg(test)]

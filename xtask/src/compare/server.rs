@@ -1,6 +1,5 @@
 //! `cargo xtask compare-server`: the speed that clients see, as ratios.
 
-use std::convert::identity;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -50,7 +49,7 @@ impl CompareServer {
             command.args(["-npl", "8"]);
         }
 
-        let sides = take_turns(programs, self.rounds, |output| parse_either(output, identity))?;
+        let sides = take_turns(programs, self.rounds, parse_either)?;
         let (server, bench, peers) = (&sides[0], &sides[1], &sides[2..]);
         let [decoding, one, eight, new, repeated] = &[
             "tg128",

@@ -10,20 +10,20 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::rates::{Rates, Test, parse_either};
+use super::rates::parse_either;
 use super::report::{Side, Spread};
 use super::{shell, take_turns};
 use crate::Result;
 use crate::workspace::Binary;
-use ceiling::Work;
+use ceiling::{Peaks, Work};
 
 const EXAMPLE: &str = "Example:
-  cargo xtask scoreboard 1B-Q4_K_M.gguf --batched 1B-Q4_K_M.gguf --deep SmolLM2-Q8_0.gguf \\
+  cargo xtask scoreboard 1B-Q4_K_M.gguf --batched 1B-Q4_K_M.gguf --long 1B-Q4_K_M.gguf \\
       --llama 'python3 xtask/tools/peer_bench.py' --ik ik_llama.cpp/build/bin/llama-bench --chart speed.svg";
 
-const PROMPT: u32 = 512;
-const GENERATE: u32 = 128;
-const DEPTH: u32 = 4096;
+const LONG_PROMPT: u32 = 8192;
+/// A long prompt takes minutes.
+const LONG_ROUNDS: u16 = 3;
 const SEQUENCES: u32 = 8;
 
 /// Time kvern beside both peers at their best settings, and beside the processor's ceilings
@@ -32,18 +32,24 @@ const SEQUENCES: u32 = 8;
 pub struct Scoreboard {
     /// GGUF files, which are named by their stems
     models: Vec<PathBuf>,
-    /// A file to time after 4,096 tokens
+    /// A file to time on a prompt of 8,192 tokens, beside ik_llama.cpp with -rtr 1, for at most 3 rounds
     #[arg(long, value_name = "MODEL")]
-    deep: Option<PathBuf>,
+    long: Option<PathBuf>,
     /// A file of which kvern and llama.cpp decode 8 sequences at once
     #[arg(long, value_name = "MODEL")]
     batched: Option<PathBuf>,
+    /// A file to decode with --no-repack, beside ik_llama.cpp without -rtr
+    #[arg(long, value_name = "MODEL")]
+    mapped: Option<PathBuf>,
     /// llama.cpp, as a shell command that takes llama-bench's flags, and -npl for --batched
     #[arg(long, value_name = "COMMAND")]
     llama: String,
     /// ik_llama.cpp's, which runs with and without -rtr 1
     #[arg(long, value_name = "COMMAND")]
     ik: String,
+    /// Another build of kvern, the ratios to which follow the table
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// Where to write the chart, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -52,6 +58,12 @@ pub struct Scoreboard {
     /// Turns for each program
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Tokens in the prompt
+    #[arg(short, default_value_t = 512)]
+    prompt: u32,
+    /// Tokens to decode
+    #[arg(short = 'n', default_value_t = 128)]
+    generate: u32,
     /// Threads
     #[arg(short, default_value_t = 2)]
     threads: u32,
@@ -60,8 +72,32 @@ pub struct Scoreboard {
 #[derive(Clone, Copy, PartialEq)]
 enum Trial {
     Plain,
-    Deep,
+    Long,
     Batched,
+    Mapped,
+}
+
+const LLAMA: &str = "llama.cpp";
+const IK: &str = "ik";
+const IK_REPACKED: &str = "ik -rtr 1";
+
+impl Trial {
+    fn peers(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &[LLAMA, IK, IK_REPACKED],
+            Self::Long => &[IK_REPACKED],
+            Self::Batched => &[LLAMA],
+            Self::Mapped => &[IK],
+        }
+    }
+
+    fn label(self, test: &str) -> String {
+        match self {
+            Self::Plain | Self::Long => test.into(),
+            Self::Batched => format!("{test}, {SEQUENCES} sequences"),
+            Self::Mapped => format!("{test}, --no-repack"),
+        }
+    }
 }
 
 /// One test of one model.
@@ -72,114 +108,110 @@ struct Row {
     rates: [Option<f64>; 4],
     /// Of kvern to the faster peer.
     ratio: Spread,
+    to_baseline: Option<Spread>,
 }
 
 impl Scoreboard {
     pub fn run(&self) -> Result {
         let (binary, mut rows) = (self.binary.build()?, Vec::new());
         let trials = (self.models.iter().map(|model| (model, Trial::Plain)))
-            .chain(self.deep.iter().map(|model| (model, Trial::Deep)))
-            .chain(self.batched.iter().map(|model| (model, Trial::Batched)));
+            .chain(self.long.iter().map(|model| (model, Trial::Long)))
+            .chain(self.batched.iter().map(|model| (model, Trial::Batched)))
+            .chain(self.mapped.iter().map(|model| (model, Trial::Mapped)));
         for (model, trial) in trials {
             rows.extend(self.measure(&binary, model, trial)?);
         }
         print!("{}", table(&rows)?);
+        for Row { model, test, to_baseline, .. } in &rows {
+            to_baseline.iter().for_each(|ratio| println!("{model}, {test}: {ratio:.2} times the baseline"));
+        }
         Ok(self.chart.iter().try_for_each(|path| fs::write(path, chart::draw(&rows)))?)
     }
 
     fn measure(&self, binary: &Path, model: &Path, trial: Trial) -> Result<Vec<Row>> {
-        let threads = self.threads.to_string();
-        let bench = |mut command: Command, flags: &str| {
-            command
-                .arg("-m")
-                .arg(model)
-                .args(["-o", "json", "-r", "1", "-t", &threads])
-                .args(flags.split(' '));
-            command
+        let (prompt, generate, sequences) = match trial {
+            Trial::Plain => (self.prompt, self.generate, 1),
+            Trial::Long => (LONG_PROMPT, 0, 1),
+            Trial::Batched => (0, self.generate, SEQUENCES),
+            Trial::Mapped => (0, self.generate, 1),
         };
-        let kvern = |arguments: &[&str]| {
-            let mut command = Command::new(binary);
-            command.args(arguments);
-            command
-        };
-        let usual = format!("-p {PROMPT} -n {GENERATE}");
-        let [ours, llamas, iks] = match trial {
-            Trial::Plain => [usual.clone(), usual.clone(), usual],
-            Trial::Deep => [
-                format!("{usual} -d {DEPTH}"),
-                format!("{usual} -d {DEPTH}"),
-                format!("-p {DEPTH},{} -n 0 -gp {DEPTH},{GENERATE}", DEPTH + PROMPT),
-            ],
-            Trial::Batched => {
-                let batched = format!("-p 0 -n {GENERATE} -npl {SEQUENCES}");
-                [batched.clone(), batched, String::new()]
-            }
-        };
-        let mut programs = vec![
-            ("ceilings", kvern(&["devices", "--perf", "-t", &threads])),
-            ("kvern", bench(kvern(&["bench"]), &ours)),
-            ("llama.cpp", bench(shell("llama.cpp", &self.llama), &format!("{llamas} -fa 1"))),
-        ];
-        for (name, repack) in [("ik", 0), ("ik -rtr 1", 1)].into_iter().filter(|_| trial != Trial::Batched) {
-            programs.push((name, bench(shell(name, &self.ik), &format!("{iks} -rtr {repack}"))));
-        }
-        let sides = take_turns(programs, self.rounds, |output| parse_either(output, at_depth))?;
-        let (work, name) =
-            (Work::of(binary, model)?, model.file_stem().unwrap_or_default().to_string_lossy());
-        let mut rows = rows(&name, &sides[1..])?;
-        for row in rows.iter_mut() {
-            let (depth, sequences) = match trial {
-                Trial::Plain => (0, 1),
-                Trial::Deep => (DEPTH, 1),
-                Trial::Batched => (0, SEQUENCES),
-            };
-            row.rates[3] = work.ceiling(&sides[0], row.test.starts_with("pp"), depth, sequences)?;
+        let bench = |mut command: Command, own_flags: &str| {
+            let flags = format!("{own_flags} -o json -r 1 -t {} -p {prompt} -n {generate}", self.threads);
+            command.args(flags.split_whitespace()).arg("-m").arg(model);
             if sequences > 1 {
-                row.test = format!("{}, {sequences} sequences", row.test);
+                command.args(["-npl", &sequences.to_string()]);
             }
-        }
-        Ok(rows)
+            command
+        };
+        let kvern = |binary| {
+            bench(Command::new(binary), if trial == Trial::Mapped { "bench --no-repack" } else { "bench" })
+        };
+        let peer = |name| match name {
+            LLAMA => bench(shell(name, &self.llama), "-fa 1"),
+            IK => bench(shell(name, &self.ik), "-rtr 0"),
+            _ => bench(shell(name, &self.ik), "-rtr 1"),
+        };
+        let mut peaks = Command::new(binary);
+        peaks.args(["devices", "--perf", "-t", &self.threads.to_string()]);
+
+        let mut programs = vec![("peaks", peaks), ("kvern", kvern(binary))];
+        programs.extend(trial.peers().iter().map(|&name| (name, peer(name))));
+        programs.extend(self.baseline.as_deref().map(|baseline| ("baseline", kvern(baseline))));
+        let rounds = if trial == Trial::Long { self.rounds.min(LONG_ROUNDS) } else { self.rounds };
+        let mut sides = take_turns(programs, rounds, parse_either)?;
+        let baseline = sides.pop_if(|_| self.baseline.is_some());
+        let [machine, ours, peers @ ..] = &sides[..] else { unreachable!("two come before the peers") };
+
+        let work = Work::of(binary, model)?;
+        let name = model.file_stem().unwrap_or_default().to_string_lossy().replacen('-', " ", 1);
+        let measured = |test: &String| {
+            let mut row = Row::new(&name, test, ours, peers, baseline.as_ref())?;
+            let peaks = Peaks::of(machine)?;
+            row.rates[3] = Some(match test.starts_with("pp") {
+                true => work.prefill_ceiling(&peaks, prompt),
+                false => work.decode_ceiling(&peaks, sequences),
+            });
+            Ok(Row { test: trial.label(test), ..row })
+        };
+        ours.rounds[0].keys().map(measured).collect()
     }
 }
 
-/// ik_llama.cpp has no `-d`. It times decoding after a prompt, and a prompt at depth is the difference of two.
-fn at_depth(rates: Rates<Test>) -> Rates<Test> {
-    let test = |n_depth, n_prompt, n_gen| Test { n_depth, n_gen, n_prompt };
-    let seconds = |tokens: u32| Some(f64::from(tokens) / rates.get(&test(0, tokens, 0))?);
-    let (Some(decoding), Some(long), Some(short)) =
-        (rates.get(&test(0, DEPTH, GENERATE)), seconds(DEPTH + PROMPT), seconds(DEPTH))
-    else {
-        return rates;
-    };
-    // Noise can wipe out the difference. That round then goes to the peer.
-    let prompt = f64::from(PROMPT) / (long - short).max(1e-3);
-    [(test(DEPTH, PROMPT, 0), prompt), (test(DEPTH, 0, GENERATE), *decoding)].into()
-}
-
-/// `sides` are kvern, llama.cpp, and then each setting of ik_llama.cpp, of which the best median counts.
-fn rows(model: &str, sides: &[Side<String>]) -> Result<Vec<Row>> {
-    let row = |test: &String| {
-        let samples = sides.iter().map(|side| side.rates(test)).collect::<Result<Vec<_>>>()?;
+impl Row {
+    /// Of each peer's settings, the one with the best median counts.
+    fn new(
+        model: &str,
+        test: &String,
+        kvern: &Side<String>,
+        peers: &[Side<String>],
+        baseline: Option<&Side<String>>,
+    ) -> Result<Self> {
         let median = |samples: &Vec<f64>| Spread::of(samples.clone()).median;
-        let best = |first: usize| samples[first..].iter().max_by(|a, b| median(a).total_cmp(&median(b)));
-        let ratios =
-            samples[0].iter().zip(best(1).ok_or("there is no peer")?).map(|(ours, theirs)| ours / theirs);
-        let rates = [Some(&samples[0]), Some(&samples[1]), best(2), None].map(|samples| samples.map(median));
-        Ok(Row {
-            model: model.replacen('-', " ", 1),
+        let best = |names: &[&str]| -> Result<Option<Vec<f64>>> {
+            let named = peers.iter().filter(|peer| names.contains(&&*peer.name));
+            let samples = named.map(|peer| peer.rates(test)).collect::<Result<Vec<_>>>()?;
+            Ok(samples.into_iter().max_by(|a, b| median(a).total_cmp(&median(b))))
+        };
+        let ours = kvern.rates(test)?;
+        let ratio_to = |theirs: Vec<f64>| {
+            Spread::of(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect())
+        };
+        let [llama, ik] = [best(&[LLAMA])?, best(&[IK, IK_REPACKED])?].map(|best| best.as_ref().map(median));
+        Ok(Self {
+            model: model.into(),
             test: test.clone(),
-            rates,
-            ratio: Spread::of(ratios.collect()),
+            rates: [Some(median(&ours)), llama, ik, None],
+            ratio: ratio_to(best(Trial::Plain.peers())?.ok_or("there is no peer")?),
+            to_baseline: baseline.map(|baseline| baseline.rates(test)).transpose()?.map(ratio_to),
         })
-    };
-    sides[0].rounds[0].keys().map(row).collect()
+    }
 }
 
 fn table(rows: &[Row]) -> Result<String> {
     let mut table =
         format!("| Model | Test | {} | Share of it | Ratio to the faster peer |\n", chart::NAMES.join(" | "));
     table += "|---|---|--:|--:|--:|--:|--:|---|\n";
-    for Row { model, test, rates, ratio } in rows {
+    for Row { model, test, rates, ratio, .. } in rows {
         let share = rates[0]
             .zip(rates[3])
             .map_or("–".into(), |(ours, most)| format!("{:.0}%", 100.0 * ours / most));
@@ -199,23 +231,20 @@ mod tests {
 
     #[test]
     fn the_ratio_is_to_the_peer_and_setting_with_the_best_median() {
-        let side = |rates: [f64; 3]| Side {
-            name: String::new(),
+        let side = |name: &str, rates: [f64; 3]| Side {
+            name: name.into(),
             rounds: rates.map(|rate| [("tg128".into(), rate)].into()).into(),
         };
-        let sides =
-            [[60.0, 80.0, 100.0], [10.0, 20.0, 99.0], [30.0, 30.0, 30.0], [20.0, 40.0, 50.0]].map(side);
-        let rows = rows("1B-Q4_0", &sides).unwrap();
+        let peers = [
+            side(LLAMA, [10.0, 20.0, 99.0]),
+            side(IK, [30.0, 30.0, 30.0]),
+            side(IK_REPACKED, [20.0, 40.0, 50.0]),
+        ];
+        let (kvern, baseline) = (side("kvern", [60.0, 80.0, 100.0]), side("baseline", [60.0, 64.0, 50.0]));
+        let rows = [Row::new("1B Q4_0", &"tg128".into(), &kvern, &peers, Some(&baseline)).unwrap()];
         let line = "| 1B Q4_0 | tg128 | 80.0 | 20.0 | 40.0 | – | – | 2.00 (2.00–3.00) |";
         assert_eq!(table(&rows).unwrap().lines().nth(2), Some(line));
+        assert_eq!(rows[0].to_baseline.as_ref().unwrap().median, 1.25);
         assert_eq!(chart::draw(&rows).matches("<title>").count(), 3);
-    }
-
-    #[test]
-    fn a_prompt_at_depth_is_the_difference_of_two() {
-        let output = r#"[{"n_prompt": 4096, "n_gen": 0, "avg_ts": 1024}, {"n_prompt": 4608, "n_gen": 0, "avg_ts": 768},
-            {"n_prompt": 4096, "n_gen": 128, "avg_ts": 40}]"#;
-        let expected = [("pp512 @ d4096".into(), 256.0), ("tg128 @ d4096".into(), 40.0)];
-        assert_eq!(Vec::from_iter(parse_either(output, at_depth).unwrap()), expected);
     }
 }
