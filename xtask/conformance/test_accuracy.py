@@ -22,7 +22,7 @@ DIVERGENCE_LIMIT, SMALL_MIX_LIMIT = 0.005, 0.01
 SMALL = ("Q3", "Q2", "Q1", "IQ3", "IQ2", "IQ1")
 # Random weights have no outliers, so both programs lose about as much.
 RANDOM_RATIO = 1.25
-# Where sums are 16 bits wide, levels that fill a byte leave less room to activations that are all of one size.
+# In sums of 16 bits, levels that fill a byte leave less room to activations that are all of one size.
 WHOLE_BYTES, WHOLE_BYTES_RATIO = ("Q8_0", "IQ4_NL", "IQ4_XS"), 3.5
 # What llama-quantize makes of a dense model, but for TQ1_0 and TQ2_0, which kvern refuses,
 # and Q1_0 and Q2_0, which leave nothing of a model that was not trained in them.

@@ -12,7 +12,8 @@ use crate::workspace::{Binary, run, xtask};
 use crate::{Result, conda};
 
 /// conda-forge has llama.cpp's programs, and a PyTorch without gigabytes of CUDA.
-const CONDA_PACKAGES: &[&str] = &["python=3.12", "pip", "pytorch-cpu=2.13", "llama.cpp=9222=cpu*"];
+const CONDA_PACKAGES: &[&str] =
+    &["python=3.12", "pip", "pytorch-cpu=2.13", "torchvision=0.28=cpu*", "llama.cpp=9222=cpu*"];
 
 /// Judge the release binary by programs that this project did not write
 ///

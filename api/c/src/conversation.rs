@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::ptr;
 
-use kvern::{Message, Role, Tool, ToolCall};
+use kvern::{Image, Message, Role, Tool, ToolCall};
 
 use crate::pointers::{array, optional_text, text};
 use crate::sized::{self, Growing};
@@ -64,6 +64,20 @@ unsafe impl Growing for kvern_tool_call {
     const DEFAULT: Self = Self { size: 0, id: ptr::null(), name: ptr::null(), arguments: ptr::null() };
 }
 
+/// The bytes of a PNG, JPEG, WebP, GIF or BMP file.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct kvern_image {
+    pub size: usize,
+    pub data: *const u8,
+    pub data_len: usize,
+}
+
+// SAFETY: it has only whole words.
+unsafe impl Growing for kvern_image {
+    const DEFAULT: Self = Self { size: 0, data: ptr::null(), data_len: 0 };
+}
+
 /// One turn of a conversation: `kvern_turn turn = {.size = sizeof turn, .role = KVERN_ROLE_USER, .content = "Hi"};`
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -79,9 +93,12 @@ pub struct kvern_turn {
     pub tool_calls_len: usize,
     /// The id of the call that a tool's turn answers, or NULL.
     pub tool_call_id: *const c_char,
+    /// The pictures that it shows, before its content.
+    pub images: *const kvern_image,
+    pub images_len: usize,
 }
 
-// SAFETY: it has only integers and pointers, from its size to a pointer.
+// SAFETY: it has only integers and pointers, and starts and ends with a whole word.
 unsafe impl Growing for kvern_turn {
     const DEFAULT: Self = Self {
         size: 0,
@@ -91,6 +108,8 @@ unsafe impl Growing for kvern_turn {
         tool_calls: ptr::null(),
         tool_calls_len: 0,
         tool_call_id: ptr::null(),
+        images: ptr::null(),
+        images_len: 0,
     };
 }
 
@@ -130,6 +149,13 @@ pub unsafe fn read_turns(turns: *const kvern_turn, len: usize) -> Result<Vec<Mes
             for call in sized::read_array(turn.tool_calls, turn.tool_calls_len, "tool_calls")? {
                 let (id, name) = (text(call.id, "a call's id")?, text(call.name, "a call's name")?);
                 message.tool_calls.push(ToolCall::new(id, name, text(call.arguments, "a call's arguments")?));
+            }
+            for image in sized::read_array(turn.images, turn.images_len, "images")? {
+                message.images.push(Image::from_bytes(array(
+                    image.data,
+                    image.data_len,
+                    "an image's data",
+                )?)?);
             }
             messages.push(message);
         }

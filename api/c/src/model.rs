@@ -60,6 +60,12 @@ pub struct kvern_model_options {
     pub pooling: kvern_pooling,
     /// Unless this is 0, speculative decoding drafts with the model's own MTP head, if it has one. The default is 1.
     pub draft_mtp: usize,
+    /// The mmproj file with which a GGUF file sees pictures, or NULL. Other kinds of source bring their own.
+    pub projector: *const c_char,
+    /// If this is 0, no projector is downloaded or loaded. The default is 1.
+    pub vision: usize,
+    /// The most tokens for a picture, where the model lets that vary; 0 is its own limit.
+    pub image_max_tokens: usize,
 }
 
 // SAFETY: it has only integers and pointers, and starts and ends with a whole word.
@@ -77,6 +83,9 @@ unsafe impl Growing for kvern_model_options {
         draft_ngrams: -1,
         pooling: 0,
         draft_mtp: 1,
+        projector: ptr::null(),
+        vision: 1,
+        image_max_tokens: 0,
     };
 }
 
@@ -112,6 +121,15 @@ pub extern "C" fn kvern_model_context(
     tokens: Option<&mut MaybeUninit<usize>>,
 ) -> kvern_status {
     read(model, |model| store(tokens, model.context(), "tokens"))
+}
+
+/// Gives whether a turn may have pictures.
+#[unsafe(no_mangle)]
+pub extern "C" fn kvern_model_sees(
+    model: Option<&kvern_model>,
+    sees: Option<&mut MaybeUninit<bool>>,
+) -> kvern_status {
+    read(model, |model| store(sees, model.sees(), "sees"))
 }
 
 /// Gives the number of tokens that the model knows.
@@ -190,7 +208,13 @@ pub unsafe fn read_model_options(options: *const kvern_model_options) -> Result<
         if given.draft_ngrams >= 0 {
             options = options.draft_ngrams(given.draft_ngrams > 0);
         }
-        options = options.draft_mtp(given.draft_mtp != 0);
+        if !given.projector.is_null() {
+            options = options.projector(file_path(given.projector, "projector")?);
+        }
+        if given.image_max_tokens > 0 {
+            options = options.image_max_tokens(given.image_max_tokens);
+        }
+        options = options.draft_mtp(given.draft_mtp != 0).vision(given.vision != 0);
         Ok(match given.pooling {
             0 => options,
             KVERN_POOLING_MEAN => options.pooling(Pooling::Mean),

@@ -17,7 +17,11 @@ use crate::{Error, Result};
 /// # Ok::<(), kvern::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Device(pub(crate) Arc<dyn Backend>);
+pub struct Device {
+    pub(crate) backend: Arc<dyn Backend>,
+    #[cfg_attr(not(feature = "llm"), expect(dead_code, reason = "only a projector needs them"))]
+    threads: Option<usize>,
+}
 
 /// Which device to start, and how.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +61,7 @@ impl Device {
             name.parse().map_err(|known| Error::argument(format!("there is no device {name:?}: {known}")))?;
         let backend =
             kvern_devices::open(choice, &kvern_devices::DeviceOptions::with_threads(options.threads));
-        Ok(Self(backend.map_err(Error::running)?.into()))
+        Ok(Self { backend: backend.map_err(Error::running)?.into(), threads: options.threads })
     }
 
     /// The names of the devices that can be started on this machine.
@@ -68,7 +72,13 @@ impl Device {
 
     /// Its name, such as `cpu`.
     pub fn name(&self) -> &str {
-        self.0.name()
+        self.backend.name()
+    }
+
+    /// For another CPU back end with as many threads, if this is one.
+    #[cfg(feature = "llm")]
+    pub(crate) fn cpu_options(&self) -> Option<kvern_devices::DeviceOptions> {
+        (self.name() == "cpu").then(|| kvern_devices::DeviceOptions::with_threads(self.threads))
     }
 }
 

@@ -63,8 +63,9 @@ pub use kvern_graph::{
 pub use kvern_quant::DType;
 #[cfg(feature = "llm")]
 pub use language::{
-    Answer, EmbedOptions, Embedder, Event, Finish, GenerateOptions, Grammar, Logprobs, Message, Model,
-    ModelOptions, Pooling, Prompt, Role, Tool, ToolCall, ToolChoice,
+    Answer, EmbedOptions, Embedder, Event, Finish, GenerateOptions, Grammar, Image, Logprobs, Message, Model,
+    ModelOptions, Pooling, Prompt, Role, Segment, Tool, ToolCall, ToolChoice, TranscribeOptions, Transcriber,
+    Transcript,
 };
 pub use profile::Profile;
 pub use session::{Inputs, Session};

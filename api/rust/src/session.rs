@@ -73,7 +73,7 @@ impl Session {
     pub fn new(device: &Device, graph: Graph, weights: &Weights) -> Result<Self> {
         let inputs = graph.inputs().map(|id| graph[id].name.clone()).collect();
         let source = Source { tensors: tensors(&graph, weights)?, copies: &weights.copies };
-        let inner = kvern_plan::Session::new(&*device.0, graph, &source).map_err(Error::running)?;
+        let inner = kvern_plan::Session::new(&*device.backend, graph, &source).map_err(Error::running)?;
         Ok(Self { inner, inputs, counts: None })
     }
 

@@ -1,4 +1,4 @@
-//! Reads text from files and standard input, and from flags that hold escapes.
+//! Reads pictures, and text from files, from standard input and from flags that hold escapes.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read};
@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use kvern_base::log;
+use kvern_runtime::Image;
 
 use crate::outcome::{Failure, Result};
 
@@ -27,6 +28,11 @@ pub fn read_file(path: &Path) -> Result<String> {
 /// As [`read_file`], for a grammar or a schema.
 pub fn read_grammar(path: &Path) -> Result<String> {
     read_within(path, MAX_GRAMMAR_BYTES)
+}
+
+/// A picture, of which only the header has been checked.
+pub fn read_image(path: &Path) -> Result<Image> {
+    Image::open(path).map_err(|error| Failure::Failed(format!("cannot read {}: {error}", path.display())))
 }
 
 /// The text of standard input.

@@ -5,7 +5,9 @@ use kvern_runtime::{Chat, ChatOptions, Message, Role, Tool, ToolCall, ToolChoice
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::content::Content;
 use crate::fields::{Field, Fields};
+use crate::pictures::Pictures;
 use crate::service::Service;
 use crate::{Error, Kind, Result};
 
@@ -16,15 +18,9 @@ const BUDGET_FIELDS: &[&str] =
 pub struct Conversation {
     pub messages: Vec<Message>,
     pub options: ChatOptions,
+    pictures: Option<Pictures>,
     /// The refusal of something that the model cannot see, and the message that it came in.
     unseen: Option<(Error, usize)>,
-}
-
-/// The text of a message, with a placeholder for each part that is not text.
-#[derive(Default)]
-pub struct Content {
-    pub text: String,
-    unseen: Option<Error>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -54,72 +50,33 @@ pub fn tool_name(tool: &mut Fields) -> Result<String> {
     name.ok_or_else(|| tool.invalid("name", format!("{MAX_NAME_BYTES} bytes at most")))
 }
 
-impl Content {
-    /// Reads a string, a list of parts, or nothing.
-    pub fn read(field: Option<Field>) -> Result<Self> {
-        let mut content = Self::default();
-        match field {
-            Some(Field { value: Value::String(text), .. }) => content.text = text,
-            Some(field) if !field.value.is_array() => {
-                return Err(field.invalid("a string or a list of parts"));
-            }
-            Some(field) => {
-                for mut part in field.objects()? {
-                    content.add(&part.require::<String>("type")?, part)?;
-                }
-            }
-            None => {}
-        }
-        Ok(content)
-    }
-
-    /// Adds a part of any protocol's.
-    pub fn add(&mut self, kind: &str, mut part: Fields) -> Result<()> {
-        let mut unseen = |what: &str, part: &Fields| {
-            self.unseen = Some(part.invalid("type", format!("text, as this model cannot be given {what}")));
-            format!("[{what} was here, but you cannot see it]")
-        };
-        let text = match kind {
-            "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
-                part.require("text")?
-            }
-            "refusal" => part.require("refusal")?,
-            "tool_reference" => part.require("tool_name")?,
-            "image" | "image_url" | "input_image" => unseen("an image", &part),
-            "input_audio" => unseen("audio", &part),
-            "file" | "input_file" => unseen("a file", &part),
-            "search_result" => Self::read(part.take("content"))?.text,
-            "document" => {
-                let mut source = part.object("source")?;
-                match source.require::<String>("type")?.as_str() {
-                    "text" => source.require("data")?,
-                    "content" => Self::read(source.take("content"))?.text,
-                    _ => unseen("a document", &part),
-                }
-            }
-            _ => return Err(part.invalid("type", "a kind of content, such as text")),
-        };
-        append(&mut self.text, &text);
-        Ok(())
-    }
-}
-
 impl Conversation {
     /// Starts with the server's settings for the template, and the request's over them.
     pub fn start(fields: &mut Fields, service: &Service) -> Result<Self> {
         let mut options = service.model.chat.clone();
         options.variables.extend(fields.get_or_default::<Map<_, _>>("chat_template_kwargs")?);
         options.parallel_calls = fields.get("parallel_tool_calls")?.unwrap_or(true);
-        let mut conversation = Self { messages: Vec::new(), options, unseen: None };
+        let mut conversation =
+            Self { messages: Vec::new(), options, pictures: Pictures::of(service), unseen: None };
         conversation.read_budget(fields.take_any(BUDGET_FIELDS))?;
         Ok(conversation)
+    }
+
+    /// What reads the pictures of a turn in this role, if the model can see them there.
+    pub fn pictures(&self, role: Role) -> Option<&Pictures> {
+        self.pictures.as_ref().filter(|_| role != Role::Assistant)
+    }
+
+    /// Adds a turn whose content is in `field`.
+    pub fn read_turn(&mut self, role: Role, field: Option<Field>) -> Result<&mut Message> {
+        Ok(self.push(role, Content::read(field, self.pictures(role))?))
     }
 
     pub fn push(&mut self, role: Role, content: Content) -> &mut Message {
         if let Some(error) = content.unseen.filter(|_| role == Role::User) {
             self.unseen = Some((error, self.messages.len()));
         }
-        self.messages.push(Message::new(role, content.text));
+        self.messages.push(Message { images: content.images, ..Message::new(role, content.text) });
         self.messages.last_mut().expect("it was just added")
     }
 
@@ -208,12 +165,4 @@ impl Conversation {
             _ => Ok(Chat { messages: self.messages, options: self.options }),
         }
     }
-}
-
-/// Joins the parts of a message.
-pub fn append(text: &mut String, more: &str) {
-    if !text.is_empty() && !more.is_empty() {
-        text.push('\n');
-    }
-    text.push_str(more);
 }

@@ -7,6 +7,7 @@
 
 mod answer;
 mod caller;
+mod content;
 mod controls;
 mod conversation;
 mod error;
@@ -16,6 +17,7 @@ mod json;
 mod lacking;
 mod metrics;
 mod passages;
+mod pictures;
 mod prompts;
 mod queue;
 mod reply;

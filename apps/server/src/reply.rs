@@ -164,7 +164,7 @@ impl<P: Protocol> Stream<P> {
     }
 }
 
-fn events_response(body: Body) -> Response {
+pub fn events_response(body: Body) -> Response {
     // The last of these stops nginx from holding events back.
     let headers = [
         (header::CONTENT_TYPE.as_str(), "text/event-stream"),

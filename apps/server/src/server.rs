@@ -5,15 +5,21 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use jiff::Timestamp;
 use kvern_base::log;
+use kvern_runtime::Transcriber;
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::time::timeout;
 
 use crate::http::{self, Access, Limits, Phase, Shared};
+use crate::queue::Queue;
 use crate::routes;
-use crate::service::{ServedModel, Service};
+use crate::service::{ServedModel, Service, SpeechService};
 use crate::signals::Signals;
+
+/// How many recordings may be under way. They take turns, and each holds a thread and its file.
+const RECORDINGS: usize = 8;
 
 /// A server that is listening. Until [`serve`](Self::serve), it answers that the model is loading.
 pub struct Server {
@@ -79,26 +85,44 @@ impl Server {
             std::panic::resume_unwind(Box::new(message));
         }
     }
+
+    /// The same for a model that transcribes.
+    pub fn serve_speech(self, transcriber: Arc<Transcriber>, name: String, signals: Signals) {
+        let Self { address, shared, runtime, http } = self;
+        let service = Arc::new(SpeechService {
+            transcriber,
+            name,
+            started: Timestamp::now(),
+            queue: Queue::new(RECORDINGS),
+        });
+        shared.phase.send_replace(Phase::Transcribing(service.clone()));
+        log::info!("serving {} at http://{address}", service.name);
+        runtime.spawn(async move {
+            drain(signals, &shared, &service.queue).await;
+            shared.phase.send_replace(Phase::Stopped);
+        });
+        _ = http.join();
+    }
 }
 
 /// Stops the server after a drain, or at once if the model's thread has failed.
 async fn stop(signals: Signals, shared: Arc<Shared>, service: Arc<Service>) {
     let mut crash = service.crash.subscribe();
     tokio::select! {
-        () = drain(signals, &shared, &service) => {}
+        () = drain(signals, &shared, &service.queue) => {}
         _ = crash.wait_for(Option::is_some) => {}
     }
     shared.phase.send_replace(Phase::Stopped);
 }
 
 /// After a signal, refuses new work and lets the rest finish, until the time is up or another signal comes.
-async fn drain(mut signals: Signals, shared: &Shared, service: &Service) {
+async fn drain(mut signals: Signals, shared: &Shared, queue: &Queue) {
     signals.next().await;
     shared.phase.send_replace(Phase::Draining);
     let limit = shared.limits.drain;
     log::info!("stopping; answers under way have {} seconds to finish", limit.as_secs_f32());
     tokio::select! {
-        _ = timeout(limit, service.queue.emptied()) => {}
+        _ = timeout(limit, queue.emptied()) => {}
         () = signals.next() => {}
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use kvern_runtime::{ChatOptions, Event, Prepared, Request, Runtime, Ticket, Update};
+use kvern_runtime::{ChatOptions, Event, Prepared, Request, Runtime, Ticket, Transcriber, Update};
 use kvern_text::Tokenizer;
 use tokio::sync::{mpsc, watch};
 
@@ -28,6 +28,8 @@ pub struct ServedModel {
     pub queue: usize,
     /// Whether a request for embeddings may hold token ids.
     pub embeds_token_ids: bool,
+    /// The hosts from which a request may have a picture fetched.
+    pub image_hosts: Vec<String>,
 }
 
 pub struct Service {
@@ -103,4 +105,12 @@ impl Service {
         };
         Kind::Unsupported.error(format!("this server does not support {work}: it {does}"))
     }
+}
+
+/// A model that transcribes, which a server has in place of a [`Service`].
+pub struct SpeechService {
+    pub transcriber: Arc<Transcriber>,
+    pub name: String,
+    pub started: Timestamp,
+    pub queue: Queue,
 }

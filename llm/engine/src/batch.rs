@@ -1,9 +1,10 @@
 //! One step's rows from several sequences, laid out as the inputs of a model's graph.
 
 use std::ops::Range;
+use std::task::Poll;
 
 use kvern_graph::{Graph, Slot};
-use kvern_models::{DraftVocabulary, GraphCount, GraphInput, GraphLimits, Model, NgramHash};
+use kvern_models::{DraftVocabulary, GraphCount, GraphInput, GraphLimits, MediaAttention, Model, NgramHash};
 use kvern_plan::{Input, Session};
 use smallvec::SmallVec;
 
@@ -21,7 +22,8 @@ pub(crate) struct Batch {
     windows: Vec<usize>,
     causal: bool,
     last_segment: usize,
-    width: usize,
+    media_width: usize,
+    media_attention: MediaAttention,
     pages_per_sequence: usize,
     ngrams: Option<NgramHash>,
 }
@@ -78,7 +80,8 @@ impl Batch {
             windows: model.cache().windows.keys().copied().collect(),
             causal: config.causal,
             last_segment: config.segments.saturating_sub(1),
-            width: config.width,
+            media_width: config.media_width(),
+            media_attention: config.media_attention,
             pages_per_sequence: limits.pages_per_sequence,
             ngrams: config.ngrams.clone(),
         }
@@ -158,6 +161,11 @@ impl Batch {
                 for row in rows {
                     let start = window.map_or(0, |len| (row + 1).saturating_sub(len));
                     let end = match self.causal {
+                        true if window.is_none()
+                            && self.media_attention == MediaAttention::WholeInWindows =>
+                        {
+                            row + 1
+                        }
                         true => prompt.visible_end(row),
                         false => {
                             window.map_or(entry.rows.end, |len| entry.rows.end.min(row.saturating_add(len)))
@@ -186,6 +194,7 @@ impl Batch {
                 out.extend(entry.media_rows().map(|row| (first_row + row - rows.start) as i32))
             }
             GraphInput::MediaEmbeddings | GraphInput::Hidden(_) => unreachable!("these are not indices"),
+            other => unreachable!("only a graph of one sequence asks for {other:?}"),
         }
     }
 
@@ -193,7 +202,10 @@ impl Batch {
         for span in entry.prompt.media_within(entry.rows.clone()) {
             let rows = overlap(&span.rows, &entry.rows);
             let skipped = rows.start - span.rows.start;
-            out.extend_from_slice(&span.embeddings[skipped * self.width..][..rows.len() * self.width]);
+            let Poll::Ready(Ok(vectors)) = span.embeddings.poll() else {
+                unreachable!("the entry was checked")
+            };
+            out.extend_from_slice(&vectors[skipped * self.media_width..][..rows.len() * self.media_width]);
         }
     }
 

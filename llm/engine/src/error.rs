@@ -68,6 +68,9 @@ pub enum Error {
         /// What all sequences held, and what was kept for later prompts.
         tokens: usize,
     },
+    /// The encoder failed on a picture, with this message.
+    #[error("a picture could not be encoded: {0}")]
+    Media(String),
     /// A batch breaks a rule of [`Engine::forward`](crate::Engine::forward).
     #[error("a batch is malformed: {0}")]
     Batch(&'static str),
@@ -83,6 +86,9 @@ pub enum Error {
     /// A draft model spells this token otherwise than the main one.
     #[error("the draft model has another vocabulary: its token {0} differs; take a model of the same family")]
     DraftVocabulary(u32),
+    /// A model for speech was given text.
+    #[error("this model transcribes speech, and does nothing else: use `kvern transcribe`")]
+    OnlyTranscribes,
     /// A draft head was given as the model.
     #[error("this file is only the draft head of another model: name that model, and give this one with -md")]
     OnlyDrafts,

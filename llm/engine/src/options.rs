@@ -119,6 +119,9 @@ impl Options {
         if model.config().only_drafts {
             return Err(Error::OnlyDrafts);
         }
+        if model.config().transcribes() {
+            return Err(Error::OnlyTranscribes);
+        }
         if matches!(readout, Readout::Logits) && !model.config().generates() {
             return Err(Error::NotGenerative(model.config().architecture));
         }

@@ -1,7 +1,9 @@
 //! What a sequence begins with: tokens, and spans of embeddings that an encoder made of a picture or a sound.
 
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Poll;
 
 /// Divides the prefix cache: a sequence reuses only what was computed with its own salt.
 pub type Salt = [u8; 32];
@@ -29,8 +31,8 @@ pub struct Prompt {
 pub struct MediaSpan {
     /// Their indices in the sequence.
     pub rows: Range<usize>,
-    /// A vector of the model's width for each row.
-    pub embeddings: Arc<[f32]>,
+    /// A vector of the model's [`media_width`](kvern_models::Config::media_width) for each row.
+    pub embeddings: Arc<dyn Embeddings>,
     /// Names the source and its encoder. The prefix cache takes spans with one digest to have the same embeddings.
     pub digest: Digest,
     /// The rows' extent in time, height and width, for a model whose positions have those axes. Each row's position is
@@ -38,6 +40,18 @@ pub struct MediaSpan {
     pub grid: Option<[usize; 3]>,
     /// Whether each row also sees the later ones of the span. If so, no step may end inside it.
     pub bidirectional: bool,
+}
+
+/// The vectors of a span. They are asked for only if the cache lacks its rows, and may be made on another thread.
+pub trait Embeddings: Debug + Send + Sync {
+    /// The vectors, or why there will be none. If they are pending, they are being made.
+    fn poll(&self) -> Poll<Result<&[f32], &str>>;
+}
+
+impl Embeddings for Vec<f32> {
+    fn poll(&self) -> Poll<Result<&[f32], &str>> {
+        Poll::Ready(Ok(self))
+    }
 }
 
 impl From<Vec<u32>> for Prompt {
@@ -50,6 +64,21 @@ impl Prompt {
     /// The furthest index up to `end` at which a step may stop: any but one inside a bidirectional span.
     pub fn step_end(&self, end: usize) -> usize {
         self.media_at(end).filter(|span| span.bidirectional).map_or(end, |span| span.rows.start)
+    }
+
+    /// Asks for the embeddings of all rows from `start` on. Returns the first such row that must wait for its own.
+    pub(crate) fn first_pending(&self, start: usize) -> Option<usize> {
+        let pending =
+            self.media_within(start..usize::MAX).iter().filter(|span| span.embeddings.poll().is_pending());
+        pending.map(|span| span.rows.start.max(start)).min()
+    }
+
+    /// The first index at which the media of two prompts differ, if any do.
+    pub(crate) fn media_part_at(&self, other: &Self) -> Option<usize> {
+        let key = |span: &MediaSpan| (span.rows.clone(), span.digest, span.grid, span.bidirectional);
+        let pairs = self.media.iter().zip(&other.media);
+        let same = pairs.take_while(|(ours, theirs)| key(ours) == key(theirs)).count();
+        [self, other].iter().filter_map(|prompt| prompt.media.get(same)).map(|span| span.rows.start).min()
     }
 
     /// One past the last index that a row sees, in a causal model.
@@ -95,7 +124,7 @@ mod tests {
     fn text_resumes_after_the_longest_side_of_each_grid() {
         let span = |rows, grid| MediaSpan {
             rows,
-            embeddings: [].into(),
+            embeddings: Arc::new(Vec::new()),
             digest: [0; 32],
             grid,
             bidirectional: true,

@@ -62,12 +62,12 @@ pub(crate) fn check_draft_head(
     Ok(Some(declared.cache))
 }
 
-fn unrunnable(error: BuildError) -> Fault {
+pub(crate) fn unrunnable(error: BuildError) -> Fault {
     Fault::Invalid(format!("the model's sizes cannot be run: {}", error.cause()))
 }
 
 /// Checks the tensors that a graph declared, and that it declared all those that `belong` to it.
-fn check_declared(
+pub(crate) fn check_declared(
     weights: &mut Weights,
     config: &Config,
     declared: &Declarations,
@@ -123,6 +123,6 @@ fn check_tensor(weights: &mut Weights, config: &Config, name: &str, shape: &[usi
 fn is_outside_model(name: &str, config: &Config) -> bool {
     match layer_of(name) {
         Some(layer) => (config.layers..config.layers + config.draft_layers).contains(&layer),
-        None => OTHER_MODALITIES.iter().any(|prefix| name.starts_with(prefix)),
+        None => !config.transcribes() && OTHER_MODALITIES.iter().any(|prefix| name.starts_with(prefix)),
     }
 }

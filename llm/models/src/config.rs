@@ -37,6 +37,16 @@ pub struct Config {
     pub labels: usize,
     /// The kinds of segment that a token can be in, or 0.
     pub segments: usize,
+    /// The rows that its encoder makes of a window of sound, or 0 if it has none.
+    pub source_len: usize,
+    /// The bands of the spectrogram that the encoder reads.
+    pub mel_bands: usize,
+    /// What the rows of a picture see of each other.
+    pub media_attention: MediaAttention,
+    /// Whether those rows have positions in height and width.
+    pub has_grid_positions: bool,
+    /// The first layers, to whose results a row of a picture adds one more vector each.
+    pub(crate) media_layers: usize,
     /// Whether it is only the [`DraftHead`](crate::DraftHead) of another model, and cannot run alone.
     pub only_drafts: bool,
     /// Layers after the last that only draft further tokens.
@@ -61,24 +71,50 @@ impl Config {
             let expected = format!("less than the {blocks} layers");
             return Err(keys.invalid("nextn_predict_layers", expected).into());
         }
+        let context_length = keys.count("context_length", MAX_CONTEXT, None)?;
+        let width = keys.count("embedding_length", MAX_WIDTH, None)?;
         Ok(Self {
-            architecture: keys.architecture,
-            layers: blocks - draft_layers,
-            context_length: keys.count("context_length", MAX_CONTEXT, None)?,
-            width: keys.count("embedding_length", MAX_WIDTH, None)?,
-            pooled_width: keys.count("embedding_length", MAX_WIDTH, None)?,
+            context_length,
             vocabulary: keys.metadata.require::<&Strings>("tokenizer.ggml.tokens")?.len(),
-            has_fixed_context: false,
             causal: true,
             pooling: Pooling::read(keys)?,
-            ranks_by_mean: false,
             labels: keys.get::<&Strings>("classifier.output_labels")?.map_or(0, Strings::len),
-            segments: 0,
             only_drafts,
             draft_layers,
+            ..Self::of_layers(keys.architecture, blocks - draft_layers, width)
+        })
+    }
+
+    /// For a stack of layers that reads no tokens.
+    pub(crate) fn of_layers(architecture: &'static str, layers: usize, width: usize) -> Self {
+        Self {
+            architecture,
+            layers,
+            width,
+            pooled_width: width,
+            vocabulary: 0,
+            context_length: 0,
+            has_fixed_context: false,
+            causal: false,
+            pooling: None,
+            ranks_by_mean: false,
+            labels: 0,
+            segments: 0,
+            source_len: 0,
+            mel_bands: 0,
+            media_attention: MediaAttention::Causal,
+            has_grid_positions: false,
+            media_layers: 0,
+            only_drafts: false,
+            draft_layers: 0,
             ngrams: None,
             obeyed: Vec::new(),
-        })
+        }
+    }
+
+    /// The numbers that a row of a picture brings.
+    pub fn media_width(&self) -> usize {
+        self.width * (1 + self.media_layers)
     }
 
     /// Notes that the architecture obeys a key that most lack, and returns that key.
@@ -101,10 +137,26 @@ impl Config {
         Ok(())
     }
 
-    /// Whether the model continues text. If not, it embeds or ranks it.
+    /// Whether the model writes down speech, which is then all that it does.
+    pub fn transcribes(&self) -> bool {
+        self.source_len > 0
+    }
+
+    /// Whether the model writes text. If not, it embeds or ranks it.
     pub fn generates(&self) -> bool {
         self.causal && self.pooling.is_none()
     }
+}
+
+/// What the rows of a picture see of each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MediaAttention {
+    /// Each sees those before it, as tokens do.
+    Causal,
+    /// Each sees them all.
+    Whole,
+    /// Each sees them all in the sliding layers alone.
+    WholeInWindows,
 }
 
 /// How the hidden states of an input become one result. The numbers are GGUF's.

@@ -97,7 +97,7 @@ impl ModelFiles {
 }
 
 /// The files that tensors are mapped from.
-fn stamps_of<'a>(tensors: impl IntoIterator<Item = &'a TensorEntry>) -> Vec<Arc<FileStamp>> {
+pub(crate) fn stamps_of<'a>(tensors: impl IntoIterator<Item = &'a TensorEntry>) -> Vec<Arc<FileStamp>> {
     let mut files: Vec<_> = tensors.into_iter().filter_map(|tensor| tensor.data.file()).collect();
     files.sort_by_key(|file| Arc::as_ptr(file));
     files.dedup_by_key(|file| Arc::as_ptr(file));

@@ -33,11 +33,7 @@ pub(crate) fn open(path: &Path) -> Result<Folder, Fault> {
         refuse_adapter(path)?;
         return Err(lacks(path, CONFIG));
     }
-    let file = match (path.join(WEIGHTS), path.join(INDEX)) {
-        (single, _) if single.exists() => Some(Safetensors::open(single)?),
-        (_, index) if index.exists() => Some(Safetensors::open_index(index)?),
-        _ => None,
-    };
+    let file = open_weights(path)?;
     let stored: Vec<TensorEntry> = file.iter().flat_map(Safetensors::tensors).cloned().collect();
     let (mut metadata, mut vocabulary) = (Metadata::default(), Metadata::default());
     let tokenizer_fault = import_tokenizer(path, &mut vocabulary).err();
@@ -47,6 +43,15 @@ pub(crate) fn open(path: &Path) -> Result<Folder, Fault> {
     };
     vocabulary.iter().for_each(|(key, value)| _ = metadata.insert(key, value.clone()));
     Ok(Folder { metadata, weights, stored, model_fault, tokenizer_fault })
+}
+
+/// A folder's one file of weights or all its shards, if it has either.
+pub(crate) fn open_weights(path: &Path) -> Result<Option<Safetensors>, Fault> {
+    Ok(match (path.join(WEIGHTS), path.join(INDEX)) {
+        (single, _) if single.exists() => Some(Safetensors::open(single)?),
+        (_, index) if index.exists() => Some(Safetensors::open_index(index)?),
+        _ => None,
+    })
 }
 
 /// Refuses what a folder's configuration and tokenizer show that kvern cannot run.

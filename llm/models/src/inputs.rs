@@ -9,7 +9,7 @@ pub enum GraphCount {
     Sequences,
     /// The rows whose results are wanted.
     Outputs,
-    /// The rows that are embeddings.
+    /// The rows that are embeddings, or those of an encoder's output.
     Media,
     /// In a draft head's graph, the output rows that get logits for this part of the vocabulary: all or none.
     Drafts(DraftVocabulary),
@@ -64,8 +64,24 @@ pub enum GraphInput {
     IsToken,
     /// `[media]`: the rows that are embeddings.
     MediaRows,
-    /// `[media, width]` of `F32`: those embeddings.
+    /// `[media, media_width]` of `F32`: those embeddings.
     MediaEmbeddings,
+    /// `[tokens, len]` of `F32`: in an encoder's graph, what each row is made from, such as the pixels of a patch.
+    Features(usize),
+    /// `[2]`: the position of a picture's bottom right patch, along height and width.
+    LastPlace,
+    /// `[outputs, len]`: the rows that merge into each row of an encoder's output.
+    Groups(usize),
+    /// `[bands, 2 × source_len]` of `F32`: what a speech encoder reads.
+    Spectrogram(usize),
+    /// `[media, width]` of `F32`: the encoder's output, in the first run that attends to it. Later runs have no such rows.
+    Source,
+    /// `[media]`: where each of those rows is cached.
+    SourceSlots,
+    /// `[tokens, 3]`: as [`Spans`](Self::Spans), over those rows.
+    SourceSpans,
+    /// `[1, pages]`: their pages.
+    SourcePages,
 }
 
 impl GraphCount {
@@ -117,6 +133,14 @@ impl GraphInput {
             Self::IsToken,
             Self::MediaRows,
             Self::MediaEmbeddings,
+            Self::Features(number.unwrap_or(0)),
+            Self::LastPlace,
+            Self::Groups(number.unwrap_or(0)),
+            Self::Spectrogram(number.unwrap_or(0)),
+            Self::Source,
+            Self::SourceSlots,
+            Self::SourceSpans,
+            Self::SourcePages,
         ];
         candidates.into_iter().find(|input| input.name() == name)
     }
@@ -137,6 +161,14 @@ impl GraphInput {
             Self::IsToken => ("is_token", None),
             Self::MediaRows => ("media_rows", None),
             Self::MediaEmbeddings => ("media_embeddings", None),
+            Self::Features(len) => ("features", Some(len)),
+            Self::LastPlace => ("last_place", None),
+            Self::Groups(len) => ("groups", Some(len)),
+            Self::Spectrogram(bands) => ("spectrogram", Some(bands)),
+            Self::Source => ("source", None),
+            Self::SourceSlots => ("source_slots", None),
+            Self::SourceSpans => ("source_spans", None),
+            Self::SourcePages => ("source_pages", None),
         };
         number.map_or(name.into(), |number| format!("{name}.{number}"))
     }

@@ -42,10 +42,11 @@ mod rope;
 mod tensor;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod vision;
 mod weights;
 
 pub use cache::{CacheLayout, PoolLayout};
-pub use config::{Config, Pooling};
+pub use config::{Config, MediaAttention, Pooling};
 pub use draft_head::DraftHead;
 pub use error::Error;
 pub use files::ModelFiles;
@@ -58,4 +59,5 @@ pub use overrides::KeyOverride;
 pub use preflight::Runnable;
 pub use prompts::EmbeddingPrompt;
 pub use rope::RopeOverrides;
+pub use vision::{Layout, Markup, Patches, Projector, ProjectorFiles, Tile};
 pub use weights::layer_of;

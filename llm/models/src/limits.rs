@@ -52,6 +52,13 @@ impl GraphLimits {
         hidden: false,
         readout: Readout::Logits,
     };
+
+    /// One sequence, all of whose tokens may be in one batch.
+    pub fn one_sequence(tokens: usize, outputs: usize, cache_type: DType) -> Self {
+        let (pages, key_type, value_type) =
+            (tokens.div_ceil(Self::ONE_PAGE.page_len), cache_type, cache_type);
+        Self { tokens, outputs, pages, pages_per_sequence: pages, key_type, value_type, ..Self::ONE_PAGE }
+    }
 }
 
 /// What a graph gives for each output row.

@@ -56,6 +56,11 @@ impl Model {
         })
     }
 
+    /// The file or folder that it was opened from.
+    pub fn path(&self) -> &Path {
+        &self.files.path
+    }
+
     /// The keys and values, in GGUF's terms.
     pub fn metadata(&self) -> &Metadata {
         self.files.metadata()
@@ -112,6 +117,11 @@ impl Model {
     /// by its name. Its output `logits` has a row for each output row, of the kind that the limits ask for.
     pub fn graph(&self, limits: &GraphLimits) -> Result<Graph, BuildError> {
         network::graph(&*self.network, &self.config, &self.files.weights, limits)
+    }
+
+    /// The same for the encoder of a model that [transcribes](Config::transcribes). Its output has a row for each token.
+    pub fn encoder_graph(&self, limits: &GraphLimits) -> Result<Graph, BuildError> {
+        network::encoder_graph(&*self.network, &self.config, &self.files.weights, limits)
     }
 }
 

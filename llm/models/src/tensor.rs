@@ -120,6 +120,12 @@ impl LazyTensor {
         }))
     }
 
+    /// transformers turns row `i` of a head with row `i + dim / 2`; GGUF stores each pair together.
+    pub fn pair_rows(self, dim: usize) -> Result<Self, Fault> {
+        let rows = self.len(0)?;
+        self.select(0, (0..rows).map(|row| row / dim * dim + row % dim / 2 + row % 2 * dim / 2))
+    }
+
     /// The last two axes swapped. A vector stays as it is.
     pub fn transpose(mut self) -> Result<Self, Fault> {
         let [.., rows, columns] = *self.entry.shape else { return Ok(self) };
@@ -130,6 +136,23 @@ impl LazyTensor {
             2 => transposed::<2>(data, rows, columns),
             _ => transposed::<4>(data, rows, columns),
         }))
+    }
+
+    /// The same elements with the axes before `axis` joined, and those from it on.
+    pub fn flatten(mut self, axis: usize) -> Self {
+        let (rows, columns) = self.entry.shape.split_at(axis.min(self.entry.shape.len()));
+        self.entry.shape = vec![rows.iter().product(), columns.iter().product()];
+        self
+    }
+
+    /// The same elements in another shape.
+    pub fn reshape(mut self, shape: &[usize]) -> Result<Self, Fault> {
+        let len = |shape: &[usize]| shape.iter().try_fold(1_usize, |len, &axis| len.checked_mul(axis));
+        if len(shape) != len(&self.entry.shape) {
+            return Err(self.misfit());
+        }
+        self.entry.shape = shape.into();
+        Ok(self)
     }
 
     /// Each row followed by that row of another matrix of the same type and shape.

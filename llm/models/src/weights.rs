@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use kvern_files::{StoredTensor, TensorEntry, TensorSource};
 use kvern_quant::DType;
 
+use crate::error::Fault;
 use crate::network::Tensors;
 use crate::tensor::LazyTensor;
 
@@ -27,6 +28,18 @@ impl Weights {
     pub fn insert(&mut self, name: &str, mut tensor: LazyTensor) -> Option<LazyTensor> {
         tensor.entry.name = name.into();
         self.tensors.insert(name.into(), tensor)
+    }
+
+    /// Replaces a tensor with what `change` makes of it, if there is such a tensor.
+    pub fn change(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(LazyTensor) -> Result<LazyTensor, Fault>,
+    ) -> Result<(), Fault> {
+        if let Some(tensor) = self.tensors.get_mut(name) {
+            *tensor = change(tensor.clone())?;
+        }
+        Ok(())
     }
 
     /// Makes Q8_0 of what was FP8, where its rows allow. That is about as small, loses far less than FP8 did, and has

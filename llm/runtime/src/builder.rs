@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use kvern_base::log;
-use kvern_engine::{DraftModel, Engine, Sampler, Scheduler, Speculation};
+use kvern_engine::{DraftModel, Engine, ImageEncoder, Sampler, Scheduler, Speculation};
 use kvern_grammar::Compiler;
-use kvern_models::{DraftHead, Model, Pooling};
+use kvern_models::{DraftHead, MediaAttention, Model, Pooling, Projector};
 use kvern_plan::Backend;
 use kvern_text::ChatTemplate;
 
 use crate::prepare::{Preparer, Prompter, Template};
-use crate::{CacheBudget, Error, Grammar, Options, Pooler, Request, Runtime, Sampling, limits};
+use crate::{
+    CacheBudget, EngineError, Error, Grammar, Options, Pooler, ProjectorSource, Request, Runtime, Sampling,
+    limits,
+};
+
+type OpenBackend = dyn Fn() -> Result<Box<dyn Backend>, kvern_plan::Error>;
 
 /// A model whose files are open, and how to load it.
 pub struct Builder {
@@ -27,6 +32,13 @@ pub struct Builder {
     pub draft_model: Option<Model>,
     /// Speculative decoding from the model's own MTP head, if it has one and there is no `draft_model`.
     pub draft_mtp: bool,
+    /// Where the projector is. Only a model that generates gets one.
+    pub projector: ProjectorSource,
+    /// The fewest and the most tokens for a picture, if not the projector's own.
+    pub image_tokens: [Option<usize>; 2],
+    /// Starts a back end for the projector, if it is not to share the model's. Programs on one pool of threads take
+    /// turns, so on the CPU a shared one would stall every answer while a picture is encoded.
+    pub projector_backend: Option<Box<OpenBackend>>,
     model: Arc<Model>,
     template: Template,
     compiler: Compiler,
@@ -46,6 +58,9 @@ impl Builder {
             draft_ngrams: None,
             draft_model: None,
             draft_mtp: true,
+            projector: ProjectorSource::Inside,
+            image_tokens: [None; 2],
+            projector_backend: None,
             template: Template::of(&model),
             compiler: Compiler::new(model.tokenizer().clone()),
             pooler: None,
@@ -98,12 +113,31 @@ impl Builder {
     }
 
     /// Loads the weights, plans the graph and starts the worker thread.
-    pub fn load(self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
+    pub fn load(mut self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
+        // This comes first, since the model's share of a GPU follows from what is left.
+        let vision = self.vision(backend)?;
         let (engine, speculation) = self.engine(backend)?;
         let Self { model, template, compiler, pooler, .. } = self;
         let (context, sequences) = (engine.context(), engine.sequences());
-        let preparer = Preparer { prompter: Prompter { model, template, context }, compiler, pooler };
-        Ok(Arc::new(Runtime::start(preparer, Scheduler::new(engine, speculation), sequences)?))
+        let preparer =
+            Preparer { prompter: Prompter { model, template, context, vision: None }, compiler, pooler };
+        Ok(Arc::new(Runtime::start(preparer, Scheduler::new(engine, speculation), sequences, vision)?))
+    }
+
+    /// Loads any projector, and makes room for its rows in the engine's options.
+    fn vision(&mut self, backend: &dyn Backend) -> Result<Option<(Arc<Projector>, ImageEncoder)>, Error> {
+        let source = if self.pooler.is_some() { &ProjectorSource::None } else { &self.projector };
+        let Some(projector) = source.open(&self.model, self.image_tokens)? else { return Ok(None) };
+        let options = &mut self.options;
+        options.media = true;
+        if self.model.config().media_attention != MediaAttention::Causal {
+            // A whole picture must fit in a step, beside a token of every answer.
+            options.chunk = options.chunk.max(projector.most_rows().saturating_add(options.sequences));
+        }
+        let own =
+            self.projector_backend.as_ref().map(|open| open()).transpose().map_err(EngineError::from)?;
+        let encoder = ImageEncoder::new(&projector, own.as_deref().unwrap_or(backend), options.key_type)?;
+        Ok(Some((Arc::new(projector), encoder)))
     }
 
     fn engine(&self, backend: &dyn Backend) -> Result<(Engine, Speculation), Error> {

@@ -38,6 +38,7 @@
 
 mod budget;
 mod builder;
+mod encoding;
 mod error;
 mod event;
 pub mod limits;
@@ -48,6 +49,8 @@ mod prepare;
 mod request;
 mod response;
 mod runtime;
+mod sight;
+mod speech;
 mod worker;
 
 pub use builder::Builder;
@@ -58,6 +61,8 @@ pub use kvern_engine::{
     Stats, Timing,
 };
 pub use kvern_grammar::Grammar;
+pub use kvern_media::{Error as MediaError, Image, Recording};
+pub use kvern_models::Config;
 pub use kvern_text::{ChatOptions, EncodeOptions, Message, Role, Tool, ToolCall, ToolChoice};
 pub use memory::CacheBudget;
 pub use norm::Norm;
@@ -65,3 +70,5 @@ pub use prepare::Prepared;
 pub use request::{Chat, Infill, Input, Passage, Piece, Pool, Request, Text};
 pub use response::{Response, Ticket};
 pub use runtime::Runtime;
+pub use sight::ProjectorSource;
+pub use speech::{Listening, Segment, Subtitles, Transcriber, Transcription};

@@ -18,6 +18,8 @@ pub const MAX_STRING_BYTES: usize = 1024;
 pub const MAX_TOOLS: usize = 1000;
 /// The most bytes in a tool's name, which a grammar repeats throughout.
 pub const MAX_NAME_BYTES: usize = 1024;
+/// The most pictures in a conversation.
+pub const MAX_IMAGES: usize = 1000;
 /// The most passages.
 pub const MAX_PASSAGES: usize = 8192;
 /// The most text in several pairs together, each of which repeats its query.

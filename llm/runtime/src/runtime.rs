@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
-use kvern_engine::Scheduler;
-use kvern_models::Model;
+use kvern_engine::{ImageEncoder, Scheduler};
+use kvern_models::{Model, Projector};
 use kvern_plan::Profile;
 use kvern_text::DecodeOptions;
 
-use crate::prepare::Preparer;
+use crate::encoding::EncoderThread;
+use crate::prepare::{Preparer, Vision};
 use crate::worker::{Command, Worker};
 use crate::{
     Chat, EncodeOptions, EngineError, Error, Load, Pooler, Prepared, Request, Response, Text, Ticket, Update,
@@ -32,9 +33,20 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub(crate) fn start(preparer: Preparer, scheduler: Scheduler, sequences: usize) -> Result<Self, Error> {
+    pub(crate) fn start(
+        mut preparer: Preparer,
+        scheduler: Scheduler,
+        sequences: usize,
+        vision: Option<(Arc<Projector>, ImageEncoder)>,
+    ) -> Result<Self, Error> {
         let load = Arc::new(Mutex::default());
         let (commands, inbox) = mpsc::channel();
+        if let Some((projector, encoder)) = vision {
+            let commands = commands.clone();
+            let encoder =
+                EncoderThread::start(projector.clone(), encoder, move || _ = commands.send(Command::Wake))?;
+            preparer.prompter.vision = Some(Vision::new(projector, encoder));
+        }
         let worker = Worker::new(scheduler, load.clone(), commands.clone());
         let thread = thread::Builder::new().name("model".into()).stack_size(WORKER_STACK);
         let worker = thread
@@ -109,6 +121,11 @@ impl Runtime {
     /// How passages become vectors, if the model was loaded for that and not to generate.
     pub fn pooler(&self) -> Option<Pooler> {
         self.preparer.pooler
+    }
+
+    /// Whether a conversation may have pictures.
+    pub fn sees(&self) -> bool {
+        self.preparer.prompter.vision.is_some()
     }
 
     /// The most tokens in a prompt and its answer.

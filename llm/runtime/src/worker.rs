@@ -30,6 +30,8 @@ pub(crate) enum Command {
     /// The last updates of an answer that has been validated.
     Finish(JobId, Vec<Update>),
     Profile(Option<Profile>),
+    /// A part of a picture has been encoded.
+    Wake,
     Stop,
 }
 
@@ -76,7 +78,7 @@ impl Worker {
                     Active::new(jobs.into_iter().map(|(_, output)| output).collect(), sink).fail(crashed);
                 }
                 Command::Stop => break,
-                Command::Cancel(_) | Command::Finish(..) | Command::Profile(_) => {}
+                Command::Cancel(_) | Command::Finish(..) | Command::Profile(_) | Command::Wake => {}
             }
         }
     }
@@ -84,13 +86,15 @@ impl Worker {
     fn serve(&mut self, commands: &Receiver<Command>) {
         let mut outputs = Vec::new();
         loop {
-            let awaited = self.scheduler.is_idle().then(|| commands.recv().unwrap_or(Command::Stop));
+            let has_no_work = self.scheduler.is_idle() || self.scheduler.is_stalled();
+            let awaited = has_no_work.then(|| commands.recv().unwrap_or(Command::Stop));
             for command in awaited.into_iter().chain(commands.try_iter()) {
                 match command {
                     Command::Submit { request, jobs, sink } => self.submit(request, jobs, sink),
                     Command::Cancel(request) => self.cancel(request),
                     Command::Finish(job, updates) => _ = self.send(job, updates),
                     Command::Profile(profile) => self.scheduler.diagnostics().profile = profile,
+                    Command::Wake => {}
                     Command::Stop => return,
                 }
             }

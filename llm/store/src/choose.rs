@@ -6,7 +6,8 @@ use kvern_files::ShardName;
 
 use crate::error::Fault;
 use crate::file_names::{
-    ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, TEXT_FILES, TOKENIZER, VOCABULARIES, WEIGHTS,
+    ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, PREPROCESSOR, PROCESSOR, TEXT_FILES,
+    TOKENIZER, VOCABULARIES, WEIGHTS,
 };
 
 /// In order of preference.
@@ -54,6 +55,14 @@ pub(crate) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
     }
 }
 
+/// The image projector among a repository's files. Its type hardly matters to its size beside a model's, so the most
+/// exact one of 16 bits comes first.
+pub(crate) fn choose_projector(files: &[String]) -> Option<&String> {
+    let rank =
+        |file: &&String| ["f16", "bf16", "f32", "q8_0"].iter().take_while(|tag| !has_tag(file, tag)).count();
+    files.iter().filter(|file| is_gguf(file) && file.to_lowercase().contains("mmproj")).min_by_key(rank)
+}
+
 fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
     let weights = [WEIGHTS, INDEX].into_iter().find(|name| has(name));
     let weights = weights.ok_or_else(|| match has(ADAPTER) {
@@ -69,7 +78,8 @@ fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
         PIECES => vec![PIECES, ADDED_PIECES],
         other => vec![other],
     };
-    let texts = TEXT_FILES.into_iter().chain(in_its_place).chain(POOLING_FILES).chain([ADAPTER]);
+    let texts = TEXT_FILES.into_iter().chain(in_its_place).chain(POOLING_FILES);
+    let texts = texts.chain([PREPROCESSOR, PROCESSOR, ADAPTER]);
     Ok(Choice::Safetensors(texts.filter(|name| has(name)).chain([weights]).collect()))
 }
 

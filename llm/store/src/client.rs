@@ -289,7 +289,8 @@ fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {
 }
 
 /// TLS that trusts what the platform trusts.
-fn tls() -> TlsConfig {
+/// How connections are secured: with the system's roots of trust.
+pub fn tls() -> TlsConfig {
     let builder = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     #[cfg(any(target_os = "macos", windows))]
     let builder = builder.provider(ureq::tls::TlsProvider::NativeTls);

@@ -9,7 +9,7 @@ use crate::cache::Cache;
 use crate::choose::{Choice, DEFAULT_TAGS, Wish, choose};
 use crate::client::{Client, Listing, RemoteFile};
 use crate::error::Fault;
-use crate::file_names::{INDEX, PROMPTS, WEIGHTS};
+use crate::file_names::{INDEX, PREPROCESSOR, PROCESSOR, PROMPTS, WEIGHTS};
 use crate::name::Name;
 use crate::snapshot::Snapshot;
 use crate::{Hub, Preflight, Progress, download};
@@ -56,8 +56,10 @@ fn find_cached(cache: &Cache, wish: Wish) -> Result<PathBuf, Fault> {
         true => Ok(()),
         false => Err(Fault::PartlyCached(file.into())),
     };
-    // Nearly every embedder has this file, few have prompts in it, and earlier releases did not fetch it.
-    descriptions(&choice).filter(|&file| file != PROMPTS).try_for_each(require)?;
+    // Most uses of a model need none of these, and earlier releases did not fetch them.
+    descriptions(&choice)
+        .filter(|file| ![PROMPTS, PREPROCESSOR, PROCESSOR].contains(file))
+        .try_for_each(require)?;
     weights(&choice, &snapshot)?.iter().try_for_each(|file| require(file))?;
     Ok(path_to_open(&choice, &snapshot))
 }

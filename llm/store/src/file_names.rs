@@ -27,6 +27,11 @@ pub const VOCABULARIES: [&str; 4] = [TOKENIZER, PIECES, TEKKEN, TIKTOKEN];
 pub const TEXT_FILES: [&str; 6] =
     [CONFIG, GENERATION, TOKENIZER, "tokenizer_config.json", "chat_template.jinja", "chat_template.json"];
 
+/// How pictures or sound are prepared.
+pub const PREPROCESSOR: &str = "preprocessor_config.json";
+/// The same, as later versions of transformers save it.
+pub const PROCESSOR: &str = "processor_config.json";
+
 /// The modules that follow an embedding model.
 pub const MODULES: &str = "modules.json";
 /// The settings of the pooling module.

@@ -28,6 +28,7 @@ mod name;
 mod preflight;
 mod snapshot;
 
+pub use client::tls;
 pub use download::Progress;
 pub use error::LocateError;
 pub use hub::Hub;

@@ -1,11 +1,14 @@
 //! From what the user called a model to a local path.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use kvern_base::log;
+
+use crate::choose::choose_projector;
 use crate::error::Fault;
 use crate::fetch::fetch;
 use crate::name::Name;
-use crate::{Hub, LocateError, Preflight, Progress};
+use crate::{Hub, LocateError, Preflight, Progress, Snapshot};
 
 /// How the user named a model.
 #[derive(Clone, Debug)]
@@ -44,5 +47,24 @@ impl Hub {
                 })
                 .map_err(|fault| fault.about(path.display())),
         }
+    }
+
+    /// The local path of the image projector that the repository of a GGUF model offers. `model` is what
+    /// [`locate`](Self::locate) gave for `source`. One that cannot be had only brings a warning.
+    pub fn locate_projector(
+        &self,
+        source: &Source,
+        model: &Path,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Option<PathBuf> {
+        let name = match source {
+            Source::Hub { name, .. } => name.clone(),
+            Source::PathOrName(path) if path != model => path.to_str()?.into(),
+            Source::PathOrName(_) => return None,
+        };
+        let listing = model.ancestors().skip(1).find_map(Snapshot::of)?.listing()?;
+        let file = Some(choose_projector(&listing)?.clone());
+        let located = self.locate(&Source::Hub { name, file }, None, progress);
+        located.inspect_err(|error| log::warn!("going on without pictures: {error}")).ok()
     }
 }

@@ -37,7 +37,9 @@ pub use answer::{
     AnswerFormat, AnswerParser, AnswerReader, ArgumentStyle, CallFormat, Part, ReasoningFormat, Spellings,
     Start, Tags,
 };
-pub use chat::{ChatOptions, ChatPrompt, ChatTemplate, Message, Role, Tool, ToolCall, ToolChoice};
+pub use chat::{
+    ChatOptions, ChatPrompt, ChatTemplate, ImageMarkup, Message, Role, Tool, ToolCall, ToolChoice,
+};
 pub use decode::{DecodeOptions, Detokenizer};
 pub use error::Error;
 pub use import::{TokenizerFiles, import_tokenizer};

@@ -1,7 +1,7 @@
 //! Writes a model as one GGUF file, with the types that llama.cpp's converter would choose.
 
-use kvern_files::{Metadata, Value};
-use kvern_models::Model;
+use kvern_files::{Metadata, TensorEntry, Value};
+use kvern_models::{Model, ProjectorFiles};
 use kvern_quant::DType;
 
 use crate::quantize::Mix;
@@ -16,18 +16,39 @@ const MXFP4_EXPERTS: u32 = 38;
 /// Plans the file. Matrices take `mix`, which is one of [`TYPES`], or else the model's own 16-bit type.
 /// A model with no name takes `name`.
 pub fn plan<'a>(model: &'a Model, mix: Option<Mix>, name: &str) -> Result<Rewrite<'a>, Error> {
-    let is_bf16 = || model.tensors().any(|entry| entry.shape.len() > 1 && entry.dtype() == Some(DType::BF16));
+    let (tensors, file_type) = choose_types(&Vec::from_iter(model.tensors()), mix)?;
+    Ok(Rewrite::new(model, metadata(model, &tensors, name), file_type, tensors))
+}
+
+/// The same for an `mmproj` file.
+pub fn plan_projector<'a>(
+    projector: &'a ProjectorFiles,
+    mix: Option<Mix>,
+    name: &str,
+) -> Result<Rewrite<'a>, Error> {
+    let (tensors, file_type) = choose_types(&Vec::from_iter(projector.tensors()), mix)?;
+    let mut metadata = with_strict_widths(projector.metadata(), "clip");
+    metadata.insert("general.name", name);
+    Ok(Rewrite::new(projector, metadata, file_type, tensors))
+}
+
+/// Each tensor's type, and the `general.file_type` of them all.
+fn choose_types<'a>(entries: &[&'a TensorEntry], mix: Option<Mix>) -> Result<(Vec<Planned<'a>>, u32), Error> {
+    let is_bf16 = || entries.iter().any(|entry| entry.shape.len() > 1 && entry.dtype() == Some(DType::BF16));
     let mix = mix.unwrap_or_else(|| if is_bf16() { Mix::BF16 } else { Mix::F16 });
     let (wanted, mut file_type) = (mix.usual(), mix.file_type());
 
     let mut tensors = Vec::new();
-    for entry in model.tensors() {
+    for entry in entries {
         let held = held_type(entry)?;
         let dtype = if held == DType::MXFP4 {
             file_type = MXFP4_EXPERTS;
             held
         } else if !names::is_roundable(&entry.name, &entry.shape) {
             DType::F32
+        } else if entry.name == "mm.input_projection.weight" && wanted.block_len() > 1 {
+            // Readers transpose it.
+            DType::F16
         } else if entry.shape.last().is_some_and(|row| row.is_multiple_of(wanted.block_len())) {
             wanted
         } else {
@@ -35,7 +56,7 @@ pub fn plan<'a>(model: &'a Model, mix: Option<Mix>, name: &str) -> Result<Rewrit
         };
         tensors.push(Planned { name: &entry.name, shape: &entry.shape, dtype, importance: None });
     }
-    Ok(Rewrite::new(model, metadata(model, &tensors, name), file_type, tensors))
+    Ok((tensors, file_type))
 }
 
 /// The model's keys, with a name and a size if it has none.

@@ -5,6 +5,7 @@ const DELICATE: &[&str] = &[
     "_norm.weight",
     "ffn_gate_inp",
     "position_embd",
+    "patch_embd",
     "token_types",
     "conv1d",
     "shortconv.conv",

@@ -25,8 +25,8 @@ fn engine_error(error: kvern_runtime::EngineError) -> Error {
         Backend(error) => return Error::running(error),
         Graph(_) => ErrorKind::Graph,
         ContextExceeded { .. } => ErrorKind::ContextExceeded,
-        NotFinite { .. } => ErrorKind::NotFinite,
-        NotGenerative(_) | NoRankingHead | OnlyDrafts => ErrorKind::File,
+        NotFinite { .. } | Media(_) => ErrorKind::NotFinite,
+        NotGenerative(_) | NoRankingHead | OnlyDrafts | OnlyTranscribes => ErrorKind::File,
         Batch(_) | NoDraftHead => ErrorKind::Internal,
         EmptyPrompt
         | UnknownToken { .. }

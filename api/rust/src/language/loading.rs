@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kvern_base::log;
-use kvern_devices::free_memory;
+use kvern_devices::{DeviceChoice, free_memory};
 use kvern_models::Runnable;
-use kvern_runtime::{Builder, CacheBudget, Pooler, Runtime, Sampling};
+use kvern_runtime::{Builder, CacheBudget, Pooler, ProjectorSource, Runtime, Sampling, Transcriber};
 use kvern_store::{Hub, Progress, Source};
 
 use super::errors::runtime_error;
@@ -28,6 +28,9 @@ pub struct ModelOptions {
     draft_ngrams: Option<bool>,
     draft_model: Option<PathBuf>,
     ignores_mtp: bool,
+    projector: Option<PathBuf>,
+    ignores_pictures: bool,
+    image_max_tokens: Option<usize>,
     pooling: Option<Pooling>,
 }
 
@@ -86,6 +89,21 @@ impl ModelOptions {
         Self { ignores_mtp: !on, ..self }
     }
 
+    /// Sees pictures with this `mmproj` file. A safetensors model, a hub name or one of Ollama's files brings its own.
+    pub fn projector(self, path: impl Into<PathBuf>) -> Self {
+        Self { projector: Some(path.into()), ..self }
+    }
+
+    /// With `false`, no projector is downloaded or loaded, and the model reads only text.
+    pub fn vision(self, on: bool) -> Self {
+        Self { ignores_pictures: !on, ..self }
+    }
+
+    /// Sets the most tokens for a picture, where the model lets that vary. Fewer are faster, and show less detail.
+    pub fn image_max_tokens(self, tokens: usize) -> Self {
+        Self { image_max_tokens: Some(tokens), ..self }
+    }
+
     /// Has an embedder pool in this way, and not as its file says.
     pub fn pooling(self, pooling: Pooling) -> Self {
         Self { pooling: Some(pooling), ..self }
@@ -100,18 +118,40 @@ impl ModelOptions {
         builder.draft_mtp = !self.ignores_mtp;
         builder.draft_ngrams = self.draft_ngrams;
         builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;
+        builder.projector = self.projector_source(source, builder.model());
+        builder.image_tokens = [None, self.image_max_tokens];
+        if let Some(options) = device.cpu_options() {
+            builder.projector_backend =
+                Some(Box::new(move || kvern_devices::open(DeviceChoice::Cpu, &options)));
+        }
         builder.options.outputs = builder.options.sequences;
         builder.cache_budget =
             Some(CacheBudget { free: free_memory(), sizes_checkpoints: false, holds_context: true });
 
         let recommended = builder.sampling().map_err(runtime_error)?;
-        Ok((builder.load(&*device.0).map_err(runtime_error)?, recommended))
+        Ok((builder.load(&*device.backend).map_err(runtime_error)?, recommended))
     }
 
     pub(super) fn load_to_pool(&self, source: &Path) -> Result<(Arc<Runtime>, Pooler)> {
         let (device, mut builder) = self.begin(source, Pooler::SEQUENCES)?;
         let pooler = builder.set_pooling(self.pooling.map(Pooling::for_runtime)).map_err(runtime_error)?;
-        Ok((builder.load(&*device.0).map_err(runtime_error)?, pooler))
+        Ok((builder.load(&*device.backend).map_err(runtime_error)?, pooler))
+    }
+
+    pub(super) fn load_to_transcribe(&self, source: &Path) -> Result<Arc<Transcriber>> {
+        let device = self.device.clone().map_or_else(Device::new, Ok)?;
+        let cache_type = self.cache_types.map_or(DType::F16, |(keys, _)| keys);
+        Transcriber::load(open(source, self.offline)?, &*device.backend, cache_type).map_err(runtime_error)
+    }
+
+    fn projector_source(&self, source: &Path, model: &kvern_models::Model) -> ProjectorSource {
+        match &self.projector {
+            _ if self.ignores_pictures => ProjectorSource::None,
+            Some(path) => ProjectorSource::Named(path.clone()),
+            None => hub(self.offline)
+                .locate_projector(&Source::PathOrName(source.into()), model.path(), &mut announcer())
+                .map_or(ProjectorSource::Inside, ProjectorSource::Beside),
+        }
     }
 
     fn begin(&self, source: &Path, default_sequences: usize) -> Result<(Device, Builder)> {
@@ -152,18 +192,23 @@ impl Pooling {
 }
 
 fn open(source: &Path, offline: bool) -> Result<kvern_models::Model> {
+    let path = hub(offline).locate(&Source::PathOrName(source.into()), Some(&Runnable), &mut announcer());
+    kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
+}
+
+fn hub(offline: bool) -> Hub {
     let mut hub = Hub::from_env();
     hub.offline |= offline;
+    hub
+}
+
+/// Logs each file as its download begins.
+fn announcer() -> impl FnMut(Progress) {
     let mut announced = String::new();
-    let path = hub.locate(
-        &Source::PathOrName(source.into()),
-        Some(&Runnable),
-        &mut |Progress { file, total, .. }| {
-            if announced != file {
-                log::info!("downloading {file} ({total} bytes)");
-                announced = file.into();
-            }
-        },
-    );
-    kvern_models::Model::open(path.map_err(Error::file)?).map_err(Error::file)
+    move |Progress { file, total, .. }| {
+        if announced != file {
+            log::info!("downloading {file} ({total} bytes)");
+            announced = file.into();
+        }
+    }
 }

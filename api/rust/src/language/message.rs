@@ -1,6 +1,6 @@
 //! The turns of a conversation.
 
-use super::ToolCall;
+use super::{Image, ToolCall};
 
 /// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +24,8 @@ pub struct Message {
     pub role: Role,
     /// What it says.
     pub content: String,
+    /// The pictures that it shows, before its content.
+    pub images: Vec<Image>,
     /// What the model thought first. Most templates keep only what follows the user's last turn.
     pub reasoning: String,
     /// The calls with which the model ended its turn.
@@ -38,6 +40,7 @@ impl Message {
         Self {
             role,
             content: content.into(),
+            images: Vec::new(),
             reasoning: String::new(),
             tool_calls: Vec::new(),
             tool_call_id: None,
@@ -64,6 +67,13 @@ impl Message {
         Self { tool_call_id: Some(call_id.into()), ..Self::new(Role::Tool, content) }
     }
 
+    /// With one more picture. The model must [see](super::Model::sees).
+    #[must_use]
+    pub fn with_image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
     pub(super) fn for_runtime(&self) -> kvern_runtime::Message {
         kvern_runtime::Message {
             role: match self.role {
@@ -73,6 +83,7 @@ impl Message {
                 Role::Tool => kvern_runtime::Role::Tool,
             },
             content: self.content.clone(),
+            images: self.images.iter().map(|image| (0, image.0.clone())).collect(),
             reasoning: self.reasoning.clone(),
             calls: self.tool_calls.iter().map(ToolCall::for_runtime).collect(),
             call_id: self.tool_call_id.clone(),

@@ -54,6 +54,11 @@ impl Model {
         self.runtime.context()
     }
 
+    /// Whether a message may have [pictures](super::Image).
+    pub fn sees(&self) -> bool {
+        self.runtime.sees()
+    }
+
     /// The number of tokens that the model knows.
     pub fn vocabulary(&self) -> usize {
         self.runtime.model().config().vocabulary

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use itertools::Itertools;
+use kvern_base::log;
+use kvern_models::{Projector, ProjectorFiles};
 use kvern_tools::convert;
 use kvern_tools::quantize::Mix;
 
@@ -29,6 +31,9 @@ pub struct Convert {
     #[arg(long = "type", alias = "outtype", value_name = "TYPE", value_parser = matrix_type)]
     #[arg(default_value = "auto")]
     dtype: MatrixType,
+    /// Write the model's image projector, and not the model
+    #[arg(long)]
+    mmproj: bool,
     /// The name to record, in place of the folder's
     #[arg(long, value_name = "NAME")]
     model_name: Option<String>,
@@ -57,9 +62,17 @@ impl Convert {
         let out = out.ok_or_else(|| Failure::Usage("name the file to write".into()))?;
         let path = ModelFlags::find(&self.model, &self.overrides)?;
         spare_inputs(out, [&path])?;
-        let model = self.overrides.unrounded_model(&path)?;
         let name = self.model_name.clone().unwrap_or_else(|| model_name(&self.model));
-        let rewrite = convert::plan(&model, self.dtype.0, &name)?;
-        self.write.write(&rewrite, out)
+        if self.mmproj {
+            Projector::new(ProjectorFiles::open(&path)?, [None; 2])?;
+            let projector = ProjectorFiles::open(&path)?;
+            return self.write.write(&convert::plan_projector(&projector, self.dtype.0, &name)?, out);
+        }
+        let model = self.overrides.unrounded_model(&path)?;
+        self.write.write(&convert::plan(&model, self.dtype.0, &name)?, out)?;
+        if matches!(ProjectorFiles::inside(&model), Ok(Some(_))) {
+            log::info!("to show it pictures, write its projector too, with --mmproj");
+        }
+        Ok(())
     }
 }

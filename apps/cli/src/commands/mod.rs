@@ -13,6 +13,7 @@ mod quantize;
 mod run;
 mod serve;
 mod tokenize;
+mod transcribe;
 
 use clap::Subcommand;
 
@@ -22,6 +23,7 @@ use crate::outcome::Result;
 pub enum Command {
     Run(Box<run::Run>),
     Serve(Box<serve::Serve>),
+    Transcribe(transcribe::Transcribe),
     Bench(bench::Bench),
     Perplexity(perplexity::Perplexity),
     Tokenize(tokenize::Tokenize),
@@ -40,6 +42,7 @@ impl Command {
         match self {
             Self::Run(command) => command.run(),
             Self::Serve(command) => command.run(),
+            Self::Transcribe(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Perplexity(command) => command.run(),
             Self::Tokenize(command) => command.run(),

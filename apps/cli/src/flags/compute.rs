@@ -157,6 +157,11 @@ impl ComputeFlags {
         self.device.open(&self.threads.options())
     }
 
+    /// For another back end on the CPU.
+    pub fn cpu_options(&self) -> DeviceOptions {
+        self.threads.options()
+    }
+
     pub fn options(&self) -> Options {
         let chunk = self.ubatch_size.min(self.batch_size.unwrap_or(usize::MAX));
         Options { chunk, ..self.cache_types.options() }

@@ -58,6 +58,7 @@ pub(super) const COMMAND_FLAGS: &[(&str, Row)] = &[
     ("serve perplexity imatrix", ("-p --prompt -f --file -r --reverse-prompt", Value, Output, "")),
     ("serve perplexity imatrix", ("-e --escape --no-escape", Nothing, Needless, "")),
     ("serve", ("-sp --special", Nothing, Output, "")),
+    ("run serve", ("-mmu --mmproj-url", Value, Output, "")),
     ("run", ("-o --output --output-file", Value, Output, "")),
     ("imatrix", ("-ofreq --output-frequency --save-frequency", Value, Harmless, "0")),
     ("imatrix", ("--output-format --in-file", Value, Output, "gguf")),
@@ -72,7 +73,7 @@ pub(super) const COMMAND_FLAGS: &[(&str, Row)] = &[
 /// The rows for every command. A `*` stands for any text, and the first row that matches counts.
 pub(super) const FLAGS: &[Row] = &[
     (
-        "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --show-timings \
+        "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --show-timings \
          --stdin --progress --warmup --no-warmup --metrics --webui --ui --cache-prompt --prefill-assistant \
          --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy -no-ag --no-agent --no-log-jsonl \
          --no-models-autoload --models-autoload --lora-init-without-apply",
@@ -100,9 +101,9 @@ pub(super) const FLAGS: &[Row] = &[
          --check-tensors --op-offload --perf --no-perf -kvu --kv-unified -no-kvu --no-kv-unified -bs \
          --backend-sampling --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps \
          --display-prompt --no-show-timings --simple-io -mli --multiline-input \
-         --prompt-cache-all --prompt-cache-ro --mmproj-offload --no-mmproj-offload --spec-default -cb \
+         --prompt-cache-all --prompt-cache-ro --no-mmproj-offload --spec-default -cb \
          --cont-batching -nocb --no-cont-batching -cmoed --cpu-moe-draft --spec-draft-cpu-moe --no-context-shift \
-         --skip-chat-parsing --no-skip-chat-parsing --mmproj-auto --slots --no-slots --props --no-webui --no-ui \
+         --skip-chat-parsing --no-skip-chat-parsing --slots --no-slots --props --no-webui --no-ui \
          --no-cache-prompt --cache-idle-slots --no-cache-idle-slots --reuse-port --cors-credentials --log-jsonl \
          --spec-draft-backend-sampling --no-spec-draft-backend-sampling --ui-mcp-proxy --webui-mcp-proxy \
          --*-allow-private-urls --allow-unauthenticated-tools --reasoning-preserve",

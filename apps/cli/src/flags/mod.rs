@@ -20,6 +20,7 @@ mod threads;
 pub mod values;
 mod variable_table;
 mod variables;
+mod vision;
 
 pub use cache::{CacheTypeFlags, ContextFlag};
 pub use compute::{ComputeFlags, DeviceFlags};
@@ -35,3 +36,4 @@ pub use speculative::SpeculativeFlags;
 pub use template::TemplateFlags;
 pub use text::TextFlags;
 pub use threads::ThreadsFlag;
+pub use vision::VisionFlags;

@@ -53,6 +53,11 @@ impl ModelFlags {
         self.runnable(&Source::PathOrName(name), &OverrideFlag::default(), rope)
     }
 
+    /// The image projector that came from the hub with the model, if one did.
+    pub fn projector_beside(&self, model: &Model) -> Option<PathBuf> {
+        self.hub().locate_projector(&self.source().ok()?, model.path(), &mut download_bars())
+    }
+
     /// What the model was called: a hub name, or the last part of a path.
     pub fn name(&self) -> Result<String> {
         Ok(match self.sources()?.remove(0) {
@@ -123,14 +128,23 @@ impl ModelFlags {
     }
 
     fn locate(&self, source: &Source, must_run: bool) -> Result<PathBuf> {
+        let preflight = must_run.then_some::<&dyn Preflight>(&Runnable);
+        Ok(self.hub().locate(source, preflight, &mut download_bars())?)
+    }
+
+    fn hub(&self) -> Hub {
         let mut hub = Hub::from_env();
         hub.offline |= self.offline;
         hub.token = self.hf_token.clone().or(hub.token);
-        let mut bar: Option<ProgressBar> = None;
-        let preflight = must_run.then_some::<&dyn Preflight>(&Runnable);
-        Ok(hub.locate(source, preflight, &mut |Progress { file, done, total }| {
-            bar.take_if(|bar| bar.message() != file);
-            bar.get_or_insert_with(|| progress::bytes(file, done, total)).set_position(done);
-        })?)
+        hub
+    }
+}
+
+/// Shows a bar for each file in turn.
+fn download_bars() -> impl FnMut(Progress) {
+    let mut bar: Option<ProgressBar> = None;
+    move |Progress { file, done, total }| {
+        bar.take_if(|bar| bar.message() != file);
+        bar.get_or_insert_with(|| progress::bytes(file, done, total)).set_position(done);
     }
 }

@@ -20,7 +20,7 @@ const MAX_CONTAINERS: usize = 1 << 18;
 /// A body, and its share of the memory for all of them.
 pub struct Body {
     bytes: Vec<u8>,
-    _share: OwnedSemaphorePermit,
+    share: OwnedSemaphorePermit,
 }
 
 pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
@@ -56,12 +56,17 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
         || Kind::TooSlow.error(format!("the body took over {} seconds to arrive", patience.as_secs_f32()));
     let read = read.await.unwrap_or_else(|_| Err(late()));
     let (bytes, share) = body?;
-    read.map(|()| Body { bytes, _share: share })
+    read.map(|()| Body { bytes, share })
 }
 
 impl Body {
     pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Its bytes, and the share of memory that whoever keeps those must keep too.
+    pub fn into_parts(self) -> (Vec<u8>, OwnedSemaphorePermit) {
+        (self.bytes, self.share)
     }
 
     /// The content type is not checked, since curl's default is another.

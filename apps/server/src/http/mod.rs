@@ -18,9 +18,10 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use crate::error::Dialect;
 use crate::fields::{Fields, ignore};
 use crate::metrics::Metrics;
-use crate::service::Service;
+use crate::service::{Service, SpeechService};
 use crate::{Error, Kind, Result};
 pub use access::Access;
+pub use body::receive;
 pub use connections::accept;
 
 /// How many large requests are parsed and tokenized at once, which bounds the memory that takes.
@@ -49,6 +50,7 @@ pub struct Limits {
 pub enum Phase {
     Loading,
     Ready(Arc<Service>),
+    Transcribing(Arc<SpeechService>),
     Draining,
     Stopped,
 }
@@ -82,9 +84,17 @@ impl Shared {
     pub fn service(&self) -> Result<Arc<Service>> {
         match &*self.phase.borrow() {
             Phase::Ready(service) => Ok(service.clone()),
+            Phase::Transcribing(_) => {
+                Err(Kind::Unsupported.error("this server only transcribes, at /v1/audio/transcriptions"))
+            }
             Phase::Loading => Err(Kind::Unavailable.error("Loading model")),
             Phase::Draining | Phase::Stopped => Err(Kind::Unavailable.error("the server is stopping")),
         }
+    }
+
+    /// `None` unless the server is ready, and its model transcribes.
+    pub fn speech(&self) -> Option<Arc<SpeechService>> {
+        if let Phase::Transcribing(service) = &*self.phase.borrow() { Some(service.clone()) } else { None }
     }
 
     pub async fn stopped(&self) {

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use kvern_runtime::Sampling;
+use jiff::Timestamp;
+use kvern_runtime::{Config, Sampling};
 use serde_json::{Value, json};
 
 use crate::Result;
 use crate::http::Shared;
 use crate::json::json_response;
-use crate::service::Service;
 
 type Server = State<Arc<Shared>>;
 
 pub async fn health(State(shared): Server) -> Result<Response> {
-    shared.service().map(|_| json_response(&json!({ "status": "ok" })))
+    describe(&shared).map(|_| json_response(&json!({ "status": "ok" })))
 }
 
 pub async fn metrics(State(shared): Server) -> Response {
@@ -25,13 +25,13 @@ pub async fn metrics(State(shared): Server) -> Response {
 }
 
 pub async fn models(State(shared): Server) -> Result<Response> {
-    let model = describe(&*shared.service()?);
+    let model = describe(&shared)?;
     Ok(json_response(&json!({ "object": "list", "data": [model], "has_more": false })))
 }
 
 /// Any name finds the model, as it does in a request.
 pub async fn model(State(shared): Server) -> Result<Response> {
-    Ok(json_response(&describe(&*shared.service()?)))
+    Ok(json_response(&describe(&shared)?))
 }
 
 pub async fn props(State(shared): Server) -> Result<Response> {
@@ -42,7 +42,7 @@ pub async fn props(State(shared): Server) -> Result<Response> {
         "default_generation_settings": { "n_ctx": service.context(), "params": params(&defaults.sampling, defaults.max_tokens) },
         "total_slots": service.runtime().sequences(),
         "model_alias": service.model.name,
-        "modalities": { "vision": false, "audio": false },
+        "modalities": { "vision": service.runtime().sees(), "audio": false },
         "chat_template": service.runtime().chat_template(),
         "bos_token": spell(tokenizer.bos()),
         "eos_token": spell(tokenizer.eos()),
@@ -78,23 +78,35 @@ pub fn params(sampling: &Sampling, max_tokens: Option<usize>) -> Value {
 }
 
 /// With the fields that OpenAI's, Anthropic's, vLLM's and llama.cpp's clients each look for.
-fn describe(service: &Service) -> Value {
-    let (name, config) = (&service.model.name, service.runtime().model().config());
+fn describe(shared: &Shared) -> Result<Value> {
+    Ok(match shared.speech() {
+        Some(speech) => {
+            let config = speech.transcriber.model().config();
+            listing(&speech.name, speech.started, config, config.context_length)
+        }
+        None => {
+            let service = shared.service()?;
+            listing(
+                &service.model.name,
+                service.started,
+                service.runtime().model().config(),
+                service.context(),
+            )
+        }
+    })
+}
+
+fn listing(name: &str, started: Timestamp, config: &Config, context: usize) -> Value {
     json!({
         "id": name,
         "object": "model",
-        "created": service.started.as_second(),
+        "created": started.as_second(),
         "owned_by": "kvern",
         "type": "model",
         "display_name": name,
-        "created_at": format!("{:.0}", service.started),
+        "created_at": format!("{started:.0}"),
         "lifecycle": "active",
-        "max_model_len": service.context(),
-        "meta": {
-            "n_ctx": service.context(),
-            "n_ctx_train": config.context_length,
-            "n_vocab": config.vocabulary,
-            "n_embd": config.width,
-        },
+        "max_model_len": context,
+        "meta": { "n_ctx": context, "n_ctx_train": config.context_length, "n_vocab": config.vocabulary, "n_embd": config.width },
     })
 }

@@ -1,5 +1,6 @@
 //! The table of routes, and a module for each protocol.
 
+mod audio;
 mod chat;
 mod completions;
 mod embeddings;
@@ -56,6 +57,8 @@ fn table() -> impl Iterator<Item = (String, Handler)> {
         ("/embeddings", post(pool::<embeddings::Embeddings>)),
         ("/rerank", post(pool::<rerank::Rerank>)),
         ("/reranking", post(pool::<rerank::Rerank>)),
+        ("/audio/transcriptions", post(audio::transcribe::<false>)),
+        ("/audio/translations", post(audio::transcribe::<true>)),
     ];
     let others = [
         ("/v1/completions", post(generate::<completions::Completions>)),

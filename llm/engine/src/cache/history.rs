@@ -126,7 +126,7 @@ mod tests {
     fn whatever_the_cache_depends_on_parts_two_chains_from_its_own_page() {
         let picture = MediaSpan {
             rows: 40..70,
-            embeddings: [].into(),
+            embeddings: std::sync::Arc::new(Vec::new()),
             digest: [2; 32],
             grid: None,
             bidirectional: false,

@@ -1,5 +1,7 @@
 //! What a step or a prompt is refused for, before the cache has changed.
 
+use std::task::Poll;
+
 use kvern_models::GraphInput;
 
 use super::Engine;
@@ -26,7 +28,20 @@ impl Engine {
         if sequence.history.prompt().step_end(end) != end {
             return Err(Error::Batch("an entry ends inside a bidirectional span"));
         }
+        let spans = sequence.history.prompt().media_within(sequence.computed..end);
+        spans.iter().try_for_each(|span| self.check_embeddings(span))?;
         self.check_fit(sequence.computed, entry.tokens)
+    }
+
+    fn check_embeddings(&self, span: &MediaSpan) -> Result<(), Error> {
+        match span.embeddings.poll() {
+            Poll::Pending => Err(Error::Batch("a media span has yet to be encoded")),
+            Poll::Ready(Err(cause)) => Err(Error::Media(cause.into())),
+            Poll::Ready(Ok(vectors)) if vectors.len() == span.rows.len() * self.media_width => Ok(()),
+            Poll::Ready(_) => {
+                Err(Error::Batch("a media span needs one embedding of the model's width for each row"))
+            }
+        }
     }
 
     /// Checks the sums over the pending entries.
@@ -56,14 +71,12 @@ impl Engine {
 
     pub(super) fn check_media(&self, prompt: &Prompt) -> Result<(), Error> {
         let mut previous_end = 0;
-        for MediaSpan { rows, embeddings, grid, bidirectional, .. } in &prompt.media {
+        for MediaSpan { rows, grid, bidirectional, .. } in &prompt.media {
             let cells = |grid: [usize; 3]| grid.into_iter().try_fold(1, usize::checked_mul);
             let fault = if !self.limits.media {
                 "a media span needs an engine that was built for media"
             } else if rows.is_empty() || rows.start < previous_end || rows.end > prompt.tokens.len() {
                 "a media span is empty, out of order or beyond the tokens"
-            } else if embeddings.len() != rows.len() * self.width {
-                "a media span needs one embedding of the model's width for each row"
             } else if grid.is_some() && !self.batch.has(GraphInput::Positions(1)) {
                 "a media span has a grid, but this model's positions have one axis"
             } else if grid.is_some_and(|grid| cells(grid) != Some(rows.len())) {

@@ -72,7 +72,7 @@ pub struct Engine {
     layout: CacheLayout,
     context: usize,
     vocabulary: usize,
-    width: usize,
+    media_width: usize,
     /// The length of a row of a step's output.
     row_len: usize,
     /// Where every chain of page hashes starts.
@@ -128,7 +128,7 @@ impl Engine {
             limits,
             context,
             vocabulary: config.vocabulary,
-            width: config.width,
+            media_width: config.media_width(),
             row_len: match options.readout {
                 Readout::Logits => config.vocabulary,
                 Readout::Hidden => config.pooled_width,

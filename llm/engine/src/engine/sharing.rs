@@ -1,9 +1,10 @@
 //! What a sequence can take from the cache: its own earlier tokens, others' pages, and checkpoints.
 
 use super::{Engine, Sequence};
-use crate::cache::{PageCounts, last_boundary};
+use crate::cache::{History, PageCounts, last_boundary};
 use crate::entry::SequenceId;
 use crate::error::{Error, check_prompt_tokens};
+use crate::prompt::Prompt;
 
 impl Engine {
     /// Ends a sequence and frees its pages.
@@ -52,6 +53,16 @@ impl Engine {
         check_prompt_tokens(tokens, self.context, self.vocabulary)?;
         self.truncate(id, self.sequence(id).history.matching(0, &tokens[..tokens.len() - 1]));
         Ok(&tokens[self.sequence(id).computed..])
+    }
+
+    /// Has a sequence begin with another prompt, of the same salt and adapter. It keeps what it can of the tokens and
+    /// media that the two have in common, up to `most`.
+    pub(crate) fn change_prompt(&mut self, id: SequenceId, prompt: &Prompt, most: usize) {
+        let history = &self.sequence(id).history;
+        let same_media = history.prompt().media_part_at(prompt).unwrap_or(most);
+        self.truncate(id, history.matching(0, &prompt.tokens).min(same_media).min(most));
+        let index = self.index(id);
+        self.sequences[index].history = History::new(&self.identity, prompt, self.context);
     }
 
     /// Has a sequence leave a checkpoint at the last page boundary within `len` tokens, now or when it gets there,

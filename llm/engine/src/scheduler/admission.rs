@@ -117,11 +117,8 @@ impl Scheduler {
     /// The session's sequence, cut back to what `task` can use of it.
     fn resume_session(&mut self, task: &Task) -> Option<Slot> {
         let is_session = task.cache == CacheUse::Session;
-        let (slot, _) =
-            self.session.take_if(|(_, prompt)| is_session && differ_in_tokens_only(prompt, &task.prompt))?;
-        let pairs = self.engine.tokens(slot.sequence).iter().zip(task.reusable());
-        let common = pairs.take_while(|(computed, wanted)| computed == wanted).count();
-        self.engine.truncate(slot.sequence, common);
+        let (slot, _) = self.session.take_if(|(_, prompt)| is_session && may_follow(prompt, &task.prompt))?;
+        self.engine.change_prompt(slot.sequence, &task.prompt, task.reusable().len());
         Some(slot)
     }
 
@@ -144,8 +141,8 @@ impl Scheduler {
     }
 }
 
-/// A sequence keeps all else that it was opened with.
-fn differ_in_tokens_only(first: &Prompt, second: &Prompt) -> bool {
-    let is_plain = |prompt: &Prompt| prompt.media.is_empty() && prompt.second_segment.is_none();
-    is_plain(first) && is_plain(second) && (first.salt, first.adapter) == (second.salt, second.adapter)
+/// Whether two prompts differ in nothing but tokens and media.
+fn may_follow(first: &Prompt, second: &Prompt) -> bool {
+    let settings = |prompt: &Prompt| (prompt.second_segment, prompt.salt, prompt.adapter);
+    settings(first) == settings(second)
 }

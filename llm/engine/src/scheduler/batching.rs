@@ -6,7 +6,10 @@ use crate::PAGE_LEN;
 
 /// What a step can still take.
 struct StepBudget {
+    /// Those that there is time for.
     tokens: usize,
+    /// Those that the graph has room for.
+    room: usize,
     rows: usize,
 }
 
@@ -20,10 +23,11 @@ impl Scheduler {
         if self.steps.is_multiple_of(2) {
             prefills.sort_by_key(|&job| self.pending(job));
         }
-        let mut budget = StepBudget { tokens: self.step_tokens(batch.len()), rows: self.engine.outputs() };
+        let (tokens, room) = (self.step_tokens(batch.len()), self.engine.chunk());
+        let mut budget = StepBudget { tokens, room, rows: self.engine.outputs() };
+        let first_prefill = prefills.iter().copied().find(|&job| !self.awaits_media(job));
         batch.extend(prefills);
-        let mut is_first = true;
-        batch.retain(|&job| self.fill_entry(job, &mut budget, std::mem::take(&mut is_first)));
+        batch.retain(|&job| self.fill_entry(job, &mut budget, Some(job) == first_prefill));
         self.add_drafts(batch, budget.rows);
     }
 
@@ -34,7 +38,8 @@ impl Scheduler {
         self.engine.chunk().min(prefill.saturating_add(decoding))
     }
 
-    /// Gives a job as many tokens as the budget allows, and returns whether that is any.
+    /// Gives a job as many tokens as the budget allows, and returns whether that is any. The first prefill of a step may
+    /// take longer, over tokens that cannot be parted.
     fn fill_entry(&mut self, job: usize, budget: &mut StepBudget, is_first: bool) -> bool {
         let start = self.computed(job);
         let Running { task, entry, .. } = &mut self.running[job];
@@ -48,12 +53,21 @@ impl Scheduler {
             // An encoder's step has room for its longest prompt, however long that takes.
             end = if is_first { task.tokens.len() } else { start };
         }
+        end = end.min(task.prompt.first_pending(start).unwrap_or(end));
+        end = match task.prompt.step_end(end) {
+            stop if stop > start => stop,
+            _ if is_first && end > start && task.prompt.visible_end(start) <= start + budget.room => {
+                task.prompt.visible_end(start)
+            }
+            _ => start,
+        };
         entry.start = start;
         entry.tokens.clear();
         entry.tokens.extend(&task.tokens[start..end]);
         entry.rows = wanted.start.clamp(start, end) - start..wanted.end.clamp(start, end) - start;
         (entry.drafted, entry.accepted, entry.is_put_off) = (0, 0, false);
         budget.tokens = budget.tokens.saturating_sub(end - start);
+        budget.room = budget.room.saturating_sub(end - start);
         budget.rows -= entry.rows.len();
         end > start
     }
@@ -89,6 +103,12 @@ impl Scheduler {
             }
         }
         awaits
+    }
+
+    /// Whether a job's next row is an embedding that is still being made.
+    pub(super) fn awaits_media(&self, job: usize) -> bool {
+        let next = self.computed(job);
+        self.running[job].task.prompt.first_pending(next) == Some(next)
     }
 
     /// Whether one more token gives a job its next.

@@ -53,6 +53,7 @@ pub struct Scheduler {
     outputs: Vec<Output>,
     pace: Pace,
     credit: Credit,
+    is_stalled: bool,
     steps: u64,
     preemptions: u64,
 }
@@ -83,6 +84,7 @@ impl Scheduler {
             outputs: Vec::new(),
             pace: Pace::default(),
             credit: Credit::default(),
+            is_stalled: false,
             steps: 0,
             preemptions: 0,
         }
@@ -127,6 +129,7 @@ impl Scheduler {
         if !batch.is_empty() && self.run(&batch).is_err() {
             self.run_each_alone(&batch);
         }
+        self.is_stalled = batch.is_empty() && (0..self.running.len()).any(|job| self.awaits_media(job));
         self.batch = batch;
         self.retire();
         outputs.append(&mut self.outputs);
@@ -135,6 +138,12 @@ impl Scheduler {
     /// Whether every job has ended, and all outputs have been given.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.waiting.is_empty() && self.outputs.is_empty()
+    }
+
+    /// Whether the latest step had nothing to compute, and so will the next until some [`Embeddings`](crate::Embeddings)
+    /// are ready or the jobs change.
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
     }
 
     /// The counts of jobs and pages.

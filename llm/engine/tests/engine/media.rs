@@ -1,6 +1,7 @@
 //! Prompts with rows that are embeddings: their positions, what they see, and their place in the prefix cache.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use kvern_engine::{BatchEntry, Engine, MediaSpan, Options, Prompt, Rows};
 use kvern_files::TensorSource;
@@ -22,7 +23,7 @@ fn with_span(model: &Model, tokens: &[u32], rows: Range<usize>) -> Prompt {
     let table = model.tensor("token_embd.weight").unwrap();
     let (table, width) = (table.dtype.decode_to_vec(&table.data), model.config().width);
     let embeddings = tokens[rows.clone()].iter().flat_map(|&token| &table[token as usize * width..][..width]);
-    let embeddings = embeddings.copied().collect();
+    let embeddings = Arc::new(Vec::from_iter(embeddings.copied()));
     let mut prompt = Prompt::from(tokens.to_vec());
     prompt.tokens[rows.clone()].fill(PLACEHOLDER);
     prompt.media.push(MediaSpan { rows, embeddings, digest: [1; 32], grid: None, bidirectional: false });
@@ -139,9 +140,12 @@ fn a_span_that_does_not_fit_is_refused() {
     };
     assert!(refusal(|prompt| prompt.tokens.truncate(29)).contains("beyond the tokens"));
     assert!(refusal(|prompt| prompt.media.push(prompt.media[0].clone())).contains("out of order"));
-    assert!(refusal(|prompt| prompt.media[0].rows.end = 29).contains("one embedding"));
     assert!(refusal(|prompt| prompt.media[0].grid = Some([usize::MAX, 2, 2])).contains("another size"));
     assert!(refusal(|prompt| prompt.media[0].bidirectional = true).contains("longer than a step"));
+    let mut short = sound.clone();
+    short.media[0].rows.end = 29;
+    let sequence = for_media.open_for(&short).unwrap();
+    assert!(for_media.feed(sequence, &short.tokens).unwrap_err().to_string().contains("one embedding"));
 
     let for_text = on_cpu(&model, 1, &Options::default());
     assert!(for_text.check_prompt(&sound).unwrap_err().to_string().contains("built for media"));

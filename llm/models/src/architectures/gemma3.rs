@@ -6,7 +6,7 @@ use kvern_graph::{Activation, Pairing, Tensor};
 use super::Architecture;
 use crate::blocks::encoder::{Dense, centre_windows};
 use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Norm, Rope, SlidingPattern};
-use crate::config::Config;
+use crate::config::{Config, MediaAttention};
 use crate::error::Fault;
 use crate::import::{Class, ImportTable, Importer, Row, names, plus_one};
 use crate::keys::Keys;
@@ -46,6 +46,11 @@ impl Forward for Gemma3 {
     }
 }
 
+fn read_decoder(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    config.media_attention = MediaAttention::Whole;
+    Ok(Box::new(read(keys, config)?))
+}
+
 fn read_encoder(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
     config.causal = false;
     let mut model = read(keys, config)?;
@@ -83,7 +88,7 @@ const DEFAULTS: &str = r#"{"max_position_embeddings": 131072, "num_attention_hea
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     name: "gemma3",
-    read: |keys, config| Ok(Box::new(read(keys, config)?)),
+    read: read_decoder,
     import: ImportTable {
         classes: &[Class {
             names: &["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],

@@ -12,7 +12,7 @@ use kvern_graph::{Activation, Pairing, Tensor};
 use super::Architecture;
 use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Moe, Norm, Rope, SlidingPattern};
 use crate::bounds::{MAX_HEAD_DIM, MAX_WIDTH};
-use crate::config::Config;
+use crate::config::{Config, MediaAttention};
 use crate::error::{Fault, invalid, unsupported};
 use crate::import::{Class, ImportTable, Importer, Row, head_dim, names, same};
 use crate::inputs::GraphInput;
@@ -22,6 +22,7 @@ pub(super) use assistant::ASSISTANT;
 
 const SHARED_LAYERS: &str = "attention.shared_kv_layers";
 const LAYER_EMBEDDING: &str = "embedding_length_per_layer_input";
+const SEES_WHOLE_PICTURES: &str = "attention.bidirectional_vision";
 
 struct Gemma4 {
     global_rope: Rope,
@@ -95,6 +96,10 @@ impl Gemma4 {
 fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
     let mut model = read_blocks(keys, config)?;
     share_caches(keys, &mut model.attention)?;
+    // llama.cpp's converter does not say. Of the published models, only the small ones read pictures causally.
+    if keys.get(SEES_WHOLE_PICTURES)?.unwrap_or(model.layer_embedding == 0) {
+        config.media_attention = MediaAttention::WholeInWindows;
+    }
     Ok(Box::new(model))
 }
 
@@ -191,6 +196,8 @@ const TENSORS: &[Row] = &[
 fn keys(importer: &mut Importer) -> Result<(), Fault> {
     importer.decoder()?;
     importer.expect("use_bidirectional_attention", "vision".to_owned())?;
+    importer
+        .set(SEES_WHOLE_PICTURES, importer.config.get::<String>("use_bidirectional_attention")?.is_some());
     importer.copy::<f32>(&[("final_logit_softcapping", "final_logit_softcapping")])?;
     importer
         .copy::<u32>(&[("num_kv_shared_layers", SHARED_LAYERS), ("top_k_experts", "expert_used_count")])?;

@@ -53,12 +53,20 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     import: ImportTable {
         classes: &[
             Class {
-                names: &["LlamaForCausalLM"],
+                names: &[
+                    "LlamaForCausalLM",
+                    "Idefics3ForConditionalGeneration",
+                    "SmolVLMForConditionalGeneration",
+                ],
                 model_type: "llama",
                 defaults: r#"{"max_position_embeddings": 2048, "attention_bias": false, "mlp_bias": false}"#,
             },
             Class {
-                names: &["MistralForCausalLM", "Mistral3ForConditionalGeneration"],
+                names: &[
+                    "MistralForCausalLM",
+                    "Mistral3ForConditionalGeneration",
+                    "LlavaForConditionalGeneration",
+                ],
                 model_type: "mistral",
                 defaults: r#"{"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096}"#,
             },

@@ -31,6 +31,7 @@ mod qwen35;
 mod qwen3_next;
 mod qwen4_exp;
 mod smollm3;
+mod whisper;
 
 use kvern_files::Metadata;
 
@@ -79,6 +80,7 @@ pub(crate) const ALL: &[Architecture] = &[
     modern_bert::ARCHITECTURE,
     mpnet::ARCHITECTURE,
     gemma3::ENCODER,
+    whisper::ARCHITECTURE,
 ];
 
 pub(crate) struct Architecture {
@@ -109,7 +111,9 @@ impl Architecture {
 pub(crate) fn find(name: &str) -> Result<&'static Architecture, Fault> {
     match ALL.iter().find(|architecture| architecture.name == name) {
         Some(architecture) => Ok(architecture),
-        None if name == "clip" => invalid!("this is an image projector (mmproj), not a language model"),
+        None if name == "clip" => {
+            invalid!("this is an image projector (mmproj), not a language model; --mmproj gives it to one")
+        }
         None => Err(unknown(name)),
     }
 }

@@ -3,9 +3,10 @@
 
 use kvern_files::Strings;
 use kvern_graph::{Activation, Pairing, Tensor};
+use kvern_store::file_names::CONFIG;
 
 use super::Architecture;
-use crate::blocks::{Attention, Embedding, FeedForward, Head, Norm, Rope, SlidingPattern};
+use crate::blocks::{Attention, Embedding, FeedForward, Head, Norm, Rope, SlidingPattern, add_media};
 use crate::bounds::MAX_WIDTH;
 use crate::config::{Config, Pooling};
 use crate::error::{Fault, invalid};
@@ -16,6 +17,7 @@ use crate::tensor::LazyTensor;
 
 /// How many of RoPE's pairs turn by time, by height and by width.
 const USUAL_SECTIONS: [usize; 3] = [24, 20, 20];
+const MEDIA_LAYERS: &str = "n_deepstack_layers";
 
 struct Qwen3 {
     rope: Rope,
@@ -35,7 +37,9 @@ impl Forward for Qwen3 {
             let x = residual + self.attention[layer].forward(net, normed, Some(rope));
 
             let normed = self.norm.forward(net, "ffn_norm", x);
-            x + self.feed_forward[layer].forward(net, normed)
+            let x = x + self.feed_forward[layer].forward(net, normed);
+            // DeepStack: a picture also brings what its encoder found partway through.
+            if net.limits.media && layer < net.config.media_layers { add_media(net, x, 1 + layer) } else { x }
         });
         self.head.forward(net, self.norm.forward(net, "output_norm", x))
     }
@@ -47,6 +51,8 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
 
 /// An image's positions have three axes.
 fn read_for_vision(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
+    config.has_grid_positions = true;
+    config.media_layers = keys.optional_count(MEDIA_LAYERS, config.layers - 1)?.unwrap_or(0);
     let model = read_text_model(keys, config)?;
     Ok(Box::new(Qwen3 { rope: model.rope.with_interleaved_axes(keys, USUAL_SECTIONS)?, ..model }))
 }
@@ -155,6 +161,11 @@ fn with_inputs_last(experts: LazyTensor, inputs: u32) -> Result<LazyTensor, Faul
 fn vision_keys(importer: &mut Importer) -> Result<(), Fault> {
     importer.decoder()?;
     importer.rope()?;
+    let whole = Json::read(importer.folder, CONFIG)?;
+    if let Some(vision) = whole.map(|whole| whole.object("vision_config")).transpose()?.flatten() {
+        let taps: Option<Vec<usize>> = vision.get("deepstack_visual_indexes")?;
+        importer.set(MEDIA_LAYERS, taps.map_or(3, |taps| taps.len() as u32));
+    }
     importer.rope_sections(USUAL_SECTIONS)
 }
 

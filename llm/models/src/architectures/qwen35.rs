@@ -65,6 +65,7 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
     let attention = Attention::read(keys, config, SlidingPattern::All)?;
     let rope = Rope::read(keys, config, attention[0].head_dim, Pairing::Halves)?;
     let rope = rope.with_interleaved_axes(keys, USUAL_SECTIONS)?;
+    config.has_grid_positions = true;
 
     let (delta, output_gate) = (GatedDelta::read(keys, norm, HeadOrder::Tiled)?, Some(OutputGate::InQueries));
     let layers = attention.into_iter().zip(GatedDelta::read_layers(keys, config)?);

@@ -22,11 +22,16 @@ impl Embedding {
             if !net.limits.media {
                 return tokens;
             }
-            let without_placeholders = tokens * net.input(GraphInput::IsToken).unsqueeze(1);
-            without_placeholders
-                .scatter_add(net.input(GraphInput::MediaRows), net.input(GraphInput::MediaEmbeddings))
+            add_media(net, tokens * net.input(GraphInput::IsToken).unsqueeze(1), 0)
         })
     }
+}
+
+/// Adds one of its vectors to each row that is given as embeddings. The first is that which takes a token's place.
+pub(crate) fn add_media<'g>(net: &Network<'g>, x: Tensor<'g>, index: usize) -> Tensor<'g> {
+    let width = net.config.width;
+    let vectors = net.input(GraphInput::MediaEmbeddings).slice(1, index * width..(index + 1) * width);
+    x.scatter_add(net.input(GraphInput::MediaRows), vectors)
 }
 
 /// A learned vector for each row's position, in a model without RoPE.

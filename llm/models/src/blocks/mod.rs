@@ -25,7 +25,7 @@ mod router;
 pub(crate) use attention::{Attention, OutputGate, SlidingPattern};
 pub(crate) use conv::ShortConv;
 pub(crate) use delta::{GatedDelta, HeadOrder};
-pub(crate) use embedding::{Embedding, position_embeddings};
+pub(crate) use embedding::{Embedding, add_media, position_embeddings};
 pub(crate) use head::Head;
 pub(crate) use hyper::HyperConnections;
 pub(crate) use indexer::Indexer;

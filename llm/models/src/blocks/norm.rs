@@ -18,12 +18,16 @@ impl Norm {
         Self { epsilon, centres: false }
     }
 
+    pub fn layer_norm(epsilon: f32) -> Self {
+        Self { epsilon, centres: true }
+    }
+
     pub fn read_rms(keys: Keys) -> Result<Self, Fault> {
         Ok(Self::rms(read_epsilon(keys, "attention.layer_norm_rms_epsilon")?))
     }
 
     pub fn read_layer_norm(keys: Keys) -> Result<Self, Fault> {
-        Ok(Self { epsilon: read_epsilon(keys, "attention.layer_norm_epsilon")?, centres: true })
+        Ok(Self::layer_norm(read_epsilon(keys, "attention.layer_norm_epsilon")?))
     }
 
     /// Normalises `x` with the weight of this name.

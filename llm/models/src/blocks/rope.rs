@@ -121,11 +121,7 @@ impl Rope {
     pub fn rotations_before<'g>(&self, net: &Network<'g>, tokens: usize) -> Rotations<'g> {
         let positions = net.input(GraphInput::Positions(0)).float() - tokens as f32;
         let rotation = Rotation::new(positions, net.g.constant(&self.radians(net)));
-        Rotations {
-            rotation: rotation * self.frequencies.magnitude,
-            pairing: self.pairing,
-            query_scale: None,
-        }
+        Rotations::new(rotation * self.frequencies.magnitude, self.pairing)
     }
 
     /// The frequencies after the divisors. LongRoPE's follow the longest sequence that the graph can hold: they cannot
@@ -172,6 +168,10 @@ impl QueryGrowth {
 }
 
 impl<'g> Rotations<'g> {
+    pub fn new(rotation: Rotation<'g>, pairing: Pairing) -> Self {
+        Self { rotation, pairing, query_scale: None }
+    }
+
     /// Turns `[tokens, head, dim]`.
     pub fn turn(&self, heads: Tensor<'g>) -> Tensor<'g> {
         heads.rope(self.rotation, self.pairing)

@@ -73,10 +73,8 @@ pub(crate) const SANDWICH_NORMS: &[Row] = &[
 pub(crate) const ADJACENT_PAIRS: &[Row] =
     &[("layers.#.self_attn.q_proj", "attn_q", pair_rows), ("layers.#.self_attn.k_proj", "attn_k", pair_rows)];
 
-/// transformers turns row `i` of a head with row `i + dim / 2`; GGUF stores each pair together.
-fn pair_rows(tensor: LazyTensor, config: &Json) -> Result<LazyTensor, Fault> {
-    let (rows, dim) = (tensor.len(0)?, head_dim(config)?);
-    tensor.select(0, (0..rows).map(|row| row / dim * dim + row % dim / 2 + row % 2 * dim / 2))
+pub(crate) fn pair_rows(tensor: LazyTensor, config: &Json) -> Result<LazyTensor, Fault> {
+    tensor.pair_rows(head_dim(config)?)
 }
 
 /// A shared expert behind a gate.

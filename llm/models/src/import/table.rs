@@ -14,7 +14,7 @@ use crate::weights::Weights;
 
 /// What wraps a text model, in any order and number.
 const WRAPPERS: &[&str] =
-    &["model.", "language_model.", "transformer.", "backbone.", "bert.", "roberta.", "mpnet."];
+    &["model.", "language_model.", "text_model.", "transformer.", "backbone.", "bert.", "roberta.", "mpnet."];
 /// What text never passes through: other senses' encoders, the heads of pretraining, and a short cut to an
 /// assistant's logits.
 const DROPPED_STARTS: &[&str] = &[
@@ -24,6 +24,7 @@ const DROPPED_STARTS: &[&str] = &[
     "embed_vision.",
     "embed_audio.",
     "multi_modal_projector.",
+    "connector.",
     "masked_embedding.",
     "cls.",
 ];
@@ -35,7 +36,7 @@ const DROPPED_ENDINGS: &[&str] =
 pub(crate) type Change = fn(LazyTensor, &Json) -> Result<LazyTensor, Fault>;
 
 /// A name in transformers, its name in GGUF, and the change. It names a tensor, or a module and so its weight
-/// and bias. `#` stands for a layer's number, which GGUF's name then follows.
+/// and bias. `#` stands for a layer's number, which GGUF's name then follows unless it has one too.
 pub(crate) type Row = (&'static str, &'static str, Change);
 
 pub(crate) struct ImportTable {
@@ -115,17 +116,19 @@ impl ImportTable {
     }
 }
 
-fn unwrapped(mut name: &str) -> &str {
+pub(crate) fn unwrapped(mut name: &str) -> &str {
     while let Some(inner) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
         name = inner;
     }
     name
 }
 
-fn renamed(rows: &[Row], name: &str) -> Vec<(String, Change)> {
+/// The names that `rows` give a tensor, each with its change.
+pub(crate) fn renamed(rows: &[Row], name: &str) -> Vec<(String, Change)> {
     let layer = name.split('.').find(|part| part.parse::<usize>().is_ok());
     let rename = |&(from, to, change): &Row| {
         let (from, to) = match layer {
+            Some(layer) if to.contains('#') => (from.replace('#', layer), to.replace('#', layer)),
             Some(layer) if from.contains('#') => (from.replace('#', layer), format!("blk.{layer}.{to}")),
             _ => (from.to_owned(), to.to_owned()),
         };

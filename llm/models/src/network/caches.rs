@@ -39,6 +39,37 @@ impl<'g> Network<'g> {
         cache
     }
 
+    /// Attention of an encoder's rows, `[tokens, heads, dim]`, to each other. Nothing of it outlives the layer, so all
+    /// layers use the same pages.
+    pub fn attend_within(&self, [queries, keys, values]: [Tensor<'g>; 3], scale: f32) -> Tensor<'g> {
+        let (shape, slots) = (queries.shape(), self.input(GraphInput::Slots(None)));
+        let cache = match self.shared.scratch.get() {
+            None => self.write_kv_cache(None, shape[1].max(), keys, values),
+            Some(old) => KvCache {
+                keys: old.keys.write_rows(keys, slots),
+                values: old.values.write_rows(values, slots),
+                ..old
+            },
+        };
+        self.shared.scratch.set(Some(cache));
+        let attended = queries.paged_attention(cache.keys, cache.values, cache.visible, scale);
+        attended.named(self.name("attention")).reshape((shape[0], shape[1].max() * columns(values)))
+    }
+
+    /// Gives this layer a cache of the keys and values, `[media, heads, dim]`, of an encoder's output.
+    pub fn write_source_cache(&self, keys: Tensor<'g>, values: Tensor<'g>) -> KvCache<'g> {
+        let (page_len, page_table) = (self.limits.page_len, self.input(GraphInput::SourcePages));
+        let write = |name: &str, dtype, rows: Tensor<'g>| {
+            let shape = [columns(page_table), rows.shape()[1].max(), page_len, columns(rows)];
+            self.g.pages(&self.name(name), dtype, shape).write_rows(rows, self.input(GraphInput::SourceSlots))
+        };
+        KvCache {
+            keys: write("source_keys", self.limits.key_type, keys),
+            values: write("source_values", self.limits.value_type, values),
+            visible: PageMap { spans: self.input(GraphInput::SourceSpans), page_table },
+        }
+    }
+
     /// Gives this layer pages of one key for each token, and no values, and writes keys of `[tokens, 1, dim]` to them.
     pub fn write_key_cache(&self, name: &str, keys: Tensor<'g>) -> (Tensor<'g>, PageMap<'g>) {
         (self.write_pages(name, Part::Keys, None, 1, keys), self.page_map(None))

@@ -9,7 +9,7 @@ mod imatrix;
 mod shapes;
 mod weights;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -32,6 +32,11 @@ pub(crate) trait Forward: Send + Sync {
 
     /// Builds the head that drafts further tokens, if the architecture has one.
     fn draft<'g>(&self, _net: &Network<'g>) -> Option<Draft<'g>> {
+        None
+    }
+
+    /// Builds the encoder whose output the model attends to, if the architecture has one.
+    fn encode<'g>(&self, _net: &Network<'g>) -> Option<Tensor<'g>> {
         None
     }
 }
@@ -71,6 +76,8 @@ struct Shared<'g> {
     inputs: RefCell<HashMap<String, Tensor<'g>>>,
     /// The keys and values that each layer wrote.
     caches: RefCell<HashMap<usize, KvCache<'g>>>,
+    /// The pages that all of an encoder's layers take turns with.
+    scratch: Cell<Option<KvCache<'g>>>,
     declared: RefCell<Declarations>,
 }
 
@@ -90,7 +97,25 @@ pub(crate) fn survey(
     config: &Config,
     has: impl Fn(&str) -> bool,
 ) -> Result<Declarations, BuildError> {
-    survey_with(config, has, |net| output_logits(model, net))
+    let mut declared = survey_with(config, &has, |net| output_logits(model, net))?;
+    if config.transcribes() {
+        declared.tensors.extend(survey_with(config, &has, |net| output_encoding(model, net))?.tensors);
+    }
+    Ok(declared)
+}
+
+/// Builds the graph that [`Model::encoder_graph`](crate::Model::encoder_graph) describes.
+pub(crate) fn encoder_graph(
+    model: &dyn Forward,
+    config: &Config,
+    tensors: &dyn Tensors,
+    limits: &GraphLimits,
+) -> Result<Graph, BuildError> {
+    Ok(build(config, tensors, limits, false, |net| output_encoding(model, net))?.0)
+}
+
+fn output_encoding(model: &dyn Forward, net: &Network) {
+    model.encode(net).into_iter().for_each(|rows| net.g.output("logits", rows));
 }
 
 fn survey_with(
@@ -126,9 +151,11 @@ fn build(
         tokens: count(GraphCount::Tokens, limits.tokens),
         sequences: count(GraphCount::Sequences, limits.sequences),
         outputs: count(GraphCount::Outputs, limits.outputs),
-        media: limits.media.then(|| count(GraphCount::Media, limits.tokens)),
+        media: (limits.media || config.transcribes())
+            .then(|| count(GraphCount::Media, limits.tokens.max(config.source_len))),
         inputs: RefCell::default(),
         caches: RefCell::default(),
+        scratch: Cell::new(None),
         declared: RefCell::default(),
     };
     let net =
@@ -141,17 +168,33 @@ fn build(
 
 impl<'g> Network<'g> {
     /// Passes the residual stream through `each` layer, which is also given its index.
-    pub fn layers(
+    pub fn layers(&self, x: Tensor<'g>, each: impl Fn(&Self, usize, Tensor<'g>) -> Tensor<'g>) -> Tensor<'g> {
+        self.stack(self.config.layers, x, each)
+    }
+
+    /// The same for another number of layers.
+    pub fn stack(
         &self,
+        layers: usize,
         mut x: Tensor<'g>,
         each: impl Fn(&Self, usize, Tensor<'g>) -> Tensor<'g>,
     ) -> Tensor<'g> {
-        for layer in 0..self.config.layers {
-            let is_last = layer + 1 == self.config.layers && !self.limits.hidden;
+        for layer in 0..layers {
+            let is_last = layer + 1 == layers && !self.limits.hidden;
             let net = Self { layer: Some(layer), is_last, shared: self.shared.clone(), ..*self };
             x = self.g.in_layer(layer, || each(&net, layer, x).named(net.name("residual")));
         }
         x
+    }
+
+    /// The same graph, seen from where names start with `prefix`.
+    pub fn under(&self, prefix: &'static str) -> Self {
+        Self { prefix, layer: None, shared: self.shared.clone(), ..*self }
+    }
+
+    /// The same layer, in which every row is [kept](Self::kept).
+    pub fn keeping_all_rows(&self) -> Self {
+        Self { is_last: false, shared: self.shared.clone(), ..*self }
     }
 
     /// The rows that outlive this layer's attention or recurrence. After the last layer's, the caches are complete, so
@@ -172,16 +215,25 @@ impl<'g> Network<'g> {
         let media = || media.expect("only a graph with media asks for them");
         let shape: Shape = match input {
             Ids | Positions(_) | Segments | Slots(_) | IsToken => [tokens].into(),
-            Hidden(len) => (tokens, len).into(),
+            Hidden(len) | Features(len) => (tokens, len).into(),
+            LastPlace => [2].into(),
+            Groups(len) => (outputs, len).into(),
             OutputRows => [outputs].into(),
-            Spans(_) => (tokens, 3).into(),
+            Spans(_) | SourceSpans => (tokens, 3).into(),
             PageTable(_) => (sequences, self.limits.pages_per_sequence).into(),
             StateSlots => (tokens, 2).into(),
             NgramRows => (tokens, self.config.ngrams.as_ref().map_or(1, |hash| hash.heads())).into(),
-            MediaRows => [media()].into(),
-            MediaEmbeddings => (media(), self.config.width).into(),
+            MediaRows | SourceSlots => [media()].into(),
+            Spectrogram(bands) => [bands, 2 * self.config.source_len].into(),
+            Source => (media(), self.config.width).into(),
+            SourcePages => [1, self.config.source_len.div_ceil(self.limits.page_len)].into(),
+            MediaEmbeddings => (media(), self.config.media_width()).into(),
         };
-        let dtype = if matches!(input, MediaEmbeddings | Hidden(_)) { DType::F32 } else { DType::I32 };
+        let dtype = if matches!(input, MediaEmbeddings | Hidden(_) | Features(_) | Spectrogram(_) | Source) {
+            DType::F32
+        } else {
+            DType::I32
+        };
         let mut inputs = self.shared.inputs.borrow_mut();
         *inputs.entry(input.name()).or_insert_with_key(|name| self.g.input(name, dtype, shape))
     }

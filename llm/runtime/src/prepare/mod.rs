@@ -2,6 +2,7 @@
 
 mod infill;
 mod passages;
+mod pictures;
 mod prompts;
 
 use kvern_base::log;
@@ -12,6 +13,7 @@ use kvern_text::{AnswerFormat, DecodeOptions, Detokenizer, EncodeOptions, Start,
 use crate::limits::{self, MAX_ANSWERS, check_count};
 use crate::output::{AnswerStream, Output};
 use crate::{CacheUse, Error, Input, Pooler, Request};
+pub(crate) use pictures::Vision;
 pub(crate) use prompts::{Prompter, Template};
 
 /// A request that has passed every check, ready for [`Runtime::submit`](crate::Runtime::submit).
@@ -84,10 +86,11 @@ impl Preparer {
         let mut format = AnswerFormat::default();
         let mut decode = DecodeOptions { show_control: request.show_control, starts_text: false };
         let (mut settled, mut reasoning_budget, mut shown) = (None, None, Vec::new());
+        let mut images = Vec::new();
         let prompts = match &request.input {
             Input::Chat(chat) => {
                 let prompt = self.prompter.chat(chat)?;
-                format = prompt.format;
+                (format, images) = (prompt.format, prompt.images);
                 decode.starts_text = format.start != Start::Content;
                 settled = Some(prompt.settled);
                 reasoning_budget = chat.options.reasoning_budget;
@@ -108,6 +111,11 @@ impl Preparer {
             Input::Pool(_) => unreachable!("passages were prepared above"),
         };
         prompts.iter().try_for_each(|tokens| self.prompter.check(tokens))?;
+        let mut media = Vec::new();
+        if let Some(vision) = &self.prompter.vision {
+            vision.check(&images, &request.cache_salt)?;
+            media = vision.spans(&self.prompter.model, &prompts[0], &images)?;
+        }
 
         let grammar = request.grammar.as_ref();
         sampler.constrain(match &request.input {
@@ -127,7 +135,8 @@ impl Preparer {
             logprobs: request.logprobs,
             scores_prompt: request.prompt_logprobs,
         };
-        let salted = |tokens| Prompt { tokens, salt: request.cache_salt, ..Prompt::default() };
+        let salted =
+            |tokens| Prompt { tokens, media: media.clone(), salt: request.cache_salt, ..Prompt::default() };
         Ok(Prepared {
             prompts: prompts.into_iter().map(salted).collect(),
             choices: request.choices,

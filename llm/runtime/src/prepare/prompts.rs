@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use kvern_engine::check_prompt_tokens;
-use kvern_models::Model;
-use kvern_text::{ChatPrompt, ChatTemplate, EncodeOptions};
+use kvern_media::Image;
+use kvern_models::{Markup, Model};
+use kvern_text::{ChatPrompt, ChatTemplate, EncodeOptions, ImageMarkup};
 
-use crate::limits::{self, MAX_NAME_BYTES, MAX_TOOLS, check_count};
+use super::pictures::Vision;
+use crate::limits::{self, MAX_IMAGES, MAX_NAME_BYTES, MAX_TOOLS, check_count};
 use crate::{Chat, Error, Piece, Text};
 
 /// A model whose template is missing or broken can still complete text.
@@ -38,6 +40,7 @@ pub(crate) struct Prompter {
     pub model: Arc<Model>,
     pub template: Template,
     pub context: usize,
+    pub vision: Option<Vision>,
 }
 
 impl Prompter {
@@ -73,7 +76,17 @@ impl Prompter {
             check_count("bytes in a tool's name", tool.name.len(), MAX_NAME_BYTES)?;
         }
         self.check_length(options.prompt_bytes(messages))?;
-        Ok(template.prompt(self.model.tokenizer(), messages, options)?)
+        let images = messages.iter().flat_map(|message| &message.images).map(|(_, image)| image);
+        check_count("pictures", images.clone().count(), MAX_IMAGES)?;
+        let Some(Vision { projector, .. }) = &self.vision else {
+            return Ok(template.prompt(self.model.tokenizer(), messages, options)?);
+        };
+        // Each row is spelled out on the way to its token.
+        self.check_length(images.map(|image| projector.layout(image.size()).text.len()).sum())?;
+        let Markup { placeholder, inline, .. } = projector.markup();
+        let expansion = &|image: &Image| projector.layout(image.size()).text;
+        let markup = ImageMarkup { placeholder, inline, expansion };
+        Ok(template.prompt_with(self.model.tokenizer(), messages, options, Some(markup))?)
     }
 
     pub fn check_length(&self, bytes: usize) -> Result<(), Error> {

@@ -17,6 +17,8 @@ const MAX_CALL: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
+    /// Reads content only as a list of parts, as SmolVLM's does.
+    pub needs_parts: bool,
     pub opens_with_system: bool,
     /// Mistral Nemo's writes the opening instructions only if the last turn is the user's.
     pub always_keeps_system: bool,
@@ -88,7 +90,14 @@ impl Capabilities {
     }
 
     fn learn_turns(&mut self, render: Render) {
-        let plain = |sample: &[Message]| render(&Self::default(), sample, &[]);
+        let question = sample(&[User]);
+        let asks = |needs_parts| {
+            let prompt = render(&Self { needs_parts, ..Self::default() }, &question, &[]);
+            prompt.is_some_and(|prompt| holds(&prompt, &question))
+        };
+        self.needs_parts = !asks(false) && asks(true);
+        let basic = Self { needs_parts: self.needs_parts, ..Self::default() };
+        let plain = |sample: &[Message]| render(&basic, sample, &[]);
         let keeps = |roles: &[Role]| {
             let sample = sample(roles);
             // Some templates move the opening instructions into the last turn.
@@ -104,7 +113,7 @@ impl Capabilities {
         sample[1].content.clear();
         self.takes_empty_answer = plain(&sample).is_some();
         sample[1].reasoning = "Thought".into();
-        let prompt = render(&Self { takes_reasoning_block: true, ..Self::default() }, &sample, &[]);
+        let prompt = render(&Self { takes_reasoning_block: true, ..basic }, &sample, &[]);
         self.takes_reasoning_block = (prompt.zip(self.reasoning))
             .is_some_and(|(prompt, format)| prompt.contains(&format!("{}Thought", format.open)));
     }

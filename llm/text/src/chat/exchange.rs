@@ -14,7 +14,7 @@ const ID_LEN: usize = 9;
 /// A turn, and a result for each of its calls.
 pub struct Exchange {
     pub message: Message,
-    pub results: Vec<Option<String>>,
+    pub results: Vec<Option<Message>>,
 }
 
 /// The calls of the model's latest turn that have no result yet.
@@ -37,8 +37,8 @@ pub fn exchanges(messages: &[Message], goes_on: bool) -> Vec<Exchange> {
         });
         match message.role {
             Role::Tool => match awaited.place(message.call_id.as_deref(), &mut turns) {
-                Some(result) => *result = Some(message.content.clone()),
-                None => turns.push(Exchange::new(Message::user(STRAY_RESULT.to_owned() + &message.content))),
+                Some(result) => *result = Some(content_of(message, Message::new(Role::Tool, ""))),
+                None => turns.push(Exchange::new(content_of(message, Message::user(STRAY_RESULT)))),
             },
             Role::Assistant => {
                 if !joins {
@@ -54,13 +54,13 @@ pub fn exchanges(messages: &[Message], goes_on: bool) -> Vec<Exchange> {
                     turn.results.push(None);
                 }
             }
-            role => turns.push(Exchange::new(Message::new(role, &message.content))),
+            role => turns.push(Exchange::new(content_of(message, Message::new(role, "")))),
         }
     }
     let ends_with_model = messages.last().is_some_and(|last| last.role == Role::Assistant);
     let past = turns.len() - usize::from(ends_with_model && !goes_on);
     for result in turns[..past].iter_mut().flat_map(|turn| &mut turn.results) {
-        result.get_or_insert_with(|| NO_RESULT.into());
+        result.get_or_insert_with(|| Message::new(Role::Tool, NO_RESULT));
     }
     for (n, call) in turns.iter_mut().flat_map(|turn| &mut turn.message.calls).enumerate() {
         if call.id.len() != ID_LEN || !call.id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
@@ -70,12 +70,18 @@ pub fn exchanges(messages: &[Message], goes_on: bool) -> Vec<Exchange> {
     turns
 }
 
+/// `start`, followed by the content of `message` and none of its other fields.
+fn content_of(message: &Message, mut start: Message) -> Message {
+    start.add_content(message);
+    start
+}
+
 impl<'a> Awaited<'a> {
     fn place<'t>(
         &mut self,
         id: Option<&'a str>,
         turns: &'t mut [Exchange],
-    ) -> Option<&'t mut Option<String>> {
+    ) -> Option<&'t mut Option<Message>> {
         let calls = self.calls.get_mut(&id)?;
         let results = &mut turns[self.turn].results;
         let free = std::iter::from_fn(|| calls.pop_front()).find(|&call| results[call].is_none())?;
@@ -99,7 +105,7 @@ impl Exchange {
                 messages.push(Message::assistant(""));
             }
             let call_id = Some(call.id.clone());
-            messages.extend(result.map(|text| Message { call_id, ..Message::new(Role::Tool, text) }));
+            messages.extend(result.map(|result| Message { call_id, ..result }));
             messages[turn].calls.push(call);
         }
         messages

@@ -30,8 +30,12 @@ pub fn into_messages(Exchange { mut message, results }: Exchange) -> Vec<Message
         message.content +=
             &format!("<tool_call>\n{{\"name\": {name}, \"arguments\": {arguments}}}\n</tool_call>");
     }
-    let results: Vec<String> =
-        results.iter().flatten().map(|text| format!("<tool_response>\n{text}\n</tool_response>")).collect();
-    let reply = (!results.is_empty()).then(|| Message::user(results.join("\n")));
+    let mut reply: Option<Message> = None;
+    for result in results.iter().flatten() {
+        let reply = reply.get_or_insert_with(|| Message::user(""));
+        reply.content += if reply.content.is_empty() { "<tool_response>\n" } else { "\n<tool_response>\n" };
+        reply.add_content(result);
+        reply.content += "\n</tool_response>";
+    }
     [message].into_iter().chain(reply).collect()
 }

@@ -1,5 +1,6 @@
 //! The turns of a conversation.
 
+use kvern_media::Image;
 use serde::Serialize;
 
 use super::ToolCall;
@@ -27,6 +28,9 @@ pub struct Message {
     pub role: Role,
     /// What it says.
     pub content: String,
+    /// The pictures that it shows, in order, each after so many bytes of the content.
+    #[serde(skip)]
+    pub images: Vec<(usize, Image)>,
     /// What the model thought first.
     #[serde(skip)]
     pub reasoning: String,
@@ -41,7 +45,8 @@ pub struct Message {
 impl Message {
     /// A message in any role.
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into(), reasoning: String::new(), calls: Vec::new(), call_id: None }
+        let (content, reasoning) = (content.into(), String::new());
+        Self { role, content, images: Vec::new(), reasoning, calls: Vec::new(), call_id: None }
     }
 
     /// Instructions for the model.
@@ -59,11 +64,33 @@ impl Message {
         Self::new(Role::Assistant, content)
     }
 
+    /// With these pictures before its text, which is where models expect them.
+    pub fn after_images(self, images: impl IntoIterator<Item = Image>) -> Self {
+        Self { images: images.into_iter().map(|image| (0, image)).chain(self.images).collect(), ..self }
+    }
+
+    /// Each stretch of the content with the picture that follows it.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (&str, Option<&Image>)> {
+        let mut start = 0;
+        let places = self.images.iter().map(|(at, image)| (*at, Some(image)));
+        places.chain([(self.content.len(), None)]).map(move |(at, image)| {
+            let end = self.content.floor_char_boundary(at).max(start);
+            (&self.content[std::mem::replace(&mut start, end)..end], image)
+        })
+    }
+
+    /// Adds another's content and pictures to its own.
+    pub(super) fn add_content(&mut self, next: &Self) {
+        self.images.extend(next.images.iter().map(|(at, image)| (self.content.len() + at, image.clone())));
+        self.content += &next.content;
+    }
+
     /// Makes one turn of two.
     pub(super) fn append(&mut self, next: &Self) {
-        for (text, more) in [(&mut self.content, &next.content), (&mut self.reasoning, &next.reasoning)] {
-            text.extend([if text.is_empty() || more.is_empty() { "" } else { "\n\n" }, more]);
-        }
+        let gap = |text: &str, more: &str| if text.is_empty() || more.is_empty() { "" } else { "\n\n" };
+        self.content += gap(&self.content, &next.content);
+        self.add_content(next);
+        self.reasoning.extend([gap(&self.reasoning, &next.reasoning), &next.reasoning]);
         self.calls.extend_from_slice(&next.calls);
     }
 }

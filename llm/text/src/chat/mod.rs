@@ -5,6 +5,7 @@ mod ending;
 mod escaping;
 mod exchange;
 mod generic;
+mod images;
 mod jinja;
 mod marks;
 mod message;
@@ -18,10 +19,12 @@ use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use kvern_files::Metadata;
+use kvern_media::Image;
 use minijinja::Value;
 use minijinja::value::Serde;
 use serde_json::{Map, Value as Json};
 
+pub use images::ImageMarkup;
 pub use message::{Message, Role};
 pub use options::ChatOptions;
 pub use tool::{Tool, ToolCall, ToolChoice};
@@ -41,6 +44,8 @@ pub struct ChatPrompt {
     pub settled: usize,
     /// How the answer to it will be written.
     pub format: AnswerFormat,
+    /// The pictures whose markup it holds, in its order.
+    pub images: Vec<Image>,
 }
 
 /// A model's Jinja chat template, which renders as it does in transformers.
@@ -117,7 +122,21 @@ impl ChatTemplate {
         messages: &[Message],
         options: &ChatOptions,
     ) -> Result<ChatPrompt> {
+        self.prompt_with(tokenizer, messages, options, None)
+    }
+
+    /// The same for a model that may be shown pictures. Without `markup`, a conversation that has any is refused.
+    pub fn prompt_with(
+        &self,
+        tokenizer: &Tokenizer,
+        messages: &[Message],
+        options: &ChatOptions,
+        markup: Option<ImageMarkup>,
+    ) -> Result<ChatPrompt> {
         options.check()?;
+        if markup.is_none() && messages.iter().any(|message| !message.images.is_empty()) {
+            return Err(Error::Options("this model cannot be shown pictures".into()));
+        }
         let options = &options.with_switches_read(&self.source)?;
         let capabilities = self.capabilities(tokenizer);
         let (continued, history) = match messages.split_last() {
@@ -126,14 +145,14 @@ impl ChatTemplate {
             }
             _ => (None, messages),
         };
-        if continued.is_some_and(|last| !last.calls.is_empty()) {
-            return Err(Error::Options("a message with tool calls cannot be continued".into()));
+        if continued.is_some_and(|last| !last.calls.is_empty() || !last.images.is_empty()) {
+            return Err(Error::Options("a message with tool calls or pictures cannot be continued".into()));
         }
         let goes_on = options.add_generation_prompt || continued.is_some();
         let turns = normalize::normalize(history, &options.tools, capabilities, goes_on);
         let tools = if capabilities.supports_tools { &options.tools[..] } else { &[] };
         let variables = options.all_variables();
-        let renderer = Renderer { template: self, tokenizer, capabilities, fuel: Fuel::default() };
+        let renderer = Renderer { template: self, tokenizer, capabilities, markup, fuel: Fuel::default() };
         let render = |tools: &[Tool], goes_on| renderer.render(&turns, tools, &variables, goes_on);
         let (prompt, tools) = match render(tools, goes_on) {
             Ok(prompt) => (prompt, Cow::Borrowed(tools)),
@@ -168,7 +187,7 @@ impl ChatTemplate {
         let tokens = tokenize(tokenizer, &ending.prompt);
         let opening = &ending.prompt[marks::floor_boundary(&ending.prompt, shared)..];
         let settled = tokens.len().saturating_sub(tokenize_part(tokenizer, opening).len());
-        Ok(ChatPrompt { tokens, settled, format })
+        Ok(ChatPrompt { tokens, settled, format, images: renderer::images_of(&turns) })
     }
 
     /// Says in a line how calls and reasoning are read, and whether the template has a format of calls that is unknown.
@@ -179,7 +198,8 @@ impl ChatTemplate {
     fn capabilities(&self, tokenizer: &Tokenizer) -> &Capabilities {
         self.capabilities.get_or_init(|| {
             Capabilities::learn(&self.source, &|capabilities, sample, tools| {
-                let renderer = Renderer { template: self, tokenizer, capabilities, fuel: Fuel::default() };
+                let fuel = Fuel::default();
+                let renderer = Renderer { template: self, tokenizer, capabilities, markup: None, fuel };
                 let prompt = renderer.render(sample, tools, &Map::new(), true);
                 Some(marks::spelled_out(tokenizer, &prompt.ok()?))
             })

@@ -41,7 +41,8 @@ pub fn normalize(
 
 fn is_empty_answer(turn: &Message, capabilities: &Capabilities) -> bool {
     let shows_reasoning = capabilities.takes_reasoning_block && !turn.reasoning.is_empty();
-    turn.role == Assistant && turn.content.is_empty() && turn.calls.is_empty() && !shows_reasoning
+    let is_empty = turn.content.is_empty() && turn.images.is_empty() && turn.calls.is_empty();
+    turn.role == Assistant && is_empty && !shows_reasoning
 }
 
 /// Folds instructions into the user's turns, and joins turns in a row, where the template needs it.

@@ -1,12 +1,13 @@
 //! Renders a conversation with its text escaped.
 
+use kvern_media::Image;
 use minijinja::Value;
 use serde_json::{Map, Value as Json};
 
 use super::capabilities::Capabilities;
 use super::jinja::Fuel;
-use super::values::Values;
-use super::{ChatTemplate, Message, Tool, escaping, marks};
+use super::values::{ImageStyle, Values};
+use super::{ChatTemplate, ImageMarkup, Message, Tool, escaping, marks};
 use crate::{Error, Result, Tokenizer};
 
 /// What the renders for one prompt share.
@@ -14,6 +15,7 @@ pub struct Renderer<'a> {
     pub template: &'a ChatTemplate,
     pub tokenizer: &'a Tokenizer,
     pub capabilities: &'a Capabilities,
+    pub markup: Option<ImageMarkup<'a>>,
     pub fuel: Fuel,
 }
 
@@ -26,12 +28,34 @@ impl Renderer<'_> {
         variables: &Map<String, Json>,
         add_generation_prompt: bool,
     ) -> Result<String> {
-        let Self { template, tokenizer, capabilities, fuel } = self;
+        let render = |style| self.render_with(messages, tools, variables, add_generation_prompt, style);
+        let (images, tokenizer) = (images_of(messages), self.tokenizer);
+        let Some(markup) = self.markup.filter(|_| !images.is_empty()) else {
+            return render(ImageStyle::default());
+        };
+        let shows_all = |prompt: &String| markup.count_placeholders(tokenizer, prompt) == images.len();
+        let prompt = match render(ImageStyle { inline: markup.inline, as_parts: true }).ok().filter(shows_all)
+        {
+            Some(prompt) => prompt,
+            None => render(ImageStyle { inline: markup.inline, as_parts: false })?,
+        };
+        markup.expand(tokenizer, &prompt, &images)
+    }
+
+    fn render_with(
+        &self,
+        messages: &[Message],
+        tools: &[Tool],
+        variables: &Map<String, Json>,
+        add_generation_prompt: bool,
+        style: ImageStyle,
+    ) -> Result<String> {
+        let Self { template, tokenizer, capabilities, fuel, .. } = self;
         let spell = |id: Option<u32>| {
             Value::from(marks::own(tokenizer, id.and_then(|id| tokenizer.spelling(id)).unwrap_or_default()))
         };
         let (prompt, values) = escaping::render(tokenizer, |escaper| {
-            let mut values = Values::new(escaper, capabilities);
+            let mut values = Values::new(escaper, capabilities, style);
             let turns = ("messages", values.messages(messages));
             let defaults = [
                 ("bos_token", spell(tokenizer.bos())),
@@ -49,4 +73,8 @@ impl Renderer<'_> {
         })?;
         Ok(values.resolve_bookmarks(&prompt))
     }
+}
+
+pub fn images_of(messages: &[Message]) -> Vec<Image> {
+    messages.iter().flat_map(|message| &message.images).map(|(_, image)| image.clone()).collect()
 }

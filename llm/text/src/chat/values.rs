@@ -13,16 +13,26 @@ use super::options::EFFORTS;
 use super::{Message, Role, Tool, ToolCall, marks};
 use crate::{ArgumentStyle, CallFormat, Spellings};
 
+/// How a template is given pictures.
+#[derive(Clone, Copy, Default)]
+pub struct ImageStyle<'a> {
+    /// Whether a user's are parts of the content. Few templates look for those in other turns.
+    pub as_parts: bool,
+    /// What stands in the text for the others.
+    pub inline: &'a str,
+}
+
 pub struct Values<'a> {
     escaper: Escaper<'a>,
     capabilities: &'a Capabilities,
+    images: ImageStyle<'a>,
     /// The escaped text for each bookmark, until it is put back.
     remarks: Vec<Option<String>>,
 }
 
 impl<'a> Values<'a> {
-    pub fn new(escaper: Escaper<'a>, capabilities: &'a Capabilities) -> Self {
-        Self { escaper, capabilities, remarks: Vec::new() }
+    pub fn new(escaper: Escaper<'a>, capabilities: &'a Capabilities, images: ImageStyle<'a>) -> Self {
+        Self { escaper, capabilities, images, remarks: Vec::new() }
     }
 
     pub fn tools(&self, tools: &[Tool]) -> Value {
@@ -66,24 +76,28 @@ impl<'a> Values<'a> {
     }
 
     fn message(&mut self, message: &Message, answered: Option<&ToolCall>) -> Value {
-        let Message { role, content, reasoning, calls, call_id } = message;
-        let mut content = content.as_str();
+        let Message { role, reasoning, calls, call_id, .. } = message;
+        let mut content = self.inline_content(message);
         let mut bookmark = None;
         if self.capabilities.loses_remarks && !calls.is_empty() && !content.is_empty() {
             bookmark = Some(marks::bookmark(self.remarks.len()));
-            self.remarks.push(Some(self.escaper.text(std::mem::take(&mut content))));
+            self.remarks.push(Some(std::mem::take(&mut content)));
         }
         let text = |text: &str| Value::from(self.escaper.text(text));
         let mut fields = vec![("role", Serde(role).into())];
-        let content_and_calls = Value::from(self.escaper.text(content) + &self.implied(calls));
-        if reasoning.is_empty() {
-            fields.push(("content", content_and_calls));
-        } else if self.capabilities.takes_reasoning_block {
-            let block = |kind: &str, said| Value::from_pairs([("type", kind.into()), (kind, text(said))]);
-            fields.push(("content", vec![block("thinking", reasoning), block("text", content)].into()));
+        if self.images.as_parts && *role == Role::User && !message.images.is_empty() {
+            fields.push(("content", self.parts(message)));
+        } else if !reasoning.is_empty() && self.capabilities.takes_reasoning_block {
+            fields.push(("content", vec![part("thinking", text(reasoning)), part("text", content)].into()));
         } else {
-            fields.push(("content", content_and_calls));
-            fields.extend(["reasoning_content", "reasoning", "thinking"].map(|key| (key, text(reasoning))));
+            let content = content + &self.implied(calls);
+            let as_part = self.capabilities.needs_parts;
+            fields
+                .push(("content", if as_part { vec![part("text", content)].into() } else { content.into() }));
+            if !reasoning.is_empty() {
+                fields
+                    .extend(["reasoning_content", "reasoning", "thinking"].map(|key| (key, text(reasoning))));
+            }
         }
         if let Some(call) = answered {
             let id = call_id.as_deref().map_or(().into(), text);
@@ -92,6 +106,25 @@ impl<'a> Values<'a> {
         let call = |call| self.call(call, bookmark.take().unwrap_or_default());
         fields.extend((!calls.is_empty()).then(|| ("tool_calls", calls.iter().map(call).collect())));
         Value::from_pairs(fields)
+    }
+
+    /// The content as one escaped text.
+    fn inline_content(&self, message: &Message) -> String {
+        let mut content = String::new();
+        for (text, image) in message.parts() {
+            content += &self.escaper.text(text);
+            content.extend(image.map(|_| marks::own(self.escaper.tokenizer, self.images.inline)));
+        }
+        content
+    }
+
+    fn parts(&self, message: &Message) -> Value {
+        let mut parts = Vec::new();
+        for (text, image) in message.parts() {
+            parts.extend((!text.is_empty()).then(|| part("text", self.escaper.text(text))));
+            parts.extend(image.map(|_| Value::from_pairs([("type", "image")])));
+        }
+        parts.into()
     }
 
     fn call(&self, call: &ToolCall, bookmark: String) -> Value {
@@ -136,6 +169,11 @@ impl<'a> Values<'a> {
         }
         whole
     }
+}
+
+/// One of a list that makes up a message's content.
+fn part(kind: &str, said: impl Into<Value>) -> Value {
+    Value::from_pairs([("type", kind.into()), (kind, said.into())])
 }
 
 /// The messages with ids of the form `functions.NAME:NUMBER`.

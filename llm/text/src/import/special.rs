@@ -43,7 +43,8 @@ impl<'a> Additions<'a> {
             pieces.map(|piece| piece["SpecialToken"]["id"].as_str()).collect()
         };
         let (start, end) = match pieces("single")[..] {
-            [None] => (None, None),
+            // Whoever transcribes writes Whisper's opening, which depends on the language.
+            [None] | [Some("<|startoftranscript|>"), ..] => (None, None),
             [start @ Some(_), None] => (start, None),
             [None, end @ Some(_)] => (None, end),
             [start @ Some(_), None, end @ Some(_)] => (start, end),

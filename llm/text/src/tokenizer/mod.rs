@@ -174,6 +174,12 @@ impl Tokenizer {
         self.algorithm.adds_space()
     }
 
+    /// The control token that has this spelling.
+    pub fn control(&self, spelling: &str) -> Option<u32> {
+        let (_, id) = self.split_at_controls(spelling).next()?;
+        id.filter(|&id| self.spelling(id) == Some(spelling))
+    }
+
     /// Each stretch of `text` with the control token that follows it.
     pub(crate) fn split_at_controls<'a>(
         &'a self,

@@ -98,5 +98,6 @@ fn load(architecture: &'static str, pooling: Option<Pooling>) -> ServedModel {
         inlines_reasoning: false,
         queue: 16,
         embeds_token_ids: true,
+        image_hosts: Vec::new(),
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use kvern_base::log;
-use kvern_runtime::{Message, Role};
+use kvern_runtime::{Image, Message, Role};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
@@ -16,15 +16,22 @@ const HELP: &str = "\
 /clear       start a new conversation
 /regen       answer the last message again
 /read FILE   add a file's text to the next message
+/image FILE  add a picture to the next message
 /exit        quit, as Ctrl-D does
 Ctrl-C stops an answer. A line that ends in \\ goes on in the next.";
 
-/// Answers `first`, unless it is empty, and then each message on standard input.
-pub fn chat(session: &mut ChatSession, system: Option<Message>, first: String, single_turn: bool) -> Result {
+/// Answers `first`, unless it is empty, and then each message on standard input. `images` go with the first answered.
+pub fn chat(
+    session: &mut ChatSession,
+    system: Option<Message>,
+    first: String,
+    images: Vec<Image>,
+    single_turn: bool,
+) -> Result {
     // The editor comes first, because making one replaces the handler of Ctrl-C.
     let mut keyboard = Keyboard::new()?;
     interrupt::defer()?;
-    let mut chat = Chat { session, messages: Vec::from_iter(system), attachments: Vec::new() };
+    let mut chat = Chat { session, messages: Vec::from_iter(system), attachments: Vec::new(), images };
     log::info!("Type a message, or /help. Ctrl-D quits.");
     if !first.is_empty() {
         chat.say(first)?;
@@ -38,6 +45,7 @@ pub fn chat(session: &mut ChatSession, system: Option<Message>, first: String, s
             Some(("clear", _)) => chat.clear(),
             Some(("regen", _)) => chat.regenerate()?,
             Some(("read", path)) => chat.attach(path),
+            Some(("image", path)) => chat.show(path),
             Some((name, _)) => log::error!("there is no command /{name}; /help lists them"),
         }
     }
@@ -57,12 +65,13 @@ struct Chat<'s> {
     /// Any instructions, then pairs of a message and its answer.
     messages: Vec<Message>,
     attachments: Vec<String>,
+    images: Vec<Image>,
 }
 
 impl Chat<'_> {
     fn say(&mut self, text: String) -> Result {
         let parts: Vec<String> = self.attachments.drain(..).chain([text]).collect();
-        self.messages.push(Message::user(parts.join("\n\n")));
+        self.messages.push(Message::user(parts.join("\n\n")).after_images(self.images.drain(..)));
         match self.answer()? {
             Some(answer) => self.messages.push(answer),
             None => drop(self.messages.pop()),
@@ -98,23 +107,32 @@ impl Chat<'_> {
     fn clear(&mut self) {
         self.messages.retain(|message| message.role == Role::System);
         self.attachments.clear();
+        self.images.clear();
         log::info!("The conversation is cleared.");
     }
 
     fn attach(&mut self, path: &str) {
-        // A terminal quotes the path of a file that is dropped on it.
-        let path = path.trim_matches(['\'', '"']);
-        if matches!(path, "" | "-") {
-            return log::error!("/read needs the path of a file");
-        }
-        match input::read_file(Path::new(path)) {
-            Ok(text) => {
-                self.attachments.push(input::as_prompt(&text));
-                log::info!("{path} will go with the next message.");
-            }
-            Err(failure) => drop(failure.report()),
-        }
+        let text = for_next_message("/read", path, input::read_file);
+        self.attachments.extend(text.map(|text| input::as_prompt(&text)));
     }
+
+    fn show(&mut self, path: &str) {
+        let read = |path: &Path| self.session.check_sight().and_then(|()| input::read_image(path));
+        self.images.extend(for_next_message("/image", path, read));
+    }
+}
+
+/// Reads the file that a command names, and says how that went.
+fn for_next_message<T>(command: &str, path: &str, read: impl FnOnce(&Path) -> Result<T>) -> Option<T> {
+    // A terminal quotes the path of a file that is dropped on it.
+    let path = path.trim_matches(['\'', '"']);
+    if matches!(path, "" | "-") {
+        log::error!("{command} needs the path of a file");
+        return None;
+    }
+    let contents = read(Path::new(path)).map_err(|failure| failure.report()).ok()?;
+    log::info!("{path} will go with the next message.");
+    Some(contents)
 }
 
 /// Standard input, with line editing and history if it is a terminal.

@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use clap::Args;
 use kvern_base::log;
 use kvern_plan::Profile;
-use kvern_runtime::{Builder, CacheUse, Message, Options, Request};
+use kvern_runtime::{Builder, CacheUse, EngineError, Image, Message, Options, Request};
 
 use crate::flags::values::{Limit, limit};
 use crate::flags::{
     ComputeFlags, ContextFlag, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, SpeculativeFlags,
-    TemplateFlags, TextFlags,
+    TemplateFlags, TextFlags, VisionFlags,
 };
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
@@ -23,7 +23,8 @@ use session::ChatSession;
 
 const EXAMPLES: &str = "Examples:
   kvern run HuggingFaceTB/SmolLM2-135M-Instruct
-  kvern run model.gguf -p 'Summarise:' < notes.txt";
+  kvern run model.gguf -p 'Summarise:' < notes.txt
+  kvern run HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg -p 'What is this?'";
 
 /// Chat in the terminal, or answer once if given a prompt or piped text
 #[derive(Args)]
@@ -33,6 +34,9 @@ pub struct Run {
     model: ModelFlags,
     #[command(flatten, next_help_heading = "Prompt")]
     text: TextFlags,
+    /// A picture to show the model; repeatable
+    #[arg(long, value_name = "FILE", conflicts_with = "raw")]
+    image: Vec<PathBuf>,
     /// Leave standard input unread
     #[arg(long, conflicts_with = "interactive")]
     no_stdin: bool,
@@ -68,6 +72,8 @@ pub struct Run {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
+    vision: VisionFlags,
+    #[command(flatten)]
     speculative: SpeculativeFlags,
     #[command(flatten, next_help_heading = "Computing")]
     context: ContextFlag,
@@ -86,8 +92,11 @@ impl Run {
         let backend = self.compute.backend()?;
         let system = self.system()?;
         let mut parts = self.given_parts()?;
-        let grammar = self.grammar.grammar()?;
+        let (grammar, images) = (self.grammar.grammar()?, self.images()?);
         let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
+        if builder.model().config().transcribes() {
+            return Err(EngineError::OnlyTranscribes.into());
+        }
         let has_template = !self.raw && self.template.apply(&mut builder)?;
         if !has_template && !self.raw {
             log::warn!("the model has no chat template, so it will continue the text");
@@ -113,18 +122,23 @@ impl Run {
         parts.retain(|part| !part.is_empty());
         let prompt = parts.join("\n\n");
         // An empty -p is how one asks a model to write from nothing.
-        if !chats && prompt.is_empty() && self.text.prompt.is_none() {
+        if !chats && prompt.is_empty() && self.text.prompt.is_none() && images.is_empty() {
             return Err(Failure::Usage("the prompt is empty: give one with -p, -f or standard input".into()));
         }
 
         builder.options = Options { context: self.context.tokens(), profile, ..self.compute.options() };
         self.speculative.apply(&mut builder, &self.model)?;
+        self.vision.apply(&mut builder, &self.model, &self.compute, &*backend);
         let template = has_template.then(|| self.template.options());
         let mut session = ChatSession { runtime: builder.load(&*backend)?, request, template };
-        if chats && (prompt.is_empty() || !self.single_turn) {
-            return chat::chat(&mut session, system, prompt, self.single_turn);
+        if !images.is_empty() {
+            session.check_sight()?;
         }
-        let messages: Vec<Message> = system.into_iter().chain([Message::user(prompt)]).collect();
+        if chats && (prompt.is_empty() || !self.single_turn) {
+            return chat::chat(&mut session, system, prompt, images, self.single_turn);
+        }
+        let messages: Vec<Message> =
+            system.into_iter().chain([Message::user(prompt).after_images(images)]).collect();
         session.answer(session.prepare(&messages)?, || false).map(drop)
     }
 
@@ -135,6 +149,15 @@ impl Run {
             (None, None) => return Ok(None),
         };
         Ok(Some(Message::system(text)))
+    }
+
+    /// As in llama.cpp, commas may separate them.
+    fn images(&self) -> Result<Vec<Image>> {
+        let paths = self.image.iter().flat_map(|path| match path.to_str() {
+            Some(list) if !path.exists() => list.split(',').map(PathBuf::from).collect(),
+            _ => vec![path.clone()],
+        });
+        paths.map(|path| input::read_image(&path)).collect()
     }
 
     /// The parts of the prompt that flags give.

@@ -42,6 +42,18 @@ impl ChatSession {
         })
     }
 
+    /// Fails unless a message may have pictures.
+    pub fn check_sight(&self) -> Result {
+        let cause = match (self.runtime.sees(), &self.template) {
+            (true, Some(_)) => return Ok(()),
+            (true, None) => "a picture needs a chat template",
+            (false, _) => {
+                "this model cannot be shown pictures; if it has an image projector, give that with --mmproj"
+            }
+        };
+        Err(Failure::Failed(cause.into()))
+    }
+
     /// Prints the answer as it comes, until it ends or is `cancelled`, and returns it.
     pub fn answer(&mut self, prepared: Prepared, cancelled: impl Fn() -> bool) -> Result<Message> {
         // With the same seed, /regen would repeat the answer.

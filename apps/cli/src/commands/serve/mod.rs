@@ -7,13 +7,13 @@ use kvern_base::log;
 use kvern_devices::free_memory;
 use kvern_models::Pooling;
 use kvern_plan::Profile;
-use kvern_runtime::{Builder, CacheBudget, Options, Pooler, Request};
+use kvern_runtime::{Builder, CacheBudget, Options, Pooler, Request, Transcriber};
 use kvern_server::ServedModel;
 
 use crate::flags::values::{Limit, count, limit, positive};
 use crate::flags::{
     ComputeFlags, ContextFlag, GrammarFlags, ModelFlags, PoolingFlags, ProfileFlag, SamplingFlags,
-    SpeculativeFlags, TemplateFlags,
+    SpeculativeFlags, TemplateFlags, VisionFlags,
 };
 use crate::interrupt;
 use crate::outcome::Result;
@@ -75,6 +75,11 @@ pub struct Serve {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
+    vision: VisionFlags,
+    /// A host from which a request's picture may be fetched; repeatable
+    #[arg(long, alias = "allowed-media-domains", value_name = "HOST", value_delimiter = ',')]
+    allow_image_host: Vec<String>,
+    #[command(flatten)]
     speculative: SpeculativeFlags,
     #[command(flatten)]
     compute: ComputeFlags,
@@ -91,7 +96,15 @@ impl Serve {
         let backend = self.compute.backend()?;
         let (name, grammar) = (self.model.name()?, self.grammar.grammar()?);
         let server = self.network.listen()?;
-        let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
+        let (model, name) = (self.model.open(&self.compute.rope())?, self.alias.clone().unwrap_or(name));
+        if model.config().transcribes() {
+            let transcriber = Transcriber::load(model, &*backend, self.compute.options().key_type)?;
+            let signals = server.catch_signals()?;
+            interrupt::hand_over();
+            server.serve_speech(transcriber, name, signals);
+            return Ok(());
+        }
+        let mut builder = Builder::new(model.into());
 
         let pooling = self.pooling.pooling();
         let embeds =
@@ -125,15 +138,17 @@ impl Serve {
             Some(CacheBudget { free: free_memory(), sizes_checkpoints, holds_context: false });
         if !embeds {
             self.speculative.apply(&mut builder, &self.model)?;
+            self.vision.apply(&mut builder, &self.model, &self.compute, &*backend);
         }
         let model = ServedModel {
             runtime: builder.load(&*backend)?,
-            name: self.alias.clone().unwrap_or(name),
+            name,
             defaults,
             chat: self.template.options(),
             inlines_reasoning: self.reasoning_format == "none",
             queue: self.max_queue,
             embeds_token_ids: self.allow_token_ids,
+            image_hosts: self.allow_image_host.clone(),
         };
         let signals = server.catch_signals()?;
         interrupt::hand_over();

@@ -4,7 +4,7 @@ use kvern_runtime::{Chat, Role};
 use serde_json::json;
 
 use crate::Result;
-use crate::conversation::{Content, Conversation, role};
+use crate::conversation::{Conversation, role};
 use crate::fields::Fields;
 use crate::service::Service;
 
@@ -36,7 +36,7 @@ fn add_message(conversation: &mut Conversation, mut fields: Fields) -> Result<()
     } else {
         Some(fields.need("content")?)
     };
-    let message = conversation.push(role, Content::read(content)?);
+    let message = conversation.read_turn(role, content)?;
     message.call_id = fields.get("tool_call_id")?;
     if role != Role::Assistant {
         return Ok(());

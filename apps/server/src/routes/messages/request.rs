@@ -3,7 +3,8 @@
 use kvern_runtime::{Chat, Role};
 
 use crate::Result;
-use crate::conversation::{Content, Conversation, append, role};
+use crate::content::{Content, append};
+use crate::conversation::{Conversation, role};
 use crate::fields::{Field, Fields, ignore};
 use crate::service::Service;
 
@@ -12,7 +13,7 @@ const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
 pub fn conversation(fields: &mut Fields, effort: Option<Field>, service: &Service) -> Result<Chat> {
     let mut conversation = Conversation::start(fields, service)?;
-    let system = Content::read(fields.take("system").map(without_billing_header))?;
+    let system = Content::read(fields.take("system").map(without_billing_header), None)?;
     if !system.text.is_empty() {
         conversation.push(Role::System, system);
     }
@@ -52,7 +53,7 @@ fn without_billing_header(mut system: Field) -> Field {
 fn add_message(conversation: &mut Conversation, mut message: Fields) -> Result<()> {
     let (role, field) = (role(&mut message)?, message.need("content")?);
     if !field.value.is_array() {
-        conversation.push(role, Content::read(Some(field))?);
+        conversation.read_turn(role, Some(field))?;
         return Ok(());
     }
     let (mut content, mut reasoning, mut calls) = (Content::default(), String::new(), Vec::new());
@@ -62,9 +63,9 @@ fn add_message(conversation: &mut Conversation, mut message: Fields) -> Result<(
             "thinking" => append(&mut reasoning, &block.require::<String>("thinking")?),
             "tool_use" => calls.push((block.require("id")?, block.require("name")?, block.get("input")?)),
             "tool_result" => {
-                let mut result = Content::read(block.take("content"))?;
+                let mut result = Content::read(block.take("content"), conversation.pictures(Role::Tool))?;
                 if block.get_or_default("is_error")? {
-                    result.text.insert_str(0, "Error: ");
+                    result.prepend("Error: ");
                 }
                 conversation.push(Role::Tool, result).call_id = Some(block.require("tool_use_id")?);
             }
@@ -74,10 +75,10 @@ fn add_message(conversation: &mut Conversation, mut message: Fields) -> Result<(
             {
                 ignore("blocks of the type", kind);
             }
-            kind => content.add(kind, block)?,
+            kind => content.add(kind, block, conversation.pictures(role))?,
         }
     }
-    if !content.text.is_empty() || conversation.messages.len() == before {
+    if !content.is_empty() || conversation.messages.len() == before {
         conversation.push(role, content).reasoning = reasoning;
     }
     calls.into_iter().for_each(|(id, name, input)| conversation.push_call(id, name, input));

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::tools::{Tools, custom_arguments, qualified};
 use crate::Result;
-use crate::conversation::{Content, Conversation, append, role};
+use crate::content::{Content, append};
+use crate::conversation::{Conversation, role};
 use crate::fields::{Fields, ignore};
 use crate::service::Service;
 
@@ -14,13 +15,13 @@ pub fn conversation(fields: &mut Fields, service: &Service) -> Result<(Chat, Too
         return Err(field.error("is not supported, as this server stores nothing; send the whole input"));
     }
     let (mut conversation, mut tools) = (Conversation::start(fields, service)?, Tools::default());
-    let instructions = Content::read(fields.take("instructions"))?;
+    let instructions = Content::read(fields.take("instructions"), None)?;
     if !instructions.text.is_empty() {
         conversation.push(Role::System, instructions);
     }
     let (mut offered, mut effort) = (fields.objects("tools")?, fields.object("reasoning")?.take("effort"));
     match fields.need("input")? {
-        input if input.value.is_string() => _ = conversation.push(Role::User, Content::read(Some(input))?),
+        input if input.value.is_string() => _ = conversation.read_turn(Role::User, Some(input))?,
         input => {
             for mut item in input.objects()? {
                 // Codex sends settings as items, when it takes the model for one of OpenAI's.
@@ -47,14 +48,16 @@ pub fn conversation(fields: &mut Fields, service: &Service) -> Result<(Chat, Too
 /// The model's reasoning, text and calls come as items of their own, and join into one turn.
 fn add_item(conversation: &mut Conversation, kind: &str, mut item: Fields) -> Result<()> {
     match kind {
-        "message" => match (role(&mut item)?, Content::read(Some(item.need("content")?))?) {
-            (Role::Assistant, content) => append(&mut conversation.answer().content, &content.text),
-            (role, content) => _ = conversation.push(role, content),
+        "message" => match (role(&mut item)?, Some(item.need("content")?)) {
+            (Role::Assistant, content) => {
+                append(&mut conversation.answer().content, &Content::read_text(content)?)
+            }
+            (role, content) => _ = conversation.read_turn(role, content)?,
         },
-        "agent_message" => _ = conversation.push(Role::User, Content::read(item.take("content"))?),
+        "agent_message" => _ = conversation.read_turn(Role::User, item.take("content"))?,
         "reasoning" => {
-            let whole = Content::read(item.take("content"))?.text;
-            let text = if whole.is_empty() { Content::read(item.take("summary"))?.text } else { whole };
+            let whole = Content::read_text(item.take("content"))?;
+            let text = if whole.is_empty() { Content::read_text(item.take("summary"))? } else { whole };
             if !text.is_empty() {
                 append(&mut conversation.answer().reasoning, &text);
             }
@@ -70,8 +73,7 @@ fn add_item(conversation: &mut Conversation, kind: &str, mut item: Fields) -> Re
             conversation.push_call(item.require("call_id")?, name, arguments);
         }
         "function_call_output" | "custom_tool_call_output" => {
-            conversation.push(Role::Tool, Content::read(item.take("output"))?).call_id =
-                item.get("call_id")?;
+            conversation.read_turn(Role::Tool, item.take("output"))?.call_id = item.get("call_id")?;
         }
         hosted if hosted.ends_with("_call") || hosted.ends_with("_output") => {
             ignore("items of the type", hosted)

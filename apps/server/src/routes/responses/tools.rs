@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::conversation::{Conversation, append, tool_name};
+use crate::content::append;
+use crate::conversation::{Conversation, tool_name};
 use crate::fields::{Fields, ignore};
 
 /// The one parameter of the function that stands for a custom tool.

@@ -1,0 +1,57 @@
+//! The flags that let a model see pictures.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use kvern_devices::DeviceChoice;
+use kvern_plan::Backend;
+use kvern_runtime::{Builder, ProjectorSource};
+
+use super::values::{Limit, limit};
+use super::{ComputeFlags, ModelFlags};
+
+#[derive(Args)]
+#[command(next_help_heading = "Pictures")]
+pub struct VisionFlags {
+    /// The image projector of a GGUF file; a hub name brings its own [-mm]
+    #[arg(long, alias = "mm", value_name = "FILE")]
+    mmproj: Option<PathBuf>,
+    /// Read only text, and save the projector's memory
+    #[arg(long, alias = "no-mmproj-auto")]
+    no_mmproj: bool,
+    /// Encode pictures on the CPU
+    #[arg(long, hide = true)]
+    no_mmproj_offload: bool,
+    /// The fewest tokens for a picture, where the model lets that vary
+    #[arg(long, value_name = "N", value_parser = limit, hide = true)]
+    image_min_tokens: Option<Limit>,
+    /// The most tokens for a picture; fewer are faster
+    #[arg(long, value_name = "N", value_parser = limit)]
+    image_max_tokens: Option<Limit>,
+}
+
+impl VisionFlags {
+    /// Tells `builder` where its projector is, and downloads any that came with the model.
+    pub fn apply(
+        &self,
+        builder: &mut Builder,
+        model: &ModelFlags,
+        compute: &ComputeFlags,
+        backend: &dyn Backend,
+    ) {
+        builder.projector = match &self.mmproj {
+            _ if self.no_mmproj => ProjectorSource::None,
+            Some(path) => ProjectorSource::Named(path.clone()),
+            None => model
+                .projector_beside(builder.model())
+                .map_or(ProjectorSource::Inside, ProjectorSource::Beside),
+        };
+        let tokens = |flag: Option<Limit>| flag.and_then(|Limit(tokens)| tokens).filter(|&tokens| tokens > 0);
+        builder.image_tokens = [self.image_min_tokens, self.image_max_tokens].map(tokens);
+        if self.no_mmproj_offload || backend.name() == "cpu" {
+            let options = compute.cpu_options();
+            builder.projector_backend =
+                Some(Box::new(move || kvern_devices::open(DeviceChoice::Cpu, &options)));
+        }
+    }
+}
