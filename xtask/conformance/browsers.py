@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, FilePayload, Locator, Page, expect, sync_playwright
 
 from programs import QUESTION
 from servers import serve
@@ -106,3 +106,20 @@ def go_to(page: Page, title: str) -> None:
 def press_in_list(page: Page, action: str, title: str) -> None:
     page.get_by_role("link", name=title, exact=True).hover()
     button(page, f"{action} {title}").click()
+
+
+def download(page: Page) -> bytes:
+    """The open conversation's file."""
+    row = page.locator("nav li:has([aria-current])")
+    row.hover()
+    with page.expect_download() as event:
+        row.get_by_role("button", name="Download").click()
+    return event.value.path().read_bytes()
+
+
+def import_files(page: Page, files: dict[str, bytes]) -> None:
+    with page.expect_file_chooser() as chooser:
+        button(page, "Import").click()
+    chooser.value.set_files(
+        [FilePayload(name=name, mimeType="application/json", buffer=data) for name, data in files.items()]
+    )

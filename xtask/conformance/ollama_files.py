@@ -1,8 +1,8 @@
-"""Adds a vision encoder to a model's GGUF file, with the names and keys of the files that Ollama publishes."""
+"""Adds a vision encoder to a model's GGUF file, with the names and keys of Ollama's published files."""
 
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import GGUFReader, GGUFValueType, GGUFWriter
@@ -34,7 +34,7 @@ class Variant(NamedTuple):
 
     def join(self, text: Path, folder: Path, out: Path) -> None:
         model, config = GGUFReader(text), json.loads((folder / "config.json").read_bytes())
-        architecture, vision = model.fields["general.architecture"].contents(), config["vision_config"]
+        architecture = model.fields["general.architecture"].contents()
         writer = GGUFWriter(out, architecture)
         for key, field in model.fields.items():
             if not key.startswith("GGUF.") and key != "general.architecture":
@@ -43,29 +43,34 @@ class Variant(NamedTuple):
         for tensor in model.tensors:
             writer.add_tensor(tensor.name, tensor.data)
 
-        for theirs, key in COUNTS.items():
-            if theirs in vision:
-                writer.add_uint32(f"{architecture}.vision.{key}", vision[theirs])
-        writer.add_float32(
-            f"{architecture}.vision.attention.layer_norm_epsilon",
-            1e-5 if architecture == "mistral3" else 1e-6,
-        )
-        if "deepstack_visual_indexes" in vision:
-            writer.add_array(
-                f"{architecture}.vision.deepstack_visual_indexes", vision["deepstack_visual_indexes"]
-            )
-        if "spatial_merge_size" in config:
-            writer.add_uint32(f"{architecture}.spatial_merge_size", config["spatial_merge_size"])
-        if architecture == "gemma3":
-            # The published model has the usual factor, and Ollama no key for it.
-            writer.add_uint32("gemma3.vision.projector.scale_factor", 2)
+        describe(writer, architecture, config)
         for name, weights in load_file(folder / "model.safetensors").items():
             if self.rename(name).startswith(("v.", "mm.")):
-                add(writer, self.rename(name), weights, vision["patch_size"])
+                add(writer, self.rename(name), weights, config["vision_config"]["patch_size"])
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
+
+
+def describe(writer: GGUFWriter, architecture: str, config: dict[str, Any]) -> None:
+    vision = config["vision_config"]
+    for theirs, key in COUNTS.items():
+        if theirs in vision:
+            writer.add_uint32(f"{architecture}.vision.{key}", vision[theirs])
+    writer.add_float32(
+        f"{architecture}.vision.attention.layer_norm_epsilon",
+        1e-5 if architecture == "mistral3" else 1e-6,
+    )
+    if "deepstack_visual_indexes" in vision:
+        writer.add_array(
+            f"{architecture}.vision.deepstack_visual_indexes", vision["deepstack_visual_indexes"]
+        )
+    if "spatial_merge_size" in config:
+        writer.add_uint32(f"{architecture}.spatial_merge_size", config["spatial_merge_size"])
+    if architecture == "gemma3":
+        # The published model has the usual factor, and Ollama no key for it.
+        writer.add_uint32("gemma3.vision.projector.scale_factor", 2)
 
 
 def add(writer: GGUFWriter, name: str, weights: np.ndarray, patch: int) -> None:
@@ -85,10 +90,11 @@ QWEN = Variant(
     "visual v patch_embed.proj patch_embed blocks blk attn.qkv attn_qkv attn.proj attn_out merger_list merger"
 )
 GEMMA_4 = Variant(
-    f"""vision_tower v .linear. . encoder.layers blk .self_attn. . .mlp. . {PROJECTIONS} o_proj attn_out q_norm attn_q_norm
-    k_norm attn_k_norm input_layernorm ln1 post_attention_layernorm attn_post_norm pre_feedforward_layernorm ln2
-    post_feedforward_layernorm ffn_post_norm patch_embedder.input_proj patch_embd
-    patch_embedder.position_embedding_table position_embd.weight embed_vision.embedding_projection mm.input_projection"""
+    f"""vision_tower v .linear. . encoder.layers blk .self_attn. . .mlp. . {PROJECTIONS} o_proj attn_out
+    q_norm attn_q_norm k_norm attn_k_norm input_layernorm ln1 post_attention_layernorm attn_post_norm
+    pre_feedforward_layernorm ln2 post_feedforward_layernorm ffn_post_norm
+    patch_embedder.input_proj patch_embd patch_embedder.position_embedding_table position_embd.weight
+    embed_vision.embedding_projection mm.input_projection"""
 )
 VARIANTS = {
     "qwen3vl": QWEN,

@@ -19,14 +19,15 @@ from programs import data
 from recent_families import THREE_AXES
 
 # Mistral's are in the order of its vocabularies.
-CONTROLS = f"""{tiny.CONTROL} [IMG] <pad> [IMG_BREAK] [IMG_END] [INST] [/INST] <|im_start|> <|im_end|> <|vision_start|>
-    <|vision_end|> <|image_pad|> <|video_pad|> <start_of_image> <end_of_image> <image_soft_token> <|image> <image|>
-    <|image|> <|audio> <audio|> <|audio|> <|video|> <|turn> <turn|> <image> <fake_token_around_image>
-    <end_of_utterance>""".split()
+CONTROLS = f"""{tiny.CONTROL} [IMG] <pad> [IMG_BREAK] [IMG_END] [INST] [/INST] <|im_start|> <|im_end|>
+    <|vision_start|> <|vision_end|> <|image_pad|> <|video_pad|> <start_of_image> <end_of_image>
+    <image_soft_token> <|image> <image|> <|image|> <|audio> <audio|> <|audio|> <|video|> <|turn> <turn|>
+    <image> <fake_token_around_image> <end_of_utterance>""".split()
 ID = {spelling: index for index, spelling in enumerate(CONTROLS)}
 # Like SmolVLM's and Gemma 3's, it reads content only as parts.
 PARTS = """{% for message in messages %}<|im_start|>{{ message.role }}
-{% for part in message.content %}{{ 'IMAGE' if part.type == 'image' else part.text | trim }}{% endfor %}<|im_end|>
+{% for part in message.content %}{{ 'IMAGE' if part.type == 'image' else part.text | trim }}
+{%- endfor %}<|im_end|>
 {% endfor %}<|im_start|>assistant
 """
 TOWER: Settings = {"hidden_size": 48, "intermediate_size": 64, "patch_size": 4}
@@ -67,7 +68,7 @@ def tokenizer(**named: str) -> transformers.PreTrainedTokenizerFast:
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=trained,
         eos_token=tiny.CONTROL,
-        pad_token="<pad>",
+        pad_token="<pad>",  # noqa: S106
         extra_special_tokens=named or None,
     )
 
@@ -89,9 +90,8 @@ def qwen() -> transformers.ProcessorMixin:
 
 def gemma_3() -> transformers.ProcessorMixin:
     pictures = transformers.Gemma3ImageProcessor(size={"height": 48, "width": 48}, image_seq_length=36)
-    words = tokenizer(
-        boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<image_soft_token>"
-    )
+    marks = {"boi": "<start_of_image>", "eoi": "<end_of_image>", "image": "<image_soft_token>"}
+    words = tokenizer(**{f"{name}_token": spelling for name, spelling in marks.items()})
     return transformers.Gemma3Processor(pictures, words, PARTS.replace("IMAGE", "<start_of_image>"), 36)
 
 
@@ -120,7 +120,7 @@ class Seer:
     vision: Settings
     wrapper: Settings
     processor: Callable[[], Any]
-    # What kvern must be told with a projector from llama.cpp's converter, whose keys assume the published sizes.
+    # What kvern must be told with llama.cpp's projector, whose keys assume the published sizes.
     flags: list[str] = field(default_factory=list)
 
     def write(self, folder: Path) -> tuple[transformers.PreTrainedModel, Any]:

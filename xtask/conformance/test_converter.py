@@ -47,7 +47,7 @@ def test_a_converted_family(name: str, converter: Path, tmp_path: Path, record_p
     # The converter knows this class only by its published name, and expects draft layers in some Qwens.
     config.write_text(config.read_text().replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration"))
     if name == "nemotron_h":
-        # transformers fills in a number of experts for this type, and the converter then writes a broken file.
+        # transformers fills in a number of experts for this type, so the converter writes a broken file.
         change_config(tmp_path, {"model_type": "unknown"})
     flags = ["--outfile", str(file), "--outtype", "f32", *(["--no-mtp"] if name in WITH_DRAFT_LAYERS else [])]
     run(sys.executable, Path(__file__).with_name("llama_converter.py"), converter, tmp_path, *flags)

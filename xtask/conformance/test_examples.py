@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from programs import ENVIRONMENT, QUESTION, ROOT, Record, answer, example, figure, kvern, run
+from pictures import photograph
+from programs import ENVIRONMENT, QUESTION, ROOT, Record, answer, data, example, figure, kvern, run
+from seers import SEERS
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -108,6 +110,16 @@ def test_c_calls_a_tool_fills_a_schema_and_embeds(build: Callable[..., Path], sm
     assert output.startswith("weather {")
     assert documents(output) == [{"city": "Paris"}, {"city": "Rome"}]
     assert figure("cosine", output) == pytest.approx(cosine_from_the_command(), abs=1e-4)
+
+
+def test_c_sees_and_transcribes(build: Callable[..., Path], tmp_path: Path) -> None:
+    folder, picture = tmp_path / "seer", tmp_path / "cat.png"
+    SEERS["idefics3"].write(folder)
+    photograph(size=(60, 40)).save(picture)
+    output = run(build("media"), folder, picture, "openai/whisper-tiny", data("speech.wav")).stdout.decode()
+    shown, said = output.split("    0.00 en ")
+    assert shown == example("picture", folder, picture)
+    assert said.startswith("And so my fellow Americans")
 
 
 def test_c_works_with_the_first_releases_header(build: Callable[..., Path], smollm_folder: Path) -> None:

@@ -15,7 +15,8 @@ import pytest
 
 import manual
 from manual import PAGES, Block
-from programs import ENVIRONMENT, KVERN, ROOT, kvern, run
+from pictures import photograph
+from programs import ENVIRONMENT, KVERN, ROOT, data, kvern, run
 from servers import serve
 
 RUN = ("sh", "console", "python")
@@ -92,6 +93,8 @@ def reader(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iter
     (tmp_path / "book.txt").write_text(text)
     (tmp_path / "notes.txt").write_text(text[:800])
     (tmp_path / "model.gguf").symlink_to(model)
+    (tmp_path / "speech.wav").symlink_to(data("speech.wav"))
+    photograph().save(tmp_path / "photo.jpg")
     (tmp_path / "kvern").symlink_to(KVERN.resolve())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ENVIRONMENT, "PATH", f"{tmp_path}:{ENVIRONMENT['PATH']}")

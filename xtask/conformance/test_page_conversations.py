@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from playwright.sync_api import FilePayload, Page, expect
+from playwright.sync_api import Page, expect
 
 from browsers import (
     Visit,
@@ -19,7 +19,9 @@ from browsers import (
     browser,
     button,
     delta,
+    download,
     go_to,
+    import_files,
     message,
     page,
     press_in_list,
@@ -52,23 +54,6 @@ def begin(page: Page, model: Puppet, text: str) -> Answer:
 
 def contents(request: dict[str, Any]) -> list[str]:
     return [turn["content"] for turn in request["messages"]]
-
-
-def download(page: Page) -> bytes:
-    """The open conversation's file."""
-    row = page.locator("nav li:has([aria-current])")
-    row.hover()
-    with page.expect_download() as event:
-        row.get_by_role("button", name="Download").click()
-    return event.value.path().read_bytes()
-
-
-def import_files(page: Page, files: dict[str, bytes]) -> None:
-    with page.expect_file_chooser() as chooser:
-        button(page, "Import").click()
-    chooser.value.set_files(
-        [FilePayload(name=name, mimeType="application/json", buffer=data) for name, data in files.items()]
-    )
 
 
 def test_a_question_survives_a_reload_before_its_first_token(page: Page, model: Puppet) -> None:

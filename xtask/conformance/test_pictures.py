@@ -1,4 +1,4 @@
-"""Pictures as people save them and as the official clients send them, and SmolVLM's answers beside transformers'."""
+"""Pictures as people save them and the official clients send them, and SmolVLM beside transformers."""
 
 import io
 import struct
@@ -183,7 +183,7 @@ def test_every_front_end_gives_the_same_answer(server: Server, folder: Path, tmp
 
 def test_a_tools_result_may_be_a_picture(server: Server) -> None:
     def answers(picture: Image.Image) -> list[str]:
-        file, tool = saved(picture), {"name": "look", "input_schema": {"type": "object"}}
+        file = saved(picture)
         source = {"type": "base64", "media_type": "image/png", "data": encoded(file)}
         result = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "image", "source": source}]}
         messages: Any = [
@@ -298,7 +298,8 @@ def test_the_example() -> None:
 @pytest.mark.exhaustive
 def test_smolvlm_answers_as_in_transformers() -> None:
     """Nine of the pictures are cut into at most four tiles, and not sixteen, to save minutes."""
-    names = "astronaut.png camera.png coffee.png coins.png horse.png hubble_deep_field.jpg logo.png page.png rocket.jpg"
+    names = """astronaut.png camera.png coffee.png coins.png horse.png hubble_deep_field.jpg logo.png page.png
+        rocket.jpg"""
     processor = transformers.AutoProcessor.from_pretrained(SMOLVLM)
     model = transformers.AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype=torch.float32)
     for name, longest in [("text.png", 2048), *((name, 1024) for name in names.split())]:

@@ -1,4 +1,4 @@
-"""Whisper gives transformers' text, for sound as FFmpeg saves it, on the command line and to OpenAI's client."""
+"""Whisper gives transformers' text for sound as FFmpeg saves it, in the command and to OpenAI's client."""
 
 import json
 import re
@@ -58,9 +58,8 @@ def transcript(model: Argument, file: Path, *flags: Argument) -> dict[str, Any]:
 
 @cache
 def reference(name: str) -> tuple[Any, Any]:
-    return transformers.WhisperProcessor.from_pretrained(
-        name
-    ), transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    return transformers.WhisperProcessor.from_pretrained(name), model
 
 
 def theirs(name: str, samples: np.ndarray, prompt: str = "", **settings: str) -> str:
@@ -146,24 +145,22 @@ def served(server: Server, file: Path, **fields: Any) -> Any:  # noqa: ANN401
 
 
 @pytest.mark.parametrize(
-    ("name", "codec", "rate", "layout"),
+    ("name", "encoding"),
     [
-        ("telephone.wav", "pcm_mulaw", 8000, "mono"),
-        ("studio.wav", "pcm_s24le", 96_000, "5.1"),
-        ("odd.aiff", "pcm_s16be", 11_127, "mono"),
-        ("song.mp3", "libmp3lame", 44_100, "stereo"),
-        ("named-wrongly.wav.flac", "flac", 22_050, "stereo"),
-        ("game.ogg", "vorbis", 48_000, "stereo"),
-        ("memo.m4a", "aac", 48_000, "mono"),
-        ("lossless.m4a", "alac", 44_100, "stereo"),
+        ("telephone.wav", ("pcm_mulaw", 8000, "mono")),
+        ("studio.wav", ("pcm_s24le", 96_000, "5.1")),
+        ("odd.aiff", ("pcm_s16be", 11_127, "mono")),
+        ("song.mp3", ("libmp3lame", 44_100, "stereo")),
+        ("named-wrongly.wav.flac", ("flac", 22_050, "stereo")),
+        ("game.ogg", ("vorbis", 48_000, "stereo")),
+        ("memo.m4a", ("aac", 48_000, "mono")),
+        ("lossless.m4a", ("alac", 44_100, "stereo")),
     ],
 )
 def test_any_format_rate_and_channels(
-    name: str, codec: str, rate: int, layout: str, server: Server, tmp_path: Path
+    name: str, encoding: tuple[str, int, str], server: Server, tmp_path: Path
 ) -> None:
-    found = served(
-        server, save(speech(), tmp_path / name, codec, rate, layout), response_format="verbose_json"
-    )
+    found = served(server, save(speech(), tmp_path / name, *encoding), response_format="verbose_json")
     assert words(found.text) == SAID
     assert found.duration == pytest.approx(11, abs=0.1)
 

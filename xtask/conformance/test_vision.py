@@ -73,7 +73,7 @@ def write(tmp_path_factory: pytest.TempPathFactory) -> Write:
 
 
 def distances(written: Written, model: Path, *flags: Argument) -> dict[str, float]:
-    """For each question, the error of the top logits as a share of their size. Logprobs lack their common offset."""
+    """For each question, the relative error of the top logits, less the offset that logprobs lack."""
     found = {}
     with serve(model, *tiny.EXACT, "--ignore-eos", *flags) as server:
         create = openai_client(server.url).chat.completions.create
@@ -97,9 +97,9 @@ def distances(written: Written, model: Path, *flags: Argument) -> dict[str, floa
     return found
 
 
-def check(found: dict[str, float], record: Record, band: float = tiny.BAND) -> None:
+def check(found: dict[str, float], record: Record) -> None:
     record("distance from transformers:", percentages(found))
-    assert max(found.values()) < band
+    assert max(found.values()) < tiny.BAND
 
 
 @pytest.mark.parametrize(
@@ -151,15 +151,10 @@ def test_ollamas_one_file(name: str, write: Write, tmp_path: Path, record_proper
 @pytest.mark.parametrize("device", ["vulkan", "cuda"])
 @pytest.mark.parametrize("name", ["qwen3vl", "gemma4-large", "mistral3", "idefics3"])
 def test_on_a_gpu(
-    name: str,
-    device: str,
-    write: Write,
-    simulator: Path,
-    monkeypatch: pytest.MonkeyPatch,
-    record_property: Record,
+    name: str, device: str, write: Write, simulator: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     gpus.provide(device, simulator, monkeypatch)
-    check(distances(write(name), write(name).folder, "--device", device), record_property)
+    assert max(distances(write(name), write(name).folder, "--device", device).values()) < tiny.BAND
 
 
 def test_a_smaller_picture_would_fail(write: Write) -> None:

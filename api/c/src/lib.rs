@@ -33,6 +33,8 @@ mod submit;
 
 mod embedder;
 
+mod transcriber;
+
 mod diagnostics;
 
 mod handle;

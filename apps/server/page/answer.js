@@ -1,6 +1,7 @@
 // Asks the model, and fills in a turn.
 
 import { fetchProps, streamAnswer } from "./api.js";
+import * as pictures from "./pictures.js";
 import { sampling, systemPrompt } from "./settings.js";
 
 /** @import { Timings } from "./api.js" */
@@ -14,13 +15,14 @@ import { sampling, systemPrompt } from "./settings.js";
  * @param {() => void} onGrowth
  */
 export async function writeAnswer(earlier, turn, signal, onGrowth) {
+  const questions = await Promise.all([...earlier, turn].map(contentOf));
   const messages = [
     ...(systemPrompt() ? [{ role: "system", content: systemPrompt() }] : []),
-    ...earlier.flatMap(({ question, answer }) => [
-      { role: "user", content: question },
+    ...earlier.flatMap(({ answer }, place) => [
+      { role: "user", content: questions[place] },
       { role: "assistant", content: answer },
     ]),
-    { role: "user", content: turn.question },
+    { role: "user", content: questions.at(-1) },
   ];
   let isCutOff = false;
   /** @type {Timings | undefined} */
@@ -40,6 +42,17 @@ export async function writeAnswer(earlier, turn, signal, onGrowth) {
     if (rate) notes.push(`${rate.toFixed(1)} tokens/s`);
   }
   turn.note = notes.join(" · ");
+}
+
+/** A question as the server takes it. @param {Turn} turn */
+async function contentOf({ question, pictures: ids }) {
+  if (ids.length === 0) return question;
+  const parts = (await Promise.all(ids.map(pictures.load))).map((url) =>
+    url
+      ? { type: "image_url", image_url: { url } }
+      : { type: "text", text: "[A picture was here, but it is lost]" },
+  );
+  return [...parts, { type: "text", text: question }];
 }
 
 /**

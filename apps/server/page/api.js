@@ -5,6 +5,7 @@ import { askForKey, authorization } from "./key.js";
 /**
  * @typedef {object} Props
  * @property {string} model_alias
+ * @property {{ vision: boolean }} [modalities]
  * @property {{ n_ctx: number, params: Record<string, unknown> }} default_generation_settings
  */
 /** @typedef {{ cache_n: number, prompt_n: number, predicted_n: number, predicted_per_second: number }} Timings */

@@ -1,11 +1,14 @@
 // The open conversation, and what the user does to it. The address's fragment says which is open.
 
 import { messageOf } from "./api.js";
+import { onAttach } from "./attaching.js";
 import { alternatives, newestLeaf, shownTurns } from "./branches.js";
 import * as conversations from "./conversations.js";
 import { announce, find, setText, showNotice } from "./dom.js";
 import { importFile } from "./files.js";
+import { showPictures } from "./gallery.js";
 import { showModel } from "./model.js";
+import * as pictures from "./pictures.js";
 import { showConversations } from "./sidebar.js";
 import * as storage from "./storage.js";
 import { tell } from "./tabs.js";
@@ -15,6 +18,7 @@ import * as writing from "./writing.js";
 const question = find("#question", HTMLTextAreaElement);
 const sendButton = find("#send", HTMLElement);
 const picker = find("#picker", HTMLInputElement);
+const attachedList = find("#attached", HTMLElement);
 const hasKeyboard = !matchMedia("(pointer: coarse)").matches;
 
 let current = conversations.create();
@@ -34,6 +38,7 @@ function refresh() {
   const fragment = saved ? `#${saved.id}` : "";
   if (location.hash !== fragment) history.replaceState(null, "", fragment || "#");
   if (question.value !== current.draft) question.value = current.draft;
+  showPictures(attachedList, current.attached);
   setText(sendButton, isAnswering() ? "Stop" : "Send");
   showConversations(current.id);
   draw();
@@ -78,9 +83,13 @@ async function answer(start) {
 }
 
 function send() {
-  const text = question.value;
-  if (!isAnswering() && text.trim()) answer(() => writing.ask(current, text));
+  const draft = question.value;
+  const isEmpty = !draft.trim() && current.attached.length === 0;
+  if (!isAnswering() && !isEmpty) answer(() => writing.ask({ ...current, draft }));
 }
+
+const saveDraft = (attached = current.attached) =>
+  conversations.saveDraft(current.id, { draft: question.value, attached });
 
 /** Shows an earlier or a later answer in a turn's place. @param {number} place @param {number} step */
 function switchAnswer(place, step) {
@@ -107,7 +116,21 @@ find("#composer", HTMLElement).addEventListener("submit", (event) => {
   else send();
 });
 
-question.addEventListener("input", () => conversations.saveDraft(current.id, question.value));
+question.addEventListener("input", () => saveDraft());
+
+onAttach((ids, failures) => {
+  saveDraft([...current.attached, ...ids]);
+  notify(failures.join("\n"));
+  announce(`Attached ${ids.length} of ${ids.length + failures.length}`);
+});
+
+attachedList.addEventListener("click", ({ target }) => {
+  const id = target instanceof Element && target.closest("button")?.closest("li")?.dataset.id;
+  if (!id) return;
+  saveDraft(current.attached.filter((other) => other !== id));
+  pictures.release([id]);
+  question.focus();
+});
 
 question.addEventListener("keydown", (event) => {
   if (event.isComposing) return;

@@ -1,4 +1,5 @@
-// The header, and the settings' defaults. The server may be restarted with another model at any time.
+// The header, the settings' defaults, and whether pictures are taken.
+// The server may be restarted with another model at any time.
 
 import { fetchProps, messageOf, ServerError } from "./api.js";
 import { find, setText } from "./dom.js";
@@ -16,6 +17,7 @@ export async function showModel({ asksForKey = false } = {}) {
   try {
     const props = await fetchProps({ asksForKey });
     setText(heading, props.model_alias);
+    find("#attach", HTMLElement).hidden = !props.modalities?.vision;
     showDefaults(props.default_generation_settings.params);
   } catch (error) {
     setText(heading, messageOf(error));

@@ -2,6 +2,7 @@
 
 import { alternatives, shownTurns } from "./branches.js";
 import { announce, find, instantiate, setText } from "./dom.js";
+import { showPictures } from "./gallery.js";
 import { MarkdownView } from "./markdown.js";
 
 /** @import { Content, Turn } from "./record.js" */
@@ -67,6 +68,7 @@ class TurnView {
   /** @param {Turn} turn @param {boolean} growing @param {Turn[]} choices the turn and its alternatives */
   draw(turn, growing, choices) {
     const { question, reasoning, answer, note } = turn;
+    showPictures(this.#part(".pictures"), turn.pictures);
     const number = choices.indexOf(turn) + 1;
     const state = [question, reasoning, answer, note, growing, number, choices.length];
     if (state.every((part, index) => part === this.#drawn[index])) return;

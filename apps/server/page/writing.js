@@ -45,14 +45,15 @@ const hasText = (turn) => Boolean(turn.answer || turn.reasoning);
 const UNANSWERED = { reasoning: "", answer: "", note: "Interrupted" };
 
 /**
- * Asks a question at the end of a conversation. If the server refuses it, or the user stops it before the
- * first word, it becomes the draft again.
- * @param {Conversation} conversation @param {string} question
+ * Asks a conversation's draft. If the server refuses it, or the user stops it before the first word, it
+ * becomes the draft again.
+ * @param {Conversation} conversation
  */
-export async function ask(conversation, question) {
-  const turn = { id: newId(), parent: conversation.leaf, question, ...UNANSWERED };
+export async function ask(conversation) {
+  const { leaf: parent, draft: question, attached: pictures } = conversation;
+  const turn = { id: newId(), parent, question, ...UNANSWERED, pictures };
   conversations.save({ ...withTurn(conversation, turn), updated: Date.now() });
-  conversations.saveDraft(conversation.id, "");
+  conversations.saveDraft(conversation.id, { draft: "", attached: [] });
   const ending = await write(conversation.id, shownTurns(conversation), turn);
   // Not after a broken connection, which is also what a reload looks like from here.
   if (ending.isCalledOff && !hasText(turn)) withdraw(conversation.id, turn);
@@ -125,7 +126,10 @@ function saveProgress() {
 function withdraw(id, turn) {
   const conversation = conversations.load(id);
   if (conversation?.leaf !== turn.id) return;
-  conversations.saveDraft(id, [turn.question, conversation.draft].filter(Boolean).join("\n\n"));
+  conversations.saveDraft(id, {
+    draft: [turn.question, conversation.draft].filter(Boolean).join("\n\n"),
+    attached: [...turn.pictures, ...conversation.attached],
+  });
   const turns = conversation.turns.filter((other) => other.id !== turn.id);
   conversations.save({ ...conversation, turns, leaf: turn.parent ?? turns.at(-1)?.id ?? null });
 }

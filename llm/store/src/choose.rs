@@ -224,6 +224,15 @@ mod tests {
     }
 
     #[test]
+    fn the_projector_is_the_most_exact_of_16_bits() {
+        let names = ["mmproj-F16.gguf", "m-mmproj-BF16.gguf", "mmproj-F32.gguf", "mmproj.gguf", "m-F16.gguf"];
+        for first in 0..names.len() {
+            let files = Vec::from_iter(names[first..].iter().rev().map(ToString::to_string));
+            assert_eq!(choose_projector(&files).map(String::as_str), (first < 4).then_some(names[first]));
+        }
+    }
+
+    #[test]
     fn a_whole_file_wins_over_its_shards() {
         for (folder, tag) in [("", None), ("F16/", None), ("", Some("f16"))] {
             let shards = format!("{folder}m-F16-00001-of-00002.gguf {folder}m-F16-00002-of-00002.gguf");

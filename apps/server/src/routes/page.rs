@@ -12,11 +12,13 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = embed![
     "answer.js",
     "api.js",
+    "attaching.js",
     "blocks.js",
     "branches.js",
     "conversations.js",
     "dom.js",
     "files.js",
+    "gallery.js",
     "icon.svg",
     "index.html",
     "key.js",
@@ -24,6 +26,8 @@ const FILES: &[(&str, &str)] = embed![
     "main.js",
     "markdown.js",
     "model.js",
+    "pictures.css",
+    "pictures.js",
     "record.js",
     "settings.js",
     "sidebar.js",
@@ -37,7 +41,7 @@ const FILES: &[(&str, &str)] = embed![
 ];
 
 /// The browser itself keeps the page from loading anything from elsewhere, and others from framing it.
-const POLICY: &str = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";
 
 pub async fn file(uri: Uri) -> Result<Response> {
     let name = uri.path().strip_prefix("/page/").unwrap_or("index.html");

@@ -3,6 +3,7 @@
 mod calls;
 mod files;
 mod gbnf;
+mod media;
 mod ranks;
 mod request;
 mod tokenizer;
@@ -30,6 +31,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "gbnf", run: gbnf::run, seeds: gbnf::seeds },
     Target { name: "calls", run: calls::run, seeds: calls::seeds },
     Target { name: "request", run: request::run, seeds: request::seeds },
+    Target { name: "media", run: media::run, seeds: media::seeds },
 ];
 
 /// As small as a model can be, so that time goes to parsing.
