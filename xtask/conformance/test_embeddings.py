@@ -62,6 +62,8 @@ def theirs(encoder: Encoder, model: Path) -> Vectors:
     # It reads all the texts in one batch.
     flags = [*EXACT, *(["--pooling", "rank"] if encoder.ranks else []), "-c", "2048", "--no-warmup"]
     output = llama("embedding", "-m", model, *inputs(encoder), *flags)
+    # On a busy machine its log, which has a thread of its own, can write a number twice.
+    output = re.sub(r"(-?\d+\.\d{7})\1", r"\1", output).replace(",,", ",")
     # After a text's scores it prints whatever lies behind them, which need not be JSON.
     rows = re.findall(r"(?m)^\[\[(.*)\]\]$", output)[0].split("],[")
     return np.array([[float(number) for number in row.split(",")] for row in rows])

@@ -162,7 +162,9 @@ def accepted(model: Path, *flags: Argument, head: Path | None = None) -> tuple[i
     """The tokens that were accepted and drafted, of an answer that must not depend on them."""
     prompt = data("perplexity.txt").read_text()[TEXT][:60].rsplit(" ", 1)[0]
     command: list[Argument] = [KVERN, "run", model, "--raw", "-p", prompt, "--ignore-eos", *flags]
-    drafting: list[Argument] = ["--spec-type", "draft-mtp", *(["-md", head] if head else [])]
+    drafting: list[Argument] = ["--spec-type", "draft-mtp"]
+    if head:
+        drafting += ["-md", head]
     plain, drafted = run(*command, "--spec-type", "none"), run(*command, *drafting)
     assert drafted.stdout == plain.stdout
     assert b"without MTP" not in drafted.stderr

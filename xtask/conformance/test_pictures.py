@@ -106,9 +106,8 @@ FILES: dict[str, Callable[[], bytes]] = {
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_is_seen_as_pillow_shows_it(kind: str, server: Server) -> None:
     file = FILES[kind]()
-    ours, shown, mirrored = (
-        scores(server, it, ASK) for it in [file, as_shown(file), ImageOps.mirror(as_shown(file))]
-    )
+    ours, shown = scores(server, file, ASK), scores(server, as_shown(file), ASK)
+    mirrored = scores(server, ImageOps.mirror(as_shown(file)), ASK)
     # Decoders of JPEG differ by a level or two.
     assert (
         np.abs(np.subtract(ours, shown)).max()
@@ -277,7 +276,7 @@ def test_smolvlm_sees_a_cat_while_another_answer_goes_on() -> None:
     with serve(
         SMOLVLM, "--temp", "0", "--image-max-tokens", "64", "--spec-type", "none", "--verbose"
     ) as seeing:
-        create = partial(openai_client(seeing.url).chat.completions.create, model=MODEL)
+        create: Any = partial(openai_client(seeing.url).chat.completions.create, model=MODEL)
         story = create(messages=openai_turn("Count."), stream=True, extra_body={"ignore_eos": True})
         next(story)
         with ThreadPoolExecutor(1) as pool, story:

@@ -3,7 +3,7 @@
 import json
 import re
 import wave
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -70,7 +70,7 @@ def theirs(name: str, samples: np.ndarray, prompt: str = "", **settings: str) ->
     return str(processor.batch_decode(tokens, skip_special_tokens=True)[0]).strip()
 
 
-CLIPS = {
+CLIPS: dict[str, Callable[[], np.ndarray]] = {
     "whole": speech,
     "start": lambda: speech()[: 5 * RATE],
     "end": lambda: speech()[5 * RATE :],

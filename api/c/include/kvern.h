@@ -98,6 +98,9 @@ typedef struct kvern_profile kvern_profile;
 // A graph loaded on a device, with its weights and the state that lasts from run to run.
 typedef struct kvern_session kvern_session;
 
+// A Whisper model. Any number of threads may use it at once, and they take turns.
+typedef struct kvern_transcriber kvern_transcriber;
+
 // Named tensors, which give a graph's weights and parameters their values. Inserting a name again replaces it.
 typedef struct kvern_weights kvern_weights;
 
@@ -201,6 +204,12 @@ typedef struct {
   kvern_pooling pooling;
   // Unless this is 0, speculative decoding drafts with the model's own MTP head, if it has one. The default is 1.
   size_t draft_mtp;
+  // The mmproj file with which a GGUF file sees pictures, or NULL. Other kinds of source bring their own.
+  const char *projector;
+  // If this is 0, no projector is downloaded or loaded. The default is 1.
+  size_t vision;
+  // The most tokens for a picture, where the model lets that vary; 0 is its own limit.
+  size_t image_max_tokens;
 } kvern_model_options;
 
 // An amount added to a token's logit. Minus infinity rules the token out.
@@ -347,6 +356,13 @@ typedef struct {
   const char *arguments;
 } kvern_tool_call;
 
+// The bytes of a PNG, JPEG, WebP, GIF or BMP file.
+typedef struct {
+  size_t size;
+  const uint8_t *data;
+  size_t data_len;
+} kvern_image;
+
 // One turn of a conversation: `kvern_turn turn = {.size = sizeof turn, .role = KVERN_ROLE_USER, .content = "Hi"};`
 typedef struct {
   size_t size;
@@ -360,6 +376,9 @@ typedef struct {
   size_t tool_calls_len;
   // The id of the call that a tool's turn answers, or NULL.
   const char *tool_call_id;
+  // The pictures that it shows, before its content.
+  const kvern_image *images;
+  size_t images_len;
 } kvern_turn;
 
 // What a model is to continue: `kvern_prompt prompt = {.size = sizeof prompt, .text = "Once"};`
@@ -413,6 +432,37 @@ typedef struct {
   // Which of the model's prompts goes before each text, such as "query". NULL is its default one, and "" is none.
   const char *prompt_name;
 } kvern_embed_options;
+
+// What to transcribe, and how: `kvern_recording recording = {.size = sizeof recording, .path = "talk.mp3"};`
+//
+// Give `path` or `data`, for a WAV, AIFF, MP3, FLAC, Ogg Vorbis or M4A file.
+typedef struct {
+  size_t size;
+  const char *path;
+  const uint8_t *data;
+  size_t data_len;
+  // The code of what is spoken, such as "de". NULL detects it.
+  const char *language;
+  // Unless this is 0, the text is English, whatever is spoken.
+  size_t translate;
+  // A text whose style and spelling of names to follow, or NULL.
+  const char *prompt;
+} kvern_recording;
+
+// A stretch of speech. It and all that it points to last for the callback, and later versions may add fields.
+typedef struct {
+  // In seconds, like `end`.
+  double start;
+  double end;
+  // `len` bytes and a NUL, with any space that parts them from the segment before.
+  const char *text;
+  size_t len;
+  // The code of what is spoken.
+  const char *language;
+} kvern_segment;
+
+// Takes a segment, on the caller's thread. Returning false cancels the rest.
+typedef bool (*kvern_segment_callback)(const kvern_segment *segment, void *user_data);
 
 // IEEE single precision: `float`.
 #define KVERN_F32 0
@@ -1221,6 +1271,9 @@ kvern_status kvern_model_load(const char *source, const kvern_model_options *opt
 // Gives the most tokens in a prompt and its answer.
 kvern_status kvern_model_context(const kvern_model *model, size_t *tokens);
 
+// Gives whether a turn may have pictures.
+kvern_status kvern_model_sees(const kvern_model *model, bool *sees);
+
 // Gives the number of tokens that the model knows.
 kvern_status kvern_model_vocabulary(const kvern_model *model, size_t *tokens);
 
@@ -1319,6 +1372,20 @@ kvern_status kvern_embedder_rerank(const kvern_embedder *embedder,
 
 // Frees the embedder.
 void kvern_embedder_free(kvern_embedder *embedder);
+
+// Loads a GGUF file, a safetensors folder or a hub name. `options` may be NULL.
+kvern_status kvern_transcriber_load(const char *source,
+                                    const kvern_model_options *options,
+                                    kvern_transcriber **transcriber);
+
+// Gives each segment of a recording to `callback`, and returns at its end.
+kvern_status kvern_transcriber_transcribe(const kvern_transcriber *transcriber,
+                                          const kvern_recording *recording,
+                                          kvern_segment_callback callback,
+                                          void *user_data);
+
+// Frees the transcriber.
+void kvern_transcriber_free(kvern_transcriber *transcriber);
 
 // Sets whether a run fails at the first result that is NaN or infinite, with an error that locates it.
 //

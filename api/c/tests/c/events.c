@@ -63,8 +63,8 @@ static void a_call_and_its_result_go_back_in(void) {
     CHECK(call.id[0] && !strcmp(call.name, "lamp") && strstr(call.arguments, "true") && !call.text[0]);
 
     kvern_tool_call made = {sizeof made, call.id, call.name, call.arguments};
-    turns[1] = (kvern_turn){sizeof *turns, KVERN_ROLE_ASSISTANT, NULL, NULL, &made, 1, NULL};
-    turns[2] = (kvern_turn){sizeof *turns, KVERN_ROLE_TOOL, "Lit.", NULL, NULL, 0, call.id};
+    turns[1] = (kvern_turn){.size = sizeof *turns, .role = KVERN_ROLE_ASSISTANT, .tool_calls = &made, .tool_calls_len = 1};
+    turns[2] = (kvern_turn){.size = sizeof *turns, .role = KVERN_ROLE_TOOL, .content = "Lit.", .tool_call_id = call.id};
     options.max_tokens = 1;
     OK(submit((kvern_prompt){.turns = turns, .turns_len = 3}, &options, &next));
     CHECK(next.outcome.cached_tokens && next.outcome.prompt_tokens > call.outcome.prompt_tokens + 50);

@@ -4,18 +4,19 @@
 mod snapshot;
 
 use clap::error::ErrorKind;
-use clap::{Arg, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 use itertools::Itertools;
 
 use super::dialect::{COMMANDS, translate};
 use super::foreign::{COMMAND_FLAGS, COMMON, FLAGS};
 use super::variable_table::VARIABLES;
+use super::variables::stands_for;
 use crate::Cli;
 
 const SPELLING: &str = "A long flag also works with one dash, as -ngl, and with _ for -, as --top_k.\n\n";
 
 /// An argument's spellings and what it takes, on one line.
-fn describe(arg: &Arg) -> String {
+fn describe(command: &Command, arg: &Arg) -> String {
     let longs = arg.get_long().into_iter().chain(arg.get_all_aliases().unwrap_or_default());
     let mut words = longs.map(|long| format!("--{long}")).collect_vec();
     words.extend(arg.get_short().map(|short| format!("-{short}")));
@@ -25,7 +26,10 @@ fn describe(arg: &Arg) -> String {
         let choices = arg.get_possible_values().iter().map(|value| value.get_name()).join("|");
         words.extend((!choices.is_empty()).then(|| format!("choices={choices}")));
     }
-    let variables = VARIABLES.iter().flat_map(|(_, variables)| *variables);
+    let variables = VARIABLES
+        .iter()
+        .flat_map(|(_, variables)| *variables)
+        .filter(|(_, flags)| stands_for(command, flags));
     let own =
         variables.filter(|(_, flags)| flags.split(' ').any(|flag| words.iter().any(|word| word == flag)));
     words.extend(own.map(|(name, _)| format!("${name}")).collect_vec());
@@ -40,6 +44,7 @@ fn the_flags_are_as_they_were() {
     let commands =
         [&root].into_iter().chain(root.get_subcommands().filter(|command| command.get_name() != "help"));
     let lines = commands.flat_map(|command| {
+        let describe = move |arg| describe(command, arg);
         let flags = command.get_arguments().filter(|arg| !arg.is_positional()).map(describe).sorted();
         let lines = command.get_positionals().map(describe).chain(flags);
         lines.map(|line| format!("{} {line}\n", command.get_name()))

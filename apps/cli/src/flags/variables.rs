@@ -32,7 +32,7 @@ pub(super) fn apply(
                 continue;
             }
             let (flag, opposite) = flags.split_once(' ').map_or((flags, None), |(on, off)| (on, Some(off)));
-            let own = find(command, flag);
+            let own = find(command, flag).filter(|_| stands_for(command, flag));
             let foreign = Foreign::find(command.get_name(), flag);
             let takes_value = match (own, &foreign) {
                 (Some((_, arg)), _) => arg.get_action().takes_values(),
@@ -74,6 +74,11 @@ pub(super) fn apply(
         }
     }
     out.words.splice(position..position, words);
+}
+
+/// Whether a flag means in this command what its variable does. To `convert`, `--mmproj` names no file.
+pub(super) fn stands_for(command: &Command, flag: &str) -> bool {
+    (command.get_name(), flag) != ("convert", "--mmproj")
 }
 
 /// One name for all the spellings of a flag that the command has.

@@ -11,13 +11,13 @@ use super::values::{Limit, limit};
 use super::{ComputeFlags, ModelFlags};
 
 #[derive(Args)]
-#[command(next_help_heading = "Pictures")]
+#[command(next_help_heading = "Model")]
 pub struct VisionFlags {
-    /// The image projector of a GGUF file; a hub name brings its own [-mm]
+    /// The projector with which a GGUF file sees pictures [-mm]
     #[arg(long, alias = "mm", value_name = "FILE")]
     mmproj: Option<PathBuf>,
     /// Read only text, and save the projector's memory
-    #[arg(long, alias = "no-mmproj-auto")]
+    #[arg(long, alias = "no-mmproj-auto", hide = true)]
     no_mmproj: bool,
     /// Encode pictures on the CPU
     #[arg(long, hide = true)]
@@ -26,7 +26,7 @@ pub struct VisionFlags {
     #[arg(long, value_name = "N", value_parser = limit, hide = true)]
     image_min_tokens: Option<Limit>,
     /// The most tokens for a picture; fewer are faster
-    #[arg(long, value_name = "N", value_parser = limit)]
+    #[arg(long, value_name = "N", value_parser = limit, hide = true)]
     image_max_tokens: Option<Limit>,
 }
 

@@ -77,7 +77,7 @@ pub struct Serve {
     #[command(flatten)]
     vision: VisionFlags,
     /// A host from which a request's picture may be fetched; repeatable
-    #[arg(long, alias = "allowed-media-domains", value_name = "HOST", value_delimiter = ',')]
+    #[arg(long, alias = "allowed-media-domains", value_name = "HOST", value_delimiter = ',', hide = true)]
     allow_image_host: Vec<String>,
     #[command(flatten)]
     speculative: SpeculativeFlags,
