@@ -97,7 +97,9 @@ def write_hollow(mix: str, path: Path) -> None:
         file.truncate(path.stat().st_size + size + writer.data_alignment)
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+@pytest.mark.parametrize(
+    "capability", [75, 90, *(pytest.param(it, marks=pytest.mark.exhaustive) for it in [80, 120])]
+)
 @pytest.mark.parametrize(
     "cases", [SAMPLE, pytest.param([""], marks=pytest.mark.exhaustive)], ids=["sample", "all"]
 )
@@ -117,7 +119,7 @@ def test_a_card_newer_than_the_compiler_gets_ptx(simulator: Path, tmp_path: Path
     assert all(b"\n.target sm_90\n" in file.read_bytes() for file in files)
 
 
-@pytest.mark.parametrize("mix", ["Q4_K_M", "Q8_0"])
+@pytest.mark.parametrize("mix", ["Q4_K_M", pytest.param("Q8_0", marks=pytest.mark.exhaustive)])
 def test_hopper_s_hot_kernels_are_lean(
     mix: str, simulator: Path, tmp_path: Path, record_property: Record
 ) -> None:

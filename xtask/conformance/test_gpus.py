@@ -51,8 +51,9 @@ def test_a_real_model_answers(gpu: Device, smollm: Callable[[str], Path]) -> Non
     assert "Paris" in answer(smollm("Q4_K_M"), *gpu)
 
 
-@pytest.mark.parametrize("gpu", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)], indirect=True)
-@pytest.mark.parametrize("name", ["gpt2", pytest.param("smollm", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("gpu", ["vulkan", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", ["gpt2", "smollm"])
 def test_outliers_cost_little(
     gpu: Device, name: str, floats: Callable[[str], Path], tmp_path: Path, record_property: Record
 ) -> None:

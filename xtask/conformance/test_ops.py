@@ -128,6 +128,6 @@ def test_the_cases_use_every_op_in_the_header(library: Library, devices: Devices
         next(op_training.train(library, devices["portable"], training))
     functions = {name for name, (_, first, *_) in FUNCTIONS.items() if first == "kvern_graph*"}
     # Quantised types are judged by the gguf package, and counts by whole models.
-    others = r"ROLE_|FINISH_|EVENT_|GRAMMAR_|POOLING_|TOOL_CHOICE_|I?Q\d|MXFP4"
+    others = r"ROLE_|FINISH_|EVENT_|GRAMMAR_|POOLING_|TOOL_CHOICE_|I?Q\d|MXFP4|NVFP4|F8_"
     kinds = {name for name in CONSTANTS if not re.match(others, name)}
     assert (functions | kinds) - library.used == {"graph_count", "graph_multiple", "graph_free"}

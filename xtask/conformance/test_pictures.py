@@ -125,7 +125,7 @@ def bomb(side: int) -> bytes:
 
 REFUSED: dict[str, tuple[Callable[[], bytes], str]] = {
     "HEIC": (lambda: b"\0\0\0\x18ftypheic" + bytes(99), "a HEIC picture; kvern reads PNG"),
-    "AVIF": (lambda: saved(CAT, "AVIF"), "an AVIF picture"),
+    "AVIF": (lambda: b"\0\0\0\x18ftypavif" + bytes(99), "an AVIF picture"),
     "TIFF": (lambda: saved(CAT, "TIFF"), "TIFF format"),
     "PDF": (lambda: saved(CAT, "PDF"), "a PDF document"),
     "empty": (bytes, "an empty file"),

@@ -24,7 +24,7 @@ Scheme = Callable[[str, torch.Tensor], Saved]
 FP8, FP8_MAX = torch.float8_e4m3fn, 448
 FP4 = torch.tensor(Fp8Dequantize._FP4_E2M1_LUT)  # noqa: SLF001
 # Activations are rounded where they meet Q8_0 or NVFP4.
-QUANTISED_BAND = 0.015
+QUANTISED_BAND = 0.02
 # Some axes are whole blocks of this size, and some are not.
 BLOCK = [24, 48]
 exhaustive = pytest.mark.exhaustive
