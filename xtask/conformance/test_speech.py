@@ -179,7 +179,7 @@ def test_silence_and_hiss_give_no_text(server: Server, tmp_path: Path) -> None:
         assert served(server, save(samples, tmp_path / "quiet.wav")).text == ""
     late = save(np.concatenate([silence(60), speech(), silence(40)]), tmp_path / "late.wav")
     found = served(server, late, response_format="verbose_json")
-    assert (words(found.text), found.language, found.segments[0].start) == (SAID, "en", 60)
+    assert (words(found.text), found.language, round(found.segments[0].start)) == (SAID, "en", 60)
 
 
 def test_a_loop_is_cut_off(server: Server, tmp_path: Path) -> None:

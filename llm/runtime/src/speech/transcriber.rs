@@ -11,7 +11,7 @@ use kvern_text::{DecodeOptions, EncodeOptions};
 
 use super::decoding::{Decoded, Decoder, LEAST_LOGPROB, choose, log_sum_exp};
 use super::special::Special;
-use super::windows::{Loudness, Phrase, Segment, TICK, settle};
+use super::windows::{Loudness, Phrase, Segment, TICK, last_pause, settle};
 use crate::Error;
 
 /// The probability above which the model holds that nobody speaks.
@@ -154,7 +154,8 @@ impl Transcription {
         let transcriber = self.transcriber.clone();
         let full_len = transcriber.model.config().source_len * TICK;
         recording.fill(&mut self.samples, full_len + 1).map_err(|error| Error::Invalid(error.to_string()))?;
-        let len = self.samples.len().min(full_len);
+        let is_last = self.samples.len() <= full_len;
+        let len = if is_last { self.samples.len() } else { last_pause(&self.samples[..full_len]) };
         if len == 0 {
             return Ok(None);
         }
@@ -163,7 +164,7 @@ impl Transcription {
             return Ok(Some(Vec::new()));
         };
         let Decoded { tokens, mean_logprob, temperature, is_whole } = decoded;
-        let (phrases, done) = settle(&tokens, &transcriber.special, len, len == self.samples.len(), is_whole);
+        let (phrases, done) = settle(&tokens, &transcriber.special, len, is_last, is_whole);
         let segment = |Phrase { samples, tokens }| {
             let text = transcriber.model.tokenizer().decode(tokens, DecodeOptions::default());
             let [start, end] = [samples.start, samples.end].map(|sample| seconds(self.done + sample));

@@ -1,4 +1,4 @@
-//! What is kept of a window's tokens, and where the next window starts.
+//! Where a window ends, what is kept of its tokens, and where the next one starts.
 
 use std::ops::Range;
 
@@ -12,6 +12,11 @@ pub(super) const TICK: usize = 2 * LogMel::HOP;
 const BLIP: usize = Recording::RATE / 20;
 /// The root mean square under which nothing is audible: 66 dB below full scale.
 const INAUDIBLE: f32 = 5e-4;
+
+/// The blips in a pause.
+const PAUSE: usize = 6;
+/// How far before a window's end its last phrase may end, without the model having stopped early.
+const SLACK: usize = 2 * Recording::RATE;
 
 /// A stretch of speech.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +44,21 @@ pub(super) struct Phrase<'a> {
     pub tokens: &'a [u32],
 }
 
+/// The middle of the quietest pause in the last third of a full window. Cutting there parts no word, whereas the
+/// model's timestamps can be a second off within a sentence.
+pub(super) fn last_pause(samples: &[f32]) -> usize {
+    let levels = Vec::from_iter(samples.chunks_exact(BLIP).map(level));
+    let pauses = levels.windows(PAUSE).map(|pause| pause.iter().sum::<f32>()).enumerate();
+    let quietest = pauses.skip(levels.len() * 2 / 3).rev().min_by(|(_, a), (_, b)| a.total_cmp(b));
+    quietest.map_or(samples.len(), |(start, _)| (start + PAUSE / 2) * BLIP)
+}
+
+/// A blip's root mean square, less any constant offset.
+fn level(blip: &[f32]) -> f32 {
+    let mean = blip.iter().sum::<f32>() / blip.len() as f32;
+    (blip.iter().map(|sample| (sample - mean).powi(2)).sum::<f32>() / BLIP as f32).sqrt()
+}
+
 /// The phrases to keep of a window of `len` samples, and how many of those samples are done with.
 ///
 /// `is_last` tells whether the recording ends with the window, and `is_whole` whether the model ended the tokens.
@@ -59,13 +79,9 @@ pub(super) fn settle<'a>(
     // A segment that is opened and left empty goes on past the window.
     let has_more = !is_whole
         || matches!(*tokens, [.., before, last] if special.is_time(before) && special.is_time(last));
-    if !is_last && phrases.len() > 1 {
-        // The window's edge may have cut a word of it.
-        phrases.pop_if(|phrase| phrase.samples.end + Recording::RATE > len);
-    }
-    // The model may stop while people still speak, so the next window takes up all that follows the last phrase.
+    // The model may stop while people still speak, and the next window then takes up what follows the last phrase.
     let resumes = phrases.last().map(|phrase| phrase.samples.end).filter(|&end| end >= Recording::RATE);
-    match resumes.filter(|_| !is_last || has_more) {
+    match resumes.filter(|end| has_more || (!is_last && rest.is_empty() && end + SLACK < len)) {
         Some(end) => (phrases, end),
         None => {
             phrases.extend((!rest.is_empty()).then_some(Phrase { samples: start..len, tokens: rest }));
@@ -82,11 +98,7 @@ pub(super) struct Loudness {
 
 impl Loudness {
     pub fn of(samples: &[f32]) -> Self {
-        let deviation = |blip: &[f32]| {
-            let mean = blip.iter().sum::<f32>() / blip.len() as f32;
-            (blip.iter().map(|sample| (sample - mean).powi(2)).sum::<f32>() / BLIP as f32).sqrt()
-        };
-        let mut levels = Vec::from_iter(samples.chunks(BLIP).map(deviation).filter(|&it| it >= INAUDIBLE));
+        let mut levels = Vec::from_iter(samples.chunks(BLIP).map(level).filter(|&it| it >= INAUDIBLE));
         levels.sort_by(f32::total_cmp);
         Self { levels }
     }
@@ -131,10 +143,18 @@ mod tests {
     #[test]
     fn the_next_window_hears_again_all_that_is_not_settled() {
         let two = vec![[0, 9, 1], [10, 20, 2]];
-        // The model stops early; it is cut in a phrase; the window's edge cuts one.
+        // The model stops early; it is cut in a phrase; it ends near the window's end.
         assert_eq!(settled(&[100, 1, 109, 110, 2, 120], false, true), (two.clone(), 20));
-        assert_eq!(settled(&[100, 1, 109, 110, 2, 120, 120, 3], false, false), (two.clone(), 20));
-        assert_eq!(settled(&[100, 1, 109, 110, 2, 120, 120, 3, 130], false, true), (two, 20));
+        assert_eq!(settled(&[100, 1, 109, 110, 2, 120, 120, 3], false, false), (two, 20));
+        assert_eq!(settled(&[100, 1, 129], false, true), (vec![[0, 29, 1]], 30));
+    }
+
+    #[test]
+    fn a_window_ends_in_a_late_pause() {
+        let mut samples = Vec::from_iter((0..30 * SECOND).map(|at| (at as f32).sin()));
+        samples[5 * SECOND..9 * SECOND].fill(0.0);
+        samples[24 * SECOND..25 * SECOND].iter_mut().for_each(|sample| *sample /= 10.0);
+        assert_eq!(last_pause(&samples) / SECOND, 24);
     }
 
     #[test]
