@@ -18,8 +18,8 @@ pub(super) const MAX_PIXELS: &str = "image_max_pixels";
 pub(super) const LONGEST_SIDE: &str = "preproc_image_size";
 /// The most that a size in pixels may be.
 pub(super) const MAX_SIDE: usize = 4096;
-const MAX_PATCH: usize = 64;
-const MAX_MERGE: usize = 16;
+pub(super) const MAX_PATCH: usize = 64;
+pub(super) const MAX_MERGE: usize = 16;
 const CHANNELS: usize = 3;
 
 #[derive(Clone)]

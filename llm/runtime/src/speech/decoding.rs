@@ -139,16 +139,7 @@ mod tests {
 
     #[test]
     fn a_loop_is_found_across_timestamps_and_a_refrain_is_not_one() {
-        let special = Special {
-            end: 90,
-            start: 91,
-            languages: 0..0,
-            translate: 92,
-            transcribe: 93,
-            previous: 94,
-            no_speech: 95,
-            first_time: 100,
-        };
+        let special = Special::TINY;
         let said = |phrase: &[u32], times: u32| {
             let repeats = (0..times).flat_map(|time| [phrase, &[100 + time]].concat());
             loop_start(&Vec::from_iter([1, 2].into_iter().chain(repeats)), &special)

@@ -26,6 +26,19 @@ pub(super) struct Special {
 }
 
 impl Special {
+    /// Those of a vocabulary whose timestamps start at 100.
+    #[cfg(test)]
+    pub const TINY: Self = Self {
+        end: 90,
+        start: 91,
+        languages: 0..0,
+        translate: 92,
+        transcribe: 93,
+        previous: 94,
+        no_speech: 95,
+        first_time: 100,
+    };
+
     pub fn find(tokenizer: &Tokenizer) -> Result<Self, Error> {
         let find = |spelling: &str| {
             tokenizer

@@ -122,16 +122,7 @@ mod tests {
 
     /// The phrases as their seconds and first token, and the seconds that are done with. 100 + n is the time n.
     fn settled(tokens: &[u32], is_last: bool, is_whole: bool) -> (Vec<[usize; 3]>, usize) {
-        let special = Special {
-            end: 90,
-            start: 91,
-            languages: 0..0,
-            translate: 92,
-            transcribe: 93,
-            previous: 94,
-            no_speech: 95,
-            first_time: 100,
-        };
+        let special = Special::TINY;
         let tokens = Vec::from_iter(
             tokens.iter().map(|&token| if token < 100 { token } else { 100 + (token - 100) * 50 }),
         );

@@ -13,7 +13,7 @@ use crate::vision::family::{Encoder, Family, Markup};
 use crate::vision::import::{BOUNDS, Import, Importer, expect};
 use crate::vision::layout::Layout;
 use crate::vision::ollama::Variant;
-use crate::vision::vit::{MAX_PIXELS, MAX_SIDE, Vit, axial_rotation, look_up, places};
+use crate::vision::vit::{MAX_MERGE, MAX_PATCH, MAX_PIXELS, MAX_SIDE, Vit, axial_rotation, look_up, places};
 use crate::weights::Weights;
 
 const SCALE_FACTOR: &str = "projector.scale_factor";
@@ -180,8 +180,8 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
     if let Some(base) = importer.rope_base()?.filter(|&base| base != ROPE_BASE) {
         return unsupported!("a RoPE base of {base} in its vision encoder");
     }
-    let (patch, merge) =
-        (importer.config.count("patch_size", 64)?, importer.config.count("pooling_kernel_size", 16)?);
+    let patch = importer.config.count("patch_size", MAX_PATCH)?;
+    let merge = importer.config.count("pooling_kernel_size", MAX_MERGE)?;
     let rows: u32 = importer.processor.require("max_soft_tokens")?;
     importer.set("attention.layer_norm_epsilon", importer.config.require::<f32>("rms_norm_eps")?);
     importer.set(SCALE_FACTOR, merge);

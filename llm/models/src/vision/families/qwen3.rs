@@ -19,7 +19,9 @@ use crate::vision::family::{Encoder, Family, Markup};
 use crate::vision::import::{Import, Importer, expect};
 use crate::vision::layout::Layout;
 use crate::vision::ollama::{Translation, Variant};
-use crate::vision::vit::{MAX_PIXELS, MAX_SIDE, MIN_PIXELS, Vit, axial_rotation, look_up, places};
+use crate::vision::vit::{
+    MAX_MERGE, MAX_PATCH, MAX_PIXELS, MAX_SIDE, MIN_PIXELS, Vit, axial_rotation, look_up, places,
+};
 use crate::weights::Weights;
 
 const MERGE: &str = "spatial_merge_size";
@@ -193,7 +195,7 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
     importer.activation("hidden_act", &[("gelu_pytorch_tanh", "clip.use_gelu")])?;
     expect(&importer.processor, "resample", 3)?;
     let config = &importer.config;
-    let (patch, merge) = (config.count("patch_size", 64)?, config.count(MERGE, 16)?);
+    let (patch, merge) = (config.count("patch_size", MAX_PATCH)?, config.count(MERGE, MAX_MERGE)?);
     let side = config.count("num_position_embeddings", MAX_WIDTH)?.isqrt();
     let taps = config.get("deepstack_visual_indexes")?.unwrap_or(vec![8, 16, 24]);
     let is_tapped = number_taps(&mut importer.weights, &taps, config.count("depth", MAX_LAYERS)? as usize);
