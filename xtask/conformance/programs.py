@@ -32,6 +32,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 # The CPU is what is judged, unless a check takes this variable away.
 NO_DRIVER = "VK_ICD_FILENAMES"
 ENVIRONMENT[NO_DRIVER] = os.devnull
+ENVIRONMENT["OLLAMA_MODELS"] = os.devnull
 
 
 def data(name: str) -> Path:

@@ -1,5 +1,6 @@
 """Runs `kvern serve` on a free port of this machine."""
 
+import json
 import re
 import subprocess
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from programs import ENVIRONMENT, KVERN, Argument
 
@@ -21,6 +22,15 @@ class Server(NamedTuple):
     def connect(self) -> HTTPConnection:
         return HTTPConnection(self.url.removeprefix("http://"))
 
+    def post(self, route: str, body: object) -> Any:  # noqa: ANN401
+        """The JSON of a reply that must be a success."""
+        with closing(self.connect()) as connection:
+            connection.request("POST", route, json.dumps(body))
+            response = connection.getresponse()
+            reply = json.load(response)
+        assert response.status == 200, reply
+        return reply
+
     def metrics(self) -> dict[str, float]:
         """Each sample, by its name and labels without `kvern_`."""
         with closing(self.connect()) as connection:
@@ -30,10 +40,10 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def serve(model: Argument, *flags: Argument) -> Iterator[Server]:
-    """A server that has loaded its model."""
+def serve(*arguments: Argument) -> Iterator[Server]:
+    """A server that has loaded its model, if it is given one."""
     with tempfile.NamedTemporaryFile() as file:
-        log, command = Path(file.name), [KVERN, "serve", model, "--port", "0", *flags]
+        log, command = Path(file.name), [KVERN, "serve", "--port", "0", *arguments]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=file, env=ENVIRONMENT) as process:
             try:
                 while not (found := re.search(r"serving .* at (\S+)\n", log.read_text())):

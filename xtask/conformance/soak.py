@@ -12,6 +12,8 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
@@ -26,6 +28,7 @@ SETTLED, WINDOW = 120, 10
 FLAGS = ["-c", str(CONTEXT), "--kv-pool", "3072", "--max-queue", "32", "--drain-timeout", str(DRAIN)]
 # A reply that is silent for this many seconds counts as lost.
 SILENCE = 300
+TIMEOUT = aiohttp.ClientTimeout(sock_read=SILENCE)
 
 
 def resident_mib(server: Server) -> float:
@@ -39,9 +42,11 @@ def pages(server: Server) -> dict[str, int]:
 
 
 class Soak:
-    def __init__(self, server: Server, session: aiohttp.ClientSession) -> None:
-        self.server, self.clients, self.seeds = server, Clients(session), random.Random(0)
+    def __init__(self, server: Server, session: aiohttp.ClientSession, models: list[str]) -> None:
+        self.server, self.clients, self.seeds = server, Clients(session, models), random.Random(0)
         self.holds = True
+        # The highest that any sample had, of the metrics and of `resident_mib`.
+        self.peaks: dict[str, float] = {}
 
     def check(self, figure: str, *, holds: bool) -> None:
         print("ok    " if holds else "FAILED", figure, flush=True)
@@ -57,11 +62,13 @@ class Soak:
         memory: dict[int, list[float]] = {}
         while (elapsed := time.monotonic() - start) < seconds and not running.done():
             # An answer is pre-empted only when no page is left.
-            if self.server.metrics()["preemptions_total"]:
+            sample = self.server.metrics() | {"resident_mib": resident_mib(self.server)}
+            self.peaks |= {name: max(value, self.peaks.get(name, 0)) for name, value in sample.items()}
+            if sample["preemptions_total"]:
                 filled = min(filled, elapsed)
             # Requests in flight move single samples by several percent, so medians are compared.
             if elapsed >= SETTLED - WINDOW:
-                memory.setdefault(int(elapsed / WINDOW), []).append(resident_mib(self.server))
+                memory.setdefault(int(elapsed / WINDOW), []).append(sample["resident_mib"])
             await asyncio.sleep(0.25)
         self.clients.go_on = False
         await running
@@ -107,10 +114,10 @@ class Soak:
             f"status {status}, {elapsed:.1f} s after SIGTERM", holds=status == 0 and elapsed < DRAIN + 5
         )
 
-    def count(self) -> None:
+    def count(self, *also: str) -> None:
         outcomes, faults = self.clients.outcomes, self.clients.faults
         # A run in which one of these never happened has not tried the server.
-        needed = ["completed", "disconnected", "refused as bad", "retried after 429"]
+        needed = ["completed", "disconnected", "refused as bad", *also]
         for outcome in needed + sorted(outcomes.keys() - {*needed, "failed"}):
             self.check(f"{outcome}: {outcomes[outcome]}", holds=outcomes[outcome] > 0)
         self.check(f"lost, cut short or wrongly answered: {faults.total()}", holds=not faults)
@@ -120,24 +127,29 @@ class Soak:
 
 
 async def soak(model: Argument, seconds: int) -> bool:
-    timeout = aiohttp.ClientTimeout(sock_read=SILENCE)
     with serve(model, *FLAGS) as server:
-        async with aiohttp.ClientSession(server.url, timeout=timeout) as session:
-            run = Soak(server, session)
+        async with aiohttp.ClientSession(server.url, timeout=TIMEOUT) as session:
+            run = Soak(server, session, ["any"])
             pool = sum(pages(server).values())
             await run.load(seconds)
             await run.rest(pool)
             await run.stop()
-            run.count()
+            run.count("retried after 429")
             return run.holds
 
 
-def main(seconds: str, model: Argument | None = None) -> int:
+@contextmanager
+def model_or_toy(model: Argument | None) -> Iterator[Argument]:
     with tempfile.TemporaryDirectory() as folder:
         if model is None:
             model = Path(folder, "toy.gguf")
             tool("synth_gguf", "toy", "Q8_0", model)
-        return 0 if asyncio.run(soak(model, int(seconds))) else 1
+        yield model
+
+
+def main(seconds: str, model: Argument | None = None) -> int:
+    with model_or_toy(model) as chosen:
+        return 0 if asyncio.run(soak(chosen, int(seconds))) else 1
 
 
 if __name__ == "__main__":

@@ -23,6 +23,10 @@ class Route(NamedTuple):
     ending: bytes
     counter: bytes
 
+    @property
+    def is_ollamas(self) -> bool:
+        return self.path.startswith("/api/")
+
 
 ROUTES = [
     Route("/v1/chat/completions", "messages", rb"data: \[DONE\]", b"completion_tokens"),
@@ -30,6 +34,7 @@ ROUTES = [
     Route("/v1/responses", "input", rb"event: response\.(in)?complete", b"output_tokens"),
     Route("/v1/messages", "messages", rb"event: message_stop", b"output_tokens"),
     Route("/completion", "prompt", rb'"stop":true', b"tokens_predicted"),
+    Route("/api/chat", "messages", rb'"done":true', b"eval_count"),
 ]
 
 
@@ -46,14 +51,15 @@ def text(rng: random.Random, most: int) -> str:
     return "".join(rng.choices(string.ascii_letters, k=1 + int(most * rng.random() ** 3)))
 
 
-def fields(route: Route, prompt: str) -> Json:
-    return {route.prompt: [{"role": "user", "content": prompt}] if route.prompt == "messages" else prompt}
+def fields(route: Route, model: str, prompt: str) -> Json:
+    content = [{"role": "user", "content": prompt}] if route.prompt == "messages" else prompt
+    return {"model": model, route.prompt: content}
 
 
-def valid(rng: random.Random) -> Request:
+def valid(rng: random.Random, model: str) -> Request:
     route, streams, length = rng.choice(ROUTES), rng.random() < 0.7, 1 + int(400 * rng.random() ** 4)
     shared = text(random.Random(rng.randrange(16)), 600)
-    body = fields(route, shared + text(rng, 600))
+    body = fields(route, model, shared + text(rng, 600))
     body |= {"max_tokens": length, "ignore_eos": True, "stream": streams}
     body |= {"temperature": rng.choice([0, 0.8]), "stream_options": {"include_usage": True}}
     if route.counter == b"completion_tokens" and rng.random() < 0.2:
@@ -63,16 +69,19 @@ def valid(rng: random.Random) -> Request:
     if rng.random() < 0.05:
         # No answer is long enough to end this.
         body["grammar"] = f'root ::= [^{rng.choice(string.ascii_letters)}]* "{"!" * 8}" [a-z]{{9999}}'
+    if route.is_ollamas:
+        body["options"] = {"num_predict": length, "ignore_eos": True, "grammar": body.get("grammar")}
     return Request(route, json.dumps(body).encode(), streams, length * body.get("n", 1))
 
 
-def bad(rng: random.Random) -> Request:
-    route = rng.choice(ROUTES)
-    good = fields(route, "Hello")
+def bad(rng: random.Random, model: str) -> Request:
+    # Ollama's protocol takes a request with no input as one to load the model.
+    route = rng.choice([route for route in ROUTES if not route.is_ollamas])
+    good = fields(route, model, "Hello")
     bodies: list[Json] = [
         {},
-        {route.prompt: []},
-        fields(route, "1 " * CONTEXT),
+        good | {route.prompt: []},
+        fields(route, model, "1 " * CONTEXT),
         good | {"temperature": "warm"},
         good | {"max_tokens": -7, "stream": True},
         good | {"logit_bias": {"4000000000": 1}},
@@ -85,6 +94,7 @@ def bad(rng: random.Random) -> Request:
 @dataclass
 class Clients:
     session: aiohttp.ClientSession
+    models: list[str]
     outcomes: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
     longest_wait: float = 0
@@ -95,7 +105,7 @@ class Clients:
     async def run(self, rng: random.Random) -> None:
         """One client, which sends its requests one after another."""
         while self.go_on:
-            request = bad(rng) if rng.random() < 0.1 else valid(rng)
+            request = (bad if rng.random() < 0.1 else valid)(rng, rng.choice(self.models))
             # Some leave in the queue, some in the prompt and some in the answer.
             patience = 3 * rng.random() ** 3 if rng.random() < 0.15 else None
             start = time.monotonic()
@@ -122,15 +132,18 @@ class Clients:
             await asyncio.sleep(rng.random())
 
     def judge(self, request: Request, status: int, reply: bytes) -> str:
-        last = reply.removesuffix(b"\n\n").rpartition(b"\n\n")[2]
-        is_unavailable = re.search(rb'"type":"(unavailable|overloaded)_error"', last)
+        gap = b"\n" if request.route.is_ollamas else b"\n\n"
+        last = reply.removesuffix(gap).rpartition(gap)[2]
+        is_unavailable = re.search(
+            rb'"type":"(unavailable|overloaded)_error"|"error":"the server (is )?stop', last
+        )
         if self.is_stopping and is_unavailable and (status == 503 or (status == 200 and request.streams)):
             return "503 in shutdown" if status == 503 else "ended with an error event in shutdown"
         if status != (400 if request.tokens is None else 200):
             return self.fault(request, f"status {status}: {reply[:200]!r}")
         if request.tokens is None:
             return "refused as bad"
-        if request.streams and not (reply.endswith(b"\n\n") and re.search(request.route.ending, last)):
+        if request.streams and not (reply.endswith(gap) and re.search(request.route.ending, last)):
             return self.fault(request, f"a stream with no ending: {last[-200:]!r}")
         counts = re.findall(rb'"%s":(\d+)' % request.route.counter, reply)[-1:]
         if counts != [b"%d" % request.tokens]:

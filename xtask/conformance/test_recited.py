@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import ollama
 import pytest
 
 import llama_source
@@ -247,7 +248,9 @@ Events = list[tuple[str, str]]
 def joined(events: Iterable[tuple[str, str | None]]) -> Events:
     """Pieces of one kind in a row become one. The kinds are reasoning, text, call and arguments."""
     runs = groupby(((kind, text) for kind, text in events if text), key=itemgetter(0))
-    return [(kind, "".join(text for _, text in pieces)) for kind, pieces in runs]
+    texts = [(kind, "".join(text for _, text in pieces)) for kind, pieces in runs]
+    # Ollama's protocol gives arguments as an object, and so loses their spacing.
+    return [(kind, json.dumps(json.loads(text)) if kind == "a" else text) for kind, text in texts]
 
 
 def chat_events(url: str, *, tools: bool) -> Iterator[tuple[str, str | None]]:
@@ -289,6 +292,13 @@ def messages_events(url: str, *, tools: bool) -> Iterator[tuple[str, str | None]
             )
 
 
+def ollama_events(url: str, *, tools: bool) -> Iterator[tuple[str, str | None]]:
+    for part in ollama.Client(url).chat(MODEL, user(), tools=TOOLS * tools, stream=True):
+        yield from (("r", part.message.thinking), ("t", part.message.content))
+        for call in part.message.tool_calls or []:
+            yield from (("c", call.function.name), ("a", json.dumps(call.function.arguments)))
+
+
 @pytest.fixture(scope="module")
 def c_program(libkvern: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
     program, library = tmp_path_factory.mktemp("recited") / "recited", libkvern / "lib"
@@ -300,7 +310,7 @@ def c_program(libkvern: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
 def everywhere(folder: Path, c_program: Path, template: str, text: str, *, tools: bool) -> dict[str, Events]:
     """The events of one request in each protocol and library."""
     with serving(folder, template, text, TOOLS * tools) as url:
-        readers = (chat_events, responses_events, messages_events)
+        readers = (chat_events, responses_events, messages_events, ollama_events)
         found = {read.__name__: joined(read(url, tools=tools)) for read in readers}
     jinja = source(template).read_text()
     arguments: list[Argument] = [folder / "model.gguf", jinja, QUESTION, *[json.dumps(SCHEMA)] * tools]

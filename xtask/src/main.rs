@@ -26,6 +26,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Compare(compare::Compare),
+    CompareDisk(compare::CompareDisk),
     CompareDrafts(compare::CompareDrafts),
     DraftCost(compare::DraftCost),
     Scoreboard(compare::Scoreboard),
@@ -48,6 +49,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
+        Task::CompareDisk(task) => task.run(),
         Task::CompareDrafts(task) => task.run(),
         Task::DraftCost(task) => task.run(),
         Task::Scoreboard(task) => task.run(),

@@ -14,6 +14,9 @@ use crate::{Result, judges};
 pub struct Soak {
     /// The model [default: a random one, so small that a leak shows]
     model: Option<PathBuf>,
+    /// Serve three copies of it, with memory for two
+    #[arg(long)]
+    three: bool,
     /// How long the load lasts
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(10..))]
     seconds: u32,
@@ -23,6 +26,7 @@ pub struct Soak {
 
 impl Soak {
     pub fn run(&self) -> Result {
-        run(judges::script("soak", &self.binary.build()?)?.arg(self.seconds.to_string()).args(&self.model))
+        let script = if self.three { "soak_models" } else { "soak" };
+        run(judges::script(script, &self.binary.build()?)?.arg(self.seconds.to_string()).args(&self.model))
     }
 }

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use kvern_base::{failure, log};
+use kvern_base::failure;
 
 use commands::Command;
 use flags::{Log, MessageFlags, Translation};
@@ -70,18 +70,7 @@ fn run(log: &mut Log) -> Result {
         .and_then(|matches| Cli::from_arg_matches(&matches))
         .unwrap_or_else(|error| with_variable(error, &line).exit());
     cli.messages.start_log(matches!(cli.command, Command::Serve(_)), log)?;
-    if let Some(mistake) = line.mistake {
-        return Err(Failure::Usage(mistake));
-    }
-    if !line.refused.is_empty() {
-        let flags = line.refused.join(", ");
-        return Err(Failure::Usage(format!(
-            "kvern lacks {flags}, and ignoring that would change the output"
-        )));
-    }
-    for flag in &line.ignored {
-        log::warn!("ignoring {flag}, which kvern lacks; it has no effect on the output");
-    }
+    line.check()?;
     let mut outcome = cli.command.run();
     if let Err(Failure::Usage(message) | Failure::Failed(message)) = &mut outcome
         && let Some(source) =

@@ -26,6 +26,14 @@ impl<E: Error> From<E> for Failure {
 }
 
 impl Failure {
+    /// The message, for someone other than this command's user.
+    pub fn into_message(self) -> String {
+        match self {
+            Self::Usage(message) | Self::Failed(message) => message,
+            Self::OutputClosed => "the output was closed".into(),
+        }
+    }
+
     /// Shows the message and returns the exit code.
     pub fn report(&self) -> ExitCode {
         let (message, code) = match self {

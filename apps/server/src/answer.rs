@@ -1,16 +1,15 @@
 //! The one kind of answer: for each choice, blocks of text, reasoning and calls, which grow as events come.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvern_runtime::{Event, Finish, Score, Stats, Update};
 
 use crate::Result;
-use crate::service::Service;
+use crate::models::Lease;
 
 pub struct Answer {
-    pub service: Arc<Service>,
+    pub service: Lease,
     pub created: i64,
     /// What follows each protocol's prefix in the ids of this answer and its blocks.
     pub id: String,
@@ -81,13 +80,13 @@ pub struct Usage {
 }
 
 impl Answer {
-    pub fn new(service: Arc<Service>, prompts: Vec<Vec<u32>>, choices: usize) -> Self {
+    pub fn new(service: Lease, prompts: Vec<Vec<u32>>, choices: usize) -> Self {
         let choices = std::iter::repeat_with(Choice::default).take(choices).collect();
         Self { service, created: Timestamp::now().as_second(), id: new_id(), prompts, choices }
     }
 
     pub fn model(&self) -> &str {
-        &self.service.model.name
+        &self.service.policy.name
     }
 
     pub fn prompt_of(&self, choice: usize) -> &[u32] {
@@ -118,7 +117,7 @@ impl Answer {
     pub fn apply(&mut self, Update { index, stats, mut events }: Update) -> Result<Delta> {
         let choice = &mut self.choices[index];
         let (known, mut changes) = (choice.tokens.len(), Vec::new());
-        if self.service.model.inlines_reasoning {
+        if self.service.policy.inlines_reasoning {
             events = choice.inline_reasoning(events);
         }
         for event in events {

@@ -50,11 +50,26 @@ impl Content {
         self.images.iter_mut().for_each(|(at, _)| *at += text.len());
     }
 
-    /// Adds a part of any protocol's.
+    /// Puts a list of pictures before the text, as Ollama's protocol gives them.
+    pub fn show(&mut self, images: Option<Field>, pictures: Option<&Pictures>) -> Result<()> {
+        for image in images.map(Field::list).transpose()?.into_iter().flatten() {
+            match pictures {
+                Some(pictures) => self.images.push((0, pictures.read_source(&image)?)),
+                None => {
+                    self.unseen =
+                        Some(image.error("must be left out, as this model cannot be given an image"));
+                    self.prepend(&format!("{}\n", note("an image")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a part of any other protocol's.
     pub fn add(&mut self, kind: &str, mut part: Fields, pictures: Option<&Pictures>) -> Result<()> {
         let mut unseen = |what: &str, part: &Fields| {
             self.unseen = Some(part.invalid("type", format!("text, as this model cannot be given {what}")));
-            format!("[{what} was here, but you cannot see it]")
+            note(what)
         };
         let text = match kind {
             "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
@@ -88,6 +103,10 @@ impl Content {
         }
         Ok(())
     }
+}
+
+fn note(what: &str) -> String {
+    format!("[{what} was here, but you cannot see it]")
 }
 
 /// Joins the parts of a message.

@@ -25,7 +25,7 @@ impl Controls {
             fields.take_any(&["max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"]);
         let limit = limit.map(|field| field.limit()).transpose()?.flatten();
         let stop = fields.take_any(&["stop", "stop_sequences"]).map(strings).transpose()?;
-        let defaults = &service.model.defaults;
+        let defaults = &service.policy.defaults;
         let reuses_cache = fields.get("cache_prompt")?.unwrap_or(true);
         let request = Request {
             sampling: sampling(fields, service)?,
@@ -47,7 +47,6 @@ impl Controls {
         structured.refuse("structural_tag", "")?;
         structured.refuse("whitespace_pattern", "")?;
         structured.refuse("disable_any_whitespace", false)?;
-        fields.get::<String>("model")?;
         fields.skip(&[
             "id_slot",
             "metadata",

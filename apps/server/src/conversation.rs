@@ -53,7 +53,7 @@ pub fn tool_name(tool: &mut Fields) -> Result<String> {
 impl Conversation {
     /// Starts with the server's settings for the template, and the request's over them.
     pub fn start(fields: &mut Fields, service: &Service) -> Result<Self> {
-        let mut options = service.model.chat.clone();
+        let mut options = service.policy.chat.clone();
         options.variables.extend(fields.get_or_default::<Map<_, _>>("chat_template_kwargs")?);
         options.parallel_calls = fields.get("parallel_tool_calls")?.unwrap_or(true);
         let mut conversation =
@@ -108,6 +108,17 @@ impl Conversation {
         let (description, strict) = (tool.get_or_default("description")?, tool.get_or_default("strict")?);
         self.options.tools.push(Tool { name, description, parameters, strict });
         Ok(self.options.tools.last_mut().expect("it was just added"))
+    }
+
+    /// Offers `tools` in the form of OpenAI's chats, which is Ollama's too.
+    pub fn offer_functions(&mut self, fields: &mut Fields) -> Result<()> {
+        for mut tool in fields.objects("tools")? {
+            if tool.get::<String>("type")?.is_some_and(|kind| kind != "function") {
+                return Err(tool.invalid("type", "function"));
+            }
+            self.offer(&mut tool.need("function")?.object()?, "parameters")?;
+        }
+        Ok(())
     }
 
     /// Reads a word, or an object whose type is that word or that names a tool. Call it after the tools.

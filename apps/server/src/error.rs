@@ -44,6 +44,7 @@ pub enum Dialect {
     Plain,
     Responses,
     Anthropic,
+    Ollama,
 }
 
 impl Kind {
@@ -98,6 +99,7 @@ impl Error {
             Dialect::Anthropic => {
                 return json!({ "type": "error", "error": { "type": anthropic_name, "message": message } });
             }
+            Dialect::Ollama => return json!({ "error": message }),
             Dialect::Responses if kind.is_overflow() => error["code"] = "context_length_exceeded".into(),
             _ => {}
         }
@@ -123,6 +125,7 @@ impl Dialect {
         match path.strip_prefix("/v1").unwrap_or(path) {
             route if route.starts_with("/messages") => Self::Anthropic,
             route if route.starts_with("/responses") => Self::Responses,
+            route if route.starts_with("/api/") => Self::Ollama,
             _ => Self::Plain,
         }
     }

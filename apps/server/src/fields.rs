@@ -40,6 +40,11 @@ impl Fields {
         Self { path, map, generates: false, caller: Caller::default() }
     }
 
+    pub fn sent_by(mut self, caller: Caller) -> Self {
+        self.caller = caller;
+        self
+    }
+
     pub fn peek(&self, name: &str) -> Option<&Value> {
         self.map.get(name).filter(|value| !value.is_null())
     }

@@ -1,11 +1,13 @@
 //! The server behind `kvern serve`. This crate is internal to kvern and has no stable interface.
 //!
-//! One thread speaks HTTP, and the runtime's worker runs the model. Each of the `routes` only translates: it reads its
+//! One thread speaks HTTP, and each loaded model has its runtime's worker. Each of the `routes` only translates: it reads its
 //! protocol into the runtime's request, and writes the `answer` that its events build back in that protocol.
 
 #![forbid(unsafe_code)]
 
 mod answer;
+mod batch;
+mod blocking;
 mod caller;
 mod content;
 mod controls;
@@ -16,6 +18,7 @@ mod http;
 mod json;
 mod lacking;
 mod metrics;
+mod models;
 mod passages;
 mod pictures;
 mod prompts;
@@ -27,10 +30,12 @@ mod server;
 mod service;
 mod signals;
 
-pub use http::{Access, Limits};
+pub use batch::Batch;
+pub use http::{Access, Limits, Tls};
+pub use models::{Card, Catalog, Hosting, Loaded, Opened};
 pub use routes::paths;
-pub use server::Server;
-pub use service::ServedModel;
+pub use server::{Host, Network, Server};
+pub use service::Policy;
 pub use signals::Signals;
 
 use error::{Error, Kind, Result};

@@ -1,11 +1,10 @@
 //! What the server has done, for Prometheus.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{OnceLock, Weak};
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use kvern_runtime::{Event, Load, Runtime, Stats, Update};
+use kvern_runtime::{Event, Load, Stats, Update};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -14,7 +13,6 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub struct Metrics {
     registry: Registry,
-    runtime: OnceLock<Weak<Runtime>>,
     responses: Family<[(&'static str, u16); 1], Counter>,
     prompt_tokens: Counter,
     cached_tokens: Counter,
@@ -24,6 +22,11 @@ pub struct Metrics {
     prompt_seconds: Counter<f64, AtomicU64>,
     predicted_seconds: Counter<f64, AtomicU64>,
     preemptions: Counter,
+    /// Those of the models that have been unloaded.
+    past_preemptions: AtomicU64,
+    loads: Counter,
+    loaded: Gauge,
+    claimed_bytes: Gauge,
     first_token: Histogram,
     running: Gauge,
     waiting: Gauge,
@@ -58,8 +61,11 @@ impl Metrics {
             waiting: add(all, "requests_deferred", "Answers in the queue"),
             pages: add(all, "kv_pages", "Pages of the KV pool by state"),
             state_bytes: add(all, "state_bytes", "Memory in windows, recurrent state and their checkpoints"),
+            loads: add(all, "model_loads", "Models that have been loaded"),
+            loaded: add(all, "models_loaded", "Models that are loaded"),
+            claimed_bytes: add(all, "model_bytes", "The most memory that those take, with full caches"),
             first_token,
-            runtime: OnceLock::new(),
+            past_preemptions: AtomicU64::new(0),
             registry,
         }
     }
@@ -68,9 +74,12 @@ impl Metrics {
         self.responses.get_or_create(&[("status", status.as_u16())]).inc();
     }
 
-    /// From now on, shows the load of `runtime`.
-    pub fn watch(&self, runtime: Weak<Runtime>) {
-        _ = self.runtime.set(runtime);
+    pub fn count_load(&self) {
+        self.loads.inc();
+    }
+
+    pub fn count_unload(&self, last: Load) {
+        self.past_preemptions.fetch_add(last.preemptions, Ordering::Relaxed);
     }
 
     /// Counts an update of a request that came at `arrived`.
@@ -96,20 +105,22 @@ impl Metrics {
         self.predicted_seconds.inc_by(stats.decoding.time.as_secs_f64());
     }
 
-    fn show(&self, Load { running, waiting, pages, state_bytes, preemptions }: Load) {
-        for (state, count) in [("used", pages.used), ("cached", pages.cached), ("free", pages.free)] {
-            self.pages.get_or_create(&[("state", state)]).set(count as i64);
-        }
-        self.state_bytes.set(state_bytes as i64);
-        self.running.set(running as i64);
-        self.waiting.set(waiting as i64);
-        self.preemptions.inner().store(preemptions, Ordering::Relaxed);
-    }
-
-    pub fn text(&self) -> String {
-        if let Some(runtime) = self.runtime.get().and_then(Weak::upgrade) {
-            self.show(runtime.load());
-        }
+    /// `models` has the load of each model that is loaded, and the memory that it claims.
+    pub fn text(&self, models: &[(Load, u64)]) -> String {
+        let sum = |count: fn(&Load) -> usize| models.iter().map(|(load, _)| count(load) as i64).sum();
+        let pages = |state| self.pages.get_or_create_owned(&[("state", state)]);
+        pages("used").set(sum(|load| load.pages.used));
+        pages("cached").set(sum(|load| load.pages.cached));
+        pages("free").set(sum(|load| load.pages.free));
+        self.state_bytes.set(sum(|load| load.state_bytes));
+        self.running.set(sum(|load| load.running));
+        self.waiting.set(sum(|load| load.waiting));
+        self.loaded.set(models.len() as i64);
+        self.claimed_bytes.set(models.iter().map(|&(_, bytes)| bytes as i64).sum());
+        let preemptions: u64 = models.iter().map(|(load, _)| load.preemptions).sum();
+        self.preemptions
+            .inner()
+            .store(self.past_preemptions.load(Ordering::Relaxed) + preemptions, Ordering::Relaxed);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string takes any text");

@@ -6,18 +6,19 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use kvern_base::log;
 use kvern_runtime::limits::MAX_PASSAGES;
-use kvern_runtime::{EngineError, Event, Input, Pool};
+use kvern_runtime::{EngineError, Event, Input, Pool, Truncation};
 use serde::Serialize;
 
+use crate::blocking::blocking;
 use crate::fields::{Field, Fields};
-use crate::http::{Shared, blocking};
+use crate::http::{Call, Shared};
 use crate::json::json_response;
-use crate::service::Service;
+use crate::models::Lease;
 use crate::{Error, Kind, Result};
 
 /// A protocol whose requests have a vector for each passage.
 pub trait Pooled: Sized + Send + 'static {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Pool, Self)>;
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Pool, Self)>;
 
     /// What an error calls the passage at `index`.
     fn path(&self, index: usize) -> String;
@@ -39,9 +40,21 @@ struct Usage {
     total_tokens: usize,
 }
 
+impl Summary {
+    pub fn tokens(&self) -> usize {
+        self.usage.total_tokens
+    }
+}
+
 /// The handler of such a route. Dropping it cancels its passages.
 pub async fn pool<P: Pooled>(State(shared): State<Arc<Shared>>, http: Request) -> Result<Response> {
-    let start = |fields: &mut Fields, service: &Arc<Service>| {
+    let call = shared.call(http).await?;
+    answer::<P>(shared, call).await
+}
+
+pub async fn answer<P: Pooled>(shared: Arc<Shared>, call: Call) -> Result<Response> {
+    let _lease = call.service.clone();
+    let start = |fields: &mut Fields, service: &Lease| {
         let (pool, protocol) = P::read(fields, service)?;
         let prepared = service.runtime().prepare(Input::Pool(pool).into());
         let prepared = prepared.map_err(|error| refusal(error, &protocol))?;
@@ -49,9 +62,14 @@ pub async fn pool<P: Pooled>(State(shared): State<Arc<Shared>>, http: Request) -
         // A place holds a context, as it does for an answer, so a batch of short texts turns nobody away.
         let submitted = service.submit(prepared, usize::div_ceil(tokens, service.context()))?;
         let usage = Usage { prompt_tokens: tokens, total_tokens: tokens };
-        Ok((protocol, count, Summary { object: "list", model: service.model.name.clone(), usage }, submitted))
+        Ok((
+            protocol,
+            count,
+            Summary { object: "list", model: service.policy.name.clone(), usage },
+            submitted,
+        ))
     };
-    let (protocol, count, summary, mut submitted) = shared.with_fields(http, start).await?;
+    let (protocol, count, summary, mut submitted) = shared.with_fields(call, start).await?;
     let mut vectors = vec![Vec::new(); count];
     for _ in 0..count {
         let mut update = shared.receive(&mut submitted.updates).await?;
@@ -61,7 +79,7 @@ pub async fn pool<P: Pooled>(State(shared): State<Arc<Shared>>, http: Request) -
             _ => unreachable!("a passage has one event"),
         }
     }
-    log::info!("[inputs: {count}, of {} tokens]", summary.usage.total_tokens);
+    log::write(shared.reports, format_args!("[inputs: {count}, of {} tokens]", summary.tokens()));
     // The text can be many megabytes.
     blocking(move || Ok(json_response(&protocol.reply(vectors, summary)))).await
 }
@@ -76,6 +94,25 @@ pub fn items(field: Field) -> Result<impl ExactSizeIterator<Item = Field>> {
     }
 }
 
+/// Reads `truncate`, which Cohere gives as a word, and vLLM's `truncate_prompt_tokens`. Only a text's end is ever cut.
+pub fn truncation(fields: &mut Fields, by_default: bool) -> Result<Option<Truncation>> {
+    let cuts = match fields.take("truncate") {
+        None => by_default,
+        Some(field) if field.value == true || field.value == "END" => true,
+        Some(field) if field.value == false || field.value == "NONE" => false,
+        Some(field) => return Err(field.invalid("true, false, END or NONE")),
+    };
+    let side = fields.take_any(&["truncation_direction", "truncation_side"]);
+    if let Some(side) = side.filter(|side| side.value != "right" && side.value != "Right") {
+        return Err(side.invalid("right"));
+    }
+    let tokens = match fields.take("truncate_prompt_tokens") {
+        Some(field) if field.value == 0 => return Err(field.invalid("1 or more, or -1 for the context")),
+        field => field.map(|field| field.limit()).transpose()?,
+    };
+    Ok((cuts || tokens.is_some()).then_some(Truncation { tokens: tokens.flatten(), document_tokens: None }))
+}
+
 /// Names the field of a passage that is empty or too long.
 fn refusal(error: kvern_runtime::Error, protocol: &impl Pooled) -> Error {
     use kvern_runtime::Error::{Engine, Passage};
@@ -85,7 +122,7 @@ fn refusal(error: kvern_runtime::Error, protocol: &impl Pooled) -> Error {
         Engine(EngineError::EmptyPrompt) => Kind::Invalid.error(format!("{path} is empty")),
         Engine(EngineError::ContextExceeded { tokens, context }) => {
             Kind::Overflow { tokens, context }.error(format!(
-                "{path} is too long: it comes to {tokens} tokens, but the context holds {context}; split it"
+                "{path} is too long: it comes to {tokens} tokens, but the context holds {context}; split it, or set truncate"
             ))
         }
         cause => cause.into(),

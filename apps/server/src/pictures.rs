@@ -33,7 +33,7 @@ pub struct Pictures {
 impl Pictures {
     /// `None` if the model cannot see.
     pub fn of(service: &Service) -> Option<Self> {
-        let (hosts, deadline) = (service.model.image_hosts.clone(), Instant::now() + PATIENCE);
+        let (hosts, deadline) = (service.policy.image_hosts.clone(), Instant::now() + PATIENCE);
         service.runtime().sees().then(|| Self { hosts, deadline, fetched_bytes: Cell::new(0) })
     }
 
@@ -49,14 +49,19 @@ impl Pictures {
                 return Err(part.invalid("image_url", "the picture's data, as this server stores no files"));
             }
         };
+        self.read_source(&field)
+    }
+
+    /// Reads base 64, a `data:` URL or an address.
+    pub fn read_source(&self, field: &Field) -> Result<Image> {
         let text = field.value.as_str().ok_or_else(|| field.invalid("a string"))?;
         // Base 64 has no colon.
         let bytes = match text.split_once(':') {
-            None => decode(&field, text)?,
+            None => decode(field, text)?,
             Some(("data", rest)) => {
-                decode(&field, rest.split_once(";base64,").map_or(rest, |(_, data)| data))?
+                decode(field, rest.split_once(";base64,").map_or(rest, |(_, data)| data))?
             }
-            Some(_) => self.fetch(&field, text)?,
+            Some(_) => self.fetch(field, text)?,
         };
         Image::new(bytes).map_err(|error| field.error(format!("cannot be read: {error}")))
     }

@@ -1,42 +1,40 @@
 //! Counts the answers that are running or waiting, and turns requests away when there are too many.
 
-use tokio::sync::watch;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{Kind, Result};
 
 pub struct Queue {
-    answers: watch::Sender<usize>,
+    answers: Arc<AtomicUsize>,
     capacity: usize,
 }
 
 /// The places of one request's answers, which it gives up when it is dropped.
 pub struct Places {
-    answers: watch::Sender<usize>,
+    answers: Arc<AtomicUsize>,
     count: usize,
 }
 
 impl Queue {
     pub fn new(capacity: usize) -> Self {
-        Self { answers: watch::Sender::new(0), capacity }
+        Self { answers: Arc::default(), capacity }
     }
 
     /// One free place admits a request for any number of answers, or those for one would starve it.
     pub fn join(&self, count: usize) -> Result<Places> {
-        let has_room = |answers: &mut usize| (*answers < self.capacity).then(|| *answers += count).is_some();
-        if self.answers.send_if_modified(has_room) {
+        let with_these = |answers| (answers < self.capacity).then_some(answers + count);
+        if self.answers.fetch_update(Relaxed, Relaxed, with_these).is_ok() {
             return Ok(Places { answers: self.answers.clone(), count });
         }
         Err(Kind::Busy.error("the queue is full; try again, or start the server with a larger --max-queue"))
-    }
-
-    pub async fn emptied(&self) {
-        _ = self.answers.subscribe().wait_for(|&answers| answers == 0).await;
     }
 }
 
 impl Drop for Places {
     fn drop(&mut self) {
-        self.answers.send_modify(|answers| *answers -= self.count);
+        self.answers.fetch_sub(self.count, Relaxed);
     }
 }
 

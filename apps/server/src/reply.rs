@@ -15,17 +15,24 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::answer::{Answer, Delta, Usage};
+use crate::blocking::blocking;
 use crate::controls::Controls;
 use crate::error::Dialect;
 use crate::fields::Fields;
-use crate::http::{Shared, blocking};
+use crate::http::{Call, Shared};
 use crate::json::json_response;
-use crate::service::{Service, Submitted};
+use crate::models::Lease;
+use crate::service::Submitted;
 use crate::{Error, Result};
+
+pub const EVENTS: &str = "text/event-stream";
 
 /// The translation between one protocol and the runtime's request and events.
 pub trait Protocol: Sized + Send + 'static {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)>;
+    /// The media type of its streams.
+    const STREAM: &str = EVENTS;
+
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Controls, Self)>;
 
     /// The reply to a request that is not streamed.
     fn whole(&mut self, answer: &Answer) -> Value;
@@ -51,7 +58,7 @@ pub trait Protocol: Sized + Send + 'static {
     }
 }
 
-/// Server-sent events, to be written together.
+/// Server-sent events or lines of JSON, to be written together.
 #[derive(Default)]
 pub struct Frames(String);
 
@@ -66,6 +73,10 @@ impl Frames {
         self.data(data);
     }
 
+    pub fn line(&mut self, data: &Value) {
+        _ = writeln!(self.0, "{data}");
+    }
+
     pub fn done(&mut self) {
         self.0 += "data: [DONE]\n\n";
     }
@@ -78,8 +89,11 @@ struct Pending {
 }
 
 impl Pending {
-    fn start(request: kvern_runtime::Request, service: &Arc<Service>) -> Result<Self> {
+    fn start(request: kvern_runtime::Request, service: &Lease) -> Result<Self> {
         let prepared = service.runtime().prepare(request)?;
+        if prepared.first_turn() > 0 {
+            log::warn!("the conversation is too long for the context, so its oldest turns are left out");
+        }
         let results = prepared.results();
         let answer = Answer::new(service.clone(), prepared.prompts().map(Vec::from).collect(), results);
         Ok(Self { answer, submitted: service.submit(prepared, results)? })
@@ -90,7 +104,10 @@ impl Pending {
         if self.answer.is_complete() {
             let Usage { prompt, cached, generated } = self.answer.usage();
             let rate = self.answer.choices[0].stats.decoding.rate();
-            log::info!("[prompt: {prompt} tokens, {cached} cached; answer: {generated} tokens, {rate:.1}/s]");
+            let line = format_args!(
+                "[prompt: {prompt} tokens, {cached} cached; answer: {generated} tokens, {rate:.1}/s]"
+            );
+            log::write(shared.reports, line);
         }
         Ok(delta)
     }
@@ -98,17 +115,22 @@ impl Pending {
 
 /// The handler of a route that generates.
 pub async fn generate<P: Protocol>(State(shared): State<Arc<Shared>>, http: Request) -> Result<Response> {
-    let prepare = |fields: &mut Fields, service: &Arc<Service>| {
+    let call = shared.call(http).await?;
+    answer::<P>(shared, call).await
+}
+
+pub async fn answer<P: Protocol>(shared: Arc<Shared>, call: Call) -> Result<Response> {
+    let prepare = |fields: &mut Fields, service: &Lease| {
         if service.runtime().pooler().is_some() {
             return Err(service.lacks("generation"));
         }
         let (Controls { request, streams, .. }, protocol) = P::read(fields, service)?;
         Ok((streams, protocol, Pending::start(request, service)))
     };
-    match shared.with_fields(http, prepare).await? {
+    match shared.with_fields(call, prepare).await? {
         (true, protocol, Ok(pending)) => Ok(stream(protocol, pending, shared)),
         (true, mut protocol, Err(error)) => match protocol.refuse_stream(&error) {
-            Some(frames) => Ok(events_response(frames.0.into())),
+            Some(frames) => Ok(stream_response(P::STREAM, frames.0.into())),
             None => Err(error),
         },
         (false, mut protocol, pending) => {
@@ -137,7 +159,7 @@ fn stream<P: Protocol>(mut protocol: P, pending: Pending, shared: Arc<Shared>) -
         let goes_on = stream.fill(stream.shared.limits.keep_alive).await;
         Some((Ok::<_, Infallible>(std::mem::take(&mut stream.out.0)), goes_on.then_some(stream)))
     });
-    events_response(Body::from_stream(chunks))
+    stream_response(P::STREAM, Body::from_stream(chunks))
 }
 
 impl<P: Protocol> Stream<P> {
@@ -164,10 +186,10 @@ impl<P: Protocol> Stream<P> {
     }
 }
 
-pub fn events_response(body: Body) -> Response {
+pub fn stream_response(media_type: &'static str, body: Body) -> Response {
     // The last of these stops nginx from holding events back.
     let headers = [
-        (header::CONTENT_TYPE.as_str(), "text/event-stream"),
+        (header::CONTENT_TYPE.as_str(), media_type),
         (header::CACHE_CONTROL.as_str(), "no-cache"),
         ("x-accel-buffering", "no"),
     ];

@@ -13,7 +13,7 @@ use crate::{Result, prompts};
 const FRACTION: RangeInclusive<f32> = 0.0..=1.0;
 
 pub fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
-    let mut sampling = service.model.defaults.sampling.clone();
+    let mut sampling = service.policy.defaults.sampling.clone();
     for (names, setting, range) in [
         (&["temperature"][..], &mut sampling.temperature, 0.0..=100.0),
         (&["top_p"], &mut sampling.top_p, FRACTION),
@@ -31,7 +31,7 @@ pub fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
     }
     // As in llama.cpp, such a base stands for the default.
     if sampling.dry.base < 1.0 {
-        sampling.dry.base = service.model.defaults.sampling.dry.base;
+        sampling.dry.base = service.policy.defaults.sampling.dry.base;
     }
     for (name, setting) in [
         ("top_k", &mut sampling.top_k),

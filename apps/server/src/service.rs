@@ -1,22 +1,25 @@
-//! The model that is served, and the way to it through the queue.
+//! A loaded model, and the way to it through its queue.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use jiff::Timestamp;
-use kvern_runtime::{ChatOptions, Event, Prepared, Request, Runtime, Ticket, Transcriber, Update};
+use kvern_base::log;
+use kvern_runtime::{
+    ChatOptions, Event, Load, Pooler, Prepared, Request, Runtime, Ticket, Transcriber, Update,
+};
 use kvern_text::Tokenizer;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use crate::metrics::Metrics;
 use crate::queue::{Places, Queue};
 use crate::{Error, Kind, Result};
 
-/// A loaded model, and the settings that a request starts from.
-pub struct ServedModel {
-    /// The model.
-    pub runtime: Arc<Runtime>,
-    /// What replies call it. A request may call it anything.
+/// How many recordings may be under way. They take turns, and each holds a thread and its file.
+const RECORDINGS: usize = 8;
+
+/// How a model is served.
+pub struct Policy {
+    /// What replies call it.
     pub name: String,
     /// Its sampling and grammar hold unless a request has its own, and its `max_tokens` caps every answer.
     pub defaults: Request,
@@ -32,13 +35,18 @@ pub struct ServedModel {
     pub image_hosts: Vec<String>,
 }
 
+pub enum Served {
+    Text(Arc<Service>),
+    Speech(Arc<SpeechService>),
+}
+
 pub struct Service {
-    pub model: ServedModel,
-    pub started: Timestamp,
-    pub queue: Queue,
-    /// The message of an internal failure of the model's thread, once there has been one.
-    pub crash: watch::Sender<Option<String>>,
+    pub policy: Policy,
+    runtime: Arc<Runtime>,
+    queue: Queue,
     metrics: Arc<Metrics>,
+    /// It is given the message of an internal failure of the model's thread.
+    on_crash: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 /// A request that the runtime is working on. Dropping it cancels that.
@@ -49,19 +57,32 @@ pub struct Submitted {
     _places: Places,
 }
 
+impl Served {
+    pub fn runtime(&self) -> Option<&Runtime> {
+        if let Self::Text(service) = self { Some(service.runtime()) } else { None }
+    }
+
+    pub fn load(&self) -> Load {
+        self.runtime().map(Runtime::load).unwrap_or_default()
+    }
+}
+
 impl Service {
-    pub fn new(model: ServedModel, metrics: Arc<Metrics>) -> Self {
-        Self {
-            started: Timestamp::now(),
-            queue: Queue::new(model.runtime.sequences() + model.queue),
-            crash: watch::Sender::new(None),
-            model,
-            metrics,
+    pub fn new(
+        runtime: Arc<Runtime>,
+        policy: Policy,
+        metrics: Arc<Metrics>,
+        on_crash: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Self {
+        if let Some(formats) = runtime.pooler().is_none().then(|| runtime.describe_formats()).flatten() {
+            log::info!("{formats}");
         }
+        let queue = Queue::new(runtime.sequences() + policy.queue);
+        Self { policy, runtime, queue, metrics, on_crash: Arc::new(on_crash) }
     }
 
     pub fn runtime(&self) -> &Runtime {
-        &self.model.runtime
+        &self.runtime
     }
 
     pub fn context(&self) -> usize {
@@ -72,19 +93,22 @@ impl Service {
         self.runtime().model().tokenizer()
     }
 
+    /// How it pools, if it gives embeddings.
+    pub fn embedder(&self) -> Result<Pooler> {
+        self.runtime().pooler().filter(|pooler| !pooler.ranks()).ok_or_else(|| self.lacks("embeddings"))
+    }
+
     /// Starts a request that takes this many places in the queue.
     pub fn submit(&self, prepared: Prepared, places: usize) -> Result<Submitted> {
         let places = self.queue.join(places)?;
         let (sender, updates) = mpsc::unbounded_channel();
-        let (metrics, crash, arrived) = (self.metrics.clone(), self.crash.clone(), Instant::now());
+        let (metrics, on_crash, arrived) = (self.metrics.clone(), self.on_crash.clone(), Instant::now());
         let ticket = self.runtime().submit(prepared, move |update| {
             metrics.count(&update, arrived);
             match update.events.first() {
                 // No protocol reports the progress of prefill.
                 None => return,
-                Some(Event::Failed(kvern_runtime::Error::Internal(message))) => {
-                    crash.send_replace(Some(message.clone()));
-                }
+                Some(Event::Failed(kvern_runtime::Error::Internal(message))) => on_crash(message),
                 Some(_) => {}
             }
             // A client that has left has dropped its ticket too.
@@ -93,7 +117,7 @@ impl Service {
         Ok(Submitted { updates, _ticket: ticket, _places: places })
     }
 
-    /// The refusal of a kind of work that this server does not do.
+    /// The refusal of a kind of work that this model does not do.
     pub fn lacks(&self, work: &str) -> Error {
         let does = match self.runtime().pooler() {
             None => "generates text; to do otherwise, start it with --embeddings or --reranking".into(),
@@ -103,14 +127,17 @@ impl Service {
             }
             Some(_) => "gives embeddings, at /v1/embeddings".into(),
         };
-        Kind::Unsupported.error(format!("this server does not support {work}: it {does}"))
+        Kind::Unsupported.error(format!("{} does not support {work}: it {does}", self.policy.name))
     }
 }
 
-/// A model that transcribes, which a server has in place of a [`Service`].
 pub struct SpeechService {
     pub transcriber: Arc<Transcriber>,
-    pub name: String,
-    pub started: Timestamp,
     pub queue: Queue,
+}
+
+impl SpeechService {
+    pub fn new(transcriber: Arc<Transcriber>) -> Self {
+        Self { transcriber, queue: Queue::new(RECORDINGS) }
+    }
 }

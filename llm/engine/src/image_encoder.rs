@@ -19,6 +19,11 @@ impl ImageEncoder {
         Ok(Self { session: Session::new(backend, graph, projector)? })
     }
 
+    /// Names the device and the kernels that it runs.
+    pub fn kernels(&self) -> String {
+        self.session.kernels()
+    }
+
     /// A vector for each row of the prompt that these patches make.
     pub fn encode(&mut self, patches: &Patches) -> Result<Vec<f32>, Error> {
         let Patches { values, places, rows } = patches;

@@ -29,6 +29,7 @@
 
 mod batch;
 mod cache;
+mod disk;
 mod engine;
 mod entry;
 mod error;
@@ -48,6 +49,7 @@ mod speech_engine;
 mod stats;
 
 pub use cache::{PAGE_LEN, PageCounts};
+pub use disk::DiskCache;
 pub use engine::{Engine, ExportedSequence};
 pub use entry::{BatchEntry, DraftEntry, Rows, SequenceId};
 pub use error::{Error, FirstFault, check_prompt_tokens};

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use kvern_base::log;
 use kvern_engine::{DraftModel, Engine, ImageEncoder, Sampler, Scheduler, Speculation};
+use kvern_files::TensorSource;
 use kvern_grammar::Compiler;
 use kvern_models::{DraftHead, MediaAttention, Model, Pooling, Projector};
 use kvern_plan::Backend;
+use kvern_store::Modelfile;
 use kvern_text::ChatTemplate;
 
-use crate::prepare::{Preparer, Prompter, Template};
+use crate::prepare::{Preparer, Prompter, Template, modelfile};
 use crate::{
-    CacheBudget, EngineError, Error, Grammar, Options, Pooler, ProjectorSource, Request, Runtime, Sampling,
-    limits,
+    CacheBudget, Description, DiskCache, EngineError, Error, Grammar, Options, Pooler, ProjectorSource,
+    Request, Runtime, Sampling, Task, limits, memory,
 };
 
-type OpenBackend = dyn Fn() -> Result<Box<dyn Backend>, kvern_plan::Error>;
+type OpenBackend = dyn Fn() -> Result<Box<dyn Backend>, kvern_plan::Error> + Send;
 
 /// A model whose files are open, and how to load it.
 pub struct Builder {
@@ -23,6 +25,10 @@ pub struct Builder {
     pub options: Options,
     /// Sizes the KV pool by the free memory. Without it or `options.pool`, every sequence can fill the context.
     pub cache_budget: Option<CacheBudget>,
+    /// Where the prefix cache is also kept, so that it outlives the model.
+    pub disk_cache: Option<DiskCache>,
+    /// The defaults that came with a model from Ollama's store.
+    pub modelfile: Modelfile,
     /// The most drafted tokens in a step, if anything drafts.
     pub max_drafts: usize,
     /// Speculative decoding from what followed the latest tokens when they last appeared. By default it is on for the
@@ -45,6 +51,13 @@ pub struct Builder {
     pooler: Option<Pooler>,
 }
 
+/// A model whose sizes are settled, and whose weights have not been read.
+pub struct Planned {
+    builder: Builder,
+    projector: Option<Projector>,
+    bytes: u64,
+}
+
 impl Builder {
     /// The default of [`max_drafts`](Self::max_drafts).
     pub const DRAFTS: usize = 15;
@@ -54,6 +67,8 @@ impl Builder {
         Self {
             options: Options::default(),
             cache_budget: None,
+            disk_cache: None,
+            modelfile: Modelfile::default(),
             max_drafts: Self::DRAFTS,
             draft_ngrams: None,
             draft_model: None,
@@ -73,9 +88,35 @@ impl Builder {
         &self.model
     }
 
-    /// The default sampling, with what the model's file recommends.
+    /// The same, for a [`Transcriber`](crate::Transcriber).
+    pub fn into_model(self) -> Arc<Model> {
+        self.model
+    }
+
+    /// The default sampling, with what the model's file and any Modelfile recommend.
     pub fn sampling(&self) -> Result<Sampling, Error> {
-        Sampling::from_metadata(self.model.metadata()).map_err(|error| Error::Model(error.to_string()))
+        let of_file = Sampling::from_metadata(self.model.metadata())
+            .map_err(|error| Error::Model(error.to_string()))?;
+        Ok(modelfile::sampling(&self.modelfile.parameters, of_file))
+    }
+
+    /// What the model would be, if it were loaded now.
+    pub fn describe(&self) -> Description {
+        let task = match self.pooler {
+            _ if self.model.config().transcribes() => Task::Transcribe,
+            Some(pooler) if pooler.ranks() => Task::Rank,
+            Some(_) => Task::Embed,
+            None => Task::Generate,
+        };
+        let template = self.template.get().ok().flatten().filter(|_| task == Task::Generate);
+        Description {
+            context: self.options.context.unwrap_or(self.model.config().context_length),
+            sequences: self.options.sequences,
+            sees: task == Task::Generate && self.projector.exists(&self.model),
+            reasons: template.is_some_and(|template| template.reasons(self.model.tokenizer())),
+            template: template.map(|template| template.source().into()),
+            ..Description::of(&self.model, task)
+        }
     }
 
     /// Whether it can chat. A template that does not compile is an error.
@@ -113,36 +154,15 @@ impl Builder {
     }
 
     /// Loads the weights, plans the graph and starts the worker thread.
-    pub fn load(mut self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
-        // This comes first, since the model's share of a GPU follows from what is left.
-        let vision = self.vision(backend)?;
-        let (engine, speculation) = self.engine(backend)?;
-        let Self { model, template, compiler, pooler, .. } = self;
-        let (context, sequences) = (engine.context(), engine.sequences());
-        let preparer =
-            Preparer { prompter: Prompter { model, template, context, vision: None }, compiler, pooler };
-        Ok(Arc::new(Runtime::start(preparer, Scheduler::new(engine, speculation), sequences, vision)?))
+    pub fn load(self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
+        self.plan(backend)?.load(backend)
     }
 
-    /// Loads any projector, and makes room for its rows in the engine's options.
-    fn vision(&mut self, backend: &dyn Backend) -> Result<Option<(Arc<Projector>, ImageEncoder)>, Error> {
-        let source = if self.pooler.is_some() { &ProjectorSource::None } else { &self.projector };
-        let Some(projector) = source.open(&self.model, self.image_tokens)? else { return Ok(None) };
-        let options = &mut self.options;
-        options.media = true;
-        if self.model.config().media_attention != MediaAttention::Causal {
-            // A whole picture must fit in a step, beside a token of every answer.
-            options.chunk = options.chunk.max(projector.most_rows().saturating_add(options.sequences));
-        }
-        let own =
-            self.projector_backend.as_ref().map(|open| open()).transpose().map_err(EngineError::from)?;
-        let encoder = ImageEncoder::new(&projector, own.as_deref().unwrap_or(backend), options.key_type)?;
-        Ok(Some((Arc::new(projector), encoder)))
-    }
-
-    fn engine(&self, backend: &dyn Backend) -> Result<(Engine, Speculation), Error> {
+    /// The first half of that, which says how much memory the second will take.
+    pub fn plan(mut self, backend: &dyn Backend) -> Result<Planned, Error> {
+        let projector = self.open_projector()?;
+        let ngrams = *self.draft_ngrams.get_or_insert(backend.name() == "cpu");
         let (model, head) = (&*self.model, self.draft_head()?);
-        let ngrams = self.draft_ngrams.unwrap_or(backend.name() == "cpu");
         let drafts = ngrams || self.draft_model.is_some() || head.is_some();
         let mut options =
             Options { drafts: if drafts { self.max_drafts } else { 0 }, ..self.options.clone() };
@@ -152,10 +172,43 @@ impl Builder {
         if let Some(pooler) = self.pooler {
             options = pooler.options(&options);
         }
+        let of_draft = self.draft_model.as_ref().map_or(0, |draft| match draft.config().only_drafts {
+            true => memory::weight_bytes(draft),
+            false => memory::engine_bytes(draft, None, &options),
+        });
+        let of_projector = projector.as_ref().map_or(0, Projector::bytes);
+        let bytes =
+            memory::engine_bytes(model, head.as_ref(), &options).saturating_add(of_draft + of_projector);
+        (self.draft_mtp, self.options) = (head.is_some(), options);
+        Ok(Planned { builder: self, projector, bytes })
+    }
+
+    /// Opens any projector, and makes room for its rows in the engine's options.
+    fn open_projector(&mut self) -> Result<Option<Projector>, Error> {
+        let source = if self.pooler.is_some() { &ProjectorSource::None } else { &self.projector };
+        let Some(projector) = source.open(&self.model, self.image_tokens)? else { return Ok(None) };
+        let options = &mut self.options;
+        options.media = true;
+        if self.model.config().media_attention != MediaAttention::Causal {
+            // A whole picture must fit in a step, beside a token of every answer.
+            options.chunk = options.chunk.max(projector.most_rows().saturating_add(options.sequences));
+        }
+        Ok(Some(projector))
+    }
+
+    fn image_encoder(&self, projector: &Projector, backend: &dyn Backend) -> Result<ImageEncoder, Error> {
+        let own =
+            self.projector_backend.as_ref().map(|open| open()).transpose().map_err(EngineError::from)?;
+        Ok(ImageEncoder::new(projector, own.as_deref().unwrap_or(backend), self.options.key_type)?)
+    }
+
+    fn engine(&self, backend: &dyn Backend) -> Result<(Engine, Speculation), Error> {
+        let (model, options) = (&*self.model, &self.options);
         let draft_model = self.draft_model.as_ref().filter(|draft| !draft.config().only_drafts);
-        let draft_model = draft_model.map(|draft| DraftModel::new(draft, model, backend, &options));
-        let speculation = Speculation { ngrams, model: draft_model.transpose()? };
-        Ok((Engine::with_head(model, head.as_ref(), backend, &options)?, speculation))
+        let draft_model = draft_model.map(|draft| DraftModel::new(draft, model, backend, options));
+        let speculation =
+            Speculation { ngrams: self.draft_ngrams == Some(true), model: draft_model.transpose()? };
+        Ok((Engine::with_head(model, self.draft_head()?.as_ref(), backend, options)?, speculation))
     }
 
     /// A head that was asked for must fit. The model's own is only left aside if it does not.
@@ -171,5 +224,35 @@ impl Builder {
             })),
             _ => Ok(None),
         }
+    }
+}
+
+impl Planned {
+    /// The most memory that the model will take, with full caches.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Loads it on the back end that it was planned for.
+    pub fn load(self, backend: &dyn Backend) -> Result<Arc<Runtime>, Error> {
+        let Self { builder, projector, .. } = self;
+        // This comes first, since the model's share of a GPU follows from what is left.
+        let encoder =
+            projector.as_ref().map(|projector| builder.image_encoder(projector, backend)).transpose()?;
+        let (mut engine, speculation) = builder.engine(backend)?;
+        let Builder { model, template, modelfile, compiler, pooler, disk_cache, .. } = builder;
+        if let Some(disk) = disk_cache.filter(|_| pooler.is_none()) {
+            let files = [model.files(), projector.as_ref().map_or(&[], Projector::files)].concat();
+            engine.keep_on_disk(
+                disk,
+                &files,
+                &encoder.as_ref().map(ImageEncoder::kernels).unwrap_or_default(),
+            );
+        }
+        let (context, sequences) = (engine.context(), engine.sequences());
+        let prompter = Prompter { model, template, modelfile, context, vision: None };
+        let (preparer, vision) =
+            (Preparer { prompter, compiler, pooler }, projector.map(Arc::new).zip(encoder));
+        Ok(Arc::new(Runtime::start(preparer, Scheduler::new(engine, speculation), sequences, vision)?))
     }
 }

@@ -38,9 +38,11 @@
 
 mod budget;
 mod builder;
+mod description;
 mod encoding;
 mod error;
 mod event;
+mod eviction;
 pub mod limits;
 mod memory;
 mod norm;
@@ -53,21 +55,23 @@ mod sight;
 mod speech;
 mod worker;
 
-pub use builder::Builder;
+pub use builder::{Builder, Planned};
+pub use description::{Description, Task};
 pub use error::Error;
 pub use event::{Event, Update};
+pub use eviction::{Claim, Tenant};
 pub use kvern_engine::{
-    CacheUse, Dry, Error as EngineError, Finish, Load, Logprob, Options, Penalties, Pooler, Sampling, Score,
-    Stats, Timing,
+    CacheUse, DiskCache, Dry, Error as EngineError, Finish, Load, Logprob, Options, Penalties, Pooler,
+    Sampling, Score, Stats, Timing,
 };
 pub use kvern_grammar::Grammar;
 pub use kvern_media::{Error as MediaError, Image, Recording};
-pub use kvern_models::Config;
+pub use kvern_models::{Config, Runnable};
 pub use kvern_text::{ChatOptions, EncodeOptions, Message, Role, Tool, ToolCall, ToolChoice};
 pub use memory::CacheBudget;
 pub use norm::Norm;
 pub use prepare::Prepared;
-pub use request::{Chat, Infill, Input, Passage, Piece, Pool, Request, Text};
+pub use request::{Chat, Infill, Input, Passage, Piece, Pool, Request, Text, Truncation};
 pub use response::{Response, Ticket};
 pub use runtime::Runtime;
 pub use sight::ProjectorSource;

@@ -30,9 +30,14 @@ const BYTES_A_TOKEN: usize = 32;
 /// Any text up to this long is tokenized, so that its refusal can give a count.
 const LEAST_TEXT_LIMIT: usize = 1 << 20;
 
+/// The longest text that is tokenized for a context.
+pub(crate) fn max_bytes(context: usize) -> usize {
+    context.saturating_mul(BYTES_A_TOKEN).max(LEAST_TEXT_LIMIT)
+}
+
 /// Refuses a text that is far too long for a context, before its tokens are counted.
 pub(crate) fn check_length(bytes: usize, context: usize) -> Result<(), Error> {
-    let limit = context.saturating_mul(BYTES_A_TOKEN).max(LEAST_TEXT_LIMIT);
+    let limit = max_bytes(context);
     if bytes <= limit { Ok(()) } else { Err(Error::TextTooLong { bytes, context, limit }) }
 }
 

@@ -13,6 +13,8 @@ pub struct Request {
     pub sampling: Sampling,
     /// The most tokens in an answer. The context caps it.
     pub max_tokens: Option<usize>,
+    /// Whether a conversation that leaves its answer too little of the context loses its oldest turns.
+    pub drops_turns: bool,
     /// Strings that end an answer's text and are left out of it. They never cut reasoning or a call.
     pub stop: Vec<String>,
     /// What an answer's text must look like.
@@ -80,14 +82,32 @@ pub struct Infill {
 /// Passages, each of which gets a vector.
 #[derive(Clone, Debug)]
 pub struct Pool {
-    /// None is ever cut to fit the context.
+    /// What is embedded or ranked.
     pub passages: Vec<Passage>,
+    /// Without one, a passage that is longer than the context is refused.
+    pub truncation: Option<Truncation>,
     /// Which of the model's prompts goes before each text, if not its default one. The empty name is that of none.
     pub prompt_name: Option<String>,
     /// Keeps only this many of an embedding's first numbers.
     pub dimensions: Option<usize>,
     /// How an embedding is then scaled. Ranking scores never are.
     pub norm: Norm,
+}
+
+/// How passages lose their ends. Any special tokens around a text stay.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Truncation {
+    /// The most tokens in a passage, if fewer than the context holds.
+    pub tokens: Option<usize>,
+    /// The most of those that a pair's document may have.
+    pub document_tokens: Option<usize>,
+}
+
+impl Pool {
+    /// Passages whose embeddings are whole, and of unit length.
+    pub fn new(passages: Vec<Passage>) -> Self {
+        Self { passages, truncation: None, prompt_name: None, dimensions: None, norm: Norm::EUCLIDEAN }
+    }
 }
 
 /// What one vector is made from.
@@ -112,6 +132,7 @@ impl Default for Request {
             input: Input::Prompts(Vec::new()),
             sampling: Sampling::default(),
             max_tokens: None,
+            drops_turns: false,
             stop: Vec::new(),
             grammar: None,
             choices: 1,
@@ -143,7 +164,7 @@ impl Input {
 
     /// Passages whose embeddings are whole, and of unit length.
     pub fn pool(passages: Vec<Passage>) -> Self {
-        Self::Pool(Pool { passages, prompt_name: None, dimensions: None, norm: Norm::EUCLIDEAN })
+        Self::Pool(Pool::new(passages))
     }
 }
 

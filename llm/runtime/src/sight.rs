@@ -22,6 +22,15 @@ pub enum ProjectorSource {
 }
 
 impl ProjectorSource {
+    /// Whether there is one, which has not been checked.
+    pub(crate) fn exists(&self, model: &Model) -> bool {
+        match self {
+            Self::Inside => ProjectorFiles::inside(model).is_ok_and(|files| files.is_some()),
+            Self::Beside(_) | Self::Named(_) => true,
+            Self::None => false,
+        }
+    }
+
     /// A projector that was named must fit. Any other is left aside with a warning if it does not.
     pub(crate) fn open(&self, model: &Model, rows: [Option<usize>; 2]) -> Result<Option<Projector>, Error> {
         let files = match self {

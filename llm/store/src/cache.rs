@@ -7,9 +7,11 @@
 //! .locks/models--OWNER--NAME/DIGEST.lock       held while that blob is downloaded
 //! ```
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use kvern_base::log;
 
@@ -26,6 +28,14 @@ impl Cache {
     pub fn new(root: &Path, repository: &str) -> Self {
         let name = format!("models--{}", repository.replace('/', "--"));
         Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+    }
+
+    /// The names of all that have a folder.
+    pub fn repositories(root: &Path) -> Vec<String> {
+        let name = |entry: fs::DirEntry| {
+            Some(entry.file_name().to_str()?.strip_prefix("models--")?.replace("--", "/"))
+        };
+        root.read_dir().into_iter().flatten().flatten().filter_map(name).collect()
     }
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
@@ -77,8 +87,7 @@ impl Cache {
     /// The snapshot that was last used, and the paths of the files in it.
     pub fn current(&self) -> Option<(PathBuf, Vec<String>)> {
         let snapshot = self.snapshot(&self.current_commit()?);
-        let mut files = Vec::new();
-        list_files(&snapshot, "", &mut files).ok()?;
+        let files = files_under(&snapshot).ok()?;
         Some((snapshot, files))
     }
 
@@ -128,6 +137,29 @@ impl Cache {
         .map_err(Fault::disk(&path))
     }
 
+    /// Deletes these files of the current snapshot from every snapshot, and the blobs that nothing else links to. If that
+    /// leaves no file, the whole folder goes.
+    pub fn remove(&self, files: &HashSet<PathBuf>) -> Result<(), Fault> {
+        let (current, _) = self.current().ok_or(Fault::NotDownloaded)?;
+        let snapshots = self.folder.join("snapshots");
+        let is_doomed =
+            |link: &String| link.split_once('/').is_some_and(|(_, file)| files.contains(&current.join(file)));
+        let links = files_under(&snapshots).map_err(Fault::disk(&snapshots))?;
+        let (doomed, kept): (Vec<_>, Vec<_>) = links.into_iter().partition(is_doomed);
+        if kept.is_empty() {
+            return fs::remove_dir_all(&self.folder).map_err(Fault::disk(&self.folder));
+        }
+        let stamps = |links: &[String]| {
+            HashSet::<_>::from_iter(links.iter().flat_map(|link| stamp(&snapshots.join(link))))
+        };
+        let freed = &stamps(&doomed) - &stamps(&kept);
+        let blobs =
+            self.folder.join("blobs").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let blobs = blobs.filter(|blob| stamp(blob).is_ok_and(|stamp| freed.contains(&stamp)));
+        let mut paths = doomed.iter().map(|link| snapshots.join(link)).chain(blobs);
+        paths.try_for_each(|path| fs::remove_file(&path).map_err(Fault::disk(&path)))
+    }
+
     /// Waits until no other process holds the lock `name`. Dropping the file releases it.
     pub fn lock(&self, name: &str, what: &str) -> Result<File, Fault> {
         let path = self.locks.join(format!("{name}.lock"));
@@ -154,6 +186,18 @@ pub(crate) fn is_complete(path: &Path, file: &RemoteFile) -> bool {
 
 pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// A blob has this in common with its links, whether those are symbolic or hard.
+fn stamp(path: &Path) -> io::Result<(u64, SystemTime)> {
+    let metadata = path.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
+}
+
+/// The paths of all files within a folder, with slashes.
+pub(crate) fn files_under(folder: &Path) -> io::Result<Vec<String>> {
+    let mut files = Vec::new();
+    list_files(folder, "", &mut files).map(|()| files)
 }
 
 fn list_files(folder: &Path, prefix: &str, files: &mut Vec<String>) -> io::Result<()> {

@@ -34,10 +34,7 @@ pub(crate) enum Choice {
 pub(crate) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
     let names: HashSet<&str> = files.iter().map(String::as_str).collect();
     let has = |name: &str| names.contains(name);
-    let mut models: Vec<String> =
-        files.iter().filter(|file| is_model(file)).filter_map(|file| shards(file).next()).collect();
-    models.sort();
-    models.dedup();
+    let models = first_shards(files);
     let preferred = without_split_copies(&models);
 
     let first = match (wish.file, wish.tag) {
@@ -53,6 +50,36 @@ pub(crate) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
         Some(missing) => Err(Fault::Lacks(format!("shard {missing}"))),
         None => Ok(Choice::Gguf(shards)),
     }
+}
+
+/// The shards of each GGUF model that `files` has whole.
+pub(crate) fn gguf_models(files: &[String]) -> Vec<Vec<String>> {
+    let sets = first_shards(files).into_iter().map(|first| Vec::from_iter(shards(&first)));
+    sets.filter(|set| set.iter().all(|shard| files.contains(shard))).collect()
+}
+
+/// A GGUF file's name without its folder, its shard's number and its extension.
+pub(crate) fn stem_of(path: &str) -> &str {
+    let stem = ShardName::parse(path).map_or(&path[..path.len() - ".gguf".len()], |shard| shard.stem);
+    stem.rsplit('/').next().unwrap_or(stem)
+}
+
+/// The shortest ending of a model's name, or else its folder's name, that chooses it among `files`, such as `Q4_K_M`.
+pub(crate) fn tag_of<'a>(model: &'a str, files: &[String]) -> &'a str {
+    let (stem, models) = (stem_of(model), without_split_copies(&first_shards(files)));
+    let endings = stem.rmatch_indices(['-', '.']).map(|(at, _)| &stem[at + 1..]);
+    let chooses = |tag: &&str| {
+        tag.starts_with(char::is_alphabetic) && with_tag(&models, tag).is_ok_and(|chosen| chosen == model)
+    };
+    endings.chain([stem]).chain(model.rsplit('/').skip(1)).find(chooses).unwrap_or(stem)
+}
+
+fn first_shards(files: &[String]) -> Vec<String> {
+    let mut models: Vec<String> =
+        files.iter().filter(|file| is_model(file)).filter_map(|file| shards(file).next()).collect();
+    models.sort();
+    models.dedup();
+    models
 }
 
 /// The image projector among a repository's files. Its type hardly matters to its size beside a model's, so the most
@@ -186,6 +213,20 @@ mod tests {
             ("Q8_0", "Q8_0/m-00001-of-00002.gguf Q8_0/m-00002-of-00002.gguf"),
         ] {
             assert_eq!(chosen(FILES, Some(tag), None), expected);
+        }
+    }
+
+    #[test]
+    fn each_whole_model_has_a_short_tag_that_chooses_it() {
+        let files = Vec::from_iter(FILES.split_whitespace().map(String::from));
+        let models = gguf_models(&files);
+        let tags = Vec::from_iter(models.iter().map(|shards| tag_of(&shards[0], &files)));
+        assert_eq!(
+            tags.join(" "),
+            "Q8_0 a-Q6_K b-Q6_K BF16 IQ4_NL Q4_0_4_4 Q5_K_S UD-Q4_K_M Q4_K_XL Q4_K_M m_q4_0"
+        );
+        for (shards, tag) in models.iter().zip(tags) {
+            assert_eq!(chosen(FILES, Some(tag), None), shards.join(" "));
         }
     }
 

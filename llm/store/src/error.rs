@@ -29,6 +29,12 @@ pub(crate) enum Fault {
     Offline(Box<Fault>),
     #[error("the model is not there")]
     NotCached,
+    #[error("no downloaded model has that name; kvern list shows them")]
+    NotDownloaded,
+    #[error("it is in Ollama's store, which kvern only reads; ollama rm deletes it")]
+    OfOllama,
+    #[error("{0}")]
+    Modelfile(String),
     #[error("the model is there, but not all of it: {0} is missing")]
     PartlyCached(String),
     #[error("the hub has no such repository; if it is private, set HF_TOKEN")]

@@ -52,16 +52,19 @@ fn find_cached(cache: &Cache, wish: Wish) -> Result<PathBuf, Fault> {
             choice => choice,
         },
     };
-    let require = |file: &str| match held.iter().any(|have| have == file) {
-        true => Ok(()),
-        false => Err(Fault::PartlyCached(file.into())),
-    };
-    // Most uses of a model need none of these, and earlier releases did not fetch them.
-    descriptions(&choice)
-        .filter(|file| ![PROMPTS, PREPROCESSOR, PROCESSOR].contains(file))
-        .try_for_each(require)?;
-    weights(&choice, &snapshot)?.iter().try_for_each(|file| require(file))?;
+    held_files(&choice, &snapshot, &held)?;
     Ok(path_to_open(&choice, &snapshot))
+}
+
+/// The files of a choice among those that a snapshot holds, unless it lacks one that is needed.
+pub(crate) fn held_files(choice: &Choice, snapshot: &Path, held: &[String]) -> Result<Vec<String>, Fault> {
+    let is_held = |file: &str| held.iter().any(|have| have == file);
+    let require = |file: String| if is_held(&file) { Ok(file) } else { Err(Fault::PartlyCached(file)) };
+    // Most uses of a model need none of these, and earlier releases did not fetch them.
+    let counts = |file: &&str| is_held(file) || ![PROMPTS, PREPROCESSOR, PROCESSOR].contains(file);
+    let small =
+        descriptions(choice).filter(counts).map(String::from).map(require).collect::<Result<Vec<_>, _>>()?;
+    small.into_iter().chain(weights(choice, snapshot)?).map(require).collect()
 }
 
 struct Update<'a> {

@@ -1,8 +1,11 @@
-//! The settings for reaching the hub and its cache.
+//! The settings for reaching the hub, its cache and Ollama's store.
 
 use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// Where Ollama keeps its models when it runs as a service on Linux.
+const OLLAMA_SERVICE: &str = "/usr/share/ollama/.ollama/models";
 
 /// Where the hub is, and where its files are kept.
 #[derive(Clone)]
@@ -11,6 +14,8 @@ pub struct Hub {
     pub endpoint: String,
     /// The cache's folder, unless the user has no home folder and has named none.
     pub cache: Option<PathBuf>,
+    /// The folders in which Ollama may keep its models.
+    pub ollama: Vec<PathBuf>,
     /// The access token, which is sent only to the endpoint's host and port.
     pub token: Option<String>,
     /// Whether to use only the cache.
@@ -20,7 +25,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// The settings that Python's `huggingface_hub` would use.
+    /// The settings that Python's `huggingface_hub` and Ollama would use.
     pub fn from_env() -> Self {
         Self::from_variables(|name| env::var_os(name).map(PathBuf::from), env::home_dir())
     }
@@ -41,7 +46,10 @@ impl Hub {
             || std::fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_home("token"))?).ok();
         let token = text("HF_TOKEN").or_else(saved_token).map(|token| token.trim().to_owned());
         let is_true = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
+        let usual_stores =
+            || user_home.iter().map(|home| home.join(".ollama/models")).chain([OLLAMA_SERVICE.into()]);
         Self {
+            ollama: path("OLLAMA_MODELS").map_or_else(|| usual_stores().collect(), |store| vec![store]),
             endpoint: text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
             cache: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| in_home("hub")),
             token: token.filter(|token| !token.is_empty()),

@@ -1,4 +1,4 @@
-//! Finding a model on this machine or on the Hugging Face hub, and keeping it in the hub's cache.
+//! Finding, listing and deleting models: at a path, on the Hugging Face hub and in its cache, and in Ollama's store.
 //!
 //! A [`Hub`] turns a path or a hub name into a local path. It knows which files make a model, and nothing of what
 //! they hold. This crate is internal to kvern and has no stable interface.
@@ -23,15 +23,23 @@ mod error;
 mod fetch;
 pub mod file_names;
 mod hub;
+mod listing;
 mod locate;
+mod modelfile;
 mod name;
+mod ollama;
 mod preflight;
+mod removal;
 mod snapshot;
+mod stored;
 
 pub use client::tls;
 pub use download::Progress;
 pub use error::LocateError;
 pub use hub::Hub;
+pub use listing::list_folder;
 pub use locate::Source;
+pub use modelfile::{Modelfile, Parameters, Turn};
 pub use preflight::Preflight;
 pub use snapshot::Snapshot;
+pub use stored::{Origin, StoredModel};

@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 
 use kvern_base::log;
 
+use crate::cache::Cache;
 use crate::choose::choose_projector;
 use crate::error::Fault;
 use crate::fetch::fetch;
 use crate::name::Name;
-use crate::{Hub, LocateError, Preflight, Progress, Snapshot};
+use crate::{Hub, LocateError, Modelfile, Preflight, Progress, Snapshot, StoredModel};
 
 /// How the user named a model.
 #[derive(Clone, Debug)]
 pub enum Source {
-    /// A path or, if nothing is there, a hub name: `owner/name[:TAG]`.
+    /// A path or, if nothing is there, the name of a model in Ollama's store or a hub name: `owner/name[:TAG]`.
     PathOrName(PathBuf),
     /// A repository, as `-hf` and `--hf-file` give it.
     Hub {
@@ -33,6 +34,9 @@ impl Hub {
         preflight: Option<&dyn Preflight>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<PathBuf, LocateError> {
+        if let Some(model) = self.in_ollama(source) {
+            return model.check().map(|()| model.path);
+        }
         match source {
             Source::Hub { name, file } => Name::parse(name)
                 .ok_or(Fault::BadName)
@@ -57,6 +61,9 @@ impl Hub {
         model: &Path,
         progress: &mut dyn FnMut(Progress),
     ) -> Option<PathBuf> {
+        if let Some(model) = self.in_ollama(source) {
+            return model.projector;
+        }
         let name = match source {
             Source::Hub { name, .. } => name.clone(),
             Source::PathOrName(path) if path != model => path.to_str()?.into(),
@@ -66,5 +73,33 @@ impl Hub {
         let file = Some(choose_projector(&listing)?.clone());
         let located = self.locate(&Source::Hub { name, file }, None, progress);
         located.inspect_err(|error| log::warn!("going on without pictures: {error}")).ok()
+    }
+
+    /// Downloads a model and any projector, unless the cache has them as the hub does. `name` is never taken as a path.
+    pub fn pull(
+        &self,
+        name: &str,
+        preflight: &dyn Preflight,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<StoredModel, LocateError> {
+        let source = Source::Hub { name: name.into(), file: None };
+        let path = self.locate(&source, Some(preflight), progress)?;
+        self.locate_projector(&source, &path, progress);
+        self.list().into_iter().find(|model| model.path == path).ok_or_else(|| Fault::NotCached.about(name))
+    }
+
+    /// The defaults that Ollama keeps with a model, if `source` is one of its.
+    pub fn modelfile(&self, source: &Source) -> Modelfile {
+        self.in_ollama(source).map(|model| model.modelfile).unwrap_or_default()
+    }
+
+    /// A path comes first, and so does a repository that is in the hub's cache.
+    fn in_ollama(&self, source: &Source) -> Option<StoredModel> {
+        let Source::PathOrName(path) = source else { return None };
+        let name = path.to_str().filter(|_| matches!(path.try_exists(), Ok(false)))?;
+        let model = StoredModel::find(&self.list_ollama(), name)?.clone();
+        let cache =
+            Name::parse(name).zip(self.cache.as_ref()).map(|(name, root)| Cache::new(root, name.repository));
+        cache.and_then(|cache| cache.current()).is_none().then_some(model)
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Name<'a> {
 
 impl<'a> Name<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let text = HOSTS.iter().find_map(|host| text.strip_prefix(host)).unwrap_or(text);
+        let text = without_host(text);
         let (repository, tag) = text.split_once(':').map_or((text, None), |(name, tag)| (name, Some(tag)));
         let (owner, name) = repository.split_once('/')?;
         // The hub forbids "--", which separates the two in the cache.
@@ -27,6 +27,10 @@ impl<'a> Name<'a> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         Self::parse(path.to_str()?).filter(|_| extension != "gguf" && extension != "safetensors")
     }
+}
+
+pub(crate) fn without_host(name: &str) -> &str {
+    HOSTS.iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name)
 }
 
 fn is_word(text: &str) -> bool {

@@ -33,6 +33,7 @@ mod lowering;
 mod memory;
 mod pool;
 mod program;
+mod shared_pool;
 mod simd;
 mod watch;
 

@@ -64,6 +64,10 @@ impl Backend for Cuda {
         Ok((self.prepare(parts, weights)?.load)(parts)?.remove(0))
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        Some(self.usable_bytes().ok()? as u64)
+    }
+
     fn streams_weights(&self) -> bool {
         true
     }
@@ -73,9 +77,8 @@ impl Backend for Cuda {
         let own: usize = arrangements.iter().map(Arrangement::own_bytes).sum();
         let growth: usize = arrangements.iter().map(|each| each.growth.headroom(each.plan.graph())).sum();
         let needed = own + Working::of(&arrangements).bytes() + growth.min(Growth::HEADROOM);
-        let free = self.context()?.free_bytes()?;
         Ok(Prepared {
-            budget: Some(Budget { needed, free: free - DRIVER_BYTES.min(free / 16) }),
+            budget: Some(Budget { needed, free: self.usable_bytes()? }),
             load: Box::new(move |parts| self.load_tried(parts, arrangements, weights)),
         })
     }
@@ -95,6 +98,11 @@ impl Cuda {
         log::debug!("cuda runs on {}", self.card.description());
         let context = Context::start(&self.card)?;
         Ok(started().get_or_insert(context).clone())
+    }
+
+    fn usable_bytes(&self) -> Result<usize, Error> {
+        let free = self.context()?.free_bytes()?;
+        Ok(free - DRIVER_BYTES.min(free / 16))
     }
 
     /// Loads arranged parts. While any tuned kernel fails its trial, they are arranged again without it.

@@ -158,6 +158,10 @@ impl Loaded {
 }
 
 impl Program for Loaded {
+    fn kernels(&self) -> String {
+        self.memory.arrangement.lowerer.describe()
+    }
+
     fn submit(
         &mut self,
         counts: &[usize],

@@ -61,6 +61,8 @@ impl FromStr for DeviceChoice {
 pub struct DeviceOptions {
     /// Threads on the CPU. By default, one for each physical core within the process's affinity and quota.
     pub threads: Option<usize>,
+    /// Threads to take turns with, in place of starting those.
+    pub shared_threads: Option<SharedThreads>,
     /// Whether the CPU packs weights in memory, or reads them from their file. By default it packs those that fit.
     pub repack: Option<bool>,
     /// Which nodes stay on the CPU beside a GPU. By default, only those that it cannot run or hold.
@@ -82,6 +84,18 @@ impl DeviceOptions {
     /// The number of threads that these options give.
     pub fn thread_count(&self) -> usize {
         self.threads.unwrap_or_else(host::cores)
+    }
+}
+
+/// Threads on the CPU that several back ends can share.
+#[derive(Clone)]
+pub struct SharedThreads(Cpu);
+
+impl SharedThreads {
+    /// Those that `options` has, or else new ones.
+    pub fn of(options: &DeviceOptions) -> Result<Self, Error> {
+        let start = || Cpu::new(options.thread_count(), InstructionSet::chosen()?).map(Self);
+        options.shared_threads.clone().map_or_else(start, Ok)
     }
 }
 
@@ -115,7 +129,7 @@ pub fn list() -> Vec<Device> {
 
 /// What the CPU can read and multiply with these options.
 pub fn cpu_ceilings(options: &DeviceOptions) -> Result<Ceilings, Error> {
-    Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.ceilings()
+    SharedThreads::of(options)?.0.ceilings()
 }
 
 /// Starts a back end.
@@ -126,7 +140,7 @@ pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Box<dyn Bac
         // The cache and the intermediate results need some too.
         None => || host::free_memory() / 8 * 7,
     };
-    let host = Box::new(Cpu::new(options.thread_count(), InstructionSet::chosen()?)?.packing_within(room));
+    let host = Box::new(SharedThreads::of(options)?.0.packing_within(room));
     let gpus = match choice {
         DeviceChoice::Auto => gpu::trusted(&*host, options),
         DeviceChoice::Cpu => None,

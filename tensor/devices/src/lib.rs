@@ -20,5 +20,5 @@ mod host;
 #[cfg_attr(not(feature = "gpu"), allow(dead_code, reason = "only a GPU is vetted"))]
 mod vetting;
 
-pub use choice::{Device, DeviceChoice, DeviceOptions, cpu_ceilings, list, open};
+pub use choice::{Device, DeviceChoice, DeviceOptions, SharedThreads, cpu_ceilings, list, open};
 pub use host::free_memory;

@@ -30,6 +30,10 @@ impl Backend for Vetted {
         self.split.name()
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        self.split.free_memory()
+    }
+
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
         let Split { devices, host, .. } = &self.split;
         let cases: BTreeSet<_> = graph.nodes().iter().flat_map(|node| cases_for(graph, node)).collect();

@@ -32,6 +32,11 @@ pub trait Backend: Send + Sync {
         Ok(Prepared::one_by_one(self, weights))
     }
 
+    /// The bytes that it has free, if it has memory of its own and can tell.
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
     /// Whether it can be given a part that [is streamed](Part::is_streamed).
     fn streams_weights(&self) -> bool {
         false
@@ -93,6 +98,9 @@ pub trait Program: Send {
     fn shortlists(&mut self, _value: ValueId, _rows: usize) -> Result<Option<&[Shortlist]>, Error> {
         Ok(None)
     }
+
+    /// Names the device and the kernels that it runs. In one build of kvern, those decide how its results are rounded.
+    fn kernels(&self) -> String;
 
     /// What holds some state of the graph, if that can be moved.
     fn state(&mut self, _state: ValueId) -> Option<&mut dyn DeviceState> {

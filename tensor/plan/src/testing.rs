@@ -126,6 +126,10 @@ impl<H> HookedProgram<H> {
 }
 
 impl<H: Hooks> Program for HookedProgram<H> {
+    fn kernels(&self) -> String {
+        self.inner.as_ref().map(|inner| inner.kernels()).unwrap_or_default()
+    }
+
     fn submit(&mut self, counts: &[usize], inputs: &[Input], watch: &mut Diagnostics) -> Result<(), Error> {
         self.hooks.submit(&self.graph, inputs)?;
         self.inner.as_mut().map_or(Ok(()), |inner| inner.submit(counts, inputs, watch))

@@ -21,6 +21,8 @@ pub const STORAGE: BufferUsages =
 #[derive(Clone)]
 pub struct Gpu {
     api: Api,
+    /// Names the adapter and its driver.
+    pub(crate) identity: Arc<str>,
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) settings: Settings,
@@ -57,7 +59,15 @@ impl Gpu {
         device.set_device_lost_callback(move |reason, text| _ = record.set(format!("{reason:?} {text}")));
         // Calls are guarded. But wgpu's own handler would panic, should one not be.
         device.on_uncaptured_error(Arc::new(|error| ::log::error!(target: "wgpu", "{error}")));
-        Ok(Self { api, device, queue, settings, loss, held: Arc::default() })
+        Ok(Self {
+            api,
+            identity: adapter.identity().into(),
+            device,
+            queue,
+            settings,
+            loss,
+            held: Arc::default(),
+        })
     }
 
     /// Does work on the device, and logs and returns any failure that wgpu reports of it.

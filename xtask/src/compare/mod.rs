@@ -3,6 +3,7 @@
 //! A machine's speed drifts by more than most margins. So the programs take turns, each ratio is taken
 //! within one round, and the result is the median of those ratios.
 
+mod disk;
 mod draft_cost;
 mod drafts;
 mod rates;
@@ -19,6 +20,7 @@ use clap::Args;
 
 use crate::Result;
 use crate::workspace::{Binary, output};
+pub use disk::CompareDisk;
 pub use draft_cost::DraftCost;
 pub use drafts::CompareDrafts;
 use rates::Rates;

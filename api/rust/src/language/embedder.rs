@@ -101,10 +101,10 @@ impl Embedder {
         let passages = texts.iter().map(|text| Passage::Text(text.as_ref().into())).collect();
         let norm = if options.unscaled { Norm::None } else { Norm::EUCLIDEAN };
         self.pool(Pool {
-            passages,
             prompt_name: options.prompt_name.clone(),
             dimensions: options.dimensions,
             norm,
+            ..Pool::new(passages)
         })
     }
 
@@ -116,7 +116,7 @@ impl Embedder {
         let query = Arc::<str>::from(query);
         let pair = |document: &str| Passage::Pair { query: query.clone(), document: document.into() };
         let passages = documents.iter().map(|document| pair(document.as_ref())).collect();
-        let scores = self.pool(Pool { passages, prompt_name: None, dimensions: None, norm: Norm::None })?;
+        let scores = self.pool(Pool::new(passages))?;
         Ok(scores.iter().map(|scores| scores[0]).collect())
     }
 

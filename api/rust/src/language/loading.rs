@@ -115,6 +115,7 @@ impl ModelOptions {
         if let Some(source) = &self.chat_template {
             builder.set_chat_template(source).map_err(runtime_error)?;
         }
+        builder.modelfile = hub(self.offline).modelfile(&Source::PathOrName(source.into()));
         builder.draft_mtp = !self.ignores_mtp;
         builder.draft_ngrams = self.draft_ngrams;
         builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;
@@ -125,8 +126,12 @@ impl ModelOptions {
                 Some(Box::new(move || kvern_devices::open(DeviceChoice::Cpu, &options)));
         }
         builder.options.outputs = builder.options.sequences;
-        builder.cache_budget =
-            Some(CacheBudget { free: free_memory(), sizes_checkpoints: false, holds_context: true });
+        builder.cache_budget = Some(CacheBudget {
+            free: free_memory(),
+            sizes_checkpoints: false,
+            holds_context: true,
+            is_shared: false,
+        });
 
         let recommended = builder.sampling().map_err(runtime_error)?;
         Ok((builder.load(&*device.backend).map_err(runtime_error)?, recommended))

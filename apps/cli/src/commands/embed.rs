@@ -97,8 +97,7 @@ impl Embed {
         for (index, line) in inputs().take(total) {
             let (passages, prompt_name) =
                 (vec![self.passage(line, pooler, index)?], self.prompt_name.clone());
-            let input =
-                Input::Pool(Pool { passages, prompt_name, dimensions: None, norm: self.embd_normalize });
+            let input = Input::Pool(Pool { prompt_name, norm: self.embd_normalize, ..Pool::new(passages) });
             let request = runtime.prepare(input.into()).map_err(|error| failure(index, error))?;
             request.prompts().for_each(|tokens| log::debug!("tokens: {tokens:?}"));
             requests.push(request);

@@ -1,13 +1,16 @@
 //! One module a command.
 
+mod batch;
 mod bench;
 mod check;
 mod completions;
 mod convert;
 mod devices;
+mod downloads;
 mod embed;
 mod imatrix;
 mod inspect;
+mod one_model;
 mod perplexity;
 mod quantize;
 mod run;
@@ -23,7 +26,13 @@ use crate::outcome::Result;
 pub enum Command {
     Run(Box<run::Run>),
     Serve(Box<serve::Serve>),
+    Batch(Box<batch::Batch>),
     Transcribe(transcribe::Transcribe),
+    #[command(alias = "ls")]
+    List(downloads::List),
+    Pull(downloads::Pull),
+    #[command(name = "rm")]
+    Remove(downloads::Remove),
     Bench(bench::Bench),
     Perplexity(perplexity::Perplexity),
     Tokenize(tokenize::Tokenize),
@@ -38,11 +47,15 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(&self) -> Result {
+    pub fn run(self) -> Result {
         match self {
             Self::Run(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Transcribe(command) => command.run(),
+            Self::Batch(command) => command.run(),
+            Self::List(command) => command.run(),
+            Self::Pull(command) => command.run(),
+            Self::Remove(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Perplexity(command) => command.run(),
             Self::Tokenize(command) => command.run(),

@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use clap::Args;
 use kvern_base::log;
-use kvern_devices::{DeviceChoice, DeviceOptions};
+use kvern_devices::{DeviceChoice, DeviceOptions, SharedThreads};
 use kvern_engine::{Offload, Options};
 use kvern_models::RopeOverrides;
 use kvern_plan::Backend;
@@ -155,6 +155,10 @@ pub struct ComputeFlags {
 impl ComputeFlags {
     pub fn backend(&self) -> Result<Box<dyn Backend>> {
         self.device.open(&self.threads.options())
+    }
+
+    pub fn backend_sharing(&self, threads: &SharedThreads) -> Result<Box<dyn Backend>> {
+        self.device.open(&DeviceOptions { shared_threads: Some(threads.clone()), ..self.threads.options() })
     }
 
     /// For another back end on the CPU.

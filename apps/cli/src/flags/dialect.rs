@@ -6,16 +6,23 @@
 use std::ffi::{OsStr, OsString};
 
 use clap::{Arg, Command};
+use kvern_base::log;
 
 use super::foreign::{Effect, Foreign, Takes, is_switch_value, matches_value};
 use super::variables::{self, Source};
+use crate::outcome::{Failure, Result};
 
 /// With any command, each of these stands for another command line.
-pub(super) const COMMANDS: [(&str, &str); 2] =
-    [("--list-devices", "devices"), ("--completion-bash", "completions bash")];
+pub(super) const COMMANDS: [(&str, &str); 4] = [
+    ("--list-devices", "devices"),
+    ("--cache-list", "list"),
+    ("-cl", "list"),
+    ("--completion-bash", "completions bash"),
+];
 
 /// Flags of kvern's own, and the values with which llama.cpp takes them as not given.
-const UNSET_VALUES: [(&str, &str); 5] = [
+const UNSET_VALUES: [(&str, &str); 6] = [
+    ("api-prefix", "empty"),
     ("rope-freq-base", "0"),
     ("rope-freq-scale", "0"),
     ("dry-base", "<1"),
@@ -42,6 +49,23 @@ pub struct Translation {
 }
 
 impl Translation {
+    /// Fails if it asks for what kvern cannot do.
+    pub fn check(&self) -> Result {
+        if let Some(mistake) = &self.mistake {
+            return Err(Failure::Usage(mistake.clone()));
+        }
+        if !self.refused.is_empty() {
+            let flags = self.refused.join(", ");
+            return Err(Failure::Usage(format!(
+                "kvern lacks {flags}, and ignoring that would change the output"
+            )));
+        }
+        for flag in &self.ignored {
+            log::warn!("ignoring {flag}, which kvern lacks; it has no effect on the output");
+        }
+        Ok(())
+    }
+
     pub(super) fn sort_foreign(&mut self, foreign: &Foreign, name: String, value: Option<&OsStr>) {
         match foreign.effect(value.map(OsStr::to_string_lossy).as_deref()) {
             Effect::Harmless if !self.ignored.contains(&name) => self.ignored.push(name),

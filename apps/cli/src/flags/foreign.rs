@@ -76,7 +76,7 @@ pub(super) const FLAGS: &[Row] = &[
         "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --show-timings \
          --stdin --progress --warmup --no-warmup --metrics --webui --ui --cache-prompt --prefill-assistant \
          --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy -no-ag --no-agent --no-log-jsonl \
-         --no-models-autoload --models-autoload --lora-init-without-apply",
+         --models-autoload --lora-init-without-apply",
         Nothing,
         Needless,
         "",
@@ -84,8 +84,7 @@ pub(super) const FLAGS: &[Row] = &[
     // But for the seed, these only tune something that another flag would have to turn on.
     (
         "-s --seed --mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay -gaw --grp-attn-w --hellaswag-tasks \
-         --winogrande-tasks --multiple-choice-tasks --tools-runtime --connect-code --models-max \
-         --models-memory-margin",
+         --winogrande-tasks --multiple-choice-tasks --tools-runtime --connect-code",
         Value,
         Needless,
         "",
@@ -124,11 +123,11 @@ pub(super) const FLAGS: &[Row] = &[
          -Crb --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -dt --defrag-thold -ot \
          --override-tensor -sm --split-mode -mg --main-gpu -fitt \
          --fit-target -fitc --fit-ctx -lv --verbosity --log-verbosity -ptc --print-token-count \
-         --prompt-cache -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
+         -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cpent \
          --checkpoint-every-n-tokens --keep --reasoning-format --delay -oe --output-err -mm --mmproj -mmu \
          --mmproj-url --spec-* --draft* *-draft -md -hfd -hfrd -ngld -devd -td -tbd -cd -ctkd -ctvd -otd \
-         -ncmoed -Cd -Crd -Cbd --threads-http --slot-save-path -sps --slot-prompt-similarity \
-         --sleep-idle-seconds --webui-config* --ui-config* -lcs --lookup-cache-static -lcd \
+         -ncmoed -Cd -Crd -Cbd --threads-http -sps --slot-prompt-similarity \
+         --webui-config* --ui-config* -lcs --lookup-cache-static -lcd \
          --lookup-cache-dynamic --kv-unified-per-slot --image-*-tokens --mtmd-batch-max-tokens --video-* -mmdev \
          --mmproj-device -rpc --rpc --tags --cors-methods --cors-headers --media-path --log-prompts-dir --tts-*",
         Value,
@@ -149,7 +148,7 @@ pub(super) const FLAGS: &[Row] = &[
     ("-gan --grp-attn-n", Value, Output, "1"),
     (
         "--context-shift --in-prefix-bos --no-jinja --hellaswag --winogrande --multiple-choice --kl-divergence \
-         --embedding --embeddings --rerank --reranking --no-prefill-assistant --spm-infill -cl --cache-list -ag \
+         --embedding --embeddings --rerank --reranking --no-prefill-assistant --spm-infill -ag \
          --agent --connect --no-reasoning-preserve --fim-qwen-* --embd-gemma-default --gpt-oss-* --vision-gemma-*",
         Nothing,
         Output,
@@ -160,7 +159,7 @@ pub(super) const FLAGS: &[Row] = &[
          --ple --shard --server-base --video --tools --mcp-servers-* --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
          --model-url -dr --docker-repo --kl-divergence-base \
-         --save-all-logits --ssl-key-file --ssl-cert-file --api-prefix --path --models-* --pooling \
+         --save-all-logits --path --pooling \
          --attention --embd-normalize",
         Value,
         Output,

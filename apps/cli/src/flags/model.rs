@@ -7,7 +7,7 @@ use clap::Args;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 use kvern_models::{Model, ModelFiles, RopeOverrides, Runnable};
-use kvern_store::{Hub, Preflight, Progress, Source};
+use kvern_store::{Hub, Preflight, Progress, Source, StoredModel};
 
 use super::OverrideFlag;
 use crate::outcome::{Failure, Result};
@@ -43,23 +43,50 @@ impl ModelFlags {
         Self::default().locate(&Source::PathOrName(name.into()), overrides.is_empty())
     }
 
+    /// Whether they, or their variables, name any.
+    pub fn names_any(&self) -> bool {
+        self.hf_file.is_some() || self.sources().is_ok()
+    }
+
+    /// From now on, nothing is downloaded.
+    pub fn go_offline(&mut self) {
+        self.offline = true;
+    }
+
     /// The one model that was named, checked and ready to run.
     pub fn open(&self, rope: &RopeOverrides) -> Result<Model> {
-        self.runnable(&self.source()?, &self.overrides, rope)
+        self.open_at(&self.locate_runnable(&self.source()?, rope)?, rope)
+    }
+
+    /// The same in two steps: finding it, with what came with it.
+    pub fn stored(&self, rope: &RopeOverrides, wants_projector: bool) -> Result<StoredModel> {
+        let source = self.source()?;
+        let (path, hub) = (self.locate_runnable(&source, rope)?, self.hub());
+        let projector =
+            wants_projector.then(|| hub.locate_projector(&source, &path, &mut download_bars())).flatten();
+        Ok(StoredModel {
+            projector,
+            modelfile: hub.modelfile(&source),
+            ..StoredModel::at(self.name()?, path)
+        })
+    }
+
+    /// And opening it.
+    pub fn open_at(&self, path: &Path, rope: &RopeOverrides) -> Result<Model> {
+        let mut files = self.overrides.files(path)?;
+        files.override_rope(rope);
+        Ok(Model::new(files)?)
     }
 
     /// Another model, found with the same settings. It keeps its own keys.
     pub fn open_other(&self, name: PathBuf, rope: &RopeOverrides) -> Result<Model> {
-        self.runnable(&Source::PathOrName(name), &OverrideFlag::default(), rope)
-    }
-
-    /// The image projector that came from the hub with the model, if one did.
-    pub fn projector_beside(&self, model: &Model) -> Option<PathBuf> {
-        self.hub().locate_projector(&self.source().ok()?, model.path(), &mut download_bars())
+        let mut files = ModelFiles::open(self.locate(&Source::PathOrName(name), rope.scaling.is_none())?)?;
+        files.override_rope(rope);
+        Ok(Model::new(files)?)
     }
 
     /// What the model was called: a hub name, or the last part of a path.
-    pub fn name(&self) -> Result<String> {
+    fn name(&self) -> Result<String> {
         Ok(match self.sources()?.remove(0) {
             Source::PathOrName(path) => match path.file_name().filter(|_| path.exists()) {
                 Some(name) => name.to_string_lossy().into(),
@@ -74,12 +101,9 @@ impl ModelFlags {
         self.overrides.files(&self.locate(&self.source()?, false)?)
     }
 
-    fn runnable(&self, source: &Source, overrides: &OverrideFlag, rope: &RopeOverrides) -> Result<Model> {
+    fn locate_runnable(&self, source: &Source, rope: &RopeOverrides) -> Result<PathBuf> {
         // A model whose own keys would be refused can run with others.
-        let mut files =
-            overrides.files(&self.locate(source, overrides.is_empty() && rope.scaling.is_none())?)?;
-        files.override_rope(rope);
-        Ok(Model::new(files)?)
+        self.locate(source, self.overrides.is_empty() && rope.scaling.is_none())
     }
 
     fn source(&self) -> Result<Source> {
@@ -132,7 +156,7 @@ impl ModelFlags {
         Ok(self.hub().locate(source, preflight, &mut download_bars())?)
     }
 
-    fn hub(&self) -> Hub {
+    pub fn hub(&self) -> Hub {
         let mut hub = Hub::from_env();
         hub.offline |= self.offline;
         hub.token = self.hf_token.clone().or(hub.token);
@@ -141,7 +165,7 @@ impl ModelFlags {
 }
 
 /// Shows a bar for each file in turn.
-fn download_bars() -> impl FnMut(Progress) {
+pub fn download_bars() -> impl FnMut(Progress) {
     let mut bar: Option<ProgressBar> = None;
     move |Progress { file, done, total }| {
         bar.take_if(|bar| bar.message() != file);

@@ -105,7 +105,7 @@ impl SamplingFlags {
             xtc_threshold: self.xtc_threshold.unwrap_or(base.xtc_threshold),
             // As in llama.cpp, any temperature below zero is greedy.
             temperature: self.temp.unwrap_or(base.temperature).max(0.0),
-            seed: self.seed.and_then(|Limit(seed)| seed).map(|seed| seed as u64),
+            seed: self.seed.map_or(base.seed, |Limit(seed)| seed.map(|seed| seed as u64)),
         })
     }
 }

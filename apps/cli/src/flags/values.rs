@@ -46,6 +46,23 @@ pub fn threads(text: &str) -> Parsed<Limit> {
     if matches!(text, "-1" | "0") { Ok(Limit(None)) } else { Ok(Limit(Some(whole(text, 1..=MAX_THREADS)?))) }
 }
 
+/// Bytes, from MiB or from a number with a unit such as `20G`. -1 is no limit.
+pub fn size(text: &str) -> Parsed<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale: Option<u64> = match unit.to_ascii_uppercase().trim_end_matches(['I', 'B']) {
+        "K" => Some(1 << 10),
+        "M" => Some(1 << 20),
+        "G" => Some(1 << 30),
+        "T" => Some(1 << 40),
+        _ => unit.is_empty().then_some(1 << 20),
+    };
+    match number.trim().parse::<f64>().ok().zip(scale) {
+        Some((-1.0, _)) => Ok(u64::MAX),
+        Some((number @ 0.0.., scale)) => Ok((number * scale as f64) as u64),
+        _ => Err("expected MiB, or a size such as 20G, or -1 for no limit".into()),
+    }
+}
+
 pub fn finite(text: &str) -> Parsed<f32> {
     real(text, f32::MIN..=f32::MAX, "a number")
 }
@@ -123,6 +140,13 @@ mod tests {
         for wrong in ["", "1,", "4-2", "0-8*2", "1-8*1", "1-8+0", "-1", "x"] {
             assert!(list(wrong).is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_size_is_in_mebibytes_unless_it_has_a_unit() {
+        let sizes = ["3", "1.5g", "2 GiB", "64KB", "-1"].map(size);
+        assert_eq!(sizes, [3 << 20, 3 << 29, 2 << 30, 64 << 10, u64::MAX].map(Ok));
+        assert!(["", "G", "-2", "1B", "nan", "1e3"].iter().all(|wrong| size(wrong).is_err()));
     }
 
     #[test]

@@ -51,7 +51,7 @@ pub(super) fn apply(
                 (Some(opposite), _) => (negation, opposite, None),
                 (None, None) => continue,
                 (None, Some(value)) if takes_value => (name.into(), flag, Some(value)),
-                (None, Some(value)) => match (switch(&value), opposite) {
+                (None, Some(value)) => match (value.to_str().and_then(switch), opposite) {
                     (Some(true), _) => (name.into(), flag, None),
                     (Some(false), Some(opposite)) => (name.into(), opposite, None),
                     (Some(false), None) => continue,
@@ -86,8 +86,9 @@ fn canonical(command: &Command, flag: &str) -> String {
     find(command, flag).map_or(flag.into(), |(long, _)| format!("--{long}"))
 }
 
-fn switch(value: &OsString) -> Option<bool> {
-    let word = value.to_str()?.to_ascii_lowercase();
+/// Whether a word means on or off, if either.
+pub fn switch(word: &str) -> Option<bool> {
+    let word = word.to_ascii_lowercase();
     let is_on = has_word("1 on true enabled yes y t", &word);
     (is_on || has_word("0 off false disabled no n f", &word)).then_some(is_on)
 }

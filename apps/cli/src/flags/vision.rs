@@ -7,8 +7,8 @@ use kvern_devices::DeviceChoice;
 use kvern_plan::Backend;
 use kvern_runtime::{Builder, ProjectorSource};
 
+use super::ComputeFlags;
 use super::values::{Limit, limit};
-use super::{ComputeFlags, ModelFlags};
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
@@ -31,23 +31,24 @@ pub struct VisionFlags {
 }
 
 impl VisionFlags {
-    /// Tells `builder` where its projector is, and downloads any that came with the model.
-    pub fn apply(
-        &self,
-        builder: &mut Builder,
-        model: &ModelFlags,
-        compute: &ComputeFlags,
-        backend: &dyn Backend,
-    ) {
+    /// Whether a projector that comes with the model is wanted.
+    pub fn takes_own_projector(&self) -> bool {
+        !self.no_mmproj && self.mmproj.is_none()
+    }
+
+    /// Tells `builder` which projector it has. `beside` is any that came with the model.
+    pub fn choose(&self, builder: &mut Builder, beside: Option<PathBuf>) {
         builder.projector = match &self.mmproj {
             _ if self.no_mmproj => ProjectorSource::None,
             Some(path) => ProjectorSource::Named(path.clone()),
-            None => model
-                .projector_beside(builder.model())
-                .map_or(ProjectorSource::Inside, ProjectorSource::Beside),
+            None => beside.map_or(ProjectorSource::Inside, ProjectorSource::Beside),
         };
         let tokens = |flag: Option<Limit>| flag.and_then(|Limit(tokens)| tokens).filter(|&tokens| tokens > 0);
         builder.image_tokens = [self.image_min_tokens, self.image_max_tokens].map(tokens);
+    }
+
+    /// Tells it where that runs.
+    pub fn place(&self, builder: &mut Builder, compute: &ComputeFlags, backend: &dyn Backend) {
         if self.no_mmproj_offload || backend.name() == "cpu" {
             let options = compute.cpu_options();
             builder.projector_backend =

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use kvern_models::testing::Contents;
+use serde_json::json;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_kvern");
@@ -60,8 +61,26 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
-        fs::write(self.path(name), contents).unwrap();
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, contents)).unwrap();
         self
+    }
+
+    pub fn write_model(&self, name: &str, model: &Contents) -> &Self {
+        model.write(&self.write(name, "").path(name));
+        self
+    }
+
+    /// Puts a model in Ollama's store as `name:latest`, with other layers that are each a kind and a text.
+    pub fn add_to_ollama(&self, name: &str, model: &Contents, others: &[(&str, &str)]) -> &Self {
+        let others = others.iter().map(|&(kind, text)| (kind, text.as_bytes().to_vec()));
+        let layers = [("model", Self::with(model).read("M"))].into_iter().chain(others).map(|(kind, bytes)| {
+            let digest = blake3::hash(&bytes);
+            self.write(&format!("ollama/blobs/sha256-{digest}"), bytes);
+            json!({ "mediaType": format!("application/vnd.ollama.image.{kind}"), "digest": format!("sha256:{digest}") })
+        });
+        let manifest = json!({ "layers": Vec::from_iter(layers) }).to_string();
+        self.write(&format!("ollama/manifests/registry.ollama.ai/library/{name}/latest"), manifest)
     }
 
     /// The names of all its files, in order.
@@ -76,6 +95,7 @@ impl Folder {
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
         let kept = env::var_os("SYSTEMROOT").map(|windows| ("SYSTEMROOT", windows)).into_iter();
         let hub = [("HF_HOME", self.path("hub").into()), ("HF_HUB_OFFLINE", "1".into())];
+        let hub = hub.into_iter().chain([("OLLAMA_MODELS", self.path("ollama").into())]);
         // Only the CPU promises the same bits in every batch.
         kept.chain(hub).chain([("LLAMA_ARG_DEVICE", "cpu".into())]).collect()
     }

@@ -1,9 +1,13 @@
 //! The `kvern` binary, run as a user would run it, on tiny models.
 
+mod batch;
 mod call;
 mod chat;
 mod constraints;
 mod diagnostics;
+#[cfg(unix)]
+mod disk_cache;
+mod downloads;
 mod drafts;
 mod embed;
 mod files;

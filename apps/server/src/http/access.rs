@@ -62,7 +62,7 @@ impl Access {
         let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS);
         let fixed = [
             (header::VARY, "Origin"),
-            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"),
+            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
             (header::ACCESS_CONTROL_MAX_AGE, "600"),
         ];
         Ok((fixed.map(|(name, value)| (name, HeaderValue::from_static(value))).into_iter())

@@ -7,6 +7,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::Shared;
+use crate::caller::Caller;
 use crate::fields::Fields;
 use crate::{Kind, Result};
 
@@ -21,6 +22,7 @@ const MAX_CONTAINERS: usize = 1 << 18;
 pub struct Body {
     bytes: Vec<u8>,
     share: OwnedSemaphorePermit,
+    caller: Caller,
 }
 
 pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
@@ -29,6 +31,7 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
         let share = shared.body_bytes.clone().try_acquire_many_owned(bytes as u32);
         share.map_err(|_| Kind::Busy.error("too many large requests are arriving at once; try again"))
     };
+    let caller = request.extensions().get().copied().unwrap_or_default();
     let (mut chunks, mut len) = (request.into_body().into_data_stream(), 0);
     let mut body = take(0).map(|share| (Vec::new(), share));
     // A body that is refused is still read to its end, or many clients would see only a broken connection.
@@ -56,7 +59,7 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
         || Kind::TooSlow.error(format!("the body took over {} seconds to arrive", patience.as_secs_f32()));
     let read = read.await.unwrap_or_else(|_| Err(late()));
     let (bytes, share) = body?;
-    read.map(|()| Body { bytes, share })
+    read.map(|()| Body { bytes, share, caller })
 }
 
 impl Body {
@@ -70,13 +73,13 @@ impl Body {
     }
 
     /// The content type is not checked, since curl's default is another.
-    pub fn parse(self) -> Result<Fields> {
+    pub fn parse(&self) -> Result<Fields> {
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         let text = str::from_utf8(bytes)
             .map_err(|error| Kind::Invalid.error(format!("the body is not UTF-8: {error}")))?;
         check_shape(bytes)?;
         match serde_json::from_str(text) {
-            Ok(Value::Object(map)) => Ok(Fields::root(map)),
+            Ok(Value::Object(map)) => Ok(Fields::root(map).sent_by(self.caller)),
             Ok(_) => Err(Kind::Invalid.error("the body must be a JSON object")),
             Err(error) => Err(Kind::Invalid.error(format!("the body is not valid JSON: {error}"))),
         }

@@ -1,5 +1,6 @@
 //! Accepts connections, and drops those whose clients stall.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 
 use super::Shared;
+use super::tls::{Socket, Tls};
 
 /// More connections than this wait in the system's backlog.
 const MAX_CONNECTIONS: usize = 4096;
@@ -24,7 +26,7 @@ const MAX_BUFFER: usize = 64 << 10;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Serves until the server has stopped.
-pub async fn accept(listener: TcpListener, router: Router, shared: Arc<Shared>) {
+pub async fn accept(listener: TcpListener, tls: Option<Tls>, router: Router, shared: Arc<Shared>) {
     let service = TowerToHyperService::new(router);
     let (open, places) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let mut http = http1::Builder::new();
@@ -47,7 +49,19 @@ pub async fn accept(listener: TcpListener, router: Router, shared: Arc<Shared>) 
         _ = socket.set_nodelay(true);
         let mut socket = TimeoutStream::new(socket);
         socket.set_write_timeout(Some(shared.limits.patience));
-        let connection = open.watch(http.serve_connection(TokioIo::new(Box::pin(socket)), service.clone()));
+        let socket: Box<dyn Socket> = Box::new(Box::pin(socket));
+        let (tls, http, service, watcher) = (tls.clone(), http.clone(), service.clone(), open.watcher());
+        let patience = shared.limits.patience;
+        let connection = async move {
+            let socket = match tls {
+                Some(tls) => timeout(patience, tls.accept(socket)).await??,
+                None => socket,
+            };
+            watcher
+                .watch(http.serve_connection(TokioIo::new(socket), service))
+                .await
+                .map_err(io::Error::other)
+        };
         tokio::spawn(async move {
             if let Err(error) = connection.await {
                 log::debug!("a connection ended: {error}");

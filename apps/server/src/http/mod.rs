@@ -3,33 +3,38 @@
 mod access;
 mod body;
 mod connections;
+mod prefix;
+mod tls;
 
-use std::net::SocketAddr;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use kvern_base::log;
 use tokio::sync::{Semaphore, mpsc, watch};
 
+use crate::blocking::blocking;
 use crate::error::Dialect;
 use crate::fields::{Fields, ignore};
 use crate::metrics::Metrics;
-use crate::service::{Service, SpeechService};
+use crate::models::{Lease, Models};
+use crate::service::Served;
 use crate::{Error, Kind, Result};
 pub use access::Access;
-pub use body::receive;
+pub use body::{Body, receive};
 pub use connections::accept;
+pub use prefix::under_prefix;
+pub use tls::Tls;
 
 /// How many large requests are parsed and tokenized at once, which bounds the memory that takes.
 const LARGE_PREPARERS: usize = 4;
 /// Small requests have threads of their own, so that they never wait behind large ones.
 const SMALL_PREPARERS: usize = 16;
 const SMALL_BODY: usize = 64 << 10;
-pub const PREPARERS: usize = LARGE_PREPARERS + SMALL_PREPARERS;
 /// How many bodies of the largest size may be in memory at once.
 const BODIES: usize = 8;
 
@@ -49,15 +54,16 @@ pub struct Limits {
 #[derive(Clone)]
 pub enum Phase {
     Loading,
-    Ready(Arc<Service>),
-    Transcribing(Arc<SpeechService>),
-    Draining,
+    Ready(Arc<Models>),
+    Draining(Arc<Models>),
     Stopped,
 }
 
 /// The state of every handler.
 pub struct Shared {
     pub limits: Limits,
+    /// The level at which each answer is logged.
+    pub reports: log::Level,
     pub metrics: Arc<Metrics>,
     pub phase: watch::Sender<Phase>,
     access: Access,
@@ -68,11 +74,12 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(access: Access, limits: Limits, address: SocketAddr) -> Self {
+    pub fn new(access: Access, limits: Limits, is_on_loopback: bool) -> Self {
         Self {
+            reports: log::Level::Info,
             metrics: Arc::new(Metrics::new()),
             phase: watch::Sender::new(Phase::Loading),
-            is_on_loopback: address.ip().is_loopback(),
+            is_on_loopback,
             large_preparers: Arc::new(Semaphore::new(LARGE_PREPARERS)),
             small_preparers: Arc::new(Semaphore::new(SMALL_PREPARERS)),
             body_bytes: Arc::new(Semaphore::new(limits.body * BODIES)),
@@ -81,20 +88,30 @@ impl Shared {
         }
     }
 
-    pub fn service(&self) -> Result<Arc<Service>> {
+    pub fn models(&self) -> Result<Arc<Models>> {
         match &*self.phase.borrow() {
-            Phase::Ready(service) => Ok(service.clone()),
-            Phase::Transcribing(_) => {
-                Err(Kind::Unsupported.error("this server only transcribes, at /v1/audio/transcriptions"))
-            }
+            Phase::Ready(models) => Ok(models.clone()),
             Phase::Loading => Err(Kind::Unavailable.error("Loading model")),
-            Phase::Draining | Phase::Stopped => Err(Kind::Unavailable.error("the server is stopping")),
+            Phase::Draining(_) | Phase::Stopped => Err(stopping()),
         }
     }
 
-    /// `None` unless the server is ready, and its model transcribes.
-    pub fn speech(&self) -> Option<Arc<SpeechService>> {
-        if let Phase::Transcribing(service) = &*self.phase.borrow() { Some(service.clone()) } else { None }
+    /// The same, even during a drain.
+    pub fn hosted(&self) -> Option<Arc<Models>> {
+        if let Phase::Ready(models) | Phase::Draining(models) = &*self.phase.borrow() {
+            Some(models.clone())
+        } else {
+            None
+        }
+    }
+
+    /// The model that a request names, once it is loaded.
+    pub async fn lease(&self, name: Option<&str>) -> Result<Lease<Served>> {
+        let models = self.models()?;
+        tokio::select! {
+            lease = models.lease(name) => lease,
+            () = self.stopped() => Err(stopping()),
+        }
     }
 
     pub async fn stopped(&self) {
@@ -110,31 +127,67 @@ impl Shared {
         message.ok_or_else(|| Kind::Unavailable.error("the server stopped before the answer was complete"))
     }
 
-    /// Reads a request's JSON and passes it to `work`, on a thread where that holds up no stream.
+    /// Receives a request whose JSON names its model, and waits for that. Meanwhile it holds only its bytes.
+    pub async fn call(&self, request: Request) -> Result<Call> {
+        let body = Arc::new(body::receive(request, self).await?);
+        let name = match self.models()?.hosting.takes_any_name {
+            true => None,
+            false => self.parse(body.clone(), |mut fields| model_name(&mut fields)).await?,
+        };
+        Ok(Call { service: self.lease(name.as_deref()).await?.text()?, body })
+    }
+
+    /// Passes a call's fields to `work`, which must read all that matter.
     pub async fn with_fields<T: Send + 'static>(
         &self,
-        request: Request,
-        work: impl FnOnce(&mut Fields, &Arc<Service>) -> Result<T> + Send + 'static,
+        Call { body, service }: Call,
+        work: impl FnOnce(&mut Fields, &Lease) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let caller = request.extensions().get().copied().unwrap_or_default();
-        let body = body::receive(request, self).await?;
+        let read = move |mut fields: Fields| {
+            let outcome = work(&mut fields, &service)?;
+            model_name(&mut fields)?;
+            fields.finish().map(|()| outcome)
+        };
+        self.parse(body, read).await
+    }
+
+    /// Reads a body's JSON and passes it to `work`, on a thread where that holds up no stream.
+    pub async fn parse<T: Send + 'static>(
+        &self,
+        body: Arc<Body>,
+        work: impl FnOnce(Fields) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let preparers = if body.size() <= SMALL_BODY { &self.small_preparers } else { &self.large_preparers };
         let turn = preparers.clone().acquire_owned().await;
-        let service = self.service()?;
         let task = blocking(move || {
-            let (_turn, mut fields) = (turn, body.parse()?);
-            fields.caller = caller;
-            let outcome = work(&mut fields, &service)?;
-            fields.finish().map(|()| outcome)
+            let (_turn, fields) = (turn, body.parse()?);
+            drop(body);
+            work(fields)
         });
         task.await
     }
 }
 
-/// Runs `work` on another thread than the one that speaks HTTP.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|failure| Err(Kind::Internal.error(format!("an internal failure: {failure}"))))
+/// A request that has arrived, and its model.
+pub struct Call {
+    pub body: Arc<Body>,
+    pub service: Lease,
+}
+
+/// An empty name is none.
+pub fn model_name(fields: &mut Fields) -> Result<Option<String>> {
+    Ok(fields.get("model")?.filter(|name: &String| !name.is_empty()))
+}
+
+fn stopping() -> Error {
+    Kind::Unavailable.error("the server is stopping")
+}
+
+/// One thread for all requests, and others for their slow parts.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    // Half of the blocking threads are left for replies and loads, which must not wait behind slow requests.
+    let blocking_threads = 2 * (LARGE_PREPARERS + SMALL_PREPARERS);
+    tokio::runtime::Builder::new_current_thread().max_blocking_threads(blocking_threads).enable_all().build()
 }
 
 /// Checks who is asking, and puts any error in the envelope that its route's clients read.
@@ -156,7 +209,7 @@ pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Ne
     name_charset(response.headers_mut());
     shared.metrics.count_response(response.status());
     if method == Method::POST && !response.status().is_success() {
-        log::info!("{method} {path:.100}: {}", response.status());
+        log::write(shared.reports, format_args!("{method} {path:.100}: {}", response.status()));
     }
     response
 }
@@ -178,8 +231,11 @@ async fn route(shared: &Shared, mut request: Request, next: Next) -> Result<Resp
         let caller = shared.access.check_key(request.headers())?;
         request.extensions_mut().insert(caller);
     }
-    for pair in request.uri().query().into_iter().flat_map(|query| query.split('&')) {
-        ignore("the query", pair.split('=').next().unwrap_or(pair));
-    }
+    let names = query(request.uri()).map(|(name, _)| name);
+    names.filter(|name| !["model", "reload"].contains(&&**name)).for_each(|name| ignore("the query", &name));
     Ok(next.run(request).await)
+}
+
+pub fn query(uri: &Uri) -> url::form_urlencoded::Parse<'_> {
+    url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
 }

@@ -9,9 +9,9 @@ use crate::Result;
 use crate::answer::{Answer, BlockKind, Delta};
 use crate::controls::{Controls, top_len};
 use crate::fields::Fields;
+use crate::models::Lease;
 use crate::prompts::prompts;
 use crate::reply::{Frames, Protocol};
-use crate::service::Service;
 
 pub struct Completions {
     envelope: Envelope,
@@ -29,7 +29,7 @@ struct Cursor {
 }
 
 impl Protocol for Completions {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Controls, Self)> {
         let mut controls = Controls::read(fields, service)?;
         controls.read_choices(fields)?;
         controls.request.logprobs = top_len(fields.take("logprobs").filter(|field| field.value != false))?;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::fields::{Field, Fields};
-use crate::passages::{Pooled, Summary, items};
+use crate::models::Lease;
+use crate::passages::{Pooled, Summary, items, truncation};
 use crate::service::Service;
 use crate::{Kind, Result, prompts};
 
@@ -54,11 +55,10 @@ enum Numbers {
 }
 
 impl Pooled for Embeddings {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Pool, Self)> {
-        let pooler = service.runtime().pooler().filter(|pooler| !pooler.ranks());
-        let pooler = pooler.ok_or_else(|| service.lacks("embeddings"))?;
-        fields.skip(&["model", "user"]);
-        fields.refuse("truncate_prompt_tokens", Value::Null)?;
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Pool, Self)> {
+        let pooler = service.embedder()?;
+        fields.skip(&["user"]);
+        let truncation = truncation(fields, false)?;
         let dimensions = fields.take("dimensions").map(|field| field.integer(1..=pooler.dimensions() as i64));
         let norm = fields.take("embd_normalize").map(|field| {
             let norm = Norm::from_code(field.integer(i64::MIN..=i64::MAX)?);
@@ -78,7 +78,7 @@ impl Pooled for Embeddings {
         } else {
             vec![passage(input, service)?]
         };
-        Ok((Pool { passages, prompt_name, dimensions, norm }, protocol))
+        Ok((Pool { passages, truncation, prompt_name, dimensions, norm }, protocol))
     }
 
     fn path(&self, index: usize) -> String {
@@ -106,7 +106,7 @@ impl Pooled for Embeddings {
 fn passage(field: Field, service: &Service) -> Result<Passage> {
     match field.value {
         Value::String(text) => Ok(Passage::Text(text)),
-        Value::Array(ref ids) if service.model.embeds_token_ids || ids.is_empty() => {
+        Value::Array(ref ids) if service.policy.embeds_token_ids || ids.is_empty() => {
             prompts::tokens(field, service).map(Passage::Tokens)
         }
         Value::Array(_) => Err(Kind::Invalid.error(format!(

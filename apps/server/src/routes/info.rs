@@ -3,51 +3,67 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
-use jiff::Timestamp;
-use kvern_runtime::{Config, Sampling};
+use kvern_runtime::{Load, Sampling};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::http::Shared;
+use crate::http::{Shared, query};
 use crate::json::json_response;
+use crate::models::{Card, Entry};
 
 type Server = State<Arc<Shared>>;
 
 pub async fn health(State(shared): Server) -> Result<Response> {
-    describe(&shared).map(|_| json_response(&json!({ "status": "ok" })))
+    shared.models().map(|_| json_response(&json!({ "status": "ok" })))
 }
 
 pub async fn metrics(State(shared): Server) -> Response {
     let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(header::CONTENT_TYPE, kind)], shared.metrics.text()).into_response()
+    let mut loads = Vec::new();
+    if let Some(models) = shared.hosted() {
+        loads.extend(
+            models.residents().all.iter().map(|resident| (resident.served.load(), resident.claim.bytes)),
+        );
+    }
+    ([(header::CONTENT_TYPE, kind)], shared.metrics.text(&loads)).into_response()
 }
 
-pub async fn models(State(shared): Server) -> Result<Response> {
-    let model = describe(&shared)?;
-    Ok(json_response(&json!({ "object": "list", "data": [model], "has_more": false })))
-}
-
-/// Any name finds the model, as it does in a request.
-pub async fn model(State(shared): Server) -> Result<Response> {
-    Ok(json_response(&describe(&shared)?))
-}
-
-pub async fn props(State(shared): Server) -> Result<Response> {
-    let service = shared.service()?;
-    let (defaults, tokenizer) = (&service.model.defaults, service.tokenizer());
-    let spell = |token: Option<u32>| token.and_then(|token| tokenizer.spelling(token)).unwrap_or_default();
+/// Like the routes that list models, this loads none and keeps none loaded.
+pub async fn props(State(shared): Server, uri: Uri) -> Result<Response> {
+    let models = shared.models()?;
+    let build = concat!("kvern ", env!("CARGO_PKG_VERSION"));
+    let name = model_in(&uri);
+    if name.is_none() && !models.hosting.takes_any_name {
+        return Ok(json_response(&json!({ "role": "router", "build_info": build })));
+    }
+    let entry = Entry::find(&models, name.as_deref()).await?;
+    let Card { description, defaults } = entry.card()?;
+    let [bos, eos] = &description.bos_and_eos;
     Ok(json_response(&json!({
-        "default_generation_settings": { "n_ctx": service.context(), "params": params(&defaults.sampling, defaults.max_tokens) },
-        "total_slots": service.runtime().sequences(),
-        "model_alias": service.model.name,
-        "modalities": { "vision": service.runtime().sees(), "audio": false },
-        "chat_template": service.runtime().chat_template(),
-        "bos_token": spell(tokenizer.bos()),
-        "eos_token": spell(tokenizer.eos()),
-        "build_info": concat!("kvern ", env!("CARGO_PKG_VERSION")),
+        "default_generation_settings": { "n_ctx": entry.context(), "params": params(&defaults.sampling, defaults.max_tokens) },
+        "total_slots": description.sequences,
+        "model_alias": entry.model.name,
+        "modalities": { "vision": entry.sees(), "audio": false },
+        "chat_template": entry.loaded.as_ref().map_or(&description.template, |loaded| &loaded.template),
+        "bos_token": bos,
+        "eos_token": eos,
+        "is_sleeping": entry.loaded.is_none(),
+        "build_info": build,
     })))
+}
+
+/// A slot is one of the answers that can be computed at once. No request is tied to one, so the first are the busy ones.
+pub async fn slots(State(shared): Server, uri: Uri) -> Result<Response> {
+    let entry = Entry::find(&*shared.models()?, model_in(&uri).as_deref()).await?;
+    let Load { running, .. } = entry.loaded.as_ref().map(|loaded| loaded.load).unwrap_or_default();
+    let slot = |id: usize| json!({ "id": id, "n_ctx": entry.context(), "is_processing": id < running });
+    Ok(json_response(&Vec::from_iter((0..entry.card()?.description.sequences).map(slot))))
+}
+
+fn model_in(uri: &Uri) -> Option<String> {
+    query(uri).find(|(name, value)| name == "model" && !value.is_empty()).map(|(_, value)| value.into())
 }
 
 /// The settings of an answer, by the names of the fields that set them.
@@ -74,39 +90,5 @@ pub fn params(sampling: &Sampling, max_tokens: Option<usize>) -> Value {
         "dry_penalty_last_n": count(sampling.dry.window),
         "ignore_eos": sampling.ignore_eos,
         "n_predict": max_tokens.map_or(-1, count),
-    })
-}
-
-/// With the fields that OpenAI's, Anthropic's, vLLM's and llama.cpp's clients each look for.
-fn describe(shared: &Shared) -> Result<Value> {
-    Ok(match shared.speech() {
-        Some(speech) => {
-            let config = speech.transcriber.model().config();
-            listing(&speech.name, speech.started, config, config.context_length)
-        }
-        None => {
-            let service = shared.service()?;
-            listing(
-                &service.model.name,
-                service.started,
-                service.runtime().model().config(),
-                service.context(),
-            )
-        }
-    })
-}
-
-fn listing(name: &str, started: Timestamp, config: &Config, context: usize) -> Value {
-    json!({
-        "id": name,
-        "object": "model",
-        "created": started.as_second(),
-        "owned_by": "kvern",
-        "type": "model",
-        "display_name": name,
-        "created_at": format!("{started:.0}"),
-        "lifecycle": "active",
-        "max_model_len": context,
-        "meta": { "n_ctx": context, "n_ctx_train": config.context_length, "n_vocab": config.vocabulary, "n_embd": config.width },
     })
 }

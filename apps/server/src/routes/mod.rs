@@ -6,7 +6,9 @@ mod completions;
 mod embeddings;
 mod info;
 mod messages;
+mod models;
 mod native;
+mod ollama;
 mod openai;
 mod page;
 mod rerank;
@@ -51,8 +53,8 @@ fn table() -> impl Iterator<Item = (String, Handler)> {
         ("/responses", post(generate::<responses::Responses>)),
         ("/messages", post(generate::<messages::Messages>)),
         ("/messages/count_tokens", plain(messages::count_tokens)),
-        ("/models", get(info::models)),
-        ("/models/{*id}", get(info::model)),
+        ("/models", get(models::list)),
+        ("/models/{*id}", get(models::one)),
         ("/health", get(info::health)),
         ("/embeddings", post(pool::<embeddings::Embeddings>)),
         ("/rerank", post(pool::<rerank::Rerank>)),
@@ -69,20 +71,30 @@ fn table() -> impl Iterator<Item = (String, Handler)> {
         ("/tokenize", plain(tokens::tokenize)),
         ("/detokenize", plain(tokens::detokenize)),
         ("/apply-template", plain(tokens::apply_template)),
+        ("/v2/rerank", post(pool::<rerank::Rerank>)),
+        ("/models/load", post(models::load)),
+        ("/models/unload", post(models::unload)),
         ("/props", get(info::props)),
+        ("/slots", get(info::slots)),
         ("/metrics", get(info::metrics)),
         ("/", get(page::file)),
         ("/page/{name}", get(page::file)),
     ];
     // Clients differ on whether their base URL ends in /v1.
     let prefixed = versioned.clone().map(|(path, handler)| (format!("/v1{path}"), handler));
-    versioned.into_iter().chain(others).map(|(path, handler)| (path.into(), handler)).chain(prefixed)
+    versioned
+        .into_iter()
+        .chain(others)
+        .chain(ollama::table())
+        .map(|(path, handler)| (path.into(), handler))
+        .chain(prefixed)
 }
 
 /// A route from JSON to JSON that does not run the model.
 fn plain<T: Serialize + 'static>(work: fn(&mut Fields, &Service) -> Result<T>) -> Handler {
     post(move |State(shared): State<Arc<Shared>>, request: Request| async move {
-        shared.with_fields(request, move |fields, service| Ok(json_response(&work(fields, service)?))).await
+        let call = shared.call(request).await?;
+        shared.with_fields(call, move |fields, service| Ok(json_response(&work(fields, service)?))).await
     })
 }
 

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::answer::{Answer, BlockKind, Delta, Ending};
 use crate::controls::{Controls, top_len};
 use crate::fields::Fields;
+use crate::models::Lease;
 use crate::prompts::prompts;
 use crate::reply::{Frames, Protocol};
 use crate::service::Service;
@@ -54,7 +55,7 @@ pub struct Native<P> {
 }
 
 impl<P: Prompts> Protocol for Native<P> {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Controls, Self)> {
         let mut controls = Controls::read(fields, service)?;
         controls.read_choices(fields)?;
         controls.request.logprobs =

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use kvern_runtime::{Norm, Passage, Pool};
+use kvern_runtime::{Passage, Pool};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Result;
 use crate::fields::{Field, Fields};
-use crate::passages::{Pooled, Summary, items};
-use crate::service::Service;
+use crate::models::Lease;
+use crate::passages::{Pooled, Summary, items, truncation};
 
 pub struct Rerank {
     top: usize,
@@ -20,13 +20,16 @@ pub struct Rerank {
 }
 
 impl Pooled for Rerank {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Pool, Self)> {
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Pool, Self)> {
         if !service.runtime().pooler().is_some_and(|pooler| pooler.gives_relevance()) {
             return Err(service.lacks("reranking"));
         }
-        fields.skip(&["model", "user"]);
-        fields.refuse("truncate", false)?;
-        for name in ["truncate_prompt_tokens", "max_tokens_per_doc", "rank_fields", "instruction"] {
+        fields.skip(&["user", "priority"]);
+        let mut truncation = truncation(fields, false)?;
+        if let Some(field) = fields.take("max_tokens_per_doc") {
+            truncation.get_or_insert_default().document_tokens = Some(field.integer(1..=i64::MAX)? as usize);
+        }
+        for name in ["rank_fields", "instruction"] {
             fields.refuse(name, Value::Null)?;
         }
         let top =
@@ -37,12 +40,7 @@ impl Pooled for Rerank {
         let documents: Vec<_> = items(fields.need(list_name(is_bare))?)?.map(text).collect::<Result<_>>()?;
 
         let pair = |document: &Arc<str>| Passage::Pair { query: query.clone(), document: document.clone() };
-        let pool = Pool {
-            passages: documents.iter().map(pair).collect(),
-            prompt_name: None,
-            dimensions: None,
-            norm: Norm::None,
-        };
+        let pool = Pool { truncation, ..Pool::new(documents.iter().map(pair).collect()) };
         let top = top.map_or(usize::MAX, |top| top as usize);
         Ok((pool, Self { top, echoed: echoes.unwrap_or(false).then_some(documents), is_bare }))
     }

@@ -35,7 +35,6 @@ pub enum Piece {
 /// Also takes vLLM's `prompt` or `messages`, by which its router learns what each replica has cached.
 pub fn tokenize(fields: &mut Fields, service: &Service) -> Result<Tokens> {
     let runtime = service.runtime();
-    fields.skip(&["model"]);
     let parse_special = fields.get("parse_special")?.unwrap_or(true);
     let tokens = if fields.peek("messages").is_some() {
         runtime.tokenize_chat(&chat::conversation(fields, service)?)?

@@ -47,6 +47,11 @@ impl Checkpoints {
         }
     }
 
+    /// The one that ends at the last of these pages.
+    pub fn get(&self, hashes: &[Digest]) -> Option<&State> {
+        Some(&self.kept.get(hashes.last()?)?.state)
+    }
+
     /// Drops the checkpoint that ends at this page, if there is one.
     pub fn forget(&mut self, pool: &mut StatePool, hash: &Digest) {
         if let Some(mut checkpoint) = self.kept.remove(hash) {

@@ -69,6 +69,10 @@ impl PagePool {
         PageCounts { used: self.size - free - cached, cached, free }
     }
 
+    pub fn has(&self, hash: &Digest) -> bool {
+        self.by_hash.contains_key(hash)
+    }
+
     /// Adds a page to `table`. Returns the hash of the cached page that had to go for it, if one did.
     ///
     /// # Panics
@@ -113,7 +117,7 @@ impl PagePool {
 
     /// How many tokens the shared pages of `table` would hold after [`Self::adopt`].
     pub fn reach(&self, table: &PageTable, hashes: &[Digest]) -> usize {
-        let found = hashes.iter().skip(table.shared).take_while(|hash| self.by_hash.contains_key(*hash));
+        let found = hashes.iter().skip(table.shared).take_while(|hash| self.has(hash));
         (table.shared + found.count()) * PAGE_LEN
     }
 

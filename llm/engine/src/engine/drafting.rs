@@ -106,7 +106,8 @@ impl Engine {
 
     fn drop_head(&mut self, cause: &Error) {
         head::warn(cause);
-        self.head = None;
+        // An entry on disk has the head's pages too.
+        (self.head, self.persistence) = (None, None);
     }
 
     /// Checks an entry, takes the page that it needs, and adds its rows to the head's batch.

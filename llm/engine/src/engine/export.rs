@@ -3,10 +3,13 @@
 use kvern_plan::{ExportedState, Session};
 
 use super::{Engine, Sequence};
-use crate::cache::PAGE_LEN;
+use crate::cache::{PAGE_LEN, State};
 use crate::entry::SequenceId;
 use crate::error::Error;
 use crate::prompt::{Digest, Prompt};
+
+/// Some of the model's caches by name, each with pages or slots in it.
+pub(super) type Places = Vec<(String, Vec<usize>)>;
 
 /// All that a sequence has computed: its KV pages, with those of any draft head, and its sliding-window and recurrent state.
 ///
@@ -42,11 +45,7 @@ impl Engine {
     pub fn export(&mut self, id: SequenceId) -> Result<ExportedSequence, Error> {
         let index = self.index_to_change(id);
         self.catch_up(index);
-        let mut arrays = Vec::new();
-        for (name, places) in self.places(index) {
-            let exported = self.session_with(&name).export_state(&name, &places)?;
-            arrays.push((name, exported));
-        }
+        let arrays = self.export_places(self.places(index))?;
         let Sequence { history, computed, .. } = &self.sequences[index];
         Ok(ExportedSequence { tokens: *computed, hash: history.hash_of(*computed), arrays })
     }
@@ -82,28 +81,45 @@ impl Engine {
         Ok(())
     }
 
+    pub(super) fn export_places(&mut self, places: Places) -> Result<Vec<(String, ExportedState)>, Error> {
+        let mut arrays = Vec::new();
+        for (name, numbers) in places {
+            let exported = self.session_with(&name).export_state(&name, &numbers)?;
+            arrays.push((name, exported));
+        }
+        Ok(arrays)
+    }
+
     /// The session that has the cache of this name.
-    fn session_with(&mut self, array: &String) -> &mut Session {
+    pub(super) fn session_with(&mut self, array: &String) -> &mut Session {
         let head = self.head.as_mut().filter(|head| head.arrays().contains(array));
         head.map_or(&mut self.session, |head| &mut head.session)
     }
 
-    /// Each of the model's caches in which a sequence has anything, with its pages or slots there.
-    fn places(&self, index: usize) -> Vec<(String, Vec<usize>)> {
+    /// All that a sequence has.
+    fn places(&self, index: usize) -> Places {
         let Sequence { computed, table, state, .. } = &self.sequences[index];
-        let slots: Vec<i32> = state.settled_slots(*computed).collect();
-        let mut pools = vec![(&self.layout.full.arrays[..], &table.pages), (&self.layout.states, &slots)];
-        pools.extend(self.head.as_ref().map(|head| (head.arrays(), &table.pages)));
+        [self.page_places(&table.pages), self.state_places(state, *computed)].concat()
+    }
+
+    pub(super) fn page_places(&self, pages: &[i32]) -> Places {
+        let of_head = self.head.iter().flat_map(|head| head.arrays());
+        in_each(self.layout.full.arrays.iter().chain(of_head), pages)
+    }
+
+    /// The windows and slots of a state after `len` tokens.
+    pub(super) fn state_places(&self, state: &State, len: usize) -> Places {
+        let mut places = in_each(&self.layout.states, &Vec::from_iter(state.settled_slots(len)));
         for (pool, window) in self.layout.windows.values().zip(&state.windows) {
-            pools.push((&pool.arrays, &window.pages));
-        }
-        let mut places = Vec::new();
-        for (names, numbers) in pools.into_iter().filter(|(_, numbers)| !numbers.is_empty()) {
-            let numbers: Vec<usize> = numbers.iter().map(|&number| number as usize).collect();
-            places.extend(names.iter().map(|name| (name.clone(), numbers.clone())));
+            places.extend(in_each(&pool.arrays, &window.pages));
         }
         places
     }
+}
+
+fn in_each<'a>(arrays: impl IntoIterator<Item = &'a String>, numbers: &[i32]) -> Places {
+    let numbers = Vec::from_iter(numbers.iter().map(|&number| number as usize));
+    arrays.into_iter().filter(|_| !numbers.is_empty()).map(|name| (name.clone(), numbers.clone())).collect()
 }
 
 /// An error of the kind that the back end gives for an array that does not fit.

@@ -4,6 +4,7 @@ mod checks;
 mod drafting;
 mod export;
 mod head;
+mod persistence;
 mod sharing;
 mod step;
 
@@ -24,6 +25,7 @@ use crate::prompt::{Digest, Prompt};
 pub use export::ExportedSequence;
 pub(crate) use head::DraftCosts;
 use head::Head;
+use persistence::{Persistence, Saved};
 
 struct Sequence {
     id: SequenceId,
@@ -42,6 +44,7 @@ struct Sequence {
     draft_state: Vec<f32>,
     /// The steps that the draft under way has had.
     draft_steps: usize,
+    saved: Saved,
 }
 
 /// A sequence's part in a step that it has not committed.
@@ -80,6 +83,7 @@ pub struct Engine {
     pages: PagePool,
     states: StatePool,
     checkpoints: Checkpoints,
+    persistence: Option<Persistence>,
     sequences: Vec<Sequence>,
     /// The places of those in the step that is being run, in the order of their rows.
     stepping: Vec<usize>,
@@ -124,6 +128,7 @@ impl Engine {
             pages: PagePool::new(limits.pages),
             states: StatePool::new(options.state_sizes(model, context), &limits),
             checkpoints: Checkpoints::default(),
+            persistence: None,
             stepping: Vec::with_capacity(limits.sequences),
             limits,
             context,
@@ -199,6 +204,7 @@ impl Engine {
             hidden: HiddenStates::new(hidden_len, PAGE_LEN + 1 + self.max_drafts()),
             draft_state: Vec::with_capacity(hidden_len),
             draft_steps: 0,
+            saved: Saved::new(),
         });
         Ok(id)
     }

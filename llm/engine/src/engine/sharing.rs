@@ -10,17 +10,23 @@ impl Engine {
     /// Ends a sequence and frees its pages.
     pub fn close(&mut self, id: SequenceId) {
         let index = self.index_to_change(id);
-        let mut sequence = self.sequences.swap_remove(index);
-        let Sequence { history, computed, table, state, .. } = &mut sequence;
-        let boundary = last_boundary(*computed);
+        self.save_pages(index);
+        let Sequence { computed, ref table, .. } = self.sequences[index];
+        let boundary = last_boundary(computed);
         // Shared pages are of use to others only as far as a checkpoint.
         if self.has_state() && (1..=table.shared_tokens()).contains(&boundary) {
-            self.checkpoints.keep(&mut self.states, history.hashes(boundary), state);
+            self.keep_checkpoint(index, boundary);
             // The one before is the likelier to be wanted, as the next prompt may rewrite this answer.
-            self.checkpoints.refresh(history.hashes(boundary - 1), 0);
+            if let Some(earlier) =
+                self.checkpoints.refresh(self.sequences[index].history.hashes(boundary - 1), 0)
+            {
+                // The disk may have been behind when that was made.
+                self.save_checkpoint(index, earlier);
+            }
         }
-        self.pages.shrink(table, 0);
-        self.states.trim(state, 0);
+        let Sequence { mut table, mut state, .. } = self.sequences.swap_remove(index);
+        self.pages.shrink(&mut table, 0);
+        self.states.trim(&mut state, 0);
     }
 
     /// Forgets all but the first `len` tokens of a sequence, or fewer if that would cut a shared page.
@@ -72,9 +78,9 @@ impl Engine {
         if !self.has_state() || boundary == 0 {
             return;
         }
-        let Sequence { history, computed, state, marks, .. } = &mut self.sequences[index];
+        let Sequence { computed, marks, .. } = &mut self.sequences[index];
         if boundary == last_boundary(*computed) {
-            self.checkpoints.keep(&mut self.states, history.hashes(boundary), state);
+            self.keep_checkpoint(index, boundary);
         } else if let Err(place) = marks.binary_search(&boundary)
             && boundary > *computed
         {
@@ -107,6 +113,7 @@ impl Engine {
         let index = self.index(id);
         let Sequence { history, computed, table, .. } = &mut self.sequences[index];
         self.pages.share(table, history.hashes(*computed));
+        self.save_pages(index);
     }
 
     /// Extends a sequence with what the prefix cache has of `wanted`, which agrees with the tokens that it has
@@ -145,7 +152,14 @@ impl Engine {
         index
     }
 
-    fn has_state(&self) -> bool {
+    /// Keeps what a sequence's state was at this boundary, which it must still reach.
+    pub(super) fn keep_checkpoint(&mut self, index: usize, boundary: usize) {
+        let Sequence { history, state, .. } = &self.sequences[index];
+        self.checkpoints.keep(&mut self.states, history.hashes(boundary), state);
+        self.save_checkpoint(index, boundary);
+    }
+
+    pub(super) fn has_state(&self) -> bool {
         !self.states.sizes.is_empty()
     }
 }

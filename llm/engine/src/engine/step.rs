@@ -40,7 +40,7 @@ impl Engine {
     /// If it had none in that pass, or has been changed since.
     pub fn commit(&mut self, id: SequenceId, accepted: usize) {
         let index = self.index(id);
-        let Sequence { history, computed, pending, state, marks, .. } = &mut self.sequences[index];
+        let Sequence { history, computed, pending, marks, .. } = &mut self.sequences[index];
         let Pending { rows, offset, drafted, .. } =
             pending.clone().expect("the sequence has tokens to commit");
         let rejected = drafted.saturating_sub(accepted);
@@ -48,11 +48,12 @@ impl Engine {
         if rejected > 0 {
             history.truncate(*computed);
         }
-        // A mark before the step is one that the sequence leapt over, to a later checkpoint.
-        for mark in marks.extract_if(.., |mark| *mark <= *computed).filter(|&mark| mark > rows.start) {
-            self.checkpoints.keep(&mut self.states, history.hashes(mark), state);
-        }
         let committed = rows.start..*computed;
+        let reached = Vec::from_iter(marks.extract_if(.., |mark| *mark <= committed.end));
+        // A mark before the step is one that the sequence leapt over, to a later checkpoint.
+        for mark in reached.into_iter().filter(|&mark| mark > committed.start) {
+            self.keep_checkpoint(index, mark);
+        }
         self.release_pending(index);
         self.keep_hidden(index, committed, offset);
     }

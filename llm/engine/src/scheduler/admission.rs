@@ -4,11 +4,16 @@
 //! front of the queue, so the oldest always makes progress. A request that has no sequence goes ahead of one that has
 //! several, and takes one of those if none is free.
 
+use std::time::{Duration, Instant};
+
 use super::job::CacheUse;
 use super::task::{Entry, Task};
 use super::{Running, Scheduler, Slot};
 use crate::speculative::Drafter;
 use crate::{PAGE_LEN, PageCounts, Prompt};
+
+/// How long the disk cache may be read between two steps.
+const RECALL_TIME: Duration = Duration::from_millis(100);
 
 impl Scheduler {
     /// Pre-empts the jobs that no longer fit, and starts those that do.
@@ -25,6 +30,20 @@ impl Scheduler {
             self.preemptions += 1;
         }
         while !self.waiting.is_empty() && self.admit_next() {}
+        self.recall();
+    }
+
+    /// Gives the jobs that have just started what the disk cache has of their tokens.
+    fn recall(&mut self) {
+        let mut deadline = None;
+        for Running { slot, task, .. } in &mut self.running {
+            let Some(len) = task.to_recall else { continue };
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + RECALL_TIME);
+            task.to_recall = self.engine.recall(slot.sequence, &task.tokens[..len], deadline);
+            if task.to_recall.is_none() {
+                task.found(self.engine.adopt(slot.sequence, task.reusable()));
+            }
+        }
     }
 
     /// Frees the sequences of the jobs that have ended.
@@ -102,6 +121,7 @@ impl Scheduler {
         }
         let task = &mut self.running.last_mut().expect("it was just added").task;
         task.found(self.engine.tokens(sequence).len());
+        task.to_recall = task.shares_pages().then(|| task.reusable().len());
         if task.cache != CacheUse::Off {
             self.engine.checkpoint_at(sequence, task.checkpoint_len);
         }

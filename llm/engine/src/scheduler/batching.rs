@@ -17,6 +17,7 @@ impl Scheduler {
     /// Fills the entries of the next step, and puts the numbers of their jobs in `batch`.
     pub(super) fn fill(&mut self, batch: &mut Vec<usize>) {
         batch.extend((0..self.running.len()).filter(|&job| self.is_decoding(job) || !self.awaits_older(job)));
+        batch.retain(|&job| self.running[job].task.to_recall.is_none());
         self.ration(batch);
         let mut prefills: Vec<_> = batch.extract_if(.., |job| !self.is_decoding(*job)).collect();
         // The oldest and the shortest take turns to go first, so neither kind starves the other.

@@ -129,7 +129,9 @@ impl Scheduler {
         if !batch.is_empty() && self.run(&batch).is_err() {
             self.run_each_alone(&batch);
         }
-        self.is_stalled = batch.is_empty() && (0..self.running.len()).any(|job| self.awaits_media(job));
+        let is_recalling = self.running.iter().any(|job| job.task.to_recall.is_some());
+        self.is_stalled =
+            batch.is_empty() && !is_recalling && (0..self.running.len()).any(|job| self.awaits_media(job));
         self.batch = batch;
         self.retire();
         outputs.append(&mut self.outputs);

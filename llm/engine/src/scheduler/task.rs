@@ -14,6 +14,8 @@ pub(super) struct Task {
     pub cache: CacheUse,
     /// Where the prompt wants its checkpoint. That is before its last token, so that it can be answered again.
     pub checkpoint_len: usize,
+    /// How many of its tokens the disk cache may still give. Until that is settled, it computes none.
+    pub to_recall: Option<usize>,
     pub steering: Steering,
     pub stats: Stats,
     pub has_ended: bool,
@@ -77,6 +79,7 @@ impl Task {
             checkpoint_len: settled.unwrap_or(usize::MAX).min(prompt.tokens.len() - 1),
             prompt,
             cache,
+            to_recall: None,
             steering: Steering::Free,
             stats: Stats::default(),
             has_ended: false,

@@ -1,6 +1,7 @@
 //! The engine on tiny random models.
 
 mod checkpoints;
+mod disk;
 mod drafts;
 mod embedding;
 mod export;

@@ -42,6 +42,11 @@ impl Projector {
         Ok(Self { files, config, encoder, fingerprint })
     }
 
+    /// The size of its weights.
+    pub fn bytes(&self) -> u64 {
+        self.files.tensors().map(|tensor| tensor.bytes() as u64).sum()
+    }
+
     /// Refuses a language model that it was not made for.
     pub fn check_fit(&self, model: &Model) -> Result<(), Error> {
         let (ours, theirs) = (self.encoder.row_width(), model.config().media_width());

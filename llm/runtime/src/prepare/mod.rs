@@ -1,9 +1,11 @@
 //! From a request to the scheduler's jobs. This is the one place where a prompt is prepared.
 
 mod infill;
+pub(crate) mod modelfile;
 mod passages;
 mod pictures;
 mod prompts;
+mod turns;
 
 use kvern_base::log;
 use kvern_engine::{Decoding, Job, Prompt, Sampler};
@@ -21,6 +23,7 @@ pub struct Prepared {
     prompts: Vec<Prompt>,
     /// The results of each prompt.
     choices: usize,
+    first_turn: usize,
     plan: Plan,
     output: Output,
 }
@@ -35,6 +38,11 @@ impl Prepared {
     /// The tokens of each prompt or passage.
     pub fn prompts(&self) -> impl ExactSizeIterator<Item = &[u32]> {
         self.prompts.iter().map(|prompt| &prompt.tokens[..])
+    }
+
+    /// If the conversation [lost its oldest turns](Request::drops_turns), the index of the first that it kept. Otherwise 0.
+    pub fn first_turn(&self) -> usize {
+        self.first_turn
     }
 
     /// How many results it will have.
@@ -78,18 +86,24 @@ impl Preparer {
                 return Err(Error::Unsupported("the model was loaded to generate text"));
             }
             (_, Some(_)) => return Err(Error::Unsupported("the model was loaded to embed or rank text")),
-            _ => limits::check_settings(&request)?,
+            _ => {}
         }
+        modelfile::end_answers(&self.prompter.modelfile.parameters, &mut request);
+        limits::check_settings(&request)?;
         let mut sampler = Sampler::new(request.sampling, &self.prompter.model)?;
 
         // Only a chat has a format, and an answer that starts a text.
         let mut format = AnswerFormat::default();
         let mut decode = DecodeOptions { show_control: request.show_control, starts_text: false };
         let (mut settled, mut reasoning_budget, mut shown) = (None, None, Vec::new());
-        let mut images = Vec::new();
+        let (mut images, mut first_turn) = (Vec::new(), 0);
         let prompts = match &request.input {
             Input::Chat(chat) => {
-                let prompt = self.prompter.chat(chat)?;
+                let prompt;
+                (prompt, first_turn) = match request.drops_turns {
+                    true => turns::fitted(&self.prompter, chat, request.max_tokens)?,
+                    false => (self.prompter.chat(chat)?, 0),
+                };
                 (format, images) = (prompt.format, prompt.images);
                 decode.starts_text = format.start != Start::Content;
                 settled = Some(prompt.settled);
@@ -140,6 +154,7 @@ impl Preparer {
         Ok(Prepared {
             prompts: prompts.into_iter().map(salted).collect(),
             choices: request.choices,
+            first_turn,
             plan: Plan::Generate { decoding: Box::new(decoding), settled, cache: request.cache },
             output: Output::Answer(Box::new(answer)),
         })

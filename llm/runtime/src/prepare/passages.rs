@@ -6,14 +6,14 @@ use kvern_text::EncodeOptions;
 
 use super::prompts::Prompter;
 use super::{Plan, Prepared};
-use crate::limits::{MAX_PAIR_BYTES, MAX_PASSAGES, check_count};
+use crate::limits::{MAX_PAIR_BYTES, MAX_PASSAGES, check_count, max_bytes};
 use crate::output::Output;
-use crate::{Error, Norm, Passage, Pool, Pooler};
+use crate::{Error, Norm, Passage, Pool, Pooler, Truncation};
 
 const FRAMED: EncodeOptions = EncodeOptions { add_bos: true, parse_special: true };
 
 pub(super) fn prepare(prompter: &Prompter, pool: &Pool, mut pooler: Pooler) -> Result<Prepared, Error> {
-    let Pool { passages, prompt_name, dimensions, norm } = pool;
+    let Pool { passages, truncation, prompt_name, dimensions, norm } = pool;
     check_count("passages", passages.len(), MAX_PASSAGES)?;
     if passages.len() > 1 && passages.iter().map(pair_bytes).sum::<usize>() > MAX_PAIR_BYTES {
         return Err(Error::PairsTooLong(MAX_PAIR_BYTES));
@@ -36,10 +36,16 @@ pub(super) fn prepare(prompter: &Prompter, pool: &Pool, mut pooler: Pooler) -> R
     let mut prompts = Vec::with_capacity(passages.len());
     for (index, passage) in passages.iter().enumerate() {
         let numbered = |cause| Error::Passage { index, cause: Box::new(cause) };
-        prompts.push(prompt(prompter, opening.text, passage).map_err(numbered)?);
+        let prompt = match truncation {
+            Some(truncation) => Ok(truncated(prompter, opening.text, passage, truncation)),
+            None => whole(prompter, opening.text, passage),
+        };
+        prompts.push(
+            prompt.and_then(|prompt| prompter.check(&prompt.tokens).map(|()| prompt)).map_err(numbered)?,
+        );
     }
     let output = Output::Vector { dimensions, norm: if pooler.ranks() { Norm::None } else { *norm } };
-    Ok(Prepared { prompts, choices: 1, plan: Plan::Pool(pooler), output })
+    Ok(Prepared { prompts, choices: 1, first_turn: 0, plan: Plan::Pool(pooler), output })
 }
 
 /// The tokens that a prompt takes at the start of a text, as sentence-transformers counts them.
@@ -49,9 +55,9 @@ fn opening_len(prompter: &Prompter, opening: &str) -> Result<usize, Error> {
     Ok(tokens.len() - usize::from(has_end))
 }
 
-fn prompt(prompter: &Prompter, opening: &str, passage: &Passage) -> Result<Prompt, Error> {
+fn whole(prompter: &Prompter, opening: &str, passage: &Passage) -> Result<Prompt, Error> {
     let tokenizer = prompter.model.tokenizer();
-    let prompt = match passage {
+    Ok(match passage {
         Passage::Text(text) => {
             let tokens = prompter.string(&[opening, text].concat(), FRAMED)?;
             Prompt::from(tokenizer.with_eos(tokens))
@@ -62,9 +68,38 @@ fn prompt(prompter: &Prompter, opening: &str, passage: &Passage) -> Result<Promp
             let (tokens, second) = tokenizer.encode_pair(query, document);
             Prompt { tokens, second_segment: Some(second), ..Prompt::default() }
         }
-    };
-    prompter.check(&prompt.tokens)?;
-    Ok(prompt)
+    })
+}
+
+fn truncated(prompter: &Prompter, opening: &str, passage: &Passage, truncation: &Truncation) -> Prompt {
+    let tokenizer = prompter.model.tokenizer();
+    let most = truncation.tokens.unwrap_or(usize::MAX).min(prompter.context);
+    match passage {
+        Passage::Text(text) => {
+            let mut tokens =
+                tokenizer.with_eos(tokenizer.encode(&[opening, start_of(text, most)].concat(), FRAMED));
+            if tokens.len() > most {
+                tokens.truncate(most - tokenizer.with_eos(Vec::new()).len().min(most));
+            }
+            tokenizer.with_eos(tokens).into()
+        }
+        Passage::Tokens(tokens) => tokens[..most.min(tokens.len())].to_vec().into(),
+        Passage::Pair { query, document } => {
+            let of_document = truncation.document_tokens.unwrap_or(usize::MAX);
+            let (tokens, second) = tokenizer.encode_pair_within(
+                start_of(query, most),
+                start_of(document, most),
+                of_document,
+                most,
+            );
+            Prompt { tokens, second_segment: Some(second), ..Prompt::default() }
+        }
+    }
+}
+
+/// As much of a text as is worth tokenizing for so many tokens.
+fn start_of(text: &str, tokens: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes(tokens))]
 }
 
 fn pair_bytes(passage: &Passage) -> usize {

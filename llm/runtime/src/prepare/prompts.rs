@@ -5,8 +5,10 @@ use std::sync::Arc;
 use kvern_engine::check_prompt_tokens;
 use kvern_media::Image;
 use kvern_models::{Markup, Model};
+use kvern_store::Modelfile;
 use kvern_text::{ChatPrompt, ChatTemplate, EncodeOptions, ImageMarkup};
 
+use super::modelfile;
 use super::pictures::Vision;
 use crate::limits::{self, MAX_IMAGES, MAX_NAME_BYTES, MAX_TOOLS, check_count};
 use crate::{Chat, Error, Piece, Text};
@@ -39,6 +41,7 @@ impl Template {
 pub(crate) struct Prompter {
     pub model: Arc<Model>,
     pub template: Template,
+    pub modelfile: Modelfile,
     pub context: usize,
     pub vision: Option<Vision>,
 }
@@ -71,6 +74,7 @@ impl Prompter {
         if messages.is_empty() {
             return Err(Error::Invalid("the conversation has no messages".into()));
         }
+        let messages = &*modelfile::opened(&self.modelfile, messages);
         check_count("tools", options.tools.len(), MAX_TOOLS)?;
         for tool in &options.tools {
             check_count("bytes in a tool's name", tool.name.len(), MAX_NAME_BYTES)?;

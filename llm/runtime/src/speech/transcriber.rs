@@ -12,7 +12,7 @@ use kvern_text::{DecodeOptions, EncodeOptions};
 use super::decoding::{Decoded, Decoder, LEAST_LOGPROB, choose, log_sum_exp};
 use super::special::Special;
 use super::windows::{Loudness, Phrase, Segment, TICK, last_pause, settle};
-use crate::Error;
+use crate::{Error, Options, memory};
 
 /// The probability above which the model holds that nobody speaks.
 const NO_SPEECH: f32 = 0.6;
@@ -21,7 +21,7 @@ const PROMPT_BYTES: usize = 16 << 10;
 
 /// A model that transcribes, on a device. Threads may share it, and take turns by the window.
 pub struct Transcriber {
-    model: Model,
+    model: Arc<Model>,
     special: Special,
     mel: LogMel,
     engine: Mutex<SpeechEngine>,
@@ -58,7 +58,12 @@ pub struct Transcription {
 
 impl Transcriber {
     /// Loads the weights and plans the graphs.
-    pub fn load(model: Model, backend: &dyn Backend, cache_type: DType) -> Result<Arc<Self>, Error> {
+    pub fn load(
+        model: impl Into<Arc<Model>>,
+        backend: &dyn Backend,
+        cache_type: DType,
+    ) -> Result<Arc<Self>, Error> {
+        let model = model.into();
         let &Config { source_len, mel_bands, context_length, vocabulary, architecture, .. } = model.config();
         if !model.config().transcribes() {
             return Err(Error::Model(format!("this {architecture} model does not transcribe; Whisper does")));
@@ -74,6 +79,16 @@ impl Transcriber {
         let special = Special::find(model.tokenizer())?;
         let engine = Mutex::new(SpeechEngine::new(&model, backend, cache_type)?);
         Ok(Arc::new(Self { model, special, mel: LogMel::new(mel_bands), engine }))
+    }
+
+    /// The most memory that loading this model takes. Its encoder has a whole window in one step.
+    pub fn bytes(model: &Model) -> u64 {
+        let window = model.config().source_len;
+        memory::engine_bytes(
+            model,
+            None,
+            &Options { chunk: window, pool: Some(2 * window), ..Options::default() },
+        )
     }
 
     /// The model's description and tokenizer.

@@ -2,8 +2,7 @@
 
 use kvern_models::Pooling;
 use kvern_runtime::{
-    Chat, ChatOptions, EncodeOptions, Infill, Input, Message, Norm, Passage, Pool, Request, Runtime,
-    Sampling, Tool,
+    Chat, ChatOptions, EncodeOptions, Infill, Input, Message, Passage, Pool, Request, Runtime, Sampling, Tool,
 };
 
 use crate::{X, builder, load, small};
@@ -64,15 +63,7 @@ fn a_wrong_passage_is_named() {
         (Input::pool(vec![good(), Passage::Tokens(Vec::new())]), "input 2: the prompt is empty"),
         (Input::pool(vec![good(); 8193]), "8193 passages"),
         (Input::pool(vec![pair; 32]), "send fewer"),
-        (
-            Input::Pool(Pool {
-                passages: vec![good()],
-                prompt_name: None,
-                dimensions: Some(65),
-                norm: Norm::None,
-            }),
-            "from 1 to 64",
-        ),
+        (Input::Pool(Pool { dimensions: Some(65), ..Pool::new(vec![good()]) }), "from 1 to 64"),
         (Input::prompt("a"), "loaded to embed"),
     ] {
         assert_refused(&runtime, input.into(), cause);

@@ -2,6 +2,7 @@
 
 mod cache;
 mod download;
+mod listing;
 mod mock;
 mod preflight;
 mod refusals;
@@ -37,6 +38,7 @@ impl Setup {
         let hub = Hub {
             endpoint: format!("{}/", mock.endpoint),
             cache: Some(cache.path().into()),
+            ollama: vec![cache.path().join("ollama")],
             token: None,
             offline: false,
             retry_delay: Duration::ZERO,

@@ -21,6 +21,13 @@ pub enum Role {
     Tool,
 }
 
+impl Role {
+    /// Whether its messages are instructions, and no turn of either side.
+    pub fn instructs(self) -> bool {
+        matches!(self, Self::System | Self::Developer)
+    }
+}
+
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Message {

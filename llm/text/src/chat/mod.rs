@@ -195,6 +195,11 @@ impl ChatTemplate {
         self.capabilities(tokenizer).describe()
     }
 
+    /// Whether its model may reason before it answers.
+    pub fn reasons(&self, tokenizer: &Tokenizer) -> bool {
+        self.capabilities(tokenizer).reasoning.is_some()
+    }
+
     fn capabilities(&self, tokenizer: &Tokenizer) -> &Capabilities {
         self.capabilities.get_or_init(|| {
             Capabilities::learn(&self.source, &|capabilities, sample, tools| {

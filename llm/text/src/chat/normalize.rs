@@ -25,7 +25,7 @@ pub fn normalize(
     }
     turns.retain(|turn| capabilities.takes_empty_answer || !is_empty_answer(turn, capabilities));
 
-    let opening = turns.iter().take_while(|turn| matches!(turn.role, System | Developer)).count();
+    let opening = turns.iter().take_while(|turn| turn.role.instructs()).count();
     // Templates put tools into the first turn, or count from it, and take it to be the user's.
     if has_tools && turns.get(opening).is_none_or(|turn| turn.role != User) {
         turns.insert(opening, Message::user(""));
@@ -84,5 +84,5 @@ fn fit_roles(messages: &[Message], capabilities: &Capabilities) -> Vec<Message> 
 }
 
 fn next_speaker(messages: &[Message]) -> Option<Role> {
-    messages.iter().map(|message| message.role).find(|role| !matches!(role, System | Developer))
+    messages.iter().map(|message| message.role).find(|role| !role.instructs())
 }

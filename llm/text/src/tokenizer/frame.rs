@@ -5,7 +5,7 @@ use kvern_files::Metadata;
 use super::algorithm::Algorithm;
 use super::vocabulary::{Vocabulary, token_id};
 use super::{EncodeOptions, Tokenizer};
-use crate::{Result, keys};
+use crate::{DecodeOptions, Result, keys};
 
 const QUERY: &str = "{query}";
 const DOCUMENT: &str = "{document}";
@@ -75,6 +75,14 @@ impl Frame {
             template: template.map(String::from),
         })
     }
+
+    fn pair(&self, [first, second]: [Vec<u32>; 2]) -> (Vec<u32>, usize) {
+        let Self { start, end, separator, .. } = self;
+        let mut ids: Vec<u32> = start.iter().chain(&first).chain(end).chain(separator).copied().collect();
+        let boundary = ids.len();
+        ids.extend(second.iter().chain(end));
+        (ids, boundary)
+    }
 }
 
 impl Tokenizer {
@@ -97,21 +105,52 @@ impl Tokenizer {
     /// Two plain texts as one input, such as a reranker's query and document, and the index at which the second
     /// segment starts. A prompt from `tokenizer.chat_template.rerank` is all one segment.
     pub fn encode_pair(&self, first: &str, second: &str) -> (Vec<u32>, usize) {
-        let Frame { start, end, separator, template, .. } = &self.frame;
-        if let Some(template) = template {
-            let fill = |text: &str| {
-                let around_queries = text.split(QUERY).map(|text| text.replace(DOCUMENT, second));
-                around_queries.collect::<Vec<_>>().join(first)
-            };
-            let ids = self.encode_parts(self.split_at_controls(template).map(|(text, id)| (fill(text), id)));
-            let len = ids.len();
-            return (ids, len);
+        match &self.frame.template {
+            Some(template) => {
+                let fill = |text: &str| {
+                    let around_queries = text.split(QUERY).map(|text| text.replace(DOCUMENT, second));
+                    around_queries.collect::<Vec<_>>().join(first)
+                };
+                let ids =
+                    self.encode_parts(self.split_at_controls(template).map(|(text, id)| (fill(text), id)));
+                let len = ids.len();
+                (ids, len)
+            }
+            None => self.frame.pair([first, second].map(|text| self.encode(text, EncodeOptions::default()))),
         }
-        let [first, second] = [first, second].map(|text| self.encode(text, EncodeOptions::default()));
-        let mut ids: Vec<u32> = start.iter().chain(&first).chain(end).chain(separator).copied().collect();
-        let boundary = ids.len();
-        ids.extend(second.iter().chain(end));
-        (ids, boundary)
+    }
+
+    /// The same, with the second text cut to `second_most` tokens, and then the longer of the two cut until the whole has
+    /// `most`, as transformers does. It has more only if the frame alone does.
+    pub fn encode_pair_within(
+        &self,
+        first: &str,
+        second: &str,
+        second_most: usize,
+        most: usize,
+    ) -> (Vec<u32>, usize) {
+        let [mut first, mut second] = [first, second].map(|text| self.encode(text, EncodeOptions::default()));
+        second.truncate(second_most);
+        let mut room = most.saturating_sub(self.encode_pair("", "").0.len());
+        loop {
+            let (shorter, longer) = if first.len() > second.len() {
+                (&mut second, &mut first)
+            } else {
+                (&mut first, &mut second)
+            };
+            shorter.truncate(room / 2);
+            longer.truncate(room - shorter.len());
+            if self.frame.template.is_none() {
+                return self.frame.pair([first, second]);
+            }
+            // Within a prompt, the texts may take a few tokens more than alone.
+            let [query, document] = [&first, &second].map(|ids| self.decode(ids, DecodeOptions::WHOLE));
+            let pair = self.encode_pair(&query, &document);
+            if pair.0.len() <= most || room == 0 {
+                return pair;
+            }
+            room = room.saturating_sub(pair.0.len() - most);
+        }
     }
 
     /// Stops [`Self::encode`] adding EOS. Fine-tunes often keep that setting from training, and it would end a prompt.

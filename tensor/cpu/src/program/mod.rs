@@ -4,7 +4,6 @@ mod jobs;
 mod state;
 
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice;
 use kvern_base::log;
@@ -18,14 +17,13 @@ use crate::kernels::{
 };
 use crate::lowering::{Kernel, Patterns};
 use crate::memory::{Area, Memory, States};
-use crate::pool::{Pool, lock};
 use crate::simd::Isa;
 use crate::watch::Watch;
 use jobs::Turn;
 
 struct Loaded<I> {
     isa: I,
-    pool: Arc<Mutex<Pool>>,
+    cpu: Cpu,
     plan: Plan<Kernel>,
     inputs: Vec<ValueId>,
     memory: Memory,
@@ -45,19 +43,22 @@ pub fn load<I: Isa>(
         (plan.steps().len(), plan.waves().len(), plan.buffers().iter().sum::<usize>());
     log::debug!("planned {steps} steps in {waves} waves, with {bytes} bytes for intermediate results");
     let states = States::reserve(plan.graph())?;
-    let memory = Memory::new(&plan, weights, &mut lock(&cpu.pool), cpu.room)?;
+    let memory = cpu.with_packers(|pool| Memory::new(&plan, weights, pool, cpu.room))?;
     if let Some(bytes) = memory.weights().unpacked_bytes() {
         log::info!(
             "{} MiB of weights stay in the file and are not packed in memory, which is slower",
             bytes >> 20
         );
     }
-    let (pool, inputs, turns) =
-        (cpu.pool.clone(), graph.inputs().collect(), jobs::turns(&plan, memory.weights()));
-    Ok(Box::new(Loaded { isa, pool, inputs, plan, memory, states, turns }))
+    let (inputs, turns) = (graph.inputs().collect(), jobs::turns(&plan, memory.weights()));
+    Ok(Box::new(Loaded { isa, cpu: cpu.clone(), inputs, plan, memory, states, turns }))
 }
 
 impl<I: Isa> Program for Loaded<I> {
+    fn kernels(&self) -> String {
+        format!("cpu {}", self.cpu.instructions.name())
+    }
+
     fn submit(
         &mut self,
         counts: &[usize],
@@ -71,13 +72,13 @@ impl<I: Isa> Program for Loaded<I> {
         let (graph, watch) = (self.plan.graph(), &Watch::new(diagnostics.check_numbers));
         // A profile gives each step's own time.
         let shares_jobs = diagnostics.profile.is_none();
+        let mut tenure = self.cpu.pool.enter();
         self.plan.run(counts, diagnostics, |index, step| {
             let (nodes, scratch) = (&graph.nodes()[step.nodes.clone()], Area::Scratch(index));
             for node in nodes {
                 check_computed_indices(graph, node, counts, |value| self.memory.read().indices(value))?;
             }
-            // The pool is held for a step at a time, so that a log callback may run a graph of its own.
-            let pool = &mut *lock(&self.pool);
+            let pool = &mut *tenure.pool();
             pool.expect(&self.turns[index].next_weights);
             let run = &mut Run { isa: self.isa, pool, graph, counts, memory: &mut self.memory, watch };
             match step.kernel {

@@ -1,6 +1,6 @@
 //! Chooses the kernel for each group of nodes, and says which patterns those fuse.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kvern_graph::{Graph, Node, Op, ValueId};
@@ -25,6 +25,12 @@ pub struct Lowerer {
 impl Lowerer {
     pub fn plain(context: &Arc<Context>) -> Self {
         Self { context: context.clone(), packed: HashMap::new(), switched_off: None }
+    }
+
+    /// Names the card, and all that decides which kernels it gets.
+    pub fn describe(&self) -> String {
+        let switched_off = BTreeSet::from_iter(self.switched_off.iter().flatten().map(Family::to_string));
+        format!("{}, {:?}, without {switched_off:?}", self.context.card.identity(), self.context.tuning)
     }
 
     pub fn tuned(context: &Arc<Context>, graph: &Graph, switched_off: &HashSet<Family>) -> Self {

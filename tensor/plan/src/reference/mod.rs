@@ -56,6 +56,10 @@ struct Interpreter {
 }
 
 impl Program for Interpreter {
+    fn kernels(&self) -> String {
+        "the reference interpreter".into()
+    }
+
     fn submit(
         &mut self,
         counts: &[usize],

@@ -107,6 +107,11 @@ impl Session {
         self.program.shortlists(id, rows.unwrap_or(0))
     }
 
+    /// Names the devices and the kernels that run the graph.
+    pub fn kernels(&self) -> String {
+        self.program.kernels()
+    }
+
     pub(crate) fn program(&mut self) -> &mut dyn Program {
         &mut *self.program
     }

@@ -48,6 +48,10 @@ impl Backend for Split {
         self.devices[0].rounding(graph)
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        self.devices.iter().map(|device| device.free_memory()).sum()
+    }
+
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
         let (divider, evictions) = (Divider::new(self, graph), places::evictions(graph));
         let propose = |shares: &[f64], evicted: usize| {

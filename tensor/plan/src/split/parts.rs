@@ -56,6 +56,16 @@ fn is_worth_streaming(graph: &Graph, counts: &[usize]) -> bool {
 }
 
 impl Program for Parts {
+    fn kernels(&self) -> String {
+        let describe =
+            |session: &Session| format!("{} nodes on {}; ", session.graph().nodes().len(), session.kernels());
+        self.stages
+            .iter()
+            .flat_map(|stage| stage.streamed.iter().chain([&stage.session]))
+            .map(describe)
+            .collect()
+    }
+
     fn submit(
         &mut self,
         counts: &[usize],

@@ -201,6 +201,10 @@ impl Loaded {
 }
 
 impl Program for Loaded {
+    fn kernels(&self) -> String {
+        format!("{}, {:?}", self.gpu.identity, self.gpu.settings)
+    }
+
     fn submit(
         &mut self,
         counts: &[usize],

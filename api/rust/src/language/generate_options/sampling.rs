@@ -170,7 +170,7 @@ impl SamplingSettings {
             xtc_probability: self.xtc_probability.unwrap_or(base.xtc_probability),
             xtc_threshold: self.xtc_threshold.unwrap_or(base.xtc_threshold),
             temperature: self.temperature.unwrap_or(base.temperature),
-            seed: self.seed,
+            seed: self.seed.or(base.seed),
         }
     }
 }

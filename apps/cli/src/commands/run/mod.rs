@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use clap::Args;
 use kvern_base::log;
 use kvern_plan::Profile;
-use kvern_runtime::{Builder, CacheUse, EngineError, Image, Message, Options, Request};
+use kvern_runtime::{Builder, CacheUse, DiskCache, EngineError, Image, Message, Options, Request};
 
 use crate::flags::values::{Limit, limit};
 use crate::flags::{
-    ComputeFlags, ContextFlag, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags, SpeculativeFlags,
-    TemplateFlags, TextFlags, VisionFlags,
+    ComputeFlags, ContextFlag, DiskFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags,
+    SpeculativeFlags, TemplateFlags, TextFlags, VisionFlags,
 };
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
@@ -80,20 +80,24 @@ pub struct Run {
     #[command(flatten)]
     compute: ComputeFlags,
     #[command(flatten)]
+    disk: DiskFlags,
+    #[command(flatten)]
     profile: ProfileFlag,
 }
 
 impl Run {
     pub fn run(&self) -> Result {
-        self.profile.around(|profile| self.answer(profile))
+        self.profile.around(|profile| self.disk.around(|disk| self.answer(profile, disk)))
     }
 
-    fn answer(&self, profile: Option<Profile>) -> Result {
+    fn answer(&self, profile: Option<Profile>, disk: Option<DiskCache>) -> Result {
         let backend = self.compute.backend()?;
         let system = self.system()?;
         let mut parts = self.given_parts()?;
         let (grammar, images) = (self.grammar.grammar()?, self.images()?);
-        let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
+        let stored = self.model.stored(&self.compute.rope(), self.vision.takes_own_projector())?;
+        let mut builder = Builder::new(self.model.open_at(&stored.path, &self.compute.rope())?.into());
+        builder.modelfile = stored.modelfile;
         if builder.model().config().transcribes() {
             return Err(EngineError::OnlyTranscribes.into());
         }
@@ -108,7 +112,8 @@ impl Run {
             stop: self.stop.iter().map(|text| self.text.literal(text)).collect::<Result<_>>()?,
             grammar,
             show_control: self.special,
-            cache: CacheUse::Session,
+            // Only the prefix cache reaches the disk.
+            cache: if disk.is_some() { CacheUse::Prefix } else { CacheUse::Session },
             ..Request::default()
         };
         builder.check_settings(&request)?;
@@ -128,7 +133,9 @@ impl Run {
 
         builder.options = Options { context: self.context.tokens(), profile, ..self.compute.options() };
         self.speculative.apply(&mut builder, &self.model)?;
-        self.vision.apply(&mut builder, &self.model, &self.compute, &*backend);
+        self.vision.choose(&mut builder, stored.projector);
+        self.vision.place(&mut builder, &self.compute, &*backend);
+        builder.disk_cache = disk;
         let template = has_template.then(|| self.template.options());
         let mut session = ChatSession { runtime: builder.load(&*backend)?, request, template };
         if !images.is_empty() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use kvern_base::log;
-use kvern_server::{Access, Limits, Server};
+use kvern_server::{Access, Limits, Network, Server, Tls};
 
 use crate::flags::values::real;
 use crate::input;
@@ -31,8 +31,17 @@ pub struct NetworkFlags {
     #[arg(long, alias = "cors-origins", value_name = "ORIGIN", value_delimiter = ',')]
     allow_origin: Vec<String>,
     /// Another name for a server on loopback, or *; repeatable
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', hide = true)]
     allow_host: Vec<String>,
+    /// A path that comes before every route
+    #[arg(long, value_name = "PATH", value_parser = prefix, hide = true)]
+    api_prefix: Option<String>,
+    /// Speak HTTPS, with the certificate in this PEM file
+    #[arg(long, value_name = "FILE", requires = "ssl_key_file", hide = true)]
+    ssl_cert_file: Option<PathBuf>,
+    /// The private key of that certificate
+    #[arg(long, value_name = "FILE", requires = "ssl_cert_file", hide = true)]
+    ssl_key_file: Option<PathBuf>,
     /// The largest body of a request
     #[arg(long, value_name = "MIB", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=1024), hide = true)]
     max_body: u16,
@@ -45,6 +54,19 @@ pub struct NetworkFlags {
     /// How long answers may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.0), default_value = "5", hide = true)]
     drain_timeout: Duration,
+}
+
+/// With a slash before each of its parts, and none after.
+fn prefix(text: &str) -> std::result::Result<String, &'static str> {
+    let parts = text.split('/').filter(|part| !part.is_empty());
+    let is_plain = |part: &str| {
+        !matches!(part, "." | "..")
+            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._~".contains(letter))
+    };
+    match parts.clone().all(is_plain) {
+        true => Ok(parts.flat_map(|part| ["/", part]).collect()),
+        false => Err("expected a path such as /llm, of letters, digits and -._~"),
+    }
 }
 
 fn interval(text: &str) -> std::result::Result<Duration, String> {
@@ -71,9 +93,20 @@ impl NetworkFlags {
             drain: self.drain_timeout,
         };
         let (host, port) = (self.host.trim_matches(['[', ']']), self.port);
-        Server::bind((host, port), access, limits).map_err(|error| {
+        let network =
+            Network { access, limits, prefix: self.api_prefix.clone().unwrap_or_default(), tls: self.tls()? };
+        Server::bind((host, port), network).map_err(|error| {
             Failure::Failed(format!("cannot listen on port {port} of {host}: {error}; see --host and --port"))
         })
+    }
+
+    fn tls(&self) -> Result<Option<Tls>> {
+        let (Some(certificate), Some(key)) = (&self.ssl_cert_file, &self.ssl_key_file) else {
+            return Ok(None);
+        };
+        let tls = Tls::new(&input::read_file(certificate)?, &input::read_file(key)?);
+        let files = format!("{} and {}", certificate.display(), key.display());
+        tls.map(Some).map_err(|error| Failure::Failed(format!("cannot use {files} for TLS: {error}")))
     }
 
     fn keys(&self) -> Result<Vec<String>> {

@@ -8,7 +8,7 @@ use crate::models::{random, saying, with_key};
 const ARGUMENTS: &str = r#"{"input": "rye"}"#;
 
 /// Reasons, speaks, and calls `name` twice.
-fn calling(name: &str) -> Contents {
+pub fn calling(name: &str) -> Contents {
     let start = |more| format!("{more}<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {{\"input\": ");
     let (first, second) = (start("Wait.\n"), start("\n"));
     let model = writing(&[
@@ -26,11 +26,11 @@ fn calling(name: &str) -> Contents {
     with_key(with_key(model, "tokenizer.chat_template", template), "llama.context_length", 4096_u32)
 }
 
-fn schema() -> Value {
+pub fn schema() -> Value {
     json!({ "type": "object", "properties": { "input": { "type": "string" } }, "required": ["input"] })
 }
 
-fn chat_tools(parameters: Value, strict: bool) -> Value {
+pub fn chat_tools(parameters: Value, strict: bool) -> Value {
     json!([{ "type": "function", "function": { "name": "grind", "parameters": parameters, "strict": strict } }])
 }
 

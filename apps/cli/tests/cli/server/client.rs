@@ -16,7 +16,7 @@ const READY: &str = " at http://";
 pub struct Served {
     pub process: Child,
     pub address: String,
-    folder: Folder,
+    pub folder: Folder,
 }
 
 /// A request that has been sent. Dropping it disconnects.
@@ -50,6 +50,13 @@ impl Served {
         Self::spawn(folder.kvern(&format!("{SERVE} {flags}")), label, folder)
     }
 
+    /// A server that is given no model.
+    pub fn many(folder: Folder, flags: &str, variables: &[(&str, &str)]) -> Self {
+        let mut call = folder.kvern(&format!("serve --port 0 {flags}"));
+        call.0.envs(variables.iter().copied());
+        Self::spawn(call, READY, folder)
+    }
+
     pub fn with_variable(folder: Folder, name: &str, value: &str) -> Self {
         Self::spawn(folder.kvern(SERVE).env(name, value), READY, folder)
     }
@@ -69,7 +76,7 @@ impl Served {
             assert!(served.process.try_wait().unwrap().is_none(), "{}", served.log());
             Some(served.log().split_once(label)?.1.split_once('\n')?.0.rsplit_once(':')?.1.to_owned())
         });
-        served.address = format!("127.0.0.1:{port}");
+        served.address = format!("127.0.0.1:{}", port.split('/').next().unwrap());
         served
     }
 
@@ -125,10 +132,16 @@ impl Served {
     /// Sends SIGTERM, and waits until the server is draining.
     #[cfg(unix)]
     pub fn terminate(&self) {
+        self.signal();
+        eventually(|| (self.get("/health").status == 503).then_some(()));
+    }
+
+    /// Sends SIGTERM.
+    #[cfg(unix)]
+    pub fn signal(&self) {
         let kill =
             std::process::Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]).status();
         assert!(kill.unwrap().success());
-        eventually(|| (self.get("/health").status == 503).then_some(()));
     }
 
     pub fn metric(&self, name: &str) -> f64 {
@@ -180,6 +193,13 @@ impl Reply {
         let error = self.json(status)["error"].take();
         assert!(error["message"].as_str().unwrap().contains(cause), "{cause} in {error}");
         error
+    }
+
+    /// Ollama's stream.
+    #[track_caller]
+    pub fn lines(&self) -> Vec<Value> {
+        assert!(self.status == 200 && self.headers.contains("application/x-ndjson"), "{self:?}");
+        self.body.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// The data of each event, with `[DONE]` as that string.

@@ -60,7 +60,7 @@ fn a_wrong_request_for_embeddings_names_its_field() {
         (json!({ "input": vec!["a"; 8193] }), "8192"),
         (json!({ "input": "a", "dimensions": 257 }), "dimensions"),
         (json!({ "input": "a", "encoding_format": "int8" }), "encoding_format"),
-        (json!({ "input": "a", "truncate_prompt_tokens": 8 }), "truncate_prompt_tokens"),
+        (json!({ "input": "a", "truncate": "START" }), "truncate must be"),
     ] {
         server.post(EMBEDDINGS, &body).error(400, cause);
     }

@@ -8,7 +8,9 @@ mod embeddings;
 mod fields;
 mod load;
 mod log;
+mod many;
 mod neighbours;
+mod ollama;
 mod refusals;
 mod routes;
 

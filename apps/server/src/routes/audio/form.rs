@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::fields::Fields;
+use crate::http::model_name;
 use crate::{Kind, Result};
 
 /// Many times the fields that there are.
@@ -28,6 +29,7 @@ pub enum Format {
 }
 
 pub struct Form {
+    pub model: Option<String>,
     pub file: Bytes,
     pub listening: Listening,
     pub format: Format,
@@ -37,7 +39,8 @@ pub struct Form {
 impl Form {
     pub async fn read(content_type: Option<&HeaderValue>, body: Vec<u8>, translate: bool) -> Result<Self> {
         let (file, mut fields) = parts(content_type, body).await?;
-        fields.skip(&["model", "user", "chunking_strategy"]);
+        let model = model_name(&mut fields)?;
+        fields.skip(&["user", "chunking_strategy"]);
         fields.refuse("timestamp_granularities[]", "segment")?;
         for name in ["include[]", "known_speaker_names[]"] {
             fields.refuse(name, "")?;
@@ -56,6 +59,7 @@ impl Form {
         }
         fields.finish()?;
         Ok(Self {
+            model,
             file: file.ok_or_else(|| Kind::Invalid.error("file is required"))?,
             listening,
             format,

@@ -16,10 +16,11 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use crate::blocking::blocking;
 use crate::error::Dialect;
-use crate::http::{self, Shared, blocking};
+use crate::http::{self, Shared};
 use crate::json::json_response;
-use crate::reply::events_response;
+use crate::reply::{EVENTS, stream_response};
 use crate::{Kind, Result};
 use form::{Form, Format};
 
@@ -37,16 +38,16 @@ pub async fn transcribe<const TRANSLATE: bool>(
 ) -> Result<Response> {
     let content_type = request.headers().get(header::CONTENT_TYPE).cloned();
     let (body, memory) = http::receive(request, &shared).await?.into_parts();
-    let Some(speech) = shared.speech() else { return Err(shared.service()?.lacks("transcription")) };
-    let Form { file, listening, format, streams } =
+    let Form { model, file, listening, format, streams } =
         Form::read(content_type.as_ref(), body, TRANSLATE).await?;
-    let place = speech.queue.join(1)?;
+    let speech = shared.lease(model.as_deref()).await?.speech()?;
+    let held = (speech.queue.join(1)?, memory, speech.clone());
     let transcription = blocking(move || {
         let recording = Recording::new(file)
             .map_err(|error| Kind::Invalid.error(format!("file cannot be read: {error}")))?;
         Ok(speech.transcriber.transcribe(recording, &listening)?)
     });
-    let mut reports = start(transcription.await?, (place, memory))?;
+    let mut reports = start(transcription.await?, held)?;
     if streams {
         return Ok(stream_text(reports, shared));
     }
@@ -67,10 +68,11 @@ pub async fn transcribe<const TRANSLATE: bool>(
 }
 
 /// Transcribes on a thread of its own, which keeps `held` until the end, or until nobody listens.
-fn start(mut transcription: Transcription, held: impl Send + 'static) -> Result<Reports> {
+fn start(transcription: Transcription, held: impl Send + 'static) -> Result<Reports> {
     let (sender, reports) = mpsc::unbounded_channel();
     let work = move || {
-        let _held = held;
+        // The model may be unloaded once `held` is dropped, so that comes last.
+        let (_held, mut transcription) = (held, transcription);
         for window in transcription.by_ref() {
             if sender.send(window.map(Progress::Window).map_err(Into::into)).is_err() {
                 return;
@@ -145,5 +147,5 @@ fn stream_text(reports: Reports, shared: Arc<Shared>) -> Response {
         };
         Some((Ok::<_, Infallible>(frame), goes_on.then_some((reports, shared, text))))
     });
-    events_response(Body::from_stream(frames))
+    stream_response(EVENTS, Body::from_stream(frames))
 }

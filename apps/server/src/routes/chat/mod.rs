@@ -10,8 +10,8 @@ use crate::Result;
 use crate::answer::{Answer, Block, BlockKind, Change, Delta};
 use crate::controls::{Controls, top_len};
 use crate::fields::Fields;
+use crate::models::Lease;
 use crate::reply::{Frames, Protocol};
-use crate::service::Service;
 pub use request::conversation;
 
 pub struct Chat {
@@ -20,7 +20,7 @@ pub struct Chat {
 }
 
 impl Protocol for Chat {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Controls, Self)> {
         let mut controls = Controls::read(fields, service)?;
         controls.read_choices(fields)?;
         let has_logprobs = fields.get_or_default("logprobs")?;

@@ -13,12 +13,7 @@ pub fn conversation(fields: &mut Fields, service: &Service) -> Result<Chat> {
     for message in fields.need("messages")?.objects()? {
         add_message(&mut conversation, message)?;
     }
-    for mut tool in fields.objects("tools")? {
-        if tool.get::<String>("type")?.is_some_and(|kind| kind != "function") {
-            return Err(tool.invalid("type", "function"));
-        }
-        conversation.offer(&mut tool.need("function")?.object()?, "parameters")?;
-    }
+    conversation.offer_functions(fields)?;
     fields.refuse("functions", json!([]))?;
     conversation.read_tool_choice(fields.take("tool_choice"))?;
     conversation.read_effort(fields.take("reasoning_effort"))?;

@@ -9,6 +9,7 @@ use crate::answer::{Answer, BlockKind, Change, Delta, Ending, Usage};
 use crate::controls::{Controls, response_format};
 use crate::error::Dialect;
 use crate::fields::Fields;
+use crate::models::Lease;
 use crate::reply::{Frames, Protocol};
 use crate::service::Service;
 use crate::{Error, Result};
@@ -34,7 +35,7 @@ fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Chat)> {
 }
 
 impl Protocol for Messages {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Controls, Self)> {
         let (controls, chat) = read(fields, service)?;
         Ok((controls.with_input(chat), Self))
     }

@@ -12,6 +12,7 @@ use crate::answer::{Answer, BlockKind, Change, Delta, Ending, Usage, new_id};
 use crate::controls::{Controls, response_format};
 use crate::error::Dialect;
 use crate::fields::Fields;
+use crate::models::Lease;
 use crate::reply::{Frames, Protocol};
 use crate::service::Service;
 use crate::{Error, Kind, Result};
@@ -28,7 +29,7 @@ pub struct Responses {
 }
 
 impl Protocol for Responses {
-    fn read(fields: &mut Fields, service: &Service) -> Result<(Controls, Self)> {
+    fn read(fields: &mut Fields, service: &Lease) -> Result<(Controls, Self)> {
         let fixed = fixed_fields(fields, service)?;
         let mut controls = Controls::read(fields, service)?;
         controls.constrain(response_format(fields.object("text")?.object("format")?)?)?;
@@ -201,7 +202,7 @@ fn fixed_fields(fields: &Fields, service: &Service) -> Result<String> {
         "id": format!("resp_{}", new_id()),
         "object": "response",
         "created_at": Timestamp::now().as_second(),
-        "model": service.model.name,
+        "model": service.policy.name,
         "store": false,
     });
     let defaults =

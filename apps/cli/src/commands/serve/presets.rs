@@ -1,0 +1,120 @@
+//! llama.cpp's preset file: an INI file whose sections hold the flags of single models.
+
+use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::FromArgMatches;
+use configparser::ini::Ini;
+use itertools::Itertools;
+use kvern_base::log;
+use kvern_store::StoredModel;
+
+use super::Settings;
+use crate::flags::{preset_flag, switch, translate};
+use crate::input;
+use crate::outcome::{Failure, Result};
+
+/// The section whose keys hold for every model.
+const EVERY: &str = "*";
+/// Where the keys before any section go. Only `version` is usual there.
+const PREAMBLE: &str = "";
+const LOADS_EARLY: &str = "load-on-startup";
+/// The keys that are no flags.
+const OTHER_KEYS: [&str; 4] = [LOADS_EARLY, "version", "stop-timeout", "dedup-cache-models"];
+
+type Section = HashMap<String, Option<String>>;
+
+pub struct Presets {
+    pub named: Vec<Preset>,
+    /// For the other models.
+    usual: Settings,
+}
+
+pub struct Preset {
+    pub name: String,
+    /// The model that it adds, if it is not for one that is listed anyway.
+    pub model: Option<StoredModel>,
+    pub loads_early: bool,
+    settings: Settings,
+}
+
+impl Presets {
+    /// The models that the file names are downloaded now, and nothing is later.
+    pub fn read(path: Option<&Path>, mut usual: Settings) -> Result<Self> {
+        let mut named = Vec::new();
+        if let Some(path) = path {
+            let mut ini = Ini::new_cs();
+            ini.set_default_section(PREAMBLE);
+            let in_file =
+                |place: String, cause: String| Failure::Usage(format!("{}{place}: {cause}", path.display()));
+            let mut sections =
+                ini.read(input::read_file(path)?).map_err(|cause| in_file(String::new(), cause))?;
+            let [preamble, every] = [PREAMBLE, EVERY].map(|name| sections.remove(name).unwrap_or_default());
+            let failed =
+                |name: &str, failure: Failure| in_file(format!(", [{name}]"), failure.into_message());
+            let common = flags(&preamble.into_iter().chain(every).collect())
+                .map_err(|failure| failed(EVERY, failure))?;
+            usual = settings(&common).map_err(|failure| failed(EVERY, failure))?;
+            for (name, section) in sections.iter().sorted_by_key(|&(name, _)| name) {
+                named.extend(Preset::new(name, section, &common).map_err(|failure| failed(name, failure))?);
+            }
+        }
+        usual.served.model.go_offline();
+        Ok(Self { named, usual })
+    }
+
+    /// A section's name finds its model among `listed` as a request's would.
+    pub fn settings_of(&self, model: &StoredModel, listed: &[StoredModel]) -> &Settings {
+        let is_meant = |preset: &&Preset| {
+            StoredModel::find(listed, &preset.name).is_some_and(|found| found.name == model.name)
+        };
+        self.named.iter().find(is_meant).map_or(&self.usual, |preset| &preset.settings)
+    }
+}
+
+impl Preset {
+    /// `None` if its model cannot be found, which must not keep the others from being served.
+    fn new(name: &str, section: &Section, common: &[String]) -> Result<Option<Self>> {
+        let mut settings = settings(&[common, &flags(section)?].concat())?;
+        let model = match settings.served.model.names_any().then(|| settings.served.find_model()).transpose()
+        {
+            Ok(model) => model.map(|model| StoredModel { name: name.into(), ..model }),
+            Err(failure) => {
+                log::error!("leaving out the preset [{name}]: {}", failure.into_message());
+                return Ok(None);
+            }
+        };
+        settings.served.model.go_offline();
+        let loads_early = section
+            .get(LOADS_EARLY)
+            .is_some_and(|value| switch(value.as_deref().unwrap_or("true")) == Some(true));
+        Ok(Some(Self { name: name.into(), model, loads_early, settings }))
+    }
+}
+
+fn flags(section: &Section) -> Result<Vec<String>> {
+    let root = crate::command();
+    let serve = root.find_subcommand("serve").expect("this is that command");
+    let mut words = Vec::new();
+    for (key, value) in section.iter().filter(|(key, _)| !OTHER_KEYS.contains(&key.as_str())).sorted() {
+        words.extend(preset_flag(serve, key, value.as_deref().unwrap_or("true")).map_err(Failure::Usage)?);
+    }
+    let line = ["kvern", "serve"].into_iter().chain(words.iter().map(String::as_str));
+    translate(&root, line.map(OsString::from), |_| None).check().map(|()| words)
+}
+
+/// What the command line gives with these flags before its own, which so win.
+fn settings(flags: &[String]) -> Result<Settings> {
+    let (root, mut words) = (crate::command(), Vec::from_iter(env::args_os()));
+    let after_command = words.iter().position(|word| word == "serve").map_or(words.len(), |at| at + 1);
+    words.splice(after_command..after_command, flags.iter().map(OsString::from));
+    let line = translate(&root, words, |name| env::var_os(name));
+    let first_line =
+        |error: clap::Error| error.to_string().lines().next().unwrap_or_default().replacen("error: ", "", 1);
+    let matches = root.try_get_matches_from(line.words).map_err(first_line).map_err(Failure::Usage)?;
+    let settings =
+        Settings::from_arg_matches(matches.subcommand_matches("serve").expect("this is that command"))?;
+    settings.served.check().map(|()| settings)
+}
