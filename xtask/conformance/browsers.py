@@ -1,6 +1,7 @@
 """Drives the chat page in headless Chromium, which must be on the PATH."""
 
 import json
+import mimetypes
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -14,6 +15,9 @@ from programs import QUESTION
 from servers import serve
 
 CHAT = "**/v1/chat/completions"
+REPORTS = {"return_progress", "timings_per_token"}
+# What is typed into any prompt.
+NEW_TITLE = "Renamed"
 Visit = Callable[..., Page]
 
 
@@ -42,11 +46,12 @@ def visit(browser: Browser, url: str) -> Iterator[Visit]:
         context.route(lambda to: not to.startswith(address), lambda route: faults.append(route.request.url))
         context.on("weberror", lambda event: faults.append(event.error.message))
         # Chromium itself logs the failures that these tests provoke.
-        provoked = re.compile("status of (400|401|503)|net::ERR_")
+        provoked = re.compile("status of (4|5)|net::ERR_")
         context.on("console", lambda line: None if provoked.search(line.text) else faults.append(line.text))
-        context.on("dialog", lambda dialog: dialog.accept())
+        context.on("dialog", lambda dialog: dialog.accept(NEW_TITLE))
         page = context.new_page()
         page.goto(address)
+        expect(page.locator("body")).not_to_have_attribute("aria-busy", "true")
         return page
 
     yield opened
@@ -60,12 +65,28 @@ def page(visit: Visit) -> Page:
     return visit()
 
 
+def stored(page: Page, store: str) -> list[Any]:
+    """What IndexedDB holds, once it has all that the page wrote."""
+    script = """async (store) => {
+        await (await import("./page/storage.js")).flush();
+        const { transact } = await import("./page/database.js");
+        return transact(store, "readonly", (it) => it.getAll());
+    }"""
+    return list(page.evaluate(script, store))
+
+
+def holds_no_text(page: Page) -> bool:
+    return not any(record["text"] for record in stored(page, "records")) and not page.evaluate(
+        "localStorage.length"
+    )
+
+
 def button(within: Page | Locator, name: str) -> Locator:
     return within.get_by_role("button", name=name, exact=True)
 
 
 def message(page: Page) -> Locator:
-    return page.get_by_label("Message")
+    return page.get_by_label("Message", exact=True)
 
 
 def submit(page: Page, action: Locator) -> dict[str, Any]:
@@ -73,12 +94,23 @@ def submit(page: Page, action: Locator) -> dict[str, Any]:
     with page.expect_request(CHAT) as request:
         action.click()
     expect(button(page, "Send")).to_be_visible()
-    return dict(request.value.post_data_json or {})
+    return {
+        name: value for name, value in (request.value.post_data_json or {}).items() if name not in REPORTS
+    }
 
 
 def ask(page: Page, text: str = QUESTION) -> dict[str, Any]:
     message(page).fill(text)
     return submit(page, button(page, "Send"))
+
+
+def attach(page: Page, files: dict[str, bytes]) -> None:
+    with page.expect_file_chooser() as chooser:
+        button(page, "Attach files").click()
+    kinds = {name: mimetypes.guess_type(name)[0] or "" for name in files}
+    chooser.value.set_files(
+        [FilePayload(name=name, mimeType=kinds[name], buffer=data) for name, data in files.items()]
+    )
 
 
 def delta(**fields: str) -> object:
@@ -94,6 +126,7 @@ def script(page: Page, *events: object, ending: str = "data: [DONE]\n\n") -> Non
 def another_tab(page: Page) -> Page:
     other = page.context.new_page()
     other.goto(page.url)
+    expect(other.locator("body")).not_to_have_attribute("aria-busy", "true")
     return other
 
 

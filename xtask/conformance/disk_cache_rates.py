@@ -11,8 +11,9 @@ from programs import Argument
 from servers import serve
 
 PROMPT_TOKENS, ANSWER_TOKENS = 8000, 16
-# The cost is timed on many shorter prompts, as the machine's speed drifts over a long one.
-SHORT_TOKENS, PAIRS = 512, 15
+# The cost is timed on many shorter prompts, as the machine's speed drifts over a long one. Each is just long
+# enough to have a checkpoint written, which is the dearest case.
+SHORT_TOKENS, PAIRS = 1056, 15
 
 
 def request(seed: int, tokens: int, answer: int) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any, NamedTuple
 
+import pytest
 from playwright.sync_api import BrowserContext, Page
 
-from browsers import CHAT, delta
+from browsers import CHAT, button, delta, message
 
 
 def wait_until(page: Page, condition: Callable[[], object]) -> None:
@@ -76,3 +77,19 @@ def puppet(context: BrowserContext) -> Iterator[Puppet]:
         finally:
             over.set()
             server.shutdown()
+
+
+@pytest.fixture
+def model(page: Page) -> Iterator[Puppet]:
+    with puppet(page.context) as server:
+        yield server
+
+
+def begin(page: Page, model: Puppet, text: str) -> Answer:
+    message(page).fill(text)
+    button(page, "Send").click()
+    return model.next_answer(page)
+
+
+def contents(request: dict[str, Any]) -> list[str]:
+    return [turn["content"] for turn in request["messages"]]

@@ -1,14 +1,29 @@
 """The chat page, in headless Chromium, against a real server. Needs `chromium` on the PATH."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import Page, expect
+from playwright.sync_api import Page, Route, expect
 
-from browsers import CHAT, Visit, ask, browser, button, delta, message, page, script, submit, url, visit
+from browsers import (
+    CHAT,
+    Visit,
+    ask,
+    browser,
+    button,
+    delta,
+    download,
+    message,
+    page,
+    script,
+    submit,
+    url,
+    visit,
+)
 from programs import QUESTION
 from servers import serve
 
@@ -16,49 +31,6 @@ from servers import serve
 __all__ = ["browser", "page", "url", "visit"]
 
 PHONE: dict[str, Any] = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
-
-# Markdown, and the elements that it becomes.
-MARKDOWN = {
-    "# One\nTwo\n---": "<h3>One</h3><h4>Two</h4>",
-    "*a* **b** ***c*** ~~d~~ _e_": "<p><em>a</em> <strong>b</strong> <em><strong>c</strong></em> "
-    "<del>d</del> <em>e</em></p>",
-    "**a (*b*) c**": "<p><strong>a (<em>b</em>) c</strong></p>",
-    "2*3*4, (a)*(b)*c, a * b, a_b_c, **open": "<p>2*3*4, (a)*(b)*c, a * b, a_b_c, **open</p>",
-    r"\*a\*, \[x\], C:\new": r"<p>*a*, \[x\], C:\new</p>",
-    "`*a*` `` ` `` `open": "<p><code>*a*</code> <code>`</code> `open</p>",
-    "3. a\n  - b\n    - c\n\n4. d": "<ol><li><p>a</p><ul><li><p>b</p><ul><li><p>c</p></li></ul></li></ul>"
-    "</li><li><p>d</p></li></ol>",
-    "> a\r\n> > b\r\n\r\n***": "<blockquote><p>a</p><blockquote><p>b</p></blockquote></blockquote><hr>",
-    "a | b\n--|--:\n1 | 2\\|3": "<div><table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td>2|3</td></tr>"
-    "</table></div>",
-    "- a\n  ````md\n  ```\n   *b*\n  ````": "<ul><li><p>a</p><figure><figcaption>md<button>Copy</button>"
-    "</figcaption><pre><code>```\n *b*</code></pre></figure></li></ul>",
-    "[*a*](https://a.example/b_(c)), (https://a.example/_b_c). d[0](e)": "<p><a><em>a</em></a>, "
-    "(<a>https://a.example/_b_c</a>). d[0](e)</p>",
-}
-UNFINISHED = {
-    "a **b": "<p>a <strong>b</strong></p>",
-    "a **b*": "<p>a <strong>b</strong></p>",
-    "a **": "<p>a </p>",
-    "a `b": "<p>a <code>b</code></p>",
-    "a [b](https://a.exa": "<p>a b</p>",
-    "a\n-": "<p>a</p>",
-    "| a | b |\n|--": "<div><table><tr><th>a</th><th>b</th></tr></table></div>",
-    "```\na\n``": "<figure><figcaption><button>Copy</button></figcaption><pre><code>a</code></pre></figure>",
-}
-# Routing delivers an answer all at once, so this feeds the page's own view a piece at a time.
-GROW = """async ([text, step, finish]) => {
-    const { MarkdownView } = await import("./page/markdown.js");
-    const element = document.createElement("div");
-    const view = new MarkdownView(element);
-    for (let end = step; end < text.length; end += step) view.show(text.slice(0, end), true);
-    view.show(text, !finish);
-    return element.innerHTML;
-}"""
-
-
-def elements(html: str) -> str:
-    return re.sub(r"<(\w+) [^>]*>", r"<\1>", html)
 
 
 def test_a_conversation_with_settings_survives_a_reload(page: Page) -> None:
@@ -123,7 +95,7 @@ def test_a_key_is_asked_for_until_it_is_right(visit: Visit, smollm_folder: Path)
 def test_a_refused_message_goes_back_to_its_author(page: Page) -> None:
     text = "1234567890" * 1000
     ask(page, text)
-    expect(page.locator("#server-notice")).to_contain_text("context")
+    expect(page.locator("#server-notice")).to_contain_text("the context holds 8,192. Shorten your")
     expect(message(page)).to_have_value(text)
     expect(page.locator("article")).to_have_count(0)
     page.reload()
@@ -133,7 +105,7 @@ def test_a_refused_message_goes_back_to_its_author(page: Page) -> None:
 def test_failures_lose_no_text(page: Page) -> None:
     script(page, delta(content="Half"), {"error": {"message": "out of pages"}})
     ask(page)
-    expect(page.locator("#server-notice")).to_have_text("out of pages")
+    expect(page.locator("#server-notice")).to_have_text("The model could not answer: out of pages.")
     script(page, ending="")
     submit(page, button(page, "Regenerate"))
     expect(page.locator("#server-notice")).to_contain_text("closed before the answer ended")
@@ -141,10 +113,67 @@ def test_failures_lose_no_text(page: Page) -> None:
     expect(page.locator(".note")).to_have_text("Interrupted")
 
 
+@pytest.mark.parametrize(("status", "words"), [(429, "busy"), (413, "too large"), (502, "not answering")])
+def test_an_error_is_worded_for_a_person(page: Page, status: int, words: str) -> None:
+    page.route(CHAT, lambda route: route.fulfill(status=status, body="<html>"))
+    ask(page)
+    expect(page.locator("#server-notice")).to_contain_text(words)
+    expect(message(page)).to_have_value(QUESTION)
+
+
+def test_a_long_prompt_shows_its_progress_and_an_answer_its_rate_and_the_context(page: Page) -> None:
+    page.evaluate("""() => {
+        window.shown = new Set();
+        const note = () => shown.add(document.querySelector("[aria-busy=true] .progress")?.textContent ?? "");
+        new MutationObserver(note).observe(document.body, { subtree: true, childList: true });
+    }""")
+    ask(page, "Rye is a grain. " * 250 + QUESTION)
+    shown = "|".join(page.evaluate("[...shown]"))
+    assert re.search(r"Reading the conversation: [1-9]\d%.*\|\d+ tokens · \d+\.\d tokens/s", shown), shown
+    expect(page.locator("#context")).to_have_text(re.compile(r"1,\d{3} / 8,192"))
+    button(page, "New conversation").click()
+    expect(page.locator("#context")).to_be_hidden()
+
+
+def test_a_cut_answer_goes_on_as_if_it_had_not_been_cut(page: Page) -> None:
+    question = "Name three grains."
+    for limit, action in [("12", "Send"), ("6", "Regenerate"), ("6", "Continue")]:
+        button(page, "Settings").click()
+        page.get_by_label("Token limit").fill(limit)
+        button(page, "Done").click()
+        message(page).fill(question if action == "Send" else "")
+        submit(page, button(page.locator("main"), action))
+    whole, continued = json.loads(download(page))["turns"]
+    assert continued["answer"] == whole["answer"]
+
+
+def test_a_model_is_chosen_among_many_and_seen_to_load(
+    visit: Visit, smollm_folder: Path, tmp_path: Path
+) -> None:
+    for name in ["oat", "rye"]:
+        (tmp_path / name).symlink_to(smollm_folder)
+    with serve("--models-dir", tmp_path, "--temp", "0") as server:
+        page, held = visit(server.url), list[Route]()
+        chooser, state = page.get_by_role("combobox", name="Model"), page.locator("#model-state")
+        expect(chooser.locator("option")).to_have_text(["oat", "rye"])
+        expect(state).to_have_text("Not loaded yet")
+        page.route("**/models/load", lambda route: held.append(route))  # noqa: PLW0108
+        chooser.select_option("rye")
+        expect(state).to_have_text("Loading…")
+        held[0].continue_()
+        expect(state).to_be_empty()
+        server.post("/models/unload", {"model": "rye"})
+        page.reload()
+        assert ask(page)["model"] == "rye"
+        expect(page.locator(".answer")).to_contain_text("Paris")
+        expect(page.locator(".note")).to_contain_text("· rye")
+
+
 def test_the_page_waits_for_the_model(page: Page) -> None:
     page.route("**/props", lambda route: route.fulfill(status=503, json={"error": {"message": "Loading"}}))
     page.reload()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Loading")
+    expect(page.get_by_role("heading", level=1)).to_have_text("kvern")
+    expect(page.locator("#model-state")).to_have_text("Loading…")
     page.unroute("**/props")
     expect(page.get_by_role("heading", level=1)).to_have_text("SmolLM2")
 
@@ -157,7 +186,7 @@ def test_the_page_follows_a_restart_and_tells_a_full_context_from_a_limit(
         heading = page.get_by_role("heading", level=1)
         expect(heading).to_have_text("Before")
     ask(page)
-    expect(heading).to_have_text("The server cannot be reached.")
+    expect(heading).to_contain_text("The server cannot be reached.")
     expect(page.get_by_label("Top-k")).to_have_attribute("placeholder", "")
 
     flags = ["--port", str(urlsplit(before.url).port), "--alias", "After", "-c", "48", "--ignore-eos"]
@@ -215,41 +244,6 @@ def test_the_server_takes_every_setting_that_the_form_does(page: Page, url: str,
     assert len(request) == 10
     reply = page.request.post(f"{url}/v1/chat/completions", data=request)
     assert reply.ok, reply.text()
-
-
-def test_markdown_is_the_same_however_it_is_cut(page: Page) -> None:
-    whole = "\n\n# Next\n".join(MARKDOWN), "<h3>Next</h3>".join(MARKDOWN.values())
-    for text, html in [*MARKDOWN.items(), whole]:
-        for step in [1, 7, len(text)]:
-            assert elements(page.evaluate(GROW, [text, step, True])) == html
-    for text, html in UNFINISHED.items():
-        assert elements(page.evaluate(GROW, [text, 1, False])) == html
-
-
-def test_a_model_that_repeats_itself_does_not_hang_the_page(page: Page) -> None:
-    for piece in ["> ", "- ", "*a ", "[a](", "`a``", "|", " ", "http://(", "_"]:
-        assert "end" in page.evaluate(GROW, [piece * 20_000 + "end", 10**6, True])
-
-
-def test_reasoning_is_folded_and_code_is_copied(visit: Visit) -> None:
-    page = visit(permissions=["clipboard-read"])
-    script(page, delta(reasoning_content="Let me see."), delta(content="So:\n```c\nif (a)\n\tb();\n```"))
-    ask(page)
-    expect(page.get_by_text("Let me see.")).to_be_hidden()
-    page.locator("summary").click()
-    expect(page.get_by_text("Let me see.")).to_be_visible()
-    button(page, "Copy code").click()
-    assert page.evaluate("navigator.clipboard.readText()") == "if (a)\n\tb();"
-
-
-def test_text_never_becomes_markup(page: Page, url: str) -> None:
-    text = '<img src=a onerror="alert(1)"> <script>alert(1)</script> &lt; [a](javascript:alert(1)) [b](//c)'
-    script(page, delta(reasoning_content=text), delta(content=f"{text} ![picture]({url}/a.png)"))
-    ask(page, text)
-    expect(page.locator(".answer")).to_have_text(f"{text} picture")
-    assert elements(page.locator(".answer").inner_html()).count("<") == len(["<p>", "<a>", "</a>", "</p>"])
-    expect(page.locator(".answer a")).to_have_attribute("href", f"{url}/a.png")
-    expect(page.locator(".reasoning > p *, .question *, nav a *")).to_have_count(0)
 
 
 def test_a_phone_never_scrolls_sideways(visit: Visit) -> None:

@@ -5,12 +5,10 @@
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pytest
-from playwright.sync_api import Page, expect
+from playwright.sync_api import Page, Route, expect
 
 from browsers import (
     Visit,
@@ -21,39 +19,46 @@ from browsers import (
     delta,
     download,
     go_to,
+    holds_no_text,
     import_files,
     message,
     page,
     press_in_list,
     script,
+    stored,
     submit,
     url,
     visit,
 )
-from puppets import Answer, Puppet, puppet
+from programs import QUESTION
+from puppets import Puppet, begin, contents, model
 
 # Fixtures, which pytest finds by name.
-__all__ = ["browser", "page", "url", "visit"]
+__all__ = ["browser", "model", "page", "url", "visit"]
 
 VERSION_1 = Path(__file__).with_name("page_version_1")
 DOWNLOADS = sorted(VERSION_1.glob("kvern-*.json"))
-FILL_STORAGE = "localStorage.setItem('kvern.conversation.a', 'a'.repeat(5 * 2 ** 20 - 100))"
 
 
-@pytest.fixture
-def model(page: Page) -> Iterator[Puppet]:
-    with puppet(page.context) as server:
-        yield server
-
-
-def begin(page: Page, model: Puppet, text: str) -> Answer:
-    message(page).fill(text)
-    button(page, "Send").click()
-    return model.next_answer(page)
-
-
-def contents(request: dict[str, Any]) -> list[str]:
-    return [turn["content"] for turn in request["messages"]]
+def fill_storage(page: Page) -> None:
+    """Leave no room in localStorage, and none in IndexedDB until the conversation called Large is deleted."""
+    turn = {"question": "Large", "reasoning": "", "answer": "", "note": ""}
+    import_files(page, {"a.json": json.dumps({"version": 1, "updated": 1, "turns": [turn]}).encode()})
+    button(page, "New conversation").click()
+    expect(page.locator("nav a")).to_have_text(["Large"])
+    stored(page, "records")
+    page.evaluate("localStorage.setItem('other', 'a'.repeat(5 * 2 ** 20 - 100))")
+    # Chromium notices a lower quota only now and then, so this plays its part.
+    script = """() => {
+        const { put } = IDBObjectStore.prototype;
+        IDBObjectStore.prototype.put = function (entry) {
+            if (entry.text === null && entry.key.startsWith("kvern.conversation.")) localStorage.other = "";
+            const isRefused = localStorage.other && entry.text !== null;
+            return isRefused ? this.transaction.abort() : put.call(this, entry);
+        };
+    }"""
+    page.context.add_init_script(f"({script})()")
+    page.evaluate(script)
 
 
 def test_a_question_survives_a_reload_before_its_first_token(page: Page, model: Puppet) -> None:
@@ -95,7 +100,7 @@ def test_unsent_text_stays_with_its_conversation(page: Page) -> None:
     message(page).fill("Secret")
     press_in_list(page, "Delete", "First")
     expect(message(page)).to_have_value("")
-    assert page.evaluate("localStorage.length") == 0
+    assert holds_no_text(page)
 
 
 def test_earlier_answers_stay_with_what_followed_them(page: Page, model: Puppet) -> None:
@@ -141,7 +146,7 @@ def test_answers_go_on_in_conversations_that_are_not_open(page: Page, model: Pup
     expect(message(page)).to_have_value("")
 
     go_to(page, "Draft: Third")
-    expect(page.locator("#server-notice")).to_have_text("out of pages")
+    expect(page.locator("#server-notice")).to_contain_text("out of pages")
     go_to(page, "First")
     expect(page.locator("[aria-busy=true] .answer")).to_have_text("One,")
     answers["First"].end("and more.")
@@ -155,7 +160,7 @@ def test_answers_go_on_in_conversations_that_are_not_open(page: Page, model: Pup
 @pytest.mark.parametrize("is_full", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_tabs_share_a_conversation(page: Page, model: Puppet, *, is_full: bool) -> None:
     if is_full:
-        page.evaluate(FILL_STORAGE)
+        fill_storage(page)
     answer = begin(page, model, "First")
     answer.say("One, ")
     other = another_tab(page)
@@ -188,26 +193,22 @@ def test_a_deleted_conversation_stays_deleted(page: Page, model: Puppet, words: 
     expect(page.locator("article, nav li")).to_have_count(0)
     expect(message(page)).to_have_value("")
     page.reload()
-    assert page.evaluate("localStorage.length") == 0
+    assert holds_no_text(page)
 
 
 def test_a_deletion_wins_over_a_save_that_crosses_it(page: Page) -> None:
     script(page, delta(content="Yes."))
     ask(page, "First")
-    # The other tab saves the record again just before it hears.
-    other = page.context.new_page()
-    other.add_init_script("""
-        const [[key, text]] = Object.entries(localStorage);
-        new BroadcastChannel("kvern").onmessage = ({ data }) => {
-            if (data.topic !== "deleted") return;
-            localStorage.removeItem(key);
-            localStorage.setItem(key, text);
-        };
-    """)
-    other.goto(page.url)
-    expect(other.locator(".answer")).to_have_text("Yes.")
+    other, (record,) = another_tab(page), [it for it in stored(page, "records") if it["text"]]
+    # It saves the record again, without having heard.
+    other.evaluate("() => { MessageEvent.prototype.__defineGetter__('data', () => undefined) }")
     press_in_list(page, "Delete", "First")
-    expect(other.locator("article")).to_have_count(0)
+    assert holds_no_text(page)
+    other.evaluate(
+        "async ({ key, text }) => (await import('./page/storage.js')).writeText(key, text)", record
+    )
+    assert holds_no_text(other)
+    other.reload()
     page.reload()
     for tab in [page, other]:
         expect(tab.locator("nav li")).to_have_count(0)
@@ -219,9 +220,7 @@ def test_a_tab_takes_over_from_one_that_is_gone(page: Page, model: Puppet, *, sa
     other = another_tab(page)
     expect(other.locator("[aria-busy=true] .answer")).to_have_text("One")
     if not says_goodbye:
-        page.evaluate(
-            "() => { BroadcastChannel.prototype.postMessage = Storage.prototype.setItem = () => {} }"
-        )
+        page.evaluate("() => { BroadcastChannel.prototype.postMessage = () => {} }")
     page.close()
     expect(button(other, "Regenerate")).to_be_visible()
     expect(other.locator(".answer")).to_have_text("One")
@@ -265,20 +264,46 @@ def test_an_unreadable_conversation_is_kept(page: Page, record: str) -> None:
 
 
 def test_full_storage_is_reported_and_room_can_be_made(page: Page) -> None:
-    page.evaluate(FILL_STORAGE)
+    fill_storage(page)
     script(page, delta(content="Yes."))
     ask(page)
     expect(page.locator("#storage-notice")).to_contain_text("Not saved")
-    page.get_by_role("link", name="Unreadable conversation").hover()
-    button(page, "Delete Unreadable conversation").click()
+    # A second tab has it too, and so outlives the first.
+    first, page = page, another_tab(page)
+    expect(page.locator("#storage-notice")).to_contain_text("Not saved")
+    first.close()
+    press_in_list(page, "Delete", "Large")
     expect(page.locator("#storage-notice")).to_be_empty()
     page.reload()
+    go_to(page, QUESTION)
     expect(page.locator(".answer")).to_have_text("Yes.")
+
+
+def test_words_outlive_a_tab_that_the_database_never_answered(page: Page) -> None:
+    page.evaluate("() => { IDBDatabase.prototype.transaction = () => { throw new DOMException() } }")
+    script(page, delta(content="Yes."))
+    ask(page, "First")
+    message(page).fill("Unsent")
+    page.reload()
+    expect(page.locator(".answer")).to_have_text("Yes.")
+    expect(message(page)).to_have_value("Unsent")
+    assert len(stored(page, "records")) == 2
+    assert page.evaluate("localStorage.length") == 0
+
+
+def test_what_is_typed_before_the_page_is_ready_is_kept(page: Page) -> None:
+    held: list[Route] = []
+    page.route("**/main.js", lambda route: held.append(route))  # noqa: PLW0108
+    page.reload(wait_until="commit")
+    message(page).fill("Early")
+    held[0].continue_()
+    expect(page.locator("nav a")).to_have_text(["Draft: Early"])
+    expect(message(page)).to_have_value("Early")
 
 
 def test_a_browser_that_refuses_storage_can_still_chat(page: Page) -> None:
     page.add_init_script("""
-        for (const name of ["localStorage", "sessionStorage", "BroadcastChannel"]) {
+        for (const name of ["localStorage", "sessionStorage", "indexedDB", "BroadcastChannel"]) {
             Object.defineProperty(window, name, { get() { throw new DOMException("", "SecurityError") } });
         }
     """)
@@ -354,9 +379,9 @@ def test_a_file_that_cannot_be_imported_is_named_with_its_fault(page: Page) -> N
 
 @pytest.mark.parametrize("how", ["saved", "downloaded"])
 def test_conversations_of_version_1_open_whole(page: Page, how: str) -> None:
-    stored = json.loads((VERSION_1 / "localStorage.json").read_bytes())
+    old_storage = json.loads((VERSION_1 / "localStorage.json").read_bytes())
     if how == "saved":
-        page.evaluate("records => { Object.assign(localStorage, records) }", stored)
+        page.evaluate("records => { Object.assign(localStorage, records) }", old_storage)
     else:
         import_files(page, {path.name: path.read_bytes() for path in DOWNLOADS})
         expect(page.get_by_role("status")).to_have_text("Imported 3 of 3")
@@ -382,3 +407,10 @@ def test_conversations_of_version_1_open_whole(page: Page, how: str) -> None:
         *kept, _ = json.loads(download(page))["turns"]
         assert all(new.items() >= old.items() for new, old in zip(kept, turns, strict=True))
     expect(page.locator("nav a")).to_have_count(3)
+    stored(page, "records")
+    assert page.evaluate("localStorage.length") == 0
+
+    # A tab with the old page saves them again. They come beside those that were continued, and replace none.
+    page.evaluate("records => { Object.assign(localStorage, records) }", old_storage)
+    page.reload()
+    expect(page.locator("nav a")).to_have_count(6)

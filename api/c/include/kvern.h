@@ -322,6 +322,25 @@ typedef struct {
   // Unless this is NULL, the texts that no run reaches across, in place of a line end, `:`, `"` and `*`.
   const char *const *dry_sequence_breakers;
   size_t dry_sequence_breakers_len;
+  // Keeps the logits within this many standard deviations of the highest. By default it is off.
+  float top_n_sigma;
+  // How far the temperature may fall where the model is sure, and rise where it is not. The default is 0.
+  float dynatemp_range;
+  // The power of the relative entropy that places the temperature within that range. The default is 1.
+  float dynatemp_exponent;
+  // Has adaptive-p prefer tokens of about this probability. By default it is off.
+  float adaptive_target;
+  // How much of its memory of earlier tokens adaptive-p keeps at each. The default is 0.9.
+  float adaptive_decay;
+  // The surprise that Mirostat aims for. The default is 5.
+  float mirostat_tau;
+  // Mirostat's learning rate. The default is 0.1.
+  float mirostat_eta;
+  // Mirostat 1 or 2, in place of every sampler but a fixed temperature. The default is 0, which is off.
+  int32_t mirostat;
+  // Unless this is NULL, the names of the samplers that apply, in order.
+  const char *const *samplers;
+  size_t samplers_len;
 } kvern_generate_options;
 
 // Who a message is from.

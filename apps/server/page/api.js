@@ -1,9 +1,17 @@
 // Talks to the server.
 
+import { ServerError } from "./errors.js";
 import { askForKey, authorization } from "./key.js";
 
 /**
+ * @typedef {object} Model
+ * @property {string} id
+ * @property {{ value: string, failed?: boolean }} status
+ * @property {{ input_modalities: string[], output_modalities: string[] }} [architecture]
+ */
+/**
  * @typedef {object} Props
+ * @property {string} [role] which is "router", and all there is, if the server needs to be told a model
  * @property {string} model_alias
  * @property {{ vision: boolean }} [modalities]
  * @property {{ n_ctx: number, params: Record<string, unknown> }} default_generation_settings
@@ -13,28 +21,29 @@ import { askForKey, authorization } from "./key.js";
  * @typedef {object} Chunk
  * @property {{ delta?: { content?: string, reasoning_content?: string }, finish_reason?: string }[]} [choices]
  * @property {Timings} [timings]
- * @property {{ message: string }} [error]
+ * @property {{ total: number, cache: number, processed: number }} [prompt_progress]
+ * @property {import("./errors.js").Refusal} [error]
  */
 
-/** The server's own word that a request failed, unlike a broken connection. */
-export class ServerError extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
-    super(message);
-    this.status = status;
-  }
+/** @param {object} body */
+const posting = (body) => ({
+  method: "POST",
+  headers: { "Content-Type": "application/json" },
+  body: JSON.stringify(body),
+});
+
+/** @param {string | undefined} model @returns {Promise<Props>} */
+export async function fetchProps(model, asksForKey = false) {
+  return (await request(model ? `props?${new URLSearchParams({ model })}` : "props", {}, asksForKey)).json();
 }
 
-/** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
-
-/**
- * @param {{ asksForKey?: boolean, signal?: AbortSignal }} options
- * @returns {Promise<Props>}
- */
-export async function fetchProps({ asksForKey = false, signal }) {
-  return (await request("props", { signal }, asksForKey)).json();
+/** @returns {Promise<Model[]>} */
+export async function fetchModels() {
+  return (await (await request("v1/models", {}, false)).json()).data;
 }
+
+/** @param {string} model */
+export const loadModel = (model) => request("models/load", posting({ model }));
 
 /**
  * The chunks of a streamed answer. Throws if it fails or is cut short.
@@ -43,19 +52,15 @@ export async function fetchProps({ asksForKey = false, signal }) {
  * @returns {AsyncGenerator<Chunk>}
  */
 export async function* streamAnswer(body, signal) {
-  const response = await request("v1/chat/completions", {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ ...body, stream: true }),
-    signal,
-  });
+  const reports = { stream: true, return_progress: true, timings_per_token: true };
+  const response = await request("v1/chat/completions", { ...posting({ ...body, ...reports }), signal });
   for await (const line of linesOf(response)) {
     if (!line.startsWith("data:")) continue;
     const data = line.slice("data:".length).trim();
     if (data === "[DONE]") return;
     /** @type {Chunk} */
     const chunk = JSON.parse(data);
-    if (chunk.error) throw new ServerError(response.status, chunk.error.message);
+    if (chunk.error) throw new ServerError(chunk.error.code ?? 500, chunk.error);
     yield chunk;
   }
   throw new Error("The connection closed before the answer ended.");
@@ -66,14 +71,13 @@ async function request(path, options, asksForKey = true) {
   for (;;) {
     const headers = { ...options.headers, ...authorization() };
     const response = await fetch(path, { ...options, headers }).catch((cause) => {
-      throw new Error("The server cannot be reached.", { cause });
+      throw new Error("The server cannot be reached. Check that it is still running.", { cause });
     });
     if (response.ok) return response;
     // A proxy's errors need not be JSON.
     const body = await response.json().catch(() => undefined);
-    const message = body?.error?.message ?? `The server answered ${response.status} ${response.statusText}`;
     const hasNewKey = response.status === 401 && asksForKey && (await askForKey());
-    if (!hasNewKey) throw new ServerError(response.status, message);
+    if (!hasNewKey) throw new ServerError(response.status, body?.error);
   }
 }
 

@@ -1,30 +1,34 @@
-// Takes pictures that are chosen, pasted or dropped.
+// Takes pictures and text files that are chosen, pasted or dropped.
 
+import * as attachments from "./attachments.js";
 import { find } from "./dom.js";
-import * as pictures from "./pictures.js";
+import { messageOf } from "./errors.js";
+import { readText } from "./files.js";
+import { sees } from "./model.js";
 import { isPicture, newId } from "./record.js";
 
 /** Every picture goes with each later question, so a larger file is scaled to fit a square of `MAX_SIDE`. */
 const MAX_BYTES = 2 ** 21;
 const MAX_SIDE = 2048;
+/** More than any context holds. */
+const MAX_TEXT_BYTES = 2 ** 24;
 
 const button = find("#attach", HTMLElement);
-const picker = find("#picture-picker", HTMLInputElement);
+const picker = find("#attachment-picker", HTMLInputElement);
 
 /** @param {(ids: string[], failures: string[]) => void} listener which gets each lot once it is saved */
 export function onAttach(listener) {
   const take = async (/** @type {File[]} */ files) => {
-    if (button.hidden) return listener([], ["This model cannot be shown pictures."]);
     const [ids, failures] = /** @type {string[][]} */ ([[], []]);
     for (const file of files) {
-      const url = await read(file).catch(() => undefined);
-      if (!url) {
-        failures.push(`${file.name} is not a picture that this browser can read. Save it as PNG or JPEG.`);
-        continue;
+      try {
+        const id = newId();
+        const isImage = file.type.startsWith("image/") && file.type !== "image/svg+xml";
+        await attachments.save(id, await (isImage ? asPicture(file) : asText(file)));
+        ids.push(id);
+      } catch (error) {
+        failures.push(`${file.name} was not attached: ${messageOf(error)}.`);
       }
-      const id = newId();
-      await pictures.save(id, url);
-      ids.push(id);
     }
     listener(ids, failures);
   };
@@ -53,9 +57,21 @@ export function onAttach(listener) {
   });
 }
 
-/** A data URL that the server can read. Throws if the browser cannot. @param {File} file */
-async function read(file) {
-  const bitmap = await createImageBitmap(file);
+/** @param {File} file */
+async function asText(file) {
+  if (file.size > MAX_TEXT_BYTES) throw new Error(`it is over ${MAX_TEXT_BYTES >> 20} MiB`);
+  const text = await readText(file).catch(() => undefined);
+  if (text === undefined || text.includes("\0"))
+    throw new Error("it is not UTF-8 text. Save it as that, or paste its words");
+  return { name: file.name, text: text.replace(/\r\n?/g, "\n") };
+}
+
+/** A data URL that the server can read. @param {File} file */
+async function asPicture(file) {
+  if (!sees()) throw new Error("this model cannot be shown pictures");
+  const bitmap = await createImageBitmap(file).catch((cause) => {
+    throw new Error("it is not a picture that this browser can read. Save it as PNG or JPEG", { cause });
+  });
   const url = file.size <= MAX_BYTES ? await dataUrl(file) : "";
   return isPicture(url) ? url : dataUrl(await asJpeg(bitmap));
 }

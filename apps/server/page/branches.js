@@ -42,3 +42,19 @@ export function withTurn(conversation, turn) {
   const hasPlace = turn.parent === null || turns.some(({ id }) => id === turn.parent);
   return hasPlace ? { ...conversation, turns: [...turns, turn], leaf: turn.id } : conversation;
 }
+
+/**
+ * The conversation without a turn. Those that followed it follow its parent.
+ * @template {Content} T @param {T} conversation @param {Turn} turn
+ * @returns {T}
+ */
+export function withoutTurn(conversation, turn) {
+  const turns = conversation.turns
+    .filter(({ id }) => id !== turn.id)
+    .map((other) => (other.parent === turn.id ? { ...other, parent: turn.parent } : other));
+  const rest = { ...conversation, turns };
+  if (conversation.leaf !== turn.id) return rest;
+  // An alternative that was not shown would have no arrow that leads to it.
+  const other = alternatives(rest, turn).at(-1);
+  return { ...rest, leaf: other ? newestLeaf(rest, other) : turn.parent };
+}

@@ -1,6 +1,9 @@
 // Finds and builds elements. Text only ever becomes text nodes, so nothing here parses markup.
 
-/** @typedef {{ tag: string, attributes: Record<string, string>, children: Tree[] }} Branch */
+/**
+ * One with `fill` makes its own children, which it does again only when its attributes change.
+ * @typedef {{ tag: string, attributes: Record<string, string>, children: Tree[], fill?: (element: HTMLElement) => void }} Branch
+ */
 /** @typedef {string | Branch} Tree */
 
 /** @type {(tag: string, children: Tree[], attributes?: Record<string, string>) => Branch} */
@@ -65,11 +68,14 @@ function update(node, tree) {
     else if (tree.length > node.length) node.appendData(tree.slice(node.length));
     return true;
   }
-  if (!(node instanceof Element) || node.localName !== tree.tag) return false;
-  for (const [name, value] of Object.entries(tree.attributes)) {
-    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
-  }
-  patch(node, tree.children);
+  if (!(node instanceof HTMLElement) || node.localName !== tree.tag) return false;
+  if (node.getAttributeNames().some((name) => !(name in tree.attributes))) return false;
+  const changes = Object.entries(tree.attributes).filter(
+    ([name, value]) => node.getAttribute(name) !== value,
+  );
+  for (const [name, value] of changes) node.setAttribute(name, value);
+  if (!tree.fill) patch(node, tree.children);
+  else if (changes.length > 0) tree.fill(node);
   return true;
 }
 

@@ -1,72 +1,122 @@
 // Conversations as files: download and import.
 
+import * as attachments from "./attachments.js";
 import * as conversations from "./conversations.js";
-import * as pictures from "./pictures.js";
-import { isPicture, newId, parse, picturesOf, VERSION } from "./record.js";
+import { messageOf } from "./errors.js";
+import { attachmentsOf, isAttachment, newId, parse, VERSION } from "./record.js";
 import { withProgress } from "./writing.js";
+
+/** @import { Attachment, Content } from "./record.js" */
 
 /** Saves a conversation to a file, as it is stored if it cannot be read. @param {string} id */
 export async function download(id) {
-  const found = conversations.load(id);
-  const text = found ? await whole(withProgress(found)) : (conversations.rawText(id) ?? "");
+  offer(`kvern-${id}.json`, [(await textOf(id)) ?? conversations.rawText(id) ?? ""]);
+}
+
+/** Saves them all to one file, in which one that cannot be read is a string. */
+export async function downloadAll() {
+  const parts = [`{"version":${VERSION},"conversations":[`];
+  for (const [index, { id }] of conversations.list().entries()) {
+    parts.push(
+      index > 0 ? ",\n" : "\n",
+      (await textOf(id)) ?? JSON.stringify(conversations.rawText(id) ?? ""),
+    );
+  }
+  offer(`kvern-${new Date().toISOString().slice(0, 10)}.json`, [...parts, "\n]}\n"]);
+}
+
+/** @param {string} name @param {string[]} parts */
+function offer(name, parts) {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
-  link.download = `kvern-${id}.json`;
+  link.href = URL.createObjectURL(new Blob(parts, { type: "application/json" }));
+  link.download = name;
   link.click();
   URL.revokeObjectURL(link.href);
 }
 
-/** A conversation with the data of its pictures. @param {import("./record.js").Content} content */
-async function whole(content) {
-  const entries = await Promise.all(picturesOf(content).map(async (id) => [id, await pictures.load(id)]));
+/** A conversation with the data of its attachments. @param {string} id */
+async function textOf(id) {
+  const found = conversations.load(id);
+  if (!found) return undefined;
+  const content = withProgress(found);
+  const entries = await Promise.all(
+    attachmentsOf(content).map(async (it) => [it, await attachments.load(it)]),
+  );
+  const turns = content.turns.map((turn) => ({ ...turn, progress: undefined }));
   return JSON.stringify({
     version: VERSION,
     ...content,
+    turns,
     id: undefined,
-    pictures: Object.fromEntries(entries),
+    attachments: Object.fromEntries(entries),
   });
 }
 
 /**
- * Adds a file's conversation unless it is here already, and gives its id. Nothing is ever overwritten.
- * Throws an error that says what is wrong with the file.
- * @param {File} file
+ * Adds those of the files' conversations that are not here already. Nothing is ever overwritten.
+ * @param {File[]} files
  */
-export async function importFile(file) {
-  const text = decode(await file.arrayBuffer());
-  const content = parse(text);
-  await importPictures(picturesOf(content), new Map(Object.entries(JSON.parse(text).pictures ?? {})));
-  const turns = JSON.stringify(content.turns);
-  const same = conversations.list().find(({ id }) => {
-    const saved = conversations.load(id);
-    const hasDraft =
-      saved?.draft.includes(content.draft) && content.attached.every((it) => saved.attached.includes(it));
-    return hasDraft && JSON.stringify(saved?.turns) === turns;
-  });
-  if (same) return same.id;
-  const id = newId();
-  conversations.save({ ...content, id });
-  conversations.saveDraft(id, content);
-  return id;
-}
-
-/**
- * Saves none unless all are sound. One that was lost before the download has no data.
- * @param {string[]} ids @param {Map<string, unknown>} urls
- */
-async function importPictures(ids, urls) {
-  const sound = new Map();
-  for (const id of ids.filter((it) => urls.has(it))) {
-    const url = urls.get(id);
-    if (!isPicture(url)) throw new Error(`picture ${id} is not the data of a picture`);
-    if (((await pictures.load(id)) ?? url) !== url) throw new Error(`another picture here has the id ${id}`);
-    sound.set(id, url);
+export async function importFiles(files) {
+  const [contents, failures] = /** @type {[Content[], string[]]} */ ([[], []]);
+  /** @param {string} name @param {() => Promise<unknown>} work */
+  const attempt = (name, work) =>
+    work().catch((error) => {
+      const reason = error instanceof SyntaxError ? `it is not JSON (${error.message})` : messageOf(error);
+      failures.push(`${name} was not imported: ${reason}.`);
+    });
+  for (const file of files) {
+    await attempt(file.name, async () => {
+      const whole = JSON.parse(await readText(file));
+      if (!Array.isArray(whole?.conversations)) return contents.push(await unpack(whole));
+      for (const [index, record] of whole.conversations.entries()) {
+        await attempt(`Conversation ${index + 1} of ${file.name}`, async () =>
+          contents.push(await unpack(record)),
+        );
+      }
+    });
   }
-  for (const [id, url] of sound) await pictures.save(id, url);
+  return { ids: add(contents), failures };
 }
 
-/** @param {ArrayBuffer} bytes */
-function decode(bytes) {
+/** Saves its attachments, if all is sound. One that was lost before the download has no data. @param {any} record */
+async function unpack(record) {
+  const content = parse(record);
+  const given = new Map(Object.entries(record.attachments ?? {}));
+  /** @type {Map<string, Attachment>} */
+  const sound = new Map();
+  for (const id of attachmentsOf(content).filter((it) => given.has(it))) {
+    const attachment = given.get(id);
+    if (!isAttachment(attachment)) throw new Error(`attachment ${id} is neither a picture nor a text`);
+    const isSame = JSON.stringify((await attachments.load(id)) ?? attachment) === JSON.stringify(attachment);
+    if (!isSame) throw new Error(`another attachment here has the id ${id}`);
+    sound.set(id, attachment);
+  }
+  for (const [id, attachment] of sound) await attachments.save(id, attachment);
+  return content;
+}
+
+/** Gives the id of each. @param {Content[]} contents */
+function add(contents) {
+  /** @param {Content} content */
+  const signature = ({ turns, title, draft, attached, edit }) =>
+    JSON.stringify([turns, title, draft, attached, edit]);
+  const saved = conversations.list().flatMap(({ id }) => conversations.load(id) ?? []);
+  const known = new Map(saved.map((conversation) => [signature(conversation), conversation.id]));
+  return contents.map((content) => {
+    const same = known.get(signature(content));
+    if (same) return same;
+    const id = newId();
+    known.set(signature(content), id);
+    conversations.save({ ...content, id });
+    conversations.saveUnsent(id, content);
+    conversations.rename(id, content.title);
+    return id;
+  });
+}
+
+/** @param {File} file */
+export async function readText(file) {
+  const bytes = await file.arrayBuffer();
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch (cause) {

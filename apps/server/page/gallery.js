@@ -1,10 +1,10 @@
-// Shows a row of pictures.
+// Shows a row of attachments.
 
+import * as attachments from "./attachments.js";
 import { find, instantiate } from "./dom.js";
-import * as pictures from "./pictures.js";
 
 /** Leaves the list alone if it shows these already. @param {HTMLElement} list @param {string[]} ids */
-export function showPictures(list, ids) {
+export function showAttachments(list, ids) {
   if ((list.dataset.ids ?? "") === ids.join()) return;
   list.dataset.ids = ids.join();
   list.replaceChildren(...ids.map(item));
@@ -12,14 +12,15 @@ export function showPictures(list, ids) {
 
 /** @param {string} id @param {number} index */
 function item(id, index) {
-  const element = instantiate("#picture");
-  const image = find("img", HTMLImageElement, element);
+  const element = instantiate("#attachment");
+  const label = find("span", HTMLElement, element);
   element.dataset.id = id;
-  image.alt = `Picture ${index + 1}`;
-  find("button", HTMLElement, element).ariaLabel = `Remove picture ${index + 1}`;
-  pictures.load(id).then((url) => {
-    if (url) image.src = url;
-    else image.alt += " is no longer in this browser";
+  attachments.load(id).then((attachment) => {
+    const name = typeof attachment === "object" ? attachment.name : `picture ${index + 1}`;
+    find("button", HTMLElement, element).ariaLabel = `Remove ${name}`;
+    if (typeof attachment === "string") {
+      label.replaceWith(Object.assign(new Image(), { src: attachment, alt: `Picture ${index + 1}` }));
+    } else label.textContent = attachment ? name : "This attachment is no longer in this browser";
   });
   return element;
 }

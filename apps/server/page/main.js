@@ -1,25 +1,22 @@
 // The open conversation, and what the user does to it. The address's fragment says which is open.
 
-import { messageOf } from "./api.js";
-import { onAttach } from "./attaching.js";
-import { alternatives, newestLeaf, shownTurns } from "./branches.js";
+import * as attachments from "./attachments.js";
+import { alternatives, newestLeaf, shownTurns, withoutTurn } from "./branches.js";
+import * as composer from "./composer.js";
 import * as conversations from "./conversations.js";
-import { announce, find, setText, showNotice } from "./dom.js";
-import { importFile } from "./files.js";
-import { showPictures } from "./gallery.js";
-import { showModel } from "./model.js";
-import * as pictures from "./pictures.js";
+import { announce, find, showNotice } from "./dom.js";
+import { downloadAll, importFiles } from "./files.js";
+import { migrate } from "./migration.js";
+import { showContext, showModel } from "./model.js";
 import { showConversations } from "./sidebar.js";
 import * as storage from "./storage.js";
 import { tell } from "./tabs.js";
 import { clearTurns, followEnd, readAloud, showTurns } from "./transcript.js";
 import * as writing from "./writing.js";
 
-const question = find("#question", HTMLTextAreaElement);
-const sendButton = find("#send", HTMLElement);
+/** @import { Turn } from "./record.js" */
+
 const picker = find("#picker", HTMLInputElement);
-const attachedList = find("#attached", HTMLElement);
-const hasKeyboard = !matchMedia("(pointer: coarse)").matches;
 
 let current = conversations.create();
 let frame = 0;
@@ -34,12 +31,12 @@ const notify = (text) => showNotice("#server-notice", text);
 /** Brings the page up to date with storage. */
 function refresh() {
   const saved = conversations.load(current.id);
-  current = saved ?? conversations.create();
+  // A deleted conversation's id is never used again, but a new one keeps its own until something is saved.
+  const isNew = current.updated === 0 && current.turns.length === 0;
+  current = saved ?? (isNew ? current : conversations.create());
   const fragment = saved ? `#${saved.id}` : "";
   if (location.hash !== fragment) history.replaceState(null, "", fragment || "#");
-  if (question.value !== current.draft) question.value = current.draft;
-  showPictures(attachedList, current.attached);
-  setText(sendButton, isAnswering() ? "Stop" : "Send");
+  composer.show(current, isAnswering());
   showConversations(current.id);
   draw();
 }
@@ -47,7 +44,9 @@ function refresh() {
 function draw() {
   cancelAnimationFrame(frame);
   frame = 0;
-  showTurns(writing.withProgress(current), writing.turnInProgress(current.id));
+  const conversation = writing.withProgress(current);
+  showTurns(conversation, writing.turnInProgress(current.id));
+  showContext(shownTurns(conversation).findLast(({ tokens }) => tokens)?.tokens ?? 0);
 }
 
 /** @param {string} id of a conversation, or anything else for a new one */
@@ -70,7 +69,7 @@ async function answer(start) {
   const { id } = current;
   notify("");
   announce("Answering");
-  if (hasKeyboard) question.focus();
+  composer.focusIfTyping();
   followEnd();
   showModel();
   const { failure } = await start();
@@ -82,96 +81,57 @@ async function answer(start) {
   }
 }
 
-function send() {
-  const draft = question.value;
-  const isEmpty = !draft.trim() && current.attached.length === 0;
-  if (!isAnswering() && !isEmpty) answer(() => writing.ask({ ...current, draft }));
-}
-
-const saveDraft = (attached = current.attached) =>
-  conversations.saveDraft(current.id, { draft: question.value, attached });
-
-/** Shows an earlier or a later answer in a turn's place. @param {number} place @param {number} step */
-function switchAnswer(place, step) {
-  const turn = shownTurns(current)[place];
+/** Shows an earlier or a later turn in one's place. @param {Turn} turn @param {number} place @param {number} step */
+function switchTurn(turn, place, step) {
   const choices = alternatives(current, turn);
   const chosen = choices[choices.indexOf(turn) + step];
   if (!chosen) return;
   conversations.save({ ...current, leaf: newestLeaf(current, chosen) });
+  refresh();
   readAloud(place);
 }
 
-/** Whether a click repeats the one before, which has changed what the button does. @param {MouseEvent} event */
-const isRepeat = (event) => event.detail > 1;
+/** @param {Turn} turn */
+function deleteTurn(turn) {
+  if (!confirm("Delete this question and its answer?")) return;
+  conversations.save(withoutTurn(current, turn));
+  attachments.release(turn.attached);
+  announce("Deleted");
+  composer.focusIfTyping();
+}
 
-sendButton.addEventListener("click", (event) => {
-  if (!isRepeat(event)) return;
-  event.preventDefault();
-  if (hasKeyboard) question.focus();
-});
-
-find("#composer", HTMLElement).addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (isAnswering()) writing.stop(current.id);
-  else send();
-});
-
-question.addEventListener("input", () => saveDraft());
-
-onAttach((ids, failures) => {
-  saveDraft([...current.attached, ...ids]);
-  notify(failures.join("\n"));
-  announce(`Attached ${ids.length} of ${ids.length + failures.length}`);
-});
-
-attachedList.addEventListener("click", ({ target }) => {
-  const id = target instanceof Element && target.closest("button")?.closest("li")?.dataset.id;
-  if (!id) return;
-  saveDraft(current.attached.filter((other) => other !== id));
-  pictures.release([id]);
-  question.focus();
-});
-
-question.addEventListener("keydown", (event) => {
-  if (event.isComposing) return;
-  if (event.key === "Escape") writing.stop(current.id);
-  if (event.key === "Enter" && !event.shiftKey && hasKeyboard) {
-    event.preventDefault();
-    if (!event.repeat) send();
-  }
-});
+composer.events.addEventListener("send", () => answer(() => writing.ask(current)));
+composer.events.addEventListener("stop", () => writing.stop(current.id));
 
 find("#turns", HTMLElement).addEventListener("click", (event) => {
-  const button = event.target instanceof Element && event.target.closest("button");
+  const button = event.target instanceof Element && event.target.closest(".actions button");
   if (!button || isAnswering()) return;
-  if (button.matches(".regenerate") && !isRepeat(event)) answer(() => writing.regenerate(current));
-  if (button.matches(".earlier, .later")) {
-    switchAnswer(Number(button.closest("article")?.dataset.place), button.matches(".earlier") ? -1 : 1);
-  }
+  const place = Number(button.closest("article")?.dataset.place);
+  const turn = shownTurns(current)[place];
+  if (button.matches(".earlier, .later")) switchTurn(turn, place, button.matches(".earlier") ? -1 : 1);
+  if (composer.isRepeat(event)) return;
+  if (button.matches(".regenerate")) answer(() => writing.regenerate(current));
+  if (button.matches(".continue")) answer(() => writing.resume(current));
+  if (button.matches(".edit")) composer.edit(turn);
+  if (button.matches(".delete")) deleteTurn(turn);
 });
 
 find("#new", HTMLElement).addEventListener("click", () => {
   open("");
-  question.focus();
+  composer.focus();
 });
 
+find("#export", HTMLElement).addEventListener("click", downloadAll);
 find("#import", HTMLElement).addEventListener("click", () => picker.click());
 
 picker.addEventListener("change", async () => {
   const files = [...(picker.files ?? [])];
   // Or choosing the same file again would be no change.
   picker.value = "";
-  const failures = [];
-  for (const file of files) {
-    try {
-      open(await importFile(file));
-    } catch (error) {
-      const reason = error instanceof SyntaxError ? `it is not JSON (${error.message})` : messageOf(error);
-      failures.push(`${file.name} was not imported: ${reason}.`);
-    }
-  }
+  const { ids, failures } = await importFiles(files);
+  if (ids.length > 0) open(ids[0]);
   notify(failures.join("\n"));
-  announce(`Imported ${files.length - failures.length} of ${files.length}`);
+  announce(`Imported ${ids.length} of ${ids.length + failures.length}`);
 });
 
 addEventListener("hashchange", ({ newURL }) => open(new URL(newURL).hash.slice(1)));
@@ -182,7 +142,11 @@ writing.events.addEventListener("growth", () => {
   frame ||= requestAnimationFrame(draw);
 });
 
+migrate();
 open(location.hash.slice(1));
+if (composer.typedEarly)
+  conversations.saveUnsent(current.id, { ...current, draft: current.draft + composer.typedEarly });
 tell("ask", undefined);
 showModel({ asksForKey: true });
-if (hasKeyboard) question.focus();
+composer.focusIfTyping();
+document.body.ariaBusy = null;

@@ -1,7 +1,7 @@
 // Shows Markdown as it grows, parsing only its end.
 
-import { parseBlocks } from "./blocks.js";
 import { patch } from "./dom.js";
+import { parseBlocks } from "./trees.js";
 
 /** A last line of nothing but these could still become a rule, an item, a fence or a table. */
 const UNDECIDED = /^[\s>#*_=+`~|:-]*$|^ *\d+[.)]?$/;
@@ -28,9 +28,9 @@ export class MarkdownView {
     }
     this.#text = text;
     const source = text.slice(this.#settled.length).split("\n");
-    const lines = source.map((line) => line.replace(/\r$/, ""));
+    const lines = source.map((line) => line.replaceAll("\r", ""));
     if (growing && UNDECIDED.test(lines[lines.length - 1])) lines.pop();
-    const blocks = parseBlocks(lines, growing);
+    const blocks = parseBlocks(lines.join("\n"), growing);
     const trees = blocks.map(({ tree }) => tree);
     patch(this.#element, trees, this.#settled.blocks);
 

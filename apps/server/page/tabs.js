@@ -4,11 +4,10 @@
  * What each topic carries.
  * @typedef {object} Topics
  * @property {undefined} ask for what storage lacks: answers in progress, and records that did not fit
- * @property {{ key: string, text: string | undefined }} unsaved a record that did not fit, or no longer waits
+ * @property {{ entry: import("./journal.js").Entry, isAtRisk: boolean }} record a change, and whether it is in memory alone
  * @property {{ id: string, turn: import("./record.js").Turn }} writing a conversation's answer so far
  * @property {string} ended a conversation's id
  * @property {string} stop a conversation's id
- * @property {string} deleted a conversation's id
  */
 
 /** @type {BroadcastChannel | undefined} */

@@ -2,10 +2,14 @@
 
 import { alternatives, shownTurns } from "./branches.js";
 import { announce, find, instantiate, setText } from "./dom.js";
-import { showPictures } from "./gallery.js";
+import { showAttachments } from "./gallery.js";
 import { MarkdownView } from "./markdown.js";
+import { isUnfinished } from "./writing.js";
 
 /** @import { Content, Turn } from "./record.js" */
+
+/** How long turns are drawn for, in milliseconds, before the browser gets to paint and to take input. */
+const SLICE = 15;
 
 const scroller = find("#scroller", HTMLElement);
 const list = find("#turns", HTMLElement);
@@ -14,23 +18,34 @@ const list = find("#turns", HTMLElement);
 let following = true;
 let lastTop = 0;
 
-/** One for each place in the conversation. @type {TurnView[]} */
+/** One for each place in the conversation that has been drawn. @type {(TurnView | undefined)[]} */
 const views = [];
+let nextSlice = 0;
 
-/** Changes only what differs. @param {Content} conversation @param {Turn} [growing] the turn being written */
+/**
+ * Changes only what differs, from the last turn back.
+ * @param {Content} conversation @param {Turn} [growing] the turn being written
+ */
 export function showTurns(conversation, growing) {
-  const turns = shownTurns(conversation);
-  for (const view of views.splice(turns.length)) view.remove();
-  for (const [place, turn] of turns.entries()) {
-    views[place] ??= new TurnView(place);
-    views[place].draw(turn, turn.id === growing?.id, alternatives(conversation, turn));
-  }
+  const [turns, deadline] = [shownTurns(conversation), performance.now() + SLICE];
+  clearTimeout(nextSlice);
+  for (const view of views.splice(turns.length)) view?.remove();
   list.classList.toggle("answering", growing !== undefined);
+  for (const [place, turn] of [...turns.entries()].reverse()) {
+    const view = views[place] ?? new TurnView(place, views[place + 1]);
+    views[place] = view;
+    const isChanged = view.draw(turn, turn.id === growing?.id, alternatives(conversation, turn));
+    view.markEdited(turn.id === conversation.edit?.turn);
+    if (isChanged && place > 0 && performance.now() > deadline) {
+      nextSlice = setTimeout(() => showTurns(conversation, growing));
+      return;
+    }
+  }
 }
 
 /** Makes ready for another conversation. */
 export function clearTurns() {
-  for (const view of views.splice(0)) view.remove();
+  for (const view of views.splice(0)) view?.remove();
   followEnd();
 }
 
@@ -51,43 +66,69 @@ class TurnView {
   #drawn = [];
   #source = "";
 
-  /** Adds a turn at the end. @param {number} place */
-  constructor(place) {
+  /** @param {number} place @param {TurnView} [next] the turn that it goes before */
+  constructor(place, next) {
     this.#element.dataset.place = String(place);
     this.#element.addEventListener("click", ({ target }) => {
       if (!(target instanceof HTMLElement && target.matches(".copy"))) return;
       copy(target, target.closest("figure")?.querySelector("code")?.textContent ?? this.#source);
     });
-    list.append(this.#element);
+    list.insertBefore(this.#element, next ? next.#element : null);
   }
 
   remove() {
     this.#element.remove();
   }
 
-  /** @param {Turn} turn @param {boolean} growing @param {Turn[]} choices the turn and its alternatives */
+  /** @param {boolean} isEdited */
+  markEdited(isEdited) {
+    this.#element.classList.toggle("edited", isEdited);
+  }
+
+  /**
+   * Returns whether anything changed.
+   * @param {Turn} turn @param {boolean} growing @param {Turn[]} choices the turn and its alternatives
+   */
   draw(turn, growing, choices) {
-    const { question, reasoning, answer, note } = turn;
-    showPictures(this.#part(".pictures"), turn.pictures);
+    const { question, reasoning, answer, note, attached } = turn;
+    const progress = growing ? turn.progress : undefined;
     const number = choices.indexOf(turn) + 1;
-    const state = [question, reasoning, answer, note, growing, number, choices.length];
-    if (state.every((part, index) => part === this.#drawn[index])) return;
+    const state = [
+      question,
+      reasoning,
+      answer,
+      note,
+      attached.join(),
+      progress?.text,
+      growing,
+      number,
+      choices.length,
+    ];
+    if (state.every((part, index) => part === this.#drawn[index])) return false;
     this.#drawn = state;
     this.#source = answer;
 
     const thinking = growing && !answer;
     this.#element.ariaBusy = String(growing);
+    showAttachments(this.#part(".attachments"), attached);
     setText(this.#part(".question"), question);
     this.#part("details").hidden = !reasoning.trim();
     setText(this.#part("summary"), thinking ? "Reasoning…" : "Reasoning");
     this.#reasoning.show(reasoning, thinking);
     this.#answer.show(answer, growing);
     setText(this.#part(".note"), note);
+    setText(this.#part(".progress span"), progress?.text ?? "");
+    Object.assign(this.#part("progress"), {
+      hidden: progress?.share === undefined,
+      value: progress?.share ?? 0,
+    });
+    this.#part(".continue").hidden = !isUnfinished(turn);
     this.#part(".choices").hidden = choices.length < 2;
     setText(this.#part(".number"), `${number} / ${choices.length}`);
     // A disabled button would lose the focus.
     this.#part(".earlier").ariaDisabled = String(number === 1);
     this.#part(".later").ariaDisabled = String(number === choices.length);
+    return true;
   }
 
   readAloud() {

@@ -2,9 +2,9 @@
 // that asked saves it, and the other tabs watch.
 
 import { writeAnswer } from "./answer.js";
-import { messageOf, ServerError } from "./api.js";
-import { shownTurns, withTurn } from "./branches.js";
+import { shownTurns, withoutTurn, withTurn } from "./branches.js";
 import * as conversations from "./conversations.js";
+import { messageOf, ServerError } from "./errors.js";
 import { newId } from "./record.js";
 import * as storage from "./storage.js";
 import { hear, tell } from "./tabs.js";
@@ -16,8 +16,6 @@ import { hear, tell } from "./tabs.js";
 const SAVE_INTERVAL = 1000;
 /** How long another tab has to say that it is still writing. */
 const ROLL_CALL_INTERVAL = 2000;
-/** How long storage is given to catch up with a message, which can overtake it. */
-const STORAGE_LAG = 200;
 
 /** This tab's, by conversation. @type {Map<string, { turn: Turn, controller: AbortController }>} */
 const own = new Map();
@@ -42,22 +40,41 @@ export function withProgress(conversation) {
 const hasText = (turn) => Boolean(turn.answer || turn.reasoning);
 
 /** Its note stays if the answer fails, or the tab is closed first. */
-const UNANSWERED = { reasoning: "", answer: "", note: "Interrupted" };
+const UNANSWERED = { reasoning: "", answer: "", note: "Interrupted", tokens: undefined };
+
+/** Whether its answer could go on. @param {Turn} turn */
+export const isUnfinished = ({ answer, note }) =>
+  Boolean(answer) && /^(Interrupted|Stopped|Cut off)/.test(note);
 
 /**
- * Asks a conversation's draft. If the server refuses it, or the user stops it before the first word, it
- * becomes the draft again.
+ * Asks a conversation's edit, or else its draft. If the server refuses it, or the user stops it before the first
+ * word, it is unsent again.
  * @param {Conversation} conversation
  */
 export async function ask(conversation) {
-  const { leaf: parent, draft: question, attached: pictures } = conversation;
-  const turn = { id: newId(), parent, question, ...UNANSWERED, pictures };
-  conversations.save({ ...withTurn(conversation, turn), updated: Date.now() });
-  conversations.saveDraft(conversation.id, { draft: "", attached: [] });
-  const ending = await write(conversation.id, shownTurns(conversation), turn);
+  const { id, edit } = conversation;
+  const { draft: question, attached } = edit ?? conversation;
+  const replaced = conversation.turns.find((turn) => turn.id === edit?.turn);
+  const turn = {
+    id: newId(),
+    parent: replaced ? replaced.parent : conversation.leaf,
+    question,
+    ...UNANSWERED,
+    attached,
+  };
+  const asked = withTurn(conversation, turn);
+  conversations.save({ ...asked, updated: Date.now() });
+  conversations.saveUnsent(id, edit ? { ...conversation, edit: undefined } : { draft: "", attached: [] });
+  const ending = await write(id, shownTurns(asked).slice(0, -1), turn);
   // Not after a broken connection, which is also what a reload looks like from here.
-  if (ending.isCalledOff && !hasText(turn)) withdraw(conversation.id, turn);
+  if (ending.isCalledOff && !hasText(turn)) withdraw(turn, conversation);
   return ending;
+}
+
+/** Has the model go on with the last answer. @param {Conversation} conversation */
+export function resume(conversation) {
+  const shown = shownTurns(conversation);
+  return write(conversation.id, shown.slice(0, -1), { ...shown[shown.length - 1], note: UNANSWERED.note });
 }
 
 /** Answers the last question again, beside the answers that it has. @param {Conversation} conversation */
@@ -122,16 +139,18 @@ function saveProgress() {
   for (const [id, { turn }] of own) if (hasText(turn)) save(id, turn);
 }
 
-/** Moves a question back to the draft. @param {string} id @param {Turn} turn */
-function withdraw(id, turn) {
+/** Makes a question unsent again. @param {Turn} turn @param {Conversation} before as it was when that was asked */
+function withdraw(turn, { id, leaf, edit }) {
   const conversation = conversations.load(id);
   if (conversation?.leaf !== turn.id) return;
-  conversations.saveDraft(id, {
-    draft: [turn.question, conversation.draft].filter(Boolean).join("\n\n"),
-    attached: [...turn.pictures, ...conversation.attached],
+  const draft = [turn.question, conversation.draft].filter(Boolean).join("\n\n");
+  const attached = [...turn.attached, ...conversation.attached];
+  conversations.saveUnsent(id, {
+    ...conversation,
+    ...(edit && !conversation.edit ? { edit } : { draft, attached }),
   });
-  const turns = conversation.turns.filter((other) => other.id !== turn.id);
-  conversations.save({ ...conversation, turns, leaf: turn.parent ?? turns.at(-1)?.id ?? null });
+  const rest = withoutTurn(conversation, turn);
+  conversations.save(rest.turns.some((other) => other.id === leaf) ? { ...rest, leaf } : rest);
 }
 
 storage.onChange(() => {
@@ -158,10 +177,7 @@ hear("writing", ({ id, turn }) => {
   emit(isKnown ? "growth" : "change");
 });
 
-hear("ended", (id) => {
-  const ended = watched.get(id);
-  setTimeout(() => watched.get(id) === ended && forget(id), STORAGE_LAG);
-});
+hear("ended", forget);
 
 /** @param {string} id */
 function forget(id) {

@@ -16,6 +16,16 @@ pub struct Answer {
     pub prompts: Vec<Vec<u32>>,
     /// Those of the first prompt, then those of the next.
     pub choices: Vec<Choice>,
+    pub reports: Reports,
+}
+
+/// What a stream tells besides the answer, in the protocols that have a place for it.
+#[derive(Clone, Copy)]
+pub struct Reports {
+    /// How much of the prompt has been computed, after each step of prefill.
+    pub progress: bool,
+    /// The counts and rates so far, with each token.
+    pub timings: bool,
 }
 
 #[derive(Default)]
@@ -55,6 +65,8 @@ pub struct Delta {
     pub changes: Vec<(usize, Change)>,
     /// The tokens that are new.
     pub tokens: Range<usize>,
+    /// Whether it tells only of a step of prefill.
+    pub is_prefill: bool,
 }
 
 pub enum Change {
@@ -80,9 +92,9 @@ pub struct Usage {
 }
 
 impl Answer {
-    pub fn new(service: Lease, prompts: Vec<Vec<u32>>, choices: usize) -> Self {
+    pub fn new(service: Lease, prompts: Vec<Vec<u32>>, choices: usize, reports: Reports) -> Self {
         let choices = std::iter::repeat_with(Choice::default).take(choices).collect();
-        Self { service, created: Timestamp::now().as_second(), id: new_id(), prompts, choices }
+        Self { service, created: Timestamp::now().as_second(), id: new_id(), prompts, choices, reports }
     }
 
     pub fn model(&self) -> &str {
@@ -117,6 +129,9 @@ impl Answer {
     pub fn apply(&mut self, Update { index, stats, mut events }: Update) -> Result<Delta> {
         let choice = &mut self.choices[index];
         let (known, mut changes) = (choice.tokens.len(), Vec::new());
+        let is_prefill = events.is_empty();
+        // The last token's update has a reason already, but the choice ends only with the next.
+        choice.stats = Stats { finish: None, ..stats };
         if self.service.policy.inlines_reasoning {
             events = choice.inline_reasoning(events);
         }
@@ -142,7 +157,7 @@ impl Answer {
         if choice.stats.finish.is_some() {
             choice.close_last(&mut changes);
         }
-        Ok(Delta { choice: index, changes, tokens: known..choice.tokens.len() })
+        Ok(Delta { choice: index, changes, tokens: known..choice.tokens.len(), is_prefill })
     }
 
     fn choices_a_prompt(&self) -> usize {

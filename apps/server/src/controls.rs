@@ -4,15 +4,17 @@ use kvern_runtime::limits::{MAX_CHOICES, MAX_TOP_LOGPROBS};
 use kvern_runtime::{CacheUse, Grammar, Input, Request};
 use serde_json::json;
 
+use crate::answer::Reports;
 use crate::fields::{Field, Fields};
 use crate::sampling::{sampling, strings};
 use crate::service::Service;
-use crate::{Kind, Result};
+use crate::{Kind, Result, lazy_grammar};
 
 /// A request for the runtime, as its fields are read.
 pub struct Controls {
     pub request: Request,
     pub streams: bool,
+    pub reports: Reports,
     /// Whether its grammar is its own, and not the server's.
     has_grammar: bool,
 }
@@ -32,11 +34,18 @@ impl Controls {
             max_tokens: limit.into_iter().chain(defaults.max_tokens).min(),
             stop: stop.unwrap_or_default(),
             grammar: defaults.grammar.clone(),
+            triggers: lazy_grammar::triggers(fields, service)?,
+            shown_tokens: lazy_grammar::preserved_tokens(fields, service)?,
             cache: if reuses_cache { CacheUse::Prefix } else { CacheUse::Refresh },
             cache_salt: fields.caller.cache_salt(&fields.get_or_default::<String>("cache_salt")?),
             ..Request::default()
         };
-        let mut controls = Self { request, streams: fields.get_or_default("stream")?, has_grammar: false };
+        let reports = Reports {
+            progress: fields.get_or_default("return_progress")?,
+            timings: fields.get_or_default("timings_per_token")?,
+        };
+        let mut controls =
+            Self { request, reports, streams: fields.get_or_default("stream")?, has_grammar: false };
         controls
             .constrain(fields.get("grammar")?.filter(|text: &String| !text.is_empty()).map(Grammar::Gbnf))?;
         controls.constrain(fields.get("json_schema")?.map(Grammar::JsonSchema))?;

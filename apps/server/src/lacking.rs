@@ -14,12 +14,12 @@ pub fn is_off(name: &str, value: &Value) -> Option<bool> {
         _ => *value == false,
     };
     Some(match name {
-        "dynatemp_range" | "min_tokens" | "mirostat" | "n_indent" | "n_probs" | "t_max_predict_ms"
-        | "top_logprobs" | "top_n_sigma" => is_empty || at_most(0.0),
-        "adaptive_target"
-        | "reasoning_budget_tokens"
-        | "thinking_budget_tokens"
-        | "thinking_token_budget" => number.is_some_and(|number| number < 0.0),
+        "min_tokens" | "n_indent" | "n_probs" | "t_max_predict_ms" | "top_logprobs" => {
+            is_empty || at_most(0.0)
+        }
+        "reasoning_budget_tokens" | "thinking_budget_tokens" | "thinking_token_budget" => {
+            number.is_some_and(|number| number < 0.0)
+        }
         "best_of" | "min_keep" | "n" | "n_cmpl" => at_most(1.0),
         "include_reasoning" | "skip_special_tokens" => *value == true,
         "lora" => {
@@ -34,14 +34,12 @@ pub fn is_off(name: &str, value: &Value) -> Option<bool> {
         | "chat_template"
         | "documents"
         | "echo"
-        | "grammar_lazy"
         | "guided_whitespace_pattern"
         | "include_stop_str_in_output"
         | "logits_processors"
         | "logprob_token_ids"
         | "logprobs"
         | "post_sampling_probs"
-        | "preserved_tokens"
         | "prompt_embeds"
         | "prompt_logprobs"
         | "reasoning_budget_message"
@@ -57,13 +55,7 @@ pub fn is_off(name: &str, value: &Value) -> Option<bool> {
         | "vllm_xargs" => is_empty,
         "web_search_options" => false,
         // These only tune something that another field would have to turn on.
-        "adaptive_decay"
-        | "dynatemp_exponent"
-        | "grammar_triggers"
-        | "length_penalty"
-        | "mirostat_eta"
-        | "mirostat_tau"
-        | "spaces_between_special_tokens" => true,
+        "length_penalty" | "spaces_between_special_tokens" => true,
         _ => return None,
     })
 }

@@ -17,6 +17,7 @@ mod fields;
 mod http;
 mod json;
 mod lacking;
+mod lazy_grammar;
 mod metrics;
 mod models;
 mod passages;

@@ -71,12 +71,13 @@ pub async fn answer<P: Pooled>(shared: Arc<Shared>, call: Call) -> Result<Respon
     };
     let (protocol, count, summary, mut submitted) = shared.with_fields(call, start).await?;
     let mut vectors = vec![Vec::new(); count];
-    for _ in 0..count {
+    let mut missing = count;
+    while missing > 0 {
         let mut update = shared.receive(&mut submitted.updates).await?;
         match update.events.pop() {
-            Some(Event::Pooled(vector)) => vectors[update.index] = vector,
+            Some(Event::Pooled(vector)) => (vectors[update.index], missing) = (vector, missing - 1),
             Some(Event::Failed(error)) => return Err(error.into()),
-            _ => unreachable!("a passage has one event"),
+            _ => {}
         }
     }
     log::write(shared.reports, format_args!("[inputs: {count}, of {} tokens]", summary.tokens()));

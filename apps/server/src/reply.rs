@@ -14,7 +14,7 @@ use kvern_base::log;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use crate::answer::{Answer, Delta, Usage};
+use crate::answer::{Answer, Delta, Reports, Usage};
 use crate::blocking::blocking;
 use crate::controls::Controls;
 use crate::error::Dialect;
@@ -89,13 +89,14 @@ struct Pending {
 }
 
 impl Pending {
-    fn start(request: kvern_runtime::Request, service: &Lease) -> Result<Self> {
+    fn start(request: kvern_runtime::Request, reports: Reports, service: &Lease) -> Result<Self> {
         let prepared = service.runtime().prepare(request)?;
         if prepared.first_turn() > 0 {
             log::warn!("the conversation is too long for the context, so its oldest turns are left out");
         }
         let results = prepared.results();
-        let answer = Answer::new(service.clone(), prepared.prompts().map(Vec::from).collect(), results);
+        let answer =
+            Answer::new(service.clone(), prepared.prompts().map(Vec::from).collect(), results, reports);
         Ok(Self { answer, submitted: service.submit(prepared, results)? })
     }
 
@@ -124,8 +125,8 @@ pub async fn answer<P: Protocol>(shared: Arc<Shared>, call: Call) -> Result<Resp
         if service.runtime().pooler().is_some() {
             return Err(service.lacks("generation"));
         }
-        let (Controls { request, streams, .. }, protocol) = P::read(fields, service)?;
-        Ok((streams, protocol, Pending::start(request, service)))
+        let (Controls { request, streams, reports, .. }, protocol) = P::read(fields, service)?;
+        Ok((streams, protocol, Pending::start(request, reports, service)))
     };
     match shared.with_fields(call, prepare).await? {
         (true, protocol, Ok(pending)) => Ok(stream(protocol, pending, shared)),
@@ -169,13 +170,14 @@ impl<P: Protocol> Stream<P> {
         let deadline = Instant::now() + patience;
         while out.0.is_empty() {
             match timeout_at(deadline, pending.next(shared)).await {
+                Ok(Ok(Delta { is_prefill: true, .. })) if !pending.answer.reports.progress => {}
+                Ok(Ok(Delta { is_prefill: true, .. })) | Err(_) => protocol.keep_alive(&pending.answer, out),
                 Ok(Ok(delta)) => protocol.update(&pending.answer, &delta, out),
                 Ok(Err(error)) => {
                     log::error!("{}", error.message);
                     protocol.fail(&error, out);
                     return false;
                 }
-                Err(_) => protocol.keep_alive(&pending.answer, out),
             }
             if pending.answer.is_complete() {
                 protocol.end(&pending.answer, out);

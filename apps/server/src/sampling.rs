@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kvern_runtime::limits::{MAX_BIASES, MAX_STRING_BYTES, MAX_STRINGS};
-use kvern_runtime::{EncodeOptions, Penalties, Sampling};
+use kvern_runtime::{EncodeOptions, Sampling, Stage};
 use serde_json::Value;
 
 use crate::fields::{Field, Fields};
@@ -26,9 +26,17 @@ pub fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
         (&["frequency_penalty"], &mut sampling.penalties.frequency, -2.0..=2.0),
         (&["dry_multiplier"], &mut sampling.dry.multiplier, 0.0..=100.0),
         (&["dry_base"], &mut sampling.dry.base, 0.0..=100.0),
+        (&["top_n_sigma"], &mut sampling.top_n_sigma, -100.0..=100.0),
+        (&["dynatemp_range"], &mut sampling.dynatemp_range, -100.0..=100.0),
+        (&["dynatemp_exponent"], &mut sampling.dynatemp_exponent, 0.0..=100.0),
+        (&["adaptive_target"], &mut sampling.adaptive_target, -100.0..=1.0),
+        (&["adaptive_decay"], &mut sampling.adaptive_decay, FRACTION),
+        (&["mirostat_tau"], &mut sampling.mirostat_tau, 0.0..=100.0),
+        (&["mirostat_eta"], &mut sampling.mirostat_eta, 0.0..=100.0),
     ] {
         *setting = fields.take_any(names).map_or(Ok(*setting), |field| field.number(range))?;
     }
+    sampling.adaptive_decay = sampling.adaptive_decay.min(0.99);
     // As in llama.cpp, such a base stands for the default.
     if sampling.dry.base < 1.0 {
         sampling.dry.base = service.policy.defaults.sampling.dry.base;
@@ -52,46 +60,22 @@ pub fn sampling(fields: &mut Fields, service: &Service) -> Result<Sampling> {
         sampling.logit_bias.extend(logit_bias(field, service)?);
     }
     sampling.ignore_eos = fields.get("ignore_eos")?.unwrap_or(sampling.ignore_eos);
+    if let Some(field) = fields.take("mirostat").filter(|field| field.value != false) {
+        sampling.mirostat = field.integer(0..=2)? as usize;
+    }
     if let Some(field) = fields.take("samplers") {
-        keep_samplers(field, &mut sampling)?;
+        sampling.order = order(field)?;
     }
     Ok(sampling)
 }
 
-/// Turns off the samplers that llama.cpp's list leaves out. Those that are on must come in kvern's order.
-fn keep_samplers(field: Field, sampling: &mut Sampling) -> Result<()> {
-    type TurnOff = fn(&mut Sampling);
-    const SAMPLERS: [(&[&str], TurnOff); 8] = [
-        (&["penalties", "e"], |it| {
-            it.penalties = Penalties { window: it.penalties.window, ..Penalties::default() }
-        }),
-        (&["dry", "d"], |it| it.dry.multiplier = 0.0),
-        (&["top_k", "k"], |it| it.top_k = 0),
-        (&["typ_p", "typ", "typical", "typical_p", "y"], |it| it.typical = 1.0),
-        (&["top_p", "nucleus", "p"], |it| it.top_p = 1.0),
-        (&["min_p", "m"], |it| it.min_p = 0.0),
-        (&["xtc", "x"], |it| it.xtc_probability = 0.0),
-        (&["temperature", "temp", "t"], |it| it.temperature = 1.0),
-    ];
-    let disorder = field.error(
-        "must list those that are on in this order: penalties, dry, top_k, typ_p, top_p, min_p, xtc, temperature",
-    );
+/// A list of names, or a string of letters. Front ends list samplers that llama.cpp has dropped, and it skips those too.
+fn order(field: Field) -> Result<Vec<Stage>> {
     let names = match field.value.as_str() {
         Some(letters) => letters.chars().take(MAX_STRINGS).map(String::from).collect(),
         None => strings(field)?,
     };
-    let mut last_place = None;
-    for (spellings, turn_off) in SAMPLERS {
-        let mut without = sampling.clone();
-        turn_off(&mut without);
-        match names.iter().position(|name| spellings.contains(&&*name.replace('-', "_"))) {
-            None => *sampling = without,
-            Some(_) if without == *sampling => {}
-            place if place < last_place => return Err(disorder),
-            place => last_place = place,
-        }
-    }
-    Ok(())
+    Ok(names.iter().filter_map(|name| Stage::named(name)).collect())
 }
 
 /// One string, or a list of them.

@@ -105,11 +105,8 @@ impl Service {
         let (metrics, on_crash, arrived) = (self.metrics.clone(), self.on_crash.clone(), Instant::now());
         let ticket = self.runtime().submit(prepared, move |update| {
             metrics.count(&update, arrived);
-            match update.events.first() {
-                // No protocol reports the progress of prefill.
-                None => return,
-                Some(Event::Failed(kvern_runtime::Error::Internal(message))) => on_crash(message),
-                Some(_) => {}
+            if let Some(Event::Failed(kvern_runtime::Error::Internal(message))) = update.events.first() {
+                on_crash(message);
             }
             // A client that has left has dropped its ticket too.
             _ = sender.send(update);

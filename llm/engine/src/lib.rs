@@ -60,7 +60,7 @@ pub use offload::Offload;
 pub use options::Options;
 pub use pooler::Pooler;
 pub use prompt::{Digest, Embeddings, MediaSpan, Prompt, Salt};
-pub use sampling::{Dry, Penalties, Sampler, Sampling};
+pub use sampling::{Dry, Penalties, Sampler, Sampling, Stage};
 pub use scheduler::{CacheUse, Decoding, Job, JobId, Load, Output, OutputKind, Scheduler, Steering, Work};
 pub use speculative::{DraftModel, Speculation};
 pub use speech_engine::SpeechEngine;

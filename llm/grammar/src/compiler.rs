@@ -11,8 +11,9 @@ use crate::answer::Answer;
 use crate::arguments::{Arguments, Detail};
 use crate::lark::Lark;
 use crate::stack::on_deep_stack;
+use crate::trigger::Watch;
 use crate::vocabulary::Vocabulary;
-use crate::{Constraint, Error, Grammar, Refusable, schema};
+use crate::{Constraint, Error, Grammar, Refusable, Trigger, schema};
 
 /// The most warnings that are remembered, so as not to repeat them.
 const MAX_WARNINGS: usize = 1000;
@@ -34,6 +35,12 @@ impl Compiler {
     /// Holds a whole text to `grammar`. The text continues its prompt, so a space at its start counts.
     pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
         self.build(false, grammar.is_json(), |lark| grammar.write(lark))
+    }
+
+    /// Holds a text to `grammar` from the first of `triggers` on.
+    pub fn compile_lazy(&self, grammar: &Grammar, triggers: &[Trigger]) -> Result<Constraint, Error> {
+        let watch = Watch::new(triggers, self.tokenizer.clone()).map_err(Error)?;
+        Ok(self.compile(grammar)?.waiting_for(watch))
     }
 
     /// Holds a chat's answer to its format. Reasoning stays free. Then come calls that follow their tools and

@@ -9,6 +9,7 @@ use llguidance::{CancellationHandle, Matcher};
 use crate::Error;
 use crate::allowance::Allowance;
 use crate::runaway::Runaway;
+use crate::trigger::{Missed, Watch};
 use crate::validator::Validator;
 use crate::vocabulary::{Vocabulary, reason};
 
@@ -27,6 +28,8 @@ pub struct Constraint {
     validators: Arc<[(String, Validator)]>,
     /// `None` if the grammar is not of JSON.
     runaway: Option<Runaway>,
+    /// What a lazy grammar still waits for.
+    watch: Option<Box<Watch>>,
 }
 
 impl Clone for Constraint {
@@ -38,6 +41,7 @@ impl Clone for Constraint {
             allowance: self.allowance.clone(),
             validators: self.validators.clone(),
             runaway: self.runaway.clone(),
+            watch: self.watch.clone(),
             ..*self
         }
     }
@@ -61,11 +65,21 @@ impl Constraint {
             allowance: Allowance::FIRST,
             validators: validators.into(),
             runaway: is_json.then(Runaway::default),
+            watch: None,
         };
         constraint.mask()?;
         // It may wait in a queue, or only be cloned, so it lets its thread go.
         constraint.allowance = Allowance::FULL;
         Ok(constraint)
+    }
+
+    pub(crate) fn waiting_for(self, watch: Watch) -> Self {
+        Self { watch: Some(Box::new(watch)), ..self }
+    }
+
+    /// False while a lazy grammar waits for its trigger. Any token may then be given to [`advance`](Self::advance).
+    pub fn is_triggered(&self) -> bool {
+        self.watch.is_none()
     }
 
     /// Whether the next token must be chosen with a [`mask`](Self::mask).
@@ -123,6 +137,11 @@ impl Constraint {
 
     /// Moves past a token that it allows. After an ending, there may be a [`validation`](Self::validation) to run.
     pub fn advance(&mut self, token: u32) -> Result<(), Error> {
+        if let Some(watch) = &mut self.watch {
+            let Some(missed) = watch.push(token) else { return Ok(()) };
+            self.watch = None;
+            return missed.into_iter().try_for_each(|piece| self.catch_up(piece));
+        }
         if self.vocabulary.endings.contains(&token) {
             // A rule is captured only once something follows it.
             if !self.validators.is_empty() {
@@ -141,6 +160,21 @@ impl Constraint {
             let tokens = trie.greedy_tokenize(text);
             !tokens.is_empty() && matcher.validate_tokens(&tokens).is_ok_and(|taken| taken == tokens.len())
         });
+        Ok(())
+    }
+
+    /// A grammar may name a control token, or only spell its text.
+    fn catch_up(&mut self, (text, token): Missed) -> Result<(), Error> {
+        let tokens = match token {
+            Some(token) if self.allows(token)? => vec![token],
+            _ => self.vocabulary.trie().greedy_tokenize(&text),
+        };
+        for token in tokens {
+            if !self.allows(token)? {
+                return Err(Error("it does not allow the text that triggered it".into()));
+            }
+            self.advance(token)?;
+        }
         Ok(())
     }
 

@@ -39,6 +39,7 @@ mod runaway;
 mod schema;
 mod stack;
 mod subschemas;
+mod trigger;
 mod validator;
 mod vocabulary;
 
@@ -46,6 +47,7 @@ pub use checker::CallChecker;
 pub use compiler::Compiler;
 pub use constraint::{Constraint, Validation};
 pub use grammar::Grammar;
+pub use trigger::Trigger;
 
 /// The most bytes in a GBNF grammar or a schema.
 const MAX_BYTES: usize = 1 << 20;

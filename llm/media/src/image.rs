@@ -46,6 +46,16 @@ impl Image {
         self.size
     }
 
+    /// The file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The media type of the file, such as `image/png`.
+    pub fn media_type(&self) -> &'static str {
+        formats::of_image(&self.bytes).expect("its format was checked").to_mime_type()
+    }
+
     /// A cryptographic hash of the file.
     pub fn digest(&self) -> &[u8; 32] {
         &self.digest

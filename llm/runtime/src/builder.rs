@@ -27,8 +27,6 @@ pub struct Builder {
     pub cache_budget: Option<CacheBudget>,
     /// Where the prefix cache is also kept, so that it outlives the model.
     pub disk_cache: Option<DiskCache>,
-    /// The defaults that came with a model from Ollama's store.
-    pub modelfile: Modelfile,
     /// The most drafted tokens in a step, if anything drafts.
     pub max_drafts: usize,
     /// Speculative decoding from what followed the latest tokens when they last appeared. By default it is on for the
@@ -46,6 +44,7 @@ pub struct Builder {
     /// turns, so on the CPU a shared one would stall every answer while a picture is encoded.
     pub projector_backend: Option<Box<OpenBackend>>,
     model: Arc<Model>,
+    modelfile: Modelfile,
     template: Template,
     compiler: Compiler,
     pooler: Option<Pooler>,
@@ -116,6 +115,17 @@ impl Builder {
             reasons: template.is_some_and(|template| template.reasons(self.model.tokenizer())),
             template: template.map(|template| template.source().into()),
             ..Description::of(&self.model, task)
+        }
+    }
+
+    /// Takes the defaults that came with a model from Ollama's store. If its file has no chat template, it gets the
+    /// built-in format that Ollama's template resembles.
+    pub fn set_modelfile(&mut self, modelfile: Modelfile) -> Result<(), Error> {
+        let resembled = modelfile.template.as_deref().and_then(ChatTemplate::resembling);
+        self.modelfile = modelfile;
+        match (&self.template, resembled) {
+            (Template::Missing, Some(source)) => self.set_chat_template(&source),
+            _ => Ok(()),
         }
     }
 

@@ -62,9 +62,9 @@ pub use event::{Event, Update};
 pub use eviction::{Claim, Tenant};
 pub use kvern_engine::{
     CacheUse, DiskCache, Dry, Error as EngineError, Finish, Load, Logprob, Options, Penalties, Pooler,
-    Sampling, Score, Stats, Timing,
+    Sampling, Score, Stage, Stats, Timing,
 };
-pub use kvern_grammar::Grammar;
+pub use kvern_grammar::{Grammar, Trigger};
 pub use kvern_media::{Error as MediaError, Image, Recording};
 pub use kvern_models::{Config, Runnable};
 pub use kvern_text::{ChatOptions, EncodeOptions, Message, Role, Tool, ToolCall, ToolChoice};

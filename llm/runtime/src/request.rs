@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{CacheUse, ChatOptions, Grammar, Message, Norm, Sampling};
+use crate::{CacheUse, ChatOptions, Grammar, Message, Norm, Sampling, Trigger};
 
 /// An input, and how to answer it. Only `input` matters for [`Input::Pool`].
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Request {
     pub stop: Vec<String>,
     /// What an answer's text must look like.
     pub grammar: Option<Grammar>,
+    /// If there are any, the grammar is lazy: it applies only from the first of them on.
+    pub triggers: Vec<Trigger>,
     /// The answers to each prompt, which is computed once for all. Each has the next seed.
     pub choices: usize,
     /// Gives each token's logprob, and those of this many of the likeliest.
@@ -27,6 +29,8 @@ pub struct Request {
     pub prompt_logprobs: bool,
     /// Spells control tokens out in the text.
     pub show_control: bool,
+    /// Control tokens that are spelled out even without that.
+    pub shown_tokens: Vec<u32>,
     /// How it uses the KV cache.
     pub cache: CacheUse,
     /// It shares the cache only with requests that have the same salt.
@@ -135,10 +139,12 @@ impl Default for Request {
             drops_turns: false,
             stop: Vec::new(),
             grammar: None,
+            triggers: Vec::new(),
             choices: 1,
             logprobs: None,
             prompt_logprobs: false,
             show_control: false,
+            shown_tokens: Vec::new(),
             cache: CacheUse::Prefix,
             cache_salt: [0; 32],
         }

@@ -288,7 +288,6 @@ fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// TLS that trusts what the platform trusts.
 /// How connections are secured: with the system's roots of trust.
 pub fn tls() -> TlsConfig {
     let builder = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub struct Modelfile {
     /// Instructions for a conversation that starts with none.
     pub system: Option<String>,
+    /// How a conversation is written out, in Go's template language.
+    pub template: Option<String>,
     /// Turns that go before every conversation.
     pub messages: Vec<Turn>,
     /// How it answers.

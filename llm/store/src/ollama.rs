@@ -73,6 +73,7 @@ fn read_modelfile(blob: impl Fn(&str) -> Option<PathBuf>) -> Result<Modelfile, S
     }
     Ok(Modelfile {
         system: blob("system").map(|path| read_text(&path)).transpose()?.filter(|text| !text.is_empty()),
+        template: blob("template").map(|path| read_text(&path)).transpose()?,
         messages: blob("messages").map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
         parameters: blob("params").map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
         fault: None,

@@ -58,5 +58,7 @@ pub fn of_dependencies(platform: &str) -> Result<String> {
     for (text, names) in texts {
         writeln!(notice, "\n{}\n{}:\n\n{text}", "-".repeat(80), names.join(", "))?;
     }
+    let of_page = fs::read_to_string(root().join("apps/server/vendor/LICENSES.txt"))?;
+    writeln!(notice, "\n{}\nThe chat page has code from these npm packages.\n\n{of_page}", "=".repeat(80))?;
     Ok(notice)
 }

@@ -120,6 +120,25 @@ pub struct kvern_generate_options {
     /// Unless this is NULL, the texts that no run reaches across, in place of a line end, `:`, `"` and `*`.
     pub dry_sequence_breakers: *const *const c_char,
     pub dry_sequence_breakers_len: usize,
+    /// Keeps the logits within this many standard deviations of the highest. By default it is off.
+    pub top_n_sigma: f32,
+    /// How far the temperature may fall where the model is sure, and rise where it is not. The default is 0.
+    pub dynatemp_range: f32,
+    /// The power of the relative entropy that places the temperature within that range. The default is 1.
+    pub dynatemp_exponent: f32,
+    /// Has adaptive-p prefer tokens of about this probability. By default it is off.
+    pub adaptive_target: f32,
+    /// How much of its memory of earlier tokens adaptive-p keeps at each. The default is 0.9.
+    pub adaptive_decay: f32,
+    /// The surprise that Mirostat aims for. The default is 5.
+    pub mirostat_tau: f32,
+    /// Mirostat's learning rate. The default is 0.1.
+    pub mirostat_eta: f32,
+    /// Mirostat 1 or 2, in place of every sampler but a fixed temperature. The default is 0, which is off.
+    pub mirostat: i32,
+    /// Unless this is NULL, the names of the samplers that apply, in order.
+    pub samplers: *const *const c_char,
+    pub samplers_len: usize,
 }
 
 // SAFETY: it has only numbers and pointers, from its size to a `usize`.
@@ -166,6 +185,16 @@ unsafe impl Growing for kvern_generate_options {
         dry_penalty_last_n: -1,
         dry_sequence_breakers: ptr::null(),
         dry_sequence_breakers_len: 0,
+        top_n_sigma: -1.0,
+        dynatemp_range: -1.0,
+        dynatemp_exponent: -1.0,
+        adaptive_target: -1.0,
+        adaptive_decay: -1.0,
+        mirostat_tau: -1.0,
+        mirostat_eta: -1.0,
+        mirostat: -1,
+        samplers: ptr::null(),
+        samplers_len: 0,
     };
 }
 

@@ -30,7 +30,7 @@ unsafe fn with_sampling(
     given: &kvern_generate_options,
 ) -> Result<GenerateOptions> {
     type Set<T> = fn(GenerateOptions, T) -> GenerateOptions;
-    let reals: [(f32, Set<f32>); 9] = [
+    let reals: [(f32, Set<f32>); 16] = [
         (given.temperature, GenerateOptions::temperature),
         (given.typical_p, GenerateOptions::typical_p),
         (given.top_p, GenerateOptions::top_p),
@@ -40,11 +40,19 @@ unsafe fn with_sampling(
         (given.repeat_penalty, GenerateOptions::repeat_penalty),
         (given.dry_multiplier, GenerateOptions::dry_multiplier),
         (given.dry_base, GenerateOptions::dry_base),
+        (given.top_n_sigma, GenerateOptions::top_n_sigma),
+        (given.dynatemp_range, GenerateOptions::dynatemp_range),
+        (given.dynatemp_exponent, GenerateOptions::dynatemp_exponent),
+        (given.adaptive_target, GenerateOptions::adaptive_target),
+        (given.adaptive_decay, GenerateOptions::adaptive_decay),
+        (given.mirostat_tau, GenerateOptions::mirostat_tau),
+        (given.mirostat_eta, GenerateOptions::mirostat_eta),
     ];
     for (value, set) in reals {
         options = with(options, (value != -1.0).then_some(value), set);
     }
-    let counts: [(&str, i64, Set<usize>); 4] = [
+    let counts: [(&str, i64, Set<usize>); 5] = [
+        ("mirostat", given.mirostat.into(), GenerateOptions::mirostat),
         ("top_k", given.top_k.into(), GenerateOptions::top_k),
         ("repeat_last_n", given.repeat_last_n.into(), GenerateOptions::repeat_last_n),
         ("dry_allowed_length", given.dry_allowed_length.into(), GenerateOptions::dry_allowed_length),
@@ -59,6 +67,9 @@ unsafe fn with_sampling(
     unsafe {
         for bias in array(given.logit_biases, given.logit_biases_len, "logit_biases")? {
             options = options.logit_bias(bias.token, bias.bias);
+        }
+        if !given.samplers.is_null() {
+            options = options.samplers(texts(given.samplers, given.samplers_len, "samplers")?);
         }
         if !given.dry_sequence_breakers.is_null() {
             let (breakers, len) = (given.dry_sequence_breakers, given.dry_sequence_breakers_len);

@@ -115,7 +115,9 @@ impl ModelOptions {
         if let Some(source) = &self.chat_template {
             builder.set_chat_template(source).map_err(runtime_error)?;
         }
-        builder.modelfile = hub(self.offline).modelfile(&Source::PathOrName(source.into()));
+        builder
+            .set_modelfile(hub(self.offline).modelfile(&Source::PathOrName(source.into())))
+            .map_err(runtime_error)?;
         builder.draft_mtp = !self.ignores_mtp;
         builder.draft_ngrams = self.draft_ngrams;
         builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;

@@ -24,6 +24,7 @@ use crate::outcome::Result;
 
 #[derive(Subcommand)]
 pub enum Command {
+    #[command(alias = "cli")]
     Run(Box<run::Run>),
     Serve(Box<serve::Serve>),
     Batch(Box<batch::Batch>),

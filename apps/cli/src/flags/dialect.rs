@@ -21,7 +21,8 @@ pub(super) const COMMANDS: [(&str, &str); 4] = [
 ];
 
 /// Flags of kvern's own, and the values with which llama.cpp takes them as not given.
-const UNSET_VALUES: [(&str, &str); 6] = [
+const UNSET_VALUES: [(&str, &str); 7] = [
+    ("chat-template", "empty"),
     ("api-prefix", "empty"),
     ("rope-freq-base", "0"),
     ("rope-freq-scale", "0"),
@@ -205,7 +206,7 @@ mod tests {
 
     #[test]
     fn flags_we_lack_are_sorted_by_effect() {
-        let out = translated("run --mlock --prio -1 --mlock --jinja --mirostat 0 M --lora a -mu b");
+        let out = translated("run --mlock --prio -1 --mlock --jinja -gan 1 M --lora a -mu b");
         assert_eq!(out, ("run M".into(), "--mlock --prio".into(), "--lora -mu".into()));
     }
 
@@ -225,17 +226,14 @@ mod tests {
     #[test]
     fn any_value_that_means_off_is_accepted() {
         for flags in [
-            "--mirostat 0 --mirostat-lr 0.2 --mirostat-ent 3",
-            "--dynatemp-range 0.00 --dynatemp-exp 2",
-            "--top-nsigma 0 --top-n-sigma -1.00 --adaptive-target -0.01 --adaptive-decay 0.5",
             "--yarn-ext-factor -1 --yarn-beta-fast -1.0 --rope-freq-base 0.0 --dry-base 0",
-            "--sampling-seq edskypmxt --api-prefix= --grammar= --reasoning-effort default",
+            "--chat-template= --api-prefix= --grammar= --reasoning-effort default",
         ] {
             let (words, ignored, refused) = translated(&format!("serve M {flags}"));
             assert_eq!((&*words, &*ignored, &*refused), ("serve M", "", ""), "{flags}");
         }
-        let (.., refused) = translated("serve --top-nsigma 0.5 --adaptive-target 0 --yarn-ext-factor 0");
-        assert_eq!(refused, "--top-nsigma --adaptive-target --yarn-ext-factor");
+        let (.., refused) = translated("serve --ppl-stride 1 --yarn-ext-factor 0");
+        assert_eq!(refused, "--ppl-stride --yarn-ext-factor");
     }
 
     #[test]

@@ -36,7 +36,8 @@ pub(super) const COMMAND_FLAGS: &[(&str, Row)] = &[
         (
             "-n --predict --n-predict --temp --temperature --top-k --top-p --min-p --xtc-* --typical --typical-p \
              --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty --dry-* -l --logit-bias \
-             --grammar --grammar-file -j --json-schema -jf --json-schema-file",
+             --grammar --grammar-file -j --json-schema -jf --json-schema-file --mirostat* --dynatemp-* \
+             --top-nsigma --top-n-sigma --adaptive-* --samplers --sampler-seq --sampling-seq",
             Value,
             Needless,
             "",
@@ -83,8 +84,8 @@ pub(super) const FLAGS: &[Row] = &[
     ),
     // But for the seed, these only tune something that another flag would have to turn on.
     (
-        "-s --seed --mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay -gaw --grp-attn-w --hellaswag-tasks \
-         --winogrande-tasks --multiple-choice-tasks --tools-runtime --connect-code",
+        "-s --seed -gaw --grp-attn-w --hellaswag-tasks --winogrande-tasks --multiple-choice-tasks --tools-runtime \
+         --connect-code",
         Value,
         Needless,
         "",
@@ -134,16 +135,9 @@ pub(super) const FLAGS: &[Row] = &[
         Harmless,
         "",
     ),
-    ("--mirostat --ppl-output-type", Value, Output, "0"),
-    ("--dynatemp-range --top-nsigma --top-n-sigma --ppl-stride", Value, Output, "0 <0"),
-    (
-        "--adaptive-target --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
-        Value,
-        Output,
-        "<0",
-    ),
-    ("--samplers", Value, Output, "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature"),
-    ("--sampler-seq --sampling-seq", Value, Output, "edskypmxt"),
+    ("--ppl-output-type", Value, Output, "0"),
+    ("--ppl-stride", Value, Output, "0 <0"),
+    ("--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast", Value, Output, "<0"),
     ("--reasoning-effort", Value, Output, "default"),
     ("-gan --grp-attn-n", Value, Output, "1"),
     (
@@ -156,7 +150,7 @@ pub(super) const FLAGS: &[Row] = &[
     ),
     (
         "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range \
-         --ple --shard --server-base --video --tools --mcp-servers-* --in-prefix \
+         --ple --shard --video --tools --mcp-servers-* --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
          --model-url -dr --docker-repo --kl-divergence-base \
          --save-all-logits --path --pooling \

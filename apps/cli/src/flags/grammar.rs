@@ -16,13 +16,13 @@ pub struct GrammarFlags {
     #[arg(long, value_name = "GBNF")]
     grammar: Option<String>,
     /// A file that holds such a grammar
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", hide = true)]
     grammar_file: Option<PathBuf>,
     /// A JSON Schema that the answer must fit; {} is any JSON
     #[arg(short, long, value_name = "SCHEMA")]
     json_schema: Option<String>,
     /// A file that holds such a schema [-jf]
-    #[arg(long, alias = "jf", value_name = "FILE")]
+    #[arg(long, alias = "jf", value_name = "FILE", hide = true)]
     json_schema_file: Option<PathBuf>,
 }
 

@@ -86,7 +86,7 @@ impl ModelFlags {
     }
 
     /// What the model was called: a hub name, or the last part of a path.
-    fn name(&self) -> Result<String> {
+    pub fn name(&self) -> Result<String> {
         Ok(match self.sources()?.remove(0) {
             Source::PathOrName(path) => match path.file_name().filter(|_| path.exists()) {
                 Some(name) => name.to_string_lossy().into(),

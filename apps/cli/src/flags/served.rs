@@ -164,7 +164,7 @@ impl ServedFlags {
         } else if pooling.is_some() {
             log::warn!("--pooling has no effect without --embeddings");
         }
-        builder.modelfile = stored.modelfile.clone();
+        builder.set_modelfile(stored.modelfile.clone())?;
         let defaults = Request {
             sampling: self.sampling.over(builder.sampling()?)?,
             max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
@@ -182,9 +182,7 @@ impl ServedFlags {
 
     fn prepare_to_generate(&self, builder: &mut Builder, backend: &dyn Backend) -> Result {
         if !builder.has_chat_template()? {
-            log::warn!(
-                "the model has no chat template, so chats use ChatML; --chat-template-file gives another"
-            );
+            log::warn!("the model has no chat template, so chats use ChatML; --chat-template gives another");
             builder.set_chatml()?;
         }
         self.vision.place(builder, &self.compute, backend);

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use itertools::Itertools;
 use kvern_runtime::{Builder, ChatOptions};
+use kvern_text::ChatTemplate;
 use serde_json::{Map, Value};
 
 use super::values::{Limit, limit};
@@ -12,8 +14,11 @@ use crate::outcome::{Failure, Result};
 
 #[derive(Args)]
 pub struct TemplateFlags {
-    /// A Jinja template to use in place of the model's
-    #[arg(long, value_name = "FILE")]
+    /// A format such as llama3, or a Jinja template, in place of the model's
+    #[arg(long, value_name = "NAME", value_parser = template_source, overrides_with = "chat_template_file")]
+    chat_template: Option<String>,
+    /// A file that holds such a template
+    #[arg(long, value_name = "FILE", hide = true)]
     chat_template_file: Option<PathBuf>,
     /// Variables for the template, as a JSON object
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<_, _>>(text))]
@@ -28,8 +33,13 @@ pub struct TemplateFlags {
 }
 
 impl TemplateFlags {
-    /// Gives `builder` the template in any file that was named, and returns whether it then has one.
+    /// Gives `builder` any template that was named, and returns whether it then has one.
     pub fn apply(&self, builder: &mut Builder) -> Result<bool> {
+        if let Some(source) = &self.chat_template {
+            builder
+                .set_chat_template(source)
+                .map_err(|error| Failure::Usage(format!("--chat-template: {error}")))?;
+        }
         if let Some(path) = &self.chat_template_file {
             let compiled = builder.set_chat_template(&input::read_file(path)?);
             compiled.map_err(|error| Failure::Failed(format!("{}: {error}", path.display())))?;
@@ -43,4 +53,12 @@ impl TemplateFlags {
         let variables = self.chat_template_kwargs.clone().unwrap_or_default();
         ChatOptions { variables, thinking, reasoning_budget, ..ChatOptions::default() }
     }
+}
+
+fn template_source(text: &str) -> std::result::Result<String, String> {
+    let is_jinja = text.contains("{{") || text.contains("{%");
+    let source = if is_jinja { Some(text.into()) } else { ChatTemplate::named(text) };
+    source.ok_or_else(|| {
+        format!("expected a Jinja template, or one of {}", ChatTemplate::names().sorted().join(", "))
+    })
 }

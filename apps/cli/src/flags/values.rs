@@ -16,6 +16,12 @@ const MAX_THREADS: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit(pub Option<usize>);
 
+impl serde::Serialize for Limit {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.map_or(-1, |count| count as i128).serialize(serializer)
+    }
+}
+
 /// The counts in a list such as `1,4-8+2`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct List(pub Vec<usize>);
@@ -69,6 +75,10 @@ pub fn finite(text: &str) -> Parsed<f32> {
 
 pub fn fraction(text: &str) -> Parsed<f32> {
     real(text, 0.0..=1.0, "a number from 0 to 1")
+}
+
+pub fn not_negative(text: &str) -> Parsed<f32> {
+    real(text, 0.0..=f32::MAX, "0 or more")
 }
 
 pub fn above_zero(text: &str) -> Parsed<f32> {

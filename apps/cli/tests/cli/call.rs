@@ -95,7 +95,10 @@ impl Folder {
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
         let kept = env::var_os("SYSTEMROOT").map(|windows| ("SYSTEMROOT", windows)).into_iter();
         let hub = [("HF_HOME", self.path("hub").into()), ("HF_HUB_OFFLINE", "1".into())];
-        let hub = hub.into_iter().chain([("OLLAMA_MODELS", self.path("ollama").into())]);
+        let hub = hub.into_iter().chain([
+            ("OLLAMA_MODELS", self.path("ollama").into()),
+            ("XDG_DATA_HOME", self.path("data").into()),
+        ]);
         // Only the CPU promises the same bits in every batch.
         kept.chain(hub).chain([("LLAMA_ARG_DEVICE", "cpu".into())]).collect()
     }

@@ -54,7 +54,7 @@ fn a_variable_acts_warns_or_stops_and_is_named() {
     for (name, value) in [
         ("LLAMA_ARG_CACHE_TYPE_K", "q5_0"),
         ("LLAMA_ARG_CTX_SIZE", "large"),
-        ("LLAMA_ARG_CHAT_TEMPLATE", "vicuna"),
+        ("LLAMA_ARG_CHAT_TEMPLATE", "no-such-format"),
         ("LLAMA_ARG_NO_JINJA", "1"),
         ("LLAMA_ARG_OFFLINE", "perhaps"),
     ] {

@@ -22,6 +22,7 @@ mod models;
 mod output_files;
 mod pipes;
 mod reports;
+mod saved_chats;
 mod server;
 mod snapshot;
 #[cfg(unix)]

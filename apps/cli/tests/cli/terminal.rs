@@ -1,6 +1,7 @@
 //! The chat and the progress bars on a pseudo-terminal.
 
 use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Child;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -11,6 +12,7 @@ use pty_process::blocking::{Command, Pty};
 use crate::call::{BINARY, Folder, PATIENCE};
 use crate::hub::MockHub;
 use crate::models::{endless, saying};
+use crate::server::client::Served;
 
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
@@ -134,4 +136,44 @@ fn a_terminal_shows_reasoning_dimmed() {
         .shows("\x1b[2mH\x1b[0m")
         .exits();
     assert_eq!(folder.read("answer"), b"Yes.\n");
+}
+
+#[test]
+fn what_a_chat_stores_outlives_it_and_is_its_owners_alone() {
+    let folder = Folder::with(&saying("Yes."));
+    let mut terminal = Terminal::start(&folder, "run M", |command| command);
+    terminal
+        .shows("> ")
+        .press("/save rye\r")
+        .shows("Saved as rye")
+        .shows("> ")
+        .press("quern\r")
+        .shows("Yes.");
+    terminal.shows("> ").press(" /system secret\r").shows("changed").shows("> ").press(CTRL_D).exits();
+
+    let mut terminal = Terminal::start(&folder, "run M --resume rye", |command| command);
+    terminal.shows("with 2 messages").shows("Yes.").shows("> ").press(UP_ARROW).shows("quern").press("\r");
+    terminal.shows("Yes.").shows("> ").press("/undo\r").shows("Took back: quern").shows("> ");
+    terminal.press("/set temp 0.2\r").shows("temperature 0.2,").shows("> ").press(CTRL_D).exits();
+    Terminal::start(&folder, "run M --no-history", |command| command)
+        .shows("> ")
+        .press("secret\r/exit\r")
+        .exits();
+
+    let history = String::from_utf8(folder.read("data/kvern/history")).unwrap();
+    assert!(history.starts_with("#V2\n/save rye\nquern\n") && !history.contains("secret"), "{history}");
+    for name in ["", "history", "conversations", "conversations/rye.json"] {
+        let mode = folder.path("data/kvern").join(name).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o077, 0, "{name}");
+    }
+}
+
+#[test]
+fn ctrl_c_stops_a_servers_answer() {
+    let server = Served::new(&endless(), "");
+    let mut terminal =
+        Terminal::start(&server.folder, &format!("cli --server {}", server.address), |command| command);
+    terminal.shows("> ").press("one\r").shows("abab").press(CTRL_C).shows("> ");
+    server.await_metric("requests_running", 0);
+    terminal.press(CTRL_D).exits();
 }

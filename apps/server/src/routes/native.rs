@@ -7,7 +7,7 @@ use kvern_runtime::{Finish, Input};
 use serde_json::{Value, json};
 
 use super::info::params;
-use super::openai::{logprobs, timings};
+use super::openai::{add_reports, logprobs, timings};
 use crate::Result;
 use crate::answer::{Answer, BlockKind, Delta, Ending};
 use crate::controls::{Controls, top_len};
@@ -100,6 +100,7 @@ impl<P> Native<P> {
         if let Some(scores) = choice.scores.get(tokens).filter(|scores| !scores.is_empty()) {
             piece["completion_probabilities"] = logprobs(answer.service.tokenizer(), scores);
         }
+        add_reports(&mut piece, answer, index);
         if let Some(ending) = choice.ending() {
             piece["stop_type"] = match ending {
                 Ending::Done | Ending::Calls => "eos".into(),

@@ -33,7 +33,9 @@ impl Envelope {
     }
 
     pub fn send(&self, answer: &Answer, choice: Value, out: &mut Frames) {
+        let index = choice["index"].as_u64().unwrap_or(0) as usize;
         let mut chunk = self.around(answer, self.objects[1], vec![choice].into());
+        add_reports(&mut chunk, answer, index);
         if answer.is_complete() && !self.streams_usage {
             chunk["timings"] = timings(&answer.choices[0].stats);
         }
@@ -75,6 +77,22 @@ fn usage(answer: &Answer) -> Value {
         "total_tokens": prompt + generated,
         "prompt_tokens_details": { "cached_tokens": cached },
     })
+}
+
+/// Adds what was asked for to a chunk of the choice at `index`.
+pub fn add_reports(chunk: &mut Value, answer: &Answer, index: usize) {
+    let Choice { stats, tokens, .. } = &answer.choices[index];
+    if answer.reports.progress && tokens.is_empty() && stats.finish.is_none() {
+        chunk["prompt_progress"] = json!({
+            "total": answer.prompt_of(index).len(),
+            "cache": stats.cached,
+            "processed": stats.cached + stats.prompt.tokens,
+            "time_ms": stats.prompt.time.as_millis() as u64,
+        });
+    }
+    if answer.reports.timings && !tokens.is_empty() {
+        chunk["timings"] = timings(stats);
+    }
 }
 
 pub fn timings(stats: &Stats) -> Value {

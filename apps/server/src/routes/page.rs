@@ -6,50 +6,60 @@ use axum::response::{IntoResponse, Response};
 use crate::{Kind, Result};
 
 macro_rules! embed {
-    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../page/", $name)))),*] };
+    ($folder:literal: $($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../", $folder, "/", $name)))),*] };
 }
 
 const FILES: &[(&str, &str)] = embed![
+    "page":
     "answer.js",
     "api.js",
     "attaching.js",
-    "blocks.js",
+    "attachments.css",
+    "attachments.js",
     "branches.js",
+    "composer.js",
     "conversations.js",
+    "database.js",
+    "dialect.js",
     "dom.js",
+    "errors.js",
     "files.js",
     "gallery.js",
     "icon.svg",
     "index.html",
+    "journal.js",
     "key.js",
     "layout.css",
     "main.js",
+    "markdown.css",
     "markdown.js",
+    "migration.js",
     "model.js",
-    "pictures.css",
-    "pictures.js",
     "record.js",
     "settings.js",
     "sidebar.js",
-    "spans.js",
     "storage.js",
     "style.css",
     "tabs.js",
     "transcript.js",
+    "trees.js",
     "turn.css",
-    "writing.js"
+    "writing.js",
 ];
+const LIBRARIES: &[(&str, &str)] = embed!["vendor": "LICENSES.txt", "libraries.css", "libraries.js"];
 
 /// The browser itself keeps the page from loading anything from elsewhere, and others from framing it.
-const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str =
+    "default-src 'self'; img-src 'self' data:; font-src data:; base-uri 'none'; frame-ancestors 'none'";
 
 pub async fn file(uri: Uri) -> Result<Response> {
     let name = uri.path().strip_prefix("/page/").unwrap_or("index.html");
-    let found = FILES.iter().find(|(known, _)| *known == name);
+    let found = FILES.iter().chain(LIBRARIES).find(|(known, _)| *known == name);
     let &(_, text) = found.ok_or_else(|| Kind::NotFound.error("the page has no such file"))?;
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
+        Some("txt") => "text/plain; charset=utf-8",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };

@@ -76,6 +76,8 @@ pub struct Engine {
     context: usize,
     vocabulary: usize,
     media_width: usize,
+    /// The layers times the square of their width, in proportion to which a token takes time.
+    token_cost: usize,
     /// The length of a row of a step's output.
     row_len: usize,
     /// Where every chain of page hashes starts.
@@ -134,6 +136,7 @@ impl Engine {
             context,
             vocabulary: config.vocabulary,
             media_width: config.media_width(),
+            token_cost: config.layers * config.width * config.width,
             row_len: match options.readout {
                 Readout::Logits => config.vocabulary,
                 Readout::Hidden => config.pooled_width,

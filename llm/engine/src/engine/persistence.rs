@@ -18,11 +18,13 @@ use crate::entry::SequenceId;
 use crate::error::Error;
 use crate::prompt::Digest;
 
-/// A checkpoint is written only a page after the previous one for each so many of its bytes, which keeps the cost of
-/// writing it near a hundredth of that of computing those pages.
-const BYTES_A_PAGE_OF_SPACING: usize = 8 << 20;
-/// The most such pages. A restart may have to compute them again.
-const MAX_SPACING: usize = 8;
+/// Checkpoints of fewer bytes are all written.
+const SMALL_CHECKPOINT: usize = 1 << 20;
+/// Larger ones are spaced, so that writing one costs about a hundredth of computing the pages since the last. This is what
+/// a byte of it must be worth, in the units of `Engine::token_cost`.
+const COST_A_BYTE: usize = 1400;
+/// The most pages between them. A restart may have to compute those again.
+const MAX_SPACING: usize = 32;
 
 /// An engine's part of a disk cache.
 pub(super) struct Persistence {
@@ -134,7 +136,8 @@ impl Engine {
             let Some(state) = engine.checkpoints.get(hashes) else { return Ok(()) };
             let places = engine.state_places(state, len);
             let bytes = persistence.bytes(&places);
-            let spacing = (bytes / BYTES_A_PAGE_OF_SPACING).min(MAX_SPACING);
+            let pages = bytes * COST_A_BYTE / (engine.token_cost * PAGE_LEN).max(1);
+            let spacing = if bytes < SMALL_CHECKPOINT { 0 } else { pages.min(MAX_SPACING) };
             let entry = |page| persistence.entry(Kind::Checkpoint, hashes, page, &sequence.saved);
             let nearby = (0..hashes.len()).rev().take(spacing.max(1));
             if let Some(earlier) = nearby.map(entry).find(|(name, _)| persistence.disk.has_or_awaits(name)) {

@@ -2,8 +2,10 @@
 
 mod candidates;
 mod constrained;
+mod drawing;
 mod repetition;
 mod settings;
+mod stage;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -14,10 +16,12 @@ use kvern_plan::Entry;
 use kvern_text::Tokenizer;
 
 use crate::{Error, Row};
-use candidates::Candidates;
+use candidates::{Candidates, LOWEST_TEMPERATURE};
 use constrained::Constrained;
+use drawing::Drawing;
 pub use repetition::{Dry, Penalties};
 pub use settings::Sampling;
+pub use stage::Stage;
 
 /// The highest top-k for which candidates may be found without a look at every token.
 const FEW_CANDIDATES: usize = 100;
@@ -28,7 +32,13 @@ const INSISTENCE: f32 = 1e12;
 /// Applies a [`Sampling`], with one stream of random numbers.
 pub struct Sampler {
     sampling: Sampling,
+    /// The penalties that come before every filter. They work on the whole row, so that top-k can then skip most of it.
+    penalties: Vec<Stage>,
+    /// The other stages that are on.
+    stages: Vec<Stage>,
+    drawing: Drawing,
     tokenizer: Arc<Tokenizer>,
+    vocabulary: usize,
     rng: fastrand::Rng,
     adjusted: Vec<f32>,
     scratch: repetition::Scratch,
@@ -47,23 +57,32 @@ impl Sampler {
         }
         let suppressed = tokenizer.suppressed().iter().filter(|&&token| (token as usize) < vocabulary);
         sampling.logit_bias.extend(suppressed.map(|&token| (token, f32::NEG_INFINITY)));
-        Ok(Self::start(sampling, tokenizer.clone()))
+        Ok(Self::start(sampling, tokenizer.clone(), vocabulary))
     }
 
     /// A sampler for choice `number` of several: it has the same settings and constraint, and a seed that much higher.
     pub fn fork(&self, number: usize) -> Self {
         let seed = self.sampling.seed.map(|seed| seed.wrapping_add(number as u64));
-        let mut fork = Self::start(Sampling { seed, ..self.sampling.clone() }, self.tokenizer.clone());
+        let mut fork =
+            Self::start(Sampling { seed, ..self.sampling.clone() }, self.tokenizer.clone(), self.vocabulary);
         fork.constrain(self.constrained.as_ref().map(|constrained| constrained.constraint.clone()));
         fork
     }
 
-    fn start(sampling: Sampling, tokenizer: Arc<Tokenizer>) -> Self {
+    fn start(sampling: Sampling, tokenizer: Arc<Tokenizer>, vocabulary: usize) -> Self {
         // `Rng::new` would make a handle for the thread, which leaks on the main thread of a C program.
         let rng = fastrand::Rng::with_seed(sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())));
+        let mut penalties = sampling.stages();
+        let leading =
+            penalties.iter().take_while(|stage| matches!(stage, Stage::Penalties | Stage::Dry)).count();
+        let stages = penalties.split_off(leading);
         Self {
+            drawing: Drawing::new(&sampling),
             sampling,
+            penalties,
+            stages,
             tokenizer,
+            vocabulary,
             rng,
             adjusted: Vec::new(),
             scratch: repetition::Scratch::default(),
@@ -96,16 +115,16 @@ impl Sampler {
     pub fn sample(&mut self, logits: &[f32], history: &[u32]) -> Result<u32, Error> {
         let (top_k, excludes_top) = self.begin();
         self.gather(logits, history, top_k)?;
-        self.choose(top_k, excludes_top)
+        self.choose(history, excludes_top)
     }
 
     /// The same token, but from the highest logits alone wherever those settle it.
     pub(crate) fn sample_row(&mut self, row: &mut Row, history: &[u32]) -> Result<u32, Error> {
-        let ((top_k, excludes_top), vocabulary) = (self.begin(), row.len);
-        if !row.highest()?.is_some_and(|highest| self.gather_highest(highest, vocabulary, history, top_k)) {
+        let (top_k, excludes_top) = self.begin();
+        if !row.highest()?.is_some_and(|highest| self.gather_highest(highest, history, top_k)) {
             self.gather(row.whole()?, history, top_k)?;
         }
-        self.choose(top_k, excludes_top)
+        self.choose(history, excludes_top)
     }
 
     /// Chooses `token` unless the grammar rules it out. It goes the usual way, so that the grammar follows it.
@@ -114,34 +133,45 @@ impl Sampler {
         if let Some(logit) = logits.get_mut(token as usize) {
             *logit += INSISTENCE;
         }
-        self.sample(&logits, history)
+        let (_, excludes_top) = self.begin();
+        self.gather(&logits, history, 1)?;
+        self.choose(history, excludes_top)
     }
 
-    /// How many candidates this token has, and whether the top choices are excluded.
+    /// The tokens that the last one was drawn from, with the chance that each had.
+    pub fn distribution(&self) -> impl Iterator<Item = (u32, f32)> {
+        self.candidates.probabilities()
+    }
+
+    /// How many of the likeliest tokens can matter to this choice, and whether the top choices are excluded.
     fn begin(&mut self) -> (usize, bool) {
-        let Sampling { xtc_probability, temperature, typical, top_k, .. } = self.sampling;
+        let Sampling { xtc_probability, temperature, top_k, .. } = self.sampling;
         let excludes_top = self.rng.f32() < xtc_probability;
-        let takes_likeliest = temperature <= 0.0 && typical >= 1.0 && !excludes_top;
-        let top_k = match top_k {
-            _ if takes_likeliest => 1,
-            0 => usize::MAX,
-            top_k => top_k,
+        let spares_likeliest = |stage: &&Stage| match stage {
+            Stage::TopNSigma | Stage::TopK | Stage::TopP | Stage::MinP => true,
+            Stage::Xtc => !excludes_top,
+            _ => false,
+        };
+        let is_greedy = temperature < LOWEST_TEMPERATURE && !self.sampling.has_dynamic_temperature();
+        let top_k = match (self.stages.first(), self.stages.iter().find(|stage| !spares_likeliest(stage))) {
+            (_, Some(Stage::Temperature)) if is_greedy => 1,
+            (Some(Stage::TopK), _) => top_k,
+            _ => usize::MAX,
         };
         (top_k, excludes_top)
     }
 
     fn adjusts(&self) -> bool {
-        !self.sampling.logit_bias.is_empty() || self.sampling.penalties.is_on() || self.sampling.dry.is_on()
+        !self.sampling.logit_bias.is_empty() || !self.penalties.is_empty()
     }
 
-    /// Applies the bias and the penalties to the copy of the logits.
+    /// Applies the bias and the first penalties to the copy of the logits.
     fn adjust(&mut self, history: &[u32]) {
-        let Self { sampling, tokenizer, adjusted, scratch, .. } = self;
+        let Self { sampling, penalties, tokenizer, adjusted, scratch, .. } = self;
         for &(token, bias) in &sampling.logit_bias {
             adjusted[token as usize] = (adjusted[token as usize] + bias.min(f32::MAX)).min(f32::MAX);
         }
-        sampling.penalties.apply(adjusted, history, scratch);
-        sampling.dry.apply(adjusted, history, |token| tokenizer.token_bytes(token), scratch);
+        penalties.iter().for_each(|&stage| penalise(stage, sampling, adjusted, history, tokenizer, scratch));
     }
 
     fn gather(&mut self, unbiased: &[f32], history: &[u32], top_k: usize) -> Result<(), Error> {
@@ -153,7 +183,7 @@ impl Sampler {
         } else {
             unbiased
         };
-        let any_left = match &mut self.constrained {
+        let any_left = match self.constrained.as_mut().filter(|it| it.constraint.is_triggered()) {
             Some(constrained) => constrained.top_k(&mut self.candidates, logits, unbiased, top_k)?,
             None => self.candidates.top_k(logits, top_k),
         };
@@ -161,13 +191,7 @@ impl Sampler {
     }
 
     /// False if a token that is not listed might be a candidate.
-    fn gather_highest(
-        &mut self,
-        highest: &[Entry],
-        vocabulary: usize,
-        history: &[u32],
-        top_k: usize,
-    ) -> bool {
+    fn gather_highest(&mut self, highest: &[Entry], history: &[u32], top_k: usize) -> bool {
         if self.constrained.is_some() || top_k > FEW_CANDIDATES.min(highest.len()) {
             return false;
         }
@@ -178,34 +202,69 @@ impl Sampler {
         // The others stand in at their upper bound. No adjustment puts a lower logit above a higher one's result.
         let bound = highest.iter().map(|entry| entry.value).fold(f32::INFINITY, f32::min).next_down();
         self.adjusted.clear();
-        self.adjusted.resize(vocabulary, bound);
+        self.adjusted.resize(self.vocabulary, bound);
         highest.iter().for_each(|entry| self.adjusted[entry.position as usize] = entry.value);
         self.adjust(history);
         self.candidates.top_k(&self.adjusted, top_k)
             && self.candidates.tokens().all(|token| highest.iter().any(|entry| entry.position == token))
     }
 
-    fn choose(&mut self, top_k: usize, excludes_top: bool) -> Result<u32, Error> {
-        let Self { sampling, rng, candidates, constrained, .. } = self;
+    fn choose(&mut self, history: &[u32], excludes_top: bool) -> Result<u32, Error> {
         // In one order, so that a seed gives the same text however they were found.
-        if top_k <= FEW_CANDIDATES {
-            candidates.sort();
+        if self.candidates.len() <= FEW_CANDIDATES {
+            self.candidates.sort();
         }
-        if sampling.typical < 1.0 {
-            candidates.typical(sampling.typical);
+        for index in 0..self.stages.len() {
+            self.apply(index, history, excludes_top);
         }
-        if sampling.top_p < 1.0 {
-            candidates.top_p(sampling.top_p, sampling.min_p);
-        } else if sampling.min_p > 0.0 {
-            candidates.min_p(sampling.min_p);
-        }
-        if excludes_top {
-            candidates.exclude_top(sampling.xtc_threshold);
-        }
-        let token = candidates.draw(sampling.temperature, rng.f64());
-        if let Some(constrained) = constrained {
+        let token = self.drawing.draw(&mut self.candidates, &self.sampling, self.vocabulary, self.rng.f64());
+        if let Some(constrained) = &mut self.constrained {
             constrained.constraint.advance(token)?;
         }
         Ok(token)
+    }
+
+    fn apply(&mut self, index: usize, history: &[u32], excludes_top: bool) {
+        let Self { sampling, stages, candidates, adjusted, tokenizer, scratch, .. } = self;
+        match stages[index] {
+            stage @ (Stage::Penalties | Stage::Dry) => {
+                adjusted.resize(self.vocabulary, 0.0);
+                candidates
+                    .change_in(adjusted, |row| penalise(stage, sampling, row, history, tokenizer, scratch));
+            }
+            Stage::TopNSigma => candidates.top_n_sigma(sampling.top_n_sigma),
+            Stage::TopK => candidates.truncate(sampling.top_k),
+            Stage::Typical => candidates.typical(sampling.typical),
+            Stage::TopP => {
+                let is_before_min_p = stages.get(index + 1) == Some(&Stage::MinP);
+                candidates.top_p(sampling.top_p, if is_before_min_p { sampling.min_p } else { 0.0 });
+            }
+            Stage::MinP => candidates.min_p(sampling.min_p),
+            Stage::Xtc if excludes_top => candidates.exclude_top(sampling.xtc_threshold),
+            Stage::Temperature if sampling.has_dynamic_temperature() => {
+                let Sampling { temperature, dynatemp_range: range, dynatemp_exponent: exponent, .. } =
+                    *sampling;
+                let (lowest, highest) = ((temperature - range).max(0.0), temperature + range);
+                let share = candidates.relative_entropy().powf(exponent);
+                candidates.temper((lowest + (highest - lowest) * share).min(f32::MAX));
+            }
+            Stage::Temperature => candidates.temper(sampling.temperature),
+            Stage::Xtc | Stage::AdaptiveP => {}
+        }
+    }
+}
+
+fn penalise(
+    stage: Stage,
+    sampling: &Sampling,
+    logits: &mut [f32],
+    history: &[u32],
+    tokenizer: &Tokenizer,
+    scratch: &mut repetition::Scratch,
+) {
+    if stage == Stage::Dry {
+        sampling.dry.apply(logits, history, |token| tokenizer.token_bytes(token), scratch);
+    } else {
+        sampling.penalties.apply(logits, history, scratch);
     }
 }

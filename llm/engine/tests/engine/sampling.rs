@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kvern_engine::{Error, Penalties, Sampler, Sampling};
+use kvern_engine::{Error, Penalties, Sampler, Sampling, Stage};
 use kvern_files::Metadata;
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
@@ -39,6 +39,31 @@ fn the_steps_apply_in_llama_cpps_order() {
         [12]
     );
     assert_eq!(drawn(Sampling { typical: 0.1, temperature: 0.0, ..base() }, &[]), [11]);
+}
+
+#[test]
+fn the_steps_apply_in_a_chosen_order() {
+    let ordered = |order: &[Stage]| Sampling { order: order.into(), ..Sampling::default() };
+    let hot = Sampling { min_p: 0.6, temperature: 100.0, ..ordered(&[Stage::Temperature, Stage::MinP]) };
+    assert_eq!(drawn(hot, &[]), [10, 11, 12, 13]);
+    let penalties = Penalties { presence: 9.0, ..Penalties::default() };
+    let late = ordered(&[Stage::TopK, Stage::Penalties, Stage::Temperature]);
+    assert_eq!(drawn(Sampling { penalties, top_k: 2, temperature: 0.0, ..late }, &[10, 11]), [10]);
+}
+
+#[test]
+fn mirostat_and_adaptive_p_steer_to_their_targets() {
+    let zipf = Vec::from_iter((1..=200).map(|rank| (rank as f32).powf(-1.1)));
+    let probability = |&token: &u32| zipf[token as usize - 10] / zipf.iter().sum::<f32>();
+    let mean = |sampling| draws(sampling, &zipf, &[]).unwrap().iter().map(probability).sum::<f32>() / 300.0;
+    let plain = || Sampling { top_k: 0, top_p: 1.0, min_p: 0.0, temperature: 1.0, ..Sampling::default() };
+    for mirostat in [1, 2] {
+        let [narrow, wide] =
+            [1.0, 4.0].map(|mirostat_tau| mean(Sampling { mirostat, mirostat_tau, ..plain() }));
+        assert!(narrow > 1.5 * wide, "{narrow} {wide}");
+    }
+    let [low, high] = [0.0, 0.9].map(|adaptive_target| mean(Sampling { adaptive_target, ..plain() }));
+    assert!(high > 3.0 * low, "{low} {high}");
 }
 
 #[test]
@@ -84,7 +109,11 @@ fn a_models_keys_replace_the_defaults() {
     metadata.insert("general.sampling.top_k", 20_i32);
     metadata.insert("general.sampling.penalty_last_n", -1_i32);
     let penalties = Penalties { window: usize::MAX, ..Penalties::default() };
-    let expected = Sampling { temperature: 0.6, top_k: 20, penalties, ..Sampling::default() };
+    metadata.insert("general.sampling.mirostat", 2_i32);
+    metadata.insert("general.sampling.sequence", "temperature;top_k");
+    let order = vec![Stage::Temperature, Stage::TopK];
+    let expected =
+        Sampling { temperature: 0.6, top_k: 20, penalties, mirostat: 2, order, ..Sampling::default() };
     assert_eq!(Sampling::from_metadata(&metadata).unwrap(), expected);
 
     metadata.insert("general.sampling.top_p", f32::NAN);

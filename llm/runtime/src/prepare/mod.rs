@@ -131,16 +131,19 @@ impl Preparer {
             media = vision.spans(&self.prompter.model, &prompts[0], &images)?;
         }
 
-        let grammar = request.grammar.as_ref();
-        sampler.constrain(match &request.input {
-            Input::Chat(chat) => self.compiler.for_answer(&format, &chat.options, grammar)?,
-            _ => grammar.map(|grammar| self.compiler.compile(grammar)).transpose()?,
+        sampler.constrain(match (&request.input, request.grammar.as_ref(), &request.triggers[..]) {
+            (Input::Chat(chat), Some(_), [_, ..]) if !chat.options.tools.is_empty() => {
+                return Err(Error::Invalid("a lazy grammar cannot go with tools".into()));
+            }
+            (_, Some(grammar), triggers @ [_, ..]) => Some(self.compiler.compile_lazy(grammar, triggers)?),
+            (Input::Chat(chat), grammar, _) => self.compiler.for_answer(&format, &chat.options, grammar)?,
+            (_, grammar, _) => grammar.map(|grammar| self.compiler.compile(grammar)).transpose()?,
         });
         for tokens in &prompts {
             log::debug!("prompt: {:?}", tokenizer.decode(tokens, DecodeOptions::WHOLE));
         }
 
-        let detokenizer = Detokenizer::new(decode).showing(shown);
+        let detokenizer = Detokenizer::new(decode).showing(shown).showing(request.shown_tokens);
         let stop = StopFilter::new(request.stop);
         let answer = AnswerStream::new(&format, reasoning_budget, detokenizer, stop, tokenizer.clone());
         let decoding = Decoding {

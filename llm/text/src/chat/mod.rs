@@ -9,6 +9,7 @@ mod images;
 mod jinja;
 mod marks;
 mod message;
+mod named;
 mod normalize;
 mod options;
 mod renderer;

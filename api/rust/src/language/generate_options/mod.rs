@@ -6,6 +6,7 @@ mod sampling;
 use kvern_runtime::{Input, Request, Sampling};
 
 use super::Grammar;
+use super::errors::runtime_error;
 use crate::{Error, Result};
 use chat::ChatSettings;
 use sampling::SamplingSettings;
@@ -71,7 +72,7 @@ impl GenerateOptions {
         }
         Ok(Request {
             input,
-            sampling: self.sampling.over(recommended),
+            sampling: self.sampling.over(recommended).map_err(runtime_error)?,
             max_tokens: self.max_tokens,
             stop: self.stop.clone(),
             grammar: self.grammar.as_ref().map(Grammar::for_runtime).transpose()?,

@@ -1,6 +1,6 @@
 //! The options that choose each token.
 
-use kvern_runtime::{Dry, Penalties, Sampling};
+use kvern_runtime::{Dry, Error, Penalties, Sampling, Stage};
 
 use super::GenerateOptions;
 
@@ -23,6 +23,15 @@ pub struct SamplingSettings {
     dry_allowed_length: Option<usize>,
     dry_penalty_last_n: Option<usize>,
     dry_sequence_breakers: Option<Vec<String>>,
+    top_n_sigma: Option<f32>,
+    dynatemp_range: Option<f32>,
+    dynatemp_exponent: Option<f32>,
+    adaptive_target: Option<f32>,
+    adaptive_decay: Option<f32>,
+    mirostat_tau: Option<f32>,
+    mirostat_eta: Option<f32>,
+    mirostat: Option<usize>,
+    samplers: Option<Vec<String>>,
     logit_bias: Vec<(u32, f32)>,
     ignore_eos: bool,
 }
@@ -131,6 +140,61 @@ impl GenerateOptions {
         self
     }
 
+    /// Keeps the logits within this many standard deviations of the highest. By default it is off.
+    pub fn top_n_sigma(mut self, deviations: f32) -> Self {
+        self.sampling.top_n_sigma = Some(deviations);
+        self
+    }
+
+    /// How far the temperature may fall where the model is sure, and rise where it is not. The default is 0.
+    pub fn dynatemp_range(mut self, range: f32) -> Self {
+        self.sampling.dynatemp_range = Some(range);
+        self
+    }
+
+    /// The power of the relative entropy that places the temperature within that range. The default is 1.
+    pub fn dynatemp_exponent(mut self, exponent: f32) -> Self {
+        self.sampling.dynatemp_exponent = Some(exponent);
+        self
+    }
+
+    /// Has adaptive-p prefer tokens of about this probability. By default it is off.
+    pub fn adaptive_target(mut self, probability: f32) -> Self {
+        self.sampling.adaptive_target = Some(probability);
+        self
+    }
+
+    /// How much of its memory of earlier tokens adaptive-p keeps at each. The default is 0.9.
+    pub fn adaptive_decay(mut self, share: f32) -> Self {
+        self.sampling.adaptive_decay = Some(share);
+        self
+    }
+
+    /// Mirostat 1 or 2, in place of every sampler but a fixed temperature. The default is 0, which is off.
+    pub fn mirostat(mut self, version: usize) -> Self {
+        self.sampling.mirostat = Some(version);
+        self
+    }
+
+    /// The surprise that Mirostat aims for. The default is 5.
+    pub fn mirostat_tau(mut self, bits: f32) -> Self {
+        self.sampling.mirostat_tau = Some(bits);
+        self
+    }
+
+    /// Mirostat's learning rate. The default is 0.1.
+    pub fn mirostat_eta(mut self, rate: f32) -> Self {
+        self.sampling.mirostat_eta = Some(rate);
+        self
+    }
+
+    /// The samplers that apply, in order. The default is `penalties`, `dry`, `top_n_sigma`, `top_k`, `typ_p`, `top_p`,
+    /// `min_p`, `xtc`, `temperature` and `adaptive_p`.
+    pub fn samplers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.sampling.samplers = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// Rules out every token that would end the answer.
     pub fn ignore_eos(mut self, on: bool) -> Self {
         self.sampling.ignore_eos = on;
@@ -146,8 +210,12 @@ impl GenerateOptions {
 
 impl SamplingSettings {
     /// `base`, with the settings that were given.
-    pub fn over(&self, base: &Sampling) -> Sampling {
-        Sampling {
+    pub fn over(&self, base: &Sampling) -> Result<Sampling, Error> {
+        let stage = |name: &String| {
+            Stage::named(name).ok_or_else(|| Error::Invalid(format!("there is no sampler {name:?}")))
+        };
+        let order = self.samplers.as_ref().map(|names| names.iter().map(stage).collect()).transpose()?;
+        Ok(Sampling {
             logit_bias: self.logit_bias.clone(),
             ignore_eos: self.ignore_eos,
             penalties: Penalties {
@@ -170,7 +238,16 @@ impl SamplingSettings {
             xtc_probability: self.xtc_probability.unwrap_or(base.xtc_probability),
             xtc_threshold: self.xtc_threshold.unwrap_or(base.xtc_threshold),
             temperature: self.temperature.unwrap_or(base.temperature),
+            top_n_sigma: self.top_n_sigma.unwrap_or(base.top_n_sigma),
+            dynatemp_range: self.dynatemp_range.unwrap_or(base.dynatemp_range),
+            dynatemp_exponent: self.dynatemp_exponent.unwrap_or(base.dynatemp_exponent),
+            adaptive_target: self.adaptive_target.unwrap_or(base.adaptive_target),
+            adaptive_decay: self.adaptive_decay.unwrap_or(base.adaptive_decay),
+            mirostat_tau: self.mirostat_tau.unwrap_or(base.mirostat_tau),
+            mirostat_eta: self.mirostat_eta.unwrap_or(base.mirostat_eta),
+            mirostat: self.mirostat.unwrap_or(base.mirostat),
+            order: order.unwrap_or_else(|| base.order.clone()),
             seed: self.seed.or(base.seed),
-        }
+        })
     }
 }

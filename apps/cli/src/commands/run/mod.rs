@@ -1,8 +1,13 @@
 //! `kvern run`: one answer, or a chat.
 
 mod chat;
+mod conversation;
+mod keyboard;
+mod local;
+mod remote;
+mod respondent;
+mod saved;
 mod screen;
-mod session;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -10,7 +15,8 @@ use std::path::PathBuf;
 use clap::Args;
 use kvern_base::log;
 use kvern_plan::Profile;
-use kvern_runtime::{Builder, CacheUse, DiskCache, EngineError, Image, Message, Options, Request};
+use kvern_runtime::{Builder, CacheUse, DiskCache, EngineError, Grammar, Image, Message, Options, Request};
+use serde_json::json;
 
 use crate::flags::values::{Limit, limit};
 use crate::flags::{
@@ -19,12 +25,20 @@ use crate::flags::{
 };
 use crate::input::{self, as_prompt};
 use crate::outcome::{Failure, Result};
-use session::ChatSession;
+use chat::Chat;
+use conversation::Conversation;
+use local::Local;
+use remote::Remote;
+use respondent::Respondent;
+use saved::Saved;
 
 const EXAMPLES: &str = "Examples:
   kvern run HuggingFaceTB/SmolLM2-135M-Instruct
   kvern run model.gguf -p 'Summarise:' < notes.txt
   kvern run HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg -p 'What is this?'";
+
+/// What is left to do before there can be an answer.
+type Load<'a> = Box<dyn FnOnce() -> Result<Box<dyn Respondent>> + 'a>;
 
 /// Chat in the terminal, or answer once if given a prompt or piped text
 #[derive(Args)]
@@ -32,6 +46,13 @@ const EXAMPLES: &str = "Examples:
 pub struct Run {
     #[command(flatten)]
     model: ModelFlags,
+    /// Ask a running server; MODEL is then one of its models
+    #[arg(long, alias = "server-base", value_name = "URL", help_heading = "Model")]
+    #[arg(conflicts_with_all = ["raw", "special", "chat_template", "chat_template_file"])]
+    server: Option<String>,
+    /// That server's key
+    #[arg(long, value_name = "KEY", env = "LLAMA_API_KEY", hide = true)]
+    api_key: Option<String>,
     #[command(flatten, next_help_heading = "Prompt")]
     text: TextFlags,
     /// A picture to show the model; repeatable
@@ -49,6 +70,15 @@ pub struct Run {
     /// Chat, even after a prompt or from a pipe [-cnv]
     #[arg(short, long, aliases = ["cnv", "conversation", "if", "interactive-first"])]
     interactive: bool,
+    /// Go on with a conversation that /save saved
+    #[arg(long, value_name = "NAME")]
+    resume: Option<String>,
+    /// Go on with the latest of those
+    #[arg(long = "continue", conflicts_with = "resume", hide = true)]
+    continues: bool,
+    /// Neither read nor write the history of typed lines
+    #[arg(long, hide = true)]
+    no_history: bool,
     /// Continue the text, with no chat template [-no-cnv]
     #[arg(long, aliases = ["no-cnv", "no-conversation"])]
     raw: bool,
@@ -91,32 +121,23 @@ impl Run {
     }
 
     fn answer(&self, profile: Option<Profile>, disk: Option<DiskCache>) -> Result {
-        let backend = self.compute.backend()?;
-        let system = self.system()?;
-        let mut parts = self.given_parts()?;
-        let (grammar, images) = (self.grammar.grammar()?, self.images()?);
-        let stored = self.model.stored(&self.compute.rope(), self.vision.takes_own_projector())?;
-        let mut builder = Builder::new(self.model.open_at(&stored.path, &self.compute.rope())?.into());
-        builder.modelfile = stored.modelfile;
-        if builder.model().config().transcribes() {
-            return Err(EngineError::OnlyTranscribes.into());
-        }
-        let has_template = !self.raw && self.template.apply(&mut builder)?;
-        if !has_template && !self.raw {
-            log::warn!("the model has no chat template, so it will continue the text");
-        }
-        GrammarFlags::check(grammar.as_ref(), &builder)?;
+        let (system, mut parts, images) = (self.system()?, self.given_parts()?, self.images()?);
+        let resumed = self.resume.as_deref().or(self.continues.then_some("")).map(Saved::open).transpose()?;
+        let (saved, messages) = resumed.unzip();
+        let mut conversation = Conversation::new(messages.unwrap_or_default());
+        conversation.system = system.or(conversation.system);
         let request = Request {
-            sampling: self.sampling.over(builder.sampling()?)?,
             max_tokens: self.predict.and_then(|Limit(tokens)| tokens),
             stop: self.stop.iter().map(|text| self.text.literal(text)).collect::<Result<_>>()?,
-            grammar,
+            grammar: self.grammar.grammar()?,
             show_control: self.special,
-            // Only the prefix cache reaches the disk.
-            cache: if disk.is_some() { CacheUse::Prefix } else { CacheUse::Session },
             ..Request::default()
         };
-        builder.check_settings(&request)?;
+        // Whatever is wrong with the model is said before standard input is waited for, and its weights are read after.
+        let load = match &self.server {
+            Some(address) => self.remote(address, request)?,
+            None => self.local(request, profile, disk)?,
+        };
 
         let on_terminal = io::stdin().is_terminal();
         let chats = self.interactive || (on_terminal && parts.is_empty() && !self.no_stdin);
@@ -131,22 +152,80 @@ impl Run {
             return Err(Failure::Usage("the prompt is empty: give one with -p, -f or standard input".into()));
         }
 
-        builder.options = Options { context: self.context.tokens(), profile, ..self.compute.options() };
-        self.speculative.apply(&mut builder, &self.model)?;
-        self.vision.choose(&mut builder, stored.projector);
-        self.vision.place(&mut builder, &self.compute, &*backend);
-        builder.disk_cache = disk;
-        let template = has_template.then(|| self.template.options());
-        let mut session = ChatSession { runtime: builder.load(&*backend)?, request, template };
+        let respondent = load()?;
         if !images.is_empty() {
-            session.check_sight()?;
+            respondent.check_sight()?;
         }
+        let mut chat = Chat {
+            respondent,
+            sampling: self.sampling.clone(),
+            conversation,
+            saved,
+            attachments: Vec::new(),
+            images,
+        };
         if chats && (prompt.is_empty() || !self.single_turn) {
-            return chat::chat(&mut session, system, prompt, images, self.single_turn);
+            chat.run(prompt, self.single_turn, !self.no_history)
+        } else {
+            chat.once(prompt)
         }
-        let messages: Vec<Message> =
-            system.into_iter().chain([Message::user(prompt).after_images(images)]).collect();
-        session.answer(session.prepare(&messages)?, || false).map(drop)
+    }
+
+    fn local(
+        &self,
+        mut request: Request,
+        profile: Option<Profile>,
+        disk: Option<DiskCache>,
+    ) -> Result<Load<'_>> {
+        let backend = self.compute.backend()?;
+        let stored = self.model.stored(&self.compute.rope(), self.vision.takes_own_projector())?;
+        let mut builder = Builder::new(self.model.open_at(&stored.path, &self.compute.rope())?.into());
+        builder.set_modelfile(stored.modelfile)?;
+        if builder.model().config().transcribes() {
+            return Err(EngineError::OnlyTranscribes.into());
+        }
+        let has_template = !self.raw && self.template.apply(&mut builder)?;
+        if !has_template && !self.raw {
+            log::warn!("the model has no chat template, so it will continue the text");
+        }
+        GrammarFlags::check(request.grammar.as_ref(), &builder)?;
+        request.sampling = builder.sampling()?;
+        // Only the prefix cache reaches the disk.
+        request.cache = if disk.is_some() { CacheUse::Prefix } else { CacheUse::Session };
+        builder.check_settings(&Request {
+            sampling: self.sampling.over(builder.sampling()?)?,
+            ..request.clone()
+        })?;
+
+        Ok(Box::new(move || {
+            builder.options = Options { context: self.context.tokens(), profile, ..self.compute.options() };
+            self.speculative.apply(&mut builder, &self.model)?;
+            self.vision.choose(&mut builder, stored.projector);
+            self.vision.place(&mut builder, &self.compute, &*backend);
+            builder.disk_cache = disk;
+            let template = has_template.then(|| self.template.options());
+            Ok(Box::new(Local { runtime: builder.load(&*backend)?, request, template }))
+        }))
+    }
+
+    fn remote(&self, address: &str, request: Request) -> Result<Load<'_>> {
+        let mut options = self.template.options();
+        options.variables.extend(options.thinking.map(|thinks| ("enable_thinking".into(), thinks.into())));
+        let mut fields = vec![
+            ("model", json!(self.model.names_any().then(|| self.model.name()).transpose()?)),
+            ("max_tokens", json!(request.max_tokens)),
+            ("stop", json!((!request.stop.is_empty()).then_some(request.stop))),
+            ("chat_template_kwargs", json!((!options.variables.is_empty()).then_some(options.variables))),
+            ("reasoning_budget_tokens", json!(options.reasoning_budget)),
+        ];
+        match request.grammar {
+            Some(Grammar::Gbnf(grammar)) => fields.push(("grammar", grammar.into())),
+            Some(Grammar::JsonSchema(schema)) => fields.push(("json_schema", schema)),
+            _ => {}
+        }
+        let fields = fields.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let remote = Remote::new(address, self.api_key.clone(), fields)?;
+        Ok(Box::new(|| Ok(Box::new(remote))))
     }
 
     fn system(&self) -> Result<Option<Message>> {

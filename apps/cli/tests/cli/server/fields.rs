@@ -31,12 +31,12 @@ fn settings_that_are_off_are_accepted_on_every_route() {
 fn a_field_that_would_change_the_answer_is_refused_on_every_route() {
     let server = Served::new(&saying("Yes."), "");
     let on = json!({
-        "top_n_sigma": 1, "adaptive_target": 0, "dynatemp_range": 0.5, "min_keep": 5, "n_indent": 4,
+        "min_keep": 5, "n_indent": 4,
         "t_max_predict_ms": 100, "lora": [{ "id": 0, "scale": 1 }], "grammar_lazy": true, "min_tokens": 9,
         "response_fields": ["content"], "post_sampling_probs": true, "stop_token_ids": [5], "bad_words": ["Yes"],
         "allowed_token_ids": [5], "skip_special_tokens": false, "use_beam_search": true, "prompt_logprobs": 0,
         "include_stop_str_in_output": true, "truncate_prompt_tokens": 1, "chat_template": "x", "best_of": 3,
-        "samplers": ["temperature", "top_k"], "structured_outputs": { "structural_tag": "{}" },
+        "structured_outputs": { "structural_tag": "{}" },
     });
     for (name, value) in entries(on) {
         for route in ROUTES {
@@ -48,14 +48,87 @@ fn a_field_that_would_change_the_answer_is_refused_on_every_route() {
 }
 
 #[test]
-fn samplers_that_are_not_listed_are_off() {
+fn every_sampler_changes_the_answer_and_a_list_turns_the_others_off() {
     let server = Served::new(&random(), "");
-    for samplers in [json!(["top-p", "temperature"]), json!("pt")] {
-        let body =
-            json!({ "prompt": "a", "n_predict": 1, "top_p": 0.5, "temperature": 2, "samplers": samplers });
-        let used = &server.whole(NATIVE, &body)["generation_settings"];
-        let used = ["top_k", "min_p", "top_p", "temperature"].map(|name| used[name].as_f64().unwrap());
-        assert_eq!(used, [0.0, 0.0, 0.5, 2.0]);
+    let answer = |more| {
+        let mut body = asking(
+            NATIVE,
+            "a",
+            json!({ "n_predict": 40, "seed": 1, "ignore_eos": true, "return_tokens": true }),
+        );
+        entries(more).for_each(|(name, value)| body[name] = value);
+        server.whole(NATIVE, &body)["tokens"].take()
+    };
+    let usual = answer(json!({}));
+    for more in [
+        json!({ "mirostat": 1 }),
+        json!({ "mirostat": 2, "mirostat_tau": 3, "mirostat_eta": 0.2 }),
+        json!({ "dynatemp_range": 0.7, "dynatemp_exponent": 2 }),
+        json!({ "top_n_sigma": 0.5 }),
+        json!({ "adaptive_target": 0.3, "adaptive_decay": 0.5 }),
+    ] {
+        assert_ne!(answer(more.clone()), usual, "{more}");
+    }
+    let without_filters = answer(json!({ "top_k": 0, "min_p": 0 }));
+    assert_ne!(without_filters, usual);
+    for samplers in [json!(["top-p", "tfs_z", "temperature"]), json!("pt")] {
+        assert_eq!(answer(json!({ "samplers": samplers })), without_filters);
+    }
+}
+
+#[test]
+fn a_lazy_grammar_holds_from_its_trigger_on() {
+    let server = Served::new(&writing(&["So ", "a<c", "all>", "no"]), "");
+    let answer = |route, trigger: Value| {
+        let lazy = json!({ "grammar": r#"root ::= "<"? "c"? "all>yes""#, "grammar_lazy": true, "grammar_triggers": [trigger], "temperature": 0 });
+        let reply = server.whole(route, &asking(route, "Hi\n", lazy));
+        reply.pointer("/choices/0/message/content").unwrap_or(&reply["content"]).clone()
+    };
+    let third = CONTROL_TOKENS.len() + 2;
+    for route in [CHAT, NATIVE] {
+        assert_eq!(answer(route, json!({ "type": 0, "value": "all>", "token": third })), "So a<call>yes");
+        assert_eq!(answer(route, json!({ "type": 1, "value": "<call>" })), "So a<call>yes");
+        assert_eq!(answer(route, json!({ "type": 2, "value": "o a(<.)" })), "So a<call>yes");
+        assert_eq!(answer(route, json!({ "type": 3, "value": "So.*(<c)" })), "So a<call>yes");
+        assert_eq!(answer(route, json!({ "type": 3, "value": "<c" })), "So a<call>no");
+    }
+    for (trigger, cause) in [
+        (json!({ "type": 2, "value": "(" }), "unclosed group"),
+        (json!({ "type": 1, "value": "So" }), "triggered it"),
+    ] {
+        let lazy = json!({ "grammar": "root ::= \"x\"", "grammar_lazy": true, "grammar_triggers": [trigger], "temperature": 0 });
+        server.post(CHAT, &asking(CHAT, "Hi", lazy)).error(400, cause);
+    }
+}
+
+#[test]
+fn a_preserved_control_token_stays_in_the_text() {
+    let start = CONTROL_TOKENS.iter().position(|&token| token == "<|im_start|>").unwrap();
+    let server = Served::new(&reciting(&[start as u32, TURN_END]), "");
+    let answer = |more| server.whole(NATIVE, &asking(NATIVE, "\n", more))["content"].take();
+    assert_eq!(answer(json!({ "temperature": 0 })), "");
+    assert_eq!(
+        answer(json!({ "temperature": 0, "preserved_tokens": ["<|im_start|>", "a b"] })),
+        "<|im_start|>"
+    );
+}
+
+#[test]
+fn a_stream_reports_its_prefill_and_its_rate_on_request() {
+    let server = Served::new(&saying("Yes."), "-ub 16 -b 16");
+    for route in [CHAT, COMPLETIONS, NATIVE] {
+        let text = route.repeat(5) + "\n";
+        let more = json!({ "return_progress": true, "timings_per_token": true, "temperature": 0 });
+        let events = server.streamed(route, &asking(route, &text, more));
+        let counts =
+            |pointer| Vec::from_iter(events.iter().filter_map(|event| event.pointer(pointer)?.as_u64()));
+        let (done, total) = (counts("/prompt_progress/processed"), counts("/prompt_progress/total")[0]);
+        assert!(done.len() > 2 && done.is_sorted() && done.iter().all(|&done| done <= total), "{done:?}");
+        assert_eq!(counts("/timings/predicted_n")[..3], [1, 2, 3]);
+        let plain = server.streamed(route, &asking(route, &format!("?{text}"), json!({ "temperature": 0 })));
+        assert!(
+            plain.len() < events.len() && plain.iter().all(|event| event.get("prompt_progress").is_none())
+        );
     }
 }
 

@@ -53,7 +53,7 @@ fn a_wrong_field_is_named() {
         (json!({ "stop": [1] }), "stop"),
         (json!({ "logit_bias": { "267": 1 } }), "logit_bias"),
         (json!({ "top_logprobs": 2 }), "logprobs"),
-        (json!({ "mirostat": 2 }), "mirostat"),
+        (json!({ "mirostat": 3 }), "mirostat"),
         (json!({ "reasoning_effort": "lots" }), "reasoning_effort"),
         (json!({ "response_format": { "type": "yaml" } }), "response_format.type"),
         (json!({ "json_schema": { "items": { "type": "wizard" } } }), "#/items"),

@@ -124,7 +124,9 @@ impl<R: Route> Protocol for Ollama<R> {
             }
         }
         let scores = choice.scores.get(delta.tokens.clone()).unwrap_or_default();
-        if !(said.text.is_empty() && said.thinking.is_empty() && said.calls.is_empty() && scores.is_empty()) {
+        let has_scores =
+            scores.iter().any(|score| !answer.service.tokenizer().ends_generation(score.actual.token));
+        if has_scores || !(said.text.is_empty() && said.thinking.is_empty() && said.calls.is_empty()) {
             out.line(&self.piece(answer, said, scores));
         }
     }

@@ -1,20 +1,22 @@
-"""That the chat page takes pictures, shows them to the model and keeps them."""
+"""That the chat page takes pictures and text files, shows them to the model and keeps them."""
 
 import base64
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import FilePayload, Page, expect
+from playwright.sync_api import Page, expect
 
 from browsers import (
     CHAT,
     Visit,
     ask,
+    attach,
     browser,
     button,
     download,
@@ -22,6 +24,7 @@ from browsers import (
     message,
     page,
     press_in_list,
+    stored,
     submit,
     visit,
 )
@@ -42,12 +45,6 @@ TRANSFER = """([kind, data]) => {
     const event = kind === "drop" ? new DragEvent(kind, options) : new ClipboardEvent(kind, options);
     document.querySelector("#question").dispatchEvent(event);
 }"""
-STORED = """() => new Promise((resolve) => {
-    indexedDB.open("kvern.pictures").onsuccess = ({ target }) => {
-        const count = target.result.transaction("pictures").objectStore("pictures").count();
-        count.onsuccess = () => resolve(count.result);
-    };
-})"""
 
 
 @pytest.fixture(scope="module")
@@ -59,11 +56,8 @@ def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
         yield server.url
 
 
-def attach(page: Page, *files: bytes) -> None:
-    with page.expect_file_chooser() as chooser:
-        button(page, "Attach pictures").click()
-    payloads = [FilePayload(name=f"{at}.png", mimeType="image/png", buffer=it) for at, it in enumerate(files)]
-    chooser.value.set_files(payloads)
+def show(page: Page, *files: bytes) -> None:
+    attach(page, {f"{at}.png": file for at, file in enumerate(files)})
 
 
 def expect_pictures(page: Page, place: str, *files: bytes) -> None:
@@ -79,7 +73,7 @@ def first_picture(request: dict[str, Any]) -> bytes:
 
 
 def test_pictures_are_chosen_pasted_dropped_and_kept(page: Page, url: str) -> None:
-    attach(page, ROCKET, CAT)
+    show(page, ROCKET, CAT)
     button(page, "Remove picture 1").click()
     page.evaluate(TRANSFER, ["paste", encoded(CUP)])
     expect_pictures(page, "#attached", CAT, CUP)
@@ -97,20 +91,20 @@ def test_pictures_are_chosen_pasted_dropped_and_kept(page: Page, url: str) -> No
     expect_pictures(page, "article", CAT, CUP, ROCKET)
     assert ask(page, "Why?")["messages"][:1] == turn
 
-    assert page.evaluate(STORED) == 3
+    assert len(stored(page, "attachments")) == 3
     press_in_list(page, "Delete", "Which?")
-    assert page.evaluate(STORED) == 0
+    assert len(stored(page, "attachments")) == 0
 
 
 def test_a_download_holds_its_pictures(page: Page, visit: Visit) -> None:
-    attach(page, CAT)
+    show(page, CAT)
     expect_pictures(page, "#attached", CAT)
     submit(page, button(page, "Send"))
-    attach(page, CUP)
+    show(page, CUP)
     expect_pictures(page, "#attached", CUP)
     file, elsewhere = download(page), visit()
     import_files(elsewhere, {"a.json": file, "link.json": file.replace(b"data:image/png", b"//a.invalid/")})
-    expect(elsewhere.locator("#server-notice")).to_contain_text("is not the data of a picture")
+    expect(elsewhere.locator("#server-notice")).to_contain_text("neither a picture nor a text")
     elsewhere.reload()
     expect_pictures(elsewhere, "main", CAT, CUP)
     assert download(elsewhere) == file
@@ -118,9 +112,9 @@ def test_a_download_holds_its_pictures(page: Page, visit: Visit) -> None:
     # Two conversations then share them.
     ask(page, "More")
     import_files(page, {"a.json": file})
-    expect(page.locator("nav a")).to_have_text(["A picture"] * 2)
+    expect(page.locator("nav a")).to_have_text(["An attachment"] * 2)
     page.locator("nav a").first.hover()
-    button(page, "Delete A picture").first.click()
+    button(page, "Delete An attachment").first.click()
     page.reload()
     expect_pictures(page, "main", CAT, CUP)
 
@@ -128,14 +122,14 @@ def test_a_download_holds_its_pictures(page: Page, visit: Visit) -> None:
 def test_a_large_photograph_is_scaled_and_upright(page: Page) -> None:
     noise, exif = np.random.default_rng(0).integers(0, 256, (1000, 4096, 3), np.uint8), Image.Exif()
     exif[0x0112] = 6
-    attach(page, b"Dear diary.", saved(Image.fromarray(noise), "JPEG", exif=exif, quality=95))
-    expect(page.locator("#server-notice")).to_contain_text("0.png is not a picture")
+    show(page, b"Dear diary.", saved(Image.fromarray(noise), "JPEG", exif=exif, quality=95))
+    expect(page.locator("#server-notice")).to_contain_text("0.png was not attached: it is not a picture")
     assert Image.open(io.BytesIO(first_picture(ask(page)))).size == (500, 2048)
 
 
 def test_a_refused_question_keeps_its_picture(page: Page) -> None:
     page.route(CHAT, lambda route: route.fulfill(status=400, json={"error": {"message": "No."}}))
-    attach(page, CAT)
+    show(page, CAT)
     expect_pictures(page, "#attached", CAT)
     ask(page, "What?")
     expect(message(page)).to_have_value("What?")
@@ -144,6 +138,20 @@ def test_a_refused_question_keeps_its_picture(page: Page) -> None:
 
 def test_a_picture_that_cannot_be_saved_is_still_sent(page: Page) -> None:
     page.evaluate("() => { IDBObjectStore.prototype.put = () => { throw new DOMException() } }")
-    attach(page, CAT)
-    expect(page.locator("#pictures-notice")).to_contain_text("not saved")
+    show(page, CAT)
+    expect(page.locator("#attachments-notice")).to_contain_text("not saved")
     assert first_picture(ask(page)) == CAT
+
+
+def test_text_files_are_quoted_before_the_question_and_kept(page: Page) -> None:
+    files = {"notes.md": "Café\r\n```\r\n".encode("utf-8-sig"), "Makefile": b"all:\n"}
+    attach(page, files | {"old.txt": "Café".encode("cp1252"), "wide.txt": "ab".encode("utf-16-le")})
+    expect(page.locator("#server-notice")).to_contain_text(
+        re.compile("old.txt .* not UTF-8.*wide.txt", re.DOTALL)
+    )
+    page.reload()
+    expect(page.locator("#attached li")).to_have_text(list(files))
+    (turn,) = ask(page, "What?")["messages"]
+    assert turn["content"] == "notes.md:\n````\nCafé\n```\n````\n\nMakefile:\n```\nall:\n```\n\nWhat?"
+    expect(page.locator("article li")).to_have_text(list(files))
+    assert {"name": "Makefile", "text": "all:\n"} in json.loads(download(page))["attachments"].values()
