@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -32,7 +33,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 # The CPU is what is judged, unless a check takes this variable away.
 NO_DRIVER = "VK_ICD_FILENAMES"
 ENVIRONMENT[NO_DRIVER] = os.devnull
-ENVIRONMENT["OLLAMA_MODELS"] = os.devnull
+ENVIRONMENT["OLLAMA_MODELS"] = ENVIRONMENT["XDG_DATA_HOME"] = os.devnull
 
 
 def data(name: str) -> Path:
@@ -74,6 +75,18 @@ def built_example(name: str) -> str:
     cargo: list[Argument] = ["cargo", "build", "--manifest-path", ROOT / "Cargo.toml", "--workspace"]
     built = run(*cargo, "--example", name, "--message-format=json")
     return str(json.loads(built.stdout.splitlines()[-2])["executable"])
+
+
+@cache
+def python_package() -> Path:
+    """A folder with the `kvern` package, built as the tests are. A wheel takes minutes more."""
+    cargo: list[Argument] = ["cargo", "build", "--manifest-path", ROOT / "Cargo.toml", "--workspace"]
+    run(*cargo, "--lib", "--example", "sampled")
+    folder = XTASK.parents[1] / "python"
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(ROOT / "api/python/python", folder)
+    shutil.copy(XTASK.parents[1] / "debug/libkvern_python.so", folder / "kvern/_native.abi3.so")
+    return folder
 
 
 def example(name: str, *arguments: Argument) -> str:

@@ -16,7 +16,7 @@ import pytest
 import manual
 from manual import PAGES, Block
 from pictures import photograph
-from programs import ENVIRONMENT, KVERN, ROOT, data, kvern, run
+from programs import ENVIRONMENT, KVERN, ROOT, data, kvern, python_package, run
 from servers import serve
 
 RUN = ("sh", "console", "python")
@@ -99,6 +99,7 @@ def reader(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iter
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ENVIRONMENT, "PATH", f"{tmp_path}:{ENVIRONMENT['PATH']}")
     monkeypatch.setitem(ENVIRONMENT, "LLAMA_ARG_N_PREDICT", "8")
+    monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", str(python_package()))
     # A line editor would throw away what was typed ahead.
     monkeypatch.setitem(ENVIRONMENT, "TERM", "dumb")
     with ExitStack() as server:

@@ -270,4 +270,5 @@ def test_the_theme_follows_the_system_unless_chosen(page: Page) -> None:
     button(page, "Settings").click()
     page.get_by_label("Theme").select_option("Light")
     page.reload()
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")
     assert not is_dark()

@@ -137,7 +137,7 @@ def test_a_refused_question_keeps_its_picture(page: Page) -> None:
 
 
 def test_a_picture_that_cannot_be_saved_is_still_sent(page: Page) -> None:
-    page.evaluate("() => { IDBObjectStore.prototype.put = () => { throw new DOMException() } }")
+    page.evaluate("() => { IDBObjectStore.prototype.put = function () { this.transaction.abort() } }")
     show(page, CAT)
     expect(page.locator("#attachments-notice")).to_contain_text("not saved")
     assert first_picture(ask(page)) == CAT

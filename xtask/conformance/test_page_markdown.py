@@ -22,9 +22,10 @@ MARKDOWN = {
     "3. a\n   - b\n     - c\n\n4. d": "<ol><li><p>a</p><ul><li><p>b</p><ul><li><p>c</p></li></ul></li>"
     "</ul></li><li><p>d</p></li></ol>",
     "> a\r\n> > b\r\n\r\n***": "<blockquote><p>a</p><blockquote><p>b</p></blockquote></blockquote><hr>",
-    "a | b\n--|--:\n1 | 2\\|3": "<div><table><thead><tr><th>a</th><th>b</th></tr></thead><tbody><tr><td>1</td>"
+    "a | b\n--|--:\n1 | 2\\|3": "<div><table><thead><tr><th>a</th><th>b</th></tr></thead><tbody>"
+    "<tr><td>1</td>"
     "<td>2|3</td></tr></tbody></table></div>",
-    "- a\n  ````md\n  ```\n   *b*\n  ````": "<ul><li><p>a</p><figure><figcaption>md<button>Copy</button>"
+    "- a\n  ````rye\n  ```\n   *b*\n  ````": "<ul><li><p>a</p><figure><figcaption>rye<button>Copy</button>"
     "</figcaption><pre><code>```\n *b*</code></pre></figure></li></ul>",
     "[*a*](https://a.example/b_(c)), (https://a.example/_b_c). d[0](e)": "<p><a><em>a</em></a>, "
     "(<a>https://a.example/_b_c</a>). d[0](e)</p>",

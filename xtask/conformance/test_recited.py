@@ -8,6 +8,7 @@ import os
 import pty
 import re
 import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
@@ -22,7 +23,7 @@ import pytest
 import llama_source
 import reciter
 from clients import MODEL, anthropic_client, openai_client, user
-from programs import ENVIRONMENT, KVERN, QUESTION, ROOT, Argument, data, example, run
+from programs import ENVIRONMENT, KVERN, QUESTION, ROOT, Argument, data, example, python_package, run
 from servers import serve
 
 SCHEMA: Any = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -315,6 +316,10 @@ def everywhere(folder: Path, c_program: Path, template: str, text: str, *, tools
     jinja = source(template).read_text()
     arguments: list[Argument] = [folder / "model.gguf", jinja, QUESTION, *[json.dumps(SCHEMA)] * tools]
     printed = {"Rust": example("recited", *arguments), "C": run(c_program, *arguments).stdout.decode()}
+    script = Path(__file__).with_name("recited_in_python.py")
+    printed["Python"] = run(
+        "env", f"PYTHONPATH={python_package()}", sys.executable, script, *arguments
+    ).stdout.decode()
     for name, output in printed.items():
         found[name] = joined((event[:1], event[1:]) for event in output.split("\0"))
     return found

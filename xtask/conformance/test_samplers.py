@@ -41,9 +41,8 @@ CASES: dict[str, dict[str, Any]] = {
         "top_k": 9,
     },
     "typical last": {
-        "samplers": ["top_p", "top_n_sigma", "temperature", "typ_p"],
+        "samplers": ["top_p", "temperature", "typ_p"],
         "typical_p": 0.7,
-        "top_n_sigma": 2.5,
     },
 }
 

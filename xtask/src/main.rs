@@ -27,6 +27,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     Compare(compare::Compare),
     CompareDisk(compare::CompareDisk),
+    CompareFinetune(compare::CompareFinetune),
     CompareDrafts(compare::CompareDrafts),
     DraftCost(compare::DraftCost),
     Scoreboard(compare::Scoreboard),
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Compare(task) => task.run(),
         Task::CompareDisk(task) => task.run(),
+        Task::CompareFinetune(task) => task.run(),
         Task::CompareDrafts(task) => task.run(),
         Task::DraftCost(task) => task.run(),
         Task::Scoreboard(task) => task.run(),

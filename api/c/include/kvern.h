@@ -210,6 +210,9 @@ typedef struct {
   size_t vision;
   // The most tokens for a picture, where the model lets that vary; 0 is its own limit.
   size_t image_max_tokens;
+  // LoRA adapters, each a GGUF file, a PEFT folder or a hub name. All of each applies, unless an answer says otherwise.
+  const char *const *adapters;
+  size_t adapters_len;
 } kvern_model_options;
 
 // An amount added to a token's logit. Minus infinity rules the token out.
@@ -341,6 +344,9 @@ typedef struct {
   // Unless this is NULL, the names of the samplers that apply, in order.
   const char *const *samplers;
   size_t samplers_len;
+  // Unless there are none, how much of each of the model's adapters applies.
+  const float *adapter_scales;
+  size_t adapter_scales_len;
 } kvern_generate_options;
 
 // Who a message is from.

@@ -66,6 +66,9 @@ pub struct kvern_model_options {
     pub vision: usize,
     /// The most tokens for a picture, where the model lets that vary; 0 is its own limit.
     pub image_max_tokens: usize,
+    /// LoRA adapters, each a GGUF file, a PEFT folder or a hub name. All of each applies, unless an answer says otherwise.
+    pub adapters: *const *const c_char,
+    pub adapters_len: usize,
 }
 
 // SAFETY: it has only integers and pointers, and starts and ends with a whole word.
@@ -86,6 +89,8 @@ unsafe impl Growing for kvern_model_options {
         projector: ptr::null(),
         vision: 1,
         image_max_tokens: 0,
+        adapters: ptr::null(),
+        adapters_len: 0,
     };
 }
 
@@ -213,6 +218,9 @@ pub unsafe fn read_model_options(options: *const kvern_model_options) -> Result<
         }
         if given.image_max_tokens > 0 {
             options = options.image_max_tokens(given.image_max_tokens);
+        }
+        for &adapter in array(given.adapters, given.adapters_len, "adapters")? {
+            options = options.adapter(file_path(adapter, "adapters")?, 1.0);
         }
         options = options.draft_mtp(given.draft_mtp != 0).vision(given.vision != 0);
         Ok(match given.pooling {

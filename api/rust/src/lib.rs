@@ -64,8 +64,8 @@ pub use kvern_quant::DType;
 #[cfg(feature = "llm")]
 pub use language::{
     Answer, EmbedOptions, Embedder, Event, Finish, GenerateOptions, Grammar, Image, Logprobs, Message, Model,
-    ModelOptions, Pooling, Prompt, Role, Segment, Tool, ToolCall, ToolChoice, TranscribeOptions, Transcriber,
-    Transcript,
+    ModelOptions, Pooling, Prompt, Purpose, Role, Segment, Tool, ToolCall, ToolChoice, TranscribeOptions,
+    Transcriber, Transcript,
 };
 pub use profile::Profile;
 pub use session::{Inputs, Session};

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io::{self, ErrorKind, Write};
-use std::process::ExitCode;
 
 use kvern_base::log;
 
@@ -35,14 +34,14 @@ impl Failure {
     }
 
     /// Shows the message and returns the exit code.
-    pub fn report(&self) -> ExitCode {
+    pub fn report(&self) -> u8 {
         let (message, code) = match self {
             Self::Usage(message) => (message, 2),
             Self::Failed(message) => (message, 1),
-            Self::OutputClosed => return ExitCode::SUCCESS,
+            Self::OutputClosed => return 0,
         };
         log::error!("{message}");
-        ExitCode::from(code)
+        code
     }
 }
 

@@ -8,7 +8,7 @@ use crate::answer::Reports;
 use crate::fields::{Field, Fields};
 use crate::sampling::{sampling, strings};
 use crate::service::Service;
-use crate::{Kind, Result, lazy_grammar};
+use crate::{Kind, Result, adapters, lazy_grammar};
 
 /// A request for the runtime, as its fields are read.
 pub struct Controls {
@@ -36,6 +36,10 @@ impl Controls {
             grammar: defaults.grammar.clone(),
             triggers: lazy_grammar::triggers(fields, service)?,
             shown_tokens: lazy_grammar::preserved_tokens(fields, service)?,
+            adapter_scales: match fields.take("lora").filter(|list| list.value != json!([])) {
+                Some(list) => adapters::scales(list, service)?,
+                None => service.adapter_scales(),
+            },
             cache: if reuses_cache { CacheUse::Prefix } else { CacheUse::Refresh },
             cache_salt: fields.caller.cache_salt(&fields.get_or_default::<String>("cache_salt")?),
             ..Request::default()

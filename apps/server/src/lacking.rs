@@ -22,9 +22,6 @@ pub fn is_off(name: &str, value: &Value) -> Option<bool> {
         }
         "best_of" | "min_keep" | "n" | "n_cmpl" => at_most(1.0),
         "include_reasoning" | "skip_special_tokens" => *value == true,
-        "lora" => {
-            value.as_array().is_some_and(|all| all.iter().all(|lora| lora["scale"].as_f64() == Some(0.0)))
-        }
         "function_call" => *value == "none" || *value == "auto",
         "reasoning_format" => *value == "auto" || *value == "deepseek",
         "add_special_tokens"

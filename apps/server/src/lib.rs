@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adapters;
 mod answer;
 mod batch;
 mod blocking;

@@ -1,6 +1,6 @@
 //! A loaded model, and the way to it through its queue.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use kvern_base::log;
@@ -43,6 +43,8 @@ pub enum Served {
 pub struct Service {
     pub policy: Policy,
     runtime: Arc<Runtime>,
+    /// Those of an answer whose request gives none.
+    adapter_scales: Mutex<Vec<f32>>,
     queue: Queue,
     metrics: Arc<Metrics>,
     /// It is given the message of an internal failure of the model's thread.
@@ -78,7 +80,9 @@ impl Service {
             log::info!("{formats}");
         }
         let queue = Queue::new(runtime.sequences() + policy.queue);
-        Self { policy, runtime, queue, metrics, on_crash: Arc::new(on_crash) }
+        let adapter_scales =
+            Mutex::new(runtime.model().adapters().iter().map(|adapter| adapter.scale).collect());
+        Self { policy, runtime, adapter_scales, queue, metrics, on_crash: Arc::new(on_crash) }
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -91,6 +95,14 @@ impl Service {
 
     pub fn tokenizer(&self) -> &Tokenizer {
         self.runtime().model().tokenizer()
+    }
+
+    pub fn adapter_scales(&self) -> Vec<f32> {
+        self.adapter_scales.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_adapter_scales(&self, scales: Vec<f32>) {
+        *self.adapter_scales.lock().unwrap_or_else(PoisonError::into_inner) = scales;
     }
 
     /// How it pools, if it gives embeddings.

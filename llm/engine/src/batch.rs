@@ -26,6 +26,7 @@ pub(crate) struct Batch {
     media_attention: MediaAttention,
     pages_per_sequence: usize,
     ngrams: Option<NgramHash>,
+    default_scales: Vec<f32>,
 }
 
 enum Buffer {
@@ -65,7 +66,7 @@ impl Batch {
         let inputs = graph.inputs().map(|id| {
             let (input, len) = (GraphInput::from_name(&graph[id].name)?, graph[id].shape.max_len());
             Some(match input {
-                GraphInput::MediaEmbeddings | GraphInput::Hidden(_) => {
+                GraphInput::MediaEmbeddings | GraphInput::Hidden(_) | GraphInput::AdapterScales(_) => {
                     (input, Buffer::F32(Vec::with_capacity(len)))
                 }
                 _ => (input, Buffer::I32(Vec::with_capacity(len))),
@@ -84,6 +85,7 @@ impl Batch {
             media_attention: config.media_attention,
             pages_per_sequence: limits.pages_per_sequence,
             ngrams: config.ngrams.clone(),
+            default_scales: model.adapters().iter().map(|adapter| adapter.scale).collect(),
         }
     }
 
@@ -108,6 +110,11 @@ impl Batch {
                 Buffer::I32(indices) => self.push_indices(*input, entry, indices),
                 Buffer::F32(numbers) if matches!(input, GraphInput::Hidden(_)) => {
                     numbers.extend_from_slice(entry.hidden)
+                }
+                Buffer::F32(numbers) if matches!(input, GraphInput::AdapterScales(_)) => {
+                    let own = &entry.prompt.adapter_scales;
+                    let scales = if own.is_empty() { &self.default_scales } else { own };
+                    entry.rows.clone().for_each(|_| numbers.extend_from_slice(scales));
                 }
                 Buffer::F32(numbers) => self.push_embeddings(entry, numbers),
             }

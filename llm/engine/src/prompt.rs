@@ -22,8 +22,8 @@ pub struct Prompt {
     pub second_segment: Option<usize>,
     /// Keeps its cache apart from that of prompts with another.
     pub salt: Salt,
-    /// Names any adapters that change the weights for this prompt, with their scales.
-    pub adapter: Option<Digest>,
+    /// How much of each of the model's [adapters](kvern_models::Model::adapters) applies. If empty, their defaults do.
+    pub adapter_scales: Vec<f32>,
 }
 
 /// Rows of a prompt that are embeddings, not tokens.

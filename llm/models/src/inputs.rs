@@ -48,6 +48,8 @@ pub enum GraphInput {
     Segments,
     /// `[tokens, len]` of `F32`: in a draft head's graph, the hidden state of the token before each row's.
     Hidden(usize),
+    /// `[tokens, len]` of `F32`: how much of each of the model's adapters applies to each row.
+    AdapterScales(usize),
     /// `[outputs]`: the rows whose results are wanted.
     OutputRows,
     /// `[tokens]`: where each row is cached, as `page * page_len + slot`.
@@ -124,6 +126,7 @@ impl GraphInput {
             Self::Positions(number.unwrap_or(0)),
             Self::Segments,
             Self::Hidden(number.unwrap_or(0)),
+            Self::AdapterScales(number.unwrap_or(0)),
             Self::OutputRows,
             Self::Slots(number),
             Self::Spans(number),
@@ -152,6 +155,7 @@ impl GraphInput {
             Self::Positions(axis) => ("positions", Some(axis)),
             Self::Segments => ("segments", None),
             Self::Hidden(len) => ("hidden", Some(len)),
+            Self::AdapterScales(len) => ("adapter_scales", Some(len)),
             Self::OutputRows => ("output_rows", None),
             Self::Slots(window) => ("slots", window),
             Self::Spans(window) => ("spans", window),

@@ -15,6 +15,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod architectures;
 mod blocks;
 mod bounds;
@@ -31,6 +32,7 @@ mod inputs;
 mod keys;
 mod legacy;
 mod limits;
+mod lora;
 mod model;
 mod network;
 mod ngrams;
@@ -42,9 +44,11 @@ mod rope;
 mod tensor;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod training;
 mod vision;
 mod weights;
 
+pub use adapter::Adapter;
 pub use cache::{CacheLayout, PoolLayout};
 pub use config::{Config, MediaAttention, Pooling};
 pub use draft_head::DraftHead;
@@ -53,7 +57,9 @@ pub use files::ModelFiles;
 pub use frequent::FrequentTokens;
 pub use inputs::{DraftVocabulary, GraphCount, GraphInput};
 pub use limits::{GraphLimits, Readout};
+pub use lora::{Attached, LowRank, Matrix};
 pub use model::Model;
+pub use network::{Training, TrainingRun};
 pub use ngrams::NgramHash;
 pub use overrides::KeyOverride;
 pub use preflight::Runnable;

@@ -86,13 +86,13 @@ impl Model {
         !matches!(self.draft_cache, Ok(None))
     }
 
-    /// A hash that tells this model from others: of its keys, with any overrides, and of its files. Those are known by
-    /// path, size and time of change, as reading them would take too long.
+    /// A hash that tells this model from others: of its keys, with any overrides, its adapters and its files. Those
+    /// are known by path, size and time of change, as reading them would take too long.
     pub fn fingerprint(&self) -> [u8; 32] {
         let keys: Vec<_> = self.metadata().iter().filter(|(key, _)| !key.starts_with("tokenizer.")).collect();
         let mut files: Vec<_> = self.files.stamps.iter().map(|stamp| stamp.version()).collect();
         files.sort();
-        blake3::hash(format!("{keys:?} {files:?}").as_bytes()).into()
+        blake3::hash(format!("{keys:?} {files:?} {:?}", self.adapters()).as_bytes()).into()
     }
 
     /// The tokenizer, which samplers and grammars share.
@@ -161,7 +161,8 @@ pub(crate) struct Description {
 pub(crate) fn describe(files: &mut ModelFiles) -> Result<Description, Fault> {
     files.model_fault.take().map_or(Ok(()), Err)?;
     if let Some(kind @ ("adapter" | "imatrix")) = files.metadata.get("general.type")? {
-        return invalid!("this is an {kind} for a model, not the model itself");
+        let flag = if kind == "adapter" { "--lora" } else { "quantize --imatrix" };
+        return invalid!("this is an {kind} for a model, not the model itself; {flag} gives it to one");
     }
     if files.metadata.value("prism.hadamard.version").is_some() {
         return unsupported!("weights with a Hadamard transform folded in (prism.hadamard.version)");

@@ -1,10 +1,13 @@
 //! A model's tensors under GGUF's names.
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 use kvern_files::{StoredTensor, TensorEntry, TensorSource};
 use kvern_quant::DType;
 
 use crate::error::Fault;
+use crate::lora::Attached;
 use crate::network::Tensors;
 use crate::tensor::LazyTensor;
 
@@ -13,12 +16,15 @@ pub(crate) struct Weights {
     pub tensors: IndexMap<String, LazyTensor>,
     /// What [`round_fp8`](Self::round_fp8) replaced.
     unrounded: Vec<(String, LazyTensor)>,
+    pub adapters: Vec<Attached>,
+    /// For each matrix that any of those changes, the index and the rank of each that does.
+    pub ranks: HashMap<String, Vec<(usize, usize)>>,
 }
 
 impl Weights {
     pub fn new(entries: impl IntoIterator<Item = TensorEntry>) -> Self {
         let tensors = entries.into_iter().map(|entry| (entry.name.clone(), entry.into())).collect();
-        Self { tensors, unrounded: Vec::new() }
+        Self { tensors, ..Self::default() }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -69,6 +75,14 @@ impl Tensors for Weights {
 
     fn values(&self, name: &str) -> Option<Vec<f32>> {
         self.tensor(name).map(|tensor| tensor.dtype.decode_to_vec(&tensor.data))
+    }
+
+    fn adapter_count(&self) -> usize {
+        self.adapters.len()
+    }
+
+    fn ranks(&self, matrix: &str) -> &[(usize, usize)] {
+        self.ranks.get(matrix).map_or(&[], Vec::as_slice)
     }
 }
 

@@ -129,6 +129,11 @@ impl Builder {
         }
     }
 
+    /// The chat template that it would have. One that does not compile is an error.
+    pub fn chat_template(&self) -> Result<Option<&ChatTemplate>, Error> {
+        self.template.get()
+    }
+
     /// Whether it can chat. A template that does not compile is an error.
     pub fn has_chat_template(&self) -> Result<bool, Error> {
         Ok(self.template.get()?.is_some())
@@ -138,6 +143,16 @@ impl Builder {
     pub fn set_chat_template(&mut self, source: &str) -> Result<(), Error> {
         self.template = Template::Ready(Box::new(ChatTemplate::new(source)?));
         Ok(())
+    }
+
+    /// The names of the built-in chat templates.
+    pub fn template_names() -> impl Iterator<Item = &'static str> {
+        ChatTemplate::names()
+    }
+
+    /// The Jinja text of one of those.
+    pub fn named_template(name: &str) -> Option<String> {
+        ChatTemplate::named(name)
     }
 
     /// Uses plain ChatML in place of the model's chat template.

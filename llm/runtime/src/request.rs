@@ -31,6 +31,8 @@ pub struct Request {
     pub show_control: bool,
     /// Control tokens that are spelled out even without that.
     pub shown_tokens: Vec<u32>,
+    /// How much of each of the model's adapters applies. If empty, their defaults do.
+    pub adapter_scales: Vec<f32>,
     /// How it uses the KV cache.
     pub cache: CacheUse,
     /// It shares the cache only with requests that have the same salt.
@@ -145,6 +147,7 @@ impl Default for Request {
             prompt_logprobs: false,
             show_control: false,
             shown_tokens: Vec::new(),
+            adapter_scales: Vec::new(),
             cache: CacheUse::Prefix,
             cache_salt: [0; 32],
         }

@@ -6,8 +6,8 @@ use kvern_files::ShardName;
 
 use crate::error::Fault;
 use crate::file_names::{
-    ADAPTER, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, PREPROCESSOR, PROCESSOR, TEXT_FILES,
-    TOKENIZER, VOCABULARIES, WEIGHTS,
+    ADAPTER, ADAPTER_WEIGHTS, ADDED_PIECES, CONFIG, INDEX, PIECES, POOLING_FILES, PREPROCESSOR, PROCESSOR,
+    TEXT_FILES, TOKENIZER, VOCABULARIES, WEIGHTS,
 };
 
 /// In order of preference.
@@ -39,6 +39,14 @@ pub(crate) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
 
     let first = match (wish.file, wish.tag) {
         (Some(file), _) if has(file) && is_gguf(file) => file,
+        // A repository may have the adapter in both formats, or beside the model that it was merged into.
+        (Some(ADAPTER_WEIGHTS), None) if has(ADAPTER) && has(ADAPTER_WEIGHTS) => {
+            return Ok(Choice::Safetensors(vec![ADAPTER, ADAPTER_WEIGHTS]));
+        }
+        (Some(ADAPTER_WEIGHTS), _) if models.is_empty() => {
+            return Err(Fault::Lacks(format!("GGUF file and no {ADAPTER_WEIGHTS}")));
+        }
+        (Some(ADAPTER_WEIGHTS), tag) => return choose(files, Wish { tag, file: None }),
         (Some(WEIGHTS | INDEX), _) => return safetensors(has),
         (Some(file), _) => return Err(ask(format!("there is no GGUF file {file}"), &models)),
         (None, None) if models.is_empty() => return safetensors(has),
@@ -93,7 +101,7 @@ pub(crate) fn choose_projector(files: &[String]) -> Option<&String> {
 fn safetensors(has: impl Fn(&str) -> bool) -> Result<Choice, Fault> {
     let weights = [WEIGHTS, INDEX].into_iter().find(|name| has(name));
     let weights = weights.ok_or_else(|| match has(ADAPTER) {
-        true => Fault::Lacks(format!("model, only a PEFT adapter ({ADAPTER}), which kvern cannot apply")),
+        true => Fault::Lacks(format!("model, only a PEFT adapter ({ADAPTER}), which --lora gives to one")),
         false => Fault::Lacks(format!("GGUF model and no {WEIGHTS}")),
     })?;
     let vocabulary = VOCABULARIES.into_iter().find(|name| has(name)).unwrap_or(TOKENIZER);

@@ -9,7 +9,7 @@ use crate::cache::Cache;
 use crate::choose::{Choice, DEFAULT_TAGS, Wish, choose};
 use crate::client::{Client, Listing, RemoteFile};
 use crate::error::Fault;
-use crate::file_names::{INDEX, PREPROCESSOR, PROCESSOR, PROMPTS, WEIGHTS};
+use crate::file_names::{ADAPTER_WEIGHTS, INDEX, PREPROCESSOR, PROCESSOR, PROMPTS, WEIGHTS};
 use crate::name::Name;
 use crate::snapshot::Snapshot;
 use crate::{Hub, Preflight, Progress, download};
@@ -121,7 +121,7 @@ fn descriptions(choice: &Choice) -> impl Iterator<Item = &'static str> {
         Choice::Gguf(_) => &[][..],
         Choice::Safetensors(files) => files,
     };
-    files.iter().copied().filter(|&file| file != WEIGHTS)
+    files.iter().copied().filter(|&file| file != WEIGHTS && file != ADAPTER_WEIGHTS)
 }
 
 /// The files that do. The snapshot must hold the others.
@@ -131,6 +131,7 @@ fn weights(choice: &Choice, snapshot: &Path) -> Result<Vec<String>, Fault> {
         Choice::Safetensors(files) if files.contains(&INDEX) => {
             Safetensors::shard_names(snapshot.join(INDEX))?.into_iter().collect()
         }
+        Choice::Safetensors(files) if files.contains(&ADAPTER_WEIGHTS) => vec![ADAPTER_WEIGHTS.into()],
         Choice::Safetensors(_) => vec![WEIGHTS.into()],
     })
 }

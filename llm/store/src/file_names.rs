@@ -10,6 +10,8 @@ pub const WEIGHTS: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
 /// With this file in a folder, transformers applies an adapter to the weights.
 pub const ADAPTER: &str = "adapter_config.json";
+/// That adapter's matrices.
+pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 
 /// The tokenizer.
 pub const TOKENIZER: &str = "tokenizer.json";

@@ -8,6 +8,7 @@ use crate::cache::Cache;
 use crate::choose::choose_projector;
 use crate::error::Fault;
 use crate::fetch::fetch;
+use crate::file_names::ADAPTER_WEIGHTS;
 use crate::name::Name;
 use crate::{Hub, LocateError, Modelfile, Preflight, Progress, Snapshot, StoredModel};
 
@@ -51,6 +52,21 @@ impl Hub {
                 })
                 .map_err(|fault| fault.about(path.display())),
         }
+    }
+
+    /// The local path of an adapter: `name` itself, or the PEFT folder or GGUF file in the repository of that name.
+    pub fn locate_adapter(
+        &self,
+        name: &Path,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, LocateError> {
+        if !matches!(name.try_exists(), Ok(false)) {
+            return Ok(name.into());
+        }
+        let fetched = Name::in_place_of(name).ok_or(Fault::NoSuchPath).and_then(|name| {
+            fetch(self, name, Some(ADAPTER_WEIGHTS), None, progress).map_err(Fault::after_looking_for_a_path)
+        });
+        fetched.map_err(|fault| fault.about(name.display()))
     }
 
     /// The local path of the image projector that the repository of a GGUF model offers. `model` is what

@@ -1,5 +1,7 @@
 //! The defaults that Ollama keeps with a model, under the names of its Modelfile.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 /// What a model is told unless a request says otherwise.
@@ -9,6 +11,8 @@ pub struct Modelfile {
     pub system: Option<String>,
     /// How a conversation is written out, in Go's template language.
     pub template: Option<String>,
+    /// The GGUF file of a LoRA adapter.
+    pub adapter: Option<PathBuf>,
     /// Turns that go before every conversation.
     pub messages: Vec<Turn>,
     /// How it answers.

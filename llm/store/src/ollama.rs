@@ -68,11 +68,9 @@ fn read(store: &Path, manifest: &str) -> Result<StoredModel, String> {
 }
 
 fn read_modelfile(blob: impl Fn(&str) -> Option<PathBuf>) -> Result<Modelfile, String> {
-    if blob("adapter").is_some() {
-        return Err("its Modelfile has an ADAPTER, which kvern cannot apply".into());
-    }
     Ok(Modelfile {
         system: blob("system").map(|path| read_text(&path)).transpose()?.filter(|text| !text.is_empty()),
+        adapter: blob("adapter"),
         template: blob("template").map(|path| read_text(&path)).transpose()?,
         messages: blob("messages").map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
         parameters: blob("params").map(|path| read_json(&path)).transpose()?.unwrap_or_default(),

@@ -1,6 +1,6 @@
 //! Measures a model: its [`perplexity`] on a text, and its speed with [`bench`](mod@bench).
 //! Makes GGUF files: [`convert`] and [`quantize`] plan a [`Rewrite`], which streams the tensors, and
-//! [`imatrix`] measures which weights count most.
+//! [`imatrix`] measures which weights count most. Trains LoRA adapters: [`finetune`].
 //!
 //! This crate is internal to kvern and has no stable interface.
 
@@ -8,6 +8,7 @@
 
 pub mod bench;
 pub mod convert;
+pub mod finetune;
 pub mod imatrix;
 mod names;
 pub mod perplexity;
@@ -61,6 +62,15 @@ pub enum Error {
     /// How an importance matrix does not fit the model.
     #[error("the importance matrix is for another model: {0}")]
     OtherModel(String),
+    /// Why training cannot start or go on.
+    #[error("{0}")]
+    Training(String),
+    /// A model or an adapter cannot be used.
+    #[error(transparent)]
+    Model(#[from] kvern_models::Error),
+    /// A step could not be built or run.
+    #[error(transparent)]
+    Step(#[from] kvern_plan::Error),
     /// The caller stopped the work.
     #[error("interrupted; nothing was written")]
     Stopped,

@@ -1,7 +1,7 @@
 //! Adds values and nodes to a graph, and keeps the first mistake.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::panic::Location;
 
@@ -35,6 +35,8 @@ pub struct Builder {
     pub(crate) scope: Cell<Scope>,
     /// Versions of state that a write has replaced.
     stale: RefCell<HashSet<ValueId>>,
+    /// For some weights, the handle of another that holds their transpose.
+    pub(crate) transposes: RefCell<HashMap<ValueId, usize>>,
     error: RefCell<Option<BuildError>>,
 }
 

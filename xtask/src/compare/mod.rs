@@ -6,6 +6,7 @@
 mod disk;
 mod draft_cost;
 mod drafts;
+mod finetune;
 mod rates;
 mod report;
 mod scoreboard;
@@ -23,6 +24,7 @@ use crate::workspace::{Binary, output};
 pub use disk::CompareDisk;
 pub use draft_cost::DraftCost;
 pub use drafts::CompareDrafts;
+pub use finetune::CompareFinetune;
 use rates::Rates;
 use report::Side;
 pub use scoreboard::Scoreboard;

@@ -23,7 +23,7 @@ fn trespasses(code: &str) -> Vec<String> {
 
 #[test]
 fn no_front_end_reaches_past_the_runtime() {
-    for package in ["api/c", "api/rust", "apps/cli", "apps/server"] {
+    for package in ["api/c", "api/python", "api/rust", "apps/cli", "apps/server"] {
         for (module, code) in sources::modules(package) {
             assert_eq!(trespasses(&code), [""; 0], "{package}: {module:?}");
         }

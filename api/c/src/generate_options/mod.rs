@@ -139,6 +139,9 @@ pub struct kvern_generate_options {
     /// Unless this is NULL, the names of the samplers that apply, in order.
     pub samplers: *const *const c_char,
     pub samplers_len: usize,
+    /// Unless there are none, how much of each of the model's adapters applies.
+    pub adapter_scales: *const f32,
+    pub adapter_scales_len: usize,
 }
 
 // SAFETY: it has only numbers and pointers, from its size to a `usize`.
@@ -195,6 +198,8 @@ unsafe impl Growing for kvern_generate_options {
         mirostat: -1,
         samplers: ptr::null(),
         samplers_len: 0,
+        adapter_scales: ptr::null(),
+        adapter_scales_len: 0,
     };
 }
 

@@ -20,6 +20,8 @@ pub unsafe fn read_options(options: *const kvern_generate_options) -> Result<Gen
         options = with(options, grammar.transpose()?, GenerateOptions::grammar);
         options =
             texts(given.stops, given.stops_len, "stops")?.into_iter().fold(options, GenerateOptions::stop);
+        options =
+            options.adapter_scales(array(given.adapter_scales, given.adapter_scales_len, "adapter_scales")?);
         with_chat(with_sampling(options, &given)?, &given)
     }
 }

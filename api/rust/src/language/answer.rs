@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 use std::{fmt, iter};
 
-use kvern_runtime::{Event as RuntimeEvent, Response, Stats};
+use kvern_runtime::{Event as RuntimeEvent, Response, Stats, Update};
 
 use super::errors::runtime_error;
 use super::{Event, Finish, Logprobs, Message, ToolCall};
@@ -74,6 +76,47 @@ impl Answer<'_> {
         })
     }
 
+    /// Waits this long at most, and returns whether the next piece or event, or the end, can be had without waiting.
+    pub fn is_ready_within(&mut self, patience: Duration) -> bool {
+        if self.pending.is_empty() {
+            match self.response.next_within(patience) {
+                Ok(update) => self.receive(update),
+                Err(error) => return error == RecvTimeoutError::Disconnected,
+            }
+        }
+        true
+    }
+
+    /// The same answer, which no longer borrows its model. If that is dropped first, the answer ends with an error.
+    pub fn detach(self) -> Answer<'static> {
+        let Self {
+            response,
+            pending,
+            stats,
+            prompt_tokens,
+            message,
+            logprobs,
+            prompt_logprobs,
+            finish,
+            stop_string,
+            failure,
+            ..
+        } = self;
+        Answer {
+            response,
+            pending,
+            stats,
+            prompt_tokens,
+            message,
+            logprobs,
+            prompt_logprobs,
+            finish,
+            stop_string,
+            failure,
+            model: PhantomData,
+        }
+    }
+
     /// What the model has thought so far, in a chat. It is no part of the answer's text.
     pub fn reasoning(&self) -> &str {
         &self.message.reasoning
@@ -123,10 +166,14 @@ impl Answer<'_> {
 
     /// Leaves some events pending, unless the answer is over.
     fn await_step(&mut self) {
-        if !self.pending.is_empty() {
-            return;
+        if self.pending.is_empty()
+            && let Some(update) = self.response.next()
+        {
+            self.receive(update);
         }
-        let Some(update) = self.response.next() else { return };
+    }
+
+    fn receive(&mut self, update: Update) {
         self.stats = update.stats;
         update.events.into_iter().for_each(|event| self.translate(event));
         if self.pending.is_empty() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kvern_base::log;
 use kvern_devices::{DeviceChoice, free_memory};
-use kvern_models::Runnable;
+use kvern_models::{Adapter, Runnable};
 use kvern_runtime::{Builder, CacheBudget, Pooler, ProjectorSource, Runtime, Sampling, Transcriber};
 use kvern_store::{Hub, Progress, Source};
 
@@ -32,6 +32,7 @@ pub struct ModelOptions {
     ignores_pictures: bool,
     image_max_tokens: Option<usize>,
     pooling: Option<Pooling>,
+    adapters: Vec<(PathBuf, f32)>,
 }
 
 impl ModelOptions {
@@ -109,15 +110,19 @@ impl ModelOptions {
         Self { pooling: Some(pooling), ..self }
     }
 
+    /// Adds a LoRA adapter: a GGUF file, a PEFT folder or a hub name. `scale` is how much of it applies, usually 1, unless
+    /// an answer has [its own](super::GenerateOptions::adapter_scales).
+    pub fn adapter(mut self, source: impl Into<PathBuf>, scale: f32) -> Self {
+        self.adapters.push((source.into(), scale));
+        self
+    }
+
     /// A runtime, and the sampling that its model recommends.
     pub(super) fn load_to_generate(&self, source: &Path) -> Result<(Arc<Runtime>, Sampling)> {
         let (device, mut builder) = self.begin(source, ANSWERS)?;
         if let Some(source) = &self.chat_template {
             builder.set_chat_template(source).map_err(runtime_error)?;
         }
-        builder
-            .set_modelfile(hub(self.offline).modelfile(&Source::PathOrName(source.into())))
-            .map_err(runtime_error)?;
         builder.draft_mtp = !self.ignores_mtp;
         builder.draft_ngrams = self.draft_ngrams;
         builder.draft_model = self.draft_model.as_ref().map(|draft| open(draft, self.offline)).transpose()?;
@@ -161,15 +166,60 @@ impl ModelOptions {
         }
     }
 
+    fn adapted(
+        &self,
+        mut model: kvern_models::Model,
+        came_with: Option<PathBuf>,
+    ) -> Result<kvern_models::Model> {
+        let open = |(name, scale): (PathBuf, f32)| {
+            if !scale.is_finite() {
+                return Err(Error::argument(format!("an adapter's scale cannot be {scale}")));
+            }
+            let path = hub(self.offline).locate_adapter(&name, &mut announcer()).map_err(Error::file)?;
+            Ok((Adapter::open(&path, &model).map_err(Error::file)?, name.display().to_string(), scale))
+        };
+        let named = self.adapters.iter().cloned().chain(came_with.map(|path| (path, 1.0)));
+        let adapters: Vec<_> = named.map(open).collect::<Result<_>>()?;
+        model.attach(&adapters).map_err(Error::file)?;
+        Ok(model)
+    }
+
     fn begin(&self, source: &Path, default_sequences: usize) -> Result<(Device, Builder)> {
         let device = self.device.clone().map_or_else(Device::new, Ok)?;
-        let mut builder = Builder::new(open(source, self.offline)?.into());
+        let modelfile = hub(self.offline).modelfile(&Source::PathOrName(source.into()));
+        let mut builder =
+            Builder::new(self.adapted(open(source, self.offline)?, modelfile.adapter.clone())?.into());
+        builder.set_modelfile(modelfile).map_err(runtime_error)?;
         builder.options.context = self.context;
         builder.options.sequences = self.parallel.unwrap_or(default_sequences);
         if let Some(types) = self.cache_types {
             (builder.options.key_type, builder.options.value_type) = types;
         }
         Ok((device, builder))
+    }
+}
+
+/// What a model is made for, and so which type loads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// [`Model`](super::Model). An [`Embedder`](super::Embedder) can load such a one too.
+    Generate,
+    /// [`Embedder`](super::Embedder): it is an encoder, or its files say how it pools.
+    Embed,
+    /// [`Transcriber`](super::Transcriber).
+    Transcribe,
+}
+
+impl Purpose {
+    /// That of a file, a folder or a hub name. It downloads the model if need be, but reads no weights.
+    pub fn of(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let model = open(source.as_ref(), options.offline)?;
+        Ok(match model.config() {
+            config if config.transcribes() => Self::Transcribe,
+            config if !config.generates() || config.pooling.is_some() => Self::Embed,
+            _ => Self::Generate,
+        })
     }
 }
 

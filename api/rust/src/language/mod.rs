@@ -21,7 +21,7 @@ pub use generate_options::GenerateOptions;
 pub use grammar::Grammar;
 pub use image::Image;
 pub use kvern_runtime::Finish;
-pub use loading::{ModelOptions, Pooling};
+pub use loading::{ModelOptions, Pooling, Purpose};
 pub use message::{Message, Role};
 pub use model::Model;
 pub use prompt::Prompt;

@@ -8,6 +8,7 @@ mod convert;
 mod devices;
 mod downloads;
 mod embed;
+mod finetune;
 mod imatrix;
 mod inspect;
 mod one_model;
@@ -42,6 +43,7 @@ pub enum Command {
     Convert(convert::Convert),
     Quantize(quantize::Quantize),
     Imatrix(imatrix::Collect),
+    Finetune(Box<finetune::Finetune>),
     Devices(devices::Devices),
     Check(check::Check),
     Completions(completions::Completions),
@@ -65,6 +67,7 @@ impl Command {
             Self::Convert(command) => command.run(),
             Self::Quantize(command) => command.run(),
             Self::Imatrix(command) => command.run(),
+            Self::Finetune(command) => command.run(),
             Self::Devices(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Completions(command) => command.run(),

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::Itertools;
 use kvern_quant::DType;
+use kvern_store::{Hub, Source};
 use kvern_tools::imatrix::Imatrix;
 use kvern_tools::quantize::{self, Mix, Request};
 
 use crate::flags::values::{Limit, threads};
-use crate::flags::{ModelFlags, OverrideFlag, ThreadsFlag};
+use crate::flags::{AdapterFlags, ModelFlags, OverrideFlag, ThreadsFlag};
 use crate::outcome::Result;
 use crate::output_files::{WriteFlags, model_name, spare_inputs};
 
@@ -54,6 +55,8 @@ pub struct Quantize {
     #[command(flatten)]
     overrides: OverrideFlag,
     #[command(flatten)]
+    adapters: AdapterFlags,
+    #[command(flatten)]
     write: WriteFlags,
 }
 
@@ -71,8 +74,12 @@ fn rule(text: &str) -> std::result::Result<(String, DType), String> {
 impl Quantize {
     pub fn run(&self) -> Result {
         let path = ModelFlags::find(&self.model, &self.overrides)?;
-        spare_inputs(&self.out, self.imatrix.iter().chain([&path]))?;
-        let model = self.overrides.unrounded_model(&path)?;
+        spare_inputs(&self.out, self.imatrix.iter().chain([&path]).chain(self.adapters.paths()))?;
+        let (mut model, hub) = (self.overrides.unrounded_model(&path)?, Hub::from_env());
+        let came_with = hub.modelfile(&Source::PathOrName(self.model.clone())).adapter;
+        for (adapter, _, scale) in self.adapters.open(&model, &hub, came_with.as_deref())? {
+            model.merge(adapter, scale)?;
+        }
         let imatrix = self.imatrix.as_deref().map(Imatrix::read).transpose()?;
         let imatrix_file = self.imatrix.as_ref().map(|file| file.to_string_lossy());
         let request = Request {

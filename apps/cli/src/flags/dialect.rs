@@ -206,8 +206,8 @@ mod tests {
 
     #[test]
     fn flags_we_lack_are_sorted_by_effect() {
-        let out = translated("run --mlock --prio -1 --mlock --jinja -gan 1 M --lora a -mu b");
-        assert_eq!(out, ("run M".into(), "--mlock --prio".into(), "--lora -mu".into()));
+        let out = translated("run --mlock --prio -1 --mlock --jinja -gan 1 M --control-vector a -mu b");
+        assert_eq!(out, ("run M".into(), "--mlock --prio".into(), "--control-vector -mu".into()));
     }
 
     #[test]

@@ -34,7 +34,8 @@ impl DiskFlags {
         if folder.is_file() {
             folder.as_mut_os_string().push(".kvern");
         }
-        let disk = DiskCache::open(&folder, self.cache_disk_size);
+        let program = crate::PROGRAM.get().cloned().map_or_else(std::env::current_exe, Ok);
+        let disk = program.and_then(|program| DiskCache::open(&folder, self.cache_disk_size, &program));
         disk.inspect_err(|error| log::warn!("going on without the cache in {}: {error}", folder.display()))
             .ok()
     }

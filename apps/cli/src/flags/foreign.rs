@@ -77,7 +77,7 @@ pub(super) const FLAGS: &[Row] = &[
         "--jinja --no-display-prompt --no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --show-timings \
          --stdin --progress --warmup --no-warmup --metrics --webui --ui --cache-prompt --prefill-assistant \
          --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy -no-ag --no-agent --no-log-jsonl \
-         --models-autoload --lora-init-without-apply",
+         --models-autoload",
         Nothing,
         Needless,
         "",
@@ -149,7 +149,7 @@ pub(super) const FLAGS: &[Row] = &[
         "",
     ),
     (
-        "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range \
+        "--control-vector --control-vector-scaled --control-vector-layer-range \
          --ple --shard --video --tools --mcp-servers-* --in-prefix \
          --in-suffix --chat-template --reasoning-budget-message --image --audio -bf --binary-file -mu \
          --model-url -dr --docker-repo --kl-divergence-base \

@@ -1,5 +1,6 @@
 //! The flags that commands share, and llama.cpp's ways of writing them.
 
+mod adapters;
 mod cache;
 mod compute;
 mod dialect;
@@ -25,6 +26,7 @@ mod variable_table;
 mod variables;
 mod vision;
 
+pub use adapters::AdapterFlags;
 pub use cache::{CacheTypeFlags, ContextFlag};
 pub use compute::{ComputeFlags, DeviceFlags};
 pub use dialect::{Translation, translate};

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use kvern_models::{Model, ModelFiles, RopeOverrides, Runnable};
 use kvern_store::{Hub, Preflight, Progress, Source, StoredModel};
 
-use super::OverrideFlag;
+use super::{AdapterFlags, OverrideFlag};
 use crate::outcome::{Failure, Result};
 use crate::progress;
 
@@ -26,7 +26,7 @@ pub struct ModelFlags {
     #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:TAG]")]
     hf_repo: Vec<String>,
     /// A file in that repository, in place of a tag [-hff]
-    #[arg(long, alias = "hff", value_name = "FILE")]
+    #[arg(long, alias = "hff", value_name = "FILE", hide = true)]
     hf_file: Option<String>,
     #[arg(long, alias = "hft", hide = true)]
     hf_token: Option<String>,
@@ -35,6 +35,8 @@ pub struct ModelFlags {
     offline: bool,
     #[command(flatten)]
     pub overrides: OverrideFlag,
+    #[command(flatten)]
+    pub adapters: AdapterFlags,
 }
 
 impl ModelFlags {
@@ -55,7 +57,7 @@ impl ModelFlags {
 
     /// The one model that was named, checked and ready to run.
     pub fn open(&self, rope: &RopeOverrides) -> Result<Model> {
-        self.open_at(&self.locate_runnable(&self.source()?, rope)?, rope)
+        self.open_stored(&self.stored(rope, false)?, rope)
     }
 
     /// The same in two steps: finding it, with what came with it.
@@ -71,7 +73,17 @@ impl ModelFlags {
         })
     }
 
-    /// And opening it.
+    /// And opening it, with its adapters.
+    pub fn open_stored(&self, stored: &StoredModel, rope: &RopeOverrides) -> Result<Model> {
+        self.adapted(self.open_at(&stored.path, rope)?, stored.modelfile.adapter.as_deref())
+    }
+
+    pub fn adapted(&self, mut model: Model, came_with: Option<&Path>) -> Result<Model> {
+        model.attach(&self.adapters.open(&model, &self.hub(), came_with)?)?;
+        Ok(model)
+    }
+
+    /// A model with no adapter.
     pub fn open_at(&self, path: &Path, rope: &RopeOverrides) -> Result<Model> {
         let mut files = self.overrides.files(path)?;
         files.override_rope(rope);

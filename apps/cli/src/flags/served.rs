@@ -154,7 +154,7 @@ impl ServedFlags {
     /// Among several models, one that says how it pools is taken to be meant for that.
     fn builder(&self, stored: &StoredModel, is_alone: bool) -> Result<(Builder, Card)> {
         stored.check()?;
-        let mut builder = Builder::new(self.model.open_at(&stored.path, &self.compute.rope())?.into());
+        let mut builder = Builder::new(self.model.open_stored(stored, &self.compute.rope())?.into());
         let (config, pooling) = (builder.model().config(), self.pooling.pooling());
         let is_made_to_pool = !config.generates() || !is_alone && config.pooling.is_some();
         let embeds =

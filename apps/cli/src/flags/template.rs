@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::Itertools;
 use kvern_runtime::{Builder, ChatOptions};
-use kvern_text::ChatTemplate;
 use serde_json::{Map, Value};
 
 use super::values::{Limit, limit};
@@ -14,7 +13,7 @@ use crate::outcome::{Failure, Result};
 
 #[derive(Args)]
 pub struct TemplateFlags {
-    /// A format such as llama3, or a Jinja template, in place of the model's
+    /// A format such as llama3, or Jinja, in place of the model's
     #[arg(long, value_name = "NAME", value_parser = template_source, overrides_with = "chat_template_file")]
     chat_template: Option<String>,
     /// A file that holds such a template
@@ -57,8 +56,8 @@ impl TemplateFlags {
 
 fn template_source(text: &str) -> std::result::Result<String, String> {
     let is_jinja = text.contains("{{") || text.contains("{%");
-    let source = if is_jinja { Some(text.into()) } else { ChatTemplate::named(text) };
+    let source = if is_jinja { Some(text.into()) } else { Builder::named_template(text) };
     source.ok_or_else(|| {
-        format!("expected a Jinja template, or one of {}", ChatTemplate::names().sorted().join(", "))
+        format!("expected a Jinja template, or one of {}", Builder::template_names().sorted().join(", "))
     })
 }

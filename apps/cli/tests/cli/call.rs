@@ -158,6 +158,12 @@ impl Call {
         printed.names(causes);
     }
 
+    /// The same for a message of several lines, or one that follows others.
+    #[track_caller]
+    pub fn fails_at_length(self, causes: &[&str]) {
+        self.exits_with(1).names(causes);
+    }
+
     /// Expects exit 2, no output, and a message that holds `cause`.
     #[track_caller]
     pub fn fails_as_misuse(self, cause: &str) {

@@ -28,7 +28,7 @@ fn a_flag_that_kvern_lacks_gets_one_warning_unless_it_would_change_the_output() 
         assert!(warning.contains(flag.split(' ').next().unwrap()), "{warning}");
         assert_eq!(printed.out, "Yes.\n");
     }
-    folder.kvern("run M -p hi --lora adapter.gguf").fails_as_misuse("--lora");
+    folder.kvern("run M -p hi --control-vector v.gguf").fails_as_misuse("--control-vector");
 }
 
 #[test]

@@ -61,6 +61,13 @@ impl MockHub {
         hub
     }
 
+    pub fn with_files(files: &[(&str, Vec<u8>)]) -> Self {
+        let hub = Self::serving(&[]);
+        hub.repository.lock().unwrap().files =
+            files.iter().map(|(name, bytes)| (name.to_string(), bytes.clone())).collect();
+        hub
+    }
+
     pub fn variables(&self) -> [(&str, &str); 2] {
         [("HF_ENDPOINT", &self.endpoint), ("HF_HUB_OFFLINE", "0")]
     }

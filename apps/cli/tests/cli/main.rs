@@ -1,5 +1,6 @@
 //! The `kvern` binary, run as a user would run it, on tiny models.
 
+mod adapters;
 mod batch;
 mod call;
 mod chat;
@@ -11,6 +12,7 @@ mod downloads;
 mod drafts;
 mod embed;
 mod files;
+mod finetune;
 mod flags;
 mod generation;
 mod help;

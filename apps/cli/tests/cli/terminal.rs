@@ -174,6 +174,6 @@ fn ctrl_c_stops_a_servers_answer() {
     let mut terminal =
         Terminal::start(&server.folder, &format!("cli --server {}", server.address), |command| command);
     terminal.shows("> ").press("one\r").shows("abab").press(CTRL_C).shows("> ");
-    server.await_metric("requests_running", 0);
+    server.await_metric("requests_processing", 0);
     terminal.press(CTRL_D).exits();
 }

@@ -63,6 +63,10 @@ pub async fn receive(request: Request, shared: &Shared) -> Result<Body> {
 }
 
 impl Body {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }

@@ -62,7 +62,7 @@ pub async fn slots(State(shared): Server, uri: Uri) -> Result<Response> {
     Ok(json_response(&Vec::from_iter((0..entry.card()?.description.sequences).map(slot))))
 }
 
-fn model_in(uri: &Uri) -> Option<String> {
+pub fn model_in(uri: &Uri) -> Option<String> {
     query(uri).find(|(name, value)| name == "model" && !value.is_empty()).map(|(_, value)| value.into())
 }
 

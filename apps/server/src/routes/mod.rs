@@ -1,5 +1,6 @@
 //! The table of routes, and a module for each protocol.
 
+mod adapters;
 mod audio;
 mod chat;
 mod completions;
@@ -74,6 +75,7 @@ fn table() -> impl Iterator<Item = (String, Handler)> {
         ("/v2/rerank", post(pool::<rerank::Rerank>)),
         ("/models/load", post(models::load)),
         ("/models/unload", post(models::unload)),
+        ("/lora-adapters", get(adapters::list).post(adapters::set)),
         ("/props", get(info::props)),
         ("/slots", get(info::slots)),
         ("/metrics", get(info::metrics)),

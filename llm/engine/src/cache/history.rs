@@ -29,7 +29,8 @@ impl History {
     /// `engine` names the model and the cache's types. Up to `context` tokens need no further allocation.
     pub fn new(engine: &Digest, prompt: &Prompt, context: usize) -> Self {
         let mut root = Hasher::new_keyed(engine);
-        root.update(&prompt.salt).update(&prompt.adapter.unwrap_or_default());
+        root.update(&prompt.salt);
+        prompt.adapter_scales.iter().for_each(|scale| _ = root.update(&scale.to_le_bytes()));
         update_number(&mut root, prompt.second_segment.unwrap_or(usize::MAX));
         let mut prompt = prompt.clone();
         prompt.tokens.reserve_exact(context.saturating_sub(prompt.tokens.len()));
@@ -148,7 +149,7 @@ mod tests {
         assert_eq!(common(|prompt| prompt.media[0].bidirectional = true), 1);
         assert_eq!(common(|prompt| prompt.media[0].grid = Some([1, 5, 6])), 1);
         assert_eq!(common(|prompt| prompt.salt = [3; 32]), 0);
-        assert_eq!(common(|prompt| prompt.adapter = Some([3; 32])), 0);
+        assert_eq!(common(|prompt| prompt.adapter_scales = vec![0.5]), 0);
         assert_eq!(common(|prompt| prompt.second_segment = Some(9)), 0);
         assert_eq!(History::new(&[2; 32], &prompt, 0).common_prefix(&history(&prompt)), 0);
     }

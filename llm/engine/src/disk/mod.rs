@@ -51,10 +51,10 @@ struct Backlog {
 }
 
 impl DiskCache {
-    /// Keeps up to `limit` bytes in a folder of its own within `parent`.
-    pub fn open(parent: &Path, limit: u64) -> io::Result<Self> {
+    /// Keeps up to `limit` bytes in a folder of its own within `parent`. `program` is the file that holds this code.
+    pub fn open(parent: &Path, limit: u64, program: &Path) -> io::Result<Self> {
         let folder = Folder::open(parent.join("kvern-prefixes"), limit)?;
-        let build = provenance::of_program()?;
+        let build = provenance::of_program(program)?;
         let shared = Arc::new(Shared {
             folder,
             backlog: Mutex::default(),

@@ -12,8 +12,8 @@ use kvern_files::FileStamp;
 const SAMPLES: u64 = 64;
 const SAMPLE_BYTES: u64 = 4096;
 
-pub(super) fn of_program() -> io::Result<Hash> {
-    Ok(Hasher::new().update_reader(File::open(std::env::current_exe()?)?)?.finalize())
+pub(super) fn of_program(program: &Path) -> io::Result<Hash> {
+    Ok(Hasher::new().update_reader(File::open(program)?)?.finalize())
 }
 
 /// A model's fingerprint has its files' sizes and times of modification, which a copy can keep while its weights differ.

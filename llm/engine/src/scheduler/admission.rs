@@ -163,6 +163,6 @@ impl Scheduler {
 
 /// Whether two prompts differ in nothing but tokens and media.
 fn may_follow(first: &Prompt, second: &Prompt) -> bool {
-    let settings = |prompt: &Prompt| (prompt.second_segment, prompt.salt, prompt.adapter);
-    settings(first) == settings(second)
+    let settings = |prompt: &Prompt| (prompt.second_segment, prompt.salt);
+    settings(first) == settings(second) && first.adapter_scales == second.adapter_scales
 }

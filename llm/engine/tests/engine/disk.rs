@@ -18,7 +18,10 @@ const LEN: usize = 140;
 
 /// The tokens of the prompt that were not computed, and the scores of the answer.
 fn answer(model: &Model, options: &Options, folder: &Path, prompt: impl Into<Prompt>) -> (usize, Vec<Score>) {
-    let (mut engine, disk) = (on_cpu(model, 1, options), DiskCache::open(folder, u64::MAX).unwrap());
+    let (mut engine, disk) = (
+        on_cpu(model, 1, options),
+        DiskCache::open(folder, u64::MAX, &std::env::current_exe().unwrap()).unwrap(),
+    );
     engine.keep_on_disk(disk.clone(), model.files(), "");
     let sampling = Sampling { temperature: 0.0, ignore_eos: true, ..Sampling::default() };
     let decoding = Decoding { logprobs: Some(3), ..decoding(model, &sampling, Some(4)) };
@@ -107,7 +110,11 @@ fn a_recall_that_runs_out_of_time_goes_on_where_it_stopped() {
     let prompt = random_tokens(&model, 1, LEN);
     answer(&model, &Options::default(), folder.path(), prompt.clone());
     let mut engine = on_cpu(&model, 1, &Options::default());
-    engine.keep_on_disk(DiskCache::open(folder.path(), u64::MAX).unwrap(), model.files(), "");
+    engine.keep_on_disk(
+        DiskCache::open(folder.path(), u64::MAX, &std::env::current_exe().unwrap()).unwrap(),
+        model.files(),
+        "",
+    );
     let (sequence, past) = (engine.open().unwrap(), Instant::now());
     for pages in 1..=4 {
         assert_eq!(

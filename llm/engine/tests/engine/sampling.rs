@@ -54,7 +54,8 @@ fn the_steps_apply_in_a_chosen_order() {
 #[test]
 fn mirostat_and_adaptive_p_steer_to_their_targets() {
     let zipf = Vec::from_iter((1..=200).map(|rank| (rank as f32).powf(-1.1)));
-    let probability = |&token: &u32| zipf[token as usize - 10] / zipf.iter().sum::<f32>();
+    let probability =
+        |&token: &u32| zipf.get((token as usize).wrapping_sub(10)).unwrap_or(&0.0) / zipf.iter().sum::<f32>();
     let mean = |sampling| draws(sampling, &zipf, &[]).unwrap().iter().map(probability).sum::<f32>() / 300.0;
     let plain = || Sampling { top_k: 0, top_p: 1.0, min_p: 0.0, temperature: 1.0, ..Sampling::default() };
     for mirostat in [1, 2] {

@@ -118,8 +118,17 @@ impl Attention {
         net.g.in_role(Role::Attention, || {
             let (queries, gate, cache) = self.queries_and_cache(net, x, rope);
             let gate = gate.or_else(|| self.own_gate(net, x));
-            let scoring = self.scoring(net, selection);
-            let attended = queries.paged_attention(cache.keys, cache.values, cache.visible, scoring);
+            let attended = match net.training() {
+                Some(_) if !self.sinks && selection.is_none() => {
+                    net.attend_in_rows(queries, cache, self.scale(), self.soft_cap)
+                }
+                _ => queries.paged_attention(
+                    cache.keys,
+                    cache.values,
+                    cache.visible,
+                    self.scoring(net, selection),
+                ),
+            };
             let attended = attended.named(net.name("attention"));
             let gated = gate.map_or(attended, |gate| attended * gate.sigmoid());
             let joined = gated.reshape((x.shape()[0], self.heads * self.head_dim));
@@ -216,8 +225,12 @@ impl Attention {
         rope.map_or(heads, |rope| rope.turn(heads).named(net.name(&format!("{name}_rope"))))
     }
 
+    fn scale(&self) -> f32 {
+        self.scale.unwrap_or((self.head_dim as f32).sqrt().recip())
+    }
+
     fn scoring<'g>(&self, net: &Network<'g>, selection: Option<Selection<'g>>) -> Scoring<'g> {
-        let mut scoring = Scoring::new(self.scale.unwrap_or((self.head_dim as f32).sqrt().recip()));
+        let mut scoring = Scoring::new(self.scale());
         if let Some(cap) = self.soft_cap {
             scoring = scoring.soft_cap(cap);
         }

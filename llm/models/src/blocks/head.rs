@@ -39,8 +39,8 @@ impl Head {
     }
 
     fn logits<'g>(&self, net: &Network<'g>, hidden: Tensor<'g>) -> Tensor<'g> {
-        let logits = hidden.linear(net.weight(output_weight(net), [net.config.vocabulary, net.config.width]));
-        let logits = net.scaled("output", logits);
+        let logits = hidden.linear(net.matrix(output_weight(net), [net.config.vocabulary, net.config.width]));
+        let [logits] = net.adapted(["output"], hidden, [net.scaled("output", logits)]);
         let logits = self.scale.map_or(logits, |scale| logits * scale);
         self.soft_cap.map_or(logits, |cap| (logits.named("output") / cap).tanh() * cap)
     }

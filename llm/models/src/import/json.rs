@@ -47,6 +47,15 @@ impl Json {
         }
     }
 
+    /// A configuration that no file holds.
+    pub fn of(object: Value) -> Self {
+        Self { place: CONFIG.into(), fields: object.as_object().cloned().unwrap_or_default() }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.fields.iter()
+    }
+
     pub fn replace(&mut self, key: &str, value: impl Into<Value>) {
         self.fields.insert(key.into(), value.into());
     }

@@ -22,5 +22,5 @@ pub(crate) use importer::{Importer, TIED, head_dim};
 pub(crate) use json::Json;
 pub(crate) use pooling::check_pooling_is_unsaid;
 pub(crate) use quantisation::{QUANTISATION, Quantisation};
-pub(crate) use table::{Class, ImportTable, Row, plus_one, renamed, same, unwrapped};
+pub(crate) use table::{Change, Class, ImportTable, Row, plus_one, renamed, same, unwrapped};
 pub(crate) use tokenizer::import_tokenizer;

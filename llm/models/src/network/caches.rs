@@ -30,11 +30,12 @@ impl<'g> Network<'g> {
         keys: Tensor<'g>,
         values: Tensor<'g>,
     ) -> KvCache<'g> {
-        let cache = KvCache {
-            keys: self.write_pages("keys", Part::Keys, window, heads, keys),
-            values: self.write_pages("values", Part::Values, window, heads, values),
-            visible: self.page_map(window),
+        // In training nothing outlives a step, so they stay as they are.
+        let kept = |name, part, rows| {
+            self.training().map_or_else(|| self.write_pages(name, part, window, heads, rows), |_| rows)
         };
+        let (keys, values) = (kept("keys", Part::Keys, keys), kept("values", Part::Values, values));
+        let cache = KvCache { keys, values, visible: self.page_map(window) };
         self.shared.caches.borrow_mut().extend(self.layer.map(|layer| (layer, cache)));
         cache
     }

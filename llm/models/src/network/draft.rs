@@ -6,7 +6,7 @@
 use kvern_graph::{BuildError, Graph, Tensor};
 
 use super::shapes::columns;
-use super::{Declarations, Forward, Network, Tensors, build, survey_with};
+use super::{Declarations, Forward, Network, Purpose, Tensors, build, survey_with};
 use crate::config::Config;
 use crate::inputs::{DraftVocabulary, GraphCount, GraphInput};
 use crate::limits::GraphLimits;
@@ -28,7 +28,7 @@ pub(crate) fn draft_graph(
     tensors: &dyn Tensors,
     limits: &GraphLimits,
 ) -> Result<Graph, BuildError> {
-    Ok(build(config, tensors, limits, false, |net| output_draft(head, net))?.0)
+    Ok(build(config, tensors, limits, Purpose::Run, |net| output_draft(head, net))?.0)
 }
 
 /// What a head needs of its own file, or `None` if the architecture has no head.

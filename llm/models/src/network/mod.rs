@@ -3,26 +3,32 @@
 //! The graph is the one description of a model. Each tensor and each cache is declared where it is used, and opening
 //! a model builds a small graph to learn what its file must hold and what its sequences keep.
 
+mod adapters;
 mod caches;
 mod draft;
 mod imatrix;
 mod shapes;
+mod training;
 mod weights;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use kvern_graph::{BuildError, Builder, Count, Graph, Origin, Shape, Tensor};
+use kvern_graph::{BuildError, Builder, Count, Dim, Graph, Origin, Shape, Tensor};
 use kvern_quant::DType;
 
 use crate::cache::CacheLayout;
 use crate::config::Config;
 use crate::inputs::{GraphCount, GraphInput};
 use crate::limits::{GraphLimits, Readout};
+use crate::lora::Matrix;
+pub(crate) use adapters::{LORA_A, LORA_B, LORA_TYPE};
 pub(crate) use caches::KvCache;
 pub(crate) use draft::{Draft, FREQUENT, OWN, draft_graph, survey_draft};
 pub(crate) use shapes::{as_heads, columns, split};
+pub(crate) use training::training_graph;
+pub use training::{Training, TrainingRun};
 pub(crate) use weights::Tensors;
 
 /// The config of one architecture, which knows how its blocks are joined.
@@ -49,6 +55,16 @@ pub(crate) struct Declarations {
     /// Tensors that the file may hold though they have no use.
     pub ignored: Vec<String>,
     pub cache: CacheLayout,
+    pub adaptable: Vec<Matrix>,
+}
+
+/// What a graph is built for.
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    Run,
+    /// Only for its [`Declarations`].
+    Survey,
+    Train(&'a Training<'a>),
 }
 
 /// A graph that is being built, seen from one layer or from outside them all. Names are relative to that.
@@ -67,13 +83,15 @@ pub(crate) struct Network<'g> {
 /// What all layers have in common.
 struct Shared<'g> {
     tensors: &'g dyn Tensors,
-    /// Whether the graph is built only for its [`Declarations`].
-    is_survey: bool,
-    tokens: Count,
-    sequences: Count,
-    outputs: Count,
+    purpose: Purpose<'g>,
+    tokens: Dim,
+    sequences: Dim,
+    outputs: Dim,
     media: Option<Count>,
-    inputs: RefCell<HashMap<String, Tensor<'g>>>,
+    /// The inputs, and what is computed from them [once](Network::once).
+    made: RefCell<HashMap<String, Tensor<'g>>>,
+    /// Those of an adapter that is trained.
+    parameters: RefCell<Vec<Tensor<'g>>>,
     /// The keys and values that each layer wrote.
     caches: RefCell<HashMap<usize, KvCache<'g>>>,
     /// The pages that all of an encoder's layers take turns with.
@@ -88,7 +106,7 @@ pub(crate) fn graph(
     tensors: &dyn Tensors,
     limits: &GraphLimits,
 ) -> Result<Graph, BuildError> {
-    Ok(build(config, tensors, limits, false, |net| output_logits(model, net))?.0)
+    Ok(build(config, tensors, limits, Purpose::Run, |net| output_logits(model, net))?.0)
 }
 
 /// What any graph of a model needs. `has` decides on the optional tensors.
@@ -111,7 +129,7 @@ pub(crate) fn encoder_graph(
     tensors: &dyn Tensors,
     limits: &GraphLimits,
 ) -> Result<Graph, BuildError> {
-    Ok(build(config, tensors, limits, false, |net| output_encoding(model, net))?.0)
+    Ok(build(config, tensors, limits, Purpose::Run, |net| output_encoding(model, net))?.0)
 }
 
 fn output_encoding(model: &dyn Forward, net: &Network) {
@@ -124,7 +142,7 @@ fn survey_with(
     body: impl FnOnce(&Network),
 ) -> Result<Declarations, BuildError> {
     let limits = GraphLimits { readout: Readout::Hidden, ..GraphLimits::ONE_PAGE };
-    let (graph, mut declared) = build(config, &weights::Names(has), &limits, true, body)?;
+    let (graph, mut declared) = build(config, &weights::Names(has), &limits, Purpose::Survey, body)?;
     let weights = graph.values().map(|(_, value)| value).filter(|value| value.origin == Origin::Weight);
     let weights =
         weights.map(|value| (value.name.clone(), value.shape.iter().map(|dim| dim.max()).collect()));
@@ -140,20 +158,25 @@ fn build(
     config: &Config,
     tensors: &dyn Tensors,
     limits: &GraphLimits,
-    is_survey: bool,
+    purpose: Purpose,
     body: impl FnOnce(&Network),
 ) -> Result<(Graph, Declarations), BuildError> {
     let g = Builder::new();
     let count = |count: GraphCount, max| g.count(count.name(), max);
+    // No gradient passes through a shape that has a count.
+    let len = |name, max: usize| {
+        if matches!(purpose, Purpose::Train(_)) { max.into() } else { count(name, max).into() }
+    };
     let shared = Shared {
         tensors,
-        is_survey,
-        tokens: count(GraphCount::Tokens, limits.tokens),
-        sequences: count(GraphCount::Sequences, limits.sequences),
-        outputs: count(GraphCount::Outputs, limits.outputs),
+        purpose,
+        tokens: len(GraphCount::Tokens, limits.tokens),
+        sequences: len(GraphCount::Sequences, limits.sequences),
+        outputs: len(GraphCount::Outputs, limits.outputs),
         media: (limits.media || config.transcribes())
             .then(|| count(GraphCount::Media, limits.tokens.max(config.source_len))),
-        inputs: RefCell::default(),
+        made: RefCell::default(),
+        parameters: RefCell::default(),
         caches: RefCell::default(),
         scratch: Cell::new(None),
         declared: RefCell::default(),
@@ -205,7 +228,7 @@ impl<'g> Network<'g> {
 
     /// Whether every weight must be declared, even those that this graph's readout does not need.
     pub fn is_survey(&self) -> bool {
-        self.shared.is_survey
+        matches!(self.shared.purpose, Purpose::Survey)
     }
 
     /// An input, which the graph gains when it is first asked for.
@@ -215,7 +238,7 @@ impl<'g> Network<'g> {
         let media = || media.expect("only a graph with media asks for them");
         let shape: Shape = match input {
             Ids | Positions(_) | Segments | Slots(_) | IsToken => [tokens].into(),
-            Hidden(len) | Features(len) => (tokens, len).into(),
+            Hidden(len) | Features(len) | AdapterScales(len) => (tokens, len).into(),
             LastPlace => [2].into(),
             Groups(len) => (outputs, len).into(),
             OutputRows => [outputs].into(),
@@ -229,13 +252,23 @@ impl<'g> Network<'g> {
             SourcePages => [1, self.config.source_len.div_ceil(self.limits.page_len)].into(),
             MediaEmbeddings => (media(), self.config.media_width()).into(),
         };
-        let dtype = if matches!(input, MediaEmbeddings | Hidden(_) | Features(_) | Spectrogram(_) | Source) {
+        let dtype = if matches!(
+            input,
+            MediaEmbeddings | Hidden(_) | AdapterScales(_) | Features(_) | Spectrogram(_) | Source
+        ) {
             DType::F32
         } else {
             DType::I32
         };
-        let mut inputs = self.shared.inputs.borrow_mut();
-        *inputs.entry(input.name()).or_insert_with_key(|name| self.g.input(name, dtype, shape))
+        self.once(input.name(), || self.g.input(&input.name(), dtype, shape))
+    }
+
+    /// What `make` gave when any layer first asked for it by this key.
+    fn once(&self, key: String, make: impl FnOnce() -> Tensor<'g>) -> Tensor<'g> {
+        let known = self.shared.made.borrow().get(&key).copied();
+        let tensor = known.unwrap_or_else(make);
+        self.shared.made.borrow_mut().insert(key, tensor);
+        tensor
     }
 
     /// The full name of something in this layer.

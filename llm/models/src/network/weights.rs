@@ -16,6 +16,15 @@ pub(crate) trait Tensors {
 
     /// The numbers of a small one.
     fn values(&self, name: &str) -> Option<Vec<f32>>;
+
+    fn adapter_count(&self) -> usize {
+        0
+    }
+
+    /// The index and the rank of each adapter that changes a matrix.
+    fn ranks(&self, _matrix: &str) -> &[(usize, usize)] {
+        &[]
+    }
 }
 
 /// Tensors of which only the names are known.
@@ -78,12 +87,12 @@ impl<'g> Network<'g> {
     /// As [`linear`](Self::linear), for several weights.
     pub fn linears<const N: usize>(&self, weights: [(&str, usize); N], x: Tensor<'g>) -> [Tensor<'g>; N] {
         weights.iter().for_each(|(name, _)| self.record_inputs(name, x));
-        let mut results = weights
-            .map(|(name, outputs)| x.linear(self.weight(name, [outputs, columns(x)])).named(self.name(name)));
+        let results = weights.map(|(name, outputs)| {
+            let result = x.linear(self.matrix(name, [outputs, columns(x)])).named(self.name(name));
+            if name == ROUTER { result } else { self.scaled(name, result) }
+        });
+        let mut results = self.adapted(weights.map(|(name, _)| name), x, results);
         for (result, (name, outputs)) in results.iter_mut().zip(weights) {
-            if name != ROUTER {
-                *result = self.scaled(name, *result);
-            }
             if let Some(bias) = self.optional(&format!("{name}.bias"), [outputs]) {
                 *result = (*result + bias).named(self.name(&format!("{name}_biased")));
             }

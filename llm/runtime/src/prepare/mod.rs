@@ -152,14 +152,29 @@ impl Preparer {
             logprobs: request.logprobs,
             scores_prompt: request.prompt_logprobs,
         };
-        let salted =
-            |tokens| Prompt { tokens, media: media.clone(), salt: request.cache_salt, ..Prompt::default() };
+        let adapter_scales = self.adapter_scales(request.adapter_scales)?;
+        let shared = Prompt { media, salt: request.cache_salt, adapter_scales, ..Prompt::default() };
         Ok(Prepared {
-            prompts: prompts.into_iter().map(salted).collect(),
+            prompts: prompts.into_iter().map(|tokens| Prompt { tokens, ..shared.clone() }).collect(),
             choices: request.choices,
             first_turn,
             plan: Plan::Generate { decoding: Box::new(decoding), settled, cache: request.cache },
             output: Output::Answer(Box::new(answer)),
         })
+    }
+
+    /// The defaults are spelled one way, so that all requests that have them share the prefix cache.
+    fn adapter_scales(&self, given: Vec<f32>) -> Result<Vec<f32>, Error> {
+        let adapters = self.prompter.model.adapters();
+        if given.is_empty() || adapters.iter().map(|adapter| &adapter.scale).eq(&given) {
+            return Ok(Vec::new());
+        }
+        if given.len() != adapters.len() || !given.iter().all(|scale| scale.is_finite()) {
+            let count = adapters.len();
+            return Err(Error::Invalid(format!(
+                "the model has {count} adapters, and {given:?} is not a scale for each"
+            )));
+        }
+        Ok(given)
     }
 }

@@ -103,7 +103,8 @@ fn ollamas_models_are_found_by_their_names_and_never_deleted() {
         (modelfile.system.as_deref(), modelfile.parameters.temperature),
         (Some("Be brief."), Some(0.0))
     );
-    setup.assert_fails("miller/oat:7b", "has an ADAPTER");
+    let adapter = setup.hub.modelfile(&Source::PathOrName("miller/oat:7b".into())).adapter;
+    assert_eq!(fs::read_to_string(adapter.unwrap()).unwrap(), "A");
     setup.assert_fails("a/b:Q8_0", "EOF while parsing");
     assert!(setup.hub.remove("rye").unwrap_err().to_string().contains("Ollama's store"));
     assert_eq!(setup.hub.list(), listed);

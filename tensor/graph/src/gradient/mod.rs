@@ -26,6 +26,18 @@ impl<'g> Tensor<'g> {
         })
     }
 
+    /// Says that another weight holds the transpose of this one. A gradient then passes through a [`linear`](Self::linear)
+    /// by this one as a `linear` by that, whose quantised kernels are faster than widening.
+    #[doc(hidden)]
+    pub fn with_transpose(self, transpose: Self) -> Self {
+        self.builder.transposes.borrow_mut().insert(self.view().value, transpose.handle());
+        self
+    }
+
+    fn stored_transpose(self) -> Option<Self> {
+        self.builder.tensor_at(*self.builder.transposes.borrow().get(&self.view().value)?)
+    }
+
     /// The gradients, with `None` for a source that this number does not depend on.
     pub(crate) fn backward(self, sources: &[Self]) -> Result<Vec<Option<Self>>, String> {
         let (builder, loss) = (self.builder, self.shape());

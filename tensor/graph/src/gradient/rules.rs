@@ -50,7 +50,9 @@ pub fn share<'g>(
             let winners = x.equal(y);
             winners * (g / winners.sum(axis))
         }
-        (Op::Linear, 0) => g.matmul(operands[1]),
+        (Op::Linear, 0) => {
+            operands[1].stored_transpose().map_or_else(|| g.matmul(operands[1]), |it| g.linear(it))
+        }
         (Op::Linear, _) => g.transpose().matmul(x),
         (Op::Matmul, 0) => matmul_like(x, g, operands[1].transpose()),
         (Op::Matmul, _) => matmul_like(operands[1], x.transpose(), g),

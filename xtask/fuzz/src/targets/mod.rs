@@ -1,6 +1,7 @@
 //! The table of targets, and what they share.
 
 mod calls;
+mod examples;
 mod files;
 mod gbnf;
 mod media;
@@ -32,6 +33,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "calls", run: calls::run, seeds: calls::seeds },
     Target { name: "request", run: request::run, seeds: request::seeds },
     Target { name: "media", run: media::run, seeds: media::seeds },
+    Target { name: "examples", run: examples::run, seeds: examples::seeds },
 ];
 
 /// As small as a model can be, so that time goes to parsing.

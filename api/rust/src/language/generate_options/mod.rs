@@ -24,6 +24,7 @@ pub struct GenerateOptions {
     logprobs: Option<usize>,
     prompt_logprobs: bool,
     cache_salt: [u8; 32],
+    adapter_scales: Vec<f32>,
     sampling: SamplingSettings,
     chat: ChatSettings,
 }
@@ -65,6 +66,11 @@ impl GenerateOptions {
         Self { cache_salt: blake3::hash(salt.as_bytes()).into(), ..self }
     }
 
+    /// Sets how much of each of the model's [adapters](super::ModelOptions::adapter) applies, in their order. 0 is none.
+    pub fn adapter_scales(self, scales: &[f32]) -> Self {
+        Self { adapter_scales: scales.into(), ..self }
+    }
+
     /// A request whose sampling is `recommended`, with the settings that were given.
     pub(super) fn request(&self, input: Input, recommended: &Sampling) -> Result<Request> {
         if self.chat.has_tools() && !matches!(input, Input::Chat(_)) {
@@ -79,6 +85,7 @@ impl GenerateOptions {
             logprobs: self.logprobs.or(self.prompt_logprobs.then_some(0)),
             prompt_logprobs: self.prompt_logprobs,
             cache_salt: self.cache_salt,
+            adapter_scales: self.adapter_scales.clone(),
             ..Request::default()
         })
     }

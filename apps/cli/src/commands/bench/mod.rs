@@ -106,7 +106,7 @@ impl Bench {
             let options = DeviceOptions::with_threads(Some(threads).filter(|&threads| threads > 0));
             devices.push((self.device.open(&options)?, options.thread_count()));
         }
-        let open = |path: PathBuf| Ok((self.model.overrides.model(&path)?, path));
+        let open = |path: PathBuf| Ok((self.model.adapted(self.model.overrides.model(&path)?, None)?, path));
         let models = self.model.paths()?.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         let chunks = iproduct!(each(&self.batch_size), each(&self.ubatch_size)).map(|(b, ub)| b.min(ub));
         let setups: Vec<_> =

@@ -48,7 +48,7 @@ pub struct Run {
     model: ModelFlags,
     /// Ask a running server; MODEL is then one of its models
     #[arg(long, alias = "server-base", value_name = "URL", help_heading = "Model")]
-    #[arg(conflicts_with_all = ["raw", "special", "chat_template", "chat_template_file"])]
+    #[arg(conflicts_with_all = ["raw", "special", "lora", "lora_scaled", "chat_template", "chat_template_file"])]
     server: Option<String>,
     /// That server's key
     #[arg(long, value_name = "KEY", env = "LLAMA_API_KEY", hide = true)]
@@ -179,7 +179,7 @@ impl Run {
     ) -> Result<Load<'_>> {
         let backend = self.compute.backend()?;
         let stored = self.model.stored(&self.compute.rope(), self.vision.takes_own_projector())?;
-        let mut builder = Builder::new(self.model.open_at(&stored.path, &self.compute.rope())?.into());
+        let mut builder = Builder::new(self.model.open_stored(&stored, &self.compute.rope())?.into());
         builder.set_modelfile(stored.modelfile)?;
         if builder.model().config().transcribes() {
             return Err(EngineError::OnlyTranscribes.into());

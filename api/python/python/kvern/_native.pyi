@@ -1,0 +1,69 @@
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, final
+
+from typing_extensions import Self
+
+from kvern._messages import Turn
+
+__all__ = [
+    "VERSION",
+    "Answer",
+    "ContextExceededError",
+    "Embedder",
+    "Error",
+    "Generator",
+    "Transcriber",
+    "Transcript",
+    "main",
+    "purpose",
+]
+
+VERSION: str
+
+class Error(RuntimeError): ...
+class ContextExceededError(ValueError): ...
+
+def main(words: Sequence[str], program: str) -> int: ...
+def purpose(
+    source: str | PathLike[str], options: Mapping[str, object]
+) -> Literal["generate", "embed", "transcribe"]: ...
+
+@final
+class Answer:
+    def next(self) -> tuple[Any, Any] | None: ...
+    def cancel(self) -> None: ...
+
+@final
+class Generator:
+    def __new__(cls, source: str | PathLike[str], options: Mapping[str, object]) -> Self: ...
+    @property
+    def context(self) -> int: ...
+    def chat(self, turns: Sequence[Turn], options: Mapping[str, object]) -> Answer: ...
+    def complete(self, prompt: str | Sequence[int], options: Mapping[str, object]) -> Answer: ...
+    def tokenize(self, text: str, special: bool) -> list[int]: ...
+    def tokenize_chat(self, turns: Sequence[Turn], options: Mapping[str, object]) -> list[int]: ...
+    def detokenize(self, tokens: Sequence[int]) -> str: ...
+
+@final
+class Embedder:
+    def __new__(cls, source: str | PathLike[str], options: Mapping[str, object]) -> Self: ...
+    @property
+    def context(self) -> int: ...
+    @property
+    def dimensions(self) -> int: ...
+    def embed(
+        self, texts: Sequence[str], prompt_name: str | None, dimensions: int | None, normalize: bool
+    ) -> bytes: ...
+    def rerank(self, query: str, documents: Sequence[str]) -> list[float]: ...
+
+@final
+class Transcriber:
+    def __new__(cls, source: str | PathLike[str], options: Mapping[str, object]) -> Self: ...
+    def transcribe(
+        self, audio: str | PathLike[str] | bytes, language: str | None, translate: bool, prompt: str
+    ) -> Transcript: ...
+
+@final
+class Transcript:
+    def next(self) -> tuple[float, float, str, str | None] | None: ...
