@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,17 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 RATE = 3e-4
+ENCODERS = "visual|vision|audio"
 # Tokens, and their labels, which are -100 where nothing is learnt.
 Example = tuple[list[int], list[int]]
 
 
 def adapted(model: Any, folder: Path, noise: float, **options: object) -> Any:  # noqa: ANN401
-    """The model with an adapter on all its layers, which is saved in `folder`. Its `B` is noise."""
+    """The model with an adapter on all its text layers, which is saved in `folder`. Its `B` is noise."""
     torch.manual_seed(1)
     config = LoraConfig(**{"r": 16, "lora_alpha": 32, "target_modules": "all-linear"} | options)
+    if any(re.search(ENCODERS, name) for name, _ in model.named_modules()):
+        config.exclude_modules = f".*({ENCODERS}).*"
     model = get_peft_model(model, config).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():

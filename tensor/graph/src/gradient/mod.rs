@@ -106,7 +106,7 @@ impl<'g> Backward<'g> {
         if node.outputs.iter().any(|&value| builder.whole(value).value().state_kind().is_some()) {
             return Err(missing());
         }
-        if node.op.is_composite() {
+        if node.op.is_composite() && !rules::has_shortcut(node.op, &wanted) {
             return self.visit_definition(node);
         }
         let (result, gradient) = (builder.whole(node.output()), self.gradients[&node.output()]);

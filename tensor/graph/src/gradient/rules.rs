@@ -12,6 +12,11 @@ pub fn is_flat(op: Op) -> bool {
         || matches!(op, Op::Unary(Unary::Sign | Unary::Floor | Unary::Detach))
 }
 
+/// Whether a composite op has a rule for the `wanted` operands, which is far cheaper than going back through its definition.
+pub fn has_shortcut(op: Op, wanted: &[usize]) -> bool {
+    matches!((op, wanted), (Op::Rope(_) | Op::Softmax, [0]))
+}
+
 /// What the gradient `g` of the result `y` gives one operand, or `None` if the op has no gradient.
 pub fn share<'g>(
     op: Op,
@@ -49,6 +54,11 @@ pub fn share<'g>(
         (Op::Reduce { kind: Reduce::Max | Reduce::Min, axis }, _) => {
             let winners = x.equal(y);
             winners * (g / winners.sum(axis))
+        }
+        (Op::Softmax, _) => y * (g - (g * y).sum(y.last_axis())),
+        (Op::Rope(_), 0) => {
+            let backwards = [g, operands[1], (-operands[2].slice(1, 0..1)).broadcast(operands[2].shape())];
+            builder.attempt("rope", || builder.compute(op, &backwards, x.shape()))
         }
         (Op::Linear, 0) => {
             operands[1].stored_transpose().map_or_else(|| g.matmul(operands[1]), |it| g.linear(it))
