@@ -1,6 +1,7 @@
-"""The GPUs that checks run on: any Vulkan adapter, such as lavapipe, and a simulated CUDA card.
+"""The GPUs that checks run on: lavapipe, and a simulated CUDA card.
 
-With KVERN_REAL_CUDA set, the machine's own card takes the simulator's place.
+With KVERN_REAL_CUDA set, the machine's own card takes the simulator's place. With KVERN_REAL_VULKAN,
+its own drivers take lavapipe's.
 """
 
 import ctypes
@@ -26,9 +27,17 @@ def build_simulator(folder: Path) -> None:
     run("sh", SIMULATOR / "build.sh", folder)
 
 
+def lavapipe() -> Path:
+    """Where it is installed, with Vulkan's loader and validation layers."""
+    return Path(os.environ["KVERN_LAVAPIPE"])
+
+
 def provide(device: str, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    if device == "vulkan":
+    if device == "vulkan" and "KVERN_REAL_VULKAN" in os.environ:
         monkeypatch.delitem(ENVIRONMENT, NO_DRIVER)
+    elif device == "vulkan":
+        monkeypatch.setitem(ENVIRONMENT, NO_DRIVER, str(next(lavapipe().glob("share/vulkan/icd.d/*"))))
+        monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(simulator))
     elif not IS_REAL:
         monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", f"{simulator / 'cuda'}:{simulator / 'nvrtc'}")
         monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(simulator))
@@ -37,7 +46,7 @@ def provide(device: str, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> No
 def check(device: str, only: list[str]) -> int:
     """Return the number of cases, which must all pass."""
     result = run(KVERN, "check", "--device", device, *(f"--only={text}" for text in only))
-    assert all(b"lavapipe is only for tests" in line for line in result.stderr.splitlines())
+    assert not result.stderr, result.stderr.decode()
     return result.stdout.count(b"  ok  ")
 
 

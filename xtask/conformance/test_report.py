@@ -137,6 +137,7 @@ def test_a_gpu(
     assert re.search(rf"\| {device} \| [1-9]\d* \| 0 \| yes \|", text)
     assert re.search(r"\| qwen3 \| .*( 0\.00\d+, 0\.\d+% \|){3}", text)
     assert len(re.findall(r"\| toy-\w+ \| (?:tg|pp).* ± ", text)) == 6
+    assert bool(re.search(r"\| matrices \| .* ± .* ± ", text)) == (device == "vulkan")
 
 
 @pytest.mark.parametrize("capability", [75, 90])

@@ -15,6 +15,9 @@ use crate::{Result, conda};
 const CONDA_PACKAGES: &[&str] =
     &["python=3.12", "pip", "pytorch-cpu=2.13", "torchvision=0.28=cpu*", "llama.cpp=9222=cpu*"];
 
+/// A current software adapter, which has cooperative matrices, and what checks the calls to it.
+const VULKAN_PACKAGES: &[&str] = &["mesa-lavapipe=26.2", "vulkan-validation-layers", "libvulkan-loader"];
+
 /// Judge the release binary by programs that this project did not write
 ///
 /// Needs Linux, micromamba and the network. KVERN_TEST_DATA names the folder of test data.
@@ -62,6 +65,7 @@ impl Python {
 pub fn python() -> Result<Command> {
     let mut command = Command::new(install()?.join("bin/python"));
     command.env("KVERN_XTASK", env::current_exe()?);
+    command.env("KVERN_LAVAPIPE", conda::environment("lavapipe", VULKAN_PACKAGES, "", |_| Ok(()))?);
     Ok(command)
 }
 

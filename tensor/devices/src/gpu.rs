@@ -6,7 +6,7 @@ use kvern_plan::{Backend, Error};
 use kvern_wgpu::{Adapter, Api, Gpu};
 
 use crate::choice::Gpus;
-use crate::vetting::{check_basics, check_speed};
+use crate::vetting::{check_basics, check_matrices, check_speed};
 use crate::{DeviceChoice, DeviceOptions};
 
 /// Each GPU of a kind, with its number if there are several.
@@ -31,11 +31,6 @@ pub fn open(choice: DeviceChoice, options: &DeviceOptions) -> Result<Gpus, Error
     }
     let adapters = Adapter::all(api(choice)).map_err(missing)?;
     let adapter = numbered(&adapters, options.number.unwrap_or(0)).map_err(missing)?;
-    if adapter.description().starts_with("llvmpipe") {
-        log::warn!(
-            "lavapipe is only for tests: it cuts long loops short, which spoils very long steps and contexts"
-        );
-    }
     on_wgpu(adapter)
 }
 
@@ -95,8 +90,14 @@ fn on_cuda(cards: &[Result<Card, Error>], number: Option<usize>) -> Result<Gpus,
 }
 
 fn on_wgpu(adapter: &Adapter) -> Result<Gpus, Error> {
-    let (description, identity) = (adapter.description(), adapter.identity());
-    Ok(Gpus { devices: vec![Box::new(Gpu::open(adapter)?)], description, identity })
+    let (gpu, description, identity) = (Gpu::open(adapter)?, adapter.description(), adapter.identity());
+    if let Some(plain) = adapter.without_matrices()
+        && let Err(cause) = check_matrices(&identity, &gpu)
+    {
+        log::warn!("prefill is slower without the GPU's cooperative matrices, but {cause}");
+        return on_wgpu(&plain);
+    }
+    Ok(Gpus { devices: vec![Box::new(gpu)], description, identity })
 }
 
 fn api(choice: DeviceChoice) -> Api {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use kvern_base::log;
 use kvern_files::{StoredTensor, TensorSource};
 use kvern_graph::{Builder, Graph, Node, Op, Origin};
-use kvern_plan::{Backend, Error, Input, Program, Session, Split, cache};
+use kvern_plan::{Backend, Error, Input, Program, Reference, Session, Split, cache};
 use kvern_quant::DType;
 
 use crate::conformance::agrees;
@@ -17,6 +17,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The cases that reach the kernels of nearly every model.
 const BASIC: [&str; 3] = ["linear Q8_0, 1×1056×77", "rms_norm, in place", "glu, silu"];
+
+/// The cases that reach each kernel on cooperative matrices.
+const MATRICES: [&str; 2] = ["linear Q4_K, 26 rows, gated", "paged_attention F16, a prompt"];
 
 /// A GPU with the CPU beside it, which takes any graph that the GPU fails for.
 pub struct Vetted {
@@ -50,6 +53,10 @@ impl Backend for Vetted {
 
 pub fn check_basics(identity: &str, gpu: &dyn Backend, cpu: &dyn Backend) -> Result<(), Error> {
     BASIC.iter().try_for_each(|case| check(identity, case, gpu, cpu))
+}
+
+pub fn check_matrices(identity: &str, gpu: &dyn Backend) -> Result<(), Error> {
+    MATRICES.iter().try_for_each(|case| check(identity, case, gpu, &Reference))
 }
 
 fn check(identity: &str, case: &str, gpu: &dyn Backend, cpu: &dyn Backend) -> Result<(), Error> {
@@ -99,8 +106,11 @@ fn cases_for(graph: &Graph, node: &Node) -> Vec<String> {
         Op::Gather if graph[node.inputs[0].value].origin == Origin::Weight && dtype(0) != DType::I32 => {
             vec![format!("gather {}", dtype(0))]
         }
+        Op::RmsNorm { .. } => each("linear", DType::Q8_0, ["1 rows, normed", "40 rows, normed"]),
         Op::LayerNorm { .. } => vec!["layer_norm, in place".into()],
-        Op::Rope(_) => vec!["rope, adjacent".into(), "rope, halves".into()],
+        Op::Rope(_) => {
+            vec!["rope, adjacent".into(), "rope, halves".into(), "rope, in a run of small ops".into()]
+        }
         Op::Route { .. } => vec!["route".into()],
         Op::CausalConv => vec!["causal_conv".into()],
         Op::DeltaRule => vec!["delta_rule, whole keys".into()],

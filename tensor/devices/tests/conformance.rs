@@ -94,3 +94,8 @@ fn weights_are_shared_and_state_moves_on_the_cpu_the_reference_and_both() {
 fn the_cpu_fuses_a_layer_in_any_order() {
     orders::check(&Cpu::new(2, InstructionSet::chosen().unwrap()).unwrap(), 17);
 }
+
+#[test]
+fn a_token_of_a_small_step_has_the_bits_that_it_has_alone() {
+    orders::check_small_steps(&Cpu::new(2, InstructionSet::chosen().unwrap()).unwrap());
+}

@@ -14,6 +14,7 @@ use kvern_files::StoredTensor;
 use kvern_graph::{Builder, Slot};
 use kvern_plan::{Backend, Error, Input, Session, Shortlist};
 use kvern_quant::DType;
+use kvern_wgpu::{Adapter, Api};
 
 fn device() -> String {
     env::var("TEST_DEVICE").unwrap_or(if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" }.into())
@@ -21,6 +22,10 @@ fn device() -> String {
 
 fn open() -> Box<dyn Backend> {
     kvern_devices::open(device().parse().unwrap(), &DeviceOptions::default()).unwrap()
+}
+
+fn is_on_lavapipe() -> bool {
+    device() == "vulkan" && Adapter::best(Api::Vulkan).unwrap().description().starts_with("llvmpipe")
 }
 
 fn print_warnings() {
@@ -130,8 +135,8 @@ fn weights_are_shared_and_state_moves() {
 fn a_weight_larger_than_the_staging_memory_arrives_whole_or_stays_on_the_host() {
     const ROWS: usize = 1536;
     // The weight takes 6 MiB. With 8, there is room for it but not for the 4 that Metal and Vulkan stage it in.
-    for limit in ["8M", "12M"] {
-        let log = in_child(&[("KVERN_GPU_MEMORY", limit)], || {
+    for (limit, without) in [("8M", "unified"), ("12M", "unified"), ("8M", "")] {
+        let log = in_child(&[("KVERN_GPU_MEMORY", limit), ("KVERN_GPU_WITHOUT", without)], || {
             print_warnings();
             let numbers = Vec::from_iter((0..ROWS * CHANNELS).map(|at| at as f32));
             let data = DType::F32.encode_to_vec(&numbers).into();
@@ -143,7 +148,9 @@ fn a_weight_larger_than_the_staging_memory_arrives_whole_or_stays_on_the_host() 
             session.submit(&[], &[]).unwrap();
             assert!(session.output("y").unwrap().iter().eq(numbers.iter().step_by(CHANNELS)));
         });
-        assert_eq!(log.contains("bytes for staging uploads"), limit == "8M" && device() != "cuda", "{log}");
+        // Only some GPUs have unified memory.
+        let is_staged = device() != "cuda" && (without == "unified" || !is_on_lavapipe());
+        assert_eq!(log.contains("the weights and room to work"), limit == "8M" && is_staged, "{log}");
     }
 }
 
@@ -166,7 +173,34 @@ fn a_step_that_cannot_be_tried_runs_on_plain_kernels() {
 #[test]
 #[ignore = "needs a GPU, or a stand-in"]
 fn a_layer_is_fused_in_any_order() {
-    orders::check(&*open(), if device() == "cuda" { 6 } else { 18 });
+    orders::check(&*open(), if device() == "cuda" { 6 } else { 8 });
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_token_of_a_small_step_has_the_bits_that_it_has_alone() {
+    for without in ["", "int8,subgroups"] {
+        in_child(&[("KVERN_GPU_WITHOUT", without)], || orders::check_small_steps(&*open()));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, or a stand-in"]
+fn a_long_loop_runs_to_its_end_or_fails_that_run() {
+    const MOST: usize = 100_000;
+    let mut session = load(|g| {
+        let terms = g.input("x", DType::F32, (g.count("terms", 16 * MOST), 1));
+        g.output("y", terms.transpose().matmul(terms));
+    });
+    let mut sum = |terms: usize| {
+        session.submit(&[terms], &[Input::F32(&vec![1.0; terms])])?;
+        Ok::<_, Error>(session.output("y")?[0])
+    };
+    match sum(16 * MOST) {
+        Ok(sum) => assert_eq!(sum, (16 * MOST) as f32),
+        Err(error) => assert!(is_on_lavapipe() && error.to_string().contains("cut a long loop"), "{error}"),
+    }
+    assert_eq!(sum(100).unwrap(), 100.0);
 }
 
 const TRACED: (&str, &str) = ("KVERN_GRAPH_DEBUG", "1");
@@ -184,9 +218,7 @@ fn run_two_branches() {
 #[test]
 #[ignore = "needs a GPU, or a stand-in"]
 fn the_trace_names_nodes_and_marks_those_that_share_a_wave() {
-    let warning = in_child(&[], run_two_branches);
-    assert!(warning.lines().all(|line| line.contains("lavapipe is only for tests")), "{warning}");
-    assert_eq!(in_child(&[TRACED], run_two_branches), warning + STEPS);
+    assert_eq!(in_child(&[TRACED], run_two_branches), STEPS);
 }
 
 #[test]
@@ -213,9 +245,7 @@ fn a_shortlist_holds_the_highest_of_its_row() {
     rows[2].fill(1.0);
     rows[3][77] = f32::NAN;
     session.submit(&[4], &[Input::F32(&rows.concat())]).unwrap();
-    let Some(lists) = session.shortlists("y").unwrap() else {
-        return assert_ne!(device(), "cuda", "it has a kernel for them");
-    };
+    let lists = session.shortlists("y").unwrap().unwrap();
     assert_eq!(Vec::from_iter(lists.iter().map(Shortlist::is_finite)), [true, false, true, false]);
     assert_eq!(lists[2].entries(), None, "too many are tied");
     let mut found: Vec<_> =

@@ -4,13 +4,10 @@ use std::env;
 
 use kvern_base::log::Level;
 use kvern_plan::Error;
-use wgpu::{Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags, MemoryBudgetThresholds};
+use wgpu::{Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags};
 
 use crate::messages;
 use crate::settings::Settings;
-
-/// Past this percentage of the memory that it offers, a driver would move buffers to the host's, silently.
-const MEMORY_BUDGET: u8 = 97;
 
 const VISIBLE: &str = "GGML_VK_VISIBLE_DEVICES";
 
@@ -65,10 +62,6 @@ impl Adapter {
             backends,
             // This passes labels to debuggers, and the driver's messages to the log.
             flags: InstanceFlags::DEBUG.with_env(),
-            memory_budget_thresholds: MemoryBudgetThresholds {
-                for_resource_creation: Some(MEMORY_BUDGET),
-                for_device_loss: None,
-            },
             ..InstanceDescriptor::new_without_display_handle()
         });
         let mut adapters = pollster::block_on(instance.enumerate_adapters(backends));
@@ -110,7 +103,14 @@ impl Adapter {
     /// Its name, its kind and the optional features that kernels will use.
     pub fn description(&self) -> String {
         let kind = if self.is_hardware() { "" } else { ", software" };
-        format!("{}{kind}, with {}", self.inner.get_info().name, self.settings.features)
+        format!("{}{kind}, with {}", self.inner.get_info().name, self.settings.kernels.features)
+    }
+
+    /// The same with no use of cooperative matrices, or `None` if it makes none.
+    pub fn without_matrices(&self) -> Option<Self> {
+        let mut settings = self.settings;
+        settings.kernels.features.matrices.take()?;
+        Some(Self { api: self.api, inner: self.inner.clone(), settings })
     }
 }
 

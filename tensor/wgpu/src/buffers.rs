@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Origin, ValueId};
-use kvern_plan::{Error, Growth, Plan, SharedPages};
+use kvern_graph::{Graph, ValueId};
+use kvern_plan::{Error, Plan, SharedPages};
 use wgpu::BufferUsages;
 
 use crate::Gpu;
 use crate::device::{Buffer, STORAGE};
 use crate::launch::{Launch, Resource};
+use crate::program::Planned;
 use crate::shader::count_bytes;
 use crate::weights::{self, Pieces};
 
@@ -18,6 +19,8 @@ pub struct Buffers {
     gpu: Gpu,
     pub counts: Buffer,
     pub fault: Buffer,
+    /// The shortlists of the outputs that have them.
+    pub lists: HashMap<ValueId, Buffer>,
     planned: Vec<Buffer>,
     /// Weights and constants.
     fixed: HashMap<Resource, Arc<Pieces>>,
@@ -42,40 +45,36 @@ impl State {
 
 impl Buffers {
     /// Takes all the memory before it uploads anything, so that a lack of it shows early.
-    pub fn load(
-        gpu: &Gpu,
-        plan: &Plan<Vec<Launch>>,
-        resources: impl Iterator<Item = Resource>,
-        growth: &Growth,
-        source: &dyn TensorSource,
-    ) -> Result<Self, Error> {
-        let graph = plan.graph();
+    pub fn load(gpu: &Gpu, planned: &Planned, source: &dyn TensorSource) -> Result<Self, Error> {
+        let (Planned { plan, growth, .. }, graph) = (planned, planned.plan.graph());
+        let list = |(id, bytes)| Ok((id, gpu.buffer("shortlists", bytes, STORAGE)?));
+        let lists = planned.list_bytes().map(list).collect::<Result<_, Error>>()?;
+        let fixed = planned.fixed();
         let planned = plan.buffers().iter().map(|&bytes| gpu.buffer("intermediate results", bytes, STORAGE));
         let planned = planned.collect::<Result<_, _>>()?;
         let counts =
             gpu.buffer("counts", count_bytes(graph), BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        let fault = gpu.buffer("faults", 4, STORAGE)?;
+        let fault = gpu.buffer("faults", 8, STORAGE)?;
         let mut states = HashMap::new();
         for (id, _) in graph.states() {
             let bound = Arc::new(gpu.buffer(&graph[id].name, growth.bytes(graph, id), STORAGE)?);
             states.insert(id, State { latest: Arc::new(Mutex::new(bound.clone())), bound });
         }
 
-        let fixed = resources.filter_map(|resource| match resource {
-            Resource::Value(id) | Resource::Planes(id) => {
-                matches!(graph[id].origin, Origin::Weight | Origin::Constant(_)).then_some((resource, id))
-            }
-            _ => None,
-        });
-        let reserved = weights::Reserved::new(gpu, graph, fixed, source)?;
-        let (room, part) = (growth.headroom(graph), gpu.settings.binding_bytes);
-        let trial =
-            (0..room).step_by(part).map(|at| gpu.buffer("a cache to grow", part.min(room - at), STORAGE));
-        trial.collect::<Result<Vec<_>, _>>()?;
-
+        let reserved = weights::Reserved::new(gpu, graph, &fixed, source)?;
         let fixed = reserved.upload(states.iter().map(|(&id, state)| (id, &*state.bound)))?;
         let gpu = gpu.clone();
-        Ok(Self { gpu, counts, fault, planned, fixed, states, may_have_moved: false, shares_pages: false })
+        Ok(Self {
+            gpu,
+            counts,
+            fault,
+            lists,
+            planned,
+            fixed,
+            states,
+            may_have_moved: false,
+            shares_pages: false,
+        })
     }
 
     /// The buffer that dispatches find a value's elements in.

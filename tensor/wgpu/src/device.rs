@@ -7,11 +7,13 @@ use std::sync::{Arc, OnceLock};
 use kvern_base::log::{self, Level};
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node};
-use kvern_plan::{Backend, Error, Program};
+use kvern_plan::{Backend, Budget, Error, Growth, Part, Prepared, Program};
 use wgpu::{BufferUsages, ErrorFilter};
 
+use crate::program::{Loaded, Planned};
 use crate::settings::Settings;
-use crate::{Adapter, Api, kernels, messages, program};
+use crate::upload::UPLOAD_BYTES;
+use crate::{Adapter, Api, kernels, messages, native};
 
 /// The uses of a buffer that kernels bind.
 pub const STORAGE: BufferUsages =
@@ -23,6 +25,7 @@ pub struct Gpu {
     api: Api,
     /// Names the adapter and its driver.
     pub(crate) identity: Arc<str>,
+    adapter: wgpu::Adapter,
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) settings: Settings,
@@ -44,7 +47,10 @@ impl Gpu {
         let &Adapter { api, settings, .. } = adapter;
         let started = pollster::block_on(adapter.inner.request_device(&wgpu::DeviceDescriptor {
             label: Some("kvern"),
-            required_features: settings.features.required(),
+            required_features: settings.required(),
+            #[allow(unsafe_code, reason = "wgpu calls cooperative matrices experimental")]
+            // SAFETY: their loads and stores are of workgroup memory, at places that constants bound.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: adapter.inner.limits(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
@@ -62,6 +68,7 @@ impl Gpu {
         Ok(Self {
             api,
             identity: adapter.identity().into(),
+            adapter: adapter.inner.clone(),
             device,
             queue,
             settings,
@@ -109,26 +116,49 @@ impl Gpu {
 
     /// A buffer of zeros.
     pub(crate) fn buffer(&self, purpose: &str, bytes: usize, usage: BufferUsages) -> Result<Buffer, Error> {
-        let (bytes, Settings { binding_bytes, memory_bytes, .. }) =
-            (bytes.next_multiple_of(16), self.settings);
+        self.counted(purpose, bytes, usage, |descriptor| {
+            let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+            let buffer = self.device.create_buffer(descriptor);
+            pollster::block_on(scope.pop()).is_none().then_some(buffer)
+        })
+    }
+
+    /// Takes a buffer from `create`, if there is room.
+    pub(crate) fn counted(
+        &self,
+        purpose: &str,
+        bytes: usize,
+        usage: BufferUsages,
+        create: impl FnOnce(&wgpu::BufferDescriptor) -> Option<wgpu::Buffer>,
+    ) -> Result<Buffer, Error> {
+        let (bytes, binding_bytes) = (bytes.next_multiple_of(16), self.settings.kernels.binding_bytes);
         let refuse = |cause: String| Err(Error::Memory { bytes, purpose: purpose.into(), cause });
-        let held = self.held.load(Ordering::Relaxed);
         if bytes > binding_bytes {
             return refuse(format!("the device's buffers hold at most {binding_bytes}"));
         }
-        let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
         let descriptor = wgpu::BufferDescriptor {
             label: Some(purpose),
             size: bytes as u64,
             usage,
             mapped_at_creation: false,
         };
-        let created = (held + bytes <= memory_bytes).then(|| self.device.create_buffer(&descriptor));
-        let (None, Some(inner)) = (pollster::block_on(scope.pop()), created) else {
-            return refuse(format!("the device is full, with {held} bytes taken"));
+        let Some(inner) = (bytes <= self.free_bytes()).then(|| create(&descriptor)).flatten() else {
+            return refuse(format!(
+                "the device is full, with {} bytes taken",
+                self.held.load(Ordering::Relaxed)
+            ));
         };
         self.held.fetch_add(bytes, Ordering::Relaxed);
         Ok(Buffer { inner, held: self.held.clone() })
+    }
+
+    fn free_bytes(&self) -> usize {
+        let held = self.held.load(Ordering::Relaxed);
+        native::free_bytes(&self.adapter, held).min(self.settings.memory_bytes.saturating_sub(held))
+    }
+
+    fn load_planned(&self, planned: Planned, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
+        Ok(Box::new(self.guarded(|| Loaded::new(self, planned, weights))?))
     }
 }
 
@@ -142,7 +172,29 @@ impl Backend for Gpu {
     }
 
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error> {
-        Ok(Box::new(self.guarded(|| program::Loaded::new(self, graph, weights))?))
+        self.load_planned(Planned::new(self, graph, weights)?, weights)
+    }
+
+    fn prepare<'a>(&'a self, parts: &[Part], weights: &'a dyn TensorSource) -> Result<Prepared<'a>, Error> {
+        let planned = parts.iter().map(|part| Planned::new(self, &part.graph, weights));
+        let planned: Vec<_> = planned.collect::<Result<_, _>>()?;
+        let own: usize = planned.iter().map(|part| part.bytes(self, weights)).sum();
+        let growth: usize = planned.iter().map(|part| part.growth.headroom(part.plan.graph())).sum();
+        let staged = if self.settings.is_unified { 0 } else { own.min(UPLOAD_BYTES) };
+        let needed = own + growth.min(Growth::HEADROOM).max(staged);
+        let load =
+            move |_: &[Part]| planned.into_iter().map(|part| self.load_planned(part, weights)).collect();
+        Ok(Prepared { budget: Some(Budget { needed, free: self.free_bytes() }), load: Box::new(load) })
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        Some(self.free_bytes() as u64)
+    }
+
+    fn rounding(&self, graph: &Graph) -> f32 {
+        let plan = self.settings.kernels.plan(graph);
+        let launches = plan.iter().flat_map(|plan| plan.steps()).flat_map(|step| &step.kernel);
+        launches.map(|launch| launch.rounding).fold(0.0, f32::max)
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use kvern_graph::{ValueId, View};
 
 use crate::len::Len;
+use crate::names::Names;
 
 /// Memory that a kernel can be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,8 +17,10 @@ pub enum Resource {
     Planes(ValueId),
     /// The step's working memory, from this byte on.
     Scratch(usize),
-    /// The word in which a stray index is reported.
+    /// The words in which a stray index is reported, and a loop that was cut short.
     Fault,
+    /// The shortlists of an output's rows.
+    Lists(ValueId),
 }
 
 /// A resource as a WGSL array.
@@ -25,7 +28,7 @@ pub enum Resource {
 pub struct Binding {
     pub name: String,
     pub resource: Resource,
-    pub element: &'static str,
+    pub element: String,
     pub is_written: bool,
 }
 
@@ -36,19 +39,45 @@ pub struct Launch {
     pub code: String,
     pub bindings: Vec<Binding>,
     /// Each is a function from a row-major index to an element.
-    pub operands: Vec<(&'static str, View)>,
-    /// `put_result` takes a row-major index of this, and an element.
-    pub result: Option<ValueId>,
+    pub operands: Vec<(String, View)>,
+    /// For each, `put_result` with this suffix takes a row-major index and an element, whose type is `Result` with it.
+    pub results: Vec<(String, ValueId)>,
     /// The workgroups along each axis.
     pub grid: [Len; 3],
     /// It runs only when this length is in this range.
     pub condition: Option<(Len, RangeInclusive<usize>)>,
+    /// What rounding its operands may cost a result, as a share of the largest.
+    pub rounding: f32,
 }
 
 impl Launch {
     pub fn new(threads: usize, code: &str) -> Self {
-        let (bindings, operands, grid) = (Vec::new(), Vec::new(), [1, 1, 1].map(Len::from));
-        Self { threads, code: code.into(), bindings, operands, result: None, grid, condition: None }
+        Self {
+            threads,
+            code: code.into(),
+            bindings: Vec::new(),
+            operands: Vec::new(),
+            results: Vec::new(),
+            grid: [1, 1, 1].map(Len::from),
+            condition: None,
+            rounding: 0.0,
+        }
+    }
+
+    /// Takes in another's code and what that refers to, with a suffix on every name that it declares.
+    pub fn including(mut self, part: Self, suffix: &str) -> Self {
+        let mut names = Names::declared_in(&part.code);
+        names.functions.extend(part.operands.iter().map(|(name, _)| name.as_str()).chain(["put_result"]));
+        names.others.extend(part.bindings.iter().map(|binding| binding.name.as_str()).chain(["Result"]));
+        self = self.code(&names.suffixed(&part.code, suffix));
+        self.bindings.extend(part.bindings.iter().map(|old| Binding {
+            name: format!("{}{suffix}", old.name),
+            element: names.suffixed(&old.element, suffix),
+            ..*old
+        }));
+        self.operands.extend(part.operands.into_iter().map(|(name, view)| (name + suffix, view)));
+        self.results.extend(part.results.into_iter().map(|(name, value)| (name + suffix, value)));
+        self
     }
 
     pub fn code(mut self, code: &str) -> Self {
@@ -77,21 +106,35 @@ impl Launch {
     }
 
     pub fn reads<'a>(mut self, names: &[&'static str], views: impl IntoIterator<Item = &'a View>) -> Self {
-        self.operands.extend(names.iter().copied().zip(views.into_iter().cloned()));
+        self.operands.extend(names.iter().map(|&name| name.into()).zip(views.into_iter().cloned()));
         self
     }
 
     pub fn writes(self, result: ValueId) -> Self {
-        Self { result: Some(result), ..self }
+        Self { results: vec![(String::new(), result)], ..self }
     }
 
-    pub fn reads_array(mut self, name: &str, resource: Resource, element: &'static str) -> Self {
-        self.bindings.push(Binding { name: name.into(), resource, element, is_written: false });
+    pub fn rounds(self, rounding: f32) -> Self {
+        Self { rounding, ..self }
+    }
+
+    pub fn reads_array(mut self, name: &str, resource: Resource, element: &str) -> Self {
+        self.bindings.push(Binding {
+            name: name.into(),
+            resource,
+            element: element.into(),
+            is_written: false,
+        });
         self
     }
 
-    pub fn writes_array(mut self, name: &str, resource: Resource, element: &'static str) -> Self {
-        self.bindings.push(Binding { name: name.into(), resource, element, is_written: true });
+    pub fn writes_array(mut self, name: &str, resource: Resource, element: &str) -> Self {
+        self.bindings.push(Binding {
+            name: name.into(),
+            resource,
+            element: element.into(),
+            is_written: true,
+        });
         self
     }
 

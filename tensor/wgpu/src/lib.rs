@@ -1,6 +1,6 @@
 //! The back end for Metal and Vulkan, through wgpu.
 //!
-//! Each node becomes a few launches of WGSL kernels, which are specialised by its shapes and types. This crate is
+//! Each step becomes a few launches of WGSL kernels, which are specialised by its shapes and types. This crate is
 //! internal to kvern and has no stable interface.
 //!
 //! ```no_run
@@ -25,6 +25,9 @@ mod layout;
 mod len;
 mod mapping;
 mod messages;
+mod names;
+mod native;
+mod pipelines;
 mod program;
 mod settings;
 mod shader;
@@ -34,4 +37,4 @@ mod weights;
 pub use adapter::{Adapter, Api};
 pub use device::Gpu;
 pub use kernels::shaders;
-pub use settings::Features;
+pub use settings::{Features, Matrices};

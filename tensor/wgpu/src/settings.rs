@@ -3,53 +3,73 @@
 use std::{env, fmt};
 
 use kvern_base::bytes_in;
+use wgpu::{Backend, CooperativeScalarType, DeviceType};
+
+use crate::kernels::Kernels;
 
 const WITHOUT: &str = "KVERN_GPU_WITHOUT";
+const OPTIONAL: [&str; 5] = ["f16", "subgroups", "int8", "matrices", "unified"];
 /// Shaders count bytes in 32 bits.
 const MAX_BINDING: u64 = 1 << 31;
 /// No kernel uses more. It is what Apple's GPUs have.
 const WORKGROUP_BYTES: u32 = 32 << 10;
+/// No kernel binds more storage buffers.
+pub const MOST_BINDINGS: usize = 16;
 
 /// What kernels use where there is any, and otherwise do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features {
-    /// Numbers of half precision in workgroup memory.
-    pub f16: bool,
     /// Sums across a subgroup.
     pub subgroups: bool,
     /// Dot products of four bytes.
     pub int8: bool,
+    /// Cooperative matrices, which need subgroups.
+    pub matrices: Option<Matrices>,
+    /// The driver ends long loops early, which kernels must notice.
+    pub cuts_loops: bool,
 }
 
-impl Features {
-    fn switches(&mut self) -> [(&'static str, &mut bool); 3] {
-        [("f16", &mut self.f16), ("subgroups", &mut self.subgroups), ("int8", &mut self.int8)]
-    }
+/// Square matrices of half precision, whose products a subgroup sums in single precision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Matrices {
+    /// 8 or 16.
+    pub side: usize,
+    /// The most threads in a subgroup: a power of two, from 8 to 64.
+    pub lanes: usize,
+}
 
-    pub(crate) fn required(self) -> wgpu::Features {
-        let mut required = wgpu::Features::empty();
-        required.set(wgpu::Features::SHADER_F16, self.f16);
-        required.set(wgpu::Features::SUBGROUP, self.subgroups);
-        required
+impl Matrices {
+    fn of(adapter: &wgpu::Adapter) -> Option<Self> {
+        let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+        let usable = offered.iter().filter(|kind| {
+            (kind.ab_type, kind.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
+                && [kind.n_size, kind.k_size] == [kind.m_size; 2]
+        });
+        // wgpu gives the same range for every Mac, and Apple's own GPUs have 32.
+        let is_apple = info.backend == Backend::Metal && info.name.starts_with("Apple");
+        let lanes = if is_apple { 32 } else { info.subgroup_max_size as usize };
+        let side = usable.map(|kind| kind.m_size as usize).max()?;
+        (8..=64).contains(&lanes).then_some(Self { side, lanes })
     }
 }
 
 impl fmt::Display for Features {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let used: Vec<_> =
-            { *self }.switches().into_iter().filter_map(|(name, on)| on.then_some(name)).collect();
+        let plain =
+            [("subgroups", self.subgroups), ("int8", self.int8)].map(|(name, on)| on.then(|| name.into()));
+        let matrices = self.matrices.map(|Matrices { side, .. }| format!("{side}×{side} matrices"));
+        let used: Vec<String> = plain.into_iter().chain([matrices]).flatten().collect();
         f.write_str(&if used.is_empty() { "no optional features".into() } else { used.join(", ") })
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    pub features: Features,
-    /// The most bytes in a binding.
-    pub binding_bytes: usize,
-    /// The most bytes in one piece of a weight.
-    pub piece_bytes: usize,
-    /// The most bytes that kvern may take, though the adapter may refuse sooner.
+    pub kernels: Kernels,
+    /// Whether the host can write straight into the memory that kernels read.
+    pub is_unified: bool,
+    pub caches_pipelines: bool,
+    /// The most bytes that kvern may take, though the adapter may have fewer.
     pub memory_bytes: usize,
 }
 
@@ -59,21 +79,48 @@ impl Settings {
         if limits.max_compute_workgroup_storage_size < WORKGROUP_BYTES {
             return Err(format!("{} has less than {WORKGROUP_BYTES} bytes of workgroup memory", info.name));
         }
-        let mut features = Features {
-            f16: offered.contains(wgpu::Features::SHADER_F16),
-            subgroups: offered.contains(wgpu::Features::SUBGROUP),
-            // Metal has no such instruction. wgpu uses Vulkan's where there is one, but does not tell.
-            int8: info.backend == wgpu::Backend::Vulkan,
-        };
-        for word in env::var(WITHOUT).unwrap_or_default().split(',').filter(|word| !word.is_empty()) {
-            let found = features.switches().into_iter().find(|(name, _)| *name == word.trim());
-            *found
-                .ok_or_else(|| format!("{WITHOUT} holds {word:?}, which is not f16, subgroups or int8"))?
-                .1 = false;
+        if (limits.max_storage_buffers_per_shader_stage as usize) < MOST_BINDINGS {
+            return Err(format!("{} binds fewer than {MOST_BINDINGS} buffers", info.name));
         }
+        let without = env::var(WITHOUT).unwrap_or_default();
+        let without = Vec::from_iter(without.split(',').map(str::trim).filter(|word| !word.is_empty()));
+        if let Some(word) = without.iter().find(|word| !OPTIONAL.contains(word)) {
+            return Err(format!("{WITHOUT} holds {word:?}, which is none of {}", OPTIONAL.join(", ")));
+        }
+        let allows = |word| !without.contains(&word);
+        let subgroups = offered.contains(wgpu::Features::SUBGROUP) && allows("subgroups");
+        let has_matrices = offered.contains(MATRICES) && subgroups && allows("f16") && allows("matrices");
+        let features = Features {
+            subgroups,
+            // Metal has no such instruction. wgpu uses Vulkan's where there is one, but does not tell.
+            int8: info.backend == Backend::Vulkan && allows("int8"),
+            matrices: Matrices::of(adapter).filter(|_| has_matrices),
+            cuts_loops: info.name.starts_with("llvmpipe"),
+        };
         let binding_bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING) as usize;
         let piece_bytes = bytes_in("KVERN_GPU_BINDING")?.min(binding_bytes);
-        Ok(Self { features, binding_bytes, piece_bytes, memory_bytes: bytes_in("KVERN_GPU_MEMORY")? })
+        Ok(Self {
+            kernels: Kernels { features, binding_bytes, piece_bytes },
+            is_unified: shares_memory(adapter) && allows("unified"),
+            caches_pipelines: offered.contains(wgpu::Features::PIPELINE_CACHE),
+            memory_bytes: bytes_in("KVERN_GPU_MEMORY")?,
+        })
     }
+
+    pub fn required(self) -> wgpu::Features {
+        let mut required = wgpu::Features::empty();
+        required.set(wgpu::Features::SUBGROUP, self.kernels.features.subgroups);
+        required.set(MATRICES, self.kernels.features.matrices.is_some());
+        required.set(wgpu::Features::PIPELINE_CACHE, self.caches_pipelines);
+        required
+    }
+}
+
+const MATRICES: wgpu::Features =
+    wgpu::Features::SHADER_F16.union(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+
+/// Whether its memory is the host's.
+pub fn shares_memory(adapter: &wgpu::Adapter) -> bool {
+    matches!(adapter.get_info().device_type, DeviceType::IntegratedGpu | DeviceType::Cpu)
 }

@@ -27,7 +27,8 @@ impl Shader {
         let graph = plan.graph();
         let mut shader = Self { source: String::new(), bindings: launch.bindings.clone() };
         let mut lines = vec![
-            if features.f16 && launch.code.contains("f16;") { "enable f16;" } else { "" }.into(),
+            if launch.code.contains("vec4h") { "enable f16;" } else { "" }.into(),
+            if launch.code.contains("coop_mat") { "enable wgpu_cooperative_matrix;" } else { "" }.into(),
             format!("const THREADS = {}u;\nconst DISPATCH_ROW = {DISPATCH_ROW}u;", launch.threads),
             format!("@group(0) @binding(0) var<uniform> counts: array<vec4u, {}>;", count_bytes(graph) / 16),
             format!(
@@ -35,24 +36,27 @@ impl Shader {
                 launch.grid.each_ref().map(Len::wgsl).join(", ")
             ),
         ];
-        if let Some(result) = launch.result {
-            let element = shader.bind(graph, "result_data", result, true);
-            let position = position(&View::whole(result, graph[result].shape.clone()));
-            lines.push(format!("alias Result = {element};"));
+        for (suffix, result) in &launch.results {
+            let Binding { name: array, element, .. } = shader.bind(plan, *result, true);
+            let position = position(&View::whole(*result, graph[*result].shape.clone()));
+            lines.push(format!("alias Result{suffix} = {element};"));
             lines.push(format!(
-                "fn put_result(index: u32, value: Result) {{ result_data[{position}] = value; }}"
+                "fn put_result{suffix}(index: u32, value: {element}) {{ {array}[{position}] = value; }}"
             ));
         }
         for (name, view) in &launch.operands {
-            // A buffer that is written cannot be bound again, so a step that runs in place has one array for both.
-            let place = plan.place(view.value);
-            let in_place = place.is_some() && place == launch.result.and_then(|result| plan.place(result));
-            let array = format!("{}_data", if in_place { "result" } else { name });
-            let element = if in_place { "Result" } else { shader.bind(graph, &array, view.value, false) };
+            let Binding { name: array, element, .. } = shader.bind(plan, view.value, false);
             lines.push(format!(
                 "fn {name}(index: u32) -> {element} {{ return {array}[{}]; }}",
                 position(view)
             ));
+        }
+        if features.cuts_loops {
+            lines.push(include_str!("shaders/common/loop_limit.wgsl").into());
+            let (name, element) = ("faults".into(), "u32".into());
+            shader.bindings.push(Binding { name, resource: Resource::Fault, element, is_written: true });
+        } else {
+            lines.push("fn check_loops() {}".into());
         }
         for (index, Binding { name, element, is_written, .. }) in shader.bindings.iter().enumerate() {
             let access = if *is_written { "read_write" } else { "read" };
@@ -61,7 +65,9 @@ impl Shader {
                 index + 1
             ));
         }
-        let entry = if features.subgroups && launch.code.contains("workgroup_sum") {
+        let entry = if features.subgroups
+            && ["workgroup_sum", "coop_mat"].iter().any(|name| launch.code.contains(name))
+        {
             include_str!("shaders/common/subgroups.wgsl")
         } else {
             include_str!("shaders/common/threads.wgsl")
@@ -71,16 +77,22 @@ impl Shader {
         shader
     }
 
-    /// Binds a value's elements, and returns their type.
-    fn bind(&mut self, graph: &Graph, name: &str, value: ValueId, is_written: bool) -> &'static str {
-        let element = if graph[value].dtype == DType::I32 { "i32" } else { "f32" };
-        self.bindings.push(Binding {
-            name: name.into(),
-            resource: Resource::Value(value),
-            element,
-            is_written,
+    /// The array of a value's elements. A buffer that is written cannot be bound again, so all that lie in it share one.
+    fn bind(&mut self, plan: &Plan<Vec<Launch>>, value: ValueId, is_written: bool) -> &Binding {
+        let is_same = |other: ValueId| {
+            other == value || plan.place(other).is_some_and(|place| Some(place) == plan.place(value))
+        };
+        let found = self.bindings.iter().position(|binding| {
+            matches!(&*binding.element, "f32" | "i32")
+                && matches!(binding.resource, Resource::Value(other) if is_same(other))
         });
-        element
+        let index = found.unwrap_or(self.bindings.len());
+        if found.is_none() {
+            let element = if plan.graph()[value].dtype == DType::I32 { "i32" } else { "f32" };
+            let (name, resource) = (format!("data_{index}"), Resource::Value(value));
+            self.bindings.push(Binding { name, resource, element: element.into(), is_written });
+        }
+        &self.bindings[index]
     }
 }
 

@@ -5,20 +5,21 @@ use std::collections::HashSet;
 use kvern_devices::conformance::cases;
 use kvern_graph::Builder;
 use kvern_quant::DType;
-use kvern_wgpu::Features;
+use kvern_wgpu::{Features, Matrices};
 use naga::back::msl;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, StorageAccess};
 
-/// One of Metal's 31 holds the sizes of the others.
-const MAX_BUFFERS: u32 = 30;
+/// Metal has 31, but this is what kvern asks of every adapter, with the counts.
+const MAX_BUFFERS: u32 = 17;
 const MAX_WORKGROUP_BYTES: u32 = 32 << 10;
 /// What every Vulkan GPU has too.
 const MAX_THREADS: u32 = 256;
 
 fn translate(source: &str) -> Result<(), String> {
     let module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
-    let capabilities = Capabilities::SHADER_FLOAT16 | Capabilities::SUBGROUP;
+    let capabilities =
+        Capabilities::SHADER_FLOAT16 | Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX;
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     let info = info.map_err(|error| error.emit_to_string(source))?;
     let mut entry = msl::EntryPointResources { sizes_buffer: Some(MAX_BUFFERS as u8), ..Default::default() };
@@ -52,6 +53,14 @@ fn translate(source: &str) -> Result<(), String> {
     translation.entry_point_names[0].clone().map(drop).map_err(|error| error.to_string())
 }
 
+/// Metal's matrices have a side of 8, and its subgroups 32 threads or on AMD's GPUs 64.
+fn variants() -> impl Iterator<Item = Features> {
+    let plain = [(false, false), (true, false), (false, true), (true, true)];
+    let plain = plain.map(|(subgroups, int8)| Features { subgroups, int8, ..Features::default() });
+    let matrices = [32, 64].map(|lanes| Features { matrices: Some(Matrices { side: 8, lanes }), ..plain[1] });
+    plain.into_iter().chain(matrices)
+}
+
 #[test]
 #[ignore = "takes a minute"]
 fn every_variant_of_every_shader_translates() {
@@ -59,8 +68,7 @@ fn every_variant_of_every_shader_translates() {
     // Casts run on the host.
     for case in cases().iter().filter(|case| !case.name().starts_with("cast")) {
         let (name, graph) = (case.name(), case.graph().unwrap());
-        for [f16, subgroups, int8] in (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)) {
-            let features = Features { f16, subgroups, int8 };
+        for features in variants() {
             for source in kvern_wgpu::shaders(&graph, features).unwrap() {
                 if seen.insert(source.clone()) {
                     translate(&source).unwrap_or_else(|cause| panic!("{name}, with {features}: {cause}"));
@@ -75,8 +83,7 @@ fn every_variant_of_every_shader_translates() {
 fn a_shader_beyond_the_limits_is_noticed() {
     let g = Builder::new();
     g.output("y", g.input("x", DType::F32, [4000]).softmax());
-    let features = Features { f16: false, subgroups: false, int8: false };
-    let source = kvern_wgpu::shaders(&g.finish().unwrap(), features).unwrap().remove(0);
+    let source = kvern_wgpu::shaders(&g.finish().unwrap(), Features::default()).unwrap().remove(0);
     translate(&source).unwrap();
     let larger = source.replace("array<vec4f, THREADS>", "array<vec4f, 8 * THREADS>");
     assert!(translate(&larger).unwrap_err().contains("34816 bytes"));

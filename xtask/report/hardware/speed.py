@@ -96,6 +96,23 @@ def time_device(part: Part, device: str, ceilings: Ceilings) -> None:
             add(model.stem, str(workload), str(rates[0]), *others, share)
 
 
+def time_features(part: Part, device: str) -> None:
+    """Whether each optional feature of Metal or Vulkan pays on this GPU."""
+    model = part.models([LLAMA_1B]).get(LLAMA_1B)
+    add = part.section.table(f"On {device}, without", "Prefill", "Decode")
+    workloads = [workload.tiny() if part.setup.small else workload for workload in (PREFILL, DECODE)]
+    for feature in ("", "matrices", "int8", "subgroups") if model else ():
+        rates = [
+            part.bench(
+                f"{workload} on {device} without {feature or 'nothing'}",
+                [str(model), "--device", device, *workload.flags(), "-r", 2],
+                {"KVERN_GPU_WITHOUT": feature},
+            )
+            for workload in workloads
+        ]
+        add(feature or "nothing", *(str(rate[0]) if rate else "" for rate in rates))
+
+
 def run(part: Part) -> None:
     setup, unknown = part.setup, Ceilings(None, None)
     if not setup.gpus:
@@ -108,3 +125,5 @@ def run(part: Part) -> None:
         # A slow device must leave time for the next.
         turn = part if device == setup.gpus[-1] else part.with_share(2 / 3)
         time_device(turn, device, ceilings if device in on_nvidia else unknown)
+        if device != "cuda":
+            time_features(turn, device)

@@ -134,7 +134,7 @@ impl ModelOptions {
         }
         builder.options.outputs = builder.options.sequences;
         builder.cache_budget = Some(CacheBudget {
-            free: free_memory(),
+            free: device.backend.free_memory().unwrap_or_else(free_memory),
             sizes_checkpoints: false,
             holds_context: true,
             is_shared: false,

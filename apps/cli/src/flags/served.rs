@@ -131,7 +131,7 @@ impl ServedFlags {
         }
         (builder.options.profile, builder.disk_cache) = (profile, disk);
         builder.cache_budget = Some(CacheBudget {
-            free: budget.unwrap_or_else(free_memory),
+            free: budget.or_else(|| backend.free_memory()).unwrap_or_else(free_memory),
             sizes_checkpoints: self.cache_ram.is_none(),
             holds_context: false,
             is_shared: budget.is_some(),

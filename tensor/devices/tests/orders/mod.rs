@@ -1,6 +1,7 @@
-//! What every back end promises of the order in which a graph is built.
+//! What every back end promises of the order in which a graph is built, and in which its tokens come.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use kvern_files::StoredTensor;
 use kvern_graph::{Activation, Builder, Graph, PageMap, Pairing, Rotation};
@@ -10,18 +11,19 @@ use kvern_plan::{Backend, Profile, Session};
 use kvern_quant::DType;
 
 const WIDTH: usize = 128;
+const PAGES: usize = 7;
 
 /// A transformer's layer, in which no two nodes that can be fused are built one after the other.
 fn layer() -> Graph {
     let g = Builder::new();
-    let tokens = g.count("tokens", 2);
+    let tokens = g.count("tokens", 32 * PAGES);
     let (x, positions) =
         (g.input("x", DType::F32, (tokens, WIDTH)), g.input("positions", DType::I32, [tokens]));
     let (spans, page_table) =
-        (g.input("spans", DType::I32, (tokens, 3)), g.input("table", DType::I32, [1, 1]));
+        (g.input("spans", DType::I32, (tokens, 3)), g.input("table", DType::I32, [1, PAGES]));
     let (gains, rotation) = (g.constant(&[1.0; WIDTH]), Rotation::new(positions, g.constant(&[0.1; 32])));
     let weight = |name| g.weight(name, DType::Q8_0, [WIDTH; 2]);
-    let pages = |name| g.pages(name, DType::F16, [1, 2, 32, 64]);
+    let pages = |name| g.pages(name, DType::F16, [PAGES, 2, 32, 64]);
 
     let normed = x.rms_norm(gains, 1e-5);
     let heads = |name| normed.linear(weight(name)).reshape((tokens, 2, 64));
@@ -36,27 +38,54 @@ fn layer() -> Graph {
     g.finish().unwrap()
 }
 
+fn noise(len: usize, seed: usize) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(seed as u64);
+    Vec::from_iter((0..len).map(|_| (rng.f32() - 0.5) / 4.0))
+}
+
+fn load(backend: &dyn Backend, graph: Graph) -> Session {
+    let weights = ["q", "k", "v", "o", "gate", "up", "down"].map(String::from).into_iter().zip(1000..);
+    let weights = weights.map(|(name, seed)| {
+        let data = DType::Q8_0.encode_to_vec(&noise(WIDTH * WIDTH, seed)).into();
+        (name, StoredTensor { dtype: DType::Q8_0, shape: vec![WIDTH; 2], data })
+    });
+    Session::new(backend, graph, &weights.collect::<HashMap<_, _>>()).unwrap()
+}
+
+/// The result for these tokens of one sequence.
+fn bits(session: &mut Session, tokens: Range<usize>) -> Vec<u32> {
+    let x = Vec::from_iter(tokens.clone().flat_map(|token| noise(WIDTH, token)));
+    let positions = Vec::from_iter(tokens.map(|token| token as i32));
+    let spans = Vec::from_iter(positions.iter().flat_map(|position| [0, 0, position + 1]));
+    let table = Vec::from_iter(0..PAGES as i32);
+    session.submit(&[positions.len()], &[F32(&x), I32(&positions), I32(&spans), I32(&table)]).unwrap();
+    Vec::from_iter(session.output("y").unwrap().iter().map(|number| number.to_bits()))
+}
+
 /// Every order gives the same bits, in so many steps.
 pub fn check(backend: &dyn Backend, expected_steps: usize) {
-    let (graph, mut rng) = (layer(), fastrand::Rng::with_seed(1));
-    let mut noise = |len: usize| Vec::from_iter((0..len).map(|_| (rng.f32() - 0.5) / 4.0));
-    let mut weights = HashMap::new();
-    for weight in graph.weights() {
-        let data = DType::Q8_0.encode_to_vec(&noise(WIDTH * WIDTH)).into();
-        weights.insert(weight.name.clone(), StoredTensor { dtype: DType::Q8_0, shape: vec![WIDTH; 2], data });
-    }
-    let x = noise(2 * WIDTH);
     let run = |graph: Graph| {
-        let (mut session, profile) = (Session::new(backend, graph, &weights).unwrap(), Profile::default());
+        let (mut session, profile) = (load(backend, graph), Profile::default());
         session.diagnostics().profile = Some(profile.clone());
-        session.submit(&[2], &[F32(&x), I32(&[0, 1]), I32(&[0, 0, 1, 0, 0, 2]), I32(&[0])]).unwrap();
+        let found = bits(&mut session, 0..2);
         let table = profile.to_string();
         let steps: usize = table.lines().last().unwrap().split_whitespace().nth(1).unwrap().parse().unwrap();
         assert_eq!(steps, expected_steps, "{table}");
-        Vec::from_iter(session.output("y").unwrap().iter().map(|number| number.to_bits()))
+        found
     };
-    let expected = run(graph.clone());
+    let expected = run(layer());
     for seed in 0..3 {
-        assert_eq!(run(shuffled(&graph, seed)), expected, "seed {seed}");
+        assert_eq!(run(shuffled(&layer(), seed)), expected, "seed {seed}");
+    }
+}
+
+/// In a step of up to 8 tokens, each has the same bits as alone. Their spans lie on both sides of a multiple of 64.
+pub fn check_small_steps(backend: &dyn Backend) {
+    const FIRST: usize = 189;
+    let session = &mut load(backend, layer());
+    bits(session, 0..FIRST);
+    let alone = Vec::from_iter((FIRST..FIRST + 8).flat_map(|token| bits(session, token..token + 1)));
+    for len in 2..=8 {
+        assert!(bits(session, FIRST..FIRST + len) == alone[..len * WIDTH], "{len} tokens");
     }
 }

@@ -1,6 +1,6 @@
 //! The ops in which a thread computes one element of the result, by itself.
 
-use kvern_graph::{Binary, GELU_TANH, Graph, Node, Op, Unary, View, Window};
+use kvern_graph::{Activation, Binary, GELU_TANH, Graph, Node, Op, Unary, View, Window};
 
 use super::THREADS;
 use crate::launch::Launch;
@@ -12,10 +12,9 @@ pub fn launch(graph: &Graph, node: &Node) -> Launch {
     let gives = |launch: Launch, expression: &str| {
         launch.code(&format!("fn element(index: u32) -> Result {{ return Result({expression}); }}"))
     };
-    let function = |each: Launch, expression: &str| {
-        let code = format!("fn apply(x: f32, y: f32) -> f32 {{ return {expression}; }}");
+    let function = |each: Launch, code: &str| {
         let applied = if inputs.len() == 1 { "apply(x(index), 0.0)" } else { "apply(x(index), y(index))" };
-        gives(each.code(wgsl!("common/functions")).code(&code).reads(&["x", "y"], inputs), applied)
+        gives(each.code(code).reads(&["x", "y"], inputs), applied)
     };
     let picking = |each: Launch, expression: &str| {
         let (_, limit) = node.picks().expect("the op picks");
@@ -30,9 +29,9 @@ pub fn launch(graph: &Graph, node: &Node) -> Launch {
         Op::Scale(factor) => {
             gives(each.reads(&["x"], inputs).number("factor", factor), "x(index) * factor()")
         }
-        Op::Unary(kind) => function(each, &unary(kind)),
-        Op::Binary(kind) => function(each, binary(kind)),
-        Op::Glu(activation) => function(each, &format!("{} * y", unary(activation.into()))),
+        Op::Unary(kind) => function(each, &applying(&unary(kind))),
+        Op::Binary(kind) => function(each, &applying(binary(kind))),
+        Op::Glu(activation) => function(each, &glu(activation)),
         Op::Select => gives(
             each.reads(&["a", "mask", "b"], inputs),
             "select(b(index), a(index), rank(mask(index)) != rank(0.0))",
@@ -58,7 +57,18 @@ pub fn launch(graph: &Graph, node: &Node) -> Launch {
 
 /// A launch that lacks only the function `element`.
 pub fn each(graph: &Graph, node: &Node) -> Launch {
-    Launch::new(THREADS, wgsl!("general/each")).writes(node.output()).spread_over(&graph[node.output()].shape)
+    Launch::new(THREADS, wgsl!("general/each", "common/items"))
+        .writes(node.output())
+        .spread_over(&graph[node.output()].shape)
+}
+
+/// The function `apply`, which takes a gate and what that multiplies.
+pub fn glu(activation: Activation) -> String {
+    applying(&format!("{} * y", unary(activation.into())))
+}
+
+fn applying(expression: &str) -> String {
+    format!("{}fn apply(x: f32, y: f32) -> f32 {{ return {expression}; }}", wgsl!("common/functions"))
 }
 
 fn unary(function: Unary) -> String {

@@ -2,12 +2,14 @@
 
 /// The text of some files in `shaders`.
 macro_rules! wgsl {
-    ($($file:literal),+) => { concat!($(include_str!(concat!("../shaders/", $file, ".wgsl"))),+) };
+    ($($file:literal),+) => { concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/shaders/", $file, ".wgsl"))),+) };
 }
 
 mod elements;
 mod linear;
 mod pages;
+mod per_token;
+mod planes;
 mod recurrent;
 mod rows;
 
@@ -15,11 +17,13 @@ use kvern_graph::{Graph, Node, Op, Origin, StateKind, View};
 use kvern_plan::{Error, Group, Limits, Lowering, Pattern, Plan};
 use kvern_quant::DType;
 
-use crate::Features;
 use crate::formats::Format;
 use crate::launch::{Launch, Resource};
 use crate::shader::Shader;
+use crate::{Features, Matrices};
+use linear::Matmuls;
 pub use pages::{page_bytes, splits};
+pub use rows::shortlists;
 
 /// Every adapter accepts a binding that starts at a multiple of this.
 const ALIGNMENT: usize = 256;
@@ -40,22 +44,46 @@ impl From<Launch> for Work {
     }
 }
 
-struct Kernels {
-    features: Features,
-    binding_bytes: usize,
+/// What decides the launches of a graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernels {
+    pub features: Features,
+    /// The most bytes in a binding.
+    pub binding_bytes: usize,
+    /// The most bytes in one piece of a weight.
+    pub piece_bytes: usize,
 }
 
-pub fn plan(graph: &Graph, features: Features, binding_bytes: usize) -> Result<Plan<Vec<Launch>>, Error> {
-    if let Some(node) = graph.nodes().iter().find(|node| !can_run(graph, node)) {
-        return Err(Error::no_kernel(node));
+impl Kernels {
+    pub fn plan(&self, graph: &Graph) -> Result<Plan<Vec<Launch>>, Error> {
+        if let Some(node) = graph.nodes().iter().find(|node| !can_run(graph, node)) {
+            return Err(Error::no_kernel(node));
+        }
+        Plan::new(self, graph)
     }
-    Plan::new(&Kernels { features, binding_bytes }, graph)
+
+    fn lone(&self, graph: &Graph, node: &Node) -> Work {
+        match node.op {
+            Op::Copy | Op::Gather if planes::is_in_planes(graph, node, &node.inputs[0]) => {
+                planes::widen_rows(graph, node).into()
+            }
+            Op::WriteRows => pages::write_rows(graph, node).into(),
+            Op::PagedAttention { .. } => pages::attend(graph, node, self.features),
+            Op::SelectBlocks { block_len, kept } => pages::select_blocks(graph, node, block_len, kept),
+            Op::CausalConv => recurrent::convolve(node).into(),
+            Op::DeltaRule | Op::SelectiveScan => recurrent::delta_rule(node).into(),
+            _ => rows::launch(graph, node).unwrap_or_else(|| elements::launch(graph, node)).into(),
+        }
+    }
 }
 
 /// The WGSL modules that would run a graph on an adapter with these features.
 pub fn shaders(graph: &Graph, features: Features) -> Result<Vec<String>, Error> {
-    let plan = plan(graph, features, usize::MAX / 2)?;
-    let launches = plan.steps().iter().flat_map(|step| &step.kernel);
+    let plan =
+        Kernels { features, binding_bytes: usize::MAX / 2, piece_bytes: usize::MAX / 2 }.plan(graph)?;
+    let lists =
+        Vec::from_iter(plan.graph().outputs().iter().filter_map(|&(_, id)| shortlists(plan.graph(), id)));
+    let launches = plan.steps().iter().flat_map(|step| &step.kernel).chain(&lists);
     Ok(launches.map(|launch| Shader::new(launch, &plan, features).source).collect())
 }
 
@@ -63,7 +91,7 @@ pub fn shaders(graph: &Graph, features: Features) -> Result<Vec<String>, Error> 
 pub fn can_run(graph: &Graph, node: &Node) -> bool {
     let fits = |view: &View| match &graph[view.value] {
         value if value.state_kind() == Some(StateKind::Pages) => pages::is_supported(value),
-        value if linear::is_in_planes(graph, node, view) => Format::of(value.dtype).is_some(),
+        value if planes::is_in_planes(graph, node, view) => Format::of(value.dtype).is_some(),
         value => matches!(value.dtype, DType::F32 | DType::I32) && view.shape.max_len() < 1 << 31,
     };
     let results = node.outputs.iter().map(|&id| View::whole(id, graph[id].shape.clone()));
@@ -82,35 +110,44 @@ impl Lowering for Kernels {
         matches!(op, Op::RmsNorm { .. } | Op::LayerNorm { .. } | Op::Softmax | Op::Rope(_) | Op::Glu(_))
     }
 
-    /// Matmuls share their quantised activations, and their tokens' lists by expert.
     fn fuses(&self, graph: &Graph, pattern: Pattern, nodes: &[&Node]) -> bool {
-        let traits = |node: &Node| {
-            let weight = &graph[node.inputs[1].value];
-            (weight.dtype.is_quantised(), weight.shape.iter().nth_back(2).copied())
-        };
-        pattern == Pattern::SharedInput && nodes.iter().all(|node| traits(node) == traits(nodes[0]))
+        match pattern {
+            Pattern::PerToken => per_token::fuses(graph, nodes),
+            _ => linear::fuses(graph, pattern, nodes, self.piece_bytes),
+        }
     }
 
     fn lower(&self, graph: &Graph, group: &Group) -> (Vec<Launch>, usize) {
         let nodes = &graph.nodes()[group.nodes.clone()];
-        let node = &nodes[0];
-        let Work { mut launches, scratch_bytes } = match node.op {
-            Op::Linear | Op::ExpertLinear => linear::multiply(graph, nodes, self.features),
-            Op::Copy | Op::Gather if linear::is_in_planes(graph, node, &node.inputs[0]) => {
-                linear::widen_rows(graph, node).into()
+        let Work { mut launches, scratch_bytes } = match (Matmuls::of(graph, nodes), nodes) {
+            (Some(matmuls), _) => linear::multiply(graph, &matmuls, self.features),
+            (None, [node]) => self.lone(graph, node),
+            (None, _) => {
+                let parts = nodes.iter().flat_map(|node| self.lone(graph, node).launches);
+                per_token::join(graph, &nodes[0], parts).into()
             }
-            Op::WriteRows => pages::write_rows(graph, node).into(),
-            Op::PagedAttention { .. } => pages::attend(graph, node),
-            Op::SelectBlocks { block_len, kept } => pages::select_blocks(graph, node, block_len, kept),
-            Op::CausalConv => recurrent::convolve(node).into(),
-            Op::DeltaRule | Op::SelectiveScan => recurrent::delta_rule(node).into(),
-            _ => rows::launch(graph, node).unwrap_or_else(|| elements::launch(graph, node)).into(),
         };
         let maxima: Vec<usize> = graph.counts().iter().map(|count| count.max).collect();
         launches.retain(|launch| launch.can_happen(&maxima));
+        // Only matmuls of experts pick in a group, and they come first and pick alike.
         launches.splice(..0, index_check(graph, group.nodes.start));
         (launches, scratch_bytes)
     }
+}
+
+/// A kernel on cooperative matrices.
+fn cooperative(Matrices { side, lanes }: Matrices, code: &str) -> Launch {
+    let aliases = [("Left", "f16, A"), ("Right", "f16, B"), ("Sums", "f32, C")];
+    let aliases = aliases.map(|(name, kind)| format!("alias {name} = coop_mat{side}x{side}<{kind}>;\n"));
+    Launch::new(4 * lanes, code)
+        .code(wgsl!("common/matrices"))
+        .code(&aliases.concat())
+        .sizes([("MATRIX", side)])
+}
+
+/// The threads that share this many elements.
+fn team(len: usize) -> usize {
+    (len / 4).next_power_of_two().clamp(32, 256)
 }
 
 /// Reports indices that are out of range, if the node takes computed ones that may be.

@@ -3,7 +3,8 @@
 use kvern_graph::{Graph, Node, Op, Value, View};
 use kvern_quant::DType;
 
-use super::{THREADS, Work, elements};
+use super::{THREADS, Work, cooperative, elements};
+use crate::Features;
 use crate::launch::{Launch, Resource};
 use crate::len::Len;
 
@@ -16,6 +17,8 @@ const MAX_SPLITS: usize = 32;
 /// The most queries that a workgroup takes, and the most floats that they or their scores may fill.
 const TILE: usize = 16;
 const TILE_FLOATS: usize = 2048;
+/// The longest head whose tiles of cooperative matrices fit workgroup memory. Up to half of it, twice the queries do.
+const MAX_MATRIX_HEAD: usize = 256;
 
 /// How a row of pages is stored: as units of four floats, or of one block.
 struct Units {
@@ -57,7 +60,7 @@ pub fn splits(span: usize) -> usize {
 pub fn write_rows(graph: &Graph, node: &Node) -> Launch {
     let (pages, rows) = (&node.inputs[0], &node.inputs[1].shape);
     let Units { bits, words, count } = Units::of(&graph[pages.value]);
-    Launch::new(THREADS, wgsl!("sequences/write_rows", "sequences/rounding"))
+    Launch::new(THREADS, wgsl!("sequences/write_rows", "sequences/rounding", "common/items"))
         .sizes([("BITS", bits), ("UNIT_WORDS", words), ("UNITS", count)])
         .sizes([("HEADS", rows[1].max()), ("WIDTH", rows[2].max()), ("PAGE_LEN", pages.shape[2].max())])
         .constant("IS_BFLOAT", graph[pages.value].dtype == DType::BF16)
@@ -66,7 +69,7 @@ pub fn write_rows(graph: &Graph, node: &Node) -> Launch {
         .spread_over(&rows.with(2, count))
 }
 
-pub fn attend(graph: &Graph, node: &Node) -> Work {
+pub fn attend(graph: &Graph, node: &Node, features: Features) -> Work {
     let (Op::PagedAttention { scale, soft_cap, block_len }, [queries, keys, values, spans, table, last @ ..]) =
         (node.op, &node.inputs[..])
     else {
@@ -79,7 +82,7 @@ pub fn attend(graph: &Graph, node: &Node) -> Work {
     let threads = value_quads.next_power_of_two().max(THREADS);
     let most = TILE.min(TILE_FLOATS / key_dim.max(threads));
 
-    let flash = Launch::new(threads, wgsl!("sequences/attention"))
+    let flash = Launch::new(threads, wgsl!("sequences/queries"))
         .sizes([("KV_HEADS", kv_heads), ("GROUP", group), ("PAGE_LEN", keys.shape[2].max())])
         .sizes([
             ("KEY_DIM", key_dim),
@@ -109,13 +112,28 @@ pub fn attend(graph: &Graph, node: &Node) -> Work {
         .reads(&["sink"], sinks)
         .reads_array("partials", Resource::Scratch(0), "vec4f");
 
+    let scalar = Launch::new(threads, wgsl!("sequences/attention"));
+    let fits_halves = |pages: &View| {
+        !matches!(graph[pages.value].dtype, DType::F32 | DType::BF16)
+            && pages.shape[3].max() <= MAX_MATRIX_HEAD
+    };
+    let (prefill, prefill_tile) = match features.matrices.filter(|_| fits_halves(keys) && fits_halves(values))
+    {
+        Some(matrices) => {
+            let tile = if key_dim.max(value_dim) <= MAX_MATRIX_HEAD / 2 { 2 * TILE } else { TILE };
+            (cooperative(matrices, wgsl!("sequences/attention_matrices")).rounds(5e-3), tile)
+        }
+        None => (scalar.clone(), most),
+    };
+    // A tile with queries of two tokens would make the bits of each depend on the other.
+    let within_token = (1..=most).rfind(|&tile| group.is_multiple_of(tile)).unwrap_or(1);
     let variants = [
-        (group.min(most), Len::count(graph.counts().len()), 1..=FEW_TOKENS),
-        (most, 1.into(), FEW_TOKENS + 1..=usize::MAX),
+        (scalar, within_token, Len::count(graph.counts().len()), 1..=FEW_TOKENS),
+        (prefill, prefill_tile, 1.into(), FEW_TOKENS + 1..=usize::MAX),
     ];
-    let launches = variants.into_iter().flat_map(|(tile, splits, range)| {
+    let launches = variants.into_iter().flat_map(|(kernel, tile, splits, range)| {
         let grid = [splits.clone(), kv_heads.into(), (Len::from(tokens) * group).per(tile)];
-        [flash.clone().sizes([("TILE", tile)]).grid(grid), fold.clone()].map(|launch| {
+        [kernel.including(flash.clone(), "").sizes([("TILE", tile)]).grid(grid), fold.clone()].map(|launch| {
             launch
                 .sizes([("VALUE_QUADS", value_quads)])
                 .len("splits", splits.clone())

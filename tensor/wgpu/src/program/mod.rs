@@ -1,5 +1,6 @@
 //! A planned graph on the device, and how a run is recorded and submitted.
 
+mod planned;
 mod readback;
 mod receipts;
 mod staging;
@@ -12,15 +13,16 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 use kvern_base::log;
 use kvern_files::TensorSource;
-use kvern_graph::{Graph, Op, ValueId};
-use kvern_plan::{DeviceState, Diagnostics, Error, Growth, Input, Plan, Program, step_title};
+use kvern_graph::{Op, ValueId};
+use kvern_plan::{DeviceState, Diagnostics, Error, Growth, Input, Plan, Program, Shortlist, step_title};
 use wgpu::{CommandBuffer, CommandEncoder};
 
 use crate::buffers::Buffers;
-use crate::dispatch::{Dispatch, Pipelines};
+use crate::dispatch::Dispatch;
 use crate::launch::{Launch, Resource};
 use crate::shader::{Shader, count_bytes};
-use crate::{Gpu, kernels};
+use crate::{Gpu, kernels, pipelines};
+pub use planned::Planned;
 use readback::Readback;
 use receipts::Receipts;
 use staging::Staging;
@@ -35,9 +37,10 @@ pub struct Loaded {
     steps: Vec<(String, Vec<Dispatch>)>,
     staging: Staging,
     outputs: Vec<(ValueId, Readback)>,
+    listings: Vec<Listing>,
     receipts: Receipts,
-    /// Whether any kernel reports stray indices.
-    checks_indices: bool,
+    /// Whether any kernel reports faults.
+    checks_faults: bool,
     /// Those of the latest run, and then the splits of its attention.
     counts: Vec<usize>,
     /// The most positions that a token of the latest run sees.
@@ -49,57 +52,77 @@ pub struct Loaded {
     words: Vec<f32>,
 }
 
+/// What makes an output's shortlists at the end of each run. Its rows are then copied only if they are wanted.
+struct Listing {
+    output: ValueId,
+    launch: Launch,
+    dispatch: Dispatch,
+    readback: Readback,
+}
+
+/// The words of a shortlist.
+const LIST_LEN: usize = size_of::<Shortlist>() / size_of::<f32>();
+
 impl Loaded {
-    pub fn new(gpu: &Gpu, graph: &Graph, weights: &dyn TensorSource) -> Result<Self, Error> {
-        let features = gpu.settings.features;
-        let plan = kernels::plan(graph, features, gpu.settings.binding_bytes)?;
-        let graph = plan.graph();
-        let shaders = |launches: &[Launch]| {
-            launches.iter().map(|launch| Shader::new(launch, &plan, features)).collect()
-        };
-        let shaders: Vec<Vec<Shader>> = plan.steps().iter().map(|step| shaders(&step.kernel)).collect();
-        let resources =
-            shaders.iter().flatten().flat_map(|shader| &shader.bindings).map(|binding| binding.resource);
-        let checks_indices = resources.clone().any(|resource| resource == Resource::Fault);
-        let growth = Growth::new(graph, weights, kernels::page_bytes);
+    pub fn new(gpu: &Gpu, planned: Planned, weights: &dyn TensorSource) -> Result<Self, Error> {
+        let (plan, graph) = (&planned.plan, planned.plan.graph());
+        let checks_faults = planned.resources().any(|resource| resource == Resource::Fault);
         let output =
             |&(ref name, id): &(String, ValueId)| Ok((id, Readback::new(gpu, name, graph[id].max_bytes())?));
         let outputs = graph.outputs().iter().map(output).collect::<Result<_, Error>>()?;
         let staging =
             Staging::new(gpu, graph.inputs().map(|id| graph[id].max_bytes()).chain([count_bytes(graph)]))?;
         let receipts = Receipts::new(gpu)?;
-        let buffers = Buffers::load(gpu, &plan, resources, &growth, weights)?;
+        let buffers = Buffers::load(gpu, &planned, weights)?;
 
-        let (mut pipelines, mut steps) = (Pipelines::new(), Vec::new());
-        for (index, (step, shaders)) in plan.steps().iter().zip(shaders).enumerate() {
-            let nodes = &graph.nodes()[step.nodes.clone()];
-            let title = step_title(graph, nodes);
-            let dispatches = shaders.into_iter().map(|shader| {
-                let mut dispatch = Dispatch::new(gpu, shader, nodes[0].op.name(), &mut pipelines);
-                dispatch.bind(gpu, &plan, &buffers, index, &title);
-                dispatch
+        let nodes = |step: usize| &graph.nodes()[plan.steps()[step].nodes.clone()];
+        let of_steps =
+            planned.shaders.iter().enumerate().flat_map(|(step, shaders)| {
+                shaders.iter().map(move |shader| (shader, nodes(step)[0].op.name()))
             });
-            let dispatches = dispatches.collect();
-            steps.push((title, dispatches));
+        let of_listings = planned.listings.iter().map(|(.., shader)| (shader, "shortlist"));
+        let pipelines = pipelines::compile_all(gpu, of_steps.chain(of_listings));
+        let dispatch = |shader: &Shader, step: usize, title: &str| {
+            let mut dispatch =
+                Dispatch::new(pipelines[shader.source.as_str()].clone(), shader.bindings.clone());
+            dispatch.bind(gpu, plan, &buffers, step, title);
+            dispatch
+        };
+        let steps = Vec::from_iter(planned.shaders.iter().enumerate().map(|(step, shaders)| {
+            let title = step_title(graph, nodes(step));
+            let dispatches = shaders.iter().map(|shader| dispatch(shader, step, &title)).collect();
+            (title, dispatches)
+        }));
+        let mut listings = Vec::new();
+        for ((_, launch, shader), (output, bytes)) in planned.listings.iter().zip(planned.list_bytes()) {
+            let (dispatch, readback) =
+                (dispatch(shader, 0, "shortlist"), Readback::new(gpu, "shortlists", bytes)?);
+            listings.push(Listing { output, launch: launch.clone(), dispatch, readback });
         }
         let (waves, bytes) = (plan.waves().len(), plan.buffers().iter().sum::<usize>());
         log::debug!(
             "planned {} steps in {waves} waves, with {bytes} bytes for intermediate results",
             steps.len()
         );
-        log::debug!("made {} pipelines", pipelines.len());
+        let (launches, ones) =
+            (plan.steps().iter().flat_map(|step| &step.kernel), vec![1; graph.counts().len() + 1]);
+        log::debug!(
+            "one token takes {} dispatches",
+            launches.filter(|launch| launch.workgroups(&ones) > 0).count()
+        );
         let (gpu, inputs, counts, words) = (gpu.clone(), graph.inputs().collect(), Vec::new(), Vec::new());
         Ok(Self {
             gpu,
-            plan,
+            plan: planned.plan,
             inputs,
             buffers,
-            growth,
+            growth: planned.growth,
             steps,
             staging,
             outputs,
+            listings,
             receipts,
-            checks_indices,
+            checks_faults,
             counts,
             span: 0,
             spare: None,
@@ -154,7 +177,7 @@ impl Loaded {
         Ok(is_repeat)
     }
 
-    fn record(&self, steps: Range<usize>) -> CommandEncoder {
+    fn record(&self, steps: Range<usize>, listings: &[Listing]) -> CommandEncoder {
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
         for (step, (title, dispatches)) in self.plan.steps()[steps.clone()].iter().zip(&self.steps[steps]) {
@@ -164,14 +187,24 @@ impl Loaded {
             }
             pass.pop_debug_group();
         }
+        for Listing { launch, dispatch, .. } in listings {
+            dispatch.record(&mut pass, launch.workgroups(&self.counts));
+        }
         self.receipts.sign(pass);
         encoder
     }
 
     /// The steps from `first` on, and the copies of what the outputs hold with these counts.
     fn record_rest(&self, first: usize) -> CommandBuffer {
-        let mut encoder = self.record(first..self.steps.len());
-        for (value, readback) in &self.outputs {
+        let mut encoder = self.record(first..self.steps.len(), &self.listings);
+        for Listing { output, launch, readback, .. } in &self.listings {
+            readback.record(
+                &mut encoder,
+                &self.buffers.lists[output],
+                launch.workgroups(&self.counts) * LIST_LEN,
+            );
+        }
+        for (value, readback) in self.outputs.iter().filter(|(value, _)| self.listing(*value).is_none()) {
             let len = self.plan.graph()[*value].shape.len_at(&self.counts);
             readback.record(&mut encoder, self.buffers.of(&self.plan, *value), len);
         }
@@ -184,12 +217,19 @@ impl Loaded {
         let nodes = self.plan.steps().iter().map(|step| &self.plan.graph().nodes()[step.nodes.clone()]);
         let mut cuts = submissions::cut(nodes.map(|nodes| nodes.iter().map(operations).sum()));
         let last = cuts.pop().map(|last| self.record_rest(last.start));
-        cuts.into_iter().map(|steps| self.record(steps).finish()).chain(last).collect()
+        cuts.into_iter().map(|steps| self.record(steps, &[]).finish()).chain(last).collect()
+    }
+
+    fn listing(&self, output: ValueId) -> Option<&Listing> {
+        self.listings.iter().find(|listing| listing.output == output)
     }
 
     fn fetch(&mut self, value: ValueId, len: usize) -> Result<(), Error> {
         self.receipts.check(&self.gpu)?;
         if let Some((_, readback)) = self.outputs.iter().find(|(output, _)| *output == value) {
+            if self.listing(value).is_some() {
+                readback.request(&self.gpu, self.buffers.of(&self.plan, value), 0..len);
+            }
             return readback.read(&self.gpu, len, &mut self.words);
         }
         let buffer = self.buffers.latest(value);
@@ -202,7 +242,7 @@ impl Loaded {
 
 impl Program for Loaded {
     fn kernels(&self) -> String {
-        format!("{}, {:?}", self.gpu.identity, self.gpu.settings)
+        format!("{}, {:?}", self.gpu.identity, self.gpu.settings.kernels)
     }
 
     fn submit(
@@ -227,7 +267,7 @@ impl Program for Loaded {
                 self.receipts.submit(gpu, commands);
             }
             self.spare = is_repeat.then(|| self.record_run());
-            self.check_indices()
+            self.check_faults()
         })
     }
 
@@ -237,6 +277,18 @@ impl Program for Loaded {
         }
         self.fetched = Some((value, len));
         Ok(&self.words)
+    }
+
+    fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
+        let Some(listing) = self.listings.iter().find(|listing| listing.output == value) else {
+            return Ok(None);
+        };
+        let Self { gpu, receipts, fetched, words, .. } = self;
+        *fetched = None;
+        gpu.guarded(|| {
+            receipts.check(gpu).and_then(|()| listing.readback.read(gpu, rows * LIST_LEN, words))
+        })?;
+        Ok(Some(cast_slice(words)))
     }
 
     fn state(&mut self, _: ValueId) -> Option<&mut dyn DeviceState> {

@@ -25,10 +25,15 @@ impl Readback {
     /// These words of a buffer, by a submission of their own.
     pub fn range(gpu: &Gpu, source: &Buffer, range: Range<usize>) -> Result<Vec<f32>, Error> {
         let (readback, mut words) = (Self::new(gpu, "reading back", 4 * range.len().max(1))?, Vec::new());
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        encoder.copy_buffer_to_buffer(source, 4 * range.start as u64, &readback.0, 0, 4 * range.len() as u64);
-        gpu.queue.submit([encoder.finish()]);
+        readback.request(gpu, source, range.clone());
         readback.read(gpu, range.len(), &mut words).map(|()| words)
+    }
+
+    /// Submits a copy of these words of a buffer.
+    pub fn request(&self, gpu: &Gpu, source: &Buffer, range: Range<usize>) {
+        let mut encoder = gpu.device.create_command_encoder(&Default::default());
+        encoder.copy_buffer_to_buffer(source, 4 * range.start as u64, &self.0, 0, 4 * range.len() as u64);
+        gpu.queue.submit([encoder.finish()]);
     }
 
     pub fn record(&self, encoder: &mut CommandEncoder, source: &Buffer, len: usize) {

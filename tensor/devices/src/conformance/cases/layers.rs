@@ -1,6 +1,6 @@
 //! The patterns of a transformer's layer, which back ends fuse.
 
-use kvern_graph::{Activation, Tensor};
+use kvern_graph::{Activation, Pairing, Rotation, Tensor};
 use kvern_quant::DType;
 
 use super::{Draft, List};
@@ -41,6 +41,12 @@ impl List {
                 });
             }
         }
+        self.add("rope, in a run of small ops", |d| {
+            let tokens = d.count(5);
+            let rotation = Rotation::new(d.indices([tokens], d.shuffled(5)), d.noise([32]));
+            let heads = (d.noise((tokens, 704)) + d.noise([704])).reshape((tokens, 11, 64));
+            (heads.rope(rotation, Pairing::Halves) * 0.5).rope(rotation, Pairing::Adjacent).tanh()
+        });
         self.add("rms_norm and layer_norm, wide and added", |d| {
             let x = d.noise((d.count(3), 1500));
             let stream = x + (x + 1.0).rms_norm(d.noise([1500]), 0.5);

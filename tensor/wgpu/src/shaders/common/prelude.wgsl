@@ -8,6 +8,7 @@ fn start(id: vec3u, thread: u32) {
     let size = grid();
     if flat < size.x * size.y * size.z {
         run(vec3u(flat % size.x, flat / size.x % size.y, flat / (size.x * size.y)), thread);
+        check_loops();
     }
 }
 

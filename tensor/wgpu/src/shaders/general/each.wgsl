@@ -1,8 +1,5 @@
-// A thread for each element of the result. The kernel defines `element`.
+// An item is an element of the result. The kernel defines `element`.
 
-fn run(at: vec3u, thread: u32) {
-    let index = at.x * THREADS + thread;
-    if index < len() {
-        put_result(index, Result(element(index)));
-    }
+fn item(index: u32) {
+    put_result(index, Result(element(index)));
 }

@@ -1,10 +1,6 @@
-// A thread for each pair of a head, so that it can work in place. Later threads copy what is not turned.
+// An item is a pair of a head, so that it can work in place. Later items copy what is not turned.
 
-fn run(at: vec3u, thread: u32) {
-    let index = at.x * THREADS + thread;
-    if index >= len() {
-        return;
-    }
+fn item(index: u32) {
     let head = index / (WIDTH - PAIRS);
     let pair = index % (WIDTH - PAIRS);
     if pair >= PAIRS {

@@ -1,19 +1,27 @@
-// Multiplies levels as floats. `Narrow` may be half precision, which holds a weight's bytes and 11 bits of an
-// activation. Sums never are.
+// Multiplies levels as floats.
 
-alias Factors = mat4x4<Narrow>;
-alias TokenFactors = Factors;
+alias Factors = mat4x4f;
+
+struct Activations { low: mat4x4f, high: mat4x4f, sums: vec2f, scale: f32 }
 
 fn factors(levels: Levels) -> Factors {
-    return Factors(widened(levels));
+    return widened(levels);
 }
 
-fn token_factors(digits: Digits) -> TokenFactors {
-    return Factors(widened_digits(digits));
+fn sixteen_floats(first: u32) -> mat4x4f {
+    return mat4x4f(prepared[first], prepared[first + 1u], prepared[first + 2u], prepared[first + 3u]);
 }
 
-fn factor_dot(narrow_a: Factors, narrow_b: TokenFactors) -> f32 {
-    let a = mat4x4f(narrow_a);
-    let b = mat4x4f(narrow_b);
-    return dot(a[0], b[0]) + dot(a[1], b[1]) + dot(a[2], b[2]) + dot(a[3], b[3]);
+fn total(x: mat4x4f) -> f32 {
+    return select(0.0, dot(x[0] + x[1] + x[2] + x[3], vec4f(1.0)), IS_QUANTISED);
+}
+
+fn activations(row: u32, index: u32) -> Activations {
+    let low = sixteen_floats((row * SLICES + index) * 8u);
+    let high = sixteen_floats((row * SLICES + index) * 8u + 4u);
+    return Activations(low, high, vec2f(total(low), total(high)), 1.0);
+}
+
+fn factor_dot(w: Factors, x: mat4x4f) -> f32 {
+    return dot(fma(w[3], x[3], fma(w[2], x[2], fma(w[1], x[1], w[0] * x[0]))), vec4f(1.0));
 }

@@ -1,7 +1,6 @@
 // Flash attention over pages. A workgroup takes `TILE` queries that share a KV head, and every `splits()`th run
 // of `THREADS` positions. For a run, each thread first scores one position against all the queries, and then sums
-// four columns of the values for some of them. It leaves, for each query, those sums, its highest score and the
-// total of its weights, which `fold.wgsl` joins.
+// four columns of the values for some of them.
 
 const TEAMS = THREADS / COLUMNS;
 const OWNED = (TILE + TEAMS - 1u) / TEAMS;
@@ -13,25 +12,10 @@ var<workgroup> peaks: array<f32, TILE>;
 var<workgroup> decays: array<f32, TILE>;
 var<workgroup> stored_rows: array<u32, THREADS>;
 
-// Queries are numbered by token, and then by head within the group. This is the sequence, start and end of one.
-fn span_of(query: u32) -> vec3u {
-    let first = min(query / GROUP, tokens() - 1u) * 3u;
-    return vec3u(vec3i(spans(first), spans(first + 1u), spans(first + 2u)));
-}
-
-fn row_of(query: u32, kv_head: u32) -> u32 {
-    return (query / GROUP * KV_HEADS + kv_head) * GROUP + query % GROUP;
-}
-
 fn load_queries(first: u32, count: u32, kv_head: u32, thread: u32) {
     for (var index = thread; index < TILE * KEY_QUADS; index += THREADS) {
         let row = row_of(first + min(index / KEY_QUADS, count - 1u), kv_head);
-        var quad = vec4f();
-        for (var part = 0u; part < 4u; part++) {
-            let column = index % KEY_QUADS * 4u + part;
-            quad[part] = select(0.0, queries(row * KEY_DIM + min(column, KEY_DIM - 1u)), column < KEY_DIM);
-        }
-        query_tile[index] = quad * scale();
+        query_tile[index] = query_quad(row, index % KEY_QUADS);
     }
 }
 
@@ -45,11 +29,7 @@ fn score(stored_row: u32, seen_by: u32, thread: u32) {
         }
     }
     for (var query = 0u; query < TILE; query++) {
-        var capped = sums[query];
-        if CAPPED {
-            capped = soft_cap() * safe_tanh(capped / soft_cap());
-        }
-        scores[query * THREADS + thread] = select(-LARGEST, capped, ((seen_by >> query) & 1u) != 0u);
+        scores[query * THREADS + thread] = select(-LARGEST, capped(sums[query]), ((seen_by >> query) & 1u) != 0u);
     }
 }
 
@@ -84,31 +64,16 @@ fn run(at: vec3u, thread: u32) {
 
     var sums: array<vec4f, OWNED>;
     var totals: array<f32, OWNED>;
-    // A ragged batch may have several sequences in one tile.
     for (var next = 0u; next < count;) {
-        let begin = next;
-        var span = span_of(first + begin);
-        for (; next < count && span_of(first + next).x == span.x; next++) {
-            span = vec3u(span.x, min(span.y, span_of(first + next).y), max(span.z, span_of(first + next).z));
-        }
-        for (var start = span.y + at.x * THREADS; start < span.z; start += splits() * THREADS) {
-            let position = start + thread;
-            var seen_by = 0u;
-            for (var query = begin; query < next; query++) {
-                let own = span_of(first + query);
-                let is_seen = position >= own.y && position < own.z && is_selected((first + query) / GROUP, position);
-                seen_by |= u32(is_seen) << query;
-            }
-            // An entry of the table that no query reaches may hold anything.
-            var stored_row = 0u;
-            if seen_by != 0u {
-                let page = u32(page_table(span.x * table_width() + position / PAGE_LEN));
-                stored_row = (page * KV_HEADS + kv_head) * PAGE_LEN + position % PAGE_LEN;
-            }
+        let stretch = stretch_from(first, next, count);
+        next = stretch.next;
+        for (var start = stretch.start + at.x * THREADS; start < stretch.end; start += splits() * THREADS) {
+            let seen_by = seers(first, stretch, start + thread);
+            let stored_row = stored_row_of(stretch.sequence, kv_head, start + thread, seen_by);
             stored_rows[thread] = stored_row;
             score(stored_row, seen_by, thread);
             workgroupBarrier();
-            let len = min(THREADS, span.z - start);
+            let len = min(THREADS, stretch.end - start);
             weigh(len, seen_by, thread);
             workgroupBarrier();
 
@@ -133,11 +98,7 @@ fn run(at: vec3u, thread: u32) {
     for (var owned = 0u; owned < OWNED; owned++) {
         let query = first_owned + owned;
         if query < count && thread % COLUMNS < VALUE_QUADS {
-            let record = (row_of(first + query, kv_head) * splits() + at.x) * (VALUE_QUADS + 1u);
-            partials[record + 1u + column] = sums[owned];
-            if column == 0u {
-                partials[record] = vec4f(peaks[query], totals[owned], 0.0, 0.0);
-            }
+            put_partial(row_of(first + query, kv_head), at.x, column, sums[owned], peaks[query], totals[owned]);
         }
     }
 }

@@ -1,4 +1,4 @@
-// Stores rows in pages, a thread for each unit: four floats, or a quantised block. A row is whole units.
+// Stores rows in pages. An item is a unit: four floats, or a quantised block. A row is whole units.
 // A block is a word with its scale, then its levels in order: four to a word, or eight with the first four in
 // the bytes' low nibbles.
 
@@ -37,11 +37,7 @@ fn store_block(row: u32, first: u32, word: u32) {
     }
 }
 
-fn run(at: vec3u, thread: u32) {
-    let index = at.x * THREADS + thread;
-    if index >= len() {
-        return;
-    }
+fn item(index: u32) {
     let row = index / UNITS;
     let slot = u32(slots(row / HEADS));
     let stored_row = (slot / PAGE_LEN * HEADS + row % HEADS) * PAGE_LEN + slot % PAGE_LEN;
