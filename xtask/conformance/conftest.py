@@ -12,7 +12,7 @@ import clients
 import gpus
 import smollm_gguf
 import tiny
-from programs import XTASK, kvern, llama, run
+from programs import KVERN, XTASK, kvern, llama, run
 from servers import serve
 
 
@@ -85,9 +85,9 @@ def tiny_gguf(tiny_folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Pa
 
 @pytest.fixture(scope="session")
 def libkvern(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """The prefix under which the release build of the C library is installed."""
+    """The prefix under which the C library is installed, built as the binary is."""
     prefix = tmp_path_factory.mktemp("libkvern")
-    run(XTASK, "library", prefix)
+    run(XTASK, "library", prefix, *["--as-tested"] * (Path(KVERN).parent.name == "debug"))
     return prefix
 
 

@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from programs import KVERN, Argument, data, kvern
 
 MODEL, THREADS, ROUNDS = "HuggingFaceTB/SmolLM2-360M-Instruct", "2", 3
-TOKENS, STEPS = 256, 5
+TOKENS, STEPS = 256, 4
 # The type and the examples in a batch. bfloat16 is far slower without the processor's help.
 SETTINGS = [("float32", 1), ("float32", 2), ("float32", 4), ("bfloat16", 1)]
 

@@ -25,6 +25,7 @@ def check_binary(prefix: Path, model: Path) -> None:
     )
 
 
+@pytest.mark.exhaustive
 def test_the_archive(smollm_folder: Path, tmp_path: Path) -> None:
     with tarfile.open(run(XTASK, "dist", "--kvern", KVERN).stdout.decode().strip()) as archive:
         archive.extractall(filter="data")
@@ -52,14 +53,11 @@ def test_the_archive(smollm_folder: Path, tmp_path: Path) -> None:
     assert "Permission is hereby granted" in others
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "source",
-    [
-        pytest.param(["--path", ROOT / "apps/cli"], id="path"),
-        pytest.param(
-            ["--git", ROOT.as_uri(), "kvern-cli", *OWN_TARGET], id="git", marks=pytest.mark.exhaustive
-        ),
-    ],
+    [["--path", ROOT / "apps/cli"], ["--git", ROOT.as_uri(), "kvern-cli", *OWN_TARGET]],
+    ids=["path", "git"],
 )
 def test_cargo_install(source: list[Argument], smollm_folder: Path, tmp_path: Path) -> None:
     run("cargo", "install", "--locked", *source, "--root", tmp_path)

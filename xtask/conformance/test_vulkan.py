@@ -1,4 +1,4 @@
-"""`kvern check` on lavapipe, with and without each optional feature. Vulkan's validation layers must be silent."""
+"""`kvern check` on lavapipe, with and without each optional feature, under the validation layers."""
 
 import re
 from collections.abc import Callable

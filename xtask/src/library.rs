@@ -22,6 +22,9 @@ const SHARED: (&str, &str) = if cfg!(target_os = "macos") {
 pub struct Library {
     /// The folder that gets include/, lib/ and lib/pkgconfig/, such as /usr/local
     pub prefix: PathBuf,
+    /// On Linux, install the build that the tests use, which is slower but is there already
+    #[arg(long)]
+    pub as_tested: bool,
 }
 
 impl Library {
@@ -31,14 +34,8 @@ impl Library {
                 "this lays libraries out for Unix; `cargo build --release -p kvern-c` builds them".into()
             );
         }
-        let (built, (shared, name_flag)) = (target()?.join("release"), SHARED);
-        let needs = built.join("libkvern_c.needs");
-        run(Command::new("cargo")
-            .args(["rustc", "--release", "--package", "kvern-c", "--lib", "--"])
-            .arg(format!("-Clink-arg=-Wl,{name_flag}{shared}"))
-            .arg(format!("--print=native-static-libs={}", needs.display()))
-            .current_dir(xtask()))?;
-        let (needs, suffix) = (fs::read_to_string(needs)?, env::consts::DLL_SUFFIX);
+        let (built, needs) = if self.as_tested { build_as_tested()? } else { build()? };
+        let (shared, suffix) = (SHARED.0, env::consts::DLL_SUFFIX);
 
         for (from, to) in [
             (root().join("api/c/include/kvern.h"), "include/kvern.h"),
@@ -69,6 +66,26 @@ impl Library {
             format!("cannot install {}: {error}", path.display()).into()
         })
     }
+}
+
+/// The folder of the libraries, and the flags for what the static one needs.
+fn build() -> Result<(PathBuf, String)> {
+    let (built, (shared, name_flag)) = (target()?.join("release"), SHARED);
+    let needs = built.join("libkvern_c.needs");
+    run(Command::new("cargo")
+        .args(["rustc", "--release", "--package", "kvern-c", "--lib", "--"])
+        .arg(format!("-Clink-arg=-Wl,{name_flag}{shared}"))
+        .arg(format!("--print=native-static-libs={}", needs.display()))
+        .current_dir(xtask()))?;
+    Ok((built, fs::read_to_string(needs)?))
+}
+
+fn build_as_tested() -> Result<(PathBuf, String)> {
+    // An example brings in the tests' features, so that nothing is built again.
+    run(Command::new("cargo")
+        .args(["build", "--workspace", "--lib", "--example", "sampled"])
+        .current_dir(xtask()))?;
+    Ok((target()?.join("debug"), "-lgcc_s -lpthread -lm -ldl".into()))
 }
 
 /// A pkg-config file. Its paths are relative to itself, so the prefix can move.

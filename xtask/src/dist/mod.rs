@@ -42,7 +42,7 @@ impl Dist {
 
         let kvern = self.binary.build()?;
         fs::copy(&kvern, place("bin/kvern")?)?;
-        Library { prefix: prefix.clone() }.run()?;
+        Library { prefix: prefix.clone(), as_tested: false }.run()?;
         for [shell, path] in COMPLETIONS {
             fs::write(place(path)?, output(Command::new(&kvern).args(["completions", shell]))?)?;
         }

@@ -53,10 +53,10 @@ pub struct Finetune {
     /// Tokens in a step, unless an example is longer
     #[arg(short, long, value_name = "N", value_parser = positive, default_value_t = 256, help_heading = "Training")]
     batch_size: usize,
-    /// The most tokens in an example [default: all of a conversation; 512 of a text]
+    /// The most tokens in an example [default: a whole chat; 512 of a text]
     #[arg(short, long, value_name = "N", value_parser = positive, help_heading = "Training")]
     ctx_size: Option<usize>,
-    /// The share of the lines that is held out, up to 100 of them
+    /// The share of the lines that is held out, up to 100
     #[arg(long, value_name = "P", default_value_t = 0.05, help_heading = "Training")]
     #[arg(value_parser = |text: &str| real(text, 0.0..=0.5, "0 to 0.5"))]
     val_split: f32,

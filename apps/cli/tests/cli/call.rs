@@ -158,7 +158,7 @@ impl Call {
         printed.names(causes);
     }
 
-    /// The same for a message of several lines, or one that follows others.
+    /// The same for a message of several lines.
     #[track_caller]
     pub fn fails_at_length(self, causes: &[&str]) {
         self.exits_with(1).names(causes);

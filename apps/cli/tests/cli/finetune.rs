@@ -89,8 +89,8 @@ fn a_run_that_is_killed_goes_on_to_the_same_bits() {
     run.kill().and_then(|()| run.wait()).unwrap();
 
     folder
-        .kvern(&format!("{line} -lr 0.1"))
-        .fails_at_length(&["a.gguf.checkpoint", "another model, data or settings"]);
+        .kvern(&format!("{line} -q -lr 0.1"))
+        .fails(&["a.gguf.checkpoint", "another model, data or settings"]);
     assert!(folder.kvern(&line).succeeds().err.contains("going on from step"));
     assert_eq!(folder.read("a.gguf"), folder.read("whole.gguf"));
     assert!(!folder.path("a.gguf.checkpoint").exists());

@@ -48,27 +48,27 @@ impl<'g> Network<'g> {
             LORA_TYPE,
             [names.iter().map(rank_of).sum(), columns(x)],
         );
-        let (low, mut start) = (x.linear(a), 0);
+        let (low, mut start) = (x.linear(a) * self.rank_scales(&changed, x), 0);
         for (name, result) in names.iter().zip(&mut results).filter(|(name, _)| rank_of(name) > 0) {
             let b = self.g.weight(&format!("{name}{LORA_B}"), LORA_TYPE, [columns(*result), rank_of(name)]);
             let part = low.slice(1, start..start + rank_of(name));
-            *result =
-                (*result + (part * self.rank_scales(name, x)).linear(b)).named(format!("{name}_adapted"));
+            *result = (*result + part.linear(b)).named(format!("{name}_adapted"));
             start += rank_of(name);
         }
         results
     }
 
-    /// For each row of `x`, a scale for each column of a matrix's joined `B`. Most matrices share theirs.
-    fn rank_scales(&self, matrix: &str, x: Tensor<'g>) -> Tensor<'g> {
-        let (ranks, rows) = (self.shared.tensors.ranks(matrix), x.shape()[0]);
+    /// For each row of `x`, a scale for each column of some matrices' joined `B`s. Most layers share theirs.
+    fn rank_scales(&self, matrices: &[&str], x: Tensor<'g>) -> Tensor<'g> {
+        let ranks = Vec::from_iter(matrices.iter().flat_map(|matrix| self.shared.tensors.ranks(matrix)));
+        let rows = x.shape()[0];
         self.once(format!("scales of {ranks:?} for {rows:?}"), || {
             let mut scales = self.input(GraphInput::AdapterScales(self.shared.tensors.adapter_count()));
             if rows != self.shared.tokens {
                 scales = scales.gather(self.input(GraphInput::OutputRows));
             }
             let parts =
-                ranks.iter().map(|&(index, rank)| scales.slice(1, index..index + 1).broadcast((rows, rank)));
+                ranks.iter().map(|&&(index, rank)| scales.slice(1, index..index + 1).broadcast((rows, rank)));
             parts.reduce(|all, part| all.concat(part, 1)).expect("an adapter changes the matrix")
         })
     }
