@@ -35,10 +35,10 @@ def chain(case: dict[str, Any], seed: int) -> list[c_void_p]:
     keep, random = c_size_t(0), c_uint32(seed)
     version, tau, eta = case["mirostat"]
     if version:
-        first = ["mirostat", len(case["rows"][0]), random, tau, eta, 100]
+        first = [len(case["rows"][0]), random, tau, eta, 100]
         return [
             sampler("temp", case["temperature"]),
-            sampler(*(first if version == 1 else ["mirostat_v2", random, tau, eta])),
+            sampler("mirostat", *first) if version == 1 else sampler("mirostat_v2", random, tau, eta),
         ]
     stages = {
         "top_n_sigma": ["top_n_sigma", case["top_n_sigma"]],
@@ -56,7 +56,7 @@ def sample(case: dict[str, Any], seed: int) -> Iterator[tuple[int, Distribution]
     """For each row of logits, the token that was drawn and the chance that every token had."""
     samplers = chain(case, seed)
     for row in case["rows"]:
-        array = (Candidate * len(row))(*((token, logit, 0.0) for token, logit in enumerate(row)))
+        array = (Candidate * len(row))(*(Candidate(token, logit, 0.0) for token, logit in enumerate(row)))
         left = Candidates(array, len(row), -1, sorted=False)
         for one in samplers:
             library().llama_sampler_apply(one, ctypes.byref(left))

@@ -120,9 +120,10 @@ def test_models_are_listed_shown_and_unloaded(client: ollama.Client) -> None:
     assert all(it.expires_at for it in client.ps().models)
     client.generate(CHAT, keep_alive=0)
     assert f"{CHAT}:latest" not in [it.model for it in client.ps().models]
-    for refused, status in [(lambda: client.show("absent"), 404), (lambda: client.pull(CHAT), 403)]:
+    calls: list[Any] = [(client.show, "absent", 404), (client.pull, CHAT, 403)]
+    for call, name, status in calls:
         with pytest.raises(ollama.ResponseError) as caught:
-            refused()
+            call(name)
         assert caught.value.status_code == status
 
 

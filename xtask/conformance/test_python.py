@@ -125,7 +125,7 @@ def test_ctrl_c_stops_an_answer_and_the_model_goes_on(kvern: Any, smollm_folder:
 
 def test_mistakes_raise_ordinary_exceptions(kvern: Any, model: Any) -> None:
     link = {"type": "image_url", "image_url": {"url": "/etc/passwd"}}
-    for kind, cause, call in [
+    mistakes: list[Any] = [
         (OSError, "absent.gguf", lambda: kvern.Model("absent.gguf")),
         (TypeError, "temprature", lambda: model.chat("a", temprature=1)),
         (TypeError, "top_k cannot be -1", lambda: model.chat("a", top_k=-1)),
@@ -134,7 +134,8 @@ def test_mistakes_raise_ordinary_exceptions(kvern: Any, model: Any) -> None:
         (ValueError, "data: URL", lambda: model.chat([{"role": "user", "content": [link]}])),
         (ValueError, "0 adapters", lambda: model.chat("a", adapter_scales=[1])),
         (kvern.ContextExceededError, "8192", lambda: model.chat("7" * 9000)),
-    ]:
+    ]
+    for kind, cause, call in mistakes:
         with pytest.raises(kind, match=cause):
             call()
 
@@ -202,7 +203,7 @@ def test_the_stubs_are_those_of_the_library() -> None:
 
 
 def test_the_command_answers_from_the_package(smollm_folder: Path) -> None:
-    command = [sys.executable, "-m", "kvern", "run", smollm_folder, "-p", QUESTION, "--temp", "0"]
+    command = [sys.executable, "-m", "kvern", "run", str(smollm_folder), "-p", QUESTION, "--temp", "0"]
     assert b"Paris" in run("env", f"PYTHONPATH={python_package()}", *command).stdout
 
 

@@ -180,7 +180,9 @@ class Model:
             if loaded is None:
                 raise ValueError("the model is closed")
             if kind not in loaded:
-                defaults = {"parallel": PARALLEL_ANSWERS} if kind is _native.Generator else {}
+                defaults: dict[str, object] = (
+                    {"parallel": PARALLEL_ANSWERS} if kind is _native.Generator else {}
+                )
                 loaded[kind] = kind(self._source, defaults | dict(self._options))
             return cast("Loaded", loaded[kind])
 

@@ -18,8 +18,7 @@ use crate::output_files::spare_inputs;
 use crate::{input, interrupt, progress};
 
 const EXAMPLE: &str = "Example:
-  kvern finetune model.gguf -f chats.jsonl -o adapter.gguf
-  kvern run model.gguf --lora adapter.gguf";
+  kvern finetune model.gguf -f chats.jsonl -o adapter.gguf";
 
 /// How often a line of progress is written. A checkpoint costs more, so it has a flag.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
