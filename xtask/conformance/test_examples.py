@@ -94,7 +94,7 @@ def build(libkvern: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Ca
         flags = shlex.split(run("pkg-config", "--cflags", "--libs", package).stdout.decode())
         source, program = ROOT / f"api/c/examples/{name}.c", tmp_path / name
         run("cc", "-std=c99", "-Wall", "-Wextra", "-Werror", source, *first_flags, *flags, "-o", program)
-        assert (b"libkvern.so.0" in run("ldd", program).stdout) == (package == "kvern")
+        assert (b"libkvern.so" in run("ldd", program).stdout) == (package == "kvern")
         return program
 
     return built

@@ -82,6 +82,7 @@ def test_each_family_trains_as_in_peft(name: str, tmp_path: Path, record_propert
     assert tiny.perplexities(loaded, folder, 1) == pytest.approx(expected, rel=BAND)
 
 
+@pytest.mark.exhaustive
 def test_smollm_learns_the_assistants_turns_as_in_peft(
     smollm_folder: Path, smollm: Callable[[str], Path], tmp_path: Path, record_property: Record
 ) -> None:

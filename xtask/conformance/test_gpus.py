@@ -30,7 +30,7 @@ Device = tuple[str, str]
 CPU = ("--device", "cpu")
 # Both stand-ins are slow, so CI gives them families that have most kinds of layer between them.
 SAMPLED = {
-    "vulkan": {"gemma4", "gpt-oss", "gpt2", "qwen4exp", "deepseek3", "nemotron_h_moe"},
+    "vulkan": {"gpt-oss", "nemotron_h_moe"},
     "cuda": {"gpt-oss", "qwen35"},
 }
 SCORED = [

@@ -41,6 +41,7 @@ def test_the_archive(smollm_folder: Path, tmp_path: Path) -> None:
         "-o",
         "embed",
     )
+    assert b"libkvern.so.0" in run("ldd", "embed").stdout
     assert b"Paris" in run("./embed", smollm_folder, QUESTION).stdout
 
     script = f". {prefix}/share/bash-completion/completions/kvern && complete -p kvern"
