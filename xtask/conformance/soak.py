@@ -78,6 +78,7 @@ class Soak:
 
     def check_memory(self, memory: dict[int, list[float]]) -> None:
         first, *later = map(statistics.median, memory.values())
+        print("resident MiB, in turn:", *(f"{median:.0f}" for median in [first, *later]))
         growth, peak = max(later) / first - 1, max(map(max, memory.values()))
         self.check(
             f"resident memory: {first:.1f} MiB at {SETTLED} s, then at most {growth:+.1%} "

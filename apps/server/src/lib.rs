@@ -3,7 +3,7 @@
 //! One thread speaks HTTP, and each loaded model has its runtime's worker. Each of the `routes` only translates: it reads its
 //! protocol into the runtime's request, and writes the `answer` that its events build back in that protocol.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod adapters;
 mod answer;

@@ -116,7 +116,7 @@ impl Models {
             for resident in expired {
                 self.metrics.count_unload(resident.served.load());
                 // This waits for the model's thread.
-                _ = tokio::task::spawn_blocking(move || drop(resident.served)).await;
+                _ = tokio::task::spawn_blocking(move || free(resident.served)).await;
                 log::info!("unloaded {}", resident.model.name);
             }
             self.register.send_modify(|residents| residents.unloading = 0);
@@ -252,5 +252,19 @@ impl Models {
 
     fn waiters(&self) -> MutexGuard<'_, HashMap<String, Vec<Waiter>>> {
         self.waiters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Drops a model. glibc would keep much of its memory in the arenas of threads that have ended.
+fn free<T>(model: T) {
+    drop(model);
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        #[allow(unsafe_code, reason = "it declares a C function")]
+        // SAFETY: this is its type, and any thread may call it with any argument.
+        unsafe extern "C" {
+            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }
