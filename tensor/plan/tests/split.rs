@@ -166,6 +166,11 @@ fn the_host_s_matrices_are_streamed_once_each_has_rows_enough() {
 }
 
 #[test]
+fn an_evicted_table_is_not_streamed_with_the_matrices_after_it() {
+    assert_eq!(read_on_cards(&[2], &[], 64), ["d0 e0 d1 e1 d2 e2"]);
+}
+
+#[test]
 fn cards_share_as_told_or_when_one_is_too_small() {
     assert_eq!(read_on_cards(&[10, 10], &[], 1), ["t d0 e0 d1 e1 d2 e2", ""]);
     assert_eq!(read_on_cards(&[10, 10], &[2.0, 1.0], 1), ["t d0 e0 d1 e1", "d2 e2"]);

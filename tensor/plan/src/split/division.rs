@@ -96,8 +96,10 @@ impl<'a> Divider<'a> {
     }
 }
 
+/// Whether a node reads one row of a weight for each token. Its indices are then `[tokens, 1]`. Those of experts'
+/// biases have a further axis, and stay with their matmuls.
 fn is_lookup(graph: &Graph, node: &Node) -> bool {
     node.op == Op::Gather
         && graph[node.inputs[0].value].origin == Origin::Weight
-        && node.inputs[1].shape.len() == 1
+        && node.inputs[1].shape.len() == 2
 }
