@@ -15,11 +15,6 @@ struct Unit {
 }
 
 impl Session {
-    /// The [`layout`](ExportedState::layout) in which some state is exported, and must be imported.
-    pub fn state_layout(&mut self, name: &str) -> Result<String, Error> {
-        Ok(self.unit(name, &[])?.layout)
-    }
-
     /// Waits for any run, and copies out these pages, or these slots of a variable's first axis.
     ///
     /// ```

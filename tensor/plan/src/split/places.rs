@@ -23,12 +23,13 @@ pub fn spans(graph: &Graph) -> Vec<Range<usize>> {
     spans.into_iter().flatten().collect()
 }
 
-/// Gives all of each span the least of its places, which for nodes is the host or else the first device.
-pub fn keep_together<P: Ord + Copy>(spans: &[Range<usize>], places: &mut [P]) {
-    let is_parted = |places: &[P]| places.iter().any(|&place| place != places[0]);
-    while let Some(span) = spans.iter().find(|&span| is_parted(&places[span.clone()])) {
-        let places = &mut places[span.clone()];
-        places.fill(places.iter().copied().fold(places[0], P::min));
+/// Moves all of each span to the host, if that has any of it, and otherwise to the first of its devices.
+pub fn keep_together(spans: &[Range<usize>], sites: &mut [Site]) {
+    let is_parted = |sites: &[Site]| sites.iter().any(|&site| site != sites[0]);
+    while let Some(span) = spans.iter().find(|&span| is_parted(&sites[span.clone()])) {
+        let sites = &mut sites[span.clone()];
+        let least = sites.iter().copied().fold(sites[0], Ord::min);
+        sites.fill(least);
     }
 }
 

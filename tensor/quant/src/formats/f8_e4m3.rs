@@ -37,7 +37,7 @@ pub const fn to_half(code: u8) -> u16 {
 
 /// What a code stands for.
 #[inline]
-pub fn to_f32(code: u8) -> f32 {
+fn to_f32(code: u8) -> f32 {
     VALUES[usize::from(code)]
 }
 

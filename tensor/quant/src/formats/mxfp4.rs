@@ -27,7 +27,13 @@ fn encode(values: &[f32; 32], block: &mut [u8; 17]) {
     block[0] = ((extreme(values).to_bits() >> 23) as u8).saturating_sub(2);
     let scale = scale(block[0]);
     for (i, &value) in values.iter().enumerate() {
-        let error = |index: &usize| (value - scale * f32::from(VALUES[*index])).abs().to_bits();
-        NIBBLES.set(block, i, (0..16).min_by_key(error).unwrap_or(0) as i32);
+        NIBBLES.set(block, i, nearest_index(value, scale));
     }
+}
+
+/// The first of the [`VALUES`] that `scale` brings nearest to `value`.
+#[inline(always)]
+pub(super) fn nearest_index(value: f32, scale: f32) -> i32 {
+    let error = |index: &usize| (value - scale * f32::from(VALUES[*index])).abs().to_bits();
+    (0..16).min_by_key(error).unwrap_or(0) as i32
 }

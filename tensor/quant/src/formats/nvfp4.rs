@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::mxfp4::VALUES;
+use super::mxfp4::{VALUES, nearest_index};
 use super::{BitPlane, Codec, codec, extreme, f8_e4m3};
 
 pub(crate) const CODEC: Codec = codec!(64 values in 36 bytes, decode, encode);
@@ -37,8 +37,7 @@ fn encode(values: &[f32; 64], block: &mut [u8; 36]) {
         block[group] = f8_e4m3::from_f32(extreme(values).abs().min(MAX) / LARGEST_FLOAT).max(1);
         let scale = scale(block[group]);
         for (i, &value) in values.iter().enumerate() {
-            let error = |index: &usize| (value - scale * f32::from(VALUES[*index])).abs().to_bits();
-            NIBBLES.set(block, group * GROUP + i, (0..16).min_by_key(error).unwrap_or(0) as i32);
+            NIBBLES.set(block, group * GROUP + i, nearest_index(value, scale));
         }
     }
 }
