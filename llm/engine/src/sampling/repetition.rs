@@ -96,7 +96,9 @@ impl Dry {
         for &(token, length) in repeats.iter() {
             if breakers.unbroken(&[token], 1, &piece, text) == 1 {
                 let penalty = self.multiplier * self.base.powf((length - self.allowed_length) as f32);
-                logits[token as usize] -= penalty.min(f32::MAX / 2.0);
+                // A negative multiplier must not raise a logit to infinity, which no filter can compare with.
+                let logit = &mut logits[token as usize];
+                *logit = (*logit - penalty.clamp(f32::MIN / 2.0, f32::MAX / 2.0)).min(f32::MAX);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kvern_engine::{Error, Penalties, Sampler, Sampling, Stage};
+use kvern_engine::{Dry, Error, Penalties, Sampler, Sampling, Stage};
 use kvern_files::Metadata;
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
@@ -101,6 +101,12 @@ fn biases_may_be_infinite() {
     ));
     let everything = (0..267).map(|token| (token, f32::NEG_INFINITY)).collect();
     assert!(matches!(draws(biased(everything), &[], &[]), Err(Error::NothingToSample)));
+}
+
+#[test]
+fn a_negative_dry_multiplier_rewards_a_run_of_any_length() {
+    let dry = Dry { multiplier: -1.0, breakers: Vec::new(), ..Dry::default() };
+    assert_eq!(drawn(Sampling { dry, min_p: 0.0, ..Sampling::default() }, &[12; 300]), [12]);
 }
 
 #[test]
