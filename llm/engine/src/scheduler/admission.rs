@@ -152,7 +152,7 @@ impl Scheduler {
             self.close_session();
         }
         let sequence = self.engine.open_for(&task.prompt).expect("a sequence is free");
-        Slot { sequence, drafter: Drafter::new() }
+        Slot { sequence, drafter: Drafter::new(task.prompt.salt) }
     }
 
     fn close(&mut self, slot: Slot) {

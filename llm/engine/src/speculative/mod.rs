@@ -9,7 +9,7 @@ mod model;
 mod ngrams;
 mod odds;
 
-use crate::SequenceId;
+use crate::{Salt, SequenceId};
 pub(crate) use head::HeadStep;
 use ledger::Ledger;
 pub use model::DraftModel;
@@ -35,6 +35,8 @@ pub struct Speculation {
 pub(crate) struct Drafter {
     ngrams: Odds,
     follower: Option<Follower>,
+    /// The sequence's own. Without it, the counts of drafts would tell what others have left in a draft model's cache.
+    salt: Salt,
     head: Ledger,
 }
 
@@ -61,8 +63,8 @@ impl DraftBudget {
 }
 
 impl Drafter {
-    pub fn new() -> Self {
-        Self { ngrams: Odds::new(ngrams::PRIORS), follower: None, head: Ledger::new() }
+    pub fn new(salt: Salt) -> Self {
+        Self { ngrams: Odds::new(ngrams::PRIORS), follower: None, salt, head: Ledger::new() }
     }
 
     /// The draft model's sequence, if it has one.
@@ -86,7 +88,7 @@ impl Speculation {
             ngrams::draft(&mut drafter.ngrams, tokens, budget, rival);
         }
         if let Some(model) = self.model.as_mut().filter(|_| tokens.len() == known)
-            && let Err(error) = model.draft(&mut drafter.follower, tokens, budget)
+            && let Err(error) = model.draft(&mut drafter.follower, drafter.salt, tokens, budget)
         {
             kvern_base::log::warn!("going on without the draft model: {error}");
             self.model = None;

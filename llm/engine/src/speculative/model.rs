@@ -6,7 +6,7 @@ use kvern_plan::Backend;
 use super::DraftBudget;
 use super::ledger::{Ledger, Prices};
 use crate::logits::Guess;
-use crate::{Engine, Error, Options, SequenceId};
+use crate::{Engine, Error, Options, Prompt, Salt, SequenceId};
 
 /// A loaded model that drafts for another.
 pub struct DraftModel {
@@ -45,12 +45,16 @@ impl DraftModel {
     pub(super) fn draft(
         &mut self,
         follower: &mut Option<Follower>,
+        salt: Salt,
         tokens: &mut Vec<u32>,
         budget: DraftBudget,
     ) -> Result<(), Error> {
         let follower = match follower {
             Some(follower) => follower,
-            None => follower.insert(Follower { sequence: self.engine.open()?, ledger: Ledger::new() }),
+            None => {
+                let sequence = self.engine.open_for(&Prompt { salt, ..Prompt::default() })?;
+                follower.insert(Follower { sequence, ledger: Ledger::new() })
+            }
         };
         if !follower.ledger.is_due(tokens) {
             return Ok(());
@@ -70,12 +74,12 @@ impl DraftModel {
     ) -> Result<(), Error> {
         let (engine, sequence) = (&mut *self.engine, follower.sequence);
         engine.reuse_prefix(sequence, tokens)?;
-        let held = engine.adopt(sequence, &tokens[..tokens.len() - 1]);
+        let computed = engine.adopt(sequence, &tokens[..tokens.len() - 1]);
         // Sliding and recurrent layers come back to here if a wrong draft crosses a page boundary.
         engine.checkpoint_at(sequence, tokens.len());
-        // A long prompt is read a chunk a step, so that it holds up no other answer.
-        let (end, known) = (tokens.len().min(held + engine.chunk()), tokens.len());
-        let mut guess = Guess::of(engine.feed(sequence, &tokens[held..end])?);
+        // A long prompt's prefill takes a chunk a step, so that it holds up no other answer.
+        let (end, known) = (tokens.len().min(computed + engine.chunk()), tokens.len());
+        let mut guess = Guess::of(engine.feed(sequence, &tokens[computed..end])?);
         engine.share(sequence);
         let prices = Prices { check: budget.price(), guess: budget.price_of_steps(self.cost) };
         while end == known
@@ -85,5 +89,28 @@ impl DraftModel {
             guess = Guess::of(engine.feed(sequence, &[guess.token])?);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kvern_models::testing::TinyModel;
+
+    use super::*;
+    use crate::PAGE_LEN;
+
+    #[test]
+    fn a_salt_divides_the_draft_models_prefix_cache_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let model = Model::open(TinyModel::default().write_in(folder.path())).unwrap();
+        let options = Options { chunk: PAGE_LEN, sequences: 3, ..Options::default() };
+        let mut draft = DraftModel::new(&model, &model, &kvern_plan::Reference, &options).unwrap();
+        let pages = [1, 2, 1].map(|salt| {
+            let (mut follower, mut tokens) = (None, vec![5; 3 * PAGE_LEN]);
+            let budget = DraftBudget { tokens: 1, beside: 1 };
+            draft.draft(&mut follower, [salt; 32], &mut tokens, budget).unwrap();
+            draft.engine.tokens(follower.unwrap().sequence).len() / PAGE_LEN
+        });
+        assert_eq!(pages, [1, 1, 2]);
     }
 }
