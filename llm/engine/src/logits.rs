@@ -54,8 +54,12 @@ pub(crate) fn are_finite(session: &mut Session, output: &str) -> Result<bool, Er
     if let Some(lists) = session.shortlists(output)? {
         return Ok(lists.iter().all(Shortlist::is_finite));
     }
+    Ok(all_finite(session.output(output)?))
+}
+
+pub(crate) fn all_finite(numbers: &[f32]) -> bool {
     // With no early exit, this compiles to vector code.
-    Ok(session.output(output)?.iter().fold(true, |finite, logit| finite & logit.is_finite()))
+    numbers.iter().fold(true, |finite, number| finite & number.is_finite())
 }
 
 impl Logits<'_> {

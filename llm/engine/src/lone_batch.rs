@@ -41,9 +41,7 @@ impl LoneBatch<'_> {
             indices.iter().map(|indices| indices.as_deref().map_or(Input::F32(self.features), Input::I32));
         session.submit(&counts, &Vec::from_iter(inputs))?;
         let output = session.output(logits::OUTPUT)?;
-        // Without a branch, this takes vectors.
-        let is_finite = output.iter().fold(true, |all, number| all & number.is_finite());
-        if is_finite { Ok(output) } else { Err(Error::NotFinite(None)) }
+        if logits::all_finite(output) { Ok(output) } else { Err(Error::NotFinite(None)) }
     }
 
     fn new_source_rows(&self) -> usize {

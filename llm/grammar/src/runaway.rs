@@ -45,7 +45,8 @@ impl Runaway {
 
     /// Forbids nothing until the next text.
     pub fn lift(&mut self) {
-        (self.number, self.repeats) = Default::default();
+        self.number = None;
+        self.repeats.clear();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::job::CacheUse;
 use super::{Running, Scheduler};
-use crate::PAGE_LEN;
+use crate::cache::last_boundary;
 
 /// What a step can still take.
 struct StepBudget {
@@ -93,7 +93,7 @@ impl Scheduler {
         if !task.shares_pages() {
             return false;
         }
-        let reusable = task.reusable().len() / PAGE_LEN * PAGE_LEN;
+        let reusable = last_boundary(task.reusable().len());
         let mut awaits = false;
         for older in (0..job).filter(|&older| self.running[older].task.shares_pages()) {
             let theirs = self.running[older].slot.sequence;

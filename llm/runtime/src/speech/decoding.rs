@@ -51,9 +51,10 @@ impl Decoder<'_> {
 
     /// Also returns whether it was cut off in a loop.
     fn attempt(&mut self, opening: &[u32], temperature: f32) -> Result<(Decoded, bool), Error> {
-        let (mut tokens, mut scores, mut random) =
-            (opening.to_vec(), Vec::new(), fastrand::Rng::with_seed(0));
-        let (mut sum, mut count, mut is_whole, mut repeated) = (0.0, 0.0, false, None);
+        let (mut tokens, mut scores) = (opening.to_vec(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(0);
+        let (mut sum, mut count) = (0.0, 0.0);
+        let (mut is_whole, mut repeated) = (false, None);
         while tokens.len() < self.context && !is_whole && repeated.is_none() {
             self.engine.logits(&tokens)?.clone_into(&mut scores);
             self.rule_out(&mut scores, &tokens[opening.len()..]);
@@ -107,20 +108,24 @@ pub(super) fn log_sum_exp(scores: &[f32]) -> f32 {
     most + terms.sum::<f32>().ln()
 }
 
-/// The likeliest token, or at a temperature above 0 one by chance.
-pub(super) fn choose(scores: &[f32], temperature: f32, random: &mut fastrand::Rng) -> u32 {
+pub(super) fn likeliest(scores: &[f32]) -> u32 {
     let most = largest(scores);
-    let best = scores.iter().position(|&score| score == most).unwrap_or(0);
+    scores.iter().position(|&score| score == most).unwrap_or(0) as u32
+}
+
+/// The likeliest token, or at a temperature above 0 one by chance.
+fn choose(scores: &[f32], temperature: f32, random: &mut fastrand::Rng) -> u32 {
     if temperature == 0.0 {
-        return best as u32;
+        return likeliest(scores);
     }
+    let most = largest(scores);
     let weights = Vec::from_iter(scores.iter().map(|score| ((score - most) / temperature).exp()));
     let mut left = random.f32() * weights.iter().sum::<f32>();
     let chosen = weights.iter().position(|weight| {
         left -= weight;
         left < 0.0
     });
-    chosen.unwrap_or(best) as u32
+    chosen.map_or_else(|| likeliest(scores), |token| token as u32)
 }
 
 /// If the text ends in a loop, the place of the first token that repeats. Timestamps do not count.

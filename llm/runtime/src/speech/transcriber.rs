@@ -9,7 +9,7 @@ use kvern_plan::Backend;
 use kvern_quant::DType;
 use kvern_text::{DecodeOptions, EncodeOptions};
 
-use super::decoding::{Decoded, Decoder, LEAST_LOGPROB, choose, log_sum_exp};
+use super::decoding::{Decoded, Decoder, LEAST_LOGPROB, likeliest, log_sum_exp};
 use super::special::Special;
 use super::windows::{Loudness, Phrase, Segment, TICK, last_pause, settle};
 use crate::{Error, Options, memory};
@@ -211,8 +211,8 @@ impl Transcription {
         let (mut opening, mut language) = (self.prompt.clone(), self.language);
         if !special.languages.is_empty() {
             let scores = &logits[special.languages.start as usize..special.languages.end as usize];
-            let likeliest = special.languages.start + choose(scores, 0.0, &mut fastrand::Rng::with_seed(0));
-            opening.extend([*language.get_or_insert(likeliest), self.task]);
+            let detected = special.languages.start + likeliest(scores);
+            opening.extend([*language.get_or_insert(detected), self.task]);
         }
         let (suppressed, context) = (model.tokenizer().suppressed(), model.config().context_length);
         let decoded = Decoder { engine, special, suppressed, context }.decode(&opening, self.temperature)?;

@@ -88,8 +88,16 @@ impl AnswerParser {
             Start::Content => State::Content,
         };
         let trims = format.start == Start::AfterReasoning;
-        let [held, space, json] = Default::default();
-        Self { format, state, held, space, trims, json, candidate: None, parts: Vec::new() }
+        Self {
+            format,
+            state,
+            held: String::new(),
+            space: String::new(),
+            trims,
+            json: String::new(),
+            candidate: None,
+            parts: Vec::new(),
+        }
     }
 
     /// Takes the next piece of the answer, and returns the parts that are now certain.
