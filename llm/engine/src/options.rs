@@ -16,7 +16,8 @@ const MAX_CONTEXT: usize = 1 << 24;
 /// The most tokens in a step.
 const MAX_CHUNK: usize = 1 << 16;
 
-/// The sizes and types that an [`Engine`](crate::Engine) is built for. Only the types affect its logits.
+/// The sizes and types that an [`Engine`](crate::Engine) is built for. Only the types affect its logits, and with
+/// LongRoPE the context.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The most tokens in a sequence; by default, as many as the model was trained on.

@@ -9,9 +9,9 @@ use crate::Options;
 const LEAST_TOKENS: usize = 4096;
 /// A model that shares its memory takes more than its share to hold a context of up to this, which suits an agent.
 const SHARED_CONTEXT: usize = 65_536;
-/// What a step's intermediate results take for each token, in rows of the model's width. It was measured, as was the next.
+/// An estimate of what a step's intermediate results take for each token, in rows of the model's width.
 const WORKING_ROWS: usize = 32;
-/// What the tokenizer, the samplers and the tables for grammars take for each token of the vocabulary.
+/// An estimate of what the tokenizer, the samplers and the grammars' tables take for each token of the vocabulary.
 const BYTES_A_SPELLING: usize = 512;
 
 /// Has the cache take half of the memory that the weights will leave.

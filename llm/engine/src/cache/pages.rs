@@ -31,8 +31,8 @@ struct SharedPage {
     released: u64,
 }
 
-/// The lowest free page goes first: back ends commit memory on use, so the cache stays as small as its peak.
-/// When none is free, the cached page that was released earliest goes.
+/// The lowest free page goes first, since back ends commit memory on use. Only when none is free does a cached page go,
+/// the one that was released earliest. So the prefix cache in time takes the memory of the whole pool.
 #[derive(Default)]
 pub(crate) struct PagePool {
     size: usize,

@@ -26,7 +26,7 @@ pub use stage::Stage;
 /// The highest top-k for which candidates may be found without a look at every token.
 const FEW_CANDIDATES: usize = 100;
 
-/// Added to the logit of a token that must come next. No bias or penalty in a request outweighs it.
+/// Added to the logit of a token that must come next. Only an absurd or infinite bias or penalty outweighs it.
 const INSISTENCE: f32 = 1e12;
 
 /// Applies a [`Sampling`], with one stream of random numbers.

@@ -10,35 +10,36 @@ use kvern_models::{MediaAttention, Model, Projector};
 use crate::Error;
 use crate::encoding::{EncoderThread, TileRows};
 
-/// How many pictures are remembered as sound, so that a long conversation does not decode them all on every turn.
+/// How many pictures are remembered as intact, so that a long conversation does not decode them all on every turn.
 const MAX_REMEMBERED: usize = 4096;
 
 /// A projector that is ready to encode.
 pub(crate) struct Vision {
     pub projector: Arc<Projector>,
     encoder: EncoderThread,
-    sound: Mutex<HashSet<(Digest, Salt)>>,
+    intact: Mutex<HashSet<(Digest, Salt)>>,
 }
 
 impl Vision {
     pub fn new(projector: Arc<Projector>, encoder: EncoderThread) -> Self {
-        Self { projector, encoder, sound: Mutex::default() }
+        Self { projector, encoder, intact: Mutex::default() }
     }
 
-    /// Refuses a damaged picture now, and not once its answer is under way.
+    /// Refuses a damaged picture now, and not once its answer is under way. Its pixels are not kept: they would wait
+    /// in memory with every queued request, and the prefix cache may leave them unneeded.
     pub fn check(&self, images: &[Image], salt: &Salt) -> Result<(), Error> {
-        let sound = || self.sound.lock().unwrap_or_else(PoisonError::into_inner);
+        let intact = || self.intact.lock().unwrap_or_else(PoisonError::into_inner);
         for (index, image) in images.iter().enumerate() {
             let key = (*image.digest(), *salt);
-            if sound().contains(&key) {
+            if intact().contains(&key) {
                 continue;
             }
             image.decode().map_err(|error| Error::Invalid(format!("picture {}: {error}", index + 1)))?;
-            let mut sound = sound();
-            if sound.len() == MAX_REMEMBERED {
-                sound.clear();
+            let mut intact = intact();
+            if intact.len() == MAX_REMEMBERED {
+                intact.clear();
             }
-            sound.insert(key);
+            intact.insert(key);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::escaping::Escaper;
 use super::{Message, marks};
 use crate::{ReasoningFormat, Start, Tokenizer};
 
-/// A escaped prompt that has opened the model's turn.
+/// An escaped prompt that has opened the model's turn.
 pub struct Ending<'a> {
     pub prompt: String,
     pub start: Start,

@@ -223,7 +223,7 @@ impl ChatTemplate {
     }
 }
 
-/// The tokens of a escaped prompt.
+/// The tokens of an escaped prompt.
 fn tokenize(tokenizer: &Tokenizer, prompt: &str) -> Vec<u32> {
     // A stray line end in the template does not make its BOS a second one.
     let writes_bos = tokenizer.bos().is_some_and(|bos| prompt.trim_start().starts_with(&marks::token(bos)));
