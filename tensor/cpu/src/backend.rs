@@ -48,7 +48,7 @@ impl Cpu {
         Self { thrifty: false, ..self }
     }
 
-    /// Threads to pack weights with. That is long, and waits for the disk, so it holds up no program that may be running.
+    /// Threads to pack weights with. That is long and waits for the disk, so it must hold up no running program.
     pub(crate) fn with_packers<T>(
         &self,
         pack: impl FnOnce(&mut Pool) -> Result<T, Error>,

@@ -23,11 +23,11 @@ pub trait Backend: Send + Sync {
         0.0
     }
 
-    /// Plans the graph, reserves its state, and binds its weights. It places and packs those that are not on the device yet.
+    /// Plans the graph, reserves its state, and binds its weights, packing those that are not on the device yet.
     fn load(&self, graph: &Graph, weights: &dyn TensorSource) -> Result<Box<dyn Program>, Error>;
 
-    /// Plans parts of one graph, and takes no memory for them yet. They will take turns, and each one's outputs are read
-    /// before the next runs.
+    /// Plans parts of one graph, and takes no memory for them yet. They will take turns, and each one's outputs are
+    /// read before the next runs.
     fn prepare<'a>(&'a self, _parts: &[Part], weights: &'a dyn TensorSource) -> Result<Prepared<'a>, Error> {
         Ok(Prepared::one_by_one(self, weights))
     }

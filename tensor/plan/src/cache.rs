@@ -25,7 +25,7 @@ pub fn kept<E>(
     }
 }
 
-/// The objection to some kernels that `find` had under `key` before, or else has now. A failure to find out is not kept.
+/// The objection that `find` had under `key` before, or else has now. A failure to find out is not kept.
 pub fn verdict<E>(
     folder: &str,
     key: impl Hash,

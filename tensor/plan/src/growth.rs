@@ -72,9 +72,9 @@ impl Growth {
         Ok(())
     }
 
-    /// Makes room for the first `len` pages or slots of some state. `resize` gives it a buffer of at least so many bytes,
-    /// whose rest is zeros. It is asked for somewhat more than is needed, so that growth is rare, and failing that for
-    /// just enough.
+    /// Makes room for the first `len` pages or slots of some state. `resize` gives it a buffer of at least so many
+    /// bytes, whose rest is zeros. It is asked for somewhat more than is needed, so that growth is rare, and failing
+    /// that for just enough.
     pub fn extend(
         &mut self,
         graph: &Graph,

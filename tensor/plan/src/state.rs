@@ -43,11 +43,11 @@ pub trait DeviceState {
     /// Replaces pages or slots.
     fn import(&mut self, state: ValueId, indices: &[usize], bytes: &[u8]) -> Result<(), Error>;
 
-    /// A handle for [`bind_pages`](Self::bind_pages). From then on, a run of either program ends before `submit` returns
-    /// or else before the other's next begins.
+    /// A handle for [`bind_pages`](Self::bind_pages). From then on, a run of either program ends before `submit`
+    /// returns or else before the other's next begins.
     fn share_pages(&mut self, pages: ValueId) -> Result<SharedPages, Error>;
 
-    /// Drops its own pages for another program's, of the same shape and layout. Returns whether those are on its device.
+    /// Drops its own pages for another program's of the same shape and layout, if those are on its device.
     fn bind_pages(&mut self, pages: ValueId, shared: SharedPages) -> Result<bool, Error>;
 }
 

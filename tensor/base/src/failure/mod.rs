@@ -74,7 +74,8 @@ fn hint(system: &str) -> String {
 /// a lock held by the failing code would wait for ever.
 fn deliver(report: String) {
     if !log::is_in_callback() {
-        let (text, (done, wait)) = (report.clone(), mpsc::channel());
+        let text = report.clone();
+        let (done, wait) = mpsc::channel();
         let messenger = thread::Builder::new().spawn(move || {
             log::insist(Level::Error, &text);
             done.send(())

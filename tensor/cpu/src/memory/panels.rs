@@ -39,7 +39,7 @@ impl<'a> Panels<'a> {
         self.stored.is_none()
     }
 
-    /// The panel of a matrix that starts at row `first`. If they are packed, it may have `others`, each so many rows further.
+    /// The panel of a matrix that starts at row `first`. A packed one may have `others`, `distance` rows apart.
     pub fn panel(&self, matrix: usize, first: usize, [others, distance]: [usize; 2]) -> Panel<'a> {
         let rows = if self.stored.is_some() { self.rows } else { self.rows.next_multiple_of(PANEL) };
         let data = &self.data[(matrix * rows + first) * self.row_bytes..];

@@ -8,7 +8,7 @@ use crate::memory::{Area, Role};
 use crate::pool::lock;
 
 impl<I> Loaded<I> {
-    /// Calls `visit` with each run of bytes that these pages or slots are held in, and its place among their exported bytes.
+    /// Calls `visit` with each run of bytes that holds these pages or slots, and its place in their export.
     fn visit(&mut self, state: ValueId, indices: &[usize], mut visit: impl FnMut(&mut [u8], usize)) {
         let Some(pages) = self.states.0.get(&state) else {
             let unit = unit_bytes(&self.plan.graph()[state]);

@@ -1,7 +1,7 @@
 //! Look-ups in a table that is too long for a shuffle.
 //!
-//! Plain loads, each straight into its lane, beat the gather instructions of AMD's processors, and of Intel's with current
-//! microcode.
+//! Plain loads, each straight into its lane, beat the gather instructions of AMD's processors, and of Intel's with
+//! current microcode.
 
 use std::hint::black_box;
 use std::ptr;
@@ -42,7 +42,7 @@ impl<'a, I: Isa, const ROWS: usize, const LEN: usize> Pairs<'a, I, ROWS, LEN> {
         let pairs: &[u32; LANES] = cast_ref(&self.indices[row][place]);
         let mut entries = [[0; LANES]; 2];
         unrolled!(if { I::UNROLLS }, for lane in 0..{ LANES } {
-            // SAFETY: the mask keeps both halves within the table. The reads are volatile so that they stay plain loads.
+            // SAFETY: the mask keeps both halves within the table. Being volatile, the reads stay plain loads.
             unsafe {
                 let pair = ptr::read_volatile(&pairs[lane]) as usize;
                 entries[0][lane] = ptr::read_volatile(self.table.get_unchecked(pair & 0xffff));

@@ -40,7 +40,7 @@ pub fn exp<I: Isa>(x: f32) -> f32 {
     if x < -87.0 { 0.0 } else { polynomial::<I>(&TAYLOR, rest) * power }
 }
 
-/// `eˣ` for `x ≤ 0`, within 3e-7 of 1, in half the work. It is 0 from −88 down; NaN stays NaN.
+/// `eˣ` for `x ≤ 0`, with an absolute error under 3e-7, in half the work. It is 0 from −88 down; NaN stays NaN.
 #[inline(always)]
 pub fn exp_of_negative<I: Isa>(x: f32) -> f32 {
     // The least relative error from `2ˣ` between −½ and ½, given that 0 maps to 1.

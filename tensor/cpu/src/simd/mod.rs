@@ -51,8 +51,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const SQUARES: bool = false;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool = false;
-    /// The panels that a lone token reads side by side. The hardware's prefetcher follows each by itself, and one is too
-    /// few to keep memory busy.
+    /// The panels that a lone token reads side by side. The hardware's prefetcher follows each by itself, and one is
+    /// too few to keep memory busy.
     const STREAMS: usize = 4;
     /// Whether writing a loop out gains enough to pay for its code.
     const UNROLLS: bool = true;
@@ -153,7 +153,7 @@ pub fn load<T: Pod>(bytes: &[u8], at: usize) -> T {
     pod_read_unaligned(&bytes[at..][..size_of::<T>()])
 }
 
-/// Aligns the caller's frame. The compiler would otherwise spill registers across cache lines, and at times across pages.
+/// Aligns the caller's frame. The compiler would otherwise spill registers across cache lines, or even pages.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn align_stack() {

@@ -52,7 +52,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// One that asks for as many bytes as `read` spans, at least `lead` bytes further on, in this many steps if they suffice.
+    /// Asks for as many bytes as `read` spans, at least `lead` bytes further on, in this many steps if they suffice.
     #[inline]
     pub fn ahead_of(read: Range<usize>, lead: usize, steps: usize) -> Self {
         Self::just_ahead_of(read, AHEAD.max(lead), steps)

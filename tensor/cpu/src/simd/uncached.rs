@@ -1,4 +1,4 @@
-//! Stores for data that will leave the caches before it is next read. They spare memory the reading of what they replace.
+//! Stores for data that will leave the caches before it is next read. They do not first read what they replace.
 
 /// Fills `target` from `lines`.
 pub fn fill_uncached<'a, const N: usize>(target: &mut [[f32; N]], lines: impl Iterator<Item = &'a [f32; N]>) {

@@ -26,8 +26,8 @@ impl<'g> Tensor<'g> {
         })
     }
 
-    /// Says that another weight holds the transpose of this one. A gradient then passes through a [`linear`](Self::linear)
-    /// by this one as a `linear` by that, whose quantised kernels are faster than widening.
+    /// Says that another weight holds the transpose of this one. A gradient then passes through a
+    /// [`linear`](Self::linear) by this one as a `linear` by that, whose quantised kernels are faster than widening.
     #[doc(hidden)]
     pub fn with_transpose(self, transpose: Self) -> Self {
         self.builder.transposes.borrow_mut().insert(self.view().value, transpose.handle());

@@ -1,4 +1,4 @@
-//! The gradient of each primitive op. Where a function has a kink or a tie, they choose as PyTorch does.
+//! The gradient of each op that has a rule. Where a function has a kink or a tie, they choose as PyTorch does.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -12,7 +12,7 @@ pub fn is_flat(op: Op) -> bool {
         || matches!(op, Op::Unary(Unary::Sign | Unary::Floor | Unary::Detach))
 }
 
-/// Whether a composite op has a rule for the `wanted` operands, which is far cheaper than going back through its definition.
+/// Whether a composite op has a rule for the `wanted` operands, which is far cheaper than its definition.
 pub fn has_shortcut(op: Op, wanted: &[usize]) -> bool {
     matches!((op, wanted), (Op::Rope(_) | Op::Softmax, [0]))
 }

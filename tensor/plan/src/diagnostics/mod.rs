@@ -54,7 +54,7 @@ impl Diagnostics {
         self.check_numbers || self.profile.is_some() || self.trace.is_some()
     }
 
-    /// A back end runs each of its steps through this, if any is watched. It must hold no lock that another session needs,
+    /// Runs a step, traced and timed if that is asked for. The back end must hold no lock that another session needs,
     /// since the log callback may run one.
     pub(crate) fn step(
         &mut self,

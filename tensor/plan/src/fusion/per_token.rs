@@ -8,7 +8,8 @@ impl Matcher<'_> {
         // Each stage is some other steps and then some runs, and a node is in the earliest that its operands allow. So
         // its place counts two for each stage, and is odd if it is for a run.
         let mut places = vec![0; self.graph.nodes().len()];
-        let (mut joined, mut stages): (Vec<Match>, Vec<Vec<usize>>) = Default::default();
+        let mut joined = Vec::new();
+        let mut stages: Vec<Vec<usize>> = Vec::new();
         for group in groups {
             let before = group.nodes.iter().flat_map(|&node| &self.flow.predecessors[node]);
             let earliest: usize = before.map(|&node| places[node]).max().unwrap_or(0);

@@ -55,8 +55,8 @@ impl Session {
         self.with_state(unit.state, |state| state.import(unit.state, indices, &from.bytes))
     }
 
-    /// Drops this session's pages called `name` for those of `owner`, on the same device, so that each sees what the other
-    /// writes. The pages last as long as either session, and the runs of the two take turns.
+    /// Drops this session's pages called `name` for those of `owner`, on the same device, so that each sees what the
+    /// other writes. The pages last as long as either session, and the runs of the two take turns.
     ///
     /// The CPU orders a page by whether attention reads it as keys or as values, so both graphs must agree on that.
     pub fn bind_pages(&mut self, name: &str, owner: &mut Session, owner_name: &str) -> Result<(), Error> {

@@ -13,7 +13,7 @@ use crate::simd::{Isa, Stream, vectorised};
 
 /// The most panels that any instruction set reads side by side.
 const MOST: usize = 4;
-/// The fewest bytes that each asks for ahead. Fewer are better, since the hardware has then fetched them part of the way.
+/// The fewest bytes that each asks for ahead. Fewer are better, since the hardware has then begun to fetch them.
 const LEAST_LEAD: usize = 640;
 /// What they all ask for ahead must stay in the first-level cache.
 const ALL_LEADS: usize = 14 << 10;

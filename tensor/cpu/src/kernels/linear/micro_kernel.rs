@@ -43,8 +43,8 @@ impl<'a, I: Isa, K: Family, S: Source<I>, const TOKENS: usize, const WIDTH: usiz
         Self { isa, block, first_tile, part: index % S::PARTS, records, kinds: PhantomData }
     }
 
-    /// Asks for the same block of the next micro-kernel's tokens. A prompt's records outgrow the caches, and are read in too
-    /// many short pieces for the processor to foresee.
+    /// Asks for the same block of the next micro-kernel's tokens. A prompt's records outgrow the caches, and are read
+    /// in too many short pieces for the processor to foresee.
     #[inline(always)]
     pub fn request_next_tokens(&self) {
         for token in TOKENS..2 * TOKENS {

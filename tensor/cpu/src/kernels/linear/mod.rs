@@ -60,7 +60,13 @@ struct Task<'a> {
 impl<I: Isa> Routines<I> {
     pub fn of(dtype: DType) -> Self {
         with_format!(dtype, |F|
-            float => Self { quantiser: None, tokens_per_task: 96, lone_panels: 1, buffer_len: 0, multiply: multiply_floats::<I, F> },
+            float => Self {
+                quantiser: None,
+                tokens_per_task: 96,
+                lone_panels: 1,
+                buffer_len: 0,
+                multiply: multiply_floats::<I, F>,
+            },
             quantised => Self {
                 quantiser: Some(Quantiser::new::<F>()),
                 tokens_per_task: 256,
@@ -176,8 +182,9 @@ fn run_job<I: Isa>(run: &mut Run<I>, job: [Option<Matmuls>; WRITTEN]) {
     let area = |Matmuls { nodes, .. }| Area::Value(nodes[nodes.len() - 1].output());
     let (results, memory) = run.memory.write_all(job.map(|matmuls| matmuls.map_or(Area::Nothing, area)));
     let parts = job.map(|matmuls| {
-        let (routines, x, Matmuls { nodes, scratch }) =
-            (matmuls?.routines(graph), matmuls?.input(), matmuls?);
+        let matmuls = matmuls?;
+        let Matmuls { nodes, scratch } = matmuls;
+        let (routines, x) = (matmuls.routines(graph), matmuls.input());
         let input = if routines.quantiser.is_some() {
             memory.bytes(scratch)
         } else {
