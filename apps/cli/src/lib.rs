@@ -68,20 +68,20 @@ pub fn main(words: impl IntoIterator<Item = OsString>, program: Option<PathBuf>)
     failure::install_hook();
     program.into_iter().for_each(|program| _ = PROGRAM.set(program));
     let mut log = Log::default();
-    run(words, &mut log).map_or_else(|failure| failure.report(), |()| 0)
+    run(&Vec::from_iter(words), &mut log).map_or_else(|failure| failure.report(), |()| 0)
 }
 
-fn run(words: impl IntoIterator<Item = OsString>, log: &mut Log) -> Result {
+fn run(words: &[OsString], log: &mut Log) -> Result {
     interrupt::install()?;
     let root = command();
-    let line = flags::translate(&root, words, |name| env::var_os(name));
+    let line = flags::translate(&root, words.iter().cloned(), |name| env::var_os(name));
     let cli = root
         .try_get_matches_from(&line.words)
         .and_then(|matches| Cli::from_arg_matches(&matches))
         .unwrap_or_else(|error| with_variable(error, &line).exit());
     cli.messages.start_log(matches!(cli.command, Command::Serve(_)), log)?;
     line.check()?;
-    let mut outcome = cli.command.run();
+    let mut outcome = cli.command.run(words);
     if let Err(Failure::Usage(message) | Failure::Failed(message)) = &mut outcome
         && let Some(source) =
             line.sources.iter().find(|source| source.file.as_ref().is_some_and(|file| message.contains(file)))

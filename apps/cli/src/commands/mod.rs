@@ -19,6 +19,8 @@ mod serve;
 mod tokenize;
 mod transcribe;
 
+use std::ffi::OsString;
+
 use clap::Subcommand;
 
 use crate::outcome::Result;
@@ -50,10 +52,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result {
+    /// `words` is the command line, which a server parses again for each of its presets.
+    pub fn run(self, words: &[OsString]) -> Result {
         match self {
             Self::Run(command) => command.run(),
-            Self::Serve(command) => command.run(),
+            Self::Serve(command) => command.run(words),
             Self::Transcribe(command) => command.run(),
             Self::Batch(command) => command.run(),
             Self::List(command) => command.run(),

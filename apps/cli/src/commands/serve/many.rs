@@ -1,6 +1,7 @@
 //! A server that was given no model, and so offers all that it finds.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -75,6 +76,7 @@ impl ManyFlags {
         network: &NetworkFlags,
         settings: Settings,
         common: Surroundings,
+        command_line: &[OsString],
     ) -> Result<(Host, Vec<String>)> {
         let threads = SharedThreads::of(&settings.served.compute.cpu_options())?;
         settings.served.compute.backend_sharing(&threads)?;
@@ -83,7 +85,7 @@ impl ManyFlags {
                 .map_err(|error| Failure::Failed(format!("cannot read {}: {error}", folder.display())))?;
         }
         let (hub, server) = (settings.served.model.hub(), network.listen()?);
-        let presets = Presets::read(self.models_preset.as_deref(), settings)?;
+        let presets = Presets::read(self.models_preset.as_deref(), settings, command_line)?;
         let early = presets
             .named
             .iter()

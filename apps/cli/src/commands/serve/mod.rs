@@ -4,6 +4,7 @@ mod many;
 mod network;
 mod presets;
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::Args;
@@ -60,15 +61,17 @@ impl Settings {
 }
 
 impl Serve {
-    pub fn run(self) -> Result {
+    pub fn run(self, words: &[OsString]) -> Result {
         let Self { network, settings, many, disk, profile } = self;
         profile.around(|profile| {
             disk.around(|disk| {
                 settings.served.check()?;
                 let common = Surroundings { disk, profile, ..Surroundings::default() };
-                let (host, early) = match settings.served.model.names_any() {
-                    true => (many.refuse().and_then(|()| host_one(&network, settings, &common))?, Vec::new()),
-                    false => many.host(&network, settings, common)?,
+                let (host, early) = if settings.served.model.names_any() {
+                    many.refuse()?;
+                    (host_one(&network, settings, &common)?, Vec::new())
+                } else {
+                    many.host(&network, settings, common, words)?
                 };
                 let signals = host.catch_signals()?;
                 interrupt::hand_over();

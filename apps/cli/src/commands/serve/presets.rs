@@ -42,7 +42,7 @@ pub struct Preset {
 
 impl Presets {
     /// The models that the file names are downloaded now, and nothing is later.
-    pub fn read(path: Option<&Path>, mut usual: Settings) -> Result<Self> {
+    pub fn read(path: Option<&Path>, mut usual: Settings, command_line: &[OsString]) -> Result<Self> {
         let mut named = Vec::new();
         if let Some(path) = path {
             let mut ini = Ini::new_cs();
@@ -56,9 +56,10 @@ impl Presets {
                 |name: &str, failure: Failure| in_file(format!(", [{name}]"), failure.into_message());
             let common = flags(&preamble.into_iter().chain(every).collect())
                 .map_err(|failure| failed(EVERY, failure))?;
-            usual = settings(&common).map_err(|failure| failed(EVERY, failure))?;
+            usual = settings(&common, command_line).map_err(|failure| failed(EVERY, failure))?;
             for (name, section) in sections.iter().sorted_by_key(|&(name, _)| name) {
-                named.extend(Preset::new(name, section, &common).map_err(|failure| failed(name, failure))?);
+                let preset = Preset::new(name, section, &common, command_line);
+                named.extend(preset.map_err(|failure| failed(name, failure))?);
             }
         }
         usual.served.model.go_offline();
@@ -76,8 +77,13 @@ impl Presets {
 
 impl Preset {
     /// `None` if its model cannot be found, which must not keep the others from being served.
-    fn new(name: &str, section: &Section, common: &[String]) -> Result<Option<Self>> {
-        let mut settings = settings(&[common, &flags(section)?].concat())?;
+    fn new(
+        name: &str,
+        section: &Section,
+        common: &[String],
+        command_line: &[OsString],
+    ) -> Result<Option<Self>> {
+        let mut settings = settings(&[common, &flags(section)?].concat(), command_line)?;
         let model = match settings.served.model.names_any().then(|| settings.served.find_model()).transpose()
         {
             Ok(model) => model.map(|model| StoredModel { name: name.into(), ..model }),
@@ -105,9 +111,9 @@ fn flags(section: &Section) -> Result<Vec<String>> {
     translate(&root, line.map(OsString::from), |_| None).check().map(|()| words)
 }
 
-/// What the command line gives with these flags before its own, which so win.
-fn settings(flags: &[String]) -> Result<Settings> {
-    let (root, mut words) = (crate::command(), Vec::from_iter(env::args_os()));
+/// What the command line gives once `flags` are put before its own flags, so that its own win.
+fn settings(flags: &[String], command_line: &[OsString]) -> Result<Settings> {
+    let (root, mut words) = (crate::command(), command_line.to_vec());
     let after_command = words.iter().position(|word| word == "serve").map_or(words.len(), |at| at + 1);
     words.splice(after_command..after_command, flags.iter().map(OsString::from));
     let line = translate(&root, words, |name| env::var_os(name));
@@ -117,4 +123,18 @@ fn settings(flags: &[String]) -> Result<Settings> {
     let settings =
         Settings::from_arg_matches(matches.subcommand_matches("serve").expect("this is that command"))?;
     settings.served.check().map(|()| settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flags::values::Limit;
+
+    /// In the Python package, the process's own arguments start with the interpreter's.
+    #[test]
+    fn a_preset_joins_the_given_command_line_and_not_that_of_the_process() {
+        let flags = ["--max-queue=7", "--sleep-idle-seconds=9"].map(String::from);
+        let joined = settings(&flags, &["kvern", "serve", "--max-queue", "3"].map(OsString::from)).unwrap();
+        assert_eq!((joined.max_queue, joined.sleep_idle_seconds), (3, Some(Limit(Some(9)))));
+    }
 }
