@@ -55,6 +55,11 @@ pub fn model_name(input: &Path) -> String {
     name.trim_end_matches(".gguf").into()
 }
 
+/// Whether the folder that `out` would be in is missing.
+pub fn lacks_folder(out: &Path) -> bool {
+    out.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
+}
+
 /// Refuses an output that is one of `inputs`, another shard of one, or part of a folder's model.
 pub fn spare_inputs<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result {
     let Ok(target) = out.canonicalize() else { return Ok(()) };

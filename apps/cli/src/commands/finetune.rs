@@ -14,7 +14,7 @@ use kvern_tools::finetune::{self, Settings, Trainer};
 use crate::flags::values::{above_zero, count, not_negative, positive, real};
 use crate::flags::{DeviceFlags, ModelFlags, ProfileFlag, TemplateFlags, ThreadsFlag};
 use crate::outcome::{Failure, Result, print};
-use crate::output_files::spare_inputs;
+use crate::output_files::{lacks_folder, spare_inputs};
 use crate::{input, interrupt, progress};
 
 const EXAMPLE: &str = "Example:
@@ -134,17 +134,15 @@ impl Finetune {
     /// Training can take hours, which a mistyped name should not waste.
     fn check_output(&self, model: &PathBuf) -> Result {
         let (out, is_file) = (&self.output, Adapter::is_gguf(&self.output));
-        let folder = out.parent().filter(|folder| *folder != Path::new(""));
-        if out.file_name().is_none()
-            || out.exists() && out.is_dir() == is_file
-            || folder.is_some_and(|it| !it.is_dir())
-        {
+        let is_wrong_kind = out.exists() && out.is_dir() == is_file;
+        if out.file_name().is_none() || is_wrong_kind || lacks_folder(out) {
             return Err(Failure::Usage(format!("{} is no place for an adapter", out.display())));
         }
         if out.join(CONFIG).exists() {
             return Err(Failure::Usage(format!("{} holds a model: name a new folder", out.display())));
         }
-        spare_inputs(out, [model, &self.file].into_iter().chain(self.model.adapters.paths()))
+        let adapters = self.model.adapters.paths();
+        spare_inputs(out, adapters.iter().chain([model, &self.file]))
     }
 
     fn first_adapter(&self, model: &Model, came_with: Option<&Path>) -> Result<Adapter> {

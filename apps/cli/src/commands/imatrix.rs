@@ -1,6 +1,6 @@
 //! `kvern imatrix`: which of a model's weights count most on a text.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use kvern_base::log;
@@ -11,7 +11,7 @@ use kvern_tools::perplexity;
 use crate::flags::values::{Limit, positive, positive_limit};
 use crate::flags::{ComputeFlags, ModelFlags};
 use crate::outcome::{Failure, Result, print};
-use crate::output_files::spare_inputs;
+use crate::output_files::{lacks_folder, spare_inputs};
 use crate::{input, progress};
 
 const EXAMPLE: &str = "Example:
@@ -50,14 +50,14 @@ pub struct Collect {
 impl Collect {
     pub fn run(&self) -> Result {
         // Collecting can take hours, which a mistyped name should not waste.
-        let folder = self.output.parent().filter(|folder| *folder != Path::new(""));
-        if self.output.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+        if self.output.is_dir() || lacks_folder(&self.output) {
             return Err(Failure::Usage(format!("{} is no place for a file", self.output.display())));
         }
         let backend = self.compute.backend()?;
         let text = input::as_prompt(&input::read_file(&self.file)?);
         let model = self.model.open(&self.compute.rope())?;
-        spare_inputs(&self.output, self.model.paths()?.iter().chain([&self.file]))?;
+        let (models, adapters) = (self.model.paths()?, self.model.adapters.paths());
+        spare_inputs(&self.output, models.iter().chain(&adapters).chain([&self.file]))?;
         let options = EncodeOptions { add_bos: true, parse_special: self.parse_special };
         let tokens = model.tokenizer().encode(&text, options);
         let mut chunks = perplexity::cut(model.tokenizer(), &tokens, self.ctx_size)?;

@@ -74,7 +74,7 @@ fn rule(text: &str) -> std::result::Result<(String, DType), String> {
 impl Quantize {
     pub fn run(&self) -> Result {
         let path = ModelFlags::find(&self.model, &self.overrides)?;
-        spare_inputs(&self.out, self.imatrix.iter().chain([&path]).chain(self.adapters.paths()))?;
+        spare_inputs(&self.out, self.imatrix.iter().chain([&path]).chain(&self.adapters.paths()))?;
         let (mut model, hub) = (self.overrides.unrounded_model(&path)?, Hub::from_env());
         let came_with = hub.modelfile(&Source::PathOrName(self.model.clone())).adapter;
         for (adapter, _, scale) in self.adapters.open(&model, &hub, came_with.as_deref())? {

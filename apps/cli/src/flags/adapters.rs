@@ -7,7 +7,7 @@ use kvern_models::{Adapter, Model};
 use kvern_store::Hub;
 
 use super::download_bars;
-use super::values::finite;
+use super::values::{finite, split_paths};
 use crate::outcome::Result;
 
 #[derive(Args, Default)]
@@ -31,12 +31,7 @@ impl AdapterFlags {
         hub: &Hub,
         came_with: Option<&Path>,
     ) -> Result<Vec<(Adapter, String, f32)>> {
-        // As in llama.cpp, commas may separate them.
-        let plain = self.lora.iter().flat_map(|name| match name.to_str() {
-            Some(list) if !name.exists() => list.split(',').map(PathBuf::from).collect(),
-            _ => vec![name.clone()],
-        });
-        let given = came_with.map(PathBuf::from).into_iter().chain(plain).map(|name| (name, 1.0));
+        let given = came_with.map(PathBuf::from).into_iter().chain(self.unscaled()).map(|name| (name, 1.0));
         let open = |(name, scale): (PathBuf, f32)| {
             let adapter = Adapter::open(&hub.locate_adapter(&name, &mut download_bars())?, model)?;
             // Clients see the name, and have no business with the folders above it.
@@ -51,8 +46,12 @@ impl AdapterFlags {
     }
 
     /// The paths that they name.
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.lora.iter().chain(self.lora_scaled.iter().map(|(path, _)| path))
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.unscaled().chain(self.lora_scaled.iter().map(|(path, _)| path.clone())).collect()
+    }
+
+    fn unscaled(&self) -> impl Iterator<Item = PathBuf> {
+        self.lora.iter().flat_map(|list| split_paths(list))
     }
 }
 

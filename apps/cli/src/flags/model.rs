@@ -9,6 +9,7 @@ use itertools::Itertools;
 use kvern_models::{Model, ModelFiles, RopeOverrides, Runnable};
 use kvern_store::{Hub, Preflight, Progress, Source, StoredModel};
 
+use super::values::split_paths;
 use super::{AdapterFlags, OverrideFlag};
 use crate::outcome::{Failure, Result};
 use crate::progress;
@@ -134,11 +135,9 @@ impl ModelFlags {
 
     /// The local path of each model that was named. Commas may separate them, as for llama-bench.
     pub fn paths(&self) -> Result<Vec<PathBuf>> {
-        let sources = self.sources()?.into_iter().flat_map(|source| match &source {
-            Source::PathOrName(path) if !path.exists() => {
-                path.to_string_lossy().split(',').map(|name| Source::PathOrName(name.into())).collect()
-            }
-            _ => vec![source],
+        let sources = self.sources()?.into_iter().flat_map(|source| match source {
+            Source::PathOrName(list) => split_paths(&list).into_iter().map(Source::PathOrName).collect(),
+            repository => vec![repository],
         });
         sources.map(|source| self.locate(&source, self.overrides.is_empty())).collect()
     }

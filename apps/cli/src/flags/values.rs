@@ -1,6 +1,7 @@
 //! Parsers for the values of flags. An error completes clap's "invalid value for ...:".
 
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 
 use kvern_quant::DType;
 
@@ -133,6 +134,14 @@ pub fn thread_list(text: &str) -> Parsed<List> {
     let list = list(if text == "-1" { "0" } else { text })?;
     list.0.iter().try_for_each(|count| threads(&count.to_string()).map(drop))?;
     Ok(list)
+}
+
+/// As in llama.cpp, commas separate paths, unless the whole is a path that exists.
+pub fn split_paths(list: &Path) -> Vec<PathBuf> {
+    match list.to_str() {
+        Some(text) if !list.exists() => text.split(',').map(PathBuf::from).collect(),
+        _ => vec![list.to_owned()],
+    }
 }
 
 fn whole(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {

@@ -54,6 +54,18 @@ fn an_adapter_is_merged_or_comes_from_ollamas_store() {
 }
 
 #[test]
+fn no_adapter_is_replaced_by_an_output() {
+    let folder = taught(&["Rye"]);
+    folder.write("copy.gguf", folder.read("Rye.gguf"));
+    for call in [
+        "quantize M copy.gguf Q8_0 --lora Rye.gguf,copy.gguf",
+        "imatrix M -f data --lora copy.gguf -o copy.gguf",
+    ] {
+        folder.kvern(call).fails_as_misuse("is an input");
+    }
+}
+
+#[test]
 fn an_adapter_is_downloaded_by_its_name() {
     let folder = taught(&["Rye"]);
     folder.kvern("finetune M -f data --lora Rye.gguf -o peft --epochs 1 -lr 1e-9").succeeds();

@@ -18,7 +18,7 @@ use kvern_plan::Profile;
 use kvern_runtime::{Builder, CacheUse, DiskCache, EngineError, Grammar, Image, Message, Options, Request};
 use serde_json::json;
 
-use crate::flags::values::{Limit, limit};
+use crate::flags::values::{Limit, limit, split_paths};
 use crate::flags::{
     ComputeFlags, ContextFlag, DiskFlags, GrammarFlags, ModelFlags, ProfileFlag, SamplingFlags,
     SpeculativeFlags, TemplateFlags, TextFlags, VisionFlags,
@@ -237,13 +237,8 @@ impl Run {
         Ok(Some(Message::system(text)))
     }
 
-    /// As in llama.cpp, commas may separate them.
     fn images(&self) -> Result<Vec<Image>> {
-        let paths = self.image.iter().flat_map(|path| match path.to_str() {
-            Some(list) if !path.exists() => list.split(',').map(PathBuf::from).collect(),
-            _ => vec![path.clone()],
-        });
-        paths.map(|path| input::read_image(&path)).collect()
+        self.image.iter().flat_map(|list| split_paths(list)).map(|path| input::read_image(&path)).collect()
     }
 
     /// The parts of the prompt that flags give.
