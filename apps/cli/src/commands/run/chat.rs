@@ -197,9 +197,10 @@ impl Chat {
 
     fn save(&mut self, name: &str) -> Result {
         let messages = self.conversation.whole();
-        let mut saved = match self.saved.take_if(|saved| name.is_empty() || name == saved.name) {
-            Some(saved) => saved,
-            None => Saved::new(name, &messages)?,
+        // If the write fails, the chat keeps the file that it had.
+        let mut saved = match &self.saved {
+            Some(saved) if name.is_empty() || name == saved.name => saved.clone(),
+            _ => Saved::new(name, &messages)?,
         };
         saved.write(&messages)?;
         log::info!("Saved as {}, which stays up to date.", saved.name);

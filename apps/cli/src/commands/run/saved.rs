@@ -45,6 +45,7 @@ enum Speaker {
 }
 
 /// The file of a conversation that is under way.
+#[derive(Clone)]
 pub struct Saved {
     pub name: String,
     /// Of the bytes that this chat last read or wrote.
@@ -54,13 +55,7 @@ pub struct Saved {
 impl Saved {
     /// With no name given, it is called after its first message.
     pub fn new(name: &str, messages: &[Message]) -> Result<Self> {
-        let opening =
-            messages.iter().find(|message| message.role == Role::User).map_or("", |first| &first.content);
-        let words = opening.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
-        let words: String =
-            words.take(5).join("-").to_lowercase().chars().take(MAX_NAME_CHARACTERS / 2).collect();
-        let name =
-            [name, &words, "chat"].into_iter().find(|name| !name.is_empty()).unwrap_or_default().to_owned();
+        let name = if name.is_empty() { default_name(messages) } else { name.to_owned() };
         path_of(&name).map(|_| Self { name, hash: None })
     }
 
@@ -136,6 +131,18 @@ fn data_folder() -> Result<PathBuf> {
     Ok(base.ok_or(Failure::Failed("there is no home folder; set XDG_DATA_HOME".into()))?.join("kvern"))
 }
 
+/// The first words of the first message.
+fn default_name(messages: &[Message]) -> String {
+    let opening =
+        messages.iter().find(|message| message.role == Role::User).map_or("", |first| &first.content);
+    let words = opening.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    let joined = words.take(5).join("-").to_lowercase();
+    // In lower case, İ has a combining dot, which no name may hold.
+    let letters = joined.chars().filter(|&letter| letter.is_alphanumeric() || letter == '-');
+    let name: String = letters.take(MAX_NAME_CHARACTERS / 2).collect();
+    if name.is_empty() { "chat".into() } else { name }
+}
+
 fn path_of(name: &str) -> Result<PathBuf> {
     let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || " -_.".contains(letter));
     if !is_plain || name.starts_with('.') || name.chars().count() > MAX_NAME_CHARACTERS {
@@ -176,4 +183,15 @@ fn parse(text: &str) -> Result<Vec<Message>> {
             .after_images(images.collect::<Result<Vec<_>>>()?))
     };
     serde_json::from_value::<Record>(record)?.messages.into_iter().map(message).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_first_message_gives_a_plain_name() {
+        let names = ["İzmir nerede?", "?!"].map(|text| default_name(&[Message::user(text)]));
+        assert_eq!(names, ["izmir-nerede", "chat"]);
+    }
 }
