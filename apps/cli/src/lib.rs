@@ -52,9 +52,9 @@ fn point_to_manual(command: clap::Command) -> clap::Command {
     ))
 }
 
-/// Variables reach clap as flags, so it must not read them itself: it would take an empty one as a value.
+/// Every command and flag, built as [`flags::translate`] needs them.
 fn command() -> clap::Command {
-    let mut root = Cli::command().mut_subcommands(|command| command.mut_args(|arg| arg.env(None)));
+    let mut root = Cli::command();
     root.build();
     root
 }

@@ -32,7 +32,7 @@ pub struct Collect {
     output: PathBuf,
     /// Tokens in a chunk
     #[arg(short, long, value_name = "N", value_parser = positive, default_value_t = 512)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Collecting")]
+    #[arg(help_heading = "Collecting")]
     ctx_size: usize,
     /// The most chunks to read; -1 is all
     #[arg(long, value_name = "N", value_parser = positive_limit, default_value = "-1", help_heading = "Collecting")]

@@ -31,7 +31,7 @@ pub struct Perplexity {
     file: PathBuf,
     /// Tokens in a chunk; 0 is the model's own limit
     #[arg(short, long, value_name = "N", value_parser = count, default_value_t = 512)]
-    #[arg(env = "LLAMA_ARG_CTX_SIZE", hide_env = true, help_heading = "Scoring")]
+    #[arg(help_heading = "Scoring")]
     ctx_size: usize,
     /// The most chunks to score; -1 is all
     #[arg(long, value_name = "N", value_parser = positive_limit, default_value = "-1", help_heading = "Scoring")]

@@ -20,11 +20,9 @@ type Shares = Vec<f64>;
 pub struct DeviceFlags {
     /// auto, cpu, cuda, metal or vulkan [-dev]
     #[arg(long, alias = "dev", value_name = "D", value_parser = device, default_value = "auto")]
-    #[arg(env = "LLAMA_ARG_DEVICE", hide_env = true)]
     device: (DeviceChoice, Option<usize>),
     /// The last layers to run on a GPU; by default, as many as fit [-ngl]
     #[arg(long, aliases = ["ngl", "n-gpu-layers"], value_name = "N", value_parser = gpu_layers)]
-    #[arg(env = "LLAMA_ARG_N_GPU_LAYERS", hide_env = true)]
     gpu_layers: Option<Limit>,
     /// Keep the experts of the first layers on the CPU [-ncmoe]
     #[arg(long, alias = "ncmoe", value_name = "N")]

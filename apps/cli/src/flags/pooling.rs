@@ -6,7 +6,7 @@ use kvern_models::Pooling;
 #[derive(Args)]
 pub struct PoolingFlags {
     /// mean, cls, last or rank [default: the model's]
-    #[arg(long, value_name = "KIND", value_parser = pooling, env = "LLAMA_ARG_POOLING", hide_env = true)]
+    #[arg(long, value_name = "KIND", value_parser = pooling)]
     pooling: Option<Pooling>,
     /// The same as --pooling rank
     #[arg(long, alias = "rerank")]

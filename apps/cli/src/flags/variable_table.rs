@@ -5,7 +5,10 @@ use super::foreign::COMMON;
 /// A variable, and its flag. A switch may have a second flag, for off.
 type Variable = (&'static str, &'static str);
 
-/// The variables, by the commands whose counterparts in llama.cpp read them.
+/// Commands, and a flag of theirs that no variable sets, as it means something else there.
+pub(super) const UNRELATED_FLAGS: [(&str, &str); 1] = [("convert", "--mmproj")];
+
+/// The variables, by the commands whose counterparts in llama.cpp read them. So does any other that has the flag.
 /// Those that name the model are read with [`ModelFlags`](super::ModelFlags), and `HF_TOKEN` by the hub.
 pub(super) const VARIABLES: &[(&str, &[Variable])] = &[
     (

@@ -6,7 +6,7 @@ use clap::Command;
 
 use super::dialect::{Translation, find, own_flag};
 use super::foreign::{Foreign, Takes, has_word};
-use super::variable_table::VARIABLES;
+use super::variable_table::{UNRELATED_FLAGS, VARIABLES};
 
 /// A flag that a variable added to the command line.
 pub struct Source {
@@ -76,9 +76,9 @@ pub(super) fn apply(
     out.words.splice(position..position, words);
 }
 
-/// Whether a flag means in this command what its variable does. To `convert`, `--mmproj` names no file.
+/// Whether a flag means in this command what its variable does.
 pub(super) fn stands_for(command: &Command, flag: &str) -> bool {
-    (command.get_name(), flag) != ("convert", "--mmproj")
+    !UNRELATED_FLAGS.contains(&(command.get_name(), flag))
 }
 
 /// One name for all the spellings of a flag that the command has.

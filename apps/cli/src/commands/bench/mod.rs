@@ -34,7 +34,7 @@ pub struct Bench {
     tests: TestFlags,
     /// Threads [default: one for each core that the process may use]
     #[arg(short, long, value_name = "LIST", value_parser = thread_list, default_value = "-1")]
-    #[arg(env = "LLAMA_ARG_THREADS", hide_env = true, hide_default_value = true)]
+    #[arg(hide_default_value = true)]
     threads: Vec<List>,
     /// The most tokens in a step; -b can lower it [-ub]
     #[arg(long, alias = "ub", value_name = "LIST", value_parser = positive_list, default_value = "512")]

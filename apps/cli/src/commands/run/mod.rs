@@ -51,7 +51,7 @@ pub struct Run {
     #[arg(conflicts_with_all = ["raw", "special", "lora", "lora_scaled", "chat_template", "chat_template_file"])]
     server: Option<String>,
     /// That server's key
-    #[arg(long, value_name = "KEY", env = "LLAMA_API_KEY", hide = true)]
+    #[arg(long, value_name = "KEY", hide = true)]
     api_key: Option<String>,
     #[command(flatten, next_help_heading = "Prompt")]
     text: TextFlags,
@@ -86,7 +86,7 @@ pub struct Run {
     template: TemplateFlags,
     /// The most tokens in an answer; -1 is no limit
     #[arg(short = 'n', long, alias = "n-predict", value_name = "N", value_parser = limit)]
-    #[arg(env = "LLAMA_ARG_N_PREDICT", hide_env = true, help_heading = "Answer")]
+    #[arg(help_heading = "Answer")]
     predict: Option<Limit>,
     /// Text that ends an answer; repeatable
     #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT", help_heading = "Answer")]
