@@ -61,18 +61,16 @@ struct Report {
 
 impl Inspect {
     pub fn run(&self) -> Result {
-        let checkpoint = self.model.checkpoint()?;
+        let files = self.model.files()?;
         if self.graphviz {
-            let model = Model::new(checkpoint)?;
+            let model = Model::new(files)?;
             let readout = if model.config().generates() { Readout::Logits } else { Readout::Hidden };
             return print(&graphviz(&Options { readout, ..self.options() }.graph(&model)?));
         }
         let report = Report {
-            metadata: checkpoint.metadata().clone(),
-            tensors: checkpoint.tensors().cloned().collect(),
-            memory: Model::new(checkpoint)
-                .map(|model| self.memory(&model))
-                .map_err(|cause| cause.to_string()),
+            metadata: files.metadata().clone(),
+            tensors: files.tensors().cloned().collect(),
+            memory: Model::new(files).map(|model| self.memory(&model)).map_err(|cause| cause.to_string()),
         };
         print(&if self.json { format!("{:#}\n", report.json()) } else { report.text(self.tensors) })
     }

@@ -33,7 +33,7 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn run(&self) -> Result {
-        let tokenizer = self.model.checkpoint()?.into_tokenizer()?;
+        let tokenizer = self.model.files()?.into_tokenizer()?;
         let text = self.text.read()?;
         let options = EncodeOptions { add_bos: !self.no_bos, parse_special: !self.no_parse_special };
         let ids = tokenizer.encode(&text, options);

@@ -110,7 +110,7 @@ impl ModelFlags {
     }
 
     /// The files of the one model that was named, whether or not it can run.
-    pub fn checkpoint(&self) -> Result<ModelFiles> {
+    pub fn files(&self) -> Result<ModelFiles> {
         self.overrides.files(&self.locate(&self.source()?, false)?)
     }
 

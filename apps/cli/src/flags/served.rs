@@ -20,7 +20,7 @@ use super::{
 use crate::outcome::Result;
 
 const SEQUENCES: usize = 16;
-/// The fewest rows of logits in a step, so that a prompt is scored at the speed that it is read.
+/// The fewest rows of logits in a step, so that scoring a prompt is as fast as its prefill.
 const OUTPUTS: usize = 64;
 
 #[derive(Args)]
