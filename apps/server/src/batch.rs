@@ -50,11 +50,11 @@ impl Batch {
         shared.reports = log::Level::Debug;
         let models = Arc::new(Models::new(hosting, shared.metrics.clone()));
         models.settle(model, opened).map_err(io::Error::other)?;
+        let runtime = http::runtime()?;
+        // After an internal failure, later requests wait for the model to be unloaded and loaded again.
+        runtime.spawn(models.clone().unload_expired());
         shared.phase.send_replace(Phase::Ready(models));
-        Ok(Self {
-            runtime: http::runtime()?,
-            routes: TowerToHyperService::new(routes::router(Arc::new(shared))),
-        })
+        Ok(Self { runtime, routes: TowerToHyperService::new(routes::router(Arc::new(shared))) })
     }
 
     /// Answers up to `at_once` requests at a time. Each is a label, one of the [routes](Self::ROUTES) and a body that asks
