@@ -4,6 +4,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use kvern_runtime::EngineError;
 use serde_json::{Value, json};
+use tokio::task::JoinError;
 
 use crate::json::json_response;
 
@@ -89,6 +90,14 @@ impl Error {
         ))
     }
 
+    pub fn stopping() -> Self {
+        Kind::Unavailable.error("the server is stopping")
+    }
+
+    pub fn cannot_load(model: &str, cause: &str) -> Self {
+        Kind::Internal.error(format!("cannot load {model}: {cause}"))
+    }
+
     pub fn body(&self, dialect: Dialect) -> Value {
         let (Self { kind, message }, (status, name, anthropic_name)) = (self, self.kind.names());
         let mut error = json!({ "code": status.as_u16(), "message": message, "type": name });
@@ -137,6 +146,12 @@ impl IntoResponse for Error {
         let mut response = Response::default();
         response.extensions_mut().insert(self);
         response
+    }
+}
+
+impl From<JoinError> for Error {
+    fn from(failure: JoinError) -> Self {
+        Kind::Internal.error(format!("an internal failure: {failure}"))
     }
 }
 

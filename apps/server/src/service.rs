@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kvern_base::log;
 use kvern_runtime::{
-    ChatOptions, Event, Load, Pooler, Prepared, Request, Runtime, Ticket, Transcriber, Update,
+    Chat, ChatOptions, Event, Load, Pooler, Prepared, Request, Runtime, Ticket, Transcriber, Update,
 };
 use kvern_text::Tokenizer;
 use tokio::sync::mpsc;
@@ -95,6 +95,12 @@ impl Service {
 
     pub fn tokenizer(&self) -> &Tokenizer {
         self.runtime().model().tokenizer()
+    }
+
+    /// The tokens of a conversation, less any BOS that the tokenizer puts before a whole text.
+    pub fn tokenize_without_bos(&self, chat: &Chat) -> Result<Vec<u32>> {
+        let (tokens, bos) = (self.runtime().tokenize_chat(chat)?, self.tokenizer().with_bos(Vec::new()));
+        Ok(tokens.strip_prefix(&bos[..]).unwrap_or(&tokens).to_vec())
     }
 
     pub fn adapter_scales(&self) -> Vec<f32> {

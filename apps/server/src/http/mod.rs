@@ -92,7 +92,7 @@ impl Shared {
         match &*self.phase.borrow() {
             Phase::Ready(models) => Ok(models.clone()),
             Phase::Loading => Err(Kind::Unavailable.error("Loading model")),
-            Phase::Draining(_) | Phase::Stopped => Err(stopping()),
+            Phase::Draining(_) | Phase::Stopped => Err(Error::stopping()),
         }
     }
 
@@ -110,7 +110,7 @@ impl Shared {
         let models = self.models()?;
         tokio::select! {
             lease = models.lease(name) => lease,
-            () = self.stopped() => Err(stopping()),
+            () = self.stopped() => Err(Error::stopping()),
         }
     }
 
@@ -177,10 +177,6 @@ pub struct Call {
 /// An empty name is none.
 pub fn model_name(fields: &mut Fields) -> Result<Option<String>> {
     Ok(fields.get("model")?.filter(|name: &String| !name.is_empty()))
-}
-
-fn stopping() -> Error {
-    Kind::Unavailable.error("the server is stopping")
 }
 
 /// One thread for all requests, and others for their slow parts.

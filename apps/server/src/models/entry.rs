@@ -9,7 +9,7 @@ use super::Models;
 use super::catalog::Card;
 use super::library::Described;
 use super::residents::Resident;
-use crate::{Kind, Result};
+use crate::{Error, Result};
 
 pub struct Entry {
     pub model: StoredModel,
@@ -63,9 +63,7 @@ impl Entry {
     }
 
     pub fn card(&self) -> Result<&Card> {
-        self.described
-            .as_deref()
-            .map_err(|cause| Kind::Internal.error(format!("cannot load {}: {cause}", self.model.name)))
+        self.described.as_deref().map_err(|cause| Error::cannot_load(&self.model.name, cause))
     }
 
     /// Until the model is loaded, it is not known whether memory holds as many.

@@ -30,9 +30,14 @@ pub struct Library {
 
 impl Library {
     pub fn new(catalog: Arc<dyn Catalog>, takes_any_name: bool) -> Self {
-        let latest = SyncMutex::new(catalog.list().into());
-        let (cards, listing, describing) = Default::default();
-        Self { catalog, takes_any_name, latest, cards, listing, describing }
+        Self {
+            latest: SyncMutex::new(catalog.list().into()),
+            catalog,
+            takes_any_name,
+            cards: SyncMutex::default(),
+            listing: Mutex::default(),
+            describing: Mutex::default(),
+        }
     }
 
     /// The models as they are now.

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use crate::blocking::blocking;
 use crate::metrics::Metrics;
 use crate::service::{Served, Service, SpeechService};
-use crate::{Kind, Result};
+use crate::{Error, Kind, Result};
 pub use catalog::{Card, Catalog, Hosting, Loaded, Opened};
 pub use entry::Entry;
 use library::Library;
@@ -42,9 +42,15 @@ pub struct Models {
 
 impl Models {
     pub fn new(hosting: Hosting, metrics: Arc<Metrics>) -> Self {
-        let library = Library::new(hosting.catalog.clone(), hosting.takes_any_name);
-        let (crash, register, waiters, loading) = Default::default();
-        Self { library, hosting, crash, register, waiters, loading, metrics }
+        Self {
+            library: Library::new(hosting.catalog.clone(), hosting.takes_any_name),
+            hosting,
+            crash: watch::Sender::default(),
+            register: Register::default(),
+            waiters: SyncMutex::default(),
+            loading: Mutex::default(),
+            metrics,
+        }
     }
 
     /// What is loaded, and what waits to be. It must not be kept across an await.
@@ -69,10 +75,9 @@ impl Models {
             None => self.library.find(name).await?.name,
         };
         self.register.send_modify(|residents| {
-            residents
-                .named(&name)
-                .into_iter()
-                .for_each(|resident| resident.keep_alive = Some(Duration::ZERO));
+            if let Some(resident) = residents.named(&name) {
+                resident.keep_alive = Some(Duration::ZERO);
+            }
         });
         let is_due =
             |it: &Resident| it.model.name == name && it.keep_alive == Some(Duration::ZERO) && !it.is_busy();
@@ -153,10 +158,7 @@ impl Models {
         let model = self.library.find(name).await?;
         let mut lease = match self.try_lease(&model.name) {
             Some(lease) => lease,
-            None if may_load => {
-                let outcome = self.await_load(model).await;
-                outcome.unwrap_or_else(|_| Err(Kind::Unavailable.error("the server is stopping")))?
-            }
+            None if may_load => self.await_load(model).await.map_err(|_| Error::stopping())??,
             None => {
                 return Err(
                     Kind::Invalid.error(format!("{} is not loaded; /models/load loads it", model.name))
@@ -205,7 +207,7 @@ impl Models {
         if let Some(lease) = self.try_lease(&model.name) {
             return Ok(Some(lease));
         }
-        let failed = |cause| Kind::Internal.error(format!("cannot load {}: {cause}", model.name));
+        let failed = |cause: String| Error::cannot_load(&model.name, &cause);
         let (catalog, own) = (self.hosting.catalog.clone(), model.clone());
         let opened =
             blocking(move || Ok(failure::catch(|| catalog.open(&own)).flatten())).await?.map_err(failed)?;
@@ -240,7 +242,9 @@ impl Models {
         let (register, crash, name) = (self.register.clone(), self.crash.clone(), name.to_owned());
         move |message| {
             register.send_modify(|residents| {
-                residents.named(&name).into_iter().for_each(|it| it.fate = Fate::Retired)
+                if let Some(resident) = residents.named(&name) {
+                    resident.fate = Fate::Retired;
+                }
             });
             crash.send_replace(Some(message.into()));
         }

@@ -120,6 +120,11 @@ pub fn token_text(tokenizer: &Tokenizer, token: u32) -> String {
     })
 }
 
+/// The scores that a chat shows, which leave out the token that ends it.
+pub fn shown_scores<'s>(tokenizer: &Tokenizer, scores: &'s [Score]) -> Vec<&'s Score> {
+    scores.iter().filter(|score| !tokenizer.ends_generation(score.actual.token)).collect()
+}
+
 /// Scores in the form of a chat's.
 pub fn logprobs<'s>(tokenizer: &Tokenizer, scores: impl IntoIterator<Item = &'s Score>) -> Value {
     let entry = |&Logprob { token, logprob }: &Logprob| {

@@ -70,9 +70,7 @@ pub fn detokenize(fields: &mut Fields, service: &Service) -> Result<Value> {
 }
 
 pub fn apply_template(fields: &mut Fields, service: &Service) -> Result<Value> {
-    let tokens = service.runtime().tokenize_chat(&chat::conversation(fields, service)?)?;
     // A completion of this text would add BOS again.
-    let added = service.tokenizer().with_bos(Vec::new());
-    let tokens = tokens.strip_prefix(&added[..]).unwrap_or(&tokens);
-    Ok(json!({ "prompt": service.runtime().detokenize(tokens)? }))
+    let tokens = service.tokenize_without_bos(&chat::conversation(fields, service)?)?;
+    Ok(json!({ "prompt": service.runtime().detokenize(&tokens)? }))
 }

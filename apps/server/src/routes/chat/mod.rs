@@ -5,7 +5,7 @@ mod request;
 use kvern_runtime::Score;
 use serde_json::{Value, json};
 
-use super::openai::{Envelope, finish_reason, logprobs};
+use super::openai::{Envelope, finish_reason, logprobs, shown_scores};
 use crate::Result;
 use crate::answer::{Answer, Block, BlockKind, Change, Delta};
 use crate::controls::{Controls, top_len};
@@ -86,7 +86,7 @@ impl Protocol for Chat {
 impl Chat {
     fn logprobs(&self, answer: &Answer, scores: &[Score]) -> Value {
         let tokenizer = answer.service.tokenizer();
-        let shown = scores.iter().filter(|score| !tokenizer.ends_generation(score.actual.token));
+        let shown = shown_scores(tokenizer, scores);
         self.has_logprobs.then(|| json!({ "content": logprobs(tokenizer, shown) })).into()
     }
 }

@@ -14,7 +14,7 @@ use crate::fields::Fields;
 use crate::http::model_name;
 use crate::models::Lease;
 use crate::reply::{Frames, Protocol};
-use crate::routes::openai::logprobs;
+use crate::routes::openai::{logprobs, shown_scores};
 use crate::{Error, Result};
 
 /// How the two routes differ.
@@ -124,8 +124,7 @@ impl<R: Route> Protocol for Ollama<R> {
             }
         }
         let scores = choice.scores.get(delta.tokens.clone()).unwrap_or_default();
-        let has_scores =
-            scores.iter().any(|score| !answer.service.tokenizer().ends_generation(score.actual.token));
+        let has_scores = !shown_scores(answer.service.tokenizer(), scores).is_empty();
         if has_scores || !(said.text.is_empty() && said.thinking.is_empty() && said.calls.is_empty()) {
             out.line(&self.piece(answer, said, scores));
         }
@@ -147,9 +146,8 @@ impl<R: Route> Protocol for Ollama<R> {
 impl<R: Route> Ollama<R> {
     fn piece(&self, answer: &Answer, said: Said, scores: &[Score]) -> Value {
         let (mut piece, tokenizer) = (envelope::<R>(&self.model, said), answer.service.tokenizer());
-        let mut shown =
-            scores.iter().filter(|score| !tokenizer.ends_generation(score.actual.token)).peekable();
-        if shown.peek().is_some() {
+        let shown = shown_scores(tokenizer, scores);
+        if !shown.is_empty() {
             piece["logprobs"] = logprobs(tokenizer, shown);
         }
         piece

@@ -12,7 +12,7 @@ use kvern_runtime::Runnable;
 use kvern_store::{Hub, Progress};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use tokio::time::timeout;
 
 use super::{LINES, Server, target};
@@ -96,7 +96,7 @@ fn fetch(hub: &Hub, name: String, report: &watch::Sender<Value>) -> Result<()> {
         .map_err(|error| Kind::Invalid.error(error.to_string()))
 }
 
-fn outcome(ended: std::result::Result<Result<()>, tokio::task::JoinError>) -> Result<Value> {
-    ended.map_err(|failure| Kind::Internal.error(format!("an internal failure: {failure}")))??;
+fn outcome(ended: std::result::Result<Result<()>, JoinError>) -> Result<Value> {
+    ended??;
     Ok(json!({ "status": "success" }))
 }

@@ -92,7 +92,7 @@ pub fn generate(fields: &mut Fields, service: &Lease) -> Result<Input> {
         return Err(fields.invalid("system", "left out of a raw prompt"));
     }
     if is_raw {
-        let earlier = Some(Piece::Tokens(earlier.clone())).filter(|_| !earlier.is_empty());
+        let earlier = (!earlier.is_empty()).then_some(Piece::Tokens(earlier));
         return Ok(Input::prompt(Text(earlier.into_iter().chain([Piece::String(prompt)]).collect())));
     }
     if !system.is_empty() {
@@ -105,8 +105,7 @@ pub fn generate(fields: &mut Fields, service: &Lease) -> Result<Input> {
     if earlier.is_empty() {
         return Ok(chat.into());
     }
-    let (tokens, bos) = (service.runtime().tokenize_chat(&chat)?, service.tokenizer().with_bos(Vec::new()));
-    earlier.extend(tokens.strip_prefix(&bos[..]).unwrap_or(&tokens));
+    earlier.extend(service.tokenize_without_bos(&chat)?);
     Ok(Input::prompt(earlier))
 }
 
