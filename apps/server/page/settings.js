@@ -28,8 +28,7 @@ export const sampling = () =>
 export function showDefaults(defaults) {
   for (const input of numbers) {
     const value = defaults[input.name];
-    // They are 32-bit floats, whose further digits are noise.
-    input.placeholder = typeof value === "number" && value >= 0 ? String(Number(value.toPrecision(6))) : "";
+    input.placeholder = typeof value === "number" && value >= 0 ? String(value) : "";
   }
 }
 
