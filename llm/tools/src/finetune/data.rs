@@ -122,6 +122,11 @@ impl Reader<'_> {
         }
     }
 
+    /// The most tokens in an example: those given, or else `usual`, within the model's context.
+    fn context_or(&self, usual: usize) -> usize {
+        self.context.unwrap_or(usual).min(self.model.config().context_length)
+    }
+
     /// All of it is learnt, and so is its end. Each piece goes on from the last token of the one before.
     fn text(&self, text: &str) -> Vec<Example> {
         let tokenizer = self.model.tokenizer();
@@ -129,7 +134,7 @@ impl Reader<'_> {
         if !text.is_empty() && !tokens.last().is_some_and(|&last| tokenizer.ends_generation(last)) {
             tokens.extend(tokenizer.eos());
         }
-        let len = self.context.unwrap_or(TEXT_PIECE).min(self.model.config().context_length);
+        let len = self.context_or(TEXT_PIECE);
         let pieces = (0..tokens.len().saturating_sub(1))
             .step_by(len)
             .map(|start| &tokens[start..tokens.len().min(start + len + 1)]);
@@ -182,7 +187,7 @@ impl Reader<'_> {
             Some(end) => tokens.truncate(end + 1),
             None => tokens.extend(tokenizer.eos()),
         }
-        let context = self.context.unwrap_or(self.model.config().context_length);
+        let context = self.context_or(usize::MAX);
         if tokens.len() > context + 1 {
             return Err(format!("it has {} tokens, and the context holds {context}", tokens.len()));
         }
@@ -218,4 +223,26 @@ fn message(turn: Turn) -> Read<Message> {
     let content = content.ok_or_else(|| format!("the content of a {} message is not text", turn.role))?;
     let reasoning = turn.reasoning_content.unwrap_or_default();
     Ok(Message { reasoning, calls, call_id: turn.tool_call_id, ..Message::new(role, content) })
+}
+
+#[cfg(test)]
+mod tests {
+    use kvern_models::testing::TinyModel;
+
+    use super::*;
+
+    #[test]
+    fn no_conversation_is_longer_than_the_models_context() {
+        let folder = tempfile::tempdir().unwrap();
+        let tiny = TinyModel { layers: 1, context_length: 8, ..TinyModel::default() };
+        let model = Model::open(tiny.write_in(folder.path())).unwrap();
+        let template = model.chat_template().unwrap();
+        let line = r#"{"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":"Ho"}]}"#;
+        for context in [None, Some(1000), Some(usize::MAX)] {
+            let options = ChatOptions::default();
+            let reader = Reader { model: &model, template: template.as_ref(), options, context };
+            let message = reader.read(line).unwrap_err().to_string();
+            assert!(message.ends_with("the context holds 8"), "{message}");
+        }
+    }
 }
