@@ -38,23 +38,6 @@ pub struct Request<'a> {
     pub patterns: &'a [(String, DType)],
 }
 
-impl Request<'_> {
-    /// The mix as it is.
-    pub fn new(mix: Mix) -> Self {
-        let (pure, requantize, leave_output) = (false, false, false);
-        Self {
-            mix,
-            imatrix: None,
-            pure,
-            requantize,
-            leave_output,
-            head: None,
-            embeddings: None,
-            patterns: &[],
-        }
-    }
-}
-
 /// Whether some mix has matrices of this type.
 pub fn is_writable(dtype: DType) -> bool {
     Mix::ALL.iter().any(|mix| mix.usual() == dtype)
