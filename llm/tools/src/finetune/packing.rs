@@ -45,8 +45,8 @@ impl Rows {
             while let Some(at) =
                 waiting.iter().take(LOOK_AHEAD).position(|&index| examples[index].input_len() <= room)
             {
+                room -= examples[waiting[at]].input_len();
                 row.extend(waiting.remove(at));
-                room -= examples[row[row.len() - 1]].input_len();
             }
             rows.push(row);
         }

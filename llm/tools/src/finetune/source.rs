@@ -31,27 +31,29 @@ impl TensorSource for Source<'_> {
     }
 }
 
-/// Each band of a block's worth of rows becomes one block in every row of the result.
+/// Each panel of a block's worth of rows becomes one block in every row of the result.
 fn transposed(weight: &StoredTensor) -> StoredTensor {
     let (dtype, [rows, columns]) = (Training::TRANSPOSED_TYPE, [weight.shape[0], weight.shape[1]]);
     let (block_len, block_bytes) = (dtype.block_len(), dtype.block_bytes());
-    let (bands, band_bytes) = (rows / block_len, weight.data.len() / rows * block_len);
-    let blocks_of = |band: &[u8]| {
-        let values = weight.dtype.decode_to_vec(band);
+    let (panels, panel_bytes) = (rows / block_len, weight.data.len() / rows * block_len);
+    let blocks_of = |panel: &[u8]| {
+        let values = weight.dtype.decode_to_vec(panel);
         let turned = (0..columns).flat_map(|column| values[column..].iter().step_by(columns).copied());
         dtype.encode_to_vec(&Vec::from_iter(turned))
     };
-    let share = bands.div_ceil(thread::available_parallelism().map_or(1, NonZero::get));
+    let share = panels.div_ceil(thread::available_parallelism().map_or(1, NonZero::get));
     let encoded: Vec<Vec<u8>> = thread::scope(|scope| {
         let start =
-            |part| scope.spawn(move || Vec::from_iter(<[u8]>::chunks(part, band_bytes).map(blocks_of)));
-        let threads = Vec::from_iter(weight.data.chunks(share * band_bytes).map(start));
+            |part| scope.spawn(move || Vec::from_iter(<[u8]>::chunks(part, panel_bytes).map(blocks_of)));
+        let threads = Vec::from_iter(weight.data.chunks(share * panel_bytes).map(start));
         threads.into_iter().flat_map(|thread| thread.join().expect("encoding does not panic")).collect()
     });
     weight.data.release();
-    let mut data = Vec::with_capacity(columns * bands * block_bytes);
+    let mut data = Vec::with_capacity(columns * panels * block_bytes);
     for column in 0..columns {
-        encoded.iter().for_each(|band| data.extend_from_slice(&band[column * block_bytes..][..block_bytes]));
+        encoded
+            .iter()
+            .for_each(|panel| data.extend_from_slice(&panel[column * block_bytes..][..block_bytes]));
     }
     StoredTensor { dtype, shape: vec![columns, rows], data: data.into() }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use kvern_base::log;
-use kvern_files::StoredTensor;
-use kvern_graph::{Origin, StateKind};
+use kvern_files::{StoredTensor, TensorEntry};
+use kvern_graph::StateKind;
 use kvern_models::{Adapter, Model, Training};
 use kvern_plan::{Backend, Profile, Session};
 use kvern_quant::DType;
@@ -57,7 +57,7 @@ pub struct Step {
 }
 
 impl<'a> Trainer<'a> {
-    /// Plans every step. Each of `lines` is the examples from one line of data, which are held out together or not at all.
+    /// Plans every step. Each of `lines` is the examples from one line of data, which are held out as one.
     pub fn new(
         model: &'a Model,
         backend: &'a dyn Backend,
@@ -205,11 +205,13 @@ impl<'a> Trainer<'a> {
 
     fn training(&self) -> Training<'_> {
         let matrices = self.model.tensors().filter(|entry| entry.dtype().is_some_and(DType::is_quantised));
-        let bytes = |entry: &kvern_files::TensorEntry| {
-            entry.bytes() + entry.shape.iter().product::<usize>() * 17 / 16
+        let dtype = Training::TRANSPOSED_TYPE;
+        let bytes_with_transpose = |entry: &TensorEntry| {
+            entry.bytes() + entry.shape.iter().product::<usize>() * dtype.block_bytes() / dtype.block_len()
         };
+        let bytes: usize = matrices.map(bytes_with_transpose).sum();
         // The rest is for the activations.
-        let transposes = matrices.map(bytes).sum::<usize>() as u64 <= self.settings.free_memory / 3 * 2;
+        let transposes = bytes as u64 <= self.settings.free_memory / 3 * 2;
         Training {
             rows: self.rows.count,
             row_len: self.rows.len,
@@ -241,14 +243,18 @@ impl<'a> Trainer<'a> {
 
     fn state(&mut self, kinds: &[StateKind]) -> Result<HashMap<String, StoredTensor>, Error> {
         let session = self.session()?;
-        let values = session.graph().values().filter(|(id, value)| matches!(value.origin, Origin::State { first, kind } if first == *id && kinds.contains(&kind)));
-        let shapes = Vec::from_iter(
-            values.map(|(_, it)| (it.name.clone(), it.shape.iter().map(|dim| dim.max()).collect())),
-        );
-        shapes
-            .into_iter()
-            .map(|(name, shape)| Ok((name.clone(), tensor(session.state(&name)?, shape))))
-            .collect()
+        let graph = session.graph();
+        let wanted = graph.states().filter(|(_, kind)| kinds.contains(kind));
+        let values = Vec::from_iter(wanted.map(|(id, _)| &graph[id]).map(|value| {
+            let shape = Vec::from_iter(value.shape.iter().map(|dim| dim.max()));
+            (value.name.clone(), shape)
+        }));
+        let mut state = HashMap::new();
+        for (name, shape) in values {
+            let numbers = session.state(&name)?;
+            state.insert(name, tensor(numbers, shape));
+        }
+        Ok(state)
     }
 }
 

@@ -68,7 +68,7 @@ pub(super) enum Role {
     },
     Keys,
     AttentionOutput,
-    /// The last product of a feed-forward block.
+    /// The last matmul of a feed-forward block.
     Down {
         layer: usize,
     },
