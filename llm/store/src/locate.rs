@@ -43,14 +43,7 @@ impl Hub {
                 .ok_or(Fault::BadName)
                 .and_then(|name| fetch(self, name, file.as_deref(), preflight, progress))
                 .map_err(|fault| fault.about(name)),
-            // Opening it will explain any other trouble, such as a folder that may not be read.
-            Source::PathOrName(path) if !matches!(path.try_exists(), Ok(false)) => Ok(path.clone()),
-            Source::PathOrName(path) => Name::in_place_of(path)
-                .ok_or(Fault::NoSuchPath)
-                .and_then(|name| {
-                    fetch(self, name, None, preflight, progress).map_err(Fault::after_looking_for_a_path)
-                })
-                .map_err(|fault| fault.about(path.display())),
+            Source::PathOrName(path) => self.path_or_download(path, None, preflight, progress),
         }
     }
 
@@ -60,13 +53,7 @@ impl Hub {
         name: &Path,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<PathBuf, LocateError> {
-        if !matches!(name.try_exists(), Ok(false)) {
-            return Ok(name.into());
-        }
-        let fetched = Name::in_place_of(name).ok_or(Fault::NoSuchPath).and_then(|name| {
-            fetch(self, name, Some(ADAPTER_WEIGHTS), None, progress).map_err(Fault::after_looking_for_a_path)
-        });
-        fetched.map_err(|fault| fault.about(name.display()))
+        self.path_or_download(name, Some(ADAPTER_WEIGHTS), None, progress)
     }
 
     /// The local path of the image projector that the repository of a GGUF model offers. `model` is what
@@ -107,6 +94,23 @@ impl Hub {
     /// The defaults that Ollama keeps with a model, if `source` is one of its.
     pub fn modelfile(&self, source: &Source) -> Modelfile {
         self.in_ollama(source).map(|model| model.modelfile).unwrap_or_default()
+    }
+
+    /// `path` itself, or if nothing is there, what the repository of that name offers.
+    fn path_or_download(
+        &self,
+        path: &Path,
+        file: Option<&str>,
+        preflight: Option<&dyn Preflight>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<PathBuf, LocateError> {
+        // Opening it will explain any other trouble, such as a folder that may not be read.
+        if !matches!(path.try_exists(), Ok(false)) {
+            return Ok(path.into());
+        }
+        let name = Name::in_place_of(path).ok_or_else(|| Fault::NoSuchPath.about(path.display()))?;
+        let fetched = fetch(self, name, file, preflight, progress);
+        fetched.map_err(|fault| fault.after_looking_for_a_path().about(path.display()))
     }
 
     /// A path comes first, and so does a repository that is in the hub's cache.
