@@ -35,6 +35,27 @@ impl LazyTensor {
         TensorEntry { name: String::new(), type_name, shape: vec![values.len()], data }.into()
     }
 
+    /// One or more experts of the same type and shape, along a new first axis. It has the name of the first.
+    pub fn stack(experts: Vec<Self>) -> Result<Self, Fault> {
+        let first = &experts[0].entry;
+        for TensorEntry { name, type_name, shape, .. } in experts.iter().map(|expert| &expert.entry) {
+            if (type_name, shape) != (&first.type_name, &first.shape) {
+                return invalid!("tensor {} differs in type or shape from expert 0's", name.escape_debug());
+            }
+        }
+        let shape = [&[experts.len()], &first.shape[..]].concat();
+        let mut stacked = Self::from(TensorEntry { shape, ..first.clone() });
+        stacked.was_fp8 = experts.iter().all(|expert| expert.was_fp8);
+        Ok(stacked.then(move |_| {
+            let mut data = Vec::with_capacity(experts.len() * experts[0].entry.bytes());
+            for expert in experts.iter().filter_map(Self::read) {
+                data.extend_from_slice(&expert.data);
+                expert.data.release();
+            }
+            data
+        }))
+    }
+
     /// Takes the steps, unless the type is unknown.
     pub fn read(&self) -> Option<StoredTensor> {
         let mut tensor = self.entry.stored()?;

@@ -54,24 +54,9 @@ fn stack(name: String, parts: &BTreeMap<usize, &LazyTensor>) -> Result<LazyTenso
     if let Some(missing) = (0..parts.len()).find(|number| !parts.contains_key(number)) {
         return invalid!("expert {missing} of {} is missing", name.escape_debug());
     }
-    let first = &parts[&0].entry;
-    let mut entries = parts.values().map(|part| &part.entry);
-    if let Some(odd) = entries.find(|part| (&part.type_name, &part.shape) != (&first.type_name, &first.shape))
-    {
-        return invalid!("tensor {} differs in type or shape from expert 0's", odd.name.escape_debug());
-    }
-    let (shape, bytes) = ([&[parts.len()], &first.shape[..]].concat(), parts.len() * first.bytes());
-    let mut stacked = LazyTensor::from(TensorEntry { name, shape, ..first.clone() });
-    stacked.was_fp8 = parts.values().all(|part| part.was_fp8);
-    let parts: Vec<LazyTensor> = parts.values().copied().cloned().collect();
-    Ok(stacked.then(move |_| {
-        let mut stacked = Vec::with_capacity(bytes);
-        for part in parts.iter().filter_map(LazyTensor::read) {
-            stacked.extend_from_slice(&part.data);
-            part.data.release();
-        }
-        stacked
-    }))
+    let mut stacked = LazyTensor::stack(parts.values().copied().cloned().collect())?;
+    stacked.entry.name = name;
+    Ok(stacked)
 }
 
 /// transformers keeps neighbouring values in a byte. GGUF has the scale first, and value `i` beside `i + 16`.

@@ -1,13 +1,11 @@
 //! Ollama's Qwen 3.5, Qwen3-Next and Qwen3-VL.
 
-use kvern_files::TensorEntry;
-
 use super::file::{File, PRE};
-use crate::error::{Fault, invalid, unsupported};
+use crate::error::{Fault, unsupported};
+use crate::rope::SECTIONS;
 use crate::tensor::LazyTensor;
 
 const KV_HEADS: &str = "attention.head_count_kv";
-const SECTIONS: &str = "rope.dimension_sections";
 
 /// The tensors of an MTP head outside its layer, which keep their names in transformers, and their usual names.
 const DRAFT_TENSORS: [(&str, &str); 7] = [
@@ -72,8 +70,10 @@ fn append_draft_layer(file: &mut File) -> Result<(), Fault> {
     file.set("nextn_predict_layers", 1_u32);
     for part in ["gate", "up", "down"] {
         let expert = |number: usize| format!("mtp.layers.0.mlp.experts.{number}.{part}_proj.weight");
-        let experts = (0..).map_while(|number| file.weights.tensors.get(&expert(number)));
-        if let Some(stacked) = stack(experts.map(|expert| expert.entry.clone()).collect())? {
+        let experts = (0..).map_while(|number| file.weights.tensors.get(&expert(number)).cloned());
+        let experts = Vec::from_iter(experts);
+        if !experts.is_empty() {
+            let stacked = LazyTensor::stack(experts)?;
             file.weights.insert(&format!("blk.{layer}.ffn_{part}_exps.weight"), stacked);
         }
     }
@@ -91,16 +91,4 @@ fn append_draft_layer(file: &mut File) -> Result<(), Fault> {
         file.weights.insert(&format!("blk.{layer}.{own}"), tensor);
     }
     Ok(())
-}
-
-fn stack(experts: Vec<TensorEntry>) -> Result<Option<LazyTensor>, Fault> {
-    let Some(first) = experts.first().cloned() else { return Ok(None) };
-    if let Some(odd) =
-        experts.iter().find(|it| (&it.type_name, &it.shape) != (&first.type_name, &first.shape))
-    {
-        return invalid!("tensor {} differs in type or shape from expert 0's", odd.name);
-    }
-    let shape = [&[experts.len()], &first.shape[..]].concat();
-    let join = move |_: &[u8]| Vec::from_iter(experts.iter().map(|expert| &*expert.data)).concat();
-    Ok(Some(LazyTensor::from(TensorEntry { shape, ..first }).then(join)))
 }
