@@ -20,8 +20,7 @@ pub(super) struct Layout {
 impl Layout {
     pub fn of(module: &str, model: &Model) -> Result<Self, Fault> {
         let (weight, architecture) = (format!("{}.weight", unwrapped(module)), model.config().architecture);
-        let lists = architectures::find(architecture)?.import.tensors.iter();
-        let found = lists.map(|rows| renamed(rows, &weight)).find(|found| !found.is_empty());
+        let found = renamed(architectures::find(architecture)?.import.tensors, &weight);
         match found.as_deref() {
             Some([(name, change)]) => {
                 Ok(Self { name: name.trim_end_matches(".weight").into(), change: *change })
@@ -52,17 +51,14 @@ impl Layout {
 
     /// For each row of the matrix in GGUF, and each column, which that is in transformers. No table moves both.
     fn orders(&self, change: &LowRank, model: &Model) -> Result<[Vec<usize>; 2], Fault> {
-        let (outputs, inputs, config) =
-            (change.b.len() / change.rank, change.a.len() / change.rank, sizes(model));
-        match (self.order([outputs, 1], &config), self.order([1, inputs], &config)) {
-            (None, None) => {
-                invalid!("GGUF rearranges {} in a way that kvern cannot apply to an adapter", self.name)
-            }
-            (rows, columns) => {
-                Ok([(rows, outputs), (columns, inputs)]
-                    .map(|(order, len)| order.unwrap_or((0..len).collect())))
-            }
+        let (outputs, inputs) = (change.b.len() / change.rank, change.a.len() / change.rank);
+        let config = sizes(model);
+        let (rows, columns) = (self.order([outputs, 1], &config), self.order([1, inputs], &config));
+        if rows.is_none() && columns.is_none() {
+            return invalid!("GGUF rearranges {} in a way that kvern cannot apply to an adapter", self.name);
         }
+        let unchanged = |len: usize| Vec::from_iter(0..len);
+        Ok([rows.unwrap_or_else(|| unchanged(outputs)), columns.unwrap_or_else(|| unchanged(inputs))])
     }
 
     fn order(&self, shape: [usize; 2], config: &Json) -> Option<Vec<usize>> {
@@ -97,13 +93,14 @@ fn sizes(model: &Model) -> Json {
     let (config, metadata) = (model.config(), model.metadata());
     let count = |key: &str| metadata.get::<usize>(&format!("{}.{key}", config.architecture)).ok().flatten();
     let value_heads = count("ssm.time_step_rank");
+    let value_dim = count("ssm.inner_size").zip(value_heads).and_then(|(all, heads)| all.checked_div(heads));
     Json::of(json!({
         "hidden_size": config.width,
         "num_attention_heads": count("attention.head_count"),
         "head_dim": count("attention.key_length"),
         "linear_num_key_heads": count("ssm.group_count"),
         "linear_num_value_heads": value_heads,
-        "linear_value_head_dim": count("ssm.inner_size").zip(value_heads).and_then(|(all, heads)| all.checked_div(heads)),
+        "linear_value_head_dim": value_dim,
     }))
 }
 

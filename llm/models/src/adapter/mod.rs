@@ -41,12 +41,11 @@ impl Adapter {
         let matrices = model.adaptable()?;
         // People name any file of PEFT's folder too.
         let is_in_folder = path.extension().is_some_and(|ending| ending == "safetensors" || ending == "json");
-        let path = path.parent().filter(|_| is_in_folder).map_or(path, |folder| {
-            match folder.as_os_str().is_empty() {
-                true => Path::new("."),
-                false => folder,
-            }
-        });
+        let path = match path.parent().filter(|_| is_in_folder) {
+            Some(folder) if folder.as_os_str().is_empty() => Path::new("."),
+            Some(folder) => folder,
+            None => path,
+        };
         let read = if path.is_dir() { peft::read } else { gguf::read };
         let adapter = read(path, model, &matrices).and_then(|adapter| match adapter.changes.is_empty() {
             true => invalid!("the adapter has no tensors"),
@@ -63,12 +62,12 @@ impl Adapter {
 
     /// Fails if [`save`](Self::save) could not name one of its matrices.
     pub fn check_savable(&self, path: &Path, model: &Model) -> Result<(), Error> {
-        let unnamed = self
-            .changes
-            .keys()
-            .filter(|_| !Self::is_gguf(path))
-            .find_map(|name| layout::module_of(name, model).err());
-        unnamed.map_or(Ok(()), |fault| Err(fault.at(path)))
+        if !Self::is_gguf(path) {
+            for name in self.changes.keys() {
+                layout::module_of(name, model).map_err(|fault| fault.at(path))?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether [`save`](Self::save) would write one file.

@@ -82,12 +82,12 @@ fn check_options(config: &Json) -> Result<(), Fault> {
 /// Each matches the end of a module's name.
 fn alpha_patterns(config: &Json) -> Result<Vec<(Regex, f32)>, Fault> {
     let patterns: serde_json::Map<_, _> = config.get("alpha_pattern")?.unwrap_or_default();
-    let compile = |(pattern, alpha): (String, Value)| match (
-        Regex::new(&format!(r"^(.*\.)?({pattern})$")),
-        alpha.as_f64(),
-    ) {
-        (Ok(regex), Some(alpha)) => Ok((regex, alpha as f32)),
-        _ => invalid!("{ADAPTER}: alpha_pattern: kvern cannot read {pattern:?}: {alpha}"),
+    let compile = |(pattern, alpha): (String, Value)| {
+        let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$"));
+        match (regex, alpha.as_f64()) {
+            (Ok(regex), Some(alpha)) => Ok((regex, alpha as f32)),
+            _ => invalid!("{ADAPTER}: alpha_pattern: kvern cannot read {pattern:?}: {alpha}"),
+        }
     };
     patterns.into_iter().map(compile).collect()
 }

@@ -102,8 +102,7 @@ impl ImportTable {
         let (shards, whole): (Vec<_>, _) = entries.partition(shards::is_shard);
         for tensor in assemble(whole.into_iter(), config)?.into_iter().chain(shards::join(shards)?) {
             let (name, shown) = (unwrapped(&tensor.entry.name), tensor.entry.name.escape_debug());
-            let mut lists = self.tensors.iter().map(|rows| renamed(rows, name));
-            let Some(found) = lists.find(|found| !found.is_empty()) else {
+            let Some(found) = renamed(self.tensors, name) else {
                 return invalid!("tensor {shown} is unknown, and ignoring it could change the result");
             };
             for (name, change) in found {
@@ -123,8 +122,12 @@ pub(crate) fn unwrapped(mut name: &str) -> &str {
     name
 }
 
-/// The names that `rows` give a tensor, each with its change.
-pub(crate) fn renamed(rows: &[Row], name: &str) -> Vec<(String, Change)> {
+/// A tensor's names in the first of `lists` that has it, each with its change.
+pub(crate) fn renamed(lists: &[&[Row]], name: &str) -> Option<Vec<(String, Change)>> {
+    lists.iter().map(|rows| renamed_by(rows, name)).find(|found| !found.is_empty())
+}
+
+fn renamed_by(rows: &[Row], name: &str) -> Vec<(String, Change)> {
     let layer = name.split('.').find(|part| part.parse::<usize>().is_ok());
     let rename = |&(from, to, change): &Row| {
         let (from, to) = match layer {

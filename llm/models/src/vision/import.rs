@@ -103,9 +103,7 @@ impl Import {
             // A bound takes the name of its matmul.
             let bound = BOUNDS.into_iter().find(|bound| name.ends_with(bound));
             let name = name.replace(bound.unwrap_or(".linear.weight"), ".weight");
-            let Some(found) =
-                self.tensors.iter().map(|rows| renamed(rows, &name)).find(|found| !found.is_empty())
-            else {
+            let Some(found) = renamed(self.tensors, &name) else {
                 return invalid!(
                     "tensor {} is unknown, and ignoring it could change the result",
                     entry.name.escape_debug()
