@@ -103,3 +103,8 @@ impl<'a> Keys<'a> {
         }
     }
 }
+
+/// For each layer, whether it is any but the last of every `period`.
+pub(crate) fn all_but_every(period: usize, layers: usize) -> Vec<bool> {
+    (1..=layers).map(|number| !number.is_multiple_of(period)).collect()
+}

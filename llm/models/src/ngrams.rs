@@ -5,7 +5,7 @@ use crate::error::Fault;
 use crate::keys::Keys;
 
 /// The most tokens in an n-gram.
-pub(crate) const MAX_NGRAM: usize = 16;
+const MAX_NGRAM: usize = 16;
 
 /// Each n-gram, from two tokens to the longest, has several heads, and each head its own range of rows.
 #[derive(Clone, Debug)]

@@ -13,7 +13,7 @@ use super::Architecture;
 use crate::blocks::{Attention, Embedding, Gate, Head, Mlp, Moe, Norm, Rope, SlidingPattern};
 use crate::bounds::{MAX_HEAD_DIM, MAX_WIDTH};
 use crate::config::{Config, MediaAttention};
-use crate::error::{Fault, invalid, unsupported};
+use crate::error::{Fault, unsupported};
 use crate::import::{Class, ImportTable, Importer, Row, head_dim, names, same};
 use crate::inputs::GraphInput;
 use crate::keys::Keys;
@@ -116,10 +116,7 @@ fn read_blocks(keys: Keys, config: &Config) -> Result<Gemma4, Fault> {
         layer.keys_as_values = layer.window.is_none();
         layer.scale.get_or_insert(1.0);
     }
-    let layer_embedding = match keys.get(LAYER_EMBEDDING)?.unwrap_or(0_usize) {
-        0 => 0,
-        _ => keys.count(LAYER_EMBEDDING, MAX_WIDTH, None)?,
-    };
+    let layer_embedding = keys.optional_count(LAYER_EMBEDDING, MAX_WIDTH)?.unwrap_or(0);
     Ok(Gemma4 {
         global_rope: Rope::read(keys, config, global_dim, Pairing::Halves)?,
         local_rope: Rope::read_local(keys, local_dim, Pairing::Halves)?,
@@ -202,9 +199,7 @@ fn keys(importer: &mut Importer) -> Result<(), Fault> {
     importer
         .copy::<u32>(&[("num_kv_shared_layers", SHARED_LAYERS), ("top_k_experts", "expert_used_count")])?;
     importer.set(LAYER_EMBEDDING, importer.config.get("hidden_size_per_layer_input")?.unwrap_or(0_u32));
-    let Some(slides) = importer.layers_of_type("sliding_attention")? else {
-        return invalid!("config.json: the key layer_types is missing");
-    };
+    let slides = importer.required_layer_types(&[("sliding_attention", true), ("full_attention", false)])?;
 
     let kv_heads: u32 = importer.config.require("num_key_value_heads")?;
     let (full_dim, full_kv_heads) = full_heads(importer, &slides)?;

@@ -8,7 +8,7 @@ use crate::bounds::MAX_LAYERS;
 use crate::config::{Config, ROPE_PATTERN};
 use crate::error::Fault;
 use crate::import::{Class, ImportTable, Importer, names};
-use crate::keys::Keys;
+use crate::keys::{Keys, all_but_every};
 use crate::network::{Forward, Network};
 
 struct SmolLm3 {
@@ -48,10 +48,6 @@ fn read(keys: Keys, config: &mut Config) -> Result<Box<dyn Forward>, Fault> {
         mlp: Mlp::read(keys, config, Activation::Silu, Gate::Separate)?,
         head: Head::read(keys)?,
     }))
-}
-
-fn all_but_every(period: usize, layers: usize) -> Vec<bool> {
-    (1..=layers).map(|number| !number.is_multiple_of(period)).collect()
 }
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {

@@ -9,7 +9,7 @@ use super::rope::Rotations;
 use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS};
 use crate::config::Config;
 use crate::error::{Fault, unsupported};
-use crate::keys::Keys;
+use crate::keys::{Keys, all_but_every};
 use crate::network::{KvCache, Network, as_heads, split};
 
 const KV_HEADS: &str = "attention.head_count_kv";
@@ -259,12 +259,10 @@ fn read_windows(keys: Keys, config: &Config, usual: SlidingPattern) -> Result<Ve
     if window == 0 || (usual == SlidingPattern::All && window >= config.context_length) {
         return Ok(vec![None; config.layers]);
     }
-    let full_every =
-        |period: usize| (1..=config.layers).map(|number| !number.is_multiple_of(period)).collect();
     let slides: Vec<bool> = match (keys.metadata.value(&keys.name(PATTERN)), usual) {
         (Some(Value::Array(_)), _) => keys.each_layer(PATTERN, config.layers)?.unwrap_or_default(),
-        (Some(_), _) => full_every(keys.count(PATTERN, MAX_LAYERS, None)?),
-        (None, SlidingPattern::FullEvery(period)) => full_every(period),
+        (Some(_), _) => all_but_every(keys.count(PATTERN, MAX_LAYERS, None)?, config.layers),
+        (None, SlidingPattern::FullEvery(period)) => all_but_every(period, config.layers),
         (None, SlidingPattern::All) => vec![true; config.layers],
     };
     Ok(slides.into_iter().map(|slides| slides.then_some(window)).collect())

@@ -10,7 +10,7 @@ use crate::bounds::{MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 use crate::config::Config;
 use crate::error::{Fault, unsupported};
 use crate::inputs::GraphInput;
-use crate::keys::Keys;
+use crate::keys::{Keys, all_but_every};
 use crate::network::{Network, as_heads, split};
 
 /// What is added to the squared length of a query or key before it is divided by its length.
@@ -55,8 +55,7 @@ impl GatedDelta {
     pub fn read_layers(keys: Keys, config: &Config) -> Result<Vec<bool>, Fault> {
         let period = keys.count("full_attention_interval", MAX_LAYERS, Some(4))?;
         let listed = keys.each_layer("attention.recurrent_layers", config.layers)?;
-        Ok(listed
-            .unwrap_or_else(|| (1..=config.layers).map(|number| !number.is_multiple_of(period)).collect()))
+        Ok(listed.unwrap_or_else(|| all_but_every(period, config.layers)))
     }
 
     /// What the [kept](Network::kept) rows recall of the tokens before them.

@@ -1,23 +1,20 @@
 //! The keys of mixtures whose routers do more than take a softmax.
 
 use super::importer::Importer;
+use crate::blocks::Gating;
 use crate::error::Fault;
-
-/// GGUF's numbers for what turns a router's logits into scores.
-const SOFTMAX: u32 = 1;
-const SIGMOID: u32 = 2;
 
 impl Importer<'_> {
     /// A router that takes sigmoids.
     pub fn sigmoid_router(&mut self) -> Result<(), Fault> {
         self.expect("scoring_func", "sigmoid".to_owned())?;
-        self.set("expert_gating_func", SIGMOID);
+        self.set("expert_gating_func", Gating::Sigmoid as u32);
         self.router()
     }
 
     pub fn softmax_router(&mut self) -> Result<(), Fault> {
         self.expect("scoring_func", "softmax".to_owned())?;
-        self.set("expert_gating_func", SOFTMAX);
+        self.set("expert_gating_func", Gating::Softmax as u32);
         self.router()
     }
 
