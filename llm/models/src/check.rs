@@ -15,8 +15,8 @@ use crate::weights::{Weights, layer_of};
 
 /// Encoders for images and sound, and their projectors, which text never passes through.
 const OTHER_MODALITIES: &[&str] = &["v.", "a.", "mm."];
-/// The endings of what other programs need to round activations or the cache to FP8 or FP4. kvern does neither.
-const ROUNDING_SCALES: &[&str] = &[".input_scale", ".k_scale", ".v_scale"];
+/// The endings of what other programs need to quantise activations or the cache to FP8 or FP4. kvern does neither.
+const ACTIVATION_SCALES: &[&str] = &[".input_scale", ".k_scale", ".v_scale"];
 
 /// Checks every name, type and shape, without reading any data. Returns the caches that the layers declared.
 pub(crate) fn check_tensors(
@@ -79,7 +79,7 @@ pub(crate) fn check_declared(
     let known: HashSet<&String> =
         declared.tensors.iter().map(|(name, _)| name).chain(&declared.ignored).collect();
     let mut names =
-        weights.tensors.keys().filter(|name| !ROUNDING_SCALES.iter().any(|end| name.ends_with(end)));
+        weights.tensors.keys().filter(|name| !ACTIVATION_SCALES.iter().any(|end| name.ends_with(end)));
     match names.find(|name| !known.contains(name) && belong(name)) {
         Some(name) => invalid!(
             "tensor {} has no place in a {} model of {} layers, and ignoring it could change the result",

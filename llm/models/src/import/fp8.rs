@@ -13,8 +13,8 @@ use crate::tensor::LazyTensor;
 
 /// What follows a weight's name in that of its scales. Despite its name, the first multiplies too.
 const SCALES: [&str; 2] = ["_scale_inv", "_scale"];
-/// The endings of what other programs need to round activations or the cache to FP8. kvern does neither.
-const ROUNDING_SCALES: &[&str] =
+/// The endings of what other programs need to quantise activations or the cache to FP8. kvern does neither.
+const ACTIVATION_SCALES: &[&str] =
     &["activation_scale", ".input_scale", ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale"];
 
 /// A checkpoint's tensors, with each FP8 weight widened and its scales gone.
@@ -27,7 +27,7 @@ pub(super) fn widen_all<'a>(
     let has_fp8 = entries.keys().any(|name| is_fp8(name));
     let is_scale = |name: &str| {
         SCALES.iter().any(|ending| name.strip_suffix(ending).is_some_and(is_fp8))
-            || (has_fp8 && ROUNDING_SCALES.iter().any(|ending| name.ends_with(ending)))
+            || (has_fp8 && ACTIVATION_SCALES.iter().any(|ending| name.ends_with(ending)))
     };
     let widened = |(&name, &entry): (&&str, &&TensorEntry)| {
         if !is_fp8(name) {
