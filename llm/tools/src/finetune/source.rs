@@ -51,9 +51,9 @@ fn transposed(weight: &StoredTensor) -> StoredTensor {
     weight.data.release();
     let mut data = Vec::with_capacity(columns * panels * block_bytes);
     for column in 0..columns {
-        encoded
-            .iter()
-            .for_each(|panel| data.extend_from_slice(&panel[column * block_bytes..][..block_bytes]));
+        for panel in &encoded {
+            data.extend_from_slice(&panel[column * block_bytes..][..block_bytes]);
+        }
     }
     StoredTensor { dtype, shape: vec![columns, rows], data: data.into() }
 }
