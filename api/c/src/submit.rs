@@ -160,7 +160,7 @@ impl Parts {
             Event::PromptLogprobs(logprobs) => scored(KVERN_EVENT_PROMPT_LOGPROBS, logprobs),
             Event::Text(piece) => text(KVERN_EVENT_TEXT, piece),
             Event::Reasoning(piece) => text(KVERN_EVENT_REASONING, piece),
-            Event::ToolCall { id, name } => {
+            Event::ToolCall { id, name, .. } => {
                 Self { tool_call_id: id + "\0", ..text(KVERN_EVENT_TOOL_CALL, name) }
             }
             Event::ToolArguments(piece) => text(KVERN_EVENT_TOOL_ARGUMENTS, piece),

@@ -45,7 +45,7 @@ impl Answer {
             Event::PromptLogprobs(logprobs) => ("prompt_logprobs", scores(logprobs)),
             Event::Text(text) => ("text", text.into_py_any(py)),
             Event::Reasoning(text) => ("reasoning", text.into_py_any(py)),
-            Event::ToolCall { id, name } => ("tool_call", (id, name).into_py_any(py)),
+            Event::ToolCall { id, name, .. } => ("tool_call", (id, name).into_py_any(py)),
             Event::ToolArguments(text) => ("tool_arguments", text.into_py_any(py)),
             Event::Finished(Finish::EndToken | Finish::StopString) => {
                 ("finished", ("stop", counts).into_py_any(py))

@@ -61,11 +61,15 @@ pub use kvern_graph::{
     Pairing, Rotation, Scoring, Sgd, Shape, Sliding, Slot, Tensor,
 };
 pub use kvern_quant::DType;
+// Only for the Python module, which has one class for every kind of model.
+#[cfg(feature = "llm")]
+#[doc(hidden)]
+pub use language::Purpose;
 #[cfg(feature = "llm")]
 pub use language::{
     Answer, EmbedOptions, Embedder, Event, Finish, GenerateOptions, Grammar, Image, Logprobs, Message, Model,
-    ModelOptions, Pooling, Prompt, Purpose, Role, Segment, Tool, ToolCall, ToolChoice, TranscribeOptions,
-    Transcriber, Transcript,
+    ModelOptions, Pooling, Prompt, Role, Segment, Tool, ToolCall, ToolChoice, TranscribeOptions, Transcriber,
+    Transcript,
 };
 pub use profile::Profile;
 pub use session::{Inputs, Session};

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from kvern import _native
 
 
-class Logprobs(NamedTuple):
+@dataclass(frozen=True)
+class Logprobs:
     """How likely the model found a token, before any sampler."""
 
     token: int
@@ -43,21 +44,21 @@ class Answer:
     tokens: list[int] = field(default_factory=list, repr=False)
     logprobs: list[Logprobs] = field(default_factory=list, repr=False)
     prompt_logprobs: list[Logprobs] = field(default_factory=list, repr=False)
-    schema: type[Any] | Mapping[str, Any] | None = field(default=None, repr=False)
+    _schema: type[Any] | Mapping[str, Any] | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return self.text
 
     @cached_property
     def parsed(self) -> Any:  # noqa: ANN401
-        """The text as an instance of the pydantic class in `schema`, or else as JSON."""
+        """The text as an instance of the pydantic class that was given as `schema`, or else as JSON."""
         if self.finish_reason != "stop":
             raise ValueError(
                 f"the answer has no whole text to parse: its finish_reason is {self.finish_reason}"
             )
         return (
-            self.schema.model_validate_json(self.text)
-            if isinstance(self.schema, type)
+            self._schema.model_validate_json(self.text)
+            if isinstance(self._schema, type)
             else json.loads(self.text)
         )
 
@@ -86,7 +87,8 @@ class Event:
     """A call, once it is whole."""
 
 
-class Segment(NamedTuple):
+@dataclass(frozen=True)
+class Segment:
     """A stretch of speech, with its times in seconds."""
 
     start: float
@@ -111,7 +113,7 @@ class Transcript:
 
 
 def events_of(native: _native.Answer, answer: Answer) -> Iterator[Event]:
-    """Add each of its events to `answer`. To leave early cancels it."""
+    """Add each of its events to `answer`. Leaving early cancels it."""
     unsent: list[ToolCall] = []
     try:
         while event := native.next():

@@ -26,7 +26,7 @@ Loaded = TypeVar("Loaded", _native.Generator, _native.Embedder, _native.Transcri
 
 # As in the server.
 PARALLEL_ANSWERS = 16
-# Ctrl-C leaves at most so many texts to be embedded unheeded.
+# After Ctrl-C, at most this many texts are still embedded in the background.
 TEXTS_AT_ONCE = 256
 
 
@@ -81,8 +81,8 @@ class Model:
     def stream(
         self, messages: Messages, *, images: Sequence[Picture] = (), **options: Unpack[Options]
     ) -> Iterator[Event]:
-        """Give what `chat` would, as it is written. To leave the loop cancels the answer."""
-        return events_of(self._start(messages, images, options), Answer(schema=options.get("schema")))
+        """Give what `chat` would, as it is written. Leaving the loop cancels the answer."""
+        return events_of(self._start(messages, images, options), empty_answer(options))
 
     async def achat(
         self, messages: Messages, *, images: Sequence[Picture] = (), **options: Unpack[Options]
@@ -94,9 +94,7 @@ class Model:
         self, messages: Messages, *, images: Sequence[Picture] = (), **options: Unpack[Options]
     ) -> AsyncIterator[Event]:
         """Give what `stream` would, in asyncio."""
-        return events_as_they_come(
-            lambda: self._start(messages, images, options), Answer(schema=options.get("schema"))
-        )
+        return events_as_they_come(lambda: self._start(messages, images, options), empty_answer(options))
 
     def chat_batch(self, conversations: Iterable[Messages], **options: Unpack[Options]) -> list[Answer]:
         """Answer many at once, and give the answers in their order. If one fails, the rest are cancelled."""
@@ -107,14 +105,12 @@ class Model:
             for messages in conversations:
                 started.append(self._start(messages, (), options))
                 cancellations.callback(started[-1].cancel)
-            return [
-                last(events_of(native, Answer(schema=options.get("schema")))).answer for native in started
-            ]
+            return [last(events_of(native, empty_answer(options))).answer for native in started]
 
     def complete(self, prompt: str | Sequence[int], **options: Unpack[Options]) -> Answer:
         """Continue a text or tokens, with no chat template. In the text, `<|im_end|>` is a control token."""
         native = self._as(_native.Generator).complete(prompt, native_options(options))
-        return last(events_of(native, Answer(schema=options.get("schema")))).answer
+        return last(events_of(native, empty_answer(options))).answer
 
     def embed(
         self,
@@ -185,6 +181,10 @@ class Model:
                 )
                 loaded[kind] = kind(self._source, defaults | dict(self._options))
             return cast("Loaded", loaded[kind])
+
+
+def empty_answer(options: Options) -> Answer:
+    return Answer(_schema=options.get("schema"))
 
 
 def last(events: Iterable[Event]) -> Event:

@@ -77,6 +77,8 @@ impl Answer<'_> {
     }
 
     /// Waits this long at most, and returns whether the next piece or event, or the end, can be had without waiting.
+    /// It is for the Python module, which looks for signals meanwhile.
+    #[doc(hidden)]
     pub fn is_ready_within(&mut self, patience: Duration) -> bool {
         if self.pending.is_empty() {
             match self.response.next_within(patience) {
@@ -88,6 +90,8 @@ impl Answer<'_> {
     }
 
     /// The same answer, which no longer borrows its model. If that is dropped first, the answer ends with an error.
+    /// It is for the Python module, whose objects cannot borrow.
+    #[doc(hidden)]
     pub fn detach(self) -> Answer<'static> {
         let Self {
             response,

@@ -21,6 +21,7 @@ pub enum Event {
     /// More of the model's reasoning.
     Reasoning(String),
     /// A tool call starts.
+    #[non_exhaustive]
     ToolCall {
         /// Ties it to its result.
         id: String,
