@@ -17,7 +17,8 @@ pub struct kvern_device {
 
 /// Starts the device called `name`, such as "cpu", or the fastest if that is NULL or "auto".
 ///
-/// `threads` is for the CPU, and counts the caller's. 0 is one for each core that the process may use.
+/// `threads` is for the CPU, and includes the one that runs a session, or a model's own. 0 is one for each core that
+/// the process may use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvern_device_new(
     name: *const c_char,

@@ -48,8 +48,8 @@ unsafe impl Growing for kvern_outcome {
 
 /// Takes a piece of an answer: `len` bytes and a NUL, which last for the call. Returning false cancels the rest.
 ///
-/// It is called on the caller's thread after each step of the model. A piece is empty while a long prompt is
-/// read, while the model reasons, and while a character or a possible stop is incomplete.
+/// It is called on the caller's thread after each step of the model. A piece is empty during prefill,
+/// while the model reasons, and while a character or a possible stop is incomplete.
 pub type kvern_text_callback =
     Option<unsafe extern "C" fn(text: *const c_char, len: usize, user_data: *mut c_void) -> bool>;
 

@@ -33,7 +33,7 @@ pub const KVERN_POOLING_LAST: kvern_pooling = 3;
 /// The scores of the model's ranking head.
 pub const KVERN_POOLING_RANK: kvern_pooling = 4;
 
-/// How to load a model or an embedder. Start from kvern_model_options_init.
+/// How to load a model, an embedder or a transcriber. Start from kvern_model_options_init.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvern_model_options {
@@ -66,7 +66,7 @@ pub struct kvern_model_options {
     pub vision: usize,
     /// The most tokens for a picture, where the model lets that vary; 0 is its own limit.
     pub image_max_tokens: usize,
-    /// LoRA adapters, each a GGUF file, a PEFT folder or a hub name. All of each applies, unless an answer says otherwise.
+    /// LoRA adapters, each a GGUF file, a PEFT folder or a hub name. Each has scale 1, unless an answer sets others.
     pub adapters: *const *const c_char,
     pub adapters_len: usize,
 }
@@ -104,8 +104,8 @@ pub unsafe extern "C" fn kvern_model_options_init(
     guard(|| unsafe { sized::write(Growing::DEFAULT, options, size, "options") })
 }
 
-/// Loads a GGUF file, a safetensors folder or, if nothing is at that path, the hub name "owner/name[:TAG]".
-/// `options` may be NULL.
+/// Loads a GGUF file, a safetensors folder or, if nothing is at that path, a model of Ollama's or the hub name
+/// "owner/name[:TAG]". `options` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvern_model_load(
     source: *const c_char,

@@ -150,17 +150,17 @@ impl Embedder {
         dimensions: Option<usize>,
         normalize: bool,
     ) -> PyResult<Vec<u8>> {
-        let options =
-            prompt_name.into_iter().fold(EmbedOptions::new().normalize(normalize), EmbedOptions::prompt_name);
-        let (embedder, options) =
-            (self.0.clone(), dimensions.into_iter().fold(options, EmbedOptions::dimensions));
+        let mut options = EmbedOptions::new().normalize(normalize);
+        if let Some(name) = prompt_name {
+            options = options.prompt_name(name);
+        }
+        if let Some(dimensions) = dimensions {
+            options = options.dimensions(dimensions);
+        }
+        let embedder = self.0.clone();
         aside(py, move || {
-            Ok(embedder
-                .embed_with(&texts, &options)?
-                .into_iter()
-                .flatten()
-                .flat_map(f32::to_ne_bytes)
-                .collect())
+            let vectors = embedder.embed_with(&texts, &options)?;
+            Ok(vectors.into_iter().flatten().flat_map(f32::to_ne_bytes).collect())
         })
     }
 
@@ -189,9 +189,11 @@ impl Transcriber {
         translate: bool,
         prompt: String,
     ) -> PyResult<Transcript> {
-        let options = TranscribeOptions::new().translate(translate).prompt(prompt);
-        let (whisper, options) =
-            (self.0.clone(), language.into_iter().fold(options, TranscribeOptions::language));
+        let mut options = TranscribeOptions::new().translate(translate).prompt(prompt);
+        if let Some(code) = language {
+            options = options.language(code);
+        }
+        let whisper = self.0.clone();
         let transcript = match audio {
             File::Bytes(bytes) => {
                 py.detach(|| whisper.transcribe_bytes(&*bytes, &options)).map_err(exception)?

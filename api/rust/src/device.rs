@@ -42,7 +42,7 @@ impl DeviceOptions {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Sets the threads on the CPU, from 1 to 1,024. The thread that calls kvern is one of them.
+    /// Sets the threads on the CPU, from 1 to 1,024. They include the one that runs a session, or a model's own.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }

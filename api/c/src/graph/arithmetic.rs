@@ -1,4 +1,4 @@
-//! Elementwise ops, reductions and products.
+//! Elementwise ops, reductions and matmuls.
 
 use std::mem::MaybeUninit;
 

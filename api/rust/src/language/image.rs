@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A PNG, JPEG, WebP, GIF or BMP file. Clones share its bytes.
 ///
@@ -24,13 +24,11 @@ impl Image {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let image = kvern_runtime::Image::open(path);
-        image.map(Self).map_err(|error| Error::new(ErrorKind::File, format!("{}: {error}", path.display())))
+        image.map(Self).map_err(|error| Error::file(format!("{}: {error}", path.display())))
     }
 
     /// The same for the bytes of such a file.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        kvern_runtime::Image::new(bytes.into())
-            .map(Self)
-            .map_err(|error| Error::new(ErrorKind::Argument, error))
+        kvern_runtime::Image::new(bytes.into()).map(Self).map_err(Error::argument)
     }
 }

@@ -15,7 +15,7 @@ use crate::{DType, Device, Error, Result};
 /// The answers that are computed at once by default. On a GPU, each takes its recurrent state whether or not it runs.
 const ANSWERS: usize = 4;
 
-/// How to load a [`Model`](super::Model) or an [`Embedder`](super::Embedder).
+/// How to load a [`Model`](super::Model), an [`Embedder`](super::Embedder) or a [`Transcriber`](super::Transcriber).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ModelOptions {
@@ -151,9 +151,13 @@ impl ModelOptions {
     }
 
     pub(super) fn load_to_transcribe(&self, source: &Path) -> Result<Arc<Transcriber>> {
-        let device = self.device.clone().map_or_else(Device::new, Ok)?;
+        let device = self.device_or_fastest()?;
         let cache_type = self.cache_types.map_or(DType::F16, |(keys, _)| keys);
         Transcriber::load(open(source, self.offline)?, &*device.backend, cache_type).map_err(runtime_error)
+    }
+
+    fn device_or_fastest(&self) -> Result<Device> {
+        self.device.clone().map_or_else(Device::new, Ok)
     }
 
     fn projector_source(&self, source: &Path, model: &kvern_models::Model) -> ProjectorSource {
@@ -185,10 +189,10 @@ impl ModelOptions {
     }
 
     fn begin(&self, source: &Path, default_sequences: usize) -> Result<(Device, Builder)> {
-        let device = self.device.clone().map_or_else(Device::new, Ok)?;
+        let device = self.device_or_fastest()?;
         let modelfile = hub(self.offline).modelfile(&Source::PathOrName(source.into()));
-        let mut builder =
-            Builder::new(self.adapted(open(source, self.offline)?, modelfile.adapter.clone())?.into());
+        let model = self.adapted(open(source, self.offline)?, modelfile.adapter.clone())?;
+        let mut builder = Builder::new(model.into());
         builder.set_modelfile(modelfile).map_err(runtime_error)?;
         builder.options.context = self.context;
         builder.options.sequences = self.parallel.unwrap_or(default_sequences);

@@ -38,7 +38,8 @@ pub struct Model {
 }
 
 impl Model {
-    /// Loads a GGUF file, a safetensors folder or, if nothing is at that path, the hub name `owner/name[:TAG]`.
+    /// Loads a GGUF file, a safetensors folder or, if nothing is at that path, a model of Ollama's or the hub name
+    /// `owner/name[:TAG]`.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(source, &ModelOptions::new())
     }

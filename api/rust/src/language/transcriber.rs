@@ -8,7 +8,7 @@ use kvern_runtime::{Listening, Recording};
 
 use super::ModelOptions;
 use super::errors::runtime_error;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A Whisper model on a device. Threads may share it, and take turns by the half minute of sound.
 ///
@@ -83,7 +83,7 @@ impl Transcriber {
     /// Starts on a WAV, AIFF, MP3, FLAC, Ogg Vorbis or M4A file, which is read as the work goes on.
     pub fn transcribe(&self, path: impl AsRef<Path>, options: &TranscribeOptions) -> Result<Transcript> {
         let path = path.as_ref();
-        let unreadable = |error| Error::new(ErrorKind::File, format!("{}: {error}", path.display()));
+        let unreadable = |error| Error::file(format!("{}: {error}", path.display()));
         self.start(Recording::open(path).map_err(unreadable)?, options)
     }
 
@@ -93,10 +93,7 @@ impl Transcriber {
         bytes: impl Into<Vec<u8>>,
         options: &TranscribeOptions,
     ) -> Result<Transcript> {
-        self.start(
-            Recording::new(bytes.into()).map_err(|error| Error::new(ErrorKind::Argument, error))?,
-            options,
-        )
+        self.start(Recording::new(bytes.into()).map_err(Error::argument)?, options)
     }
 
     fn start(&self, recording: Recording, options: &TranscribeOptions) -> Result<Transcript> {
