@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver};
 
 use kvern_base::testing::in_child;
+use kvern_files::StoredTensor;
 use kvern_graph::Builder;
 use kvern_plan::{Input, Session};
 use kvern_quant::DType;
@@ -66,4 +67,25 @@ fn wgpu_s_messages_reach_the_callback() {
         doubler(&gpu).unwrap();
         assert_eq!(errors.try_iter().collect::<Vec<_>>(), ["from the driver"]);
     });
+}
+
+#[test]
+#[ignore = "needs a Metal or Vulkan adapter"]
+fn normed_rows_of_zeros_give_zeros_in_prefill() {
+    let ones = |dtype: DType, shape: Vec<usize>| {
+        let values = vec![1.0_f32; shape.iter().product()];
+        StoredTensor { dtype, shape, data: dtype.encode_to_vec(&values).into() }
+    };
+    let weights = HashMap::from([
+        ("gains".to_owned(), ones(DType::F32, vec![32])),
+        ("w".to_owned(), ones(DType::F16, vec![4, 32])),
+    ]);
+    let g = Builder::new();
+    let normed = g.input("x", DType::F32, [16, 32]).rms_norm(g.weight("gains", DType::F32, [32]), 1e-5);
+    g.output("y", normed.linear(g.weight("w", DType::F16, [4, 32])));
+
+    let gpu = Gpu::open(&Adapter::best(Api::NATIVE).unwrap()).unwrap();
+    let mut session = Session::new(&gpu, g.finish().unwrap(), &weights).unwrap();
+    session.submit(&[], &[Input::F32(&[0.0; 16 * 32])]).unwrap();
+    assert_eq!(session.output("y").unwrap(), [0.0_f32; 16 * 4]);
 }

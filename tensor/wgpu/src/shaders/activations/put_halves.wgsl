@@ -5,7 +5,9 @@ fn row_factor(row: u32, norm: f32, thread: u32) -> f32 {
         own = max(own, magnitude_bits(scaled_input(row, column) * norm));
     }
     let peak = workgroup_best(vec2u(own, 0u), thread).x;
-    let exponent = max(i32(peak >> 23u) - 127 - 13, -120);
+    // The factor must stay finite for a row of zeros, whose norm is large.
+    let lowest = max(i32(magnitude_bits(norm) >> 23u) - 127, 0) - 120;
+    let exponent = max(i32(peak >> 23u) - 127 - 13, lowest);
     if thread == 0u {
         prepared[row * ROW_QUADS + 8u * SLICES] = vec4h(f16(exponent));
     }
