@@ -27,6 +27,8 @@ pub struct Features {
     pub matrices: Option<Matrices>,
     /// The driver ends long loops early, which kernels must notice.
     pub cuts_loops: bool,
+    /// Even after a barrier, a thread may miss another's write to a buffer that is not declared coherent.
+    pub needs_coherence: bool,
 }
 
 /// Square matrices of half precision, whose products a subgroup sums in single precision.
@@ -96,6 +98,8 @@ impl Settings {
             int8: info.backend == Backend::Vulkan && allows("int8"),
             matrices: Matrices::of(adapter).filter(|_| has_matrices),
             cuts_loops: info.name.starts_with("llvmpipe"),
+            // Metal's buffers are coherent within a workgroup. Every Vulkan adapter offers the declaration.
+            needs_coherence: info.backend == Backend::Vulkan,
         };
         let binding_bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING) as usize;
@@ -112,6 +116,7 @@ impl Settings {
         let mut required = wgpu::Features::empty();
         required.set(wgpu::Features::SUBGROUP, self.kernels.features.subgroups);
         required.set(MATRICES, self.kernels.features.matrices.is_some());
+        required.set(wgpu::Features::MEMORY_DECORATION_COHERENT, self.kernels.features.needs_coherence);
         required.set(wgpu::Features::PIPELINE_CACHE, self.caches_pipelines);
         required
     }

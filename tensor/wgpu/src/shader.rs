@@ -58,10 +58,12 @@ impl Shader {
         } else {
             lines.push("fn check_loops() {}".into());
         }
+        let is_coherent = features.needs_coherence && launch.code.contains("storageBarrier");
         for (index, Binding { name, element, is_written, .. }) in shader.bindings.iter().enumerate() {
             let access = if *is_written { "read_write" } else { "read" };
+            let coherence = if is_coherent && *is_written { "@coherent " } else { "" };
             lines.push(format!(
-                "@group(0) @binding({}) var<storage, {access}> {name}: array<{element}>;",
+                "{coherence}@group(0) @binding({}) var<storage, {access}> {name}: array<{element}>;",
                 index + 1
             ));
         }

@@ -168,3 +168,17 @@ fn index_check(graph: &Graph, index: usize) -> Option<Launch> {
     let check = check.reads(&["indices"], [indices]).writes_array("fault", Resource::Fault, "atomic<u32>");
     Some(check.spread_over(&indices.shape))
 }
+
+#[test]
+fn buffers_through_which_threads_communicate_are_coherent_where_that_is_needed() {
+    let g = kvern_graph::Builder::new();
+    let x = g.input("x", DType::F32, (g.count("tokens", 4), 8));
+    g.output("y", (x * 2.0).tanh());
+    let graph = g.finish().unwrap();
+    for needs_coherence in [false, true] {
+        let sources = shaders(&graph, Features { needs_coherence, ..Features::default() }).unwrap();
+        let fused = sources.iter().find(|source| source.contains("storageBarrier")).unwrap();
+        assert_eq!(fused.contains("@coherent"), needs_coherence);
+        naga::front::wgsl::parse_str(fused).unwrap();
+    }
+}
