@@ -178,8 +178,13 @@ impl Memory {
     /// Catches up with the addresses of state, and returns whether any has changed.
     pub fn refresh(&mut self) -> bool {
         let may_have_moved = std::mem::take(&mut self.may_have_moved) || self.shares_pages;
-        may_have_moved
-            && self.states.values_mut().map(State::refresh).filter(|&has_moved| has_moved).count() > 0
+        let mut has_moved = false;
+        if may_have_moved {
+            for state in self.states.values_mut() {
+                has_moved |= state.refresh();
+            }
+        }
+        has_moved
     }
 }
 

@@ -118,8 +118,8 @@ impl Loaded {
     }
 
     fn queue(&self, counts: &[usize], index: usize) -> Result<(), Error> {
-        let (plan, Workspace { stream, planned, inputs, fault, counters, .. }) =
-            (&self.memory.arrangement.plan, &*self.memory.workspace);
+        let plan = &self.memory.arrangement.plan;
+        let Workspace { stream, planned, inputs, fault, counters, .. } = &*self.memory.workspace;
         let address = |value| match self.inputs.offset(value) {
             Some(offset) => inputs.address + offset as u64,
             None => self.memory.address(index, value),

@@ -11,7 +11,7 @@ use super::{report, take_turns};
 use crate::workspace::{run, target, xtask};
 use crate::{Result, judges};
 
-/// Time f32 products and the training of a classifier in turns with PyTorch, and print the ratios
+/// Time f32 matmuls and the training of a classifier in turns with PyTorch, and print the ratios
 #[derive(Args)]
 pub struct CompareTorch {
     /// The folder with Fashion-MNIST's four files

@@ -144,9 +144,11 @@ impl Drop for Buffer {
         // SAFETY: each part is freed once, and no kernel is still using it.
         unsafe {
             if let Some(Reservation { bytes, pieces, .. }) = &self.reservation {
-                pieces
-                    .iter()
-                    .fold(self.address, |at, &piece| (sys::cuMemUnmap(at, piece), at + piece as u64).1);
+                let mut start = self.address;
+                for &piece in pieces {
+                    sys::cuMemUnmap(start, piece);
+                    start += piece as u64;
+                }
                 sys::cuMemAddressFree(self.address, *bytes);
             } else {
                 _ = result::free_sync(self.address);

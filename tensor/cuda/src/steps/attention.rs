@@ -121,8 +121,8 @@ impl Sizes {
     }
 
     fn decode(&self, context: &Context, module: Module, tokens: usize) -> Launch {
-        let (tuning, Decoding { value_part, blocks, shares, partial_bytes }) =
-            (&context.tuning, self.decoding(context));
+        let tuning = &context.tuning;
+        let Decoding { value_part, blocks, shares, partial_bytes } = self.decoding(context);
         let warps = tuning.attention_warps.min(context.card.shared_bytes / partial_bytes);
         let shares = if tokens <= FEW_TOKENS { shares } else { (4 * shares / tokens).max(1) };
         let module = module

@@ -1,6 +1,6 @@
 //! Launches the matmul for `F32` weights, which are not packed.
 
-use kvern_graph::{Graph, Node, Op};
+use kvern_graph::{Graph, Node};
 use kvern_quant::DType;
 
 use super::{FEW_TOKENS, Run, is_in_fours, plain};
@@ -12,7 +12,7 @@ use crate::source::Module;
 const ROWS: usize = 4;
 
 pub fn fits(graph: &Graph, node: &Node) -> bool {
-    matches!(node.op, Op::Linear | Op::ExpertLinear)
+    node.op.is_weight_matmul()
         && graph[node.inputs[1].value].dtype == DType::F32
         && is_in_fours(&node.inputs[0])
 }

@@ -132,14 +132,13 @@ impl<'a> Shaper<'a> {
     fn prefill(&self, run: &Run, tokens: usize) -> Vec<Launch> {
         let (card, tuning) = (&self.context.card, &self.context.tuning);
         let Tiling { warps, panels, octets, wanted_blocks } = self.tiling(tokens);
-        let (matmul, (staged, _)) =
-            (self.arguments(run, tokens, warps, panels), self.staged(run.scratch, run.counters, tokens));
+        let matmul = self.arguments(run, tokens, warps, panels);
+        let (staged, _) = self.staged(run.scratch, run.counters, tokens);
         let (groups, blocks) = (self.groups(tokens, octets), self.blocks(warps, panels));
 
         let staging = self
             .with_input(Module::tuned(&["tuned/tiles", "tuned/matmul", "tuned/staging"]))
-            .define("STAGES_INPUT", true);
-        let staging = staging
+            .define("STAGES_INPUT", true)
             .define("WEIGHTS", "F16")
             .define("PANELS", 1)
             .define("IS_GATED", false)
@@ -222,8 +221,8 @@ impl<'a> Shaper<'a> {
 
     /// The working memory from an address, and its size.
     fn staged(&self, start: u64, counters: u64, tokens: usize) -> (Staged, usize) {
-        let (Tiling { warps, panels, octets, wanted_blocks }, mut parts) =
-            (self.tiling(tokens), Parts::default());
+        let Tiling { warps, panels, octets, wanted_blocks } = self.tiling(tokens);
+        let mut parts = Parts::default();
         let mut take = |bytes: usize| start + parts.take(bytes);
         let staged = Staged {
             halves: take(2 * self.staged_rows(tokens) * self.tiles * TILE_COLUMNS),

@@ -138,8 +138,8 @@ pub struct Variant {
     pub modules: Vec<Module>,
 }
 
-/// All of a step's. The choice of a kernel depends
-/// only on the next power of two of the step's tokens, and on whether they are of many sequences.
+/// All of a step's. The choice of a kernel depends only on the next power of two of the step's tokens, and on whether
+/// they are of many sequences.
 pub fn variants(context: &Context, graph: &Graph, step: &Step<Kernel>) -> Vec<Variant> {
     let tokens = graph[graph.nodes()[step.nodes.start].output()].shape.first().and_then(|dim| dim.parts().1);
     let mut variants: Vec<Variant> = Vec::new();

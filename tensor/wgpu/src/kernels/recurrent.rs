@@ -14,10 +14,8 @@ pub fn convolve(node: &Node) -> Launch {
 
 pub fn delta_rule(node: &Node) -> Launch {
     let [heads, key_dim, value_dim] = [1, 2, 3].map(|axis| node.inputs[0].shape[axis].max());
-    let (names, group) = (
-        ["slots", "queries", "keys", "values", "log_decays", "strengths"],
-        heads / node.inputs[3].shape[1].max(),
-    );
+    let names = ["slots", "queries", "keys", "values", "log_decays", "strengths"];
+    let group = heads / node.inputs[3].shape[1].max();
     recur(node, wgsl!("sequences/delta_rule"), heads * value_dim, &names)
         .constant("CORRECTS", node.op == Op::DeltaRule)
         .sizes([("HEADS", heads), ("GROUP", group), ("KEY_DIM", key_dim), ("VALUE_DIM", value_dim)])

@@ -95,8 +95,8 @@ impl Loaded {
         }));
         let mut listings = Vec::new();
         for ((_, launch, shader), (output, bytes)) in planned.listings.iter().zip(planned.list_bytes()) {
-            let (dispatch, readback) =
-                (dispatch(shader, 0, "shortlist"), Readback::new(gpu, "shortlists", bytes)?);
+            let dispatch = dispatch(shader, 0, "shortlist");
+            let readback = Readback::new(gpu, "shortlists", bytes)?;
             listings.push(Listing { output, launch: launch.clone(), dispatch, readback });
         }
         let (waves, bytes) = (plan.waves().len(), plan.buffers().iter().sum::<usize>());
@@ -104,15 +104,15 @@ impl Loaded {
             "planned {} steps in {waves} waves, with {bytes} bytes for intermediate results",
             steps.len()
         );
-        let (launches, ones) =
-            (plan.steps().iter().flat_map(|step| &step.kernel), vec![1; graph.counts().len() + 1]);
+        let launches = plan.steps().iter().flat_map(|step| &step.kernel);
+        let ones = vec![1; graph.counts().len() + 1];
         log::debug!(
             "one token takes {} dispatches",
             launches.filter(|launch| launch.workgroups(&ones) > 0).count()
         );
-        let (gpu, inputs, counts, words) = (gpu.clone(), graph.inputs().collect(), Vec::new(), Vec::new());
+        let inputs = graph.inputs().collect();
         Ok(Self {
-            gpu,
+            gpu: gpu.clone(),
             plan: planned.plan,
             inputs,
             buffers,
@@ -123,11 +123,11 @@ impl Loaded {
             listings,
             receipts,
             checks_faults,
-            counts,
+            counts: Vec::new(),
             span: 0,
             spare: None,
             fetched: None,
-            words,
+            words: Vec::new(),
         })
     }
 
