@@ -1,4 +1,4 @@
-//! A fuzz target for each parser that kvern has of its own. `cargo xtask fuzz` drives them with libFuzzer.
+//! Fuzz targets for the parsers that kvern has of its own. `cargo xtask fuzz` drives them with libFuzzer.
 
 #![forbid(unsafe_code)]
 

@@ -1,11 +1,8 @@
 //! Lines of data for fine-tuning.
 
-use std::sync::LazyLock;
-
-use kvern_models::Model;
 use kvern_tools::finetune::Reader;
 
-static MODEL: LazyLock<Model> = LazyLock::new(|| super::open(&super::speck("llama")));
+use super::MODEL;
 
 /// Every example that is accepted has something to learn, after something to learn it from.
 pub fn run(input: &[u8]) -> bool {

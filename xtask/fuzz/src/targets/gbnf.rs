@@ -4,11 +4,9 @@ use std::sync::LazyLock;
 
 use kvern_engine::{Sampler, Sampling};
 use kvern_grammar::{Compiler, Grammar};
-use kvern_models::Model;
 
-use super::{listed, open, speck};
+use super::{MODEL, listed};
 
-static MODEL: LazyLock<Model> = LazyLock::new(|| open(&speck("llama")));
 static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(MODEL.tokenizer().clone()));
 
 pub fn run(input: &[u8]) -> bool {

@@ -1,13 +1,19 @@
 //! The table of targets, and what they share.
 
+mod adapter;
 mod calls;
 mod examples;
 mod files;
 mod gbnf;
+mod imatrix;
 mod media;
+mod ollama;
 mod ranks;
 mod request;
+mod template;
 mod tokenizer;
+
+use std::sync::LazyLock;
 
 use kvern_models::Model;
 use kvern_models::testing::TinyModel;
@@ -34,7 +40,13 @@ pub const TARGETS: &[Target] = &[
     Target { name: "request", run: request::run, seeds: request::seeds },
     Target { name: "media", run: media::run, seeds: media::seeds },
     Target { name: "examples", run: examples::run, seeds: examples::seeds },
+    Target { name: "template", run: template::run, seeds: template::seeds },
+    Target { name: "adapter", run: adapter::run, seeds: adapter::seeds },
+    Target { name: "imatrix", run: imatrix::run, seeds: imatrix::seeds },
+    Target { name: "ollama", run: ollama::run, seeds: ollama::seeds },
 ];
+
+static MODEL: LazyLock<Model> = LazyLock::new(|| open(&speck("llama")));
 
 /// As small as a model can be, so that time goes to parsing.
 fn speck(architecture: &'static str) -> TinyModel {
