@@ -58,8 +58,8 @@ class Setup:
 
     @cached_property
     def present(self) -> dict[str, str]:
-        """Each device that kvern found, with its description."""
-        return dict(re.findall(r"(?m)^(\w+) +(?!missing:)(\S.*)", self.listing.stdout))
+        """Each kind of device that kvern found, with the description of its first, which kvern takes."""
+        return dict(re.findall(r"(?m)^(\w+) +(?!missing:)(\S[^;\n]*)", self.listing.stdout))
 
     @cached_property
     def devices(self) -> list[str]:
