@@ -146,7 +146,10 @@ def write(shape: Shape, mix: str, path: str, *, pure: bool) -> None:
         if kind.name in SCALED:
             scale = DEVIATION / dequantize(large_runs(kind)[:256], kind).std()
             writer.add_tensor(name.replace(".weight", ".scale"), np.array([scale], np.float32))
+    finish(writer)
 
+
+def finish(writer: GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

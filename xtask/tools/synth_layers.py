@@ -12,6 +12,7 @@ import argparse
 import numpy as np
 from gguf import GGMLQuantizationType as T
 
+from synth_gguf import finish
 from synth_qwen import Model
 
 SIGMOID = 2
@@ -170,8 +171,4 @@ if __name__ == "__main__":
     parser.add_argument("architecture", choices=builders)
     parser.add_argument("output")
     args = parser.parse_args()
-    written = builders[args.architecture](args.output)
-    written.write_header_to_file()
-    written.write_kv_data_to_file()
-    written.write_tensors_to_file()
-    written.close()
+    finish(builders[args.architecture](args.output))

@@ -18,7 +18,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as T
 from gguf import GGUFWriter
 
-from synth_gguf import add_vocabulary, random_matrix
+from synth_gguf import add_vocabulary, finish, random_matrix
 
 WIDTH = 1024
 
@@ -162,8 +162,4 @@ if __name__ == "__main__":
     parser.add_argument("architecture", choices=builders)
     parser.add_argument("output")
     args = parser.parse_args()
-    written = builders[args.architecture](args.output)
-    written.write_header_to_file()
-    written.write_kv_data_to_file()
-    written.write_tensors_to_file()
-    written.close()
+    finish(builders[args.architecture](args.output))
