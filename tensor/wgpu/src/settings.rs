@@ -15,6 +15,8 @@ const MAX_BINDING: u64 = 1 << 31;
 const WORKGROUP_BYTES: u32 = 32 << 10;
 /// No kernel binds more storage buffers.
 pub const MOST_BINDINGS: usize = 16;
+/// Its PCI vendor number.
+const AMD: u32 = 0x1002;
 
 /// What kernels use where there is any, and otherwise do without.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,7 +92,8 @@ impl Settings {
             return Err(format!("{WITHOUT} holds {word:?}, which is none of {}", OPTIONAL.join(", ")));
         }
         let allows = |word| !without.contains(&word);
-        let subgroups = offered.contains(wgpu::Features::SUBGROUP) && allows("subgroups");
+        let subgroups =
+            offered.contains(wgpu::Features::SUBGROUP) && !subgroups_vary(&info) && allows("subgroups");
         let has_matrices = offered.contains(MATRICES) && subgroups && allows("f16") && allows("matrices");
         let features = Features {
             subgroups,
@@ -125,7 +128,30 @@ impl Settings {
 const MATRICES: wgpu::Features =
     wgpu::Features::SHADER_F16.union(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
+/// Whether workgroups of one size may have subgroups of different sizes in different pipelines. The decoding kernels
+/// for one token and for several would then sum in different orders. wgpu always leaves the size to a Vulkan driver:
+/// Intel's choose by the registers that a shader needs, but AMD's by the workgroup's size.
+fn subgroups_vary(info: &wgpu::AdapterInfo) -> bool {
+    // On Metal, wgpu's range is a constant that says nothing of the GPU.
+    info.backend == Backend::Vulkan && info.vendor != AMD && info.subgroup_min_size != info.subgroup_max_size
+}
+
 /// Whether its memory is the host's.
 pub fn shares_memory(adapter: &wgpu::Adapter) -> bool {
     matches!(adapter.get_info().device_type, DeviceType::IntegratedGpu | DeviceType::Cpu)
+}
+
+#[test]
+fn subgroups_vary_only_where_a_vulkan_driver_chooses_for_each_shader() {
+    let vary = |backend, vendor, sizes: [u32; 2]| {
+        let mut info = wgpu::AdapterInfo::new(DeviceType::DiscreteGpu, backend);
+        info.vendor = vendor;
+        [info.subgroup_min_size, info.subgroup_max_size] = sizes;
+        subgroups_vary(&info)
+    };
+    let (intel, nvidia) = (0x8086, 0x10de);
+    assert!(vary(Backend::Vulkan, intel, [8, 32]));
+    assert!(!vary(Backend::Vulkan, nvidia, [32, 32]));
+    assert!(!vary(Backend::Vulkan, AMD, [32, 64]));
+    assert!(!vary(Backend::Metal, 0, [4, 64]));
 }
