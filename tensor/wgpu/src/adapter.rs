@@ -2,7 +2,7 @@
 
 use std::env;
 
-use kvern_base::log::Level;
+use kvern_base::log::{self, Level};
 use kvern_plan::Error;
 use wgpu::{Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags};
 
@@ -84,6 +84,9 @@ impl Adapter {
             .map(|inner| Ok(Self { api, settings: Settings::of(&inner).map_err(Error::Device)?, inner }))
             .collect();
         if all.iter().any(Result::is_ok) {
+            for cause in all.iter().filter_map(|adapter| adapter.as_ref().err()) {
+                log::debug!("an adapter is passed over: {cause}");
+            }
             all.retain(Result::is_ok);
         }
         all.into_iter().collect()

@@ -13,6 +13,8 @@ const OPTIONAL: [&str; 5] = ["f16", "subgroups", "int8", "matrices", "unified"];
 const MAX_BINDING: u64 = 1 << 31;
 /// No kernel uses more. It is what Apple's GPUs have.
 const WORKGROUP_BYTES: u32 = 32 << 10;
+/// No kernel has more in a workgroup. Vulkan promises only 128.
+const WORKGROUP_THREADS: u32 = 256;
 /// No kernel binds more storage buffers.
 pub const MOST_BINDINGS: usize = 16;
 /// Its PCI vendor number.
@@ -80,12 +82,7 @@ pub struct Settings {
 impl Settings {
     pub fn of(adapter: &wgpu::Adapter) -> Result<Self, String> {
         let (offered, limits, info) = (adapter.features(), adapter.limits(), adapter.get_info());
-        if limits.max_compute_workgroup_storage_size < WORKGROUP_BYTES {
-            return Err(format!("{} has less than {WORKGROUP_BYTES} bytes of workgroup memory", info.name));
-        }
-        if (limits.max_storage_buffers_per_shader_stage as usize) < MOST_BINDINGS {
-            return Err(format!("{} binds fewer than {MOST_BINDINGS} buffers", info.name));
-        }
+        check_limits(&info.name, &limits)?;
         let without = env::var(WITHOUT).unwrap_or_default();
         let without = Vec::from_iter(without.split(',').map(str::trim).filter(|word| !word.is_empty()));
         if let Some(word) = without.iter().find(|word| !OPTIONAL.contains(word)) {
@@ -128,6 +125,21 @@ impl Settings {
 const MATRICES: wgpu::Features =
     wgpu::Features::SHADER_F16.union(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
+fn check_limits(name: &str, limits: &wgpu::Limits) -> Result<(), String> {
+    if limits.max_compute_workgroup_storage_size < WORKGROUP_BYTES {
+        return Err(format!("{name} has less than {WORKGROUP_BYTES} bytes of workgroup memory"));
+    }
+    if (limits.max_storage_buffers_per_shader_stage as usize) < MOST_BINDINGS {
+        return Err(format!("{name} binds fewer than {MOST_BINDINGS} buffers"));
+    }
+    if limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x)
+        < WORKGROUP_THREADS
+    {
+        return Err(format!("{name} allows fewer than {WORKGROUP_THREADS} threads in a workgroup"));
+    }
+    Ok(())
+}
+
 /// Whether workgroups of one size may have subgroups of different sizes in different pipelines. The decoding kernels
 /// for one token and for several would then sum in different orders. wgpu always leaves the size to a Vulkan driver:
 /// Intel's choose by the registers that a shader needs, but AMD's by the workgroup's size.
@@ -154,4 +166,23 @@ fn subgroups_vary_only_where_a_vulkan_driver_chooses_for_each_shader() {
     assert!(!vary(Backend::Vulkan, nvidia, [32, 32]));
     assert!(!vary(Backend::Vulkan, AMD, [32, 64]));
     assert!(!vary(Backend::Metal, 0, [4, 64]));
+}
+
+#[test]
+fn an_adapter_is_refused_by_the_limit_that_it_misses() {
+    let enough = wgpu::Limits {
+        max_compute_workgroup_storage_size: 32 << 10,
+        max_storage_buffers_per_shader_stage: 16,
+        ..Default::default()
+    };
+    assert_eq!(check_limits("it", &enough), Ok(()));
+    let refusal = |lower: fn(&mut wgpu::Limits)| {
+        let mut limits = enough.clone();
+        lower(&mut limits);
+        check_limits("it", &limits).unwrap_err()
+    };
+    assert!(refusal(|limits| limits.max_compute_workgroup_storage_size /= 2).contains("32768 bytes"));
+    assert!(refusal(|limits| limits.max_storage_buffers_per_shader_stage /= 2).contains("16 buffers"));
+    assert!(refusal(|limits| limits.max_compute_invocations_per_workgroup /= 2).contains("256 threads"));
+    assert!(refusal(|limits| limits.max_compute_workgroup_size_x /= 2).contains("256 threads"));
 }
