@@ -111,6 +111,8 @@ fn cases_for(graph: &Graph, node: &Node) -> Vec<String> {
         Op::Rope(_) => {
             vec!["rope, adjacent".into(), "rope, halves".into(), "rope, in a run of small ops".into()]
         }
+        // Masks hold −∞, which a shader compiler may assume away.
+        Op::Select | Op::Softmax | Op::Attention { .. } => vec!["attention, causal".into()],
         Op::Route { .. } => vec!["route".into()],
         Op::CausalConv => vec!["causal_conv".into()],
         Op::DeltaRule => vec!["delta_rule, whole keys".into()],
