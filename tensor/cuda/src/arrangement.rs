@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kvern_files::TensorSource;
 use kvern_graph::{Graph, Node, Origin, ValueId};
-use kvern_plan::{Error, Growth, Plan, SharedWeights, unit_bytes};
+use kvern_plan::{Error, Growth, Plan, SharedWeights, Shortlist, unit_bytes};
 
 use crate::driver::Buffer;
 use crate::packing::Layout;
@@ -137,8 +137,7 @@ impl Arrangement {
     /// Every module that it may launch, or that packs its weights.
     pub fn modules(&self) -> impl Iterator<Item = Module> {
         let graph = self.plan.graph();
-        let has_shortlists =
-            graph.outputs().iter().any(|&(_, id)| transfers::listed_len(&graph[id]).is_some());
+        let has_shortlists = graph.outputs().iter().any(|&(_, id)| Shortlist::row_len(&graph[id]).is_some());
         let launched = self.variants().iter().flatten().flat_map(|variant| variant.modules.clone());
         launched
             .chain(self.layouts().map(Layout::module))

@@ -11,7 +11,7 @@ use crate::arrangement::{Arrangement, Working};
 use crate::driver::{Context, Recording};
 use crate::memory::{Memory, NO_FAULT, Workspace};
 use crate::steps::Run;
-use crate::transfers::{self, Inputs, Outputs};
+use crate::transfers::{Inputs, Outputs};
 
 /// How many sets of counts are remembered.
 const REMEMBERED: usize = 64;
@@ -185,7 +185,7 @@ impl Program for Loaded {
     }
 
     fn shortlists(&mut self, value: ValueId, rows: usize) -> Result<Option<&[Shortlist]>, Error> {
-        let row_len = transfers::listed_len(&self.memory.graph()[value]);
+        let row_len = Shortlist::row_len(&self.memory.graph()[value]);
         row_len.map(|len| self.outputs.shortlists(value, self.memory.computed(value), rows, len)).transpose()
     }
 

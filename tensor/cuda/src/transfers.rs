@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use kvern_graph::{Graph, Origin, Value, ValueId};
+use kvern_graph::{Graph, ValueId};
 use kvern_plan::{Error, Input, Shortlist};
 
 use crate::driver::{Buffer, Pinned, Stream};
@@ -15,8 +15,6 @@ use crate::source::Module;
 use crate::steps::ALIGNMENT;
 
 const WORD: usize = size_of::<f32>();
-/// A shorter row is sent sooner than it is searched.
-const LONG_ROW: usize = 4096;
 
 /// They lie side by side, each with only the words that a run's counts give it, so that one copy takes them all.
 pub struct Inputs {
@@ -115,12 +113,6 @@ impl Outputs {
         });
         words.map(cast_slice)
     }
-}
-
-/// The length of an output's rows, if they are worth shortlists.
-pub fn listed_len(output: &Value) -> Option<usize> {
-    let len = output.shape.last()?.constant()?;
-    (len >= LONG_ROW && output.origin == Origin::Computed).then_some(len)
 }
 
 pub fn shortlist_module() -> Module {

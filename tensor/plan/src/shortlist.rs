@@ -1,6 +1,11 @@
 //! What a device can say of a long row without sending it all.
 
 use bytemuck::{Pod, Zeroable};
+use kvern_graph::{Origin, Value};
+use kvern_quant::DType;
+
+/// A shorter row is sent sooner than it is searched.
+const LONG_ROW: usize = 4096;
 
 /// The highest elements of a row, in no order. Every element that is left out is below all of them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -28,6 +33,12 @@ impl Shortlist {
     pub const LEAST: usize = 100;
     /// The most.
     pub const MOST: usize = 256;
+
+    /// The length of an output's rows, if they are worth shortlists.
+    pub fn row_len(output: &Value) -> Option<usize> {
+        let len = output.shape.last()?.constant()?;
+        (len >= LONG_ROW && output.origin == Origin::Computed && output.dtype == DType::F32).then_some(len)
+    }
 
     /// The shortlist of a row that is at hand.
     pub fn of(row: &[f32]) -> Self {

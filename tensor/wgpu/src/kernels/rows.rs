@@ -1,8 +1,7 @@
 //! The ops on floats in which threads work together, or each has several results.
 
-use kvern_graph::{Graph, Node, Op, Origin, Pairing, Reduce, ValueId, View};
+use kvern_graph::{Graph, Node, Op, Pairing, Reduce, ValueId, View};
 use kvern_plan::Shortlist;
-use kvern_quant::DType;
 
 use super::{SIDE, THREADS, team};
 use crate::launch::{Launch, Resource};
@@ -10,8 +9,6 @@ use crate::len::Len;
 
 /// A fold of more elements than this takes a workgroup.
 const SHORT_FOLD: usize = 64;
-/// A row of an output gets a shortlist if it is as long as a small vocabulary.
-const LONG_ROW: usize = 4096;
 
 /// `None` for any other op.
 pub fn launch(graph: &Graph, node: &Node) -> Option<Launch> {
@@ -71,12 +68,12 @@ pub fn launch(graph: &Graph, node: &Node) -> Option<Launch> {
 /// Lists the highest elements of each row of an output. `None` if that would save little over reading them all.
 pub fn shortlists(graph: &Graph, output: ValueId) -> Option<Launch> {
     let value = &graph[output];
-    let (width, rows) = value.shape.split_last()?;
-    let width = width.constant().filter(|&width| width >= LONG_ROW)?;
+    let width = Shortlist::row_len(value)?;
+    let (_, rows) = value.shape.split_last()?;
     let launch = Launch::new(Shortlist::MOST, wgsl!("general/shortlist"))
         .sizes([("WIDTH", width), ("LEAST", Shortlist::LEAST), ("MOST", Shortlist::MOST)])
         .reads(&["x"], [&View::whole(output, value.shape.clone())])
         .writes_array("lists", Resource::Lists(output), "u32")
         .grid([rows.into()]);
-    (value.origin == Origin::Computed && value.dtype == DType::F32).then_some(launch)
+    Some(launch)
 }
