@@ -44,7 +44,7 @@ mod weights;
 pub use backend::{Backend, Budget, Input, Part, Prepared, Program};
 pub use diagnostics::{Diagnostics, Profile, graphviz, step_title};
 pub use error::Error;
-pub use fusion::{Group, Pattern};
+pub use fusion::{Group, Matmuls, Pattern, Product, Up};
 pub use growth::Growth;
 pub use indices::check_computed_indices;
 pub use numbers::{BadNumber, check_written};

@@ -67,7 +67,7 @@ impl Lowering for Lowerer {
 
     fn lower(&self, graph: &Graph, group: &Group) -> (Kernel, usize) {
         let nodes = &graph.nodes()[group.nodes.clone()];
-        if let Some(matmuls) = MatmulGroup::new(nodes, group.nodes.start, &self.packed) {
+        if let Some(matmuls) = MatmulGroup::new(graph, nodes, group.nodes.start, &self.packed) {
             let scratch_bytes = matmul::scratch_bytes(&self.context, &matmuls);
             return (Kernel::Matmul(matmuls), scratch_bytes);
         }

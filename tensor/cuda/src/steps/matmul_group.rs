@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use kvern_graph::{Activation, Binary, Graph, Node, Op, ValueId, View};
-use kvern_plan::Pattern;
+use kvern_graph::{Activation, Graph, Node, Op, ValueId, View};
+use kvern_plan::{Matmuls, Pattern, Product};
 use kvern_quant::DType;
 
 use crate::packing::{Layout, PANEL_ROWS};
@@ -55,43 +55,33 @@ pub fn fuses(graph: &Graph, packed: &HashMap<ValueId, Layout>, pattern: Pattern,
 
 impl MatmulGroup {
     /// Describes a lone matmul by a packed weight, or nodes that [`fuses`] has accepted. They start at the node `first`.
-    pub fn new(nodes: &[Node], first: usize, packed: &HashMap<ValueId, Layout>) -> Option<Self> {
-        let matmuls = Vec::from_iter(nodes.iter().filter(|node| node.op.is_weight_matmul()));
-        let output = |node: &&Node| {
-            let weight = node.inputs[1].value;
-            let layout = *packed.get(&weight)?;
-            Some(Output { weight, layout, up: (weight, 0), rows: layout.rows, result: node.output() })
-        };
-        let operands = &matmuls.first()?.inputs;
-        let mut group = Self {
-            x: operands[0].clone(),
-            norm: None,
-            outputs: matmuls.iter().map(output).collect::<Option<_>>()?,
-            gate: None,
-            addend: None,
-            experts: operands.get(2).map(|experts| (first, experts.clone())),
-        };
-        for node in nodes {
-            let (leader, result) = (group.outputs[0], node.output());
-            match node.op {
-                Op::RmsNorm { epsilon } => {
-                    group.x = node.inputs[0].clone();
-                    group.norm = Some((node.inputs[1].clone(), epsilon));
-                }
-                Op::Glu(activation) => {
-                    let (up, rows) = (&node.inputs[1], node.inputs[1].shape.columns().max());
-                    let up = (group.outputs[group.outputs.len() - 1].weight, up.offset);
-                    group.outputs = vec![Output { up, rows, result, ..leader }];
-                    group.gate = Some(activation);
-                }
-                Op::Binary(Binary::Add) => {
-                    group.addend = node.inputs.iter().find(|view| view.value != leader.result).cloned();
-                    group.outputs = vec![Output { result, ..leader }];
-                }
-                _ => {}
-            }
+    pub fn new(
+        graph: &Graph,
+        nodes: &[Node],
+        first: usize,
+        packed: &HashMap<ValueId, Layout>,
+    ) -> Option<Self> {
+        if nodes.iter().any(|node| node.op.is_weight_matmul() && !packed.contains_key(&node.inputs[1].value))
+        {
+            return None;
         }
-        Some(group)
+        let Matmuls { x, norm, picks, products } = Matmuls::of(graph, nodes)?;
+        let output = |&Product { weight, up, result, .. }: &Product| {
+            let layout = packed[&weight];
+            let (up, rows) = match up {
+                Some(up) => ((up.weight, up.first_row), graph[result].shape.columns().max()),
+                None => ((weight, 0), layout.rows),
+            };
+            Output { weight, layout, up, rows, result }
+        };
+        Some(Self {
+            x: x.clone(),
+            norm: norm.map(|(gains, epsilon)| (gains.clone(), epsilon)),
+            outputs: products.iter().map(output).collect(),
+            gate: products[0].up.map(|up| up.activation),
+            addend: products[0].addend.cloned(),
+            experts: picks.map(|experts| (first, experts.clone())),
+        })
     }
 
     pub fn layouts(&self) -> impl Iterator<Item = Layout> {

@@ -4,6 +4,7 @@
 //! end opts into a match through [`Lowering::fuses`]. The nodes are then put in an order in which each group is a run.
 
 mod dataflow;
+mod matmul_group;
 mod matmuls;
 mod per_token;
 mod schedule;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 use dataflow::Dataflow;
 use kvern_graph::{Binary, Graph, Node, Op, Reduce, ValueId};
+pub use matmul_group::{Matmuls, Product, Up};
 
 use crate::Lowering;
 

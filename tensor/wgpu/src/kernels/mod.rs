@@ -14,14 +14,13 @@ mod recurrent;
 mod rows;
 
 use kvern_graph::{Graph, Node, Op, Origin, StateKind, View};
-use kvern_plan::{Error, Group, Limits, Lowering, Pattern, Plan};
+use kvern_plan::{Error, Group, Limits, Lowering, Matmuls, Pattern, Plan};
 use kvern_quant::DType;
 
 use crate::formats::Format;
 use crate::launch::{Launch, Resource};
 use crate::shader::Shader;
 use crate::{Features, Matrices};
-use linear::Matmuls;
 pub use pages::{page_bytes, splits};
 pub use rows::shortlists;
 

@@ -1,8 +1,8 @@
 //! The forms in which matmuls read their input, and the launch that prepares it.
 
 use kvern_graph::{Graph, View};
+use kvern_plan::Matmuls;
 
-use super::group::Matmuls;
 use crate::formats::SLICE;
 use crate::kernels::team;
 use crate::launch::{Launch, Resource};

@@ -4,9 +4,9 @@ mod activations;
 mod group;
 
 use activations::{Activations, Form};
-use group::Product;
-pub use group::{Matmuls, fuses};
+pub use group::fuses;
 use kvern_graph::{Graph, Value};
+use kvern_plan::{Matmuls, Product};
 use kvern_quant::DType;
 
 use super::{ALIGNMENT, SIDE, THREADS, Work, cooperative, elements, planes};
