@@ -10,10 +10,13 @@ use crate::Error;
 const VERSION: (&str, u32) = ("kvern.finetune.version", 1);
 const RUN: &str = "kvern.finetune.run";
 const STEPS: &str = "kvern.finetune.steps";
+const TRANSPOSES: &str = "kvern.finetune.transposes";
 
 pub(super) struct Checkpoint {
     /// How many steps were taken.
     pub steps: usize,
+    /// Whether their gradients passed through transposed weights, which changes the bits.
+    pub transposes: bool,
     pub state: HashMap<String, StoredTensor>,
 }
 
@@ -24,6 +27,7 @@ impl Checkpoint {
         metadata.insert(VERSION.0, VERSION.1);
         metadata.insert(RUN, run);
         metadata.insert(STEPS, self.steps as u64);
+        metadata.insert(TRANSPOSES, self.transposes);
         let tensors = Vec::from_iter(self.state.iter().map(|(name, tensor)| (&**name, tensor.clone())));
         Ok(save_gguf(path, &metadata, &tensors)?)
     }
@@ -40,6 +44,8 @@ impl Checkpoint {
             return Err(refusal("it is of a run with another model, data or settings"));
         }
         let state = tensors.iter().filter_map(|entry| Some((entry.name.clone(), entry.stored()?))).collect();
-        Ok(Self { steps: metadata.require(STEPS).map_err(|error| refusal(&error.to_string()))?, state })
+        let steps = metadata.require(STEPS).map_err(|error| refusal(&error.to_string()))?;
+        let transposes = metadata.require(TRANSPOSES).map_err(|error| refusal(&error.to_string()))?;
+        Ok(Self { steps, transposes, state })
     }
 }

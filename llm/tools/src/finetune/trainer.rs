@@ -38,8 +38,10 @@ pub struct Trainer<'a> {
     outputs: usize,
     plan: Vec<Packed>,
     held_out: Vec<Packed>,
-    /// Names all that the steps depend on.
+    /// Names all that the steps depend on, but for `transposes`.
     run: String,
+    /// Free memory decides it when a run starts, and the checkpoint after that.
+    transposes: bool,
     done: usize,
     /// It is loaded for the first step, so that a checkpoint can come before.
     session: Option<Session>,
@@ -97,6 +99,7 @@ impl<'a> Trainer<'a> {
             hasher.update(&DType::F32.encode_to_vec(&change.a)).update(&DType::F32.encode_to_vec(&change.b));
         }
         let (run, settings) = (hasher.finalize().to_string(), settings.clone());
+        let transposes = has_room_for_transposes(model, settings.free_memory);
         Ok(Self {
             model,
             backend,
@@ -108,6 +111,7 @@ impl<'a> Trainer<'a> {
             plan,
             held_out,
             run,
+            transposes,
             done: 0,
             session: None,
             profile: None,
@@ -182,12 +186,16 @@ impl<'a> Trainer<'a> {
     /// Writes a checkpoint, from which the same run goes on exactly as this would.
     pub fn save(&mut self, path: &Path) -> Result<(), Error> {
         let state = self.state(&[StateKind::Parameter, StateKind::Variable])?;
-        Checkpoint { steps: self.done, state }.save(path, &self.run)
+        Checkpoint { steps: self.done, transposes: self.transposes, state }.save(path, &self.run)
     }
 
     /// Goes on from a checkpoint, unless that is another run's.
     pub fn resume(&mut self, path: &Path) -> Result<(), Error> {
-        let Checkpoint { steps, state } = Checkpoint::open(path, &self.run)?;
+        let Checkpoint { steps, transposes, state } = Checkpoint::open(path, &self.run)?;
+        if transposes && !self.transposes {
+            log::warn!("memory may run out: this run holds transposed weights, and began with more free");
+        }
+        self.transposes = transposes;
         (self.session, self.done) = (Some(self.load(&state)?), steps.min(self.steps()));
         Ok(())
     }
@@ -204,20 +212,12 @@ impl<'a> Trainer<'a> {
     }
 
     fn training(&self) -> Training<'_> {
-        let matrices = self.model.tensors().filter(|entry| entry.dtype().is_some_and(DType::is_quantised));
-        let dtype = Training::TRANSPOSED_TYPE;
-        let bytes_with_transpose = |entry: &TensorEntry| {
-            entry.bytes() + entry.shape.iter().product::<usize>() * dtype.block_bytes() / dtype.block_len()
-        };
-        let bytes: usize = matrices.map(bytes_with_transpose).sum();
-        // The rest is for the activations.
-        let transposes = bytes as u64 <= self.settings.free_memory / 3 * 2;
         Training {
             rows: self.rows.count,
             row_len: self.rows.len,
             outputs: self.outputs,
             changes: &self.adapter.changes,
-            transposes,
+            transposes: self.transposes,
         }
     }
 
@@ -258,6 +258,68 @@ impl<'a> Trainer<'a> {
     }
 }
 
+fn has_room_for_transposes(model: &Model, free_memory: u64) -> bool {
+    let matrices = model.tensors().filter(|entry| entry.dtype().is_some_and(DType::is_quantised));
+    let dtype = Training::TRANSPOSED_TYPE;
+    let bytes_with_transpose = |entry: &TensorEntry| {
+        entry.bytes() + entry.shape.iter().product::<usize>() * dtype.block_bytes() / dtype.block_len()
+    };
+    let bytes: usize = matrices.map(bytes_with_transpose).sum();
+    // The rest is for the activations.
+    bytes as u64 <= free_memory / 3 * 2
+}
+
 fn tensor(numbers: &[f32], shape: Vec<usize>) -> StoredTensor {
     StoredTensor { dtype: DType::F32, shape, data: DType::F32.encode_to_vec(numbers).into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use kvern_devices::{DeviceChoice, DeviceOptions};
+    use kvern_models::testing::TinyModel;
+
+    use super::*;
+    use crate::finetune::new_adapter;
+
+    /// Every `B`, after the remaining steps.
+    fn finish(mut trainer: Trainer) -> Vec<f32> {
+        while trainer.done() < trainer.steps() {
+            trainer.step().unwrap();
+        }
+        let changes = &trainer.adapter().unwrap().changes;
+        changes.values().flat_map(|change| change.b.iter().copied()).collect()
+    }
+
+    #[test]
+    fn a_resumed_run_has_the_same_bits_whatever_memory_is_free() {
+        let folder = tempfile::tempdir().unwrap();
+        let tiny = TinyModel { layers: 1, dtype: DType::Q4_0, ..TinyModel::default() };
+        let model = Model::open(tiny.write_in(folder.path())).unwrap();
+        let backend = kvern_devices::open(DeviceChoice::Cpu, &DeviceOptions::with_threads(Some(1))).unwrap();
+        let start = |free_memory: u64| {
+            let settings = Settings {
+                epochs: Some(4),
+                learning_rate: 0.01,
+                weight_decay: 0.0,
+                batch_tokens: 16,
+                held_out: 0.0,
+                shuffle: None,
+                free_memory,
+            };
+            let example = Example { tokens: vec![5, 6, 7, 8], learnt: vec![false, true, true, true] };
+            let adapter = new_adapter(&model, 16, 32.0, 0).unwrap();
+            Trainer::new(&model, &*backend, adapter, vec![vec![example]], &settings).unwrap()
+        };
+        let [plain, transposed] = [(0, u64::MAX), (u64::MAX, 0)].map(|(free_at_first, free_later)| {
+            let checkpoint = folder.path().join(format!("{free_at_first}.checkpoint"));
+            let (mut whole, mut resumed) = (start(free_at_first), start(free_later));
+            whole.step().unwrap();
+            whole.save(&checkpoint).unwrap();
+            resumed.resume(&checkpoint).unwrap();
+            let expected = finish(whole);
+            assert!(finish(resumed) == expected, "it began with {free_at_first} bytes free");
+            expected
+        });
+        assert!(plain != transposed, "the choice must matter for this to test anything");
+    }
 }
