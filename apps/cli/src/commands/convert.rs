@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::Itertools;
 use kvern_base::log;
-use kvern_models::{Projector, ProjectorFiles};
+use kvern_models::{Adapter, Projector, ProjectorFiles};
+use kvern_store::{Hub, Source};
 use kvern_tools::convert;
 use kvern_tools::quantize::Mix;
 
@@ -61,14 +62,19 @@ impl Convert {
         let out = self.out.as_ref().or(self.outfile.as_ref());
         let out = out.ok_or_else(|| Failure::Usage("name the file to write".into()))?;
         let path = ModelFlags::find(&self.model, &self.overrides)?;
-        spare_inputs(out, [&path])?;
+        let came_with = Hub::from_env().modelfile(&Source::PathOrName(self.model.clone())).adapter;
+        spare_inputs(out, came_with.iter().chain([&path]))?;
         let name = self.model_name.clone().unwrap_or_else(|| model_name(&self.model));
         if self.mmproj {
             Projector::new(ProjectorFiles::open(&path)?, [None; 2])?;
             let projector = ProjectorFiles::open(&path)?;
             return self.write.write(&convert::plan_projector(&projector, self.dtype.0, &name)?, out);
         }
-        let model = self.overrides.unrounded_model(&path)?;
+        let mut model = self.overrides.unrounded_model(&path)?;
+        if let Some(file) = &came_with {
+            let adapter = Adapter::open(file, &model)?;
+            model.merge(adapter, 1.0)?;
+        }
         self.write.write(&convert::plan(&model, self.dtype.0, &name)?, out)?;
         if matches!(ProjectorFiles::inside(&model), Ok(Some(_))) {
             log::info!("to show it pictures, write its projector too, with --mmproj");

@@ -49,7 +49,9 @@ fn an_adapter_is_merged_or_comes_from_ollamas_store() {
     folder.kvern("quantize M merged Q8_0 --lora Rye.gguf").succeeds();
     folder.add_to_ollama("rye", &random(), &[("adapter", "")]);
     folder.write(&format!("ollama/blobs/sha256-{}", blake3::hash(b"")), folder.read("Rye.gguf"));
-    assert_eq!(["merged", "rye"].map(answer), ["Rye\n"; 2]);
+    folder.kvern("quantize rye quantised Q8_0").succeeds();
+    folder.kvern("convert rye converted").succeeds();
+    assert_eq!(["merged", "rye", "quantised", "converted"].map(answer), ["Rye\n"; 4]);
     assert_eq!(answer("M --lora-scaled Rye.gguf:0"), answer("M"));
 }
 
