@@ -12,6 +12,9 @@ impl Model {
         if !self.config().generates() {
             return Some("no next token to learn");
         }
+        if self.config().transcribes() {
+            return Some("an audio encoder");
+        }
         if !self.cache().states.is_empty() {
             return Some("recurrent layers");
         }

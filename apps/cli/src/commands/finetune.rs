@@ -154,7 +154,14 @@ impl Finetune {
                 self.alpha.unwrap_or(2.0 * self.rank as f32),
                 self.seed,
             )?),
-            (Some((adapter, _, 1.0)), true) => Ok(adapter),
+            (Some((adapter, name, 1.0)), true) => {
+                if adapter.changes.values().all(|change| change.scale == 0.0) {
+                    return Err(Failure::Failed(format!(
+                        "{name} has an alpha of 0, so it can learn nothing"
+                    )));
+                }
+                Ok(adapter)
+            }
             _ => Err(Failure::Usage("training can go on from one adapter, given with --lora".into())),
         }
     }

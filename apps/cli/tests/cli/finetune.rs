@@ -78,6 +78,25 @@ fn every_bad_line_is_named_before_training() {
 }
 
 #[test]
+fn a_rank_above_the_models_width_is_refused() {
+    let folder = Folder::with(&random());
+    folder.write("data", chat("hi", "Rye."));
+    for rank in ["257", "1000000000"] {
+        folder.kvern(&format!("{TRAIN} -o a.gguf -q --rank {rank}")).fails(&[rank, "width of 256"]);
+    }
+}
+
+#[test]
+fn an_adapter_that_can_learn_nothing_is_refused() {
+    let (folder, file) = (Folder::with(&random()), "peft/adapter_config.json");
+    folder.write("data", chat("hi", "Rye.")).kvern(&format!("{TRAIN} -o peft --epochs 1")).succeeds();
+    let mut config: serde_json::Value = serde_json::from_slice(&folder.read(file)).unwrap();
+    config["lora_alpha"] = json!(0.0);
+    folder.write(file, config.to_string());
+    folder.kvern(&format!("{TRAIN} -o a.gguf -q --lora peft")).fails(&["peft has an alpha of 0"]);
+}
+
+#[test]
 fn a_run_that_is_killed_goes_on_to_the_same_bits() {
     let folder = Folder::with(&random());
     folder.write("data", (0..30).map(|number| chat(&number.to_string(), "Rye.")).collect::<String>());

@@ -21,6 +21,9 @@ impl Model {
     pub fn attach(&mut self, adapters: &[(Adapter, String, f32)]) -> Result<(), Error> {
         assert!(self.adapters().is_empty(), "adapters are attached at once");
         let Some((first, ..)) = adapters.first() else { return Ok(()) };
+        for (adapter, ..) in adapters {
+            check_range(adapter).map_err(|fault| fault.at(&adapter.path))?;
+        }
         for (index, (adapter, name, scale)) in adapters.iter().enumerate() {
             let weights = &mut self.files.weights;
             weights.adapters.push(Attached { name: name.clone(), scale: *scale, path: adapter.path.clone() });
@@ -56,9 +59,6 @@ impl Model {
                 _ => continue,
             };
             let data = LORA_TYPE.encode_to_vec(&numbers);
-            if !LORA_TYPE.decode_to_vec(&data).iter().all(|number| number.is_finite()) {
-                return invalid!("the adapter's numbers in {} are too large for {LORA_TYPE}", value.name);
-            }
             let entry = TensorEntry {
                 name: String::new(),
                 type_name: LORA_TYPE.to_string(),
@@ -94,6 +94,17 @@ impl Model {
         self.files.stamps.extend(adapter.stamps);
         Ok(())
     }
+}
+
+/// Fails if the joined matrices could not hold its numbers.
+fn check_range(adapter: &Adapter) -> Result<(), Fault> {
+    for (matrix, change) in &adapter.changes {
+        let scaled_b = Vec::from_iter(change.b.iter().map(|number| number * change.scale));
+        if LORA_TYPE.out_of_range(&change.a).is_some() || LORA_TYPE.out_of_range(&scaled_b).is_some() {
+            return invalid!("the adapter's change to {matrix} is too large for {LORA_TYPE}");
+        }
+    }
+    Ok(())
 }
 
 /// Each row of every `B` in turn, times its scale.

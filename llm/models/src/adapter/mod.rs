@@ -75,9 +75,11 @@ impl Adapter {
         path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"))
     }
 
-    /// The rank of its first matrix, and LoRA's alpha for that. Files give one for all.
+    /// The rank of its first matrix whose scale is not 0, and LoRA's alpha for that. Files give one for all, so the
+    /// other scales are saved relative to this one.
     fn rank_and_alpha(&self) -> (usize, f32) {
-        self.changes.values().next().map_or((1, 1.0), |first| (first.rank, first.scale * first.rank as f32))
+        let first = self.changes.values().find(|change| change.scale.is_normal());
+        first.map_or((1, 1.0), |first| (first.rank, first.scale * first.rank as f32))
     }
 }
 
@@ -152,7 +154,7 @@ fn find<'m>(matrices: &'m [Matrix], name: &str, model: &Model) -> Result<&'m Mat
     match matrices.iter().find(|matrix| matrix.name == name) {
         Some(matrix) => Ok(matrix),
         None if model.files.weights.has(&format!("{name}.weight")) => {
-            invalid!("the adapter changes {shown}, and kvern cannot apply one to embeddings or experts")
+            invalid!("the adapter changes {shown}, and kvern cannot apply one to that weight")
         }
         None => invalid!("the adapter is for another model: it changes {shown}, which this one lacks"),
     }

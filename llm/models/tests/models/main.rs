@@ -1,5 +1,6 @@
 //! Opening models from GGUF and safetensors, and running them on the reference interpreter.
 
+mod adapters;
 mod families;
 mod folder;
 mod fp8;
