@@ -50,30 +50,34 @@ fn read(store: &Path, manifest: &str) -> Result<StoredModel, String> {
         .ok_or("it is no manifest")?;
     let model = DEFAULT_PREFIXES.iter().fold(model, |name, prefix| name.strip_prefix(prefix).unwrap_or(name));
     let Manifest { layers } = read_json(&store.join("manifests").join(manifest))?;
-    let blob = |kind: &str| {
-        let layer =
-            layers.iter().flatten().find(|layer| layer.media_type.strip_prefix(MEDIA_TYPE) == Some(kind))?;
+    let blob = |kind: &str| -> Result<Option<PathBuf>, String> {
+        let is_of_kind = |layer: &&Layer| layer.media_type.strip_prefix(MEDIA_TYPE) == Some(kind);
+        let Some(layer) = layers.iter().flatten().find(is_of_kind) else { return Ok(None) };
         // Any other text could lead out of the store.
-        let digest = layer.digest.strip_prefix("sha256:").filter(|digest| is_digest(digest))?;
-        Some(store.join("blobs").join(format!("sha256-{digest}")))
+        match layer.digest.strip_prefix("sha256:").filter(|digest| is_digest(digest)) {
+            Some(digest) => Ok(Some(store.join("blobs").join(format!("sha256-{digest}")))),
+            None => Err(format!("its manifest has a malformed digest for the {kind} layer")),
+        }
     };
-    let path = blob("model").filter(|path| path.is_file()).ok_or("it has no GGUF file here")?;
-    let modelfile =
-        read_modelfile(blob).unwrap_or_else(|fault| Modelfile { fault: Some(fault), ..Modelfile::default() });
+    let path = blob("model")?.filter(|path| path.is_file()).ok_or("it has no GGUF file here")?;
+    let (projector, modelfile) = match blob("projector") {
+        Ok(projector) => (projector, read_modelfile(blob)),
+        Err(fault) => (None, Err(fault)),
+    };
     let files = [path.clone()];
     Ok(StoredModel {
-        modelfile,
-        ..StoredModel::new(format!("{model}:{tag}"), Origin::Ollama, path, blob("projector"), &files)
+        modelfile: modelfile.unwrap_or_else(|fault| Modelfile { fault: Some(fault), ..Modelfile::default() }),
+        ..StoredModel::new(format!("{model}:{tag}"), Origin::Ollama, path, projector, &files)
     })
 }
 
-fn read_modelfile(blob: impl Fn(&str) -> Option<PathBuf>) -> Result<Modelfile, String> {
+fn read_modelfile(blob: impl Fn(&str) -> Result<Option<PathBuf>, String>) -> Result<Modelfile, String> {
     Ok(Modelfile {
-        system: blob("system").map(|path| read_text(&path)).transpose()?.filter(|text| !text.is_empty()),
-        adapter: blob("adapter"),
-        template: blob("template").map(|path| read_text(&path)).transpose()?,
-        messages: blob("messages").map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
-        parameters: blob("params").map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
+        system: blob("system")?.map(|path| read_text(&path)).transpose()?.filter(|text| !text.is_empty()),
+        adapter: blob("adapter")?,
+        template: blob("template")?.map(|path| read_text(&path)).transpose()?,
+        messages: blob("messages")?.map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
+        parameters: blob("params")?.map(|path| read_json(&path)).transpose()?.unwrap_or_default(),
         fault: None,
     })
 }

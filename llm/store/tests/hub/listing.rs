@@ -111,6 +111,20 @@ fn ollamas_models_are_found_by_their_names_and_never_deleted() {
 }
 
 #[test]
+fn a_malformed_digest_in_ollamas_manifest_is_named() {
+    let setup = Setup::new(&[]);
+    let (store, manifest) = (&setup.hub.ollama[0], "registry.ollama.ai/library/rye/latest");
+    for kind in ["projector", "adapter", "system", "template", "messages", "params"] {
+        add_to_ollama(store, manifest, &[("model", "R"), (kind, "")]);
+        let path = store.join("manifests").join(manifest);
+        let mut damaged: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        damaged["layers"][1]["digest"] = json!("sha256:cut");
+        write(path, &damaged.to_string());
+        setup.assert_fails("rye", &format!("malformed digest for the {kind} layer"));
+    }
+}
+
+#[test]
 fn a_folders_models_are_named_by_their_files_or_their_own_folders() {
     let folder = tempfile::tempdir().unwrap();
     let files = "a.b.GGUF ._a.gguf notes.txt mmproj-a.gguf s-00001-of-00002.gguf s-00002-of-00002.gguf cut-00001-of-00002.gguf \
