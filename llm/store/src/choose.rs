@@ -44,7 +44,12 @@ pub(crate) fn choose(files: &[String], wish: Wish) -> Result<Choice, Fault> {
             return Ok(Choice::Safetensors(vec![ADAPTER, ADAPTER_WEIGHTS]));
         }
         (Some(ADAPTER_WEIGHTS), _) if models.is_empty() => {
-            return Err(Fault::Lacks(format!("GGUF file and no {ADAPTER_WEIGHTS}")));
+            return Err(match [ADAPTER_WEIGHTS, ADAPTER].into_iter().find(|name| !has(name)) {
+                Some(missing) => Fault::Lacks(format!("GGUF file and no {missing}")),
+                None => Fault::Lacks(
+                    "GGUF file for a tag to choose; give the name alone to use its PEFT adapter".into(),
+                ),
+            });
         }
         (Some(ADAPTER_WEIGHTS), tag) => return choose(files, Wish { tag, file: None }),
         (Some(WEIGHTS | INDEX), _) => return safetensors(has),
@@ -300,6 +305,16 @@ mod tests {
             chosen(FILES, Some("Q2_K"), None),
             "the repository has no shard m-Q2_K-00001-of-00002.gguf"
         );
+    }
+
+    #[test]
+    fn an_adapter_that_cannot_be_chosen_says_what_is_lacking() {
+        let peft = "adapter_config.json adapter_model.safetensors";
+        let adapter = |files, tag| chosen(files, tag, Some(ADAPTER_WEIGHTS));
+        assert_eq!(adapter(peft, None), peft);
+        assert!(adapter(peft, Some("F16")).contains("give the name alone"));
+        assert!(adapter(ADAPTER, None).ends_with("no adapter_model.safetensors"));
+        assert!(adapter(ADAPTER_WEIGHTS, None).ends_with("no adapter_config.json"));
     }
 
     #[test]
