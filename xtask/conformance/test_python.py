@@ -8,6 +8,7 @@ import importlib
 import json
 import logging
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -22,6 +23,7 @@ import pydantic
 import pytest
 
 import programs
+import servers
 from adapters import write_lines
 from pictures import data_url, photograph, saved
 from programs import KVERN, QUESTION, ROOT, data, python_package, run
@@ -89,6 +91,15 @@ def test_a_schema_is_filled_and_a_tool_is_called(model: Any) -> None:
     assert events[-1].answer.finish_reason == "tool_calls"
     messages += [events[-1].answer.message, {"role": "tool", "tool_call_id": call.id, "content": "Sleet"}]
     assert "Sleet" in model.detokenize(model.tokenize_chat(messages, tools=tools))
+
+
+@pytest.mark.parametrize("name", ["auto", "none", "required"])
+def test_a_dict_chooses_a_tool_that_is_named_like_a_mode(model: Any, name: str) -> None:
+    schema = Place.model_json_schema()
+    tools = [{"type": "function", "function": {"name": it, "parameters": schema}} for it in ["weather", name]]
+    options: Any = {"parallel_tool_calls": False, "temperature": 0, "max_tokens": 200}
+    answer = model.chat("What is the weather in Oslo?", tools=tools, tool_choice=tools[1], **options)
+    assert [call.name for call in answer.tool_calls] == [name]
 
 
 def test_threads_are_batched_and_hold_no_lock(model: Any) -> None:
@@ -165,6 +176,19 @@ def test_embeddings_ranks_and_speech_are_the_commands(kvern: Any) -> None:
     )
 
 
+def test_a_bad_input_is_numbered_within_the_whole_list(kvern: Any) -> None:
+    texts = ["rye"] * 299 + ["rye " * 1000]
+    with pytest.raises(kvern.ContextExceededError, match=r"^input 300: "):
+        kvern.Model(EMBEDDER).embed(texts)
+    with pytest.raises(kvern.ContextExceededError, match=r"^input 300: "):
+        kvern.Model(RERANKER).rerank("What is rye?", texts)
+
+
+def test_whisper_has_no_context(kvern: Any) -> None:
+    with pytest.raises(ValueError, match="has no context"):
+        _ = kvern.Model("openai/whisper-tiny").context
+
+
 def test_a_picture_is_seen_however_it_is_given(kvern: Any, tmp_path: Path) -> None:
     SEERS["qwen35"].write(tmp_path)
     picture, model = photograph("chelsea.png", (60, 40)), kvern.Model(tmp_path)
@@ -205,6 +229,21 @@ def test_the_stubs_are_those_of_the_library() -> None:
 def test_the_command_answers_from_the_package(smollm_folder: Path) -> None:
     command = [sys.executable, "-m", "kvern", "run", str(smollm_folder), "-p", QUESTION, "--temp", "0"]
     assert b"Paris" in run("env", f"PYTHONPATH={python_package()}", *command).stdout
+
+
+def test_the_command_serves_presets_from_the_package(
+    smollm_folder: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    command = shlex.join(["env", f"PYTHONPATH={python_package()}", sys.executable, "-m", "kvern"])
+    script, presets = tmp_path / "kvern", tmp_path / "presets.ini"
+    script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    script.chmod(0o700)
+    presets.write_text(f"[smol]\nmodel = {smollm_folder}\ntemp = 0\n")
+    monkeypatch.setattr(servers, "KVERN", script)
+    request = {"model": "smol", "messages": [{"role": "user", "content": QUESTION}], "max_tokens": 32}
+    with servers.serve("--models-preset", presets) as server:
+        reply = server.post("/v1/chat/completions", request)
+    assert "Paris" in reply["choices"][0]["message"]["content"]
 
 
 @pytest.mark.exhaustive

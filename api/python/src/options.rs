@@ -95,17 +95,31 @@ pub fn for_answer(keywords: &Bound<PyDict>) -> PyResult<GenerateOptions> {
     keywords.finish().map(|()| options)
 }
 
+/// A dict names a tool, even one that is called `auto`.
+#[derive(FromPyObject)]
+enum GivenChoice {
+    ModeOrName(String),
+    Dict {
+        #[pyo3(item)]
+        name: String,
+    },
+}
+
 fn with_tools(mut options: GenerateOptions, keywords: &Keywords) -> PyResult<GenerateOptions> {
     for (name, description, schema, strict) in
         keywords.take::<Vec<(String, String, String, bool)>>("tools")?.unwrap_or_default()
     {
         options = options.tool(Tool::new(name, description, schema).strict(strict));
     }
-    Ok(options.tool_choice(match keywords.take::<String>("tool_choice")?.as_deref() {
-        None | Some("auto") => ToolChoice::Auto,
-        Some("none") => ToolChoice::None,
-        Some("required") => ToolChoice::Required,
-        Some(name) => ToolChoice::Named(name.into()),
+    Ok(options.tool_choice(match keywords.take::<GivenChoice>("tool_choice")? {
+        None => ToolChoice::Auto,
+        Some(GivenChoice::Dict { name }) => ToolChoice::Named(name),
+        Some(GivenChoice::ModeOrName(word)) => match word.as_str() {
+            "auto" => ToolChoice::Auto,
+            "none" => ToolChoice::None,
+            "required" => ToolChoice::Required,
+            name => ToolChoice::Named(name.into()),
+        },
     }))
 }
 

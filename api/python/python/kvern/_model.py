@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
@@ -66,7 +67,10 @@ class Model:
     @property
     def context(self) -> int:
         """The most tokens in a prompt and its answer, or in a text to embed."""
-        embeds = _native.Generator not in (self._loaded or {})
+        loaded = self._loaded or {}
+        if _native.Transcriber in loaded:
+            raise ValueError("a model that transcribes has no context: it takes recordings, not prompts")
+        embeds = _native.Generator not in loaded
         return self._as(_native.Embedder).context if embeds else self._as(_native.Generator).context
 
     def chat(
@@ -126,9 +130,10 @@ class Model:
         first numbers.
         """
         embedder, listed = self._as(_native.Embedder), [texts] if isinstance(texts, str) else list(texts)
-        data = bytearray().join(
-            embedder.embed(part, prompt_name, dimensions, normalize) for part in in_parts(listed)
-        )
+        data = bytearray()
+        for start, part in in_parts(listed):
+            with inputs_counted_from(start):
+                data += embedder.embed(part, prompt_name, dimensions, normalize)
         vectors = np.frombuffer(data, np.float32).reshape(len(listed), dimensions or embedder.dimensions)
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
@@ -137,9 +142,11 @@ class Model:
         if isinstance(documents, str):
             raise TypeError("documents must be a list")
         reranker = self._as(_native.Embedder)
-        return np.array(
-            [it for part in in_parts(list(documents)) for it in reranker.rerank(query, part)], np.float32
-        )
+        scores: list[float] = []
+        for start, part in in_parts(list(documents)):
+            with inputs_counted_from(start):
+                scores += reranker.rerank(query, part)
+        return np.array(scores, np.float32)
 
     def transcribe(
         self, audio: Source | bytes, *, language: str | None = None, translate: bool = False, prompt: str = ""
@@ -191,5 +198,16 @@ def last(events: Iterable[Event]) -> Event:
     return deque(events, maxlen=1)[0]
 
 
-def in_parts(texts: list[str]) -> Iterator[list[str]]:
-    return (texts[start : start + TEXTS_AT_ONCE] for start in range(0, len(texts), TEXTS_AT_ONCE))
+def in_parts(texts: list[str]) -> Iterator[tuple[int, list[str]]]:
+    return ((start, texts[start : start + TEXTS_AT_ONCE]) for start in range(0, len(texts), TEXTS_AT_ONCE))
+
+
+@contextmanager
+def inputs_counted_from(start: int) -> Iterator[None]:
+    """An error numbers its input within a part, and the caller knows only the whole list."""
+    try:
+        yield
+    except ValueError as error:
+        if found := re.fullmatch(r"input (\d+)(: .*)", str(error), re.DOTALL):
+            error.args = (f"input {start + int(found[1])}{found[2]}",)
+        raise

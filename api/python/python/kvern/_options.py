@@ -49,7 +49,7 @@ class Options(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     """As in OpenAI's chat completions."""
     tool_choice: str | Mapping[str, Any] | None
-    """`auto`, `none`, `required`, or a tool's name."""
+    """`auto`, `none`, `required`, a tool's name, or a dict that names a tool, as in OpenAI's."""
     parallel_tool_calls: bool
     thinking: bool | None
     reasoning_effort: str | None
@@ -105,7 +105,7 @@ def native_options(options: Options) -> dict[str, object]:
     if (biases := options.get("logit_bias")) is not None:
         native["logit_bias"] = {int(token): bias for token, bias in biases.items()}
     if isinstance(choice := options.get("tool_choice"), Mapping):
-        native["tool_choice"] = choice.get("function", choice)["name"]
+        native["tool_choice"] = {"name": choice.get("function", choice)["name"]}
     functions = [tool.get("function", tool) for tool in options.get("tools") or []]
     native["tools"] = [
         (
