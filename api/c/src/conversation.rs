@@ -42,7 +42,7 @@ pub struct kvern_tool {
     pub strict: i64,
 }
 
-// SAFETY: it has only integers and pointers, from its size to an `i64`.
+// SAFETY: it has only integers and pointers, and ends with an `i64`, since a narrower switch would leave padding.
 unsafe impl Growing for kvern_tool {
     const DEFAULT: Self =
         Self { size: 0, name: ptr::null(), description: ptr::null(), parameters: ptr::null(), strict: 0 };

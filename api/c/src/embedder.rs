@@ -24,7 +24,7 @@ pub struct kvern_embed_options {
     /// Keeps only this many numbers from the start; 0 keeps all.
     pub dimensions: usize,
     /// Unless this is 0, a vector is not scaled to unit length.
-    pub unscaled: i64,
+    pub unscaled: i32,
     /// Which of the model's prompts goes before each text, such as "query". NULL is its default one, and "" is none.
     pub prompt_name: *const c_char,
 }

@@ -59,11 +59,11 @@ pub struct kvern_model_options {
     /// How an embedder pools; 0 is as its file says.
     pub pooling: kvern_pooling,
     /// Unless this is 0, speculative decoding drafts with the model's own MTP head, if it has one. The default is 1.
-    pub draft_mtp: usize,
+    pub draft_mtp: i32,
     /// The mmproj file with which a GGUF file sees pictures, or NULL. Other kinds of source bring their own.
     pub projector: *const c_char,
     /// If this is 0, no projector is downloaded or loaded. The default is 1.
-    pub vision: usize,
+    pub vision: i32,
     /// The most tokens for a picture, where the model lets that vary; 0 is its own limit.
     pub image_max_tokens: usize,
     /// LoRA adapters, each a GGUF file, a PEFT folder or a hub name. Each has scale 1, unless an answer sets others.

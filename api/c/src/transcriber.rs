@@ -28,12 +28,12 @@ pub struct kvern_recording {
     /// The code of what is spoken, such as "de". NULL detects it.
     pub language: *const c_char,
     /// Unless this is 0, the text is English, whatever is spoken.
-    pub translate: usize,
+    pub translate: i32,
     /// A text whose style and spelling of names to follow, or NULL.
     pub prompt: *const c_char,
 }
 
-// SAFETY: it has only pointers and sizes.
+// SAFETY: it has only integers and raw pointers, and ends with a pointer.
 unsafe impl Growing for kvern_recording {
     const DEFAULT: Self = Self {
         size: 0,
