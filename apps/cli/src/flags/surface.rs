@@ -26,12 +26,9 @@ fn describe(command: &Command, arg: &Arg) -> String {
         let choices = arg.get_possible_values().iter().map(|value| value.get_name()).join("|");
         words.extend((!choices.is_empty()).then(|| format!("choices={choices}")));
     }
-    let variables = VARIABLES
-        .iter()
-        .flat_map(|(_, variables)| *variables)
-        .filter(|(_, flags)| stands_for(command, flags));
-    let own =
-        variables.filter(|(_, flags)| flags.split(' ').any(|flag| words.iter().any(|word| word == flag)));
+    let variables = VARIABLES.iter().flat_map(|(_, variables)| *variables);
+    let is_own = |flag: &str| stands_for(command, flag) && words.iter().any(|word| word == flag);
+    let own = variables.filter(|(_, flags)| flags.split(' ').any(is_own));
     words.extend(own.map(|(name, _)| format!("${name}")).collect_vec());
     words.extend(arg.is_required_set().then(|| "required".into()));
     words.join(" ")
@@ -140,5 +137,17 @@ fn every_variable_of_llama_cpp_is_treated_as_its_flag() {
             off.is_empty() || outcome(&[command], &negation, "1") == by_flag(&off),
             "{command}, {negation}"
         );
+    }
+}
+
+#[test]
+fn no_variable_sets_a_flag_that_means_something_else() {
+    let root = crate::command();
+    for (command, variable) in
+        [("check", "LLAMA_ARG_PERF"), ("convert", "LLAMA_ARG_MMPROJ"), ("devices", "LLAMA_ARG_PERF")]
+    {
+        let words = ["kvern", command];
+        let line = translate(&root, words.map(Into::into), |name| (name == variable).then(|| "1".into()));
+        assert_eq!(line.words, words);
     }
 }

@@ -6,7 +6,8 @@ use super::foreign::COMMON;
 type Variable = (&'static str, &'static str);
 
 /// Commands, and a flag of theirs that no variable sets, as it means something else there.
-pub(super) const UNRELATED_FLAGS: [(&str, &str); 1] = [("convert", "--mmproj")];
+pub(super) const UNRELATED_FLAGS: [(&str, &str); 3] =
+    [("check", "--perf"), ("convert", "--mmproj"), ("devices", "--perf")];
 
 /// The variables, by the commands whose counterparts in llama.cpp read them. So does any other that has the flag.
 /// Those that name the model are read with [`ModelFlags`](super::ModelFlags), and `HF_TOKEN` by the hub.
