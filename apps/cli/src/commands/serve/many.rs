@@ -52,6 +52,8 @@ struct ManyModels {
     flags: ManyFlags,
     hub: Hub,
     presets: Presets,
+    /// The latest list. A model is listed before it is described or opened, so those need not list the disk again.
+    listed: Mutex<Vec<StoredModel>>,
     common: Surroundings,
     threads: SharedThreads,
     /// By the names of the back ends. Each is measured before any model is on it.
@@ -86,20 +88,20 @@ impl ManyFlags {
         }
         let (hub, server) = (settings.served.model.hub(), network.listen()?);
         let presets = Presets::read(self.models_preset.as_deref(), settings, command_line)?;
-        let early = presets
-            .named
-            .iter()
-            .filter(|preset| preset.loads_early)
-            .map(|preset| preset.name.clone())
-            .collect();
         let most_loaded = if self.models_max == 0 { usize::MAX } else { self.models_max };
         let (loads_on_demand, changeable) =
             (!self.no_models_autoload, self.allow_model_changes.then(|| hub.clone()));
         let common = Surroundings { keep_alive: Some(KEEP_ALIVE), ..common };
-        let (budgets, host_memory) = (Mutex::default(), free_memory());
+        let (listed, budgets, host_memory) = (Mutex::default(), Mutex::default(), free_memory());
         let catalog =
-            Arc::new(ManyModels { flags: self, hub, presets, common, threads, budgets, host_memory });
-        catalog.report();
+            Arc::new(ManyModels { flags: self, hub, presets, listed, common, threads, budgets, host_memory });
+        let models = catalog.list();
+        catalog.report(&models);
+        let mut early = catalog.presets.early(&models);
+        if early.len() > most_loaded {
+            log::warn!("load-on-startup holds for {} models, but --models-max is {most_loaded}", early.len());
+            early.truncate(most_loaded);
+        }
         let hosting =
             Hosting { catalog, takes_any_name: false, most_loaded, loads_on_demand, hub: changeable };
         Ok((server.host(hosting, None).map_err(Failure::Failed)?, early))
@@ -107,10 +109,9 @@ impl ManyFlags {
 }
 
 impl ManyModels {
-    fn report(&self) {
-        let models = self.list();
+    fn report(&self, models: &[StoredModel]) {
         for Preset { name, .. } in
-            self.presets.named.iter().filter(|preset| StoredModel::find(&models, &preset.name).is_none())
+            self.presets.named.iter().filter(|preset| StoredModel::find(models, &preset.name).is_none())
         {
             log::warn!("the preset [{name}] is for no model that is here");
         }
@@ -122,7 +123,7 @@ impl ManyModels {
     }
 
     fn settings(&self, model: &StoredModel) -> &Settings {
-        self.presets.settings_of(model, &self.list())
+        self.presets.settings_of(model, &self.listed.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn budget(&self, backend: &dyn Backend) -> u64 {
@@ -152,6 +153,7 @@ impl Catalog for ManyModels {
                 models.push(model);
             }
         }
+        self.listed.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&models);
         models
     }
 

@@ -30,20 +30,21 @@ pub struct Presets {
     pub named: Vec<Preset>,
     /// For the other models.
     usual: Settings,
+    others_load_early: bool,
 }
 
 pub struct Preset {
     pub name: String,
     /// The model that it adds, if it is not for one that is listed anyway.
     pub model: Option<StoredModel>,
-    pub loads_early: bool,
+    loads_early: bool,
     settings: Settings,
 }
 
 impl Presets {
     /// The models that the file names are downloaded now, and nothing is later.
     pub fn read(path: Option<&Path>, mut usual: Settings, command_line: &[OsString]) -> Result<Self> {
-        let mut named = Vec::new();
+        let (mut named, mut others_load_early) = (Vec::new(), false);
         if let Some(path) = path {
             let mut ini = Ini::new_cs();
             ini.set_default_section(PREAMBLE);
@@ -54,24 +55,37 @@ impl Presets {
             let [preamble, every] = [PREAMBLE, EVERY].map(|name| sections.remove(name).unwrap_or_default());
             let failed =
                 |name: &str, failure: Failure| in_file(format!(", [{name}]"), failure.into_message());
-            let common = flags(&preamble.into_iter().chain(every).collect())
-                .map_err(|failure| failed(EVERY, failure))?;
+            let every: Section = preamble.into_iter().chain(every).collect();
+            let common = flags(&every).map_err(|failure| failed(EVERY, failure))?;
+            others_load_early = loads_early(&every, false).map_err(|failure| failed(EVERY, failure))?;
             usual = settings(&common, command_line).map_err(|failure| failed(EVERY, failure))?;
             for (name, section) in sections.iter().sorted_by_key(|&(name, _)| name) {
-                let preset = Preset::new(name, section, &common, command_line);
+                let preset = Preset::new(name, section, &common, others_load_early, command_line);
                 named.extend(preset.map_err(|failure| failed(name, failure))?);
             }
         }
         usual.served.model.go_offline();
-        Ok(Self { named, usual })
+        Ok(Self { named, usual, others_load_early })
+    }
+
+    pub fn settings_of(&self, model: &StoredModel, listed: &[StoredModel]) -> &Settings {
+        self.preset_of(model, listed).map_or(&self.usual, |preset| &preset.settings)
+    }
+
+    /// The names of those among `listed` that are to load when the server starts.
+    pub fn early(&self, listed: &[StoredModel]) -> Vec<String> {
+        let is_early = |model: &&StoredModel| {
+            self.preset_of(model, listed).map_or(self.others_load_early, |preset| preset.loads_early)
+        };
+        listed.iter().filter(is_early).map(|model| model.name.clone()).collect()
     }
 
     /// A section's name finds its model among `listed` as a request's would.
-    pub fn settings_of(&self, model: &StoredModel, listed: &[StoredModel]) -> &Settings {
+    fn preset_of(&self, model: &StoredModel, listed: &[StoredModel]) -> Option<&Preset> {
         let is_meant = |preset: &&Preset| {
             StoredModel::find(listed, &preset.name).is_some_and(|found| found.name == model.name)
         };
-        self.named.iter().find(is_meant).map_or(&self.usual, |preset| &preset.settings)
+        self.named.iter().find(is_meant)
     }
 }
 
@@ -81,8 +95,10 @@ impl Preset {
         name: &str,
         section: &Section,
         common: &[String],
+        others_load_early: bool,
         command_line: &[OsString],
     ) -> Result<Option<Self>> {
+        let loads_early = loads_early(section, others_load_early)?;
         let mut settings = settings(&[common, &flags(section)?].concat(), command_line)?;
         let model = match settings.served.model.names_any().then(|| settings.served.find_model()).transpose()
         {
@@ -93,11 +109,15 @@ impl Preset {
             }
         };
         settings.served.model.go_offline();
-        let loads_early = section
-            .get(LOADS_EARLY)
-            .is_some_and(|value| switch(value.as_deref().unwrap_or("true")) == Some(true));
         Ok(Some(Self { name: name.into(), model, loads_early, settings }))
     }
+}
+
+fn loads_early(section: &Section, default: bool) -> Result<bool> {
+    let Some(value) = section.get(LOADS_EARLY) else { return Ok(default) };
+    let value = value.as_deref().unwrap_or("true");
+    switch(value)
+        .ok_or_else(|| Failure::Usage(format!("{LOADS_EARLY} is {value:?}, but must be true or false")))
 }
 
 fn flags(section: &Section) -> Result<Vec<String>> {

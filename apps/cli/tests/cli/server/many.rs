@@ -200,6 +200,8 @@ fn a_preset_gives_each_model_its_flags_under_those_of_the_command_line() {
         ("[a]\nnonsense = 1", "P2, [a]: there is no flag nonsense"),
         ("[a]\nc = x", "--ctx-size"),
         ("[a]\ncontrol-vector = v", "lacks"),
+        ("[a]\nload-on-startup = soon", "[a]: load-on-startup is \"soon\""),
+        ("[*]\nload-on-startup = soon", "[*]: load-on-startup is \"soon\""),
     ] {
         let printed = folder.write("P2", text).kvern("serve --port 0 --models-preset P2");
         printed.fails_as_misuse(cause);
@@ -214,6 +216,24 @@ fn a_preset_gives_each_model_its_flags_under_those_of_the_command_line() {
     eventually(|| (with_status(&server, "loaded") == "b").then_some(()));
     assert_eq!(ask(&server, "mine"), "own");
     assert!(server.log().contains("leaving out the preset [lost]"));
+}
+
+#[test]
+fn a_preset_also_holds_for_a_model_that_comes_later() {
+    let folder = folder();
+    folder.write("P", "[new]\nc = 200");
+    let server = Served::many(folder, &format!("{IN_FOLDER} --models-preset P"), &[]);
+    server.folder.write_model("D/new.gguf", &saying("new"));
+    assert_eq!(server.get("/props?model=new").json(200)["default_generation_settings"]["n_ctx"], 200);
+}
+
+#[test]
+fn every_model_can_load_on_startup_unless_its_section_or_the_limit_says_no() {
+    let folder = folder();
+    folder.write("P", "[*]\nload-on-startup = true\n[a]\nload-on-startup = false\n[b]\nc = 200");
+    let server = Served::many(folder, &format!("{IN_FOLDER} --models-preset P --models-max 2"), &[]);
+    eventually(|| (with_status(&server, "loaded") == "b c").then_some(()));
+    assert!(server.log().contains("holds for 4 models, but --models-max is 2"));
 }
 
 #[test]
