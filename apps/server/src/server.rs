@@ -123,6 +123,10 @@ async fn stop(signals: Signals, shared: Arc<Shared>, models: Arc<Models>) {
         () = drain(signals, &shared, &models) => {}
         _ = crash.wait_for(Option::is_some), if models.hosting.takes_any_name => {}
     }
+    if models.residents().all.iter().any(|resident| resident.is_busy()) {
+        // Freeing a model waits for its step or picture, which would hold up the exit beyond the drain's limit.
+        std::mem::forget(models.clone());
+    }
     shared.phase.send_replace(Phase::Stopped);
 }
 

@@ -32,7 +32,7 @@ pub struct Models {
     pub hosting: Hosting,
     /// The message of the latest internal failure of a model's thread, once there has been one.
     pub crash: watch::Sender<Option<String>>,
-    register: Register,
+    register: Arc<Register>,
     /// The requests for each model that is not loaded. One load serves them all.
     waiters: SyncMutex<HashMap<String, Vec<Waiter>>>,
     /// Loads take this in the order that they were asked for.
@@ -46,7 +46,7 @@ impl Models {
             library: Library::new(hosting.catalog.clone(), hosting.takes_any_name),
             hosting,
             crash: watch::Sender::default(),
-            register: Register::default(),
+            register: Arc::default(),
             waiters: SyncMutex::default(),
             loading: Mutex::default(),
             metrics,
@@ -238,9 +238,12 @@ impl Models {
         false
     }
 
-    fn crash_handler(&self, name: &str) -> impl Fn(&str) + Send + Sync + 'static {
-        let (register, crash, name) = (self.register.clone(), self.crash.clone(), name.to_owned());
+    fn crash_handler(&self, name: &str) -> impl Fn(&str) + Send + Sync + use<> {
+        // The register holds the model, and that holds this.
+        let register = Arc::downgrade(&self.register);
+        let (crash, name) = (self.crash.clone(), name.to_owned());
         move |message| {
+            let Some(register) = register.upgrade() else { return };
             register.send_modify(|residents| {
                 if let Some(resident) = residents.named(&name) {
                     resident.fate = Fate::Retired;
@@ -270,5 +273,40 @@ fn free<T>(model: T) {
             safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
         }
         malloc_trim(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Empty;
+
+    impl Catalog for Empty {
+        fn list(&self) -> Vec<StoredModel> {
+            Vec::new()
+        }
+
+        fn describe(&self, _: &StoredModel) -> std::result::Result<Card, String> {
+            unreachable!()
+        }
+
+        fn open(&self, _: &StoredModel) -> std::result::Result<Opened, String> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn a_crash_handler_keeps_no_model_alive() {
+        let catalog = Arc::new(Empty);
+        let hosting =
+            Hosting { catalog, takes_any_name: false, most_loaded: 1, loads_on_demand: true, hub: None };
+        let models = Models::new(hosting, Arc::new(Metrics::new()));
+        let (on_crash, changes) = (models.crash_handler("a"), models.register.subscribe());
+        on_crash("early");
+        assert_eq!(models.crash.borrow().as_deref(), Some("early"));
+        drop(models);
+        assert!(changes.has_changed().is_err(), "the register is still held");
+        on_crash("late");
     }
 }
