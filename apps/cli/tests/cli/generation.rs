@@ -5,6 +5,7 @@ use kvern_quant::DType;
 
 use crate::call::Folder;
 use crate::models::{GREEDY, bytes, endless, greedy_answer, random, saying, scale, with_key};
+use crate::server::client::Served;
 
 #[test]
 fn a_greedy_answer_ignores_threads_and_chunks() {
@@ -122,4 +123,14 @@ fn standard_output_has_the_answer_without_its_reasoning() {
 
     let prompts = folder.kvern("run M -i -v").input("one\ntwo\n").succeeds().prompts();
     assert_eq!(prompts[1], "()one|(Hm?)Yes.|()two|<think>\n");
+}
+
+#[test]
+fn a_server_s_answer_that_ends_in_its_reasoning_is_warned_of() {
+    let server = Served::new(&thinking(), "");
+    for (flags, warns) in [("", false), ("-n 6", true)] {
+        let printed =
+            server.folder.kvern(&format!("run --server {} -p hi {flags}", server.address)).succeeds();
+        assert_eq!(printed.err.contains("ended in its reasoning"), warns, "{}", printed.err);
+    }
 }

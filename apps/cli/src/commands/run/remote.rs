@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kvern_base::log;
-use kvern_runtime::{Message, Stats, Timing};
+use kvern_runtime::{Finish, Message, Stats, Timing};
 use serde_json::{Map, Value, json};
 use ureq::http::Uri;
 use ureq::{Agent, Body};
@@ -136,13 +136,13 @@ impl Respondent for Remote {
             }
         });
 
-        let (mut screen, mut timings, mut is_cut) = (Screen::new(), None, false);
+        let (mut screen, mut timings, mut finish) = (Screen::new(), None, None);
         while !cancelled() {
             match chunks.recv_timeout(PATIENCE) {
                 Ok(Ok(chunk)) => {
                     show(&chunk, &mut screen)?;
                     timings = chunk.get("timings").map(stats).or(timings);
-                    is_cut |= chunk["choices"][0]["finish_reason"] == "length";
+                    finish = finish_in(&chunk).or(finish);
                 }
                 Ok(Err(failure)) => return screen.abandon().map(|()| Reply::Refused(failure.into_message())),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -150,10 +150,10 @@ impl Respondent for Remote {
             }
         }
         let answer = screen.finish()?;
-        if is_cut && !self.fields.contains_key("max_tokens") {
+        if finish == Some(Finish::TokenLimit) && !self.fields.contains_key("max_tokens") {
             log::warn!("the answer was cut short, by the server's limit or its context");
         }
-        timings.into_iter().for_each(|stats| report(&answer, stats));
+        timings.into_iter().for_each(|stats| report(&answer, Stats { finish, ..stats }));
         Ok(Reply::Answer(answer))
     }
 }
@@ -181,6 +181,12 @@ fn show(chunk: &Value, screen: &mut Screen) -> Result {
     let said = |name| chunk["choices"][0]["delta"][name].as_str().filter(|text| !text.is_empty());
     said("reasoning_content").into_iter().for_each(|text| screen.reasoning(text));
     said("content").map_or(Ok(()), |text| screen.content(text))
+}
+
+/// The protocol tells neither a full context from the limit, nor a stop string from the end token.
+fn finish_in(chunk: &Value) -> Option<Finish> {
+    let reason = chunk["choices"][0]["finish_reason"].as_str()?;
+    Some(if reason == "length" { Finish::TokenLimit } else { Finish::EndToken })
 }
 
 fn stats(timings: &Value) -> Stats {
