@@ -57,6 +57,10 @@ impl Watch {
 
     /// Takes the next token. If that triggers the grammar, returns the answer from where it applies.
     pub fn push(&mut self, token: u32) -> Option<Vec<Missed>> {
+        // Its spelling is no part of the answer, and nothing follows it.
+        if self.tokenizer.ends_generation(token) {
+            return None;
+        }
         let bytes = self.tokenizer.token_bytes(token);
         if self.trigger_tokens.contains(&token) {
             return Some(vec![(bytes, Some(token))]);

@@ -91,6 +91,8 @@ fn a_lazy_grammar_holds_from_its_trigger_on() {
         assert_eq!(answer(route, json!({ "type": 2, "value": "o a(<.)" })), "So a<call>yes");
         assert_eq!(answer(route, json!({ "type": 3, "value": "So.*(<c)" })), "So a<call>yes");
         assert_eq!(answer(route, json!({ "type": 3, "value": "<c" })), "So a<call>no");
+        // Only the end token is spelled with this.
+        assert_eq!(answer(route, json!({ "type": 1, "value": "<|" })), "So a<call>no");
     }
     for (trigger, cause) in [
         (json!({ "type": 2, "value": "(" }), "unclosed group"),
