@@ -265,9 +265,13 @@ impl Planned {
         let encoder =
             projector.as_ref().map(|projector| builder.image_encoder(projector, backend)).transpose()?;
         let (mut engine, speculation) = builder.engine(backend)?;
-        let Builder { model, template, modelfile, compiler, pooler, disk_cache, .. } = builder;
+        let Builder { model, template, modelfile, compiler, pooler, disk_cache, draft_model, .. } = builder;
         if let Some(disk) = disk_cache.filter(|_| pooler.is_none()) {
-            let files = [model.files(), projector.as_ref().map_or(&[], Projector::files)].concat();
+            let mut files = [model.files(), projector.as_ref().map_or(&[], Projector::files)].concat();
+            // A head's keys and values are in the model's entries.
+            if let Some(head) = draft_model.as_ref().filter(|draft| draft.config().only_drafts) {
+                files.extend_from_slice(head.files());
+            }
             engine.keep_on_disk(
                 disk,
                 &files,

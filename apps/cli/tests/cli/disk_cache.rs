@@ -1,7 +1,9 @@
 //! The prefix cache on disk, across processes.
 
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
+use std::time::SystemTime;
 
 use kvern_models::testing::TinyModel;
 use serde_json::json;
@@ -50,6 +52,30 @@ fn other_kernels_or_settings_start_cold() {
     assert!(
         !is_cached("", "portable") && !is_cached("--rope-freq-base 99", "") && !is_cached("-ctk f32", "")
     );
+}
+
+#[test]
+fn another_draft_head_with_the_same_path_size_and_time_starts_cold() {
+    let tiny = |seed| TinyModel {
+        architecture: "qwen35",
+        seed,
+        layers: 8,
+        width: 64,
+        ffn_width: 64,
+        head_dim: 16,
+        ..TinyModel::default()
+    };
+    let folder = Folder::with(&tiny(0).predictable());
+    for seed in [0, 1] {
+        let mut head = tiny(seed).with_draft_head();
+        head.tensors.retain(|name, _| !name.starts_with("blk.") || name.starts_with("blk.8."));
+        head.write(&folder.path("head"));
+        let file = File::options().write(true).open(folder.path("head")).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let runs =
+            [(); 2].map(|()| folder.kvern(&run("--cache-disk D --spec-type draft -md head")).succeeds());
+        assert_eq!(runs.map(|run| run.err.contains(" cached")), [false, true], "{seed}");
+    }
 }
 
 #[test]
