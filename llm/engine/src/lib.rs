@@ -50,7 +50,7 @@ mod stats;
 
 pub use cache::{PAGE_LEN, PageCounts};
 pub use disk::DiskCache;
-pub use engine::{Engine, ExportedSequence};
+pub use engine::Engine;
 pub use entry::{BatchEntry, DraftEntry, Rows, SequenceId};
 pub use error::{Error, FirstFault, check_prompt_tokens};
 pub use image_encoder::ImageEncoder;

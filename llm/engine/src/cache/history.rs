@@ -54,11 +54,6 @@ impl History {
         &self.hashes[..len / PAGE_LEN]
     }
 
-    /// Names the first `len` tokens, which need not fill their last page.
-    pub fn hash_of(&self, len: usize) -> Digest {
-        self.hash(self.hashes(len).last().unwrap_or(&self.root), last_boundary(len)..len)
-    }
-
     /// How many of `tokens` it already has, from index `start` on.
     pub fn matching(&self, start: usize, tokens: &[u32]) -> usize {
         self.tokens()[start..].iter().zip(tokens).take_while(|(ours, theirs)| ours == theirs).count()

@@ -56,11 +56,6 @@ impl State {
     pub fn slot(&self, tokens: usize) -> Option<i32> {
         self.slots.iter().find(|saved| saved.tokens == tokens).map(|saved| saved.slot)
     }
-
-    /// The slots that a sequence of `len` tokens has between steps, in order.
-    pub fn settled_slots(&self, len: usize) -> impl Iterator<Item = i32> {
-        settled_lens(len).filter_map(|tokens| self.slot(tokens))
-    }
 }
 
 impl StatePool {
@@ -112,7 +107,7 @@ impl StatePool {
         }
     }
 
-    /// Gives an empty state the pages and slots that a sequence of `len` tokens has between steps.
+    /// Gives an empty state the pages and the slot of a checkpoint at the boundary after `len` tokens.
     pub fn allocate(&mut self, state: &mut State, len: usize) {
         for (index, window) in state.windows.iter_mut().enumerate() {
             let needed = self.sizes.windows[index].needed(len);
@@ -120,7 +115,7 @@ impl StatePool {
             window.pages.extend(needed.map(|_| self.pages[index].take()));
         }
         if self.sizes.recurs() {
-            state.slots.extend(settled_lens(len).map(|tokens| SavedSlot { tokens, slot: self.slots.take() }));
+            state.slots.push(SavedSlot { tokens: len, slot: self.slots.take() });
         }
     }
 
@@ -156,12 +151,6 @@ impl StatePool {
         copy.slots.extend(&state.slots);
         self.trim(copy, len);
     }
-}
-
-/// After how many of its `len` tokens a sequence keeps its recurrent state: at its last page boundary, and at its end.
-fn settled_lens(len: usize) -> impl Iterator<Item = usize> {
-    let earlier = Some(last_boundary(len)).filter(|&boundary| boundary < len);
-    earlier.into_iter().chain([len]).filter(|&tokens| tokens > 0)
 }
 
 impl RefCounts {

@@ -85,7 +85,7 @@ impl Engine {
     }
 
     /// Has the head write its rows for all the tokens that a sequence has computed.
-    pub(super) fn catch_up(&mut self, index: usize) {
+    fn catch_up(&mut self, index: usize) {
         let Some(head) = &mut self.head else { return };
         let Sequence { history, computed, table, state, hidden, .. } = &mut self.sequences[index];
         let behind = hidden.count().saturating_sub(1);

@@ -2,9 +2,9 @@
 
 mod checks;
 mod drafting;
-mod export;
 mod head;
 mod persistence;
+mod places;
 mod sharing;
 mod step;
 
@@ -22,7 +22,6 @@ use crate::error::{Error, check_range};
 use crate::logits;
 use crate::options::Options;
 use crate::prompt::{Digest, Prompt};
-pub use export::ExportedSequence;
 pub(crate) use head::DraftCosts;
 use head::Head;
 use persistence::{Persistence, Saved};

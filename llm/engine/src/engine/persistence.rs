@@ -11,7 +11,7 @@ use kvern_files::FileStamp;
 use kvern_plan::ExportedState;
 
 use super::Engine;
-use super::export::Places;
+use super::places::Places;
 use crate::cache::{PAGE_LEN, PageTable};
 use crate::disk::{DiskCache, Entry};
 use crate::entry::SequenceId;

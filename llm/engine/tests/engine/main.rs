@@ -4,7 +4,6 @@ mod checkpoints;
 mod disk;
 mod drafts;
 mod embedding;
-mod export;
 mod faults;
 mod generation;
 mod media;

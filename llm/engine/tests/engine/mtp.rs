@@ -10,6 +10,7 @@ use kvern_models::testing::{Contents, TinyModel};
 use kvern_models::{DraftHead, FrequentTokens, Model};
 use tempfile::TempDir;
 
+use crate::disk::{keep_on_disk, recalled};
 use crate::rig::{Rig, decoding};
 use crate::{on_cpu, random_tokens, small};
 
@@ -138,7 +139,7 @@ fn frequent_tokens_get_the_logits_that_they_have_among_all() {
 }
 
 #[test]
-fn the_prefix_cache_and_an_export_bring_the_head_s_pages() {
+fn the_prefix_cache_and_the_disk_bring_the_head_s_pages() {
     for architecture in HEADS {
         let pair = Pair::new(architecture);
         let prompt = Prompt::from(random_tokens(&pair.model, 1, 80));
@@ -147,23 +148,25 @@ fn the_prefix_cache_and_an_export_bring_the_head_s_pages() {
             engine.feed(sequence, &prompt.tokens[computed..]).unwrap();
             draft(engine, sequence, &[7, 8], Whole)
         };
-        let mut first = pair.engine(&options());
+        let (mut first, folder) = (pair.engine(&options()), tempfile::tempdir().unwrap());
+        let disk = keep_on_disk(&mut first, &pair.model, folder.path());
         let original = first.open().unwrap();
         prompt.tokens[..64].chunks(1).for_each(|token| _ = first.feed(original, token).unwrap());
-        let exported = first.export(original).unwrap();
         first.share(original);
         first.close(original);
+        disk.flush();
         let adopter = first.open_for(&prompt).unwrap();
         assert_eq!(first.adopt(adopter, &prompt.tokens), 64);
 
         // Its pages have other numbers, and what the head wrote for another text.
         let mut second = pair.engine(&options());
+        keep_on_disk(&mut second, &pair.model, folder.path());
         let neighbour = second.open().unwrap();
         second.feed(neighbour, &[7; 150]).unwrap();
         second.truncate(neighbour, 0);
         second.feed(neighbour, &[8]).unwrap();
-        let imported = second.import(&prompt, &exported).unwrap();
-        assert!(finish(&mut second, imported) == finish(&mut first, adopter), "{architecture}");
+        let restored = recalled(&mut second, &prompt.tokens);
+        assert!(finish(&mut second, restored) == finish(&mut first, adopter), "{architecture}");
     }
 }
 
