@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from programs import kvern
 from servers import serve
 
-ROUNDS, TOKENS, CLIENTS = 5, 48, 8
+ROUNDS, TOKENS, CLIENTS = 21, 48, 8
 
 
 def together(ask: Callable[[int], object]) -> float:
@@ -22,7 +22,12 @@ def together(ask: Callable[[int], object]) -> float:
     return CLIENTS * TOKENS / (time.monotonic() - start)
 
 
-def report(what: str, ratios: list[float]) -> None:
+def compare(what: str, ours: Callable[[], float], theirs: Callable[[], float]) -> None:
+    """They take turns at going first."""
+    ratios = []
+    for turn in range(ROUNDS):
+        rates = {side: side() for side in ((ours, theirs) if turn % 2 else (theirs, ours))}
+        ratios.append(rates[ours] / rates[theirs])
     print(f"{what}: {statistics.median(ratios):.3f} ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
@@ -34,18 +39,19 @@ def main(path: str) -> None:
         times = [time.monotonic() for event in model.stream("Hello", **options) if event.answer.tokens]
         return (TOKENS - 1) / (times[-1] - times[0])
 
+    depth = model.chat("Hello", max_tokens=1).prompt_tokens
+
     def benched() -> float:
-        flags = ["-p", "0", "-n", str(TOKENS), "-r", "1", "--device", "cpu", "-o", "json"]
+        flags = ["-p", "0", "-n", str(TOKENS), "-d", str(depth), "-r", "1", "--device", "cpu", "-o", "json"]
         return float(json.loads(kvern("bench", path, *flags))[0]["avg_ts"])
 
-    report("streaming, over kvern bench", [streamed() / benched() for _ in range(ROUNDS)])
+    compare("streaming, over kvern bench", streamed, benched)
     with serve(path, "-np", str(CLIENTS), "--spec-type", "none") as server:
-        ratios = [
-            together(lambda client: model.complete(f"{client}", **options))
-            / together(lambda client: server.post("/completion", {"prompt": f"{client}", **options}))
-            for _ in range(ROUNDS)
-        ]
-    report("threads, over the server's clients", ratios)
+        compare(
+            "threads, over the server's clients",
+            lambda: together(lambda client: model.complete(f"{client}", **options)),
+            lambda: together(lambda client: server.post("/completion", {"prompt": f"{client}", **options})),
+        )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ const OPTIONS: [&str; 4] =
 /// Needs Linux and g++. Logs, findings and a corpus that grows from run to run are in target/fuzz.
 #[derive(Args)]
 pub struct Fuzz {
-    /// gguf, safetensors, tokenizer, ranks, gbnf, calls, request or media [default: all]
+    /// Names from xtask/fuzz/src/targets/mod.rs, such as gguf or request [default: all]
     targets: Vec<String>,
     /// The time for each
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]

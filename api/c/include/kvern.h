@@ -179,7 +179,7 @@ typedef struct {
 // How the rows of a text's tokens become one vector.
 typedef uint32_t kvern_pooling;
 
-// How to load a model or an embedder. Start from kvern_model_options_init.
+// How to load a model, an embedder or a transcriber. Start from kvern_model_options_init.
 typedef struct {
   size_t size;
   // Unless this is 0, a hub name is looked up only among earlier downloads.
@@ -203,14 +203,14 @@ typedef struct {
   // How an embedder pools; 0 is as its file says.
   kvern_pooling pooling;
   // Unless this is 0, speculative decoding drafts with the model's own MTP head, if it has one. The default is 1.
-  size_t draft_mtp;
+  int32_t draft_mtp;
   // The mmproj file with which a GGUF file sees pictures, or NULL. Other kinds of source bring their own.
   const char *projector;
   // If this is 0, no projector is downloaded or loaded. The default is 1.
-  size_t vision;
+  int32_t vision;
   // The most tokens for a picture, where the model lets that vary; 0 is its own limit.
   size_t image_max_tokens;
-  // LoRA adapters, each a GGUF file, a PEFT folder or a hub name. All of each applies, unless an answer says otherwise.
+  // LoRA adapters, each a GGUF file, a PEFT folder or a hub name. Each has scale 1, unless an answer sets others.
   const char *const *adapters;
   size_t adapters_len;
 } kvern_model_options;
@@ -223,8 +223,8 @@ typedef struct {
 
 // Takes a piece of an answer: `len` bytes and a NUL, which last for the call. Returning false cancels the rest.
 //
-// It is called on the caller's thread after each step of the model. A piece is empty while a long prompt is
-// read, while the model reasons, and while a character or a possible stop is incomplete.
+// It is called on the caller's thread after each step of the model. A piece is empty during prefill,
+// while the model reasons, and while a character or a possible stop is incomplete.
 typedef bool (*kvern_text_callback)(const char *text, size_t len, void *user_data);
 
 // A function that the model may call. kvern never runs it.
@@ -453,7 +453,7 @@ typedef struct {
   // Keeps only this many numbers from the start; 0 keeps all.
   size_t dimensions;
   // Unless this is 0, a vector is not scaled to unit length.
-  int64_t unscaled;
+  int32_t unscaled;
   // Which of the model's prompts goes before each text, such as "query". NULL is its default one, and "" is none.
   const char *prompt_name;
 } kvern_embed_options;
@@ -469,7 +469,7 @@ typedef struct {
   // The code of what is spoken, such as "de". NULL detects it.
   const char *language;
   // Unless this is 0, the text is English, whatever is spoken.
-  size_t translate;
+  int32_t translate;
   // A text whose style and spelling of names to follow, or NULL.
   const char *prompt;
 } kvern_recording;
@@ -796,8 +796,11 @@ void kvern_report_failures(void);
 
 // Starts the device called `name`, such as "cpu", or the fastest if that is NULL or "auto".
 //
-// `threads` is for the CPU, and counts the caller's. 0 is one for each core that the process may use.
-kvern_status kvern_device_new(const char *name, size_t threads, kvern_device **device);
+// `threads` is for the CPU, and includes the one that runs a session, or a model's own. 0 is one for each core that
+// the process may use.
+kvern_status kvern_device_new(const char *name,
+                              size_t threads,
+                              kvern_device **device);
 
 // A device's name, which lasts as long as the handle, or "" for NULL.
 const char *kvern_device_name(const kvern_device *device);
@@ -1289,8 +1292,8 @@ void kvern_session_free(kvern_session *session);
 // Sets the defaults: `kvern_model_options_init(&options, sizeof options)`.
 kvern_status kvern_model_options_init(kvern_model_options *options, size_t size);
 
-// Loads a GGUF file, a safetensors folder or, if nothing is at that path, the hub name "owner/name[:TAG]".
-// `options` may be NULL.
+// Loads a GGUF file, a safetensors folder or, if nothing is at that path, a model of Ollama's or the hub name
+// "owner/name[:TAG]". `options` may be NULL.
 kvern_status kvern_model_load(const char *source, const kvern_model_options *options, kvern_model **model);
 
 // Gives the most tokens in a prompt and its answer.

@@ -10,7 +10,7 @@ use crate::{Result, judges};
 /// Install the wheel among the judges, and time it in turns with `kvern bench` and the server
 #[derive(Args)]
 pub struct ComparePython {
-    /// The GGUF file
+    /// A GGUF file with a chat template
     model: PathBuf,
     #[command(flatten)]
     binary: Binary,

@@ -12,7 +12,7 @@ use kvern_quant::DType;
 use crate::indices::IndexChecks;
 use crate::{Backend, Diagnostics, Error, Input, Program, SharedPages, Shortlist};
 
-/// A graph loaded on a device. Its state lasts from run to run, and a run allocates nothing.
+/// A graph loaded on a device. Its state lasts from run to run, and a run on one device allocates nothing.
 pub struct Session {
     graph: Graph,
     inputs: Vec<ValueId>,
