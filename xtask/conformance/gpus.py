@@ -38,6 +38,8 @@ def provide(device: str, simulator: Path, monkeypatch: pytest.MonkeyPatch) -> No
     elif device == "vulkan":
         monkeypatch.setitem(ENVIRONMENT, NO_DRIVER, str(next(lavapipe().glob("share/vulkan/icd.d/*"))))
         monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(simulator))
+        # Compiling a shader takes lavapipe longer than running it.
+        monkeypatch.setitem(ENVIRONMENT, "GALLIVM_PERF", "nopt")
     elif not IS_REAL:
         monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", f"{simulator / 'cuda'}:{simulator / 'nvrtc'}")
         monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(simulator))

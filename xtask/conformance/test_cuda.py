@@ -114,7 +114,9 @@ def test_a_card_is_chosen_by_its_number(setting: Setter) -> None:
     assert b"there is no GPU 2, as the numbers here are 0 to 1" in result.stderr
 
 
-@pytest.mark.parametrize(("capability", "order"), [(90, 0), (90, 1), (75, 2)])
+@pytest.mark.parametrize(
+    ("capability", "order"), [pytest.param(90, 0, marks=pytest.mark.exhaustive), (90, 1), (75, 2)]
+)
 def test_the_tuned_kernels(capability: int, order: int, setting: Setter) -> None:
     setting(SIMULATED_CAPABILITY=capability, SIMULATED_ORDER=order)
     assert gpus.check("cuda", TUNED) > 50

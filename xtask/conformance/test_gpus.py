@@ -92,7 +92,7 @@ def test_bert_embeds_as_on_the_cpu(gpu: Device, tmp_path: Path) -> None:
     assert np.linalg.norm(np.subtract(ours, expected), axis=1).max() < tiny.BAND
 
 
-@pytest.mark.parametrize("name", ["gemma4", "gpt-oss"])
+@pytest.mark.parametrize("name", [pytest.param("gemma4", marks=pytest.mark.exhaustive), "gpt-oss"])
 @pytest.mark.parametrize("flags", ["-ngl 2", "--cpu-moe"])
 def test_a_part_is_offloaded(gpu: Device, name: str, flags: str, tmp_path: Path) -> None:
     FAMILIES[name].write(tmp_path)

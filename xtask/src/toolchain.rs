@@ -53,7 +53,9 @@ impl Arm {
         let mut build = cargo("build", ARM_LINUX)?;
         build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
         build.args(["--package", "kvern-cli", "--no-default-features"]);
-        run(build.args(["--config", "profile.dev.package.'*'.opt-level=0"]))?;
+        // Only the kernels and the reference interpreter need to be fast.
+        build.args(["--config", "profile.dev.opt-level=0"]);
+        run(build.args(["--config", "profile.dev.package.kvern-plan.opt-level=1"]))?;
         let binary = &builds()?.join(ARM_LINUX).join("debug/kvern");
         // Most of the time goes to the reference interpreter, on one thread.
         let outcomes = thread::scope(|scope| {
