@@ -119,6 +119,8 @@ def test_threads_are_batched_and_hold_no_lock(model: Any) -> None:
 def test_ctrl_c_stops_an_answer_and_the_model_goes_on(kvern: Any, smollm_folder: Path) -> None:
     """With one place, the next answer would wait for a long time unless the last was cancelled."""
     model = kvern.Model(smollm_folder, parallel=1)
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         model.chat(QUESTION, **ENDLESS)
