@@ -22,6 +22,9 @@ def adapted(model: Any, folder: Path, noise: float, **options: object) -> Any:  
     config = LoraConfig(**{"r": 16, "lora_alpha": 32, "target_modules": "all-linear"} | options)
     if any(re.search(ENCODERS, name) for name, _ in model.named_modules()):
         config.exclude_modules = f".*({ENCODERS}).*"
+    if model.config.model_type == "nemotron_h":
+        # PEFT refuses this in a Mamba layer.
+        config.exclude_modules = ["out_proj"]
     model = get_peft_model(model, config).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():

@@ -4,6 +4,8 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +19,13 @@ import tiny
 from adapters import Example, adapted, losses, write_lines
 from families import FAMILIES
 from programs import KVERN, ROOT, Argument, Record, attempt, data, kvern, llama, perplexity, run, scoring
+from seers import SEERS
 from tiny import BAND
 
 STEPS = 20
 # Each example is a step, in the order of the file.
 IN_ORDER = ["--no-shuffle", "--epochs", "1", "--val-split", "0", "-v"]
-SAMPLE = ["mistral-sliding", "gemma2"]
+SAMPLE = ["mistral-sliding", "gemma2", "mistral3"]
 OTHERS = [
     "qwen3",
     "qwen2",
@@ -33,9 +36,9 @@ OTHERS = [
     "granite",
     "smollm3",
     "olmo2",
-    "mistral3",
     "muse-glimmer",
 ]
+SEEING = ["gemma3", "gemma4-small", "idefics3", "qwen3vl"]
 
 
 def trained(model: Path, *flags: Argument) -> list[float]:
@@ -80,6 +83,29 @@ def test_each_family_trains_as_in_peft(name: str, tmp_path: Path, record_propert
     expected = tiny.perplexities(model, folder, 1)
     loaded = PeftModel.from_pretrained(model.unload(), out)
     assert tiny.perplexities(loaded, folder, 1) == pytest.approx(expected, rel=BAND)
+
+
+@pytest.mark.parametrize(
+    "name", ["mistral3", *(pytest.param(it, marks=pytest.mark.exhaustive) for it in SEEING)]
+)
+def test_peft_finds_the_text_layers_of_a_model_that_sees(name: str, tmp_path: Path) -> None:
+    folder, file = tmp_path / "model", tmp_path / "model.gguf"
+    folder.mkdir()
+    model, _ = SEERS[name].write(folder)
+    kvern("convert", folder, file, "--type", "f32")
+    lines = write_lines(tmp_path / "lines", [{"text": text} for text in passages(2, 100)])
+    for source in [folder, file]:
+        out = tmp_path / f"adapter{source.suffix}.peft"
+        trained(source, "-f", lines, "-o", out)
+        load = partial(PeftModel.from_pretrained, deepcopy(model), out)
+        # As GGUF, these are like models that read only text.
+        if source == file and name in {"gemma3", "idefics3"}:
+            with pytest.raises(ValueError, match="not found in the base model"):
+                load()
+            continue
+        changes = [it for key, it in load().named_parameters() if "lora_B" in key]
+        assert changes
+        assert all(change.any() for change in changes)
 
 
 @pytest.mark.exhaustive

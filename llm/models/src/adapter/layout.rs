@@ -3,6 +3,7 @@
 //! An import table knows both. What it does to a matrix is learnt by giving it one that holds its own indices.
 
 use kvern_quant::DType;
+use kvern_store::file_names::CONFIG;
 use serde_json::json;
 
 use super::LowRank;
@@ -10,6 +11,9 @@ use crate::error::{Fault, invalid};
 use crate::import::{Change, Json, renamed, unwrapped};
 use crate::tensor::LazyTensor;
 use crate::{Model, architectures, layer_of};
+
+/// That is the largest Gemma 3 that reads only text.
+const GEMMA_3_1B_WIDTH: usize = 1152;
 
 pub(super) struct Layout {
     /// The matrix's name in GGUF, without `.weight`.
@@ -83,9 +87,30 @@ pub(super) fn module_of(name: &str, model: &Model) -> Result<String, Fault> {
         Some(module) if module == "lm_head" => Ok(module),
         // GPT-2 has names of its own.
         Some(module) if module.starts_with("h.") => Ok(format!("transformer.{module}")),
-        Some(module) => Ok(format!("model.{module}")),
+        Some(module) => Ok(format!("{}.{module}", text_module(model)?)),
         None => invalid!("transformers has no module for {name}, so the adapter can only be a .gguf file"),
     }
+}
+
+/// The module that holds the text layers, which lies deeper in a model that also sees.
+fn text_module(model: &Model) -> Result<&'static str, Fault> {
+    const ALONE: &str = "model";
+    const WRAPPED: &str = "model.language_model";
+    if model.path().is_dir()
+        && let Some(config) = Json::read(model.path(), CONFIG)?
+    {
+        return Ok(match config.get::<String>("model_type")?.as_deref() {
+            Some("idefics3" | "smolvlm") => "model.text_model",
+            _ if config.object("text_config")?.is_some() => WRAPPED,
+            _ => ALONE,
+        });
+    }
+    // A GGUF file does not say, so this goes by how each family is published.
+    Ok(match model.config().architecture {
+        "gemma3" if model.config().width > GEMMA_3_1B_WIDTH => WRAPPED,
+        "gemma4" | "mistral3" | "muse-glimmer" | "qwen3vl" => WRAPPED,
+        _ => ALONE,
+    })
 }
 
 /// What import tables ask `config.json` about the order of rows.

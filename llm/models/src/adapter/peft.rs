@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use kvern_files::{Safetensors, replace_file, save_safetensors};
 use kvern_store::file_names::{ADAPTER, ADAPTER_WEIGHTS};
 use regex::Regex;
@@ -103,9 +103,6 @@ pub(super) fn write(adapter: &Adapter, folder: &Path, model: &Model, base: &str)
         );
         ranks.insert(module, change.rank);
     }
-    // Without their wrappers, the names also fit a model that wraps its text model in another way.
-    let targets: IndexSet<&str> =
-        ranks.keys().map(|module| module.split_once('.').map_or(&**module, |(_, rest)| rest)).collect();
     let other_ranks =
         ranks.iter().filter(|&(_, &own)| own != rank).map(|(module, &own)| (module.clone(), own.into()));
     let config = json!({
@@ -115,7 +112,8 @@ pub(super) fn write(adapter: &Adapter, folder: &Path, model: &Model, base: &str)
         "r": rank,
         "lora_alpha": alpha,
         "rank_pattern": Value::Object(other_ranks.collect()),
-        "target_modules": Vec::from_iter(targets),
+        // With whole names, PEFT refuses a model that is wrapped in another way. With endings, it loads nothing.
+        "target_modules": Vec::from_iter(ranks.keys()),
     });
     fs::create_dir_all(folder).map_err(|error| Fault::Invalid(format!("cannot make the folder: {error}")))?;
     let tensors = Vec::from_iter(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())));
