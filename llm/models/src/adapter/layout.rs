@@ -76,8 +76,8 @@ impl Layout {
     }
 }
 
-/// The module that a matrix is in transformers.
-pub(super) fn module_of(name: &str, model: &Model) -> Result<String, Fault> {
+/// The module that a matrix is in transformers, given the model's [`text_module`].
+pub(super) fn module_of(name: &str, text: &str, model: &Model) -> Result<String, Fault> {
     let layer = layer_of(name).unwrap_or(0).to_string();
     let rows = architectures::find(model.config().architecture)?.import.tensors.iter().copied().flatten();
     let modules = rows.map(|(module, ..)| module.trim_end_matches(".weight").replace('#', &layer));
@@ -87,13 +87,13 @@ pub(super) fn module_of(name: &str, model: &Model) -> Result<String, Fault> {
         Some(module) if module == "lm_head" => Ok(module),
         // GPT-2 has names of its own.
         Some(module) if module.starts_with("h.") => Ok(format!("transformer.{module}")),
-        Some(module) => Ok(format!("{}.{module}", text_module(model)?)),
+        Some(module) => Ok(format!("{text}.{module}")),
         None => invalid!("transformers has no module for {name}, so the adapter can only be a .gguf file"),
     }
 }
 
 /// The module that holds the text layers, which lies deeper in a model that also sees.
-fn text_module(model: &Model) -> Result<&'static str, Fault> {
+pub(super) fn text_module(model: &Model) -> Result<&'static str, Fault> {
     const ALONE: &str = "model";
     const WRAPPED: &str = "model.language_model";
     if model.path().is_dir()

@@ -63,8 +63,9 @@ impl Adapter {
     /// Fails if [`save`](Self::save) could not name one of its matrices.
     pub fn check_savable(&self, path: &Path, model: &Model) -> Result<(), Error> {
         if !Self::is_gguf(path) {
+            let text = layout::text_module(model).map_err(|fault| fault.at(path))?;
             for name in self.changes.keys() {
-                layout::module_of(name, model).map_err(|fault| fault.at(path))?;
+                layout::module_of(name, text, model).map_err(|fault| fault.at(path))?;
             }
         }
         Ok(())

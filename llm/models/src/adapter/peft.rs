@@ -10,7 +10,7 @@ use kvern_store::file_names::{ADAPTER, ADAPTER_WEIGHTS};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::layout::{Layout, module_of};
+use super::layout::{Layout, module_of, text_module};
 use super::{Adapter, LowRank, Matrix, find, pairs};
 use crate::Model;
 use crate::error::{Fault, invalid};
@@ -95,8 +95,9 @@ fn alpha_patterns(config: &Json) -> Result<Vec<(Regex, f32)>, Fault> {
 pub(super) fn write(adapter: &Adapter, folder: &Path, model: &Model, base: &str) -> Result<(), Fault> {
     let (rank, alpha) = adapter.rank_and_alpha();
     let (mut tensors, mut ranks) = (Vec::new(), IndexMap::new());
+    let text = text_module(model)?;
     for (name, change) in &adapter.changes {
-        let module = module_of(name, model)?;
+        let module = module_of(name, text, model)?;
         let change = Layout::of(&module, model)?.to_transformers(change.clone(), model)?;
         tensors.extend(
             ENDINGS.map(|ending| format!("{PREFIX}{module}{ending}")).into_iter().zip(change.tensors(alpha)),
