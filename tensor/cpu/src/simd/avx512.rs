@@ -4,7 +4,7 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{Avx2, Isa, LANES, align_stack, intrinsics};
+use super::{Avx2, Isa, LANES, align_stack, intrinsics, unrolled};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(());
@@ -32,6 +32,8 @@ impl Isa for Avx512 {
     type Floats = __m512;
     type Ints = __m512i;
 
+    /// On Zen 5, twice as many were level with loads.
+    const PERMUTED: usize = 512;
     const MANY_REGISTERS: bool = true;
     /// On Zen 4, several were slower.
     const STREAMS: usize = 1;
@@ -83,6 +85,22 @@ impl Isa for Avx512 {
         }
         fn look_up(table: [u8; 16], indices: __m512i) -> __m512i {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
+        }
+        fn permute_halves(table: &[u16], indices: __m512i) -> __m512i {
+            // A permute reads 64 halves, and each higher bit of the index chooses between two results.
+            let parts = table.as_chunks::<64>().0;
+            let mut found = [indices; Self::PERMUTED / 64];
+            for part in 0..parts.len() {
+                let [first, second] = cast(parts[part]);
+                found[part] = _mm512_permutex2var_epi16(first, indices, second);
+            }
+            unrolled!(if { true }, for level in 0..{ (Avx512::PERMUTED / 64).ilog2() as usize } {
+                let is_set = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(64 << level));
+                for part in 0..parts.len() >> (level + 1) {
+                    found[part] = _mm512_mask_blend_epi16(is_set, found[2 * part], found[2 * part + 1]);
+                }
+            });
+            found[0]
         }
         fn dot(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
             pin(_mm512_dpbusd_epi32(sum, unsigned, signed))

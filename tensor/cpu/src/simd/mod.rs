@@ -49,6 +49,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const SIGNED_LEVELS: bool = false;
     /// Whether [`dot_squares`](Self::dot_squares) and its helpers exist.
     const SQUARES: bool = false;
+    /// The most halves that [`permute_halves`](Self::permute_halves) picks from faster than plain loads do.
+    const PERMUTED: usize = 0;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool = false;
     /// The panels that a lone token reads side by side. The hardware's prefetcher follows each by itself, and one is
@@ -86,6 +88,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn scale_sum(self, sum: Self::Ints, multiplier: Self::Ints) -> Self::Ints;
     /// `total` plus the two products of each lane's signed halves.
     fn dot_halves(self, total: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+
+    /// The half of `table` that each half of a lane picks. The table's length is a power of two, from 64 up.
+    fn permute_halves(self, _table: &[u16], _indices: Self::Ints) -> Self::Ints {
+        unreachable!("this instruction set has no such permutes")
+    }
 
     /// Pairs each row's words from two vectors of levels, for [`dot_squares`](Self::dot_squares).
     fn zip_quads(self, _quads: [Self::Ints; 2]) -> [Self::Ints; 2] {

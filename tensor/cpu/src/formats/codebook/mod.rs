@@ -3,6 +3,7 @@
 //! A grid's entry is one word with a nibble for each column, and two entries of four columns fit in the same word. So
 //! eight columns get their signs at once, and nibbles pick levels.
 
+mod short;
 mod signs;
 
 use std::ops::Range;
@@ -14,10 +15,12 @@ use kvern_quant::formats::codebook::{Codebook, Field, SLICE, table};
 use super::families::{Centred, Family};
 use super::{Layout, Quantised, Tile, Unpacking, tile::levels_of};
 use crate::simd::{Isa, LANES, Pairs, unrolled};
+use short::ShortGrid;
 
 pub trait Described: Layout {
     type Family: Family;
     const FORMAT: Codebook;
+    const SHORT_GRID: &ShortGrid = &ShortGrid::of(&Self::FORMAT.grid);
 }
 
 macro_rules! described {
@@ -120,19 +123,24 @@ fn item<I: Isa, F: Described>(tile: Tile<I>, field: Field, slice: usize, item: u
 fn unpack<I: Isa, F: Described, const PAIRS: usize>(tile: Tile<I>, mut take: impl FnMut(usize, I::Ints)) {
     const SLICES: usize = 256 / SLICE;
     let (isa, nibbles) = (tile.isa, tile.isa.splat_byte(15));
+    let is_permuted = const { F::FORMAT.grid.entries.len() <= I::PERMUTED };
     let mut pairs = Pairs::<I, SLICES, PAIRS>::new(isa, F::FORMAT.grid.entries);
-    pairs.fill(
-        isa,
-        #[inline(always)]
-        |slice, pair| {
-            tile.join(index::<I, F>(tile, slice, 2 * pair), 16, index::<I, F>(tile, slice, 2 * pair + 1))
-        },
-    );
+    if !is_permuted {
+        pairs.fill(
+            isa,
+            #[inline(always)]
+            |slice, pair| indices::<I, F>(tile, slice, pair),
+        );
+    }
     for slice in 0..SLICES {
         let mut entries = [isa.splat_int(0); 2];
         unrolled!(if { I::UNROLLS }, for octet in 0..{ 4 } {
             if PAIRS == 4 || usize::is_multiple_of(octet, 2) {
-                entries = pairs.gather(slice, octet * PAIRS / 4);
+                entries = if is_permuted {
+                    F::SHORT_GRID.look_up(isa, indices::<I, F>(tile, slice, octet * PAIRS / 4))
+                } else {
+                    pairs.gather(slice, octet * PAIRS / 4)
+                };
             }
             let digits = if PAIRS == 4 { tile.join(entries[0], 4, entries[1]) } else { entries[octet % 2] };
             let codes = isa.xor(digits, signs::of::<I, F>(tile, slice, octet));
@@ -140,6 +148,12 @@ fn unpack<I: Isa, F: Described, const PAIRS: usize>(tile: Tile<I>, mut take: imp
             take(8 * slice + 2 * octet + 1, isa.and(isa.shift_right(codes, 4), nibbles));
         });
     }
+}
+
+/// The indices of a pair of entries, in the halves of each lane.
+#[inline(always)]
+fn indices<I: Isa, F: Described>(tile: Tile<I>, slice: usize, pair: usize) -> I::Ints {
+    tile.join(index::<I, F>(tile, slice, 2 * pair), 16, index::<I, F>(tile, slice, 2 * pair + 1))
 }
 
 #[inline(always)]
