@@ -44,7 +44,7 @@ pub fn ratio(weight: DType) -> f32 {
         // A short block has fewer values to spoil.
         32 => 24.0,
         // A model in under 3 bits magnifies every error.
-        len if 8 * weight.block_bytes() < 3 * len => 12.0,
+        len if 8 * weight.block_bytes() < 3 * len => 9.0,
         _ => 20.0,
     }
 }
