@@ -25,6 +25,16 @@ pub fn read_file(path: &Path) -> Result<String> {
     read_within(path, MAX_BYTES)
 }
 
+/// As [`read_file`], for a file that is read line by line.
+pub fn read_lines(path: &Path) -> Result<String> {
+    read_file(path).map(with_line_feeds)
+}
+
+/// Old Mac programs end lines with CR alone. Beside other line ends, it is part of a line.
+pub fn with_line_feeds(text: String) -> String {
+    if text.contains('\n') { text } else { text.replace('\r', "\n") }
+}
+
 /// As [`read_file`], for a grammar or a schema.
 pub fn read_grammar(path: &Path) -> Result<String> {
     read_within(path, MAX_GRAMMAR_BYTES)

@@ -73,9 +73,8 @@ impl Embed {
         let mut builder = Builder::new(self.model.open(&self.compute.rope())?.into());
         let pooler = builder.set_pooling(self.pooling.pooling())?;
         let mut text = input::as_prompt(&self.text.read()?);
-        // Old Mac programs end lines with CR alone. Beside other line ends, it is part of a line.
-        if self.embd_separator == "\n" && !text.contains('\n') {
-            text = text.replace('\r', "\n");
+        if self.embd_separator == "\n" {
+            text = input::with_line_feeds(text);
         }
         let inputs = || text.split(&self.embd_separator).enumerate();
         let is_blank = |line: &str| line.trim().is_empty();

@@ -44,9 +44,12 @@ fn a_file_that_cannot_be_resumed_is_named_and_kept() {
     let folder = Folder::with(&saying("Yes."));
     folder.kvern("run M --continue").fails(&["no conversation has been saved"]);
     folder.kvern("run M --resume oat").fails(&["saved as oat"]);
-    for (text, cause) in
-        [("{\"version\": 1, \"mess", "EOF"), ("{\"version\": 2}", "a later kvern"), ("[]", "length")]
-    {
+    for (text, cause) in [
+        ("{\"version\": 1, \"mess", "EOF"),
+        ("{\"version\": 2}", "a later kvern"),
+        ("[]", "length"),
+        ("", "is empty\n"),
+    ] {
         folder.write(FILE, text).kvern("run M --resume rye").fails(&["rye.json", cause]);
         assert_eq!(folder.read(FILE), text.as_bytes());
     }

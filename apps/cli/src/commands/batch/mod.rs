@@ -38,7 +38,7 @@ pub struct Batch {
 impl Batch {
     pub fn run(self) -> Result {
         let Self { file, output, served, disk } = self;
-        let (backend, text) = (served.compute.backend()?, input::read_file(&file)?);
+        let (backend, text) = (served.compute.backend()?, input::read_lines(&file)?);
         output.as_ref().map(|output| spare_inputs(output, [&file])).transpose()?;
         disk.around(|disk| {
             // The file has no other users to turn away.

@@ -13,6 +13,7 @@ use kvern_runtime::{Image, Message, Role};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use crate::input;
 use crate::outcome::{Failure, Result};
 
 const VERSION: u32 = 1;
@@ -73,7 +74,7 @@ impl Saved {
                 "no conversation is saved as {name}; /list shows those that are"
             )));
         }
-        let text = kvern_files::read_text(&path)?;
+        let text = input::read_file(&path)?;
         let messages = parse(&text)
             .map_err(|cause| Failure::Failed(format!("{}: {}", path.display(), cause.into_message())))?;
         Ok((Self { name, hash: hash_of(&path) }, messages))
@@ -168,6 +169,9 @@ fn turn(message: &Message) -> Turn {
 }
 
 fn parse(text: &str) -> Result<Vec<Message>> {
+    if text.trim().is_empty() {
+        return Err(Failure::Failed("the file is empty".into()));
+    }
     let record: serde_json::Value = serde_json::from_str(text)?;
     if record["version"].as_u64().is_some_and(|version| version > VERSION.into()) {
         return Err(Failure::Failed("a later kvern saved it, and this one cannot read it".into()));

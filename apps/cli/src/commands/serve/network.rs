@@ -110,7 +110,7 @@ impl NetworkFlags {
     }
 
     fn keys(&self) -> Result<Vec<String>> {
-        let file = self.api_key_file.as_deref().map(input::read_file).transpose()?;
+        let file = self.api_key_file.as_deref().map(input::read_lines).transpose()?;
         let lines = file.iter().flat_map(|text| text.lines()).map(str::trim).zip(1..);
         let listed = lines.filter(|(line, _)| !line.starts_with('#')).map(|(key, line)| (key, Some(line)));
         let given = self.api_key.iter().map(|key| (key.trim(), None));

@@ -51,7 +51,7 @@ impl Presets {
             let in_file =
                 |place: String, cause: String| Failure::Usage(format!("{}{place}: {cause}", path.display()));
             let mut sections =
-                ini.read(input::read_file(path)?).map_err(|cause| in_file(String::new(), cause))?;
+                ini.read(input::read_lines(path)?).map_err(|cause| in_file(String::new(), cause))?;
             let [preamble, every] = [PREAMBLE, EVERY].map(|name| sections.remove(name).unwrap_or_default());
             let failed =
                 |name: &str, failure: Failure| in_file(format!(", [{name}]"), failure.into_message());

@@ -221,7 +221,7 @@ fn a_preset_gives_each_model_its_flags_under_those_of_the_command_line() {
 #[test]
 fn a_preset_also_holds_for_a_model_that_comes_later() {
     let folder = folder();
-    folder.write("P", "[new]\nc = 200");
+    folder.write("P", "; an old Mac's line ends\r[new]\rc = 200\r");
     let server = Served::many(folder, &format!("{IN_FOLDER} --models-preset P"), &[]);
     server.folder.write_model("D/new.gguf", &saying("new"));
     assert_eq!(server.get("/props?model=new").json(200)["default_generation_settings"]["n_ctx"], 200);
