@@ -100,7 +100,7 @@ impl Finetune {
             options: self.template.options(),
             context: self.ctx_size,
         };
-        let lines = reader.read(&input::read_file(&self.file)?);
+        let lines = reader.read(&input::read_lines(&self.file)?);
         let lines = lines.map_err(|error| Failure::Failed(format!("{}: {error}", self.file.display())))?;
         let backend = self.device.open(&self.threads.options())?;
         let mut trainer = Trainer::new(model, &*backend, adapter, lines, &self.settings())?;
@@ -153,6 +153,7 @@ impl Finetune {
                 self.rank,
                 self.alpha.unwrap_or(2.0 * self.rank as f32),
                 self.seed,
+                free_memory(),
             )?),
             (Some((adapter, name, 1.0)), true) => {
                 if adapter.changes.values().all(|change| change.scale == 0.0) {

@@ -307,7 +307,7 @@ mod tests {
                 free_memory,
             };
             let example = Example { tokens: vec![5, 6, 7, 8], learnt: vec![false, true, true, true] };
-            let adapter = new_adapter(&model, 16, 32.0, 0).unwrap();
+            let adapter = new_adapter(&model, 16, 32.0, 0, u64::MAX).unwrap();
             Trainer::new(&model, &*backend, adapter, vec![vec![example]], &settings).unwrap()
         };
         let [plain, transposed] = [(0, u64::MAX), (u64::MAX, 0)].map(|(free_at_first, free_later)| {
