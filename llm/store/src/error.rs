@@ -19,6 +19,10 @@ pub struct LocateError {
 pub(crate) enum Fault {
     #[error("no such file or folder")]
     NoSuchPath,
+    #[error(
+        "no such file or folder. A hub name is owner/name, and kvern downloads nothing from Ollama's library"
+    )]
+    NoOwner,
     #[error("no such file or folder, and {0}")]
     NorOnHub(Box<Fault>),
     #[error("a hub name is owner/name or owner/name:TAG")]

@@ -108,7 +108,11 @@ impl Hub {
         if !matches!(path.try_exists(), Ok(false)) {
             return Ok(path.into());
         }
-        let name = Name::in_place_of(path).ok_or_else(|| Fault::NoSuchPath.about(path.display()))?;
+        let Some(name) = Name::in_place_of(path) else {
+            // Such as `llama3.2`.
+            let is_bare = path.components().count() == 1 && path.extension().is_none_or(|it| it != "gguf");
+            return Err(if is_bare { Fault::NoOwner } else { Fault::NoSuchPath }.about(path.display()));
+        };
         let fetched = fetch(self, name, file, preflight, progress);
         fetched.map_err(|fault| fault.after_looking_for_a_path().about(path.display()))
     }

@@ -132,9 +132,10 @@ fn callers_that_race_share_one_download() {
 fn a_path_never_reaches_the_hub() {
     let setup = Setup::new(&[MODEL]);
     assert_eq!(setup.locate("tests/hub").unwrap(), Path::new("tests/hub"));
-    for path in ["absent", "./owner/name", "owner/name.gguf"] {
+    for path in ["absent.gguf", "./owner/name", "owner/name.gguf"] {
         assert_eq!(setup.locate(path).unwrap_err().to_string(), format!("{path}: no such file or folder"));
     }
+    setup.assert_fails("llama3.2:1b", "no such file or folder. A hub name is owner/name");
     assert!(setup.requests().is_empty());
 }
 
