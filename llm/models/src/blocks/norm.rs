@@ -54,7 +54,8 @@ impl Norm {
         if groups == 1 {
             return x.rms_norm(weight, self.epsilon);
         }
-        self.unweighted(net, as_heads(x, columns(x) / groups)).reshape(x.shape()) * weight
+        // A tensor that the builder has refused has a single column.
+        self.unweighted(net, as_heads(x, columns(x).div_ceil(groups))).reshape(x.shape()) * weight
     }
 
     /// An RMS norm that has no weight.
