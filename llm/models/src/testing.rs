@@ -4,6 +4,7 @@
 //! the cache changes the result by much more than rounding does.
 
 mod draft;
+mod folder;
 mod keys;
 
 use std::fs::File;
@@ -16,6 +17,7 @@ use kvern_quant::DType;
 use kvern_text::ChatTemplate;
 
 use crate::{architectures, network};
+pub use folder::Folder;
 
 /// The control tokens, which take the first ids. The 256 bytes follow, then a few merged tokens.
 pub const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];

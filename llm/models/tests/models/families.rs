@@ -5,8 +5,7 @@ use kvern_models::testing::{Contents, TinyModel};
 use kvern_quant::DType;
 use serde_json::json;
 
-use crate::folder::Folder;
-use crate::{assert_refused, distance, floats, logits, ones, open, tiny};
+use crate::{assert_refused, configured, distance, floats, logits, ones, open, tiny};
 
 const ARCHITECTURES: &str = "llama qwen2 qwen2moe qwen3 qwen3moe qwen3vl qwen3vlmoe qwen3next qwen35 qwen35moe \
     qwen4exp gemma2 gemma3 gemma4 gpt-oss mistral3 phi3 deepseek2 glm4moe minimax-m2 muse-glimmer lfm2 lfm2moe lfm3 \
@@ -149,7 +148,7 @@ fn impossible_sizes_are_named() {
 
 #[test]
 fn a_missing_or_misshapen_expert_is_named() {
-    let mut folder = Folder::configured(json!({ "architectures": ["MixtralForCausalLM"] }));
+    let mut folder = configured(json!({ "architectures": ["MixtralForCausalLM"] }));
     let name = |expert: usize| format!("model.layers.0.block_sparse_moe.experts.{expert}.w1.weight");
     folder.tensors.extend([0, 2].map(|expert| (name(expert), ones(&[48, 32]))));
     assert_refused(folder.open(), "expert 1 of model.layers.0.block_sparse_moe.experts.w1.weight is missing");

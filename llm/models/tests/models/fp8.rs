@@ -1,12 +1,12 @@
 //! FP8 safetensors, beside the same folder with its weights multiplied out. `xtask` has transformers judge them.
 
 use kvern_files::{StoredTensor, TensorSource};
+use kvern_models::testing::Folder;
 use kvern_models::{Model, ModelFiles};
 use kvern_quant::DType;
 use serde_json::{Value, json};
 
-use crate::folder::Folder;
-use crate::{assert_refused, floats, logits, ones, tiny};
+use crate::{assert_refused, configured, floats, logits, ones, tiny};
 
 const UP: &str = "model.layers.0.mlp.up_proj.weight";
 const UP_SCALES: &str = "model.layers.0.mlp.up_proj.weight_scale_inv";
@@ -18,7 +18,7 @@ fn stored(dtype: DType, shape: &[usize], values: &[f32]) -> StoredTensor {
 /// The tiny model with its layers' matrices in FP8, scaled in blocks of at most this size, and the same in BF16.
 fn folders(settings: Value, ending: &str, [height, width]: [usize; 2]) -> [Folder; 2] {
     let (mut narrow, mut wide) =
-        (Folder::configured(json!({ "quantization_config": settings })), Folder::new(&tiny()));
+        (configured(json!({ "quantization_config": settings })), Folder::new(&tiny()));
     for (name, tensor) in wide.tensors.iter_mut().filter(|(name, _)| name.ends_with("_proj.weight")) {
         let (shape, values) = (tensor.shape.clone(), tensor.dtype.decode_to_vec(&tensor.data));
         let grid = [shape[0].div_ceil(height), shape[1].div_ceil(width)];
@@ -105,6 +105,6 @@ fn other_quantisations_by_the_same_tools_are_refused_by_name() {
         ),
         (json!({ "quant_method": "compressed-tensors", "transform_config": { "a": 1 } }), "rotated"),
     ] {
-        assert_refused(Folder::configured(json!({ "quantization_config": settings })).open(), expected);
+        assert_refused(configured(json!({ "quantization_config": settings })).open(), expected);
     }
 }

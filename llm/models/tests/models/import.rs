@@ -3,13 +3,12 @@
 use std::fs;
 
 use kvern_files::StoredTensor;
-use kvern_models::testing::TinyModel;
+use kvern_models::testing::{Folder, TinyModel};
 use kvern_models::{Model, ModelFiles};
 use kvern_quant::DType;
 use serde_json::json;
 
-use crate::folder::Folder;
-use crate::{assert_refused, edited, logits, ones, open, tiny};
+use crate::{assert_refused, configured, edited, logits, ones, open, tiny};
 
 #[test]
 fn a_folder_gives_the_logits_of_its_gguf_file() {
@@ -55,7 +54,7 @@ fn harmless_differences_leave_the_logits_alone() {
         json!({ "sliding_window": 8, "use_sliding_window": false }),
         json!({ "rope_theta": 10_000, "rope_scaling": {} }),
     ] {
-        let mut folder = Folder::configured(changes.clone());
+        let mut folder = configured(changes.clone());
         folder.tensors.insert("model.layers.0.self_attn.rotary_emb.inv_freq".into(), ones(&[8]));
         assert!(logits(folder.open()) == expected, "{changes}");
     }
@@ -92,7 +91,7 @@ fn a_wrong_or_unsupported_configuration_is_named() {
         (json!({ "rope_scaling": { "factor": 2 } }), "rope_scaling: the key rope_type is missing"),
         (json!({ "rope_scaling": { "rope_type": "llama3", "factor": 8 } }), "low_freq_factor is missing"),
     ] {
-        assert_refused(Folder::configured(changes).open(), expected);
+        assert_refused(configured(changes).open(), expected);
     }
 }
 
@@ -139,7 +138,7 @@ fn a_folder_of_something_else_says_what_it_holds() {
 
 #[test]
 fn a_model_that_cannot_run_is_still_listed_and_tokenizes() {
-    let folder = Folder::configured(json!({ "architectures": ["Nonesuch"] })).write();
+    let folder = configured(json!({ "architectures": ["Nonesuch"] })).write();
     let checkpoint = ModelFiles::open(&folder).unwrap();
     assert!(checkpoint.tensors().any(|tensor| tensor.name == "lm_head.weight"));
     assert_eq!(checkpoint.into_tokenizer().unwrap().spelling(1), Some("<|im_start|>"));

@@ -2,7 +2,6 @@
 
 mod adapters;
 mod families;
-mod folder;
 mod fp8;
 mod gguf;
 mod import;
@@ -15,16 +14,24 @@ mod scales;
 
 use kvern_files::StoredTensor;
 use kvern_graph::Slot;
-use kvern_models::testing::{Contents, TinyModel};
+use kvern_models::testing::{Contents, Folder, TinyModel};
 use kvern_models::{Error, GraphInput, GraphLimits, Model, Readout};
 use kvern_plan::{Input, Reference, Session};
 use kvern_quant::DType;
+use serde_json::Value;
 
 const TOKENS: usize = 24;
 
 /// A narrow model, whose heads together are wider than its embeddings.
 fn tiny() -> TinyModel {
     TinyModel { width: 32, ffn_width: 48, head_dim: 16, ..TinyModel::default() }
+}
+
+/// The tiny model's folder, with some keys of `config.json` replaced.
+fn configured(changes: Value) -> Folder {
+    let mut folder = Folder::new(&tiny());
+    folder.config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    folder
 }
 
 fn ones(shape: &[usize]) -> StoredTensor {

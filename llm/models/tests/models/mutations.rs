@@ -8,8 +8,7 @@ use kvern_models::{Error, GraphLimits, Model};
 use kvern_plan::{Reference, Session};
 use serde_json::json;
 
-use crate::folder::Folder;
-use crate::tiny;
+use crate::{configured, tiny};
 
 const ROUNDS: u64 = 400;
 
@@ -47,8 +46,7 @@ fn config_json_survives() {
     survives(|random| {
         let kind = random.choice(["linear", "yarn", "llama3"]);
         let scaling = json!({ "type": kind, "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4 });
-        let mut folder =
-            Folder::configured(json!({ "rope_scaling": scaling, "rope_theta": 100, "vocab_size": 267 }));
+        let mut folder = configured(json!({ "rope_scaling": scaling, "rope_theta": 100, "vocab_size": 267 }));
         let object =
             if random.u8(..4) == 0 { &mut folder.config["rope_scaling"] } else { &mut folder.config };
         let fields = object.as_object_mut().unwrap().values_mut();

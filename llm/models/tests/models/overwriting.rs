@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use kvern_files::{Error, TensorSource};
 use kvern_models::Model;
+use kvern_models::testing::Folder;
 
-use crate::folder::Folder;
 use crate::{logits, open, tiny};
 
 fn check(model: &Model) -> Result<(), Error> {

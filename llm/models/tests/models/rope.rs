@@ -4,8 +4,7 @@ use kvern_models::testing::Contents;
 use kvern_models::{Model, ModelFiles, RopeOverrides};
 use serde_json::{Value, json};
 
-use crate::folder::Folder;
-use crate::{distance, edited, floats, logits, tiny};
+use crate::{configured, distance, edited, floats, logits, tiny};
 
 /// From `LlamaRotaryEmbedding` in transformers 5.27, for heads of 16 and a context of 1,024: what each
 /// plain frequency of base 10,000 is divided by, and `attention_scaling`.
@@ -68,7 +67,7 @@ fn config_json_means_what_it_does_in_transformers() {
         (json!({ "rope_scaling": betas }), YARN_WITH_BETAS),
         (json!({ "rope_scaling": mscale }), YARN_WITH_MSCALE),
     ] {
-        assert_matches(&logits(Folder::configured(changes).open()), expected);
+        assert_matches(&logits(configured(changes).open()), expected);
     }
 }
 
@@ -85,7 +84,7 @@ fn overrides_replace_the_settings_of_the_model() {
     let yarn = RopeOverrides { scaling: Some("yarn".into()), original_context: Some(256), ..none() };
     let folder = tempfile::tempdir().unwrap();
     let (plain, scaled) = (folder.path().join("plain.gguf"), json!({ "rope_scaling": yarn_4_from_256() }));
-    let (mut contents, scaled) = (tiny().contents(), Folder::configured(scaled).write());
+    let (mut contents, scaled) = (tiny().contents(), configured(scaled).write());
     contents.metadata.insert("llama.rope.scaling.type", "none");
     contents.write(&plain);
 

@@ -37,7 +37,7 @@ pub fn gguf_seeds() -> Vec<Vec<u8>> {
         .into()
 }
 
-fn answer(model: Model) -> Result<(), kvern_runtime::Error> {
+pub fn answer(model: Model) -> Result<(), kvern_runtime::Error> {
     let mut builder = Builder::new(model.into());
     builder.options = Options { context: Some(8), chunk: 2, ..Options::default() };
     let sampling = builder.sampling()?;

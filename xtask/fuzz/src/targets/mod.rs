@@ -4,6 +4,7 @@ mod adapter;
 mod calls;
 mod examples;
 mod files;
+mod folder;
 mod gbnf;
 mod imatrix;
 mod media;
@@ -33,6 +34,7 @@ pub struct Target {
 pub const TARGETS: &[Target] = &[
     Target { name: "gguf", run: files::gguf, seeds: files::gguf_seeds },
     Target { name: "safetensors", run: files::safetensors, seeds: files::safetensors_seeds },
+    Target { name: "folder", run: folder::run, seeds: folder::seeds },
     Target { name: "tokenizer", run: tokenizer::run, seeds: tokenizer::seeds },
     Target { name: "ranks", run: ranks::run, seeds: ranks::seeds },
     Target { name: "gbnf", run: gbnf::run, seeds: gbnf::seeds },

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 use kvern_files::{StoredTensor, Strings};
-use kvern_models::testing::{CONTROL_TOKENS, TinyModel};
-use kvern_models::{Error, Model};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use super::{CONTROL_TOKENS, TinyModel};
+use crate::{Error, Model};
 
 const NAMES: [(&str, &str); 13] = [
     ("blk.", "model.layers."),
@@ -26,14 +27,20 @@ const NAMES: [(&str, &str); 13] = [
     ("output", "lm_head"),
 ];
 
+/// What a safetensors folder holds, which a test can change before it is written.
 pub struct Folder {
+    /// `config.json`.
     pub config: Value,
+    /// `tokenizer.json`.
     pub tokenizer: Value,
+    /// By transformers' names.
     pub tensors: IndexMap<String, StoredTensor>,
+    /// The files that they are spread over.
     pub shards: usize,
 }
 
 impl Folder {
+    /// `tiny` must be a Llama.
     pub fn new(tiny: &TinyModel) -> Self {
         let contents = tiny.contents();
         let list = |key| contents.metadata.require::<&Strings>(key).unwrap().iter();
@@ -71,13 +78,7 @@ impl Folder {
         Self { config, tokenizer, tensors: tensors.collect(), shards: 1 }
     }
 
-    /// The usual tiny model, with some keys of `config.json` replaced.
-    pub fn configured(changes: Value) -> Self {
-        let mut folder = Self::new(&crate::tiny());
-        folder.config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        folder
-    }
-
+    /// Writes the files into a new folder.
     pub fn write(&self) -> TempDir {
         let folder = tempfile::tempdir().unwrap();
         let write_json = |name, json: &Value| fs::write(folder.path().join(name), json.to_string()).unwrap();
@@ -98,6 +99,7 @@ impl Folder {
         folder
     }
 
+    /// Writes the files, and opens them.
     pub fn open(&self) -> Result<Model, Error> {
         Model::open(self.write())
     }
