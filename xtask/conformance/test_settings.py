@@ -1,4 +1,4 @@
-"""No number in a model's settings can crash kvern or exhaust it: the model runs, or is refused with a message.
+"""No number in a model's settings can crash kvern or exhaust it: the model runs, or is refused.
 
 Each number of each family's tiny model is replaced in turn, in its folder's JSON and in its GGUF files.
 """
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 import pytest
 
 from encoders import ENCODERS
@@ -55,7 +54,7 @@ def spoil_gguf(file: Path) -> Iterator[str]:
     numeric = {gguf.GGUFValueType[name] for name in ("UINT32", "INT32", "UINT64", "FLOAT32")}
     for key, field in gguf.GGUFReader(file, "r+").fields.items():
         if field.data and field.types[-1] in numeric and not key.startswith(("GGUF.", "general.")):
-            place: np.ndarray = field.parts[field.data[0]]
+            place = field.parts[field.data[0]]
             sound = place[0]
             for number in (number for number in NUMBERS if number != sound):
                 place[0] = number
