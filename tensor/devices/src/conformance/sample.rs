@@ -112,10 +112,11 @@ impl Draft {
 
     fn roundable_at(&self, row: usize, column: usize) -> f32 {
         // The rest are small beside the peak, and its neighbour 0, since a back end may bound their sums too.
+        // Were they smaller still, the peak would count as an outlier.
         let level = match (column % 16) ^ (row % 16) {
             0 => 127.0,
             1 => 0.0,
-            _ => (6.0 + 11.0 * self.random().abs()).round().copysign(self.random()),
+            _ => (13.0 + 7.0 * self.random().abs()).round().copysign(self.random()),
         };
         level / (64 << ((row + column / 256) % 2)) as f32
     }
