@@ -17,6 +17,7 @@ static LLAMA: LazyLock<Folder> = LazyLock::new(|| Folder::new(&speck("llama")));
 pub fn run(input: &[u8]) -> bool {
     let Ok(fields) = serde_json::from_slice::<Value>(input) else { return false };
     let folder = LLAMA.write();
+    fs::write(folder.path().join("chat_template.jinja"), "{{ messages[0].content }}").unwrap();
     for (name, contents) in FILES.iter().filter_map(|name| Some((name, fields.get(name)?))) {
         let path = folder.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
