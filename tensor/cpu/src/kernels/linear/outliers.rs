@@ -59,10 +59,23 @@ pub fn threshold<I: Isa>(isa: I, ratio: f32, row: &[f32]) -> f32 {
                 peaks[lane] = peaks[lane].max(values[lane].abs().to_bits());
             }
         }
-        let threshold = ratio * sums.iter().sum::<f32>() / row.len() as f32;
+        let rough = ratio * sums.iter().sum::<f32>() / row.len() as f32;
         let peak = f32::from_bits(peaks.into_iter().fold(0, u32::max));
-        if peak > threshold { threshold } else { f32::INFINITY }
+        // The largest can outweigh all the rest, and so would hide lesser outliers.
+        if peak > rough { ratio * sum_within(rough, row) / row.len() as f32 } else { f32::INFINITY }
     })
+}
+
+/// The sum of the magnitudes that are at most `limit`.
+#[inline(always)]
+fn sum_within(limit: f32, row: &[f32]) -> f32 {
+    let mut sums = [0.0_f32; 32];
+    for values in row.as_chunks::<32>().0 {
+        for lane in 0..32 {
+            sums[lane] += if values[lane].abs() > limit { 0.0 } else { values[lane].abs() };
+        }
+    }
+    sums.iter().sum()
 }
 
 /// Lists a chunk's outliers. If they do not fit, the threshold rises. Returns the one that was used.
@@ -148,4 +161,18 @@ fn column<I: Isa, K: Family, S: Source<I>>(tile: Tile<I>, centre: i32, column: u
         isa.ints_to_floats(isa.dot_halves(isa.splat_int(0), S::minimums(tile, pair), minus_one))
     };
     isa.mul_add(offsets, S::scale(tile, 1), weights)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::Portable;
+
+    #[test]
+    fn a_massive_value_hides_no_lesser_outlier() {
+        let (isa, mut row) = (Portable::detect().unwrap(), [1.0; 512]);
+        assert_eq!(threshold(isa, 20.0, &row), f32::INFINITY);
+        (row[3], row[300]) = (-5000.0, 50.0);
+        assert!((20.0..50.0).contains(&threshold(isa, 20.0, &row)));
+    }
 }
