@@ -10,6 +10,7 @@ import tiny
 from families import FAMILIES
 from family import LONG_HEADS, YARN, Family, change_config, with_rope
 from programs import Record, kvern, run
+from samples import sampled
 
 # The converter drops their windows, so its file is of another model.
 WINDOWLESS = ["qwen2-sliding", "mistral-sliding"]
@@ -37,9 +38,7 @@ def converter() -> Path:
     return llama_source.tree()
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in SAMPLE else pytest.param(name, marks=pytest.mark.exhaustive) for name in CASES]
-)
+@pytest.mark.parametrize("name", sampled(CASES, SAMPLE))
 def test_a_converted_family(name: str, converter: Path, tmp_path: Path, record_property: Record) -> None:
     expected = tiny.perplexities(CASES[name].write(tmp_path), tmp_path, chunks=2)
     CASES[name].publish(tmp_path)

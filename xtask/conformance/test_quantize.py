@@ -16,6 +16,7 @@ import verdicts
 from families import FAMILIES
 from family import Family
 from programs import IS_NATIVE, KVERN, Argument, Record, divergence, imatrix, kvern, llama, scoring, tool
+from samples import sampled
 
 MIXES = [
     *("Q2_K", "Q2_K_S", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1"),
@@ -69,13 +70,7 @@ def check_divergence(ours: float, theirs: float, record: Record) -> None:
     assert ours <= DIVERGENCE_RATIO * theirs
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        name if name in ("deep", "eight-experts", "qwen35moe") else pytest.param(name, marks=exhaustive)
-        for name in SHAPES
-    ],
-)
+@pytest.mark.parametrize("shape", sampled(SHAPES, ["deep", "eight-experts", "qwen35moe"]))
 def test_each_tensor_takes_the_type_it_does_in_llama_cpp(shape: str, tmp_path: Path) -> None:
     model = tmp_path / "F16.gguf"
     SHAPES[shape].write(tmp_path)

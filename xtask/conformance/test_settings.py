@@ -7,7 +7,6 @@ import json
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import gguf
 import pytest
@@ -16,6 +15,7 @@ from encoders import ENCODERS
 from families import FAMILIES
 from pictures import photograph
 from programs import ENVIRONMENT, KVERN, Argument, kvern
+from samples import sampled
 from seers import SEERS
 
 NUMBERS = [0, 1, 3, 100_000, 2**31 - 1]
@@ -24,10 +24,6 @@ ANSWER: list[Argument] = ["run", "-p", "Is it?", "-n", "2", "-t", "1"]
 PUBLISHED = ["minilm", "ms-marco"]
 # Far above what a tiny model needs.
 BOUNDS = ["prlimit", "--cpu=10", f"--data={4 << 30}"]
-
-
-def sample(names: list[str], kept: str) -> list[Any]:
-    return [name if name == kept else pytest.param(name, marks=pytest.mark.exhaustive) for name in names]
 
 
 def with_each_number(value: object) -> Iterator[tuple[str, object]]:
@@ -81,7 +77,7 @@ def check_both(folder: Path, *arguments: Argument) -> None:
     check(spoil_gguf(file), *arguments, "-m", file)
 
 
-@pytest.mark.parametrize("name", sample(list(FAMILIES), "qwen4exp"))
+@pytest.mark.parametrize("name", sampled(FAMILIES, ["qwen4exp"]))
 def test_a_text_model(name: str, tmp_path: Path) -> None:
     FAMILIES[name].write(tmp_path)
     check_both(tmp_path, *ANSWER)

@@ -21,6 +21,7 @@ import tiny
 from clients import MODEL, openai_client
 from pictures import openai_turn, photograph, transformers_turn
 from programs import Argument, Record, kvern, percentages, run
+from samples import sampled
 from seers import SEERS
 from servers import serve
 
@@ -102,9 +103,7 @@ def check(found: dict[str, float], record: Record) -> None:
     assert max(found.values()) < tiny.BAND
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in SAMPLE else pytest.param(name, marks=pytest.mark.exhaustive) for name in SEERS]
-)
+@pytest.mark.parametrize("name", sampled(SEERS, SAMPLE))
 def test_a_folder(name: str, write: Write, record_property: Record) -> None:
     check(distances(write(name), write(name).folder), record_property)
 
