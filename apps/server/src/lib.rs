@@ -15,6 +15,7 @@ mod controls;
 mod conversation;
 mod error;
 mod fields;
+mod heap;
 mod http;
 mod json;
 mod lacking;

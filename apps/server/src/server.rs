@@ -99,6 +99,7 @@ impl Host {
         // Scripts wait for this line, so it follows the change.
         log::info!("serving {subject} at {url}");
         runtime.spawn(models.clone().unload_expired());
+        runtime.spawn(models.clone().trim_heap());
         runtime.spawn(warm_up(models.clone(), early));
         runtime.spawn(stop(signals, shared, models.clone()));
         _ = http.join();

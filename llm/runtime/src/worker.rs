@@ -100,6 +100,8 @@ impl Worker {
             }
             self.publish_load();
             self.scheduler.step(&mut outputs);
+            // A caller who has had a token must find its answer counted.
+            self.publish_load();
             outputs.drain(..).for_each(|output| self.deliver(output));
             self.publish_load();
         }

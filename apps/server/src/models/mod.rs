@@ -13,12 +13,13 @@ use kvern_base::{failure, log};
 use kvern_runtime::Claim;
 use kvern_store::StoredModel;
 use tokio::sync::{Mutex, oneshot, watch};
-use tokio::time::timeout;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
 use crate::blocking::blocking;
 use crate::metrics::Metrics;
 use crate::service::{Served, Service, SpeechService};
-use crate::{Error, Kind, Result};
+use crate::{Error, Kind, Result, heap};
 pub use catalog::{Card, Catalog, Hosting, Loaded, Opened};
 pub use entry::Entry;
 use library::Library;
@@ -121,10 +122,21 @@ impl Models {
             for resident in expired {
                 self.metrics.count_unload(resident.served.load());
                 // This waits for the model's thread.
-                _ = tokio::task::spawn_blocking(move || free(resident.served)).await;
+                _ = spawn_blocking(move || drop(resident.served)).await;
+                _ = spawn_blocking(heap::trim).await;
                 log::info!("unloaded {}", resident.model.name);
             }
             self.register.send_modify(|residents| residents.unloading = 0);
+        }
+    }
+
+    /// Trims the heap soon after any request has come or gone, and never returns.
+    pub async fn trim_heap(self: Arc<Self>) {
+        const PAUSE: Duration = Duration::from_secs(1);
+        let mut changes = self.register.subscribe();
+        while changes.changed().await.is_ok() {
+            sleep(PAUSE).await;
+            _ = spawn_blocking(heap::trim).await;
         }
     }
 
@@ -259,20 +271,6 @@ impl Models {
 
     fn waiters(&self) -> MutexGuard<'_, HashMap<String, Vec<Waiter>>> {
         self.waiters.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// Drops a model. glibc would keep much of its memory in the arenas of threads that have ended.
-fn free<T>(model: T) {
-    drop(model);
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        #[allow(unsafe_code, reason = "it declares a C function")]
-        // SAFETY: this is its type, and any thread may call it with any argument.
-        unsafe extern "C" {
-            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
     }
 }
 

@@ -78,6 +78,12 @@ impl Folder {
         Self { config, tokenizer, tensors: tensors.collect(), shards: 1 }
     }
 
+    /// The same, with the keys of the object `changes` replaced in `config.json`.
+    pub fn configured(mut self, changes: &Value) -> Self {
+        self.config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self
+    }
+
     /// Writes the files into a new folder.
     pub fn write(&self) -> TempDir {
         let folder = tempfile::tempdir().unwrap();

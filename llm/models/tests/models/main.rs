@@ -29,9 +29,7 @@ fn tiny() -> TinyModel {
 
 /// The tiny model's folder, with some keys of `config.json` replaced.
 fn configured(changes: Value) -> Folder {
-    let mut folder = Folder::new(&tiny());
-    folder.config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    folder
+    Folder::new(&tiny()).configured(&changes)
 }
 
 fn ones(shape: &[usize]) -> StoredTensor {

@@ -33,11 +33,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         json!({ "rope_parameters": { "rope_type": "yarn", "rope_theta": 100, "factor": 2, "beta_fast": 32 } }),
         json!({ "architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": 4 }),
     ]
-    .map(|changes| {
-        let mut config = LLAMA.config.clone();
-        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        json!({ CONFIG: config })
-    });
+    .map(|changes| json!({ CONFIG: Folder::new(&speck("llama")).configured(&changes).config }));
     let module = |path, kind| json!({ "path": path, "type": format!("sentence_transformers.models.{kind}") });
     let others = [
         json!({ GENERATION: { "eos_token_id": [0, 2], "temperature": 0.5, "top_k": 4, "do_sample": true } }),

@@ -144,7 +144,6 @@ fn without_autoload_only_the_route_loads() {
     server.post(CHAT, &question("x")).error(400, "is not loaded");
     assert_eq!(server.whole("/models/load", &model), json!({ "success": true }));
     let stream = hold(&server, "x");
-    server.await_metric("requests_processing", 1);
     let slots = server.get("/slots?model=x").json(200);
     assert_eq!([&slots[0]["is_processing"], &slots[15]["is_processing"]], [true, false]);
     drop(stream);
