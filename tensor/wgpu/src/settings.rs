@@ -42,6 +42,8 @@ pub struct Matrices {
     pub side: usize,
     /// The most threads in a subgroup: a power of two, from 8 to 64.
     pub lanes: usize,
+    /// Whether they can be loaded from an array of vectors.
+    pub loads_vectors: bool,
 }
 
 impl Matrices {
@@ -55,7 +57,11 @@ impl Matrices {
         let is_apple = info.backend == Backend::Metal && info.name.starts_with("Apple");
         let lanes = if is_apple { 32 } else { info.subgroup_max_size as usize };
         let side = usable.map(|kind| kind.m_size as usize).max()?;
-        (8..=64).contains(&lanes).then_some(Self { side, lanes })
+        (8..=64).contains(&lanes).then_some(Self {
+            side,
+            lanes,
+            loads_vectors: info.backend == Backend::Vulkan,
+        })
     }
 }
 

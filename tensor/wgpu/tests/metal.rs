@@ -57,7 +57,10 @@ fn translate(source: &str) -> Result<(), String> {
 fn variants() -> impl Iterator<Item = Features> {
     let plain = [(false, false), (true, false), (false, true), (true, true)];
     let plain = plain.map(|(subgroups, int8)| Features { subgroups, int8, ..Features::default() });
-    let matrices = [32, 64].map(|lanes| Features { matrices: Some(Matrices { side: 8, lanes }), ..plain[1] });
+    let matrices = [32, 64].map(|lanes| Features {
+        matrices: Some(Matrices { side: 8, lanes, loads_vectors: false }),
+        ..plain[1]
+    });
     plain.into_iter().chain(matrices)
 }
 

@@ -135,11 +135,12 @@ impl Lowering for Kernels {
 }
 
 /// A kernel on cooperative matrices.
-fn cooperative(Matrices { side, lanes }: Matrices, code: &str) -> Launch {
+fn cooperative(Matrices { side, lanes, loads_vectors }: Matrices, code: &str) -> Launch {
     let aliases = [("Left", "f16, A"), ("Right", "f16, B"), ("Sums", "f32, C")];
     let aliases = aliases.map(|(name, kind)| format!("alias {name} = coop_mat{side}x{side}<{kind}>;\n"));
     Launch::new(4 * lanes, code)
         .code(wgsl!("common/matrices"))
+        .code(if loads_vectors { wgsl!("common/quad_cells") } else { wgsl!("common/half_cells") })
         .code(&aliases.concat())
         .sizes([("MATRIX", side)])
 }

@@ -125,9 +125,10 @@ impl Multiplier<'_> {
             Some(_) => kernel.code(wgsl!("linear/listed_tokens")).reads_array("lists", lists, "u32"),
             None => kernel.code(wgsl!("linear/all_tokens")),
         };
+        // Workgroups that read the same lines run side by side, and so find them in the cache.
         let tiles = [
-            Len::from(self.quads(product)).per(SIDE / 4),
             self.tokens.clone().per(SIDE * self.matrices),
+            Len::from(self.quads(product)).per(SIDE / 4),
             self.matrices.into(),
         ];
         self.multiplying(kernel, product, form).sizes([("SIDE", SIDE)]).grid(tiles)

@@ -1,5 +1,6 @@
 // What the kernels on cooperative matrices share. Four subgroups multiply, and any others only load and store.
-// Such a kernel has the array `staged`, through which sums leave their matrices.
+// Such a kernel has the array `tiles`, whose rows are `STRIDE` halves apart, and `staged`, through which sums leave
+// their matrices.
 
 fn multiplies() -> bool {
     return own_subgroup < 4u;
@@ -16,12 +17,18 @@ fn zero_sums(thread: u32) -> Sums {
     return zero;
 }
 
-fn staged_quad(first: u32) -> vec4f {
-    return vec4f(staged[first], staged[first + 1u], staged[first + 2u], staged[first + 3u]);
+fn staged_quad(first: u32, step: u32) -> vec4f {
+    return vec4f(staged[first], staged[first + step], staged[first + 2u * step], staged[first + 3u * step]);
 }
 
-fn put_quad(first: u32, quad: vec4h) {
-    for (var part = 0u; part < 4u; part++) {
-        tiles[first + part] = quad[part];
-    }
+fn left_by_rows(first: u32) -> Left {
+    return coopLoadT<Left>(&tiles[first / CELL], STRIDE / CELL);
+}
+
+fn right_by_rows(first: u32) -> Right {
+    return coopLoadT<Right>(&tiles[first / CELL], STRIDE / CELL);
+}
+
+fn right_by_columns(first: u32) -> Right {
+    return coopLoad<Right>(&tiles[first / CELL], STRIDE / CELL);
 }

@@ -1,44 +1,54 @@
-// The matmul for prefill, on cooperative matrices. A workgroup widens a slice of `SIDE` lines to half precision,
-// beside one of as many tokens, and each subgroup multiplies half of the lines by half of the tokens.
+// The matmul for prefill, on cooperative matrices. A workgroup widens `DEPTH` slices of `SIDE` lines to half precision,
+// beside those of as many tokens, and each subgroup multiplies half of the lines by half of the tokens.
 
+// Two slices at a time give each of 128 threads one to widen, but Apple's GPUs lack the memory for that.
+const DEPTH = select(1u, 2u, CELL == 4u && SLICES % 2u == 0u);
 // The padding spreads a column over the banks of memory.
-const STRIDE = 40u;
+const STRIDE = 32u * DEPTH + 8u;
+const STAGED_STRIDE = SIDE + 16u;
 const ACROSS = SIDE / 2u / MATRIX;
 const QUADS = SIDE / 4u;
 
-// The lines, and then the tokens.
-var<workgroup> tiles: array<f16, 2u * SIDE * STRIDE>;
-var<workgroup> staged: array<f32, 4u * MATRIX * MATRIX>;
+// The first line of every quad, then the second and so on, and then the tokens.
+var<workgroup> tiles: array<Cell, 2u * SIDE * STRIDE / CELL>;
+var<workgroup> staged: array<f32, 2u * MATRIX * STAGED_STRIDE>;
 var<private> sums: array<Sums, ACROSS * ACROSS>;
 
-fn load_line(place: u32, slice: Slice) {
-    let low = widened(slice.low);
-    let high = widened(slice.high);
-    for (var quad = 0u; quad < 4u; quad++) {
-        put_quad(place * STRIDE + 4u * quad, vec4h(low[quad] * slice.scale.x + slice.base.x));
-        put_quad(place * STRIDE + 16u + 4u * quad, vec4h(high[quad] * slice.scale.y + slice.base.y));
+// Neighbouring threads take the same line of their quads, and so read the same weight.
+fn load_lines(matrix: u32, quad: u32, index: u32, thread: u32) {
+    for (var done = 0u; done < SIDE * DEPTH; done += THREADS) {
+        let row = (done + thread) / DEPTH;
+        if row < SIDE {
+            let slice = line_slice(matrix, quad + row % QUADS, row / QUADS, index + thread % DEPTH);
+            let first = row * STRIDE + thread % DEPTH * 32u;
+            let low = widened(slice.low);
+            let high = widened(slice.high);
+            for (var part = 0u; part < 4u; part++) {
+                put_quad(first + 4u * part, vec4h(low[part] * slice.scale.x + slice.base.x));
+                put_quad(first + 16u + 4u * part, vec4h(high[part] * slice.scale.y + slice.base.y));
+            }
+        }
     }
 }
 
-fn load_token(place: u32, token: u32, index: u32) {
-    for (var quad = 0u; quad < 8u; quad++) {
-        put_quad(place * STRIDE + 4u * quad, prepared[token / SHARERS * ROW_QUADS + 8u * index + quad]);
-    }
-}
+// Neighbouring threads read neighbouring elements of a token. Each brings four from each of `BROUGHT` tokens.
+const BRINGERS = 8u * DEPTH;
+const BROUGHT = SIDE * BRINGERS / THREADS;
 
-// The first token and line of one of a subgroup's sums.
-fn corner(subgroup: u32, down: u32, across: u32) -> vec2u {
-    return vec2u(subgroup / 2u, subgroup % 2u) * (SIDE / 2u) + vec2u(down, across) * MATRIX;
+fn brought_row(turn: u32, thread: u32) -> u32 {
+    return turn * (THREADS / BRINGERS) + thread / BRINGERS;
 }
 
 fn multiply() {
-    for (var depth = 0u; depth < 32u; depth += MATRIX) {
+    let first_token = SIDE + own_subgroup / 2u * (SIDE / 2u);
+    let first_line = own_subgroup % 2u * (SIDE / 2u);
+    for (var depth = 0u; depth < 32u * DEPTH; depth += MATRIX) {
         var lines: array<Right, ACROSS>;
         for (var across = 0u; across < ACROSS; across++) {
-            lines[across] = coopLoad<Right>(&tiles[corner(own_subgroup, 0u, across).y * STRIDE + depth], STRIDE);
+            lines[across] = right_by_columns((first_line + across * MATRIX) * STRIDE + depth);
         }
         for (var down = 0u; down < ACROSS; down++) {
-            let left = coopLoadT<Left>(&tiles[(SIDE + corner(own_subgroup, down, 0u).x) * STRIDE + depth], STRIDE);
+            let left = left_by_rows((first_token + down * MATRIX) * STRIDE + depth);
             for (var across = 0u; across < ACROSS; across++) {
                 sums[down * ACROSS + across] = coopMultiplyAdd(left, lines[across], sums[down * ACROSS + across]);
             }
@@ -46,35 +56,39 @@ fn multiply() {
     }
 }
 
-// It picks by comparing, since an index that is not a constant would take the sums out of registers.
-fn stage(part: u32) {
-    var chosen = sums[0];
-    for (var other = 1u; other < ACROSS * ACROSS; other++) {
-        if other == part {
-            chosen = sums[other];
+// Stages a row of the subgroup's sums. It picks by comparing, since an index that is not a constant would take them
+// out of registers.
+fn stage(down: u32) {
+    let corner = own_subgroup / 2u * MATRIX * STAGED_STRIDE + own_subgroup % 2u * (SIDE / 2u);
+    for (var part = 0u; part < ACROSS * ACROSS; part++) {
+        if part / ACROSS == down {
+            coopStoreT(sums[part], &staged[corner + part % ACROSS * MATRIX], STAGED_STRIDE);
         }
     }
-    coopStoreT(chosen, &staged[own_subgroup * MATRIX * MATRIX], MATRIX);
 }
 
 fn run(at: vec3u, thread: u32) {
     let matrix = at.z;
-    let quad = at.x * QUADS;
+    let quad = at.y * QUADS;
     let count = select(0u, member_count(matrix), holds_any(matrix, quad, QUADS));
     let zero = zero_sums(thread);
-    for (var first = at.y * SIDE; first < count; first += grid().y * SIDE) {
+    for (var first = at.x * SIDE; first < count; first += grid().x * SIDE) {
         for (var part = 0u; part < ACROSS * ACROSS; part++) {
             sums[part] = zero;
         }
-        for (var index = 0u; index < SLICES; index++) {
-            for (var unit = thread; unit < 2u * SIDE; unit += THREADS) {
-                if unit < SIDE {
-                    // Neighbouring threads take the same line of their quads, and so read the same weight.
-                    let place = unit % QUADS * 4u + unit / QUADS;
-                    load_line(place, line_slice(matrix, quad + unit % QUADS, unit / QUADS, index));
-                } else {
-                    load_token(unit, member(matrix, min(first + unit - SIDE, count - 1u)), index);
-                }
+        var starts: array<u32, BROUGHT>;
+        for (var turn = 0u; turn < BROUGHT; turn++) {
+            let token = member(matrix, min(first + brought_row(turn, thread), count - 1u));
+            starts[turn] = token / SHARERS * ROW_QUADS + thread % BRINGERS;
+        }
+        for (var index = 0u; index < SLICES; index += DEPTH) {
+            var brought: array<vec4h, BROUGHT>;
+            for (var turn = 0u; turn < BROUGHT; turn++) {
+                brought[turn] = prepared[starts[turn] + 8u * index];
+            }
+            load_lines(matrix, quad, index, thread);
+            for (var turn = 0u; turn < BROUGHT; turn++) {
+                put_quad((SIDE + brought_row(turn, thread)) * STRIDE + thread % BRINGERS * 4u, brought[turn]);
             }
             workgroupBarrier();
             if multiplies() {
@@ -82,18 +96,19 @@ fn run(at: vec3u, thread: u32) {
             }
             workgroupBarrier();
         }
-        for (var part = 0u; part < ACROSS * ACROSS; part++) {
+        for (var down = 0u; down < ACROSS; down++) {
             if multiplies() {
-                stage(part);
+                stage(down);
             }
             workgroupBarrier();
-            for (var index = 4u * thread; index < 4u * MATRIX * MATRIX; index += 4u * THREADS) {
-                let within = vec2u(index / MATRIX % MATRIX, index % MATRIX);
-                let place = corner(index / (MATRIX * MATRIX), part / ACROSS, part % ACROSS) + within;
-                if first + place.x < count {
-                    let token = member(matrix, first + place.x);
+            for (var index = thread; index < 2u * MATRIX * QUADS; index += THREADS) {
+                let row = index / QUADS;
+                let place = first + row / MATRIX * (SIDE / 2u) + down * MATRIX + row % MATRIX;
+                if place < count {
+                    let token = member(matrix, place);
                     let factor = power_of_two(i32(prepared[token / SHARERS * ROW_QUADS + 8u * SLICES].x));
-                    store(token, matrix, quad + place.y / 4u, staged_quad(index) * factor);
+                    let lines = staged_quad(row * STAGED_STRIDE + index % QUADS, QUADS);
+                    store(token, matrix, quad + index % QUADS, lines * factor);
                 }
             }
             workgroupBarrier();

@@ -9,11 +9,11 @@ var<workgroup> token_tile: array<Activations, TILE>;
 
 fn run(at: vec3u, thread: u32) {
     let matrix = at.z;
-    let quad = at.x * LANES;
+    let quad = at.y * LANES;
     let count = select(0u, member_count(matrix), holds_any(matrix, quad, LANES));
     let loaded = thread % TILE / DEPTH;
     let loaded_place = thread % DEPTH * SIDE + loaded;
-    for (var first = at.y * SIDE; first < count; first += grid().y * SIDE) {
+    for (var first = at.x * SIDE; first < count; first += grid().x * SIDE) {
         let loaded_token = member(matrix, min(first + loaded, count - 1u));
         var sums = mat4x4f();
         for (var index = 0u; index < SLICES; index += DEPTH) {

@@ -18,7 +18,7 @@ const BOOST = 1024.0;
 // Each part of the queries, then the weights, then a part of the keys or the values.
 const WEIGHTS = KEY_PARTS * TILE * STRIDE;
 const PAGE_TILE = WEIGHTS + TILE * STRIDE;
-var<workgroup> tiles: array<f16, PAGE_TILE + RUN * STRIDE>;
+var<workgroup> tiles: array<Cell, (PAGE_TILE + RUN * STRIDE) / CELL>;
 var<workgroup> staged: array<f32, TILE * STAGED_STRIDE>;
 var<workgroup> peaks: array<f32, TILE>;
 // What the sums so far are multiplied by, now that the peak has risen.
@@ -40,7 +40,7 @@ fn own_column(across: u32) -> u32 {
 
 fn add_product(left: u32, across: u32, right: Right) {
     for (var down = 0u; down < DOWN; down++) {
-        let rows = coopLoadT<Left>(&tiles[left + down * MATRIX * STRIDE], STRIDE);
+        let rows = left_by_rows(left + down * MATRIX * STRIDE);
         products[down * ACROSS + across] = coopMultiplyAdd(rows, right, products[down * ACROSS + across]);
     }
 }
@@ -48,7 +48,7 @@ fn add_product(left: u32, across: u32, right: Right) {
 fn multiply_keys(part: u32) {
     for (var depth = 0u; depth < RUN; depth += MATRIX) {
         for (var across = 0u; across < ACROSS; across++) {
-            let right = coopLoad<Right>(&tiles[PAGE_TILE + own_column(across) * STRIDE + depth], STRIDE);
+            let right = right_by_columns(PAGE_TILE + own_column(across) * STRIDE + depth);
             add_product(part * TILE * STRIDE + depth, across, right);
         }
     }
@@ -57,7 +57,7 @@ fn multiply_keys(part: u32) {
 fn multiply_values() {
     for (var depth = 0u; depth < RUN; depth += MATRIX) {
         for (var across = 0u; across < ACROSS; across++) {
-            let right = coopLoadT<Right>(&tiles[PAGE_TILE + depth * STRIDE + own_column(across)], STRIDE);
+            let right = right_by_rows(PAGE_TILE + depth * STRIDE + own_column(across));
             add_product(WEIGHTS + depth, across, right);
         }
     }
@@ -102,23 +102,27 @@ fn weigh(thread: u32) {
     if thread < TILE {
         var peak = vec4f(peaks[thread]);
         for (var slot = 0u; slot < RUN; slot += 4u) {
-            peak = max(peak, staged_quad(thread * STAGED_STRIDE + slot));
+            peak = max(peak, staged_quad(thread * STAGED_STRIDE + slot, 1u));
         }
         let highest = max(max(peak.x, peak.y), max(peak.z, peak.w));
         decays[thread] = exp(max(peaks[thread] - highest, -100.0));
         peaks[thread] = highest;
     }
     workgroupBarrier();
-    for (var index = thread; index < TILE * RUN; index += THREADS) {
-        let query = index / RUN;
-        let weight = BOOST * exp(staged[query * STAGED_STRIDE + index % RUN] - peaks[query]);
-        tiles[WEIGHTS + query * STRIDE + index % RUN] = f16(select(0.0, weight, sees(query, index % RUN)));
+    for (var index = thread; index < TILE * QUADS; index += THREADS) {
+        let query = index / QUADS;
+        let slot = index % QUADS * 4u;
+        let place = query * STAGED_STRIDE + slot;
+        let is_seen = vec4(sees(query, slot), sees(query, slot + 1u), sees(query, slot + 2u), sees(query, slot + 3u));
+        let weights = vec4h(select(vec4f(), BOOST * exp(staged_quad(place, 1u) - peaks[query]), is_seen));
+        put_quad(WEIGHTS + query * STRIDE + slot, weights);
+        staged[place] = dot(vec4f(weights), vec4f(1.0));
     }
     workgroupBarrier();
     if thread < TILE {
         var total = totals[thread] * decays[thread];
-        for (var slot = 0u; slot < RUN; slot++) {
-            total += f32(tiles[WEIGHTS + thread * STRIDE + slot]);
+        for (var slot = 0u; slot < RUN; slot += 4u) {
+            total += staged[thread * STAGED_STRIDE + slot];
         }
         totals[thread] = total;
     }
@@ -175,7 +179,7 @@ fn run(at: vec3u, thread: u32) {
                     let query = (owned * THREADS + thread) / QUADS;
                     // NaN in one sequence's values must not reach another.
                     if query >= stretch.begin && query < stretch.next {
-                        let added = staged_quad(query * STAGED_STRIDE + thread % QUADS * 4u);
+                        let added = staged_quad(query * STAGED_STRIDE + thread % QUADS * 4u, 1u);
                         sums[part * OWNED + owned] = sums[part * OWNED + owned] * decays[query] + added;
                     }
                 }
