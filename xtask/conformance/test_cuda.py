@@ -24,6 +24,7 @@ from programs import (
     scoring,
     tool,
 )
+from samples import sampled
 
 Setter = Callable[..., None]
 CUDA = ("--device", "cuda")
@@ -40,8 +41,6 @@ TUNED = [
     "whole keys",
     "causal",
 ]
-# The simulator is slow, so CI gives it families that have most kinds of layer between them.
-SAMPLED_FAMILIES = {"gemma4-experts", "qwen35"}
 simulated = pytest.mark.skipif(gpus.IS_REAL, reason="it sets the simulator up")
 
 
@@ -130,13 +129,7 @@ def test_every_case(capability: int, order: int, setting: Setter, record_propert
 
 
 @pytest.mark.usefixtures("setting")
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[] if name in SAMPLED_FAMILIES else [pytest.mark.exhaustive])
-        for name in FAMILIES
-    ],
-)
+@pytest.mark.parametrize("name", sampled(FAMILIES, {"gemma4-experts"}))
 def test_each_family_stays_close_to_its_widened_file(
     name: str, tmp_path: Path, record_property: Record
 ) -> None:
@@ -246,9 +239,9 @@ def test_a_full_card_gives_the_bytes_needed_and_free(tiny_gguf: Path, setting: S
     )
 
 
-@pytest.mark.parametrize("tests", [["gpu_runs"], ["engine", "a_few_tokens"]], ids=["gpu_runs", "same_bits"])
-def test_what_a_gpu_promises(tests: list[str], setting: Setter) -> None:
+@pytest.mark.parametrize("tests", sampled(["gpu_runs", "engine a_few_tokens"], {"gpu_runs"}))
+def test_what_a_gpu_promises(tests: str, setting: Setter) -> None:
     setting(TEST_DEVICE="cuda")
-    target, *names = tests
+    target, *names = tests.split()
     cargo: list[Argument] = ["cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace"]
     assert b"... ok" in run(*cargo, "--test", target, "--", "--ignored", *names).stdout

@@ -25,6 +25,7 @@ from programs import (
     run,
     scoring,
 )
+from samples import sampled
 
 Device = tuple[str, str]
 CPU = ("--device", "cpu")
@@ -34,8 +35,8 @@ SAMPLED = {
     "cuda": {"gpt-oss", "qwen35"},
 }
 SCORED = [
-    pytest.param(device, name, marks=[] if name in sampled else [pytest.mark.exhaustive])
-    for device, sampled in SAMPLED.items()
+    pytest.param(device, name, marks=[] if name in kept else [pytest.mark.exhaustive])
+    for device, kept in SAMPLED.items()
     for name in FAMILIES
 ]
 
@@ -46,7 +47,7 @@ def gpu(request: pytest.FixtureRequest, simulator: Path, monkeypatch: pytest.Mon
     return "--device", request.param
 
 
-@pytest.mark.parametrize("gpu", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)], indirect=True)
+@pytest.mark.exhaustive
 def test_a_real_model_answers(gpu: Device, smollm: Callable[[str], Path]) -> None:
     assert "Paris" in answer(smollm("Q4_K_M"), *gpu)
 
@@ -92,8 +93,8 @@ def test_bert_embeds_as_on_the_cpu(gpu: Device, tmp_path: Path) -> None:
     assert np.linalg.norm(np.subtract(ours, expected), axis=1).max() < tiny.BAND
 
 
-@pytest.mark.parametrize("name", [pytest.param("gemma4", marks=pytest.mark.exhaustive), "gpt-oss"])
-@pytest.mark.parametrize("flags", ["-ngl 2", "--cpu-moe"])
+@pytest.mark.parametrize("name", sampled(["gemma4", "gpt-oss"], {"gpt-oss"}))
+@pytest.mark.parametrize("flags", sampled(["-ngl 2", "--cpu-moe"], {"--cpu-moe"}))
 def test_a_part_is_offloaded(gpu: Device, name: str, flags: str, tmp_path: Path) -> None:
     FAMILIES[name].write(tmp_path)
     found, kept = distance(tmp_path, *gpu, *flags.split())

@@ -185,7 +185,8 @@ def test_a_trained_head_is_accepted(
         assert hits > 30
 
 
-@pytest.mark.parametrize("device", ["vulkan", pytest.param("cuda", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("device", ["vulkan", "cuda"])
 def test_an_mtp_head_on_a_gpu(
     device: str, trained: Path, simulator: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:

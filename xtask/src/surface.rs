@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::Args;
 
 use crate::Result;
-use crate::toolchain::{ARM_LINUX, builds, cargo};
+use crate::toolchain::{ARM_MACOS, builds, cargo};
 use crate::workspace::{root, run};
 
 const SNAPSHOT: &str = "api/rust/surface.txt";
@@ -25,10 +25,10 @@ pub struct Surface {}
 
 impl Surface {
     pub fn run(&self) -> Result {
-        run(cargo("doc", ARM_LINUX)?
+        run(cargo("doc", ARM_MACOS)?
             .args(["--package", "kvern", "--no-deps"])
             .env("RUSTDOCFLAGS", "-Dwarnings"))?;
-        let found = items(&builds()?.join(ARM_LINUX).join("doc/kvern"))?;
+        let found = items(&builds()?.join(ARM_MACOS).join("doc/kvern"))?;
         let path = root().join(SNAPSHOT);
         if std::env::var_os("KVERN_UPDATE_SNAPSHOTS").is_some() {
             fs::write(&path, found.join("\n") + "\n")?;

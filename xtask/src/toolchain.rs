@@ -17,19 +17,26 @@ const CONDA_PACKAGES: &[&str] = &[
     "rust-std-aarch64-unknown-linux-gnu=1.94.0",
     "rust-std-x86_64-pc-windows-msvc=1.94.0",
 ];
-pub const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
+const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
+pub const ARM_MACOS: &str = "aarch64-apple-darwin";
 
 /// Type-check the workspace and its tests for Linux on Arm, macOS and Windows
 ///
 /// Needs Linux, micromamba, the network, and Debian's gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 #[derive(Args)]
-pub struct Cross {}
+pub struct Cross {
+    /// The platforms, by Rust's names for them
+    #[arg(value_parser = Self::PLATFORMS, default_values = Self::PLATFORMS)]
+    platforms: Vec<String>,
+}
 
 impl Cross {
+    const PLATFORMS: [&str; 3] = [ARM_LINUX, ARM_MACOS, "x86_64-pc-windows-msvc"];
+
     pub fn run(&self) -> Result {
         // One at a time, since together they would share features that only Linux wants.
-        [ARM_LINUX, "aarch64-apple-darwin", "x86_64-pc-windows-msvc"]
-            .into_iter()
+        self.platforms
+            .iter()
             .try_for_each(|platform| run(cargo("check", platform)?.args(["--workspace", "--all-targets"])))
     }
 }
