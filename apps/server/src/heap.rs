@@ -1,17 +1,30 @@
-//! Gives freed memory back to the system.
-//!
-//! glibc keeps what is freed in an arena for each thread, at the most that the thread ever had. So a server would grow
-//! with every burst of requests, and keep much of each model that it has unloaded.
+//! Keeps glibc's heap near the size of what is in use. With any other allocator, this does nothing.
 
-/// Releases the heap's free pages. It locks each arena in turn, so it is not for the runtime's own threads.
+/// Has all threads that start from now on allocate from one arena.
+///
+/// Requests are prepared on many threads. Each would get an arena of its own, which stays fragmented by the largest
+/// requests that it ever held, so that a server would grow for as long as it ran.
+pub fn share_one_arena() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    glibc::mallopt(glibc::M_ARENA_MAX, 1);
+}
+
+/// Gives free pages back to the system. It waits for the heap's lock, so it is not for the thread that speaks HTTP.
 pub fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        #[allow(unsafe_code, reason = "it declares a C function")]
-        // SAFETY: this is its type, and any thread may call it with any argument.
-        unsafe extern "C" {
-            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
+    glibc::malloc_trim(0);
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod glibc {
+    use std::ffi::c_int;
+
+    pub const M_ARENA_MAX: c_int = -8;
+
+    #[allow(unsafe_code, reason = "it declares C functions")]
+    // SAFETY: these are their types, and any thread may call them with any arguments.
+    unsafe extern "C" {
+        pub safe fn mallopt(setting: c_int, value: c_int) -> c_int;
+        pub safe fn malloc_trim(keep: usize) -> c_int;
     }
 }

@@ -62,6 +62,7 @@ impl Settings {
 
 impl Serve {
     pub fn run(self, words: &[OsString]) -> Result {
+        kvern_server::share_one_arena();
         let Self { network, settings, many, disk, profile } = self;
         profile.around(|profile| {
             disk.around(|disk| {
