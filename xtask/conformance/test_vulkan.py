@@ -11,7 +11,7 @@ from programs import ENVIRONMENT, KVERN, Argument, Record, attempt, run
 
 SETTINGS = {
     "every feature": {},
-    "as Metal has them": {"KVERN_GPU_WITHOUT": "int8"},
+    "as Metal has them": {"KVERN_GPU_WITHOUT": "int8,vectors"},
     "no matrices": {"KVERN_GPU_WITHOUT": "matrices"},
     "no feature": {"KVERN_GPU_WITHOUT": "f16,subgroups,int8,unified"},
     "small bindings": {"KVERN_GPU_BINDING": "6K"},
@@ -23,7 +23,7 @@ SAMPLES = {
         *("strided", "scatter_add", "take", "top_k", "route", "small ops", "sparse", "adamw"),
         *("paged_attention F16, decoding", "odd heads", "causal_conv", "whole keys"),
     ],
-    "as Metal has them": ["Q4_K, 1 rows, normed"],
+    "as Metal has them": ["Q4_K, 1 rows, normed", "Q4_K, 26 rows, gated"],
     "no matrices": ["Q4_K, 40 rows, normed", "paged_attention F16, a prompt"],
     "no feature": ["Q6_K, 27", "3 rows, normed and gated", "softmax"],
     "small bindings": ["Q4_K, 26 rows, shared", "Q4_K, 2 rows, gated", "gather F16"],

@@ -8,7 +8,7 @@ use wgpu::{Backend, CooperativeScalarType, DeviceType};
 use crate::kernels::Kernels;
 
 const WITHOUT: &str = "KVERN_GPU_WITHOUT";
-const OPTIONAL: [&str; 5] = ["f16", "subgroups", "int8", "matrices", "unified"];
+const OPTIONAL: [&str; 6] = ["f16", "subgroups", "int8", "matrices", "vectors", "unified"];
 /// Shaders count bytes in 32 bits.
 const MAX_BINDING: u64 = 1 << 31;
 /// No kernel uses more. It is what Apple's GPUs have.
@@ -47,7 +47,7 @@ pub struct Matrices {
 }
 
 impl Matrices {
-    fn of(adapter: &wgpu::Adapter) -> Option<Self> {
+    fn of(adapter: &wgpu::Adapter, allows_vectors: bool) -> Option<Self> {
         let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
         let usable = offered.iter().filter(|kind| {
             (kind.ab_type, kind.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
@@ -57,11 +57,8 @@ impl Matrices {
         let is_apple = info.backend == Backend::Metal && info.name.starts_with("Apple");
         let lanes = if is_apple { 32 } else { info.subgroup_max_size as usize };
         let side = usable.map(|kind| kind.m_size as usize).max()?;
-        (8..=64).contains(&lanes).then_some(Self {
-            side,
-            lanes,
-            loads_vectors: info.backend == Backend::Vulkan,
-        })
+        let loads_vectors = info.backend == Backend::Vulkan && allows_vectors;
+        (8..=64).contains(&lanes).then_some(Self { side, lanes, loads_vectors })
     }
 }
 
@@ -102,7 +99,7 @@ impl Settings {
             subgroups,
             // Metal has no such instruction. wgpu uses Vulkan's where there is one, but does not tell.
             int8: info.backend == Backend::Vulkan && allows("int8"),
-            matrices: Matrices::of(adapter).filter(|_| has_matrices),
+            matrices: Matrices::of(adapter, allows("vectors")).filter(|_| has_matrices),
             cuts_loops: info.name.starts_with("llvmpipe"),
             // Metal's buffers are coherent within a workgroup. Every Vulkan adapter offers the declaration.
             needs_coherence: info.backend == Backend::Vulkan,

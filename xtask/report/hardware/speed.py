@@ -101,7 +101,7 @@ def time_features(part: Part, device: str) -> None:
     model = part.models([LLAMA_1B]).get(LLAMA_1B)
     add = part.section.table(f"On {device}, without", "Prefill", "Decode")
     workloads = [workload.tiny() if part.setup.small else workload for workload in (PREFILL, DECODE)]
-    for feature in ("", "matrices", "int8", "subgroups") if model else ():
+    for feature in ("", "matrices", "vectors", "int8", "subgroups") if model else ():
         rates = [
             part.bench(
                 f"{workload} on {device} without {feature or 'nothing'}",
