@@ -34,7 +34,7 @@ mod service;
 mod signals;
 
 pub use batch::Batch;
-pub use heap::share_one_arena;
+pub use heap::limit_arenas;
 pub use http::{Access, Limits, Tls};
 pub use models::{Card, Catalog, Hosting, Loaded, Opened};
 pub use routes::paths;

@@ -62,7 +62,7 @@ impl Settings {
 
 impl Serve {
     pub fn run(self, words: &[OsString]) -> Result {
-        kvern_server::share_one_arena();
+        kvern_server::limit_arenas();
         let Self { network, settings, many, disk, profile } = self;
         profile.around(|profile| {
             disk.around(|disk| {
