@@ -126,10 +126,10 @@ def cells(part: Part, name: str, results: dict[tuple[str, str], Result]) -> list
             continue
         found = Score.read(result.stdout)
         text = found.describe(cpu)
-        cpu = found if device == "cpu" else cpu
         if not found.passes(cpu):
             part.section.fail(f"{what} is over a limit: {text}", result.tail())
         row.append(text if found.passes(cpu) else f"**{text}**")
+        cpu = found if device == "cpu" else cpu
     return row
 
 
