@@ -30,7 +30,7 @@ elif command == "quantize":
 elif command == "perplexity":
     figures = {"512": (0.004, 100), "16": (0.02, 100), "1": (0.004, 104)}
     batch = sys.argv[sys.argv.index("--ubatch-size") + 1]
-    divergence, perplexity = figures[batch] if "--device cuda" in line else figures["512"]
+    divergence, perplexity = figures[batch] if "--device cuda" in line else (0.03, 100)
     print(f"Mean KLD: {divergence} +/- 0" * ("--reference" in line), f"PPL = {perplexity} +/- 0")
 elif command == "bench" and ("Q8_0" in line or "tile=64" in tuning):
     print("the card fell over", file=sys.stderr, flush=True)
@@ -157,8 +157,9 @@ def test_failures_are_told_and_stop_nothing(fake: Path, tmp_path: Path) -> None:
     assert "the card fell over" in text
     assert str(tmp_path) not in text
 
+    # The CPU is not held to the GPUs' limit.
     assert rows(text, "qwen3") == [
-        ["0.00400, PPL 100.0", "0.00400, 0.00%", "**0.02000 (high), 0.00%**", "**0.00400, 4.00%**"]
+        ["0.03000 (high), PPL 100.0", "0.00400, 0.00%", "**0.02000 (high), 0.00%**", "**0.00400, 4.00%**"]
     ]
     assert rows(text, "memcheck")[0][1:] == ["1 of 1", "0 errors"]
     assert "Race reported in matmul" in text
@@ -184,4 +185,4 @@ def test_a_hang_leaves_time_for_the_next_part(
     assert time.monotonic() - started < 30
     assert rows(text, "cpu") == [["1", "0", "**no**"]]
     assert "The check of cpu was stopped after" in text
-    assert rows(text, "qwen3") == [["0.00400, PPL 100.0"]]
+    assert rows(text, "qwen3") == [["0.03000 (high), PPL 100.0"]]
