@@ -1,11 +1,9 @@
-"""NVIDIA's compiler takes every kernel, and its machine code for the hot ones is lean."""
+"""NVIDIA's compiler takes every kernel, and its machine code for the hot ones is sound and lean."""
 
 import math
 import re
 import sys
-import sysconfig
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +11,8 @@ import pytest
 from gguf import GGML_QUANT_SIZES
 
 import synth_gguf
-from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt, run
+from machine_code import disassembled, parsed
+from programs import ENVIRONMENT, KVERN, ROOT, Argument, Record, attempt
 
 # Between them, these launch every kernel but those that differ only in an expression or a type.
 SAMPLE = [
@@ -22,27 +21,28 @@ SAMPLE = [
     *("F16, a soft cap", "Q4_0, a window", "F32, a prompt", "wide and added", "iota", "sigmoid, strided"),
     *("im2col, sparse", "softmax, strided", "causal_conv", "delta_rule", "sparse_attention F16"),
 ]
-CHECKSUM_BYTES = 8
 # A lane's share of the first operand of mma.m16n8k16.
 WEIGHTS_IN_AN_MMA = 8
-
-
-@dataclass
-class Kernel:
-    name: str
-    lines: list[str]
-
-    def count(self, pattern: str) -> int:
-        return sum(bool(re.search(pattern, line)) for line in self.lines)
-
-    def loops(self, pattern: str) -> Iterator["Kernel"]:
-        """Each run from a label to a branch back to it, if it has such an instruction."""
-        for end, line in enumerate(self.lines):
-            branch = re.search(r"BRA .*`\((\S+)\)", line)
-            if branch and f"{branch[1]}:" in self.lines[:end]:
-                loop = Kernel(self.name, self.lines[self.lines.index(f"{branch[1]}:") : end + 1])
-                if loop.count(pattern):
-                    yield loop
+# From the loop of an F16 matmul that was off by up to half on an H100, though right on the simulator.
+WRONG_ON_A_CARD = """
+.text.matmul_prefill:
+.L_x_5:
+/*12b0*/       WARPGROUP.ARRIVE ;
+/*12e0*/       HGMMA.64x32x16.F32 R24, R48, gdesc[UR8], R24 ;
+/*1370*/       HGMMA.64x32x16.F32 R24, R52, gdesc[UR8], R24, gsb0 ;
+/*13e0*/       WARPGROUP.DEPBAR.LE gsb0, 0x1 ;
+/*13f0*/   @P1 BRA `(.L_x_3) ;
+/*14b0*/       LDG.E.NA.128.CONSTANT R48, desc[UR20][R48.64] ;
+/*1530*/       LDG.E.NA.128.CONSTANT R8, desc[UR20][R8.64] ;
+.L_x_3:
+/*1ce0*/       WARPGROUP.ARRIVE ;
+/*1d30*/       HGMMA.64x32x16.F32 R24, R40, gdesc[UR8], R24 ;
+/*1db0*/       HGMMA.64x32x16.F32 R24, R44, gdesc[UR4], R24, gsb0 ;
+/*1e00*/       WARPGROUP.DEPBAR.LE gsb0, 0x1 ;
+/*1e10*/       IMAD.MOV.U32 R47, RZ, RZ, R75 ;
+/*1e20*/       MOV R64, R12 ;
+/*1ea0*/  @!P1 BRA `(.L_x_5) ;
+"""
 
 
 def compiled(simulator: Path, cache: Path, capability: int, *command: Argument) -> list[Path]:
@@ -68,16 +68,6 @@ def compiled(simulator: Path, cache: Path, capability: int, *command: Argument) 
     assert complaints == {"error: the cuda device failed (load the kernels): CUDA_ERROR_INVALID_IMAGE"}
     assert b"cannot compile" not in result.stdout
     return sorted(cache.glob("kvern/cuda/*"))
-
-
-def disassembled(files: list[Path]) -> Iterator[Kernel]:
-    tool = max(Path(sysconfig.get_path("purelib"), "nvidia").rglob("bin/nvdisasm"))
-    for file in files:
-        image = file.with_suffix(".cubin")
-        image.write_bytes(file.read_bytes()[:-CHECKSUM_BYTES])
-        parts = re.split(r"(?m)^\.text\.(\w+):$", run(tool, "-c", image).stdout.decode())
-        for name, text in zip(parts[1::2], parts[2::2], strict=True):
-            yield Kernel(name, [line for line in text.splitlines() if re.search(r";$|^\.L_\w+:$", line)])
 
 
 def write_hollow(mix: str, path: Path) -> None:
@@ -111,6 +101,16 @@ def test_every_kernel_compiles(capability: int, cases: list[str], simulator: Pat
     assert len(names) > 30
     assert [name for name in [*names, "fused"] if f".text.{name}\0".encode() not in images] == []
     assert f"sm_{capability}".encode() in images
+    if capability == 90:
+        kernels = list(disassembled([file for file in files if b"matmul_prefill" in file.read_bytes()]))
+        assert all(kernel.count(" HGMMA") for kernel in kernels)
+        assert {line for kernel in kernels for line in kernel.overwritten_operands()} == set()
+
+
+def test_operands_that_change_before_their_wait_are_found() -> None:
+    [wrong], [mended] = parsed(WRONG_ON_A_CARD), parsed(WRONG_ON_A_CARD.replace("gsb0, 0x1", "gsb0, 0x0"))
+    assert sorted(line[2:6] for line in wrong.overwritten_operands()) == ["14b0", "1e10"]
+    assert mended.overwritten_operands() == set()
 
 
 def test_a_card_newer_than_the_compiler_gets_ptx(simulator: Path, tmp_path: Path) -> None:
@@ -139,6 +139,7 @@ def test_hopper_s_hot_kernels_are_lean(
         assert variants, name
         for kernel in variants:
             assert kernel.count(r" (LDL|STL)\b") == 0, f"{name} spills"
+            assert kernel.overwritten_operands() == set()
             loops = list(kernel.loops(instruction))
             assert loops, f"{name} has no tensor-core instruction in a loop"
             for loop in loops if name.startswith("matmul") else []:

@@ -59,6 +59,7 @@ struct Copier {
 };
 
 // Two steps, from `step`.
+template <Type TYPE>
 __forceinline__ void multiply_steps(Sums& sums, const uint4 (&operands)[PANELS][2], const Byte* buffer, int step) {
     const Byte* half = buffer + step / 4 * HALF_BYTES;
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -68,7 +69,10 @@ __forceinline__ void multiply_steps(Sums& sums, const uint4 (&operands)[PANELS][
         warpgroup_mma(sums[at % PANELS], operands[at % PANELS][at / PANELS], half + (step % 4 + at / PANELS) * 32);
     }
     warpgroup_commit();
-    warpgroup_wait<1>();
+    // Halves need no widening, so they are multiplied in the registers that the next tile is loaded to. The compiler
+    // does not keep that load from overtaking a batch in flight.
+    constexpr int PENDING = Format<TYPE>::BITS == 16 ? 0 : 1;
+    warpgroup_wait<PENDING>();
 #else
     const Byte* own = half + lane() % 8 * 128 + ((step % 4 * 2 + lane() / 8) ^ lane() % 8) * 16;
 #pragma unroll
@@ -207,7 +211,7 @@ __forceinline__ void multiply(const Matmul& matmul, const Staged& staged, const 
             uint4 operands[PANELS][2];
 #pragma unroll
             for (int at = 0; at < 2 * PANELS; at++) operands[at / 2][at % 2] = present[at / 2].operand(step + at % 2);
-            multiply_steps(sums, operands, shared<Byte>((index - first) % STAGES * BUFFER_BYTES), step);
+            multiply_steps<TYPE>(sums, operands, shared<Byte>((index - first) % STAGES * BUFFER_BYTES), step);
             // By now the tensor cores have work.
             if (step == 0 && index + 1 < end) load(index + 1, index + 1 + PREFETCH_LEAD);
             if (step == 2) copy(index + LEAD);
