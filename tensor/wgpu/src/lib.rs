@@ -31,6 +31,7 @@ mod pipelines;
 mod program;
 mod settings;
 mod shader;
+mod unroll;
 mod upload;
 mod weights;
 

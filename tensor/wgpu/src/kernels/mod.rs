@@ -20,6 +20,7 @@ use kvern_quant::DType;
 use crate::formats::Format;
 use crate::launch::{Launch, Resource};
 use crate::shader::Shader;
+use crate::unroll::unroll;
 use crate::{Features, Matrices};
 pub use pages::{page_bytes, splits};
 pub use rows::shortlists;
@@ -134,15 +135,18 @@ impl Lowering for Kernels {
     }
 }
 
-/// A kernel on cooperative matrices.
-fn cooperative(Matrices { side, lanes, loads_vectors }: Matrices, code: &str) -> Launch {
+/// A kernel on cooperative matrices, in which a subgroup makes so many rows and columns: `DOWN` by `ACROSS` matrices.
+fn cooperative(Matrices { side, lanes, loads_vectors }: Matrices, code: &str, results: [usize; 2]) -> Launch {
+    let [down, across] = results.map(|len| len / side);
+    // Matrices stay in registers only if their indices are constants.
+    let code = unroll(&unroll(code, "DOWN", down), "ACROSS", across);
     let aliases = [("Left", "f16, A"), ("Right", "f16, B"), ("Sums", "f32, C")];
     let aliases = aliases.map(|(name, kind)| format!("alias {name} = coop_mat{side}x{side}<{kind}>;\n"));
-    Launch::new(4 * lanes, code)
+    Launch::new(4 * lanes, &code)
         .code(wgsl!("common/matrices"))
         .code(if loads_vectors { wgsl!("common/quad_cells") } else { wgsl!("common/half_cells") })
         .code(&aliases.concat())
-        .sizes([("MATRIX", side)])
+        .sizes([("MATRIX", side), ("DOWN", down), ("ACROSS", across)])
 }
 
 /// The threads that share this many elements.

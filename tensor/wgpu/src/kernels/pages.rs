@@ -19,6 +19,8 @@ const TILE: usize = 16;
 const TILE_FLOATS: usize = 2048;
 /// The longest head whose tiles of cooperative matrices fit workgroup memory. Up to half of it, twice the queries do.
 const MAX_MATRIX_HEAD: usize = 256;
+/// The positions that a workgroup on cooperative matrices takes at a time.
+const RUN: usize = 64;
 
 /// How a row of pages is stored: as units of four floats, or of one block.
 struct Units {
@@ -121,7 +123,8 @@ pub fn attend(graph: &Graph, node: &Node, features: Features) -> Work {
     {
         Some(matrices) => {
             let tile = if key_dim.max(value_dim) <= MAX_MATRIX_HEAD / 2 { 2 * TILE } else { TILE };
-            (cooperative(matrices, wgsl!("sequences/attention_matrices")).rounds(5e-3), tile)
+            let kernel = cooperative(matrices, wgsl!("sequences/attention_matrices"), [tile, RUN / 4]);
+            (kernel.sizes([("RUN", RUN)]).rounds(5e-3), tile)
         }
         None => (scalar.clone(), most),
     };

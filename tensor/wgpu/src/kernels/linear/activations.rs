@@ -22,7 +22,7 @@ impl Form {
         match self {
             Self::Floats => ("", "vec4f", 128),
             Self::Digits => (wgsl!("activations/digits"), "Activations", 80),
-            Self::Halves => (wgsl!("activations/halves"), "vec4h", 80),
+            Self::Halves => (wgsl!("activations/halves"), "vec4u", 80),
         }
     }
 }

@@ -72,16 +72,20 @@ pub fn multiply(graph: &Graph, group: &Matmuls, features: Features) -> Work {
         add(multiplier.decoding(for_decoding, 1), 1..=1);
         add(multiplier.decoding(for_decoding, BATCH), 2..=few);
     }
+    // More tokens share the widening of each weight, if there are so many and the tiles fit.
+    let is_tall = matrices.is_some_and(|matrices| matrices.loads_vectors) && multiplier.tokens_each() > SIDE;
+    let height = if is_tall { 2 * SIDE } else { SIDE };
     for product in &group.products {
         let kernel = match matrices {
             // A gate that nearly cancels out has its error multiplied by the other matmul.
-            Some(matrices) => cooperative(matrices, wgsl!("linear/matrices"))
+            Some(matrices) => cooperative(matrices, wgsl!("linear/matrices"), [height / 2, SIDE / 2])
+                .sizes([("HEIGHT", height)])
                 .rounds(if product.up.is_some() { 1e-2 } else { 2e-3 }),
             // Two slices of floats would not fit workgroup memory.
             None => Launch::new(SIDE * SIDE / 16, wgsl!("linear/tiled"))
                 .sizes([("DEPTH", 1 + usize::from(for_prefill == Form::Digits))]),
         };
-        add(multiplier.prefill(kernel, product, for_prefill, lists), few + 1..=usize::MAX);
+        add(multiplier.prefill(kernel, height, product, for_prefill, lists), few + 1..=usize::MAX);
     }
     let list_words = group.picks.map_or(0, |_| multiplier.matrices * multiplier.list_len);
     Work { launches, scratch_bytes: prepared_bytes + list_words * size_of::<u32>() }
@@ -120,14 +124,27 @@ impl Multiplier<'_> {
         self.sized(self.routed(Launch::new(THREADS, wgsl!("linear/group")))).grid([self.matrices.into()])
     }
 
-    fn prefill(&self, kernel: Launch, product: &Product, form: Form, lists: Resource) -> Launch {
+    /// The most tokens that a matrix gets, if they are spread evenly.
+    fn tokens_each(&self) -> usize {
+        (self.list_len - 1) / self.matrices
+    }
+
+    /// A workgroup of the kernel takes `height` tokens.
+    fn prefill(
+        &self,
+        kernel: Launch,
+        height: usize,
+        product: &Product,
+        form: Form,
+        lists: Resource,
+    ) -> Launch {
         let kernel = match self.group.picks {
             Some(_) => kernel.code(wgsl!("linear/listed_tokens")).reads_array("lists", lists, "u32"),
             None => kernel.code(wgsl!("linear/all_tokens")),
         };
         // Workgroups that read the same lines run side by side, and so find them in the cache.
         let tiles = [
-            self.tokens.clone().per(SIDE * self.matrices),
+            self.tokens.clone().per(height * self.matrices),
             Len::from(self.quads(product)).per(SIDE / 4),
             self.matrices.into(),
         ];

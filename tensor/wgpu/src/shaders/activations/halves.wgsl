@@ -1,7 +1,4 @@
-// A row of half precision is scaled into range by a power of two, whose exponent follows its slices.
+// A row of half precision lies in eights, so that one load takes them. It is scaled into range by a power of two, and
+// the factor that undoes that follows its slices.
 
-const ROW_QUADS = 8u * SLICES + 2u;
-
-fn power_of_two(exponent: i32) -> f32 {
-    return from_bits(u32(exponent + 127) << 23u);
-}
+const ROW_OCTETS = 4u * SLICES + 1u;

@@ -2,15 +2,12 @@
 // through runs of `RUN` positions. Heads are cut into parts of `RUN` columns, so that both products have one shape.
 // Each subgroup makes a quarter of a product's columns.
 
-const RUN = 64u;
 const QUADS = RUN / 4u;
 // The padding spreads a column over the banks of memory.
 const STRIDE = RUN + 8u;
 const STAGED_STRIDE = RUN + 4u;
 const KEY_PARTS = (KEY_QUADS + QUADS - 1u) / QUADS;
 const VALUE_PARTS = (VALUE_QUADS + QUADS - 1u) / QUADS;
-const DOWN = TILE / MATRIX;
-const ACROSS = RUN / 4u / MATRIX;
 const OWNED = TILE * QUADS / THREADS;
 // It keeps small weights within the normal range of half precision.
 const BOOST = 1024.0;
@@ -29,8 +26,10 @@ var<workgroup> seen_by: array<u32, RUN>;
 var<private> products: array<Sums, DOWN * ACROSS>;
 
 fn clear_products(zero: Sums) {
-    for (var part = 0u; part < DOWN * ACROSS; part++) {
-        products[part] = zero;
+    for (var down = 0u; down < DOWN; down++) {
+        for (var across = 0u; across < ACROSS; across++) {
+            products[down * ACROSS + across] = zero;
+        }
     }
 }
 
@@ -64,9 +63,11 @@ fn multiply_values() {
 }
 
 fn stage_products() {
-    for (var part = 0u; part < DOWN * ACROSS; part++) {
-        let first = part / ACROSS * MATRIX * STAGED_STRIDE + own_column(part % ACROSS);
-        coopStoreT(products[part], &staged[first], STAGED_STRIDE);
+    for (var down = 0u; down < DOWN; down++) {
+        for (var across = 0u; across < ACROSS; across++) {
+            let first = down * MATRIX * STAGED_STRIDE + own_column(across);
+            coopStoreT(products[down * ACROSS + across], &staged[first], STAGED_STRIDE);
+        }
     }
 }
 
