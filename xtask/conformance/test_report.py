@@ -18,7 +18,8 @@ import json, os, sys, time
 command, line = sys.argv[1], " ".join(sys.argv)
 tuning = os.environ.get("KVERN_CUDA_TUNING", "")
 if command == "devices":
-    print("cpu     4 threads, avx2 kernels\\n        memory, GB a second: 1.0\\ncuda    Fake")
+    print("cpu     4 threads, avx2 kernels\\n        memory, GB a second: 1.0")
+    print(f"        int8 products, G a second: {30.0 if '-t 4' in line else 10.0}\\ncuda    Fake")
 elif command == "check" and "cuda" in line:
     print("rms_norm      ok      error 1e-7\\nlinear Q4_K  FAILED  error 3.0e-1")
     sys.exit("warning: a kernel is off, see /home/someone/log\\nerror: 1 of 2 cases failed on cuda")
@@ -113,8 +114,9 @@ def test_the_cpu(pack: Path, tmp_path: Path) -> None:
     assert status == 0, text
     assert re.search(r"\| cpu \| [1-9]\d* \| 0 \| yes \|", text)
     assert re.search(r"\| qwen3 \| 0\.00\d+, PPL \d", text)
-    [[prefill, share, *_]] = rows(text, "1")
-    assert (float(prefill) > 0, share) == (True, "100%")
+    [[prefill, share, *_, peak_share]] = rows(text, "1")
+    assert (float(prefill) > 0, share, peak_share) == (True, "100%", "100%")
+    assert len(re.findall(r"(?m)^paged_attention .*%$", text)) == 2
     assert {file.name for file in (tmp_path / "kept").iterdir()} == {
         "kvern",
         "toy-Q4_K_M.gguf",
@@ -128,7 +130,7 @@ def test_a_gpu(
     pack: Path, device: str, simulator: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     gpus.provide(device, simulator, monkeypatch)
-    _, text = report(pack, tmp_path, "--devices", device, "--only", "machine,check,accuracy,speed")
+    _, text = report(pack, tmp_path, "--devices", device, "--only", "machine,check,accuracy,speed,profile")
     # The simulator cannot load the kernels that measure a card's ceilings.
     failures = re.findall(
         r"(?m)^- (?!Measuring).*(?:exited|killed|stopped|over a limit|script failed).*", text
@@ -137,6 +139,7 @@ def test_a_gpu(
     assert re.search(rf"\| {device} \| [1-9]\d* \| 0 \| yes \|", text)
     assert re.search(r"\| qwen3 \| .*( 0\.00\d+, 0\.\d+% \|){3}", text)
     assert len(re.findall(r"\| toy-\w+ \| (?:tg|pp).* ± ", text)) == 6
+    assert len(re.findall(r"(?m)^paged_attention .*%$", text)) == 2
     assert bool(re.search(r"\| matrices \| .* ± .* ± ", text)) == (device == "vulkan")
 
 
@@ -167,7 +170,8 @@ def test_failures_are_told_and_stop_nothing(fake: Path, tmp_path: Path) -> None:
     speeds = rows(text, "toy-Q4_K_M")
     assert ["tg2", "95.0 ± 0.0", "118.0", "190.0", "469.5", "50%"] in speeds
     assert ["pp16", "95.0 ± 0.0", "955.9", "1,900", "5,000", "5%"] in speeds
-    assert rows(text, "4")[0][:2] == ["95.0", "**25%**"]
+    [[prefill, share, *_, peak_share]] = rows(text, "4")
+    assert [prefill, share, peak_share] == ["95.0", "**25%**", "75%"]
 
     assert TUNING.replace("8 decode 4 16", "16 decode 4 8") in text
     assert "`KVERN_CUDA_TUNING=tile=16`" in text

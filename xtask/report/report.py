@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hardware import PACK, accuracy, check, commands, machine, sanitizer, scaling, speed, sweep
+from hardware import PACK, accuracy, check, commands, machine, profiles, sanitizer, scaling, speed, sweep
 from hardware.document import Report
 from hardware.models import Models
 from hardware.part import Part, Setup
@@ -27,6 +27,7 @@ PARTS: dict[str, tuple[Callable[[Part], None], int]] = {
     "check": (check.run, 18),
     "accuracy": (accuracy.run, 16),
     "speed": (speed.run, 20),
+    "profile": (profiles.run, 5),
     "sanitizer": (sanitizer.run, 9),
     "scaling": (scaling.run, 14),
     "sweep": (sweep.run, 14),
