@@ -18,8 +18,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The cases that reach the kernels of nearly every model.
 const BASIC: [&str; 3] = ["linear Q8_0, 1×1056×77", "rms_norm, in place", "glu, silu"];
 
-/// The cases that reach each kernel on cooperative matrices.
-const MATRICES: [&str; 2] = ["linear Q4_K, 26 rows, gated", "paged_attention F16, a prompt"];
+/// The cases that reach each kernel on cooperative matrices, and both heights of a matmul's tile.
+const MATRICES: [&str; 3] =
+    ["linear Q4_K, 26 rows, gated", "linear Q4_K, 130 rows, normed", "paged_attention F16, a prompt"];
 
 /// A GPU with the CPU beside it, which takes any graph that the GPU fails for.
 pub struct Vetted {

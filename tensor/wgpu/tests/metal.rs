@@ -7,8 +7,8 @@ use kvern_graph::Builder;
 use kvern_quant::DType;
 use kvern_wgpu::{Features, Matrices};
 use naga::back::msl;
-use naga::valid::{Capabilities, ValidationFlags, Validator};
-use naga::{AddressSpace, StorageAccess};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::{AddressSpace, Module, StorageAccess};
 
 /// Metal has 31, but this is what kvern asks of every adapter, with the counts.
 const MAX_BUFFERS: u32 = 17;
@@ -16,7 +16,8 @@ const MAX_WORKGROUP_BYTES: u32 = 32 << 10;
 /// What every Vulkan GPU has too.
 const MAX_THREADS: u32 = 256;
 
-fn translate(source: &str) -> Result<(), String> {
+/// A shader that is valid and within the limits, and Metal's slot for each of its buffers.
+fn checked(source: &str) -> Result<(Module, ModuleInfo, msl::EntryPointResources), String> {
     let module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
     let capabilities =
         Capabilities::SHADER_FLOAT16 | Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX;
@@ -41,6 +42,11 @@ fn translate(source: &str) -> Result<(), String> {
             "{buffers} buffers, {workgroup_bytes} bytes of workgroup memory and {threads} threads"
         ));
     }
+    Ok((module, info, entry))
+}
+
+fn translate(source: &str) -> Result<(), String> {
+    let (module, info, entry) = checked(source)?;
     let per_entry_point_map = [("main".to_owned(), entry)].into();
     let options = msl::Options {
         lang_version: (2, 4),
@@ -80,6 +86,21 @@ fn every_variant_of_every_shader_translates() {
         }
     }
     assert!(seen.len() > 1000, "{}", seen.len());
+}
+
+/// Only a real card has these, and the limits are all that kvern asks of one.
+#[test]
+fn vulkan_s_larger_matrices_keep_to_the_same_limits() {
+    let names =
+        ["linear Q4_K, 26 rows, gated", "linear F16, 130 rows, normed", "paged_attention F16, a prompt"];
+    for (name, lanes) in names.into_iter().flat_map(|name| [(name, 32), (name, 64)]) {
+        let graph = cases().iter().find(|case| case.name() == name).unwrap().graph().unwrap();
+        let matrices = Some(Matrices { side: 16, lanes, loads_vectors: true });
+        let features = Features { subgroups: true, matrices, ..Features::default() };
+        let shaders = kvern_wgpu::shaders(&graph, features).unwrap();
+        let source = shaders.iter().find(|source| source.contains("coop_mat16x16")).unwrap();
+        checked(source).unwrap_or_else(|cause| panic!("{name}, with {lanes} lanes: {cause}"));
+    }
 }
 
 #[test]

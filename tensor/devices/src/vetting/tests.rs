@@ -96,3 +96,17 @@ fn a_verdict_is_kept_for_its_own_driver() {
         assert!(check_speed("slow", 1, &quick, &slow).is_err());
     });
 }
+
+#[test]
+#[cfg(feature = "gpu")]
+fn the_trial_of_matrices_reaches_each_of_their_kernels() {
+    let matrices = Some(kvern_wgpu::Matrices { side: 16, lanes: 32, loads_vectors: true });
+    let features = kvern_wgpu::Features { subgroups: true, matrices, ..Default::default() };
+    let tried = cases().into_iter().filter(|case| MATRICES.contains(&case.name()));
+    let text = String::from_iter(
+        tried.flat_map(|case| kvern_wgpu::shaders(&case.graph().unwrap(), features).unwrap()),
+    );
+    for size in ["HEIGHT = 64u", "HEIGHT = 128u", "RUN = 64u"] {
+        assert!(text.contains(size), "{size}");
+    }
+}
